@@ -1,0 +1,11 @@
+# One image for Airflow and Spark, so that the driver and the executors have the same Python and the same package.
+FROM apache/airflow:3.3.2-python3.12
+
+USER root
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends default-jre-headless procps \
+    && rm -rf /var/lib/apt/lists/*
+
+USER airflow
+COPY --chown=airflow:root . /tmp/nightfuse
+RUN pip install --no-cache-dir --constraint /tmp/nightfuse/constraints.txt '/tmp/nightfuse[airflow]'

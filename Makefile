@@ -1,0 +1,48 @@
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+BIN := .venv/bin
+
+.PHONY: demo test lint bench java
+
+demo: java .venv/airflow.installed
+	$(BIN)/nightfuse demo
+
+test: java .venv/dev.installed
+	$(BIN)/pytest
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: java .venv/dev.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "nightfuse needs Python 3.11 or later. Name one: make PYTHON=/path/to/python"; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing nightfuse[$*] into .venv, which takes a few minutes the first time."
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[$*]'
+	@touch $@
+
+# Fresh secrets for docker-compose.yaml.
+.env:
+	@umask 077; { echo "AIRFLOW_UID=$$(id -u)"; \
+	for name in POSTGRES_PASSWORD ADMIN_PASSWORD JWT_SECRET API_SECRET_KEY FERNET_KEY; do \
+		echo "$$name=$$(head -c 32 /dev/urandom | base64 | tr '+/' '-_')"; done; } > $@
+	@echo "Wrote $@. Airflow's login is admin, with its ADMIN_PASSWORD."
+
+java:
+	@works() { "$$1" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])'; }; \
+	works .java/lib/jvm/bin/java || works "$${JAVA_HOME:+$$JAVA_HOME/bin/}java" || { \
+		conda=$$(command -v micromamba || command -v mamba || command -v conda) || { \
+			echo "Spark needs Java 17 or later. Install it with:"; \
+			if [ "$$(uname)" = Darwin ]; then echo "  brew install --cask temurin@17"; \
+			elif command -v dnf >/dev/null; then echo "  sudo dnf install java-21-openjdk-headless"; \
+			else echo "  sudo apt-get install default-jre-headless"; fi; \
+			exit 1; }; \
+		echo "Fetching Java into .java"; \
+		"$$conda" create --yes --quiet --prefix "$$PWD/.java" --override-channels --channel conda-forge 'openjdk>=17,<22'; }

@@ -1,0 +1,95 @@
+"""Vectorised steps on NumPy and Arrow arrays that reading and fusing share."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# At this size a batch stays in cache, and a key with its position fits the 32-bit sort, which is twice as fast.
+BATCH_HITS = 1 << 15
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def owners(lengths: np.ndarray) -> np.ndarray:
+    """For lists laid end to end, the list that each item belongs to."""
+    return np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`lengths[i]` consecutive numbers from each `starts[i]`, laid end to end."""
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+
+
+def positions(lengths: np.ndarray) -> np.ndarray:
+    """For lists laid end to end, each item's position in its list, from 1."""
+    return spans(np.ones(len(lengths), np.int64), lengths).astype(np.int32)
+
+
+def changes(*columns: np.ndarray) -> np.ndarray:
+    """True for the first row, and for each row that differs from the one before it."""
+    changed = np.ones(len(columns[0]), bool)
+    np.not_equal(columns[0][1:], columns[0][:-1], out=changed[1:])
+    for column in columns[1:]:
+        changed[1:] |= column[1:] != column[:-1]
+    return changed
+
+
+def batches(lengths: np.ndarray, size: int = BATCH_HITS) -> Iterator[tuple[int, int]]:
+    """Ranges of whole lists that hold at most `size` items, or one list that is longer."""
+    offsets = offsets_of(lengths)
+    start = 0
+    while start < len(lengths):
+        stop = max(start + 1, int(np.searchsorted(offsets, offsets[start] + size, "right")) - 1)
+        yield start, stop
+        start = stop
+
+
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """A stable argsort of non-negative integers. Sorting keys with their positions attached is much faster."""
+    if not len(keys):
+        return np.zeros(0, np.intp)
+    shift = (len(keys) - 1).bit_length()
+    bits = int(keys.max()).bit_length() + shift
+    if bits > 64:
+        return np.argsort(keys, kind="stable")
+    packed: np.ndarray = keys.astype(np.uint32 if bits <= 32 else np.uint64)
+    packed <<= shift
+    packed |= np.arange(len(keys), dtype=packed.dtype)
+    packed.sort()
+    packed &= (1 << shift) - 1
+    return packed.astype(np.intp)
+
+
+def codes(texts: pa.Array) -> np.ndarray:
+    """A small integer for each text, equal where the texts are."""
+    return texts.dictionary_encode().indices.to_numpy()
+
+
+def sorted_codes(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct texts in byte order, and each text's place among them."""
+    encoded = texts.dictionary_encode()
+    order = pc.sort_indices(encoded.dictionary).to_numpy()
+    place = np.empty(len(order), np.int64)
+    place[order] = np.arange(len(order))
+    return encoded.dictionary.take(order), place[encoded.indices.to_numpy()]
+
+
+def text_bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """A string array's bytes, and the offsets of its texts in them."""
+    if not len(texts):
+        return np.zeros(0, np.uint8), np.zeros(1, np.int32)
+    _, offset_buffer, data = texts.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, len(texts) + 1, 4 * texts.offset)
+    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def mask(flags: pa.Array) -> np.ndarray:
+    """Arrow booleans as NumPy's, with null as false."""
+    return (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)

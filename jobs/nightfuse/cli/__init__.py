@@ -1,0 +1,42 @@
+"""The `nightfuse` command. Each module parses, calls and prints; heavy imports wait until a command needs them."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+import typer
+
+from nightfuse.cli import airflow, check, fuse, nights, output, project, read, releases
+from nightfuse.errors import NightfuseError
+
+app = typer.Typer(
+    help="Fuse the nightly top-k dumps of several retrievers into one table.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Start": [project.demo, project.init],
+    "Publish": [nights.run, nights.backfill],
+    "Work on files, without Java": [fuse.fuse, check.check],
+    "Read": [read.show, read.export],
+    "Look after the store": [releases.releases, releases.diff, releases.rollback, releases.vacuum],
+}
+for panel, commands in _PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(airflow.app, name="airflow", rich_help_panel="Publish")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what we started is stopped too
+    output.show_logs()
+    try:
+        app()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except (NightfuseError, OSError) as error:
+        output.say(f"Error: {error}")
+        sys.exit(1)

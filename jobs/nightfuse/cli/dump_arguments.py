@@ -1,0 +1,130 @@
+"""Dumps that are named on the command line: their models' names, their settings, and reading them."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import PurePosixPath
+from tempfile import NamedTemporaryFile
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from nightfuse.cli import options, output
+from nightfuse.errors import DumpError, NightfuseError
+
+if TYPE_CHECKING:
+    from nightfuse.dumps.local import Compacted
+    from nightfuse.settings import Reading, Vote
+
+PATHS = "[NAME=]PATH..."
+Scores = Annotated[
+    list[str] | None, Option("--scores", metavar="NAME=distance", help="Which way scores run: distance or similarity.")
+]
+Set = Annotated[
+    list[str] | None,
+    Option(
+        "--set",
+        metavar="NAME.SETTING=VALUE",
+        help="A dump's setting, as in the config: order, format, filler, max_bad_rows, columns.doc_id and so on. "
+        "Without NAME, for all.",
+    ),
+]
+Depth = Annotated[
+    list[str] | None, Option("--depth", metavar="N", help="Count ranks up to N only. NAME=N for one model.")
+]
+
+
+def named(arguments: list[str]) -> dict[str, str]:
+    """Each model's path. A name defaults to the file's name up to the first dot, or the path where those collide."""
+    explicit = [None if os.path.exists(text) else re.fullmatch(r"([\w.-]+)=(.+)", text) for text in arguments]
+    paths = [match[2] if match else text for match, text in zip(explicit, arguments, strict=True)]
+    names = [match[1] if match else _stem(path) for match, path in zip(explicit, paths, strict=True)]
+    uses = Counter(names)
+    found: dict[str, str] = {}
+    for match, name, path in zip(explicit, names, paths, strict=True):
+        location = path.rstrip("/") if path.startswith("s3://") else os.path.abspath(os.path.expanduser(path))
+        key = name if match or (name and uses[name] == 1) else path
+        if key in found or (not match and location in found.values()):
+            raise NightfuseError(f"{key} is given twice, and would vote twice. To count it more, use --weight.")
+        found[key] = location
+    return found
+
+
+def _stem(path: str) -> str:
+    plain = [part for part in PurePosixPath(path).parts if not re.search(r"[*?]", part)]
+    return plain[-1].partition(".")[0] if plain else ""
+
+
+def readings(models: Mapping[str, str], scores: list[str] | None, settings: list[str] | None) -> dict[str, "Reading"]:
+    from nightfuse.settings import Reading, require_known
+
+    wanted = options.pairs(settings, "--set")
+    directions = options.pairs(scores, "--scores")
+    require_known(directions, models, "--scores")
+    own: dict[str, dict[str, Any]] = {name: {"columns": {}} for name in models}
+    for key, value in sorted(wanted.items(), key=lambda item: len(item[0])):
+        parts = re.fullmatch(r"(?:(.+?)\.)??(?:columns\.(\w+)|(\w+))", key)
+        if not parts or parts[3] == "columns":
+            raise NightfuseError(f"--set takes NAME.SETTING=VALUE, such as e5.columns.doc_id=docno, not {key!r}.")
+        require_known([parts[1]] if parts[1] else [], models, "--set")
+        for name in [parts[1]] if parts[1] else models:
+            target = own[name]["columns"] if parts[2] else own[name]
+            target[parts[2] or parts[3]] = None if value in ("", "null") else value
+    for name, direction in directions.items():
+        own[name]["scores"] = direction
+    return {name: Reading.checked(own[name], name) for name in models}
+
+
+def votes(models: Mapping[str, str], weights: list[str] | None, depth: list[str] | None) -> dict[str, "Vote"]:
+    from nightfuse.settings import votes_of
+
+    for_all = [text for text in depth or [] if "=" not in text]
+    depths = dict.fromkeys(models if for_all else [], "".join(for_all[-1:]))
+    depths |= options.pairs([text for text in depth or [] if "=" in text], "--depth")
+    return votes_of(models, options.pairs(weights, "--weight"), depths)
+
+
+def refusal(name: str, error: DumpError) -> str:
+    """The message, with the config's settings that it offers also spelled as arguments."""
+    offered = re.findall(r"`(?:columns: \{(\w+): ([^}]+)\}|(\w+)(?:: (\w+))?)`", str(error))
+    arguments = [
+        f"--scores {name}={value}"
+        if setting == "scores"
+        else f"--set {name}.{f'columns.{role}' if role else setting}={column or value or 'VALUE'}"
+        for role, column, setting, value in offered
+        if role or setting in ("scores", "order", "format", "max_bad_rows")
+    ]
+    return f"{name}: {error}" + (f"\nOn the command line: {' or '.join(arguments)}" if arguments else "")
+
+
+@contextmanager
+def read_each(dumps: Mapping[str, tuple[str, "Reading"]]) -> Iterator[dict[str, "Compacted | DumpError"]]:
+    from nightfuse.dumps import local
+
+    state = [(0, 0)]
+    with ExitStack() as stack:
+        with output.progress("reading", lambda: state[0]):
+            results = stack.enter_context(local.compacted(dumps, lambda *step: state.__setitem__(0, step)))
+        yield results
+
+
+@contextmanager
+def read_all(paths: Mapping[str, str], readings: Mapping[str, "Reading"]) -> Iterator[dict[str, "Compacted"]]:
+    """Every dump's lists, or an error that names each dump that was refused."""
+    from nightfuse.dumps.summary import bad_rows_text
+
+    with read_each({name: (path, readings[name]) for name, path in paths.items()}) as results:
+        if refused := [refusal(name, error) for name, error in results.items() if isinstance(error, DumpError)]:
+            raise NightfuseError("\n".join(refused))
+        dumps = {name: dump for name, dump in results.items() if not isinstance(dump, DumpError)}
+        for name, dump in dumps.items():
+            if not dump.summary.rows_kept:
+                raise NightfuseError(f"{name}: {paths[name]} holds no hits. Leave it out, or have it written again.")
+            output.say(f"{name}: {dump.summary.accounting}")
+            if dump.facts.bad_rows:
+                with NamedTemporaryFile(prefix="nightfuse-bad-rows-", suffix=".jsonl", delete=False) as file:
+                    file.write(bad_rows_text(dump.facts))
+                output.say(f"{name}: the bad rows are in {file.name}")
+        yield dumps

@@ -1,0 +1,38 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Option
+
+from nightfuse.errors import NightfuseError
+
+ConfigFile = Annotated[
+    Path | None, Option("--config", "-c", help="The config. Default: $NIGHTFUSE_CONFIG, then ./nightfuse.yaml.")
+]
+Night = Annotated[str | None, Option("--night", metavar="YYYY-MM-DD", help="Default: the live night, the newest.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Weights = Annotated[list[str] | None, Option("--weight", metavar="NAME=W", help="A model's weight. Repeatable.")]
+K = Annotated[float | None, Option("--k", help="RRF's constant: a hit scores weight / (k + rank).")]
+TopK = Annotated[int | None, Option("--top-k", help="Hits to keep for each query.")]
+Format = Annotated[
+    Literal["trec", "jsonl", "csv", "parquet"] | None,
+    Option("--format", help="Default: by the file's ending, else trec."),
+]
+OutputFile = Annotated[Path | None, Option("--output", "-o", help="Default: standard output.")]
+
+
+def pairs(given: list[str] | None, option: str) -> dict[str, str]:
+    """`NAME=VALUE` arguments as a mapping."""
+    found: dict[str, str] = {}
+    for pair in given or []:
+        name, equals, value = (part.strip() for part in pair.partition("="))
+        if not equals:
+            raise NightfuseError(f"{option} takes NAME=VALUE, not {pair!r}.")
+        if found.setdefault(name, value) != value:
+            raise NightfuseError(f"{option} gives {name!r} two values.")
+    return found
+
+
+def given(**settings: object) -> dict[str, object]:
+    return {name: value for name, value in settings.items() if value is not None}

@@ -1,0 +1,51 @@
+"""`nightfuse show` and `nightfuse export`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nightfuse.cli import options, output
+
+
+def show(
+    query_id: Annotated[str, Argument(metavar="QUERY_ID")],
+    top_k: Annotated[int, Option("--top-k", min=1, help="Hits to show.")] = 10,
+    night: options.Night = None,
+    config: options.ConfigFile = None,
+    json: options.Json = False,
+) -> None:
+    """Show a query's published ranking."""
+    from nightfuse.config import load
+    from nightfuse.serving import reader
+
+    opened = reader.open(load(config).store, night)
+    release, hits = opened.manifest, opened.top_k(query_id, top_k)
+    if json:
+        about = {"night": release.night, "release_id": release.release_id, "degraded": release.degraded}
+        output.as_json({"query_id": query_id, **about, "hits": [asdict(hit) for hit in hits]})
+        return
+    degraded = f", degraded: without {', '.join(release.missing)}" if release.degraded else ""
+    output.line(f"Query {query_id}, night {release.night}, release {release.release_id}{degraded}")
+    models = sorted(release.voters) if release.fusion.score_details else []
+    output.table(
+        ["rank", "doc_id", "score", *(f"rank in {model}" for model in models)],
+        [[hit.rank, hit.doc_id, f"{hit.score:.6f}", *(part["rank"] for part in hit.details or [])] for hit in hits],
+    )
+
+
+def export(
+    format: options.Format = None,
+    file: options.OutputFile = None,
+    night: options.Night = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Write a published night as one file."""
+    from nightfuse.cli import results
+    from nightfuse.config import load
+    from nightfuse.serving import reader
+
+    store = load(config).store
+    format = results.format_of(file, format, [store])
+    opened = reader.open(store, night)
+    results.deliver(file, format, opened.schema, opened.batches())

@@ -1,0 +1,126 @@
+"""`nightfuse releases`, `diff`, `rollback` and `vacuum`."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+from typer import Argument, Option
+
+from nightfuse.cli import options, output
+from nightfuse.errors import NightfuseError
+
+
+def releases(
+    night: Annotated[str | None, Option(metavar="YYYY-MM-DD", help="Default: all nights.")] = None,
+    config: options.ConfigFile = None,
+    json: options.Json = False,
+) -> None:
+    """List the releases and their states, newest first."""
+    from nightfuse.config import load, parse_night
+    from nightfuse.store import catalog
+    from nightfuse.store.table import Snapshot
+
+    found = catalog.releases(Snapshot(load(config).store), parse_night(night) if night else None)
+    if json:
+        output.as_json(
+            [vars(one) | {"manifest": one.manifest and one.manifest.model_dump(mode="json")} for one in found]
+        )
+    elif not found:
+        output.say("There are no releases yet. Publish a night with `nightfuse run`.")
+    else:
+        rows = []
+        for one in found:
+            counts = [f"{one.manifest.queries:,}", f"{one.manifest.rows:,}"] if one.manifest else [None, None]
+            notes = "; ".join(one.manifest.notes) if one.manifest else "removed by vacuum"
+            rows.append([one.night, one.release_id, one.state, f"{one.at:%Y-%m-%d %H:%M}", *counts, notes])
+        output.table(["night", "release", "state", "time (UTC)", "queries", "rows", "notes"], rows)
+
+
+def diff(
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="[OLD] [NEW]", help="Nights or release ids. Default: the live release and the one before it."),
+    ] = None,
+    night: options.Night = None,
+    config: options.ConfigFile = None,
+    json: options.Json = False,
+) -> None:
+    """Compare two releases: settings, inputs and the top 10."""
+    from nightfuse.config import load
+    from nightfuse.serving import comparison
+    from nightfuse.store import catalog
+    from nightfuse.store.table import Snapshot
+
+    snapshot, names = Snapshot(load(config).store), [*(names or []), *([night] if night else [])]
+    if len(names) > 2:
+        raise NightfuseError("Name at most two releases.")
+    new = catalog.find(snapshot, names[-1]) if names else snapshot.release()
+    old = catalog.find(snapshot, names[0]) if len(names) == 2 else catalog.predecessor(snapshot, new)
+    if old is None:
+        raise NightfuseError(f"No release before {new.release_id} of {new.night} is kept, so there is none to compare.")
+    settings = comparison.changed(comparison.settings_of(old), comparison.settings_of(new))
+    inputs = comparison.changed(comparison.inputs_of(old), comparison.inputs_of(new))
+    with output.progress("comparing"):
+        churn = comparison.churn(snapshot.store, old, new)
+    if json:
+        ends = {end: {"night": one.night, "release_id": one.release_id} for end, one in (("old", old), ("new", new))}
+        output.as_json({**ends, "settings": settings, "inputs": inputs, **asdict(churn)})
+        return
+    output.line(f"From {old.release_id} ({old.night}) to {new.release_id} ({new.night})")
+    for title, changes in (("Settings", settings), ("Inputs", inputs)):
+        output.line(f"{title}:{'' if changes else ' the same'}")
+        for name, (before, after) in changes.items():
+            output.line(f"  {name}: {before} -> {after}")
+    output.line(
+        f"Queries: {churn.common_queries:,} in both, {churn.queries_added:,} new, {churn.queries_removed:,} gone"
+    )
+    if churn.mean_churn is not None:
+        output.line(
+            f"Top 10: {churn.mean_churn:.1%} of it is new on average; it changed for {churn.queries_changed:,} "
+            f"queries, and {churn.new_top_hit:,} have another first hit"
+        )
+    if churn.moved_most:
+        output.line()
+        rows = [[moved.query_id, f"{moved.churn:.0%}", moved.displacement] for moved in churn.moved_most]
+        output.table(["moved most", "new in top 10", "places moved"], rows)
+
+
+def rollback(
+    night: Annotated[str, Option(metavar="YYYY-MM-DD")],
+    withdraw: Annotated[bool, Option("--withdraw", help="Take the night out of the table instead.")] = False,
+    config: options.ConfigFile = None,
+    json: options.Json = False,
+) -> None:
+    """Restore a night's previous release, or withdraw the night if it has none."""
+    from nightfuse.config import load, parse_night
+    from nightfuse.store.rollback import rollback
+    from nightfuse.store.table import Snapshot
+
+    store, day = load(config).store, parse_night(night)
+    undone, restored = rollback(store, day, withdraw)
+    live = Snapshot(store).live_night
+    if json:
+        ids = {"rolled_back": undone.release_id, "release_id": restored and restored.release_id}
+        output.as_json({"night": day, **ids, "live_night": live})
+        return
+    now = f"Release {restored.release_id} is current again" if restored else "The night is withdrawn"
+    output.line(f"Rolled back {undone.release_id} of {day}. {now}. The live night is {live or 'none'}.")
+
+
+def vacuum(
+    keep_days: Annotated[float | None, Option(help="Default: the config's, or 14.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only list what would go.")] = False,
+    config: options.ConfigFile = None,
+    json: options.Json = False,
+) -> None:
+    """Remove superseded, held and abandoned files."""
+    from nightfuse.config import Retention, load
+    from nightfuse.stages.vacuum import vacuum
+
+    loaded = load(config)
+    retention = Retention.checked(loaded.retention.model_dump() | options.given(keep_days=keep_days), "vacuum")
+    removed = vacuum(loaded.store, retention, dry_run)
+    if json:
+        output.as_json(vars(removed))
+    elif dry_run:
+        for name in removed.files:
+            output.line(name)

@@ -1,0 +1,208 @@
+"""`nightfuse.yaml`: where it is found, what it holds and what it must satisfy."""
+
+import os
+import re
+from datetime import date, datetime, timedelta
+from pathlib import Path
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+import yaml
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from nightfuse.errors import NightfuseError
+from nightfuse.settings import Count, Fusion, Reading, Settings, Vote, unknown
+
+CONFIG_VARIABLE = "NIGHTFUSE_CONFIG"
+_NIGHT = re.compile(r"\{night(?::([^{}]+))?\}")
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _location(location: str) -> str:
+    scheme = re.match(r"(\w+)://([^/]*)", location)
+    if scheme and scheme[1] != "s3":
+        raise ValueError(f"{scheme[1]}:// is not supported. Use a local or mounted path, or s3://bucket/prefix")
+    if scheme and ("@" in scheme[2] or "?" in location):
+        raise ValueError("give S3 credentials and options in the AWS_* environment variables, not in the address")
+    return location.rstrip("/")
+
+
+def _model_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", name) or name.lower() == "fused":
+        raise ValueError("a model's name is letters, digits, _ and -, and not 'fused'")
+    return name
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
+
+
+class Model(Reading, Vote):
+    path: Location
+    required: bool = True
+    marker: str | None = "_SUCCESS"
+    first_night: date | None = None
+
+    @field_validator("path")
+    @classmethod
+    def _names_the_night(cls, path: str) -> str:
+        nights = (date(2001, 2, 3), date(2001, 2, 4), date(2001, 3, 3))
+        if len({_on(path, night) for night in nights}) < len(nights):
+            raise ValueError("a path must contain {night}, or a form with month and day such as {night:%Y%m%d}")
+        return path
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(**{name: getattr(self, name) for name in Reading.model_fields})
+
+    @property
+    def holds_up_night(self) -> bool:
+        return self.required and self.weight > 0
+
+    def path_on(self, night: date) -> str:
+        return _on(self.path, night)
+
+
+def _on(path: str, night: date) -> str:
+    return _NIGHT.sub(lambda match: format(night, match[1] or ""), path)
+
+
+class Schedule(Settings):
+    cron: str | None = "0 2 * * *"
+    timezone: str = "UTC"
+    night_offset: Annotated[int, Field(ge=-366, le=0)] = 0
+    wait_minutes: Annotated[float, Field(ge=0, le=24 * 60)] = 240
+    quiet_seconds: Annotated[float, Field(ge=0, le=3600)] = 60
+
+    @field_validator("cron")
+    @classmethod
+    def _looks_like_cron(cls, cron: str | None) -> str | None:
+        if cron is not None and len(cron.split()) != 5 and not cron.startswith("@"):
+            raise ValueError('a cron expression has five fields, as in "0 2 * * *"; null means no schedule')
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            close = unknown("time zone", name, available_timezones())
+            raise ValueError(close.split(" Known:")[0] + " Zones are named like Europe/Paris.") from None
+        return name
+
+    def day_of(self, moment: datetime) -> date:
+        return moment.astimezone(ZoneInfo(self.timezone)).date()
+
+    def night_of(self, moment: datetime) -> date:
+        return self.day_of(moment) + timedelta(days=self.night_offset)
+
+
+class Audit(Settings):
+    allow_empty: bool = False
+    min_coverage: Share = 0.9
+    min_shared_hits: Annotated[int, Field(ge=0)] = 1
+    min_query_ratio: Share = 0.5
+    allow_downgrade: bool = False
+
+
+class Retention(Settings):
+    keep_days: Annotated[float, Field(ge=0, le=36_500)] = 14
+    keep_nights: Count | None = None
+
+
+class Spark(Settings):
+    master: str = "local[*]"
+    connection: str | None = None
+    timeout_minutes: Annotated[float, Field(gt=0, le=24 * 60)] = 360
+    conf: dict[str, str] = Field(default={}, repr=False)
+
+
+class Config(Settings):
+    store: Location
+    models: Annotated[dict[Annotated[str, AfterValidator(_model_name)], Model], Field(min_length=1)]
+    schedule: Schedule = Schedule()
+    fusion: Fusion = Fusion()
+    audit: Audit = Audit()
+    retention: Retention = Retention()
+    spark: Spark = Spark()
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not any(model.weight for model in self.models.values()):
+            raise ValueError("at least one model needs a weight above 0")
+        if len({name.lower() for name in self.models}) < len(self.models):
+            raise ValueError("two models' names differ only in letter case, so they could share a folder")
+        return self
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves every value as typed, for pydantic to convert: YAML's own typing would turn `042` into 34."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if not node.style and node.value in ("", "~", "null", "Null", "NULL") else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
+        own: dict[Any, Any] = {}
+        merged: dict[Any, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode) or key.value in own:
+                problem = f"{key.value!r} is given twice" if isinstance(key.value, str) else "a key must be a name"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            if key.value == "<<" and isinstance(value, yaml.MappingNode):
+                merged |= self.construct_mapping(value)
+            else:
+                own[key.value] = self.construct_object(value, deep=True)
+        return merged | own
+
+
+def find(given: Path | str | None = None) -> Path:
+    path = Path(given or os.environ.get(CONFIG_VARIABLE) or "nightfuse.yaml").absolute()
+    if not path.is_file():
+        raise NightfuseError(
+            f"There is no config at {path}. Write one with `nightfuse init`, or name one with -c or {CONFIG_VARIABLE}."
+        )
+    return path
+
+
+def work_folder(given: Path | None = None) -> Path:
+    """Beside the config: where logs and the local Airflow are kept. It keeps itself out of git."""
+    folder = find(given).parent / ".nightfuse"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    return folder
+
+
+def load(given: Path | None = None) -> Config:
+    """The checked config, with every path made absolute."""
+    path = find(given)
+    try:
+        document = yaml.load(path.read_bytes(), _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        advice = 'Check the indentation, and put quotes around a path, as in "dumps/{night}".'
+        raise NightfuseError(f"{path}, line {line}: {error.problem}. {advice}") from None
+    except yaml.YAMLError:
+        raise NightfuseError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if isinstance(document, dict):
+        document = {section: value for section, value in document.items() if value is not None}
+    config = Config.checked(document, str(path))
+    store = absolute(config.store, path.parent)
+    models = {}
+    for name, model in config.models.items():
+        location = absolute(model.path, path.parent)
+        if Path(os.path.realpath(location)).is_relative_to(os.path.realpath(store)):
+            raise NightfuseError(f"{path}: models.{name}.path lies inside the store. Give the store its own folder.")
+        models[name] = model.model_copy(update={"path": location})
+    return config.model_copy(update={"store": store, "models": models})
+
+
+def absolute(location: str | Path, base: Path = Path()) -> str:
+    text = str(location)
+    return text.rstrip("/") if text.startswith("s3://") else os.path.abspath(base / os.path.expanduser(text))
+
+
+def parse_night(text: str | date) -> date:
+    try:
+        return date.fromisoformat(str(text).strip())
+    except ValueError:
+        raise NightfuseError(f"{text!r} is not a night. Write it as YYYY-MM-DD, such as 2026-12-30.") from None

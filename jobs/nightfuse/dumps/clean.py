@@ -1,0 +1,120 @@
+"""Check a file's rows, drop those that are no hits, and pack the rest into pieces of lists."""
+
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nightfuse.arrays import changes, codes, mask, owners, stable_order
+from nightfuse.dumps import columns, values
+from nightfuse.dumps.facts import Facts, widened
+from nightfuse.dumps.rows import BadRow, Rows
+from nightfuse.errors import DumpError
+from nightfuse.fusion.lists import pack
+from nightfuse.settings import MAX_RANK, Reading
+
+STRAY_HEADER = "a header stands among the hits, so the file probably holds two dumps in one, each with its own ranks"
+
+
+def clean(rows: Rows, file: str, reading: Reading, facts: Facts) -> pa.RecordBatch:
+    """A packed row for each run of neighbouring hits of one query, still in file order. Adds to `facts`."""
+    names, count = rows.layout.columns, len(rows.doc_ids)
+    heads = _run_starts(rows.query_ids)
+    lengths = np.diff(heads, append=count)
+    query_ids, query_faults = values.ids(rows.query_ids.take(heads), names["query_id"])
+    doc_ids, faults = values.ids(rows.doc_ids, names["doc_id"])
+    faults |= {problem: np.repeat(flags, lengths) for problem, flags in query_faults.items()}
+
+    scores = np.full(count, np.nan)
+    if rows.scores is not None:
+        scores = values.numbers(rows.scores, names["score"]).astype(np.float64, copy=False)
+    scored = np.isfinite(scores)
+    if rows.scores is not None and not scored.all():
+        scores = np.where(scored, scores, np.nan)
+    ranked = rows.ranks is not None and reading.order == "rank"
+    if ranked:
+        ranks = _ranks(rows, faults)
+        facts.has_rank_zero |= bool((ranks == 0).any())
+    elif rows.scores is None:
+        raise DumpError("it has no scores, which `order: score` needs.")
+    else:
+        ranks = np.zeros(count, np.int32)
+        faults[f"{names['score']} is missing, infinite or not a number"] = ~scored
+
+    filler = mask(pc.equal(doc_ids, reading.filler)) if reading.filler else np.zeros(count, bool)
+    bad = np.zeros(count, bool)
+    for flags in faults.values():
+        bad |= flags
+    bad &= ~filler
+    _count(rows, file, reading, facts, faults, np.flatnonzero(bad))
+    facts.fillers += int(np.count_nonzero(filler))
+    kept = ~(bad | filler)
+    if ranked and facts.scoreless is None and (kept & ~scored).any():
+        row = int(np.argmax(kept & ~scored))
+        facts.scoreless = BadRow(rows.place(row), "the score is missing, infinite or not a number", "", file)
+    if not kept.all():
+        lengths = np.bincount(owners(lengths)[kept], minlength=len(lengths))
+        query_ids, lengths = query_ids.filter(lengths > 0), lengths[lengths > 0]
+        doc_ids, ranks, scores = doc_ids.filter(kept), ranks[kept], scores[kept]
+
+    if len(doc_ids):
+        facts.note_layout(rows.layout, file)
+        if ranked:
+            facts.ranks = widened(facts.ranks, ranks.min(), ranks.max())
+        if rows.scores is not None:
+            facts.scores = widened(
+                facts.scores, np.fmin.reduce(scores, initial=inf), np.fmax.reduce(scores, initial=-inf)
+            )
+            if not facts.falls and facts.ranks[0] >= facts.ranks[1]:
+                _note_trend(query_ids, lengths, scores, facts)
+    return pack(query_ids, lengths, doc_ids, ranks, scores)
+
+
+def _run_starts(query_ids: pa.Array) -> np.ndarray:
+    keys = query_ids.indices if pa.types.is_dictionary(query_ids.type) else query_ids
+    starts = np.ones(len(keys), bool)
+    if len(keys) > 1 and (pa.types.is_integer(keys.type) or keys.type in (pa.string(), pa.large_string())):
+        starts[1:] = ~mask(pc.equal(keys[1:], keys[:-1]))
+    return np.flatnonzero(starts)
+
+
+def _ranks(rows: Rows, faults: dict[str, np.ndarray]) -> np.ndarray:
+    """The ranks, with -1 for one that is not valid."""
+    name = rows.layout.columns.get("rank", "the position")
+    ranks = values.numbers(rows.ranks, name)
+    valid = (ranks >= 0) & (ranks <= MAX_RANK)
+    if ranks.dtype.kind == "f":
+        valid &= ranks == np.floor(ranks)
+    if valid.all():
+        return ranks.astype(np.int32, copy=False)
+    otherwise = "; `order: score` ignores ranks" if rows.scores is not None else ""
+    faults[f"{name} is missing or not a whole number from 0 to {MAX_RANK:,}{otherwise}"] = ~valid
+    return np.where(valid, ranks.astype(np.float64), -1).astype(np.int32)
+
+
+def _count(
+    rows: Rows, file: str, reading: Reading, facts: Facts, faults: dict[str, np.ndarray], bad: np.ndarray
+) -> None:
+    facts.rows_read += len(rows.doc_ids) + len(rows.broken)
+    facts.bad_count += len(bad) + len(rows.broken)
+    room = reading.max_bad_rows + 1 - len(facts.bad_rows)
+    facts.bad_rows += [replace(row, file=file, text=row.text[:1000]) for row in rows.broken[:room]]
+    for row in bad[:room].tolist():
+        cells = [column[row].as_py() for column in (rows.query_ids, rows.doc_ids, rows.ranks, rows.scores) if column]
+        texts = ["" if cell is None else str(cell) for cell in cells]
+        problem = next(problem for problem, flags in faults.items() if flags[row])
+        if columns.is_header(texts, reading.columns):
+            problem = STRAY_HEADER
+        facts.bad_rows.append(BadRow(rows.place(row), problem, ", ".join(texts)[:1000], file))
+
+
+def _note_trend(query_ids: pa.Array, lengths: np.ndarray, scores: np.ndarray, facts: Facts) -> None:
+    lists = np.repeat(codes(query_ids), lengths)
+    order = stable_order(lists)
+    within = ~changes(lists[order])[1:]
+    before, after = scores[order[:-1]][within], scores[order[1:]][within]
+    facts.falls |= bool((after < before).any())
+    facts.rises |= bool((after > before).any())
+    facts.has_three_hits |= bool(np.bincount(lists).max() >= 3)

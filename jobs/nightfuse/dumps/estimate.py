@@ -1,0 +1,49 @@
+"""How much a dump will hold once decoded, from a look at a few of its files."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from math import ceil
+
+from nightfuse.dumps import formats
+from nightfuse.dumps.facts import Facts
+from nightfuse.dumps.listing import DumpFile
+from nightfuse.dumps.scatter import pieces_of
+from nightfuse.errors import DumpError
+from nightfuse.fusion.lists import lengths_of
+from nightfuse.settings import Reading
+
+_FILES_TO_SAMPLE = 4
+
+
+@dataclass(frozen=True)
+class Volume:
+    rows: int
+    decoded_bytes: int
+    whole_file_bytes: int = 0
+    """The most that one file needs in memory at once, for formats that cannot be streamed."""
+
+
+def estimate(dump: list[DumpFile], reading: Reading) -> Volume:
+    """Raises `DumpError` for what the sample shows to be wrong, long before Spark has started."""
+    by_size = sorted(dump, key=lambda file: -file.size)
+    sample = by_size[:: max(1, ceil(len(dump) / _FILES_TO_SAMPLE))]
+    rows = decoded = stored = whole = 0.0
+    facts = Facts()
+    for file in sample:
+        try:
+            with formats.opened(file, reading) as (source, reader):
+                if reader is formats.READERS["json"] and (size := source.expected_size()) > 1 << 20:
+                    rows, decoded, stored = rows + size / 20, decoded + 2 * size, stored + file.size
+                    whole = max(whole, 5 * size)
+                    continue
+                with closing(pieces_of(reader(source, reading), file.location, 0, reading, facts)) as pieces:
+                    for batch in pieces:
+                        rows, decoded = rows + lengths_of(batch).sum(), decoded + batch.nbytes
+                        if source.is_sampled():
+                            break
+                stored += file.size * source.done
+        except DumpError as error:
+            raise DumpError(f"{file.location}: {error}") from None
+        facts.check_bad_rows(reading)
+    scale = sum(file.size for file in dump) / max(stored, 1)
+    return Volume(int(rows * scale), int(decoded * scale), int(whole))

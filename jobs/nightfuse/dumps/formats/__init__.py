@@ -1,0 +1,54 @@
+"""A reader for each format of dump. A new format is one module and one line in `READERS`."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from zipfile import BadZipFile
+
+import pyarrow as pa
+
+from nightfuse import files
+from nightfuse.dumps.formats import delimited, json_lines, npz, parquet, trec, whole_json
+from nightfuse.dumps.formats.detect import detect
+from nightfuse.dumps.formats.source import Source
+from nightfuse.dumps.listing import DumpFile
+from nightfuse.dumps.rows import Rows
+from nightfuse.errors import DumpError
+from nightfuse.settings import Format, Reading
+
+Reader = Callable[[Source, Reading], Iterator[Rows]]
+
+READERS: dict[Format, Reader] = {
+    "parquet": parquet.read,
+    "jsonl": json_lines.read,
+    "json": whole_json.read,
+    "csv": delimited.read,
+    "msmarco": delimited.read_msmarco,
+    "colbert": delimited.read_colbert,
+    "trec": trec.read,
+    "npz": npz.read,
+}
+
+
+@contextmanager
+def opened(file: DumpFile, reading: Reading, index: int = 0, of: int = 1) -> Iterator[tuple[Source, Reader]]:
+    """A file and its reader. Inside, what the libraries raise for damaged bytes becomes a `DumpError`."""
+    try:
+        with files.open_file(file.location) as raw:
+            source = Source(raw, file.name, file.size, index, of)
+            yield source, READERS[reading.format or detect(source, reading)]
+    except UnicodeError:
+        raise DumpError("it is damaged, or is not UTF-8 text. Save it as UTF-8.") from None
+    except MemoryError:
+        raise
+    except (OSError, pa.ArrowException, BadZipFile, zlib.error, EOFError) as error:
+        # Arrow raises OSError both for damaged bytes and for a failing disk or network, which is worth a retry.
+        if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
+            raise
+        cause = " ".join(str(error).split()).rstrip(".")[:200]
+        raise DumpError(f"it is cut off or damaged ({cause}). Have its producer write it again.") from None
+
+
+def read(file: DumpFile, reading: Reading, index: int = 0, of: int = 1) -> Iterator[Rows]:
+    with opened(file, reading, index, of) as (source, reader):
+        yield from reader(source, reading)

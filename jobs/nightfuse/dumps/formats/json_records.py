@@ -1,0 +1,76 @@
+"""Parsed JSON records as rows, whatever the mix of types: every value is kept as it was written."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from nightfuse.arrays import offsets_of
+from nightfuse.dumps import tabular, values
+from nightfuse.dumps.rows import BadRow, Layout, Rows
+from nightfuse.errors import DumpError
+from nightfuse.settings import Reading
+
+_MOST_FIELDS = 1000
+
+
+class Fractional(str):
+    """A number with a fraction or an exponent, which cannot be an id."""
+
+
+AS_WRITTEN: dict[str, Any] = {"parse_int": str, "parse_float": Fractional, "parse_constant": lambda _: None}
+
+
+def rows_of(
+    records: list[dict], format: str, reading: Reading, place: Callable[[int], str], broken: Sequence[BadRow] = ()
+) -> Rows:
+    names = _fields(records)
+    fractional: set[str] = set()
+    columns = {name: _column(name, [record.get(name) for record in records], fractional) for name in names}
+    batch = pa.record_batch(columns)
+    if not records or holds_no_hits(batch.schema):
+        nothing = pa.array([], pa.string())
+        return Rows(
+            Layout(format, {"query_id": "", "doc_id": ""}, True), nothing, nothing, nothing, None, place, broken
+        )
+    layout = tabular.layout_of(batch.schema, format, reading)
+    for name in fractional & {layout.columns["query_id"], layout.columns["doc_id"]}:
+        raise values.fractional_ids(name)
+    # Arrow gives a column one shape, so a record that has the other would otherwise count as having no hits.
+    column = tabular.top_columns(batch.schema, layout)[1]
+    if pa.types.is_list(batch[column].type):
+        for number, record in enumerate(records):
+            if column not in record or not isinstance(record[column], list | None):
+                broken = [*broken, BadRow(place(number), f"it has no list {column!r}", str(record))]
+    return tabular.rows_of(batch, layout, place, broken)
+
+
+def holds_no_hits(schema: pa.Schema) -> bool:
+    """Whether these are rows per query whose lists are all empty, and so show nothing of the layout."""
+    lists = [field for field in schema if pa.types.is_list(field.type)]
+    return bool(lists) and all(field.type.value_type == pa.null() for field in lists) and len(schema) - len(lists) < 3
+
+
+def _fields(records: list[dict]) -> list[str]:
+    names = list(dict.fromkeys(name for record in records for name in record))
+    if len(names) > _MOST_FIELDS:
+        raise DumpError(f"its records have over {_MOST_FIELDS} different fields, so they are not rows of hits.")
+    return names
+
+
+def _column(name: str, cells: list[Any], fractional: set[str], nested: bool = False) -> pa.Array:
+    kinds = set(map(type, cells))
+    if list in kinds and not nested:
+        lists = [cell if isinstance(cell, list) else [] for cell in cells]
+        items = [item for cell in lists for item in cell]
+        hits = [item if isinstance(item, dict) else {} for item in items]
+        if fields := _fields(hits):
+            inner = [_column(f"{name}.{field}", [hit.get(field) for hit in hits], fractional, True) for field in fields]
+            flat = pa.StructArray.from_arrays(inner, fields)
+        else:
+            flat = _column(name, items, fractional, True) if items else pa.nulls(0)
+        return pa.ListArray.from_arrays(offsets_of(np.array(list(map(len, lists)))).astype(np.int32), flat)
+    if Fractional in kinds:
+        fractional.add(name)
+    return pa.array([cell if isinstance(cell, str) else None for cell in cells], pa.string())

@@ -1,0 +1,61 @@
+"""Parquet, with a row per hit or a row per query."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nightfuse.dumps import tabular
+from nightfuse.dumps.formats.source import Source
+from nightfuse.dumps.rows import Layout, Rows
+from nightfuse.settings import Reading
+
+_HITS_PER_BATCH = 1 << 17
+_layouts: dict[tuple[pa.Schema, str], Layout] = {}
+
+
+def read(source: Source, reading: Reading) -> Iterator[Rows]:
+    metadata = pq.read_metadata(source.raw)
+    if not metadata.num_rows:
+        return
+    schema = metadata.schema.to_arrow_schema().remove_metadata()
+    layout = _layout(schema, reading)
+    file = pq.ParquetFile(
+        source.raw,
+        metadata=metadata,
+        read_dictionary=[layout.columns["query_id"]],
+        buffer_size=1 << 20,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
+    row = 1
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        first, row = row, row + group.num_rows
+        if number % source.of != source.index or not group.num_rows:
+            continue
+        hits = max(group.column(column).num_values for column in range(group.num_columns))
+        size = max(1, min(group.num_rows, _HITS_PER_BATCH * group.num_rows // max(hits, 1)))
+        for batch in file.iter_batches(size, [number], tabular.top_columns(schema, layout), use_threads=False):
+            # Indices from a damaged page could otherwise point outside their dictionary.
+            batch[layout.columns["query_id"]].validate(full=True)
+            source.done = (first - 1 + len(batch)) / metadata.num_rows
+            yield tabular.rows_of(batch, layout, partial(_place, first))
+            first += len(batch)
+        if first != row:
+            raise pa.ArrowInvalid("it holds fewer rows than its footer says")
+    if row - 1 != metadata.num_rows:
+        raise pa.ArrowInvalid("its row groups do not add up to the rows that its footer says")
+
+
+def _layout(schema: pa.Schema, reading: Reading) -> Layout:
+    # Thousands of small files share a schema, and matching names would take longer than decoding them.
+    key = (schema, repr(reading.columns))
+    if key not in _layouts:
+        _layouts[key] = tabular.layout_of(schema, "parquet", reading)
+    return _layouts[key]
+
+
+def _place(first: int, row: int) -> str:
+    return f"row {first + row}"

@@ -1,0 +1,68 @@
+"""Fuse one query's rankings in memory, by the same steps and to the same numbers as the nightly job."""
+
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+
+from nightfuse.dumps import scatter
+from nightfuse.dumps.facts import Facts
+from nightfuse.dumps.gather import Tally, gather
+from nightfuse.dumps.rows import Layout, Rows
+from nightfuse.errors import DumpError
+from nightfuse.fusion import kernel, lists
+from nightfuse.serving.hit import Hit, hits_of
+from nightfuse.settings import Direction, Fusion, Reading, Role, require_known, votes_of
+
+Ranking = Iterable[str | int | tuple[str | int, float]] | Mapping[Any, float]
+
+
+def fuse(
+    rankings: Mapping[str, Ranking],
+    *,
+    weights: Mapping[str, float] | None = None,
+    depth: int | Mapping[str, int] | None = None,
+    scores: Mapping[str, Direction] | None = None,
+    **fusion: Any,
+) -> list[Hit]:
+    """Fuse each model's ranking: its ids or (id, score) pairs, best first, or a mapping from id to score.
+
+    `scores` says which models' scores are distances. `fusion` takes the config's `fusion` settings, such as `k`,
+    `top_k` and `score_details`.
+    """
+    votes, settings = votes_of(rankings, weights, depth), Fusion.checked(fusion, "fuse")
+    require_known(scores or {}, rankings, "scores")
+    ranked = {
+        model: _ranked(model, ranking, Reading.checked({"scores": (scores or {}).get(model)}, model))
+        for model, ranking in rankings.items()
+        if votes[model].weight
+    }
+    return [hit for fused in kernel.fuse(ranked, votes, settings) for hit in hits_of(fused.rows)]
+
+
+def _ranked(model: str, ranking: Ranking, reading: Reading) -> pa.RecordBatch:
+    if isinstance(ranking, str | bytes | set | frozenset) or not isinstance(ranking, Iterable):
+        raise DumpError(f"{model}: a ranking is a list of ids, best first, not a {type(ranking).__name__}.")
+    by_position = not isinstance(ranking, Mapping)
+    items: Iterable[Any] = ranking.items() if isinstance(ranking, Mapping) else ranking
+    pairs = [item if isinstance(item, tuple | list) and len(item) == 2 else (item, None) for item in items]
+    for doc_id, score in pairs:
+        if isinstance(doc_id, bool) or not isinstance(doc_id, str | Integral | UUID):
+            raise DumpError(f"{model}: {doc_id!r} is no id. Ids are text or integers.")
+        if not isinstance(score, Real | None):
+            raise DumpError(f"{model}: the score of {doc_id!r}, {score!r}, is not a number.")
+    columns: dict[Role, str] = {"query_id": "query", "doc_id": "the id", "score": "the score"}
+    rows = Rows(
+        Layout("python", columns, by_position),
+        pa.array(np.zeros(len(pairs), np.int8)),
+        pa.array([str(doc_id) for doc_id, _ in pairs], pa.string()),
+        pa.array(np.arange(1, len(pairs) + 1)) if by_position else None,
+        pa.array([None if score is None else float(score) for _, score in pairs], pa.float64()),
+        lambda row: f"hit {row + 1}",
+    )
+    facts = Facts()
+    pieces = list(scatter.pieces_of([rows], model, 0, reading, facts))
+    return lists.joined(list(gather(pieces, facts.rule(reading, 1), Tally(), lambda _: model)))

@@ -1,0 +1,109 @@
+"""The settings that decide a ranking, checked the same way for the config file, the command line and Python calls."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from nightfuse.errors import NightfuseError
+
+Format = Literal["parquet", "jsonl", "json", "csv", "trec", "msmarco", "colbert", "npz"]
+Role = Literal["query_id", "doc_id", "rank", "score"]
+Direction = Literal["similarity", "distance"]
+MAX_RANK = 2**31 - 2
+Count = Annotated[int, Field(ge=1, le=MAX_RANK)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _only_known_settings(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            for name in given.keys() - cls.model_fields.keys():
+                raise ValueError(unknown("setting", str(name), cls.model_fields))
+        return given
+
+    @classmethod
+    def checked(cls, given: Any, where: str) -> Self:
+        """Validate, with a message that names each wrong setting but not its value, which may be a secret."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            faults = []
+            for fault in error.errors():
+                place = ".".join(str(part) for part in fault["loc"] if part != "[key]")
+                problem = fault["msg"].removeprefix("Value error, ")
+                if fault["type"] == "model_type":
+                    problem = "expected settings of the form `name: value`"
+                faults.append(f"{place}: {problem}" if place else problem)
+            raise NightfuseError(f"{where}: " + "\n  ".join(faults)) from None
+
+
+class Reading(Settings):
+    """How one model's dump is read. The defaults work it out from the files."""
+
+    format: Format | None = None
+    columns: dict[Role, str] = {}
+    scores: Direction | None = None
+    order: Literal["rank", "score"] = "rank"
+    filler: str | None = "-1"
+    max_bad_rows: Annotated[int, Field(ge=0, le=100_000)] = 0
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _tsv_is_csv(cls, name: Any) -> Any:
+        return "csv" if name == "tsv" else name
+
+
+class Vote(Settings):
+    """How much one model counts."""
+
+    weight: float = 1.0
+    depth: Count | None = None
+
+    @field_validator("weight")
+    @classmethod
+    def _in_range(cls, weight: float) -> float:
+        if weight and not 1e-6 <= weight <= 1e6:
+            raise ValueError("a weight is 0, or a positive number from 0.000001 to 1000000")
+        return weight
+
+
+class Fusion(Settings):
+    method: Literal["rrf"] = "rrf"
+    k: Annotated[float, Field(ge=0, le=1e6)] = 60.0
+    top_k: Count = 100
+    score_details: bool = False
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    names = list(known)
+    close = get_close_matches(name, names, n=1)
+    return f"unknown {kind} {name!r}. " + (f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(names)}.")
+
+
+def require_known(names: Iterable[str], models: Iterable[str], where: str) -> None:
+    known = list(models)
+    for name in names:
+        if name not in known:
+            raise NightfuseError(f"{where}: {unknown('model', name, known)}")
+
+
+def votes_of(
+    models: Iterable[str], weights: Mapping[str, Any] | None, depth: int | Mapping[str, Any] | None
+) -> dict[str, Vote]:
+    """Each model's vote, from the arguments of a call. `depth` is one number for all, or one per model."""
+    names = list(models)
+    weights = weights or {}
+    depths = depth if isinstance(depth, Mapping) else dict.fromkeys(names, depth)
+    require_known(weights, names, "weight")
+    require_known(depths, names, "depth")
+    votes = {name: Vote.checked({"weight": weights.get(name, 1), "depth": depths.get(name)}, name) for name in names}
+    if not any(vote.weight for vote in votes.values()):
+        raise NightfuseError("There is nothing to fuse: at least one model needs a weight above 0.")
+    return votes

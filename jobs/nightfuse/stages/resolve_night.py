@@ -1,0 +1,69 @@
+"""Decide which night a run is for, and freeze its settings, so that editing the config midway cannot mix two."""
+
+import logging
+from datetime import date, datetime, timedelta
+from uuid import uuid4
+
+from nightfuse.config import Config, Model
+from nightfuse.errors import NightfuseError
+from nightfuse.records import now
+from nightfuse.settings import Fusion, Settings, require_known
+from nightfuse.store.runs import Run
+
+log = logging.getLogger("nightfuse.resolve_night")
+
+
+class Request(Settings):
+    """What a trigger form or a command line may change for one run."""
+
+    night: date | None = None
+    weights: dict[str, float] = {}
+    k: float | None = None
+    top_k: int | None = None
+    dry_run: bool = False
+    skip_audit: bool = False
+    republish: bool = False
+
+
+def resolve_night(config: Config, request: Request, moment: datetime | None = None, may_wait: bool = False) -> Run:
+    run = settle(config, request, moment, may_wait)
+    run.put("run", run)
+    log.info("%s, with %s", run.night, ", ".join(run.models))
+    return run
+
+
+def settle(config: Config, request: Request, moment: datetime | None = None, may_wait: bool = False) -> Run:
+    """The night is the one requested, else the one that `moment` falls on in the configured time zone."""
+    schedule = config.schedule
+    night = request.night or schedule.night_of(moment or now())
+    if night > schedule.day_of(now()):
+        raise NightfuseError(
+            f"The night {night} is in the future (it is {schedule.day_of(now())} in {schedule.timezone}). "
+            "Published, it would stay the live night until then."
+        )
+    require_known(request.weights, config.models, "weights")
+    models = {
+        name: Model.checked(model.model_dump() | {"weight": request.weights.get(name, model.weight)}, name)
+        for name, model in config.models.items()
+        if (model.first_night or night) <= night
+    }
+    if not any(model.weight for model in models.values()):
+        raise NightfuseError(f"No model has a weight above 0 on {night}. Check the weights, and each `first_night`.")
+    changed = request.model_dump(include={"k", "top_k"}, exclude_none=True)
+    # The dumps of a night long past are there or will never come.
+    waits = may_wait and night >= schedule.night_of(now() - timedelta(minutes=schedule.wait_minutes))
+    return Run(
+        id=f"{now():%Y%m%dT%H%M%S}-{uuid4().hex[:8]}",
+        store=config.store,
+        night=night,
+        deadline=now() + timedelta(minutes=schedule.wait_minutes if waits else 0),
+        quiet_seconds=schedule.quiet_seconds,
+        models=models,
+        fusion=Fusion.checked(config.fusion.model_dump() | changed, "fusion"),
+        audit=config.audit,
+        retention=config.retention,
+        overrides=request.model_dump(exclude={"night"}, exclude_defaults=True),
+        dry_run=request.dry_run,
+        skip_audit=request.skip_audit,
+        republish=request.republish,
+    )

@@ -1,0 +1,44 @@
+"""Choose Spark's buckets and memory from what was ingested."""
+
+import logging
+from collections.abc import Mapping
+
+from nightfuse.records import Record
+from nightfuse.spark import sizing
+from nightfuse.spark.sizing import Offer, Sizing
+from nightfuse.stages.ingest import all_ingested
+from nightfuse.store.runs import Run
+
+log = logging.getLogger("nightfuse.size")
+
+
+class Sized(Record):
+    offer: Offer
+    sizing: Sizing
+
+
+def size(run: Run, master: str, conf: Mapping[str, str]) -> Sizing:
+    return _plan(run, sizing.offer_of(master, conf), 0)
+
+
+def planned(run: Run) -> Sizing:
+    return run.get("size", Sized).sizing
+
+
+def grow(run: Run) -> Sizing:
+    """After a job ran out of memory, so that its retry does not fail the same way."""
+    sized = run.get("size", Sized)
+    log.warning("Spark ran out of memory; the next attempt gets more buckets and more memory")
+    return _plan(run, sized.offer, sized.sizing.growth + 1)
+
+
+def _plan(run: Run, offer: Offer, growth: int) -> Sizing:
+    ingested = all_ingested(run).values()
+    volumes = [model.pending.volume for model in ingested if model.pending]
+    decoded = sum(volume.decoded_bytes for volume in volumes)
+    decoded += sum(model.lists.decoded_bytes for model in ingested if model.lists)
+    plan = sizing.plan(decoded, max((volume.whole_file_bytes for volume in volumes), default=0), offer, growth)
+    for reason in plan.reasons:
+        log.info("%s", reason)
+    run.put("size", Sized(offer=offer, sizing=plan))
+    return plan

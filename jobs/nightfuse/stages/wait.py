@@ -1,0 +1,72 @@
+"""Tell whether a model's dump is complete, and whether it is worth waiting for."""
+
+import logging
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+
+from nightfuse import files
+from nightfuse.dumps.listing import DumpFile, list_dump
+from nightfuse.errors import DumpError
+from nightfuse.records import now
+from nightfuse.store import lists
+from nightfuse.store.runs import Run
+
+log = logging.getLogger("nightfuse.wait")
+
+
+@dataclass(frozen=True)
+class Arrival:
+    files: list[DumpFile]
+    lacks: str | None = None
+    """Why the dump is not complete."""
+    nothing_there: bool = False
+    settles_in: float = 0
+    """Seconds until the dump counts as complete, if nothing more changes."""
+
+
+def look(run: Run, name: str) -> Arrival:
+    model = run.models[name]
+    path = model.path_on(run.night)
+    listing = list_dump(path)
+    if listing.unfinished:
+        return Arrival([], f"{path} is still being written: it holds {listing.unfinished[0]}.")
+    marker = files.info(f"{listing.folder}/{model.marker}") if listing.folder and model.marker else None
+    marked_at = marker.mtime_ns if marker and marker.is_file else None
+    data = [file for file in listing.files if file.name != model.marker]
+    if not data and marked_at is None:
+        return Arrival([], f"There is no dump at {path}. Check the model's `path`, or run its producer.", True)
+    if marker and marked_at is None:
+        advice = "Wait for its producer to finish, or set `marker: null` if it writes none."
+        return Arrival(data, f"{path} has no {model.marker} file, so it may be incomplete. {advice}")
+    # A marker that is older than the files is left from an earlier attempt, and proves nothing.
+    if marked_at is not None and all(file.modified_ns <= marked_at for file in data):
+        return Arrival(data)
+    settles_in = max(file.changed_ns for file in data) / 1e9 + run.quiet_seconds - time.time()
+    if settles_in > 0:
+        return Arrival(data, f"{path} is still changing. Run again when its producer has finished.", False, settles_in)
+    return Arrival(data)
+
+
+def wait(run: Run, name: str) -> bool:
+    """Whether the waiting is over. What a dump that never came means for the night is for `ingest` to say."""
+    if name not in run.models or not run.models[name].weight:
+        return True
+    try:
+        arrival = look(run, name)
+    except DumpError:
+        return True
+    if not arrival.lacks or (arrival.nothing_there and lists.kept(run.store, run.night, name)):
+        return True
+    deadline = run.deadline + timedelta(seconds=2 * run.quiet_seconds if arrival.settles_in else 0)
+    log.info("%s: %s Waiting until %s.", name, arrival.lacks, f"{deadline:%Y-%m-%d %H:%M %Z}")
+    return now() >= deadline
+
+
+def unmarked(run: Run, name: str) -> str | None:
+    """What keeps a dump from being taken, where time alone will not mend it."""
+    try:
+        arrival = look(run, name)
+    except DumpError as error:
+        return str(error)
+    return None if arrival.settles_in else arrival.lacks

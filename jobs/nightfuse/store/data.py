@@ -1,0 +1,85 @@
+"""The published table's Parquet files: one for each bucket, sorted by query id and rank."""
+
+import re
+from collections.abc import Iterable, Iterator
+from datetime import date
+from uuid import uuid4
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nightfuse import files
+from nightfuse.fusion.kernel import DETAIL
+from nightfuse.store.manifest import DataFile
+
+SCHEMA = pa.schema(
+    {
+        "night": pa.date32(),
+        "release_id": pa.string(),
+        "query_id": pa.string(),
+        "doc_id": pa.string(),
+        "rank": pa.int32(),
+        "score": pa.float64(),
+        "details": pa.list_(DETAIL),
+        "fused_rank": pa.int32(),
+        "rerank_score": pa.float64(),
+    }
+)
+# A lookup decodes one row group, so they are small. Much smaller ones would slow down a full read.
+_ROWS_PER_GROUP = 16_000
+_IN_FILES = SCHEMA.remove(0).set(0, pa.field("release_id", pa.dictionary(pa.int8(), pa.string())))
+_REPEATING = ["release_id", "query_id", "rank", *(f"details.list.element.{field.name}" for field in DETAIL)]
+
+
+def bucket_in(path: str) -> tuple[int, int] | None:
+    """The bucket and the bucket count that a file's name states. None for a file that another tool wrote."""
+    match = re.search(r"-b(\d+)of(\d+)-\w+\.parquet$", path)
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def write(
+    store: str, night: date, release_id: str, bucket: int, buckets: int, batches: Iterable[pa.RecordBatch]
+) -> DataFile:
+    """Write a bucket's rows. Nobody sees them before a commit names the file."""
+    path = f"night={night}/{release_id}-b{bucket:05}of{buckets:05}-{uuid4().hex[:12]}.parquet"
+    rows, first, last = 0, None, None
+    held: list[pa.RecordBatch] = []
+    with files.create(f"{store}/fused/{path}") as file:
+        with pq.ParquetWriter(
+            file,
+            _IN_FILES,
+            use_dictionary=[name for name in _REPEATING if not name.endswith(".score")],
+            write_statistics=["query_id"],
+            store_schema=False,
+            write_page_checksum=True,
+        ) as writer:
+            for batch in batches:
+                if not len(batch):
+                    continue
+                rows, first, last = rows + len(batch), first or batch["query_id"][0], batch["query_id"][-1]
+                held.append(_complete(batch, release_id))
+                if sum(map(len, held)) >= _ROWS_PER_GROUP:
+                    writer.write_table(pa.Table.from_batches(held))
+                    held = []
+            if held:
+                writer.write_table(pa.Table.from_batches(held))
+        size = file.tell()
+    return DataFile(
+        path=path, bytes=size, rows=rows, first_query=first and first.as_py(), last_query=last and last.as_py()
+    )
+
+
+def _complete(batch: pa.RecordBatch, release_id: str) -> pa.RecordBatch:
+    columns = [pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int8), [release_id])]
+    for field in list(_IN_FILES)[1:]:
+        columns.append(batch[field.name] if field.name in batch.schema.names else pa.nulls(len(batch), field.type))
+    return pa.record_batch(columns, schema=_IN_FILES)
+
+
+def read(store: str, path: str, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    """A file's rows, a row group at a time. In our files, a row group holds whole rankings."""
+    with files.open_file(f"{store}/fused/{path}") as file:
+        parquet = pq.ParquetFile(file, page_checksum_verification=True)
+        for group in range(parquet.num_row_groups):
+            yield from parquet.read_row_group(group, columns, use_threads=False).combine_chunks().to_batches()

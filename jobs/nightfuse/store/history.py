@@ -1,0 +1,49 @@
+"""A night's ordered history of releases, and the changes that can be made to it."""
+
+from datetime import datetime
+from typing import Literal
+
+from nightfuse.records import Record, now
+
+State = Literal["current", "superseded", "rolled back", "expired"]
+
+
+class Entry(Record):
+    release_id: str
+    manifest: str
+    published_at: datetime
+    replaced: int | None
+    """The entry that was current before this one, which a rollback restores."""
+    state: State = "current"
+    ended_at: datetime | None = None
+    vacuumed: bool = False
+
+
+class History(Record):
+    entries: list[Entry] = []
+
+    @property
+    def current_index(self) -> int | None:
+        return next((index for index, entry in enumerate(self.entries) if entry.state == "current"), None)
+
+    @property
+    def current(self) -> Entry | None:
+        return None if self.current_index is None else self.entries[self.current_index]
+
+    def state_of(self, release_id: str) -> State | None:
+        """Whether a release is current; if not, how it last ended."""
+        entries = [entry for entry in self.entries if entry.release_id == release_id]
+        return max(entries, key=lambda entry: entry.ended_at or now()).state if entries else None
+
+    def changed(self, index: int, **fields: object) -> "History":
+        entries = list(self.entries)
+        entries[index] = entries[index].model_copy(update=fields)
+        return History(entries=entries)
+
+    def ended(self, state: State) -> "History":
+        """With no release current."""
+        return self if self.current_index is None else self.changed(self.current_index, state=state, ended_at=now())
+
+    def published(self, release_id: str, manifest: str) -> "History":
+        entry = Entry(release_id=release_id, manifest=manifest, published_at=now(), replaced=self.current_index)
+        return History(entries=[*self.ended("superseded").entries, entry])

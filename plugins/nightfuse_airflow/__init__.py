@@ -1,0 +1,1 @@
+"""The Airflow side of nightfuse: tasks, operators and a local launcher."""

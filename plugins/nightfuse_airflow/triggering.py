@@ -1,0 +1,50 @@
+"""How a run starts: the schedule, the trigger form, and what the two ask of `resolve_night`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from airflow.sdk import CronTriggerTimetable, Param
+
+from nightfuse.config import Config, Schedule
+from nightfuse.errors import NightfuseError
+from nightfuse.settings import unknown
+
+_WEIGHT = "weight_"
+
+
+def timetable(schedule: Schedule) -> CronTriggerTimetable | None:
+    return CronTriggerTimetable(schedule.cron, timezone=schedule.timezone) if schedule.cron else None
+
+
+def form(config: Config) -> dict[str, Any]:
+    """The fields. An empty one leaves the config's value, so only real overrides reach the manifest."""
+
+    def number(title: str, configured: float, kind: str = "number", minimum: int = 0) -> Param:
+        hint = f"Empty: {configured:g}, from the config."
+        return Param(None, type=["null", kind], minimum=minimum, maximum=1_000_000, title=title, description=hint)
+
+    def switch(title: str, description: str) -> Param:
+        return Param(False, type="boolean", title=title, description=description)
+
+    night = f"Empty: the night of the run's logical date, in {config.schedule.timezone}. Leave it empty in a backfill."
+    return {
+        "night": Param(None, type=["null", "string"], format="date", title="Night", description=night),
+        **{_WEIGHT + name: number(f"Weight of {name}", model.weight) for name, model in config.models.items()},
+        "k": number("k", config.fusion.k),
+        "top_k": number("top_k", config.fusion.top_k, "integer", 1),
+        "dry_run": switch("Dry run", "Fuse and audit, but publish nothing."),
+        "skip_audit": switch("Skip the audit", "Publish even if the audit would hold the release."),
+        "republish": switch("Republish", "Publish even a release that was rolled back."),
+    }
+
+
+def wishes(config: Config, conf: Mapping[str, Any], is_backfill: bool) -> dict[str, Any]:
+    """A run's conf as the fields of a request."""
+    fields = form(config)
+    for name in conf.keys() - fields.keys():
+        raise NightfuseError(f"The run's conf has an {unknown('field', name, fields)}")
+    given = {name: value for name, value in conf.items() if value not in (None, "")}
+    if is_backfill and "night" in given:
+        raise NightfuseError("A backfill gives every run the same conf, so it must not set `night`. Leave it empty.")
+    weights = {name.removeprefix(_WEIGHT): given.pop(name) for name in list(given) if name.startswith(_WEIGHT)}
+    return given | {"weights": weights}

@@ -1,0 +1,86 @@
+import json
+from contextlib import nullcontext
+from datetime import timedelta
+
+import pytest
+
+from nightfuse.cli import nights
+from tests.support import oracle
+from tests.support.project import NIGHT
+
+DAYS = [NIGHT + timedelta(days=day) for day in range(4)]
+
+
+@pytest.fixture(autouse=True)
+def one_spark_session(monkeypatch, session):
+    monkeypatch.setattr(nights, "_session", lambda *_: nullcontext(session))
+
+
+def states(said):
+    return [entry["state"] for entry in json.loads(said.out)]
+
+
+def test_init_writes_a_config_that_loads_and_overwrites_nothing(nightfuse, tmp_path):
+    assert "nightfuse init" in nightfuse("show", "q").err
+    assert nightfuse("init").code == 0
+    assert "Nothing is published" in nightfuse("show", "q").err
+    assert "no dump at" in nightfuse("check").err
+    assert "is left as it is" in nightfuse("init").err
+    assert "not the demo's" in nightfuse("demo", tmp_path).err
+
+
+def test_show_and_export_read_what_run_published(nightfuse, project):
+    expected = oracle.rrf(project.fill(), {"b": 2})
+    assert nightfuse("check", "--night", NIGHT).code == 0
+    assert "published" in nightfuse("run", "--night", NIGHT, "--weight", "b=2").out
+    hits = json.loads(nightfuse("show", "q1", "--json").out)["hits"]
+    assert [(hit["doc_id"], hit["score"]) for hit in hits] == expected["q1"][:10]
+    assert expected["q1"][0][0] in nightfuse("show", "q1").out
+    assert oracle.ranking_of(map(json.loads, nightfuse("export", "--format", "jsonl").out.splitlines())) == expected
+    assert "not in the night" in nightfuse("show", "nobody-asked").err
+    assert "is not published" in nightfuse("export", "--night", DAYS[1]).err
+    assert "YYYY-MM-DD" in nightfuse("show", "q1", "--night", "yesterday").err
+
+
+def test_a_backfill_plans_goes_past_a_gap_and_resumes(nightfuse, project):
+    runs = {night: project.fill(night) for night in (DAYS[0], DAYS[1], DAYS[3])}
+    project.run(DAYS[0])
+    span = ["backfill", "--from", DAYS[0], "--to", DAYS[3], "--json"]
+    before = set(project.store.rglob("*"))
+    assert states(nightfuse(*span, "--plan")) == ["up to date", "would change", "lacks dumps", "would change"]
+    assert set(project.store.rglob("*")) == before
+    said = nightfuse(*span)
+    assert (said.code, states(said)) == (1, ["up to date", "published", "failed", "published"])
+    runs[DAYS[2]] = project.fill(DAYS[2])
+    assert states(nightfuse(*span)) == ["up to date", "up to date", "published", "up to date"]
+    assert all(project.published(night) == oracle.rrf(own) for night, own in runs.items())
+    assert "fuse only" in nightfuse(*span, "--plan", "--weight", "a=2").out
+
+
+def test_releases_diff_and_rollback(nightfuse, project):
+    runs = project.fill()
+    project.run()
+    project.run(weights={"a": 5})
+    old, new = (
+        {q: [doc for doc, _ in hits] for q, hits in oracle.rrf(runs, w, top_k=10).items()} for w in ({}, {"a": 5})
+    )
+    diff = json.loads(nightfuse("diff", "--json").out)
+    assert (diff["settings"], diff["inputs"]) == ({"a.weight": [1, 5]}, {})
+    assert diff["mean_churn"] == pytest.approx(sum(len(set(new[q]) - set(old[q])) for q in old) / 200)
+    assert diff["new_top_hit"] == sum(old[q][0] != new[q][0] for q in old)
+    assert diff["moved_most"][0]["query_id"] in nightfuse("diff", diff["old"]["release_id"][:6], NIGHT).out
+    assert states(nightfuse("releases", "--json")) == ["live", "superseded"]
+    assert "weight a=5" in nightfuse("releases").out
+    assert "withdrawn" in nightfuse("rollback", "--night", NIGHT, "--withdraw").out
+    assert (states(nightfuse("releases", "--json")), project.rows()) == (["rolled back", "superseded"], [])
+    assert nightfuse("vacuum", "--keep-days", 0).code == 0
+    assert project.data_files() == set()
+
+
+def test_missing_java_is_one_clear_message(project):
+    project.fill()
+    done = project.command("run", "--night", NIGHT, PATH="/nowhere", JAVA_HOME="")
+    if done.returncode == 0:
+        pytest.skip("this checkout has its own Java, in .java")
+    assert done.stderr.splitlines()[-1].startswith("Error: Spark needs Java 17")
+    assert "Traceback" not in done.stderr

@@ -1,0 +1,58 @@
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from nightfuse import cli
+from nightfuse.config import Spark
+from nightfuse.spark.session import Session
+from tests.support.project import Project
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public test collections are not in ../shared/data, and are not part of this repository")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def session(tmp_path_factory):
+    with Session(Spark(master="local[2]"), tmp_path_factory.mktemp("spark") / "spark.log") as started:
+        yield started
+
+
+@pytest.fixture
+def project(tmp_path, session):
+    return Project(tmp_path, session)
+
+
+@dataclass
+class Said:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def nightfuse(capfd, monkeypatch, tmp_path):
+    """The command line, run in this process from the test's folder."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("NIGHTFUSE_CONFIG", raising=False)
+
+    def call(*arguments):
+        capfd.readouterr()
+        monkeypatch.setattr(sys, "argv", ["nightfuse", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return Said(ended.value.code or 0, *capfd.readouterr())
+
+    return call

@@ -1,0 +1,133 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nightfuse.dumps import limits, scatter
+from nightfuse.dumps.facts import Facts
+from nightfuse.dumps.formats import source
+from nightfuse.dumps.listing import list_dump
+from nightfuse.errors import DumpError
+from nightfuse.settings import Reading
+from tests.support import formats, oracle
+from tests.support.project import write_files
+from tests.support.reading import read
+
+TRICKY = [
+    "042",
+    "42",
+    "4e2",
+    "NA",
+    "null",
+    "true",
+    "1.0",
+    "é",
+    "文档",
+    "😀",
+    "a,b",
+    "a;b",
+    '"x',
+    "it's",
+    "a\\b",
+    "#1",
+    "=1",
+    "{a}",
+]
+ids = st.sampled_from(TRICKY) | st.text("abcXYZ019_-./:", min_size=1, max_size=12).filter(lambda text: text != "-1")
+runs = st.dictionaries(ids, st.lists(ids, min_size=1, max_size=8, unique=True), min_size=1, max_size=5).map(
+    lambda lists: {query: {doc: rank for rank, doc in enumerate(docs, 1)} for query, docs in lists.items()}
+)
+
+
+@settings(max_examples=40)
+@given(run=runs)
+def test_every_format_gives_the_same_lists(run, tmp_path):
+    for name, write in formats.ALL.items():
+        (tmp_path / name).write_bytes(write(run))
+        assert read(tmp_path / name)[0] == run, name
+
+
+@pytest.mark.parametrize("name", formats.TEXT)
+def test_marks_line_ends_and_blank_rows_change_nothing(name, tmp_path):
+    run = oracle.random_run(1, queries=3)
+    text = formats.TEXT[name](run).replace(b"\r\n", b"\n")
+    for end in (b"\r\n", b"\r", b"\n\n", b" \n \n"):
+        (tmp_path / name).write_bytes(b"\xef\xbb\xbf" + end + text.replace(b"\n", end))
+        assert read(tmp_path / name)[0] == run
+
+
+@pytest.mark.parametrize("name", formats.ALL)
+def test_damaged_bytes_are_refused_or_read_but_never_crash(name, tmp_path):
+    run, chance = oracle.random_run(2, queries=4), random.Random(name)
+    whole, refused = formats.ALL[name](run), 0
+    for _ in range(30):
+        at = chance.randrange(len(whole))
+        noise = chance.randbytes(chance.choice([1, 1, 8]))
+        (tmp_path / name).write_bytes(chance.choice([whole[:at], whole[:at] + noise + whole[at + len(noise) :]]))
+        try:
+            got = read(tmp_path / name)[0]
+        except DumpError as error:
+            assert name in str(error)
+            refused += 1
+        else:
+            assert got == run or not name.endswith((".gz", ".npz"))  # these two carry checksums
+    assert refused
+
+
+@pytest.mark.parametrize("name", [*formats.BINARY, *formats.TEXT])
+def test_small_chunks_and_slices_lose_no_row(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "CHUNK_CHARACTERS", 100)
+    run = oracle.random_run(3)
+    (tmp_path / name).write_bytes(formats.ALL[name](run))
+    assert read(tmp_path / name)[0] == run
+    file, facts = list_dump(str(tmp_path / name)).files[0], Facts()
+    pieces = scatter.read([scatter.Part(file, 0, index, 3) for index in range(3)], Reading(), facts)
+    hits = [(row["query_id"], doc) for batch in pieces for row in batch.to_pylist() for doc in row["doc_ids"]]
+    assert sorted(hits) == sorted(hit[:2] for hit in formats.hits(run))
+
+
+def test_quoted_line_breaks_across_chunks_keep_rows_and_line_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "CHUNK_CHARACTERS", 50)
+    rows = "qid,id,text,rank\n" + "".join(f'q,d{rank},"a\nq,x,b,1\nc",{rank}\n' for rank in range(1, 41))
+    write_files(tmp_path, {"good.csv": rows, "bad.csv": rows + "q,,,41\n"})
+    assert read(tmp_path / "good.csv")[0] == {"q": {f"d{rank}": rank for rank in range(1, 41)}}
+    with pytest.raises(DumpError, match="line 122"):
+        read(tmp_path / "bad.csv")
+
+
+@pytest.mark.parametrize(
+    ("limit", "name"),
+    [
+        ("HITS_PER_LIST", "run"),
+        ("HITS_PER_LIST", "faiss.npz"),
+        ("LINE_BYTES", "nested.jsonl"),
+        ("WHOLE_JSON_BYTES", "beir.json.gz"),
+    ],
+)
+def test_input_past_a_limit_is_refused(limit, name, tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "CHUNK_CHARACTERS", 100)
+    monkeypatch.setattr(limits, limit, 500)
+    (tmp_path / name).write_bytes(formats.ALL[name](oracle.random_run(4, queries=1, hits=501, pool=600)))
+    with pytest.raises(DumpError, match="limit"):
+        read(tmp_path / name)
+
+
+def test_globs_and_names_that_look_like_globs(tmp_path):
+    files = {f"a [1]/{shard}/{shard}.csv": f"qid,id,rank\n{shard},x,1\n" for shard in ("p", "q")}
+    write_files(tmp_path, files | {"a [1]/p/notes.txt": "not a dump"})
+    for pattern in ("*/*.csv", "**/*.csv", "?/[pq].csv"):
+        assert read(tmp_path / "a [1]" / pattern)[0] == {"p": {"x": 1}, "q": {"x": 1}}
+    with pytest.raises(DumpError, match=r"notes\.txt.*glob"):
+        read(tmp_path / "a [1]")
+
+
+def test_dumps_as_people_saved_them(data):
+    expected = {"colbert.tsv": 2000, "msmarco.tsv": 5000, "mteb.json": 7220, "ranx.parquet": 5, "with-header.csv": 2000}
+    assert {name: read(data / "dumps" / name)[1].rows_kept for name in expected} == expected
+    assert read(data / "dumps/with-header.csv")[0]["1"]["00533"] == 1
+    assert read(data / "dumps/ranx.parquet")[0] == {"q1": {"d3": 1, "d2": 2, "d1": 3}, "q2": {"d2": 1, "d1": 2}}
+    with pytest.raises(DumpError, match=r"line 2001.*two dumps in one"):
+        read(data / "dumps/colbert-appended.tsv")
+    for path in (data / "trec-dl-2019/runs").iterdir():
+        assert read(path)[0] == oracle.read_trec(path)

@@ -1,0 +1,34 @@
+import pytest
+
+from nightfuse.errors import DumpError
+from tests.support.cases import ACCEPTED, REFUSED
+from tests.support.project import write_files
+from tests.support.reading import read
+
+
+@pytest.mark.parametrize("name", ACCEPTED)
+def test_is_read_rightly_and_accounted_for(name, tmp_path):
+    case = ACCEPTED[name]
+    write_files(tmp_path, case.files)
+    run, summary = read(tmp_path, **case.settings)
+    assert run == case.expect
+    assert {reason: count for reason, count in summary.dropped.items() if count} == case.dropped
+    assert summary.rows_kept == sum(map(len, run.values())) == summary.rows_read - sum(case.dropped.values())
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_is_refused_with_its_cause(name, tmp_path):
+    case = REFUSED[name]
+    write_files(tmp_path, case.files)
+    with pytest.raises(DumpError) as refusal:
+        read(tmp_path, **case.settings)
+    assert [words for words in case.expect if words not in str(refusal.value).replace(str(tmp_path), "")] == []
+
+
+def test_ranks_show_which_way_the_scores_run(tmp_path):
+    write_files(
+        tmp_path,
+        {"up.csv": "qid,id,rank,score\nq,x,1,1\nq,y,2,2\n", "down.csv": "qid,id,rank,distance\nq,x,1,2\nq,y,2,1\n"},
+    )
+    assert read(tmp_path / "up.csv")[1].scores == "distance"
+    assert read(tmp_path / "down.csv")[1].scores == "similarity"

@@ -1,0 +1,83 @@
+"""The real DAG, through `airflow dags test`."""
+
+import json
+import random
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import polars
+import psutil
+import pytest
+
+from nightfuse import NightfuseError
+from nightfuse_airflow.local import LocalAirflow
+from tests.support import oracle
+from tests.support.project import NIGHT, Project
+
+
+def test_cranfield_in_small_files(data, tmp_path):
+    project = Project(tmp_path)
+    paths = sorted((data / "cranfield/runs").iterdir())
+    project.configure({path.stem: {} for path in paths}, spark={"conf": {"spark.hadoop.fs.s3a.access.key": "hunter2"}})
+    for path in paths:
+        lines = path.read_text().splitlines(keepends=True)
+        random.Random(1).shuffle(lines)
+        project.put(path.stem, {f"part-{shard}": "".join(lines[shard::100]) for shard in range(100)})
+    LocalAirflow(project.file).run_once({"night": str(NIGHT)})
+
+    published = project.published()
+    assert published == oracle.rrf({path.stem: oracle.read_trec(path) for path in paths})
+    assert round(oracle.ndcg_at_10(published, data / "cranfield/qrels.tsv"), 4) == 0.4181
+    in_duckdb = duckdb.from_arrow(project.snapshot().delta.to_pyarrow_dataset()).aggregate("count(*), max(rank)")
+    assert in_duckdb.fetchone() == (22_500, 100)
+    assert len(project.data_files()) <= 20
+    kept = [path for folder in (".nightfuse", "store") for path in (tmp_path / folder).rglob("*") if path.is_file()]
+    assert [path for path in kept if b"hunter2" in path.read_bytes()] == []
+
+
+def test_the_demo_runs_without_an_activated_environment_and_fails_clearly_on_a_bad_dump(tmp_path):
+    folder = tmp_path / "my demo"
+    environment = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": "not ours"}
+    environment |= {"JAVA_HOME": str(Path(shutil.which("java")).resolve().parents[1])} if shutil.which("java") else {}
+    command = [sys.executable, "-m", "nightfuse", "demo", str(folder)]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "guide/reset-password" in done.stdout and str(folder / "warehouse/fused") in done.stdout
+    before = polars.read_delta(str(folder / "warehouse/fused"))
+    assert before.height == 64 * 20
+
+    newest = max((folder / "dumps/e5").iterdir())
+    (newest / "hits.csv").write_text("qid,docid,distance\nq,x,NaN\n")
+    (newest / "_SUCCESS").touch()
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 1 and "hits.csv, line 2" in done.stderr and "Traceback" not in done.stderr
+    assert polars.read_delta(str(folder / "warehouse/fused")).equals(before)
+
+
+def test_a_timed_out_spark_task_leaves_no_process(tmp_path):
+    project = Project(tmp_path)
+    stuck = tmp_path / "stuck-python"
+    stuck.write_text(f"#!{sys.executable}\nimport time\nopen({str(tmp_path / 'started')!r}, 'w')\ntime.sleep(600)\n")
+    stuck.chmod(0o755)
+    project.configure(
+        spark={
+            "timeout_minutes": 0.4,
+            "conf": {"spark.pyspark.python": str(stuck), "spark.pyspark.driver.python": sys.executable},
+        }
+    )
+    project.fill()
+    airflow = LocalAirflow(project.file)
+    airflow.prepare()
+    dag = airflow.home / "dags/nightfuse_nightly.py"
+    dag.write_text(dag.read_text().replace('"retries": 2', '"retries": 0'))
+    with pytest.raises(NightfuseError):
+        airflow.command("dags", "test", "nightfuse_nightly", "--conf", json.dumps({"night": str(NIGHT)}))
+    assert (tmp_path / "started").exists()
+    alive = [
+        p.info for p in psutil.process_iter(["cmdline", "status"]) if str(tmp_path) in " ".join(p.info["cmdline"] or [])
+    ]
+    assert alive == []
+    assert project.release() is None

@@ -1,0 +1,35 @@
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import yaml
+
+from tests.support.project import Project
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_compose_has_health_checks_loopback_ports_and_no_known_secret():
+    for name, service in yaml.safe_load((ROOT / "docker-compose.yaml").read_text())["services"].items():
+        assert ("healthcheck" in service) == (name != "init")
+        assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
+        for variable, value in service.get("environment", {}).items():
+            if re.search("(PASSWORD|SECRET|KEY|_CONN)$", variable):
+                assert re.search(r"\$\{\w+:\?", value), variable
+
+
+def test_the_wheel_installs_its_dags_into_an_airflow_and_overwrites_no_other_file(tmp_path):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
+    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
+    project, home = Project(tmp_path), tmp_path / "airflow"
+    home.mkdir()
+    (home / "airflow.cfg").write_text(f"[core]\ndags_folder = {tmp_path / 'their dags'}\n")
+    arguments, wheel = ("airflow", "install", "--home", home), {"PYTHONPATH": str(tmp_path / "site")}
+    assert project.command(*arguments, **wheel).returncode == 0
+    dag = tmp_path / "their dags/nightfuse_nightly.py"
+    assert f"CONFIG = find({str(project.file)!r})" in dag.read_text()
+    dag.write_text("theirs")
+    assert "left as it is" in project.command(*arguments, **wheel).stderr
+    assert dag.read_text() == "theirs"

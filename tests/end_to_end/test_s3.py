@@ -1,0 +1,63 @@
+"""Dumps and the store on S3, against moto on loopback."""
+
+import json
+
+import boto3
+import polars
+from moto.server import ThreadedMotoServer
+
+from tests.support import formats, oracle
+from tests.support.project import NIGHT, Project
+from tests.support.waiting import free_port
+
+
+def test_publish_roll_back_and_vacuum_on_s3(tmp_path, request):
+    port = free_port()
+    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
+    server.start()
+    request.addfinalizer(server.stop)
+    access = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    s3 = boto3.client(
+        "s3",
+        "us-east-1",
+        endpoint_url=access["AWS_ENDPOINT_URL"],
+        aws_access_key_id="dummy",
+        aws_secret_access_key="dummy",
+    )
+    s3.create_bucket(Bucket="team")
+    runs = {name: oracle.random_run(name) for name in "ab"}
+    for key, body in {
+        f"a/{NIGHT}/x=1/part.parquet": formats.ALL["flat.parquet"](runs["a"]),
+        f"a/{NIGHT}/_SUCCESS": b"",
+        f"b/{NIGHT}.trec.gz": formats.ALL["run.gz"](runs["b"]),
+    }.items():
+        s3.put_object(Bucket="team", Key=key, Body=body)
+    project = Project(tmp_path)
+    project.configure(
+        {"a": {"path": "s3://team/a/{night}"}, "b": {"path": "s3://team/b/{night}.*.gz"}}, store="s3://team/store"
+    )
+
+    def call(*arguments):
+        done = project.command(*arguments, **access)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def published():
+        options = access | {"AWS_ALLOW_HTTP": "true"}
+        return oracle.ranking_of(polars.read_delta("s3://team/store/fused", storage_options=options).to_dicts())
+
+    call("run", "--night", NIGHT)
+    assert "up to date" in call("run", "--night", NIGHT)
+    call("run", "--night", NIGHT, "--k", 1)
+    assert published() == oracle.rrf(runs, k=1)
+    call("rollback", "--night", NIGHT)
+    call("vacuum", "--keep-days", 0)
+    assert published() == oracle.rrf(runs)
+    assert json.loads(call("show", "q1", "--json"))["hits"][0]["doc_id"] == oracle.rrf(runs)["q1"][0][0]
+    assert s3.list_objects_v2(Bucket="team", Prefix="store/fused/night=")["KeyCount"] == 1

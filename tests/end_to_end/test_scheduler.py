@@ -1,0 +1,140 @@
+"""`nightfuse airflow up`: a live scheduler, driven through Airflow's REST API. The tests share it and run in order."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import httpx
+import psutil
+import pytest
+
+from nightfuse.records import now
+from tests.support import oracle
+from tests.support.project import NIGHT, Project
+from tests.support.waiting import free_port, until
+
+DAG = "/api/v2/dags/nightfuse_nightly"
+ZONE = ZoneInfo("Asia/Shanghai")
+# Twelve hours ago, so that the schedule cannot fire again during the tests.
+FIRED = (now() - timedelta(hours=12)).astimezone(ZONE).replace(minute=0, second=0, microsecond=0)
+TONIGHT = FIRED.date()
+OLD = [NIGHT + timedelta(days=day) for day in range(3)]
+
+
+class Live:
+    def __init__(self, project, process, url):
+        self.project, self.process, self.url, self.runs = project, process, url, {}
+        password = json.loads((project.root / ".nightfuse/airflow/passwords.json").read_text())["admin"]
+        self.api = httpx.Client(base_url=url, trust_env=False, timeout=60)
+        token = self.api.post("/auth/token", json={"username": "admin", "password": password}).json()["access_token"]
+        self.api.headers["Authorization"] = f"Bearer {token}"
+
+    def get(self, path, **query):
+        return self.api.get(path, params=query).raise_for_status().json()
+
+    def tasks(self, run_id, dag=DAG):
+        return {task["task_id"]: task for task in self.get(f"{dag}/dagRuns/{run_id}/taskInstances")["task_instances"]}
+
+    def ended(self, run_id, dag=DAG):
+        return until(lambda: {self.get(f"{dag}/dagRuns/{run_id}")["state"]} & {"success", "failed"}, 600).pop()
+
+    def trigger(self, dag=DAG, **conf):
+        run = self.api.post(f"{dag}/dagRuns", json={"logical_date": None, "conf": conf}).raise_for_status().json()
+        return self.ended(run["dag_run_id"], dag), self.tasks(run["dag_run_id"], dag)
+
+    def events(self):
+        return [event["extra"] for event in self.get("/api/v2/assets/events", order_by="timestamp")["asset_events"]]
+
+
+@pytest.fixture(scope="module")
+def live(tmp_path_factory):
+    project, port = Project(tmp_path_factory.mktemp("live")), free_port()
+    project.configure(schedule={"cron": f"0 {FIRED.hour} * * *", "timezone": ZONE.key})
+    dags = project.root / ".nightfuse/airflow/dags"
+    dags.mkdir(parents=True)
+    shutil.copy(Path(__file__).parents[2] / "dags/examples/nightfuse_consumer.py", dags)
+    command = [sys.executable, "-m", "nightfuse", "airflow", "up", "--port", str(port)]
+    with subprocess.Popen(command, cwd=project.root, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert "Airflow is at" in process.stdout.readline()
+            started = Live(project, process, f"http://127.0.0.1:{port}")
+            started.api.patch("/api/v2/dags/nightfuse_consumer", json={"is_paused": False}).raise_for_status()
+            yield started
+        finally:
+            process.terminate()
+
+
+def test_a_scheduled_run_waits_for_a_late_dump_and_starts_the_consumer(live):
+    (run,) = until(lambda: live.get(f"{DAG}/dagRuns", run_type="scheduled")["dag_runs"])
+    run_id = run["dag_run_id"]
+    until(lambda: all(live.tasks(run_id)[f"wait_{model}"]["state"] == "up_for_reschedule" for model in "ab"))
+    live.runs[TONIGHT] = live.project.fill(TONIGHT)
+    assert live.ended(run_id) == "success"
+    assert live.project.published(TONIGHT) == oracle.rrf(live.runs[TONIGHT])
+    (event,) = live.events()
+    assert (event["night"], event["release_id"], event["live"]) == (
+        str(TONIGHT),
+        live.project.release(TONIGHT).release_id,
+        True,
+    )
+    consumer = "/api/v2/dags/nightfuse_consumer"
+    (consumed,) = until(lambda: live.get(f"{consumer}/dagRuns")["dag_runs"])
+    assert live.ended(consumed["dag_run_id"], consumer) == "success"
+
+
+def test_a_backfill_publishes_three_nights_and_does_not_wait_for_a_fourth(live):
+    live.runs |= {night: live.project.fill(night) for night in OLD}
+    span = {"from_date": f"{OLD[0]}T00:00:00+08:00", "to_date": f"{OLD[-1] + timedelta(days=1)}T23:59:00+08:00"}
+    live.api.post("/api/v2/backfills", json={"dag_id": "nightfuse_nightly", **span}).raise_for_status()
+    runs = live.get(f"{DAG}/dagRuns", run_type="backfill", order_by="logical_date")["dag_runs"]
+    assert [live.ended(run["dag_run_id"]) for run in runs] == ["success", "success", "success", "failed"]
+    for night in OLD:
+        assert live.project.published(night) == oracle.rrf(live.runs[night])
+    assert [event["live"] for event in live.events()] == [True, False, False, False]
+    assert live.tasks(runs[3]["dag_run_id"])["ingest_a"]["try_number"] == 1
+    for stage in ("compact", "fuse"):
+        spans = sorted(
+            (task["start_date"], task["end_date"])
+            for task in (live.tasks(run["dag_run_id"])[stage] for run in runs[:3])
+        )
+        assert spans[0][1] <= spans[1][0] and spans[1][1] <= spans[2][0]
+
+
+def test_a_trigger_with_no_logical_date_changes_the_weights_of_a_night_long_past(live):
+    state, tasks = live.trigger(night=str(NIGHT), weight_b=3, top_k=5, k=None)
+    assert (state, tasks["compact"]["state"]) == ("success", "skipped")
+    assert live.project.published() == oracle.rrf(live.runs[NIGHT], {"b": 3}, top_k=5)
+    assert live.project.release().overrides == {"weights": {"b": 3}, "top_k": 5}
+
+
+def test_consumers_hear_of_a_rollback_but_not_of_a_dry_run_or_of_no_change(live):
+    before = len(live.events())
+    assert live.trigger("/api/v2/dags/nightfuse_rollback", night=str(NIGHT))[0] == "success"
+    assert live.project.published() == oracle.rrf(live.runs[NIGHT])
+    state, tasks = live.trigger(night=str(NIGHT), weight_b=3, top_k=5)
+    assert (state, tasks["fuse"]["state"]) == ("success", "skipped")
+    state, tasks = live.trigger(night=str(NIGHT), k=1, dry_run=True)
+    assert (state, tasks["audit"]["state"], tasks["publish"]["state"]) == ("success", "success", "skipped")
+    (event,) = live.events()[before:]
+    assert (event["action"], event["release_id"]) == ("rollback", live.project.release().release_id)
+
+
+def test_wrong_fields_are_refused(live):
+    assert live.api.post(f"{DAG}/dagRuns", json={"logical_date": None, "conf": {"weight_a": -1}}).status_code == 400
+    state, tasks = live.trigger(wieght_a=2)
+    assert (state, tasks["resolve_night"]["state"], tasks["resolve_night"]["try_number"]) == ("failed", "failed", 1)
+
+
+def test_it_listens_on_loopback_only_and_stops_cleanly(live):
+    family = psutil.Process(live.process.pid).children(recursive=True)
+    pids = {member.pid for member in family}
+    assert {c.laddr.ip for c in psutil.net_connections() if c.pid in pids and c.status == "LISTEN"} == {"127.0.0.1"}
+    assert httpx.get(live.url + DAG, trust_env=False).status_code == 401
+    live.process.send_signal(signal.SIGINT)
+    assert live.process.wait(120) == 0
+    assert [member for member in family if member.is_running() and member.status() != psutil.STATUS_ZOMBIE] == []

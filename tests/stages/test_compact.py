@@ -1,0 +1,97 @@
+import json
+import os
+import shutil
+
+import pytest
+
+from nightfuse.errors import DumpError, PassingError
+from nightfuse.spark import compaction, sizing
+from tests.support import formats, oracle
+from tests.support.cases import ACCEPTED, REFUSED
+from tests.support.project import NIGHT
+
+
+def test_every_case_gets_the_same_verdict_through_spark(project):
+    cases = ACCEPTED | REFUSED
+    project.configure(
+        {name: {"required": False, **case.settings} for name, case in cases.items()}, fusion={"score_details": True}
+    )
+    for name, case in cases.items():
+        project.put(name, case.files)
+    project.run(skip_audit=True)
+
+    assert project.published() == oracle.rrf({name: case.expect for name, case in ACCEPTED.items()})
+    ranks = {}
+    for row in project.rows():
+        for part in row["details"]:
+            if part["rank"]:
+                ranks.setdefault(part["model"], {}).setdefault(row["query_id"], {})[row["doc_id"]] = part["rank"]
+    assert ranks == {name: case.expect for name, case in ACCEPTED.items()}
+    members = project.release().models
+    for name, case in ACCEPTED.items():
+        assert {reason: count for reason, count in members[name].lists.summary.dropped.items() if count} == case.dropped
+    for name, case in REFUSED.items():
+        assert all(words in members[name].absent for words in case.expect), name
+    set_aside = (project.store / members["bad-rows-set-aside"].lists.bad_rows).read_text()
+    assert sorted(json.loads(line)["place"] for line in set_aside.splitlines()) == ["line 2", "line 4", "line 5"]
+
+
+def test_every_format_in_many_buckets_and_slices(project, monkeypatch):
+    monkeypatch.setattr(sizing, "_BUCKET_MIB", 0.05)
+    runs = {name.replace(".", "-"): oracle.random_run(name) for name in formats.ALL}
+    project.configure({model: {} for model in runs})
+    for (name, write), (model, run) in zip(formats.ALL.items(), runs.items(), strict=True):
+        project.put(model, {name: write(run)})
+    project.run()
+    assert len(project.release().files) > 2
+    assert project.published() == oracle.rrf(runs)
+
+
+@pytest.mark.parametrize("fault", ["shards-each-from-one", "cut-gzip", "rising-scores"])
+def test_a_bad_required_dump_leaves_what_was_published(fault, project):
+    runs = project.fill()
+    project.run()
+    project.put("b", REFUSED[fault].files)
+    with pytest.raises(DumpError, match=f"b, night {NIGHT}"):
+        project.run()
+    assert project.published() == oracle.rrf(runs)
+
+
+def test_a_dump_that_changes_during_the_read_is_not_published(project, monkeypatch):
+    project.fill()
+    real = compaction.compact
+
+    def while_a_shard_arrives(*arguments):
+        results = real(*arguments)
+        (project.folder("a") / "part-1.csv").write_text("qid,id,rank\nlate,x,1\n")
+        return results
+
+    monkeypatch.setattr(compaction, "compact", while_a_shard_arrives)
+    with pytest.raises(PassingError, match="changed while it was read"):
+        project.run()
+    assert project.release() is None
+
+
+def test_a_rewrite_that_keeps_size_and_time_is_noticed(project):
+    project.configure({"a": {}})
+    project.put("a", {"a.csv": "qid,id,rank\nq,x,1\n"})
+    project.run()
+    path = project.folder("a") / "a.csv"
+    before = path.stat()
+    path.write_text("qid,id,rank\nq,y,1\n")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    project.run()
+    assert project.published() == {"q": [("y", 1 / 61)]}
+
+
+def test_new_weights_and_depths_reuse_the_lists_even_without_the_dumps(project, monkeypatch):
+    runs = project.fill()
+    project.run()
+    lists = set(project.store.rglob("*.arrow"))
+    shutil.rmtree(project.root / "dumps")
+    project.configure({"a": {"weight": 2}, "b": {"depth": 3}})
+    monkeypatch.setattr(sizing, "_BUCKET_MIB", 0.004)  # finer than the lists were written in
+    project.run()
+    assert len(project.release().files) > 1
+    assert project.published() == oracle.rrf(runs, {"a": 2}, depth={"b": 3})
+    assert set(project.store.rglob("*.arrow")) == lists

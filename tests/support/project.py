@@ -1,0 +1,86 @@
+"""A project in a folder: its config, its dumps, and its table as other engines read it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from datetime import date
+
+import polars
+import yaml
+
+from nightfuse import config
+from nightfuse.stages.pipeline import run_night
+from nightfuse.stages.resolve_night import Request
+from nightfuse.store.table import Snapshot
+from tests.support import formats, oracle
+
+NIGHT = date(2026, 1, 10)
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+class Project:
+    def __init__(self, root, session=None):
+        self.root, self.session = root, session
+        self.file, self.store = root / "nightfuse.yaml", root / "store"
+        self.configure()
+
+    def configure(self, models=None, **sections):
+        models = models or {"a": {}, "b": {}}
+        paths = {name: {"path": f"dumps/{name}/{{night}}", **own} for name, own in models.items()}
+        self.file.write_text(yaml.safe_dump({"store": "store", "models": paths, **sections}))
+
+    @property
+    def config(self):
+        return config.load(self.file)
+
+    def folder(self, model, night=NIGHT):
+        return self.root / "dumps" / model / str(night)
+
+    def put(self, model, files, night=NIGHT, marker=True):
+        shutil.rmtree(self.folder(model, night), ignore_errors=True)
+        self.folder(model, night).mkdir(parents=True)
+        write_files(self.folder(model, night), files | ({"_SUCCESS": ""} if marker else {}))
+
+    def dump(self, model, run, night=NIGHT, marker=True):
+        self.put(model, {"part-0.parquet": formats.parquet(formats.flat(run))}, night, marker)
+
+    def fill(self, night=NIGHT, models="ab", **shape):
+        runs = {model: oracle.random_run(f"{model}{night}", **shape) for model in models}
+        for model, run in runs.items():
+            self.dump(model, run, night)
+        return runs
+
+    def run(self, night=NIGHT, **request):
+        return run_night(self.config, Request(night=night, **request), self.session)
+
+    def command(self, *arguments, **environment):
+        """The command line, in a process of its own."""
+        return subprocess.run(
+            [sys.executable, "-m", "nightfuse", *map(str, arguments)],
+            cwd=self.root,
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+
+    def rows(self, night=NIGHT):
+        return polars.read_delta(str(self.store / "fused")).filter(polars.col("night") == night).to_dicts()
+
+    def published(self, night=NIGHT):
+        return oracle.ranking_of(self.rows(night))
+
+    def snapshot(self):
+        return Snapshot(self.config.store)
+
+    def release(self, night=NIGHT):
+        return self.snapshot().current(night)
+
+    def data_files(self):
+        return {path for ending in ("*.parquet", "*.arrow") for path in self.store.rglob(ending)}
