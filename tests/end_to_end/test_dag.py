@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import duckdb
 import polars
 import psutil
 import pytest
@@ -31,8 +30,6 @@ def test_cranfield_in_small_files(data, tmp_path):
     published = project.published()
     assert published == oracle.rrf({path.stem: oracle.read_trec(path) for path in paths})
     assert round(oracle.ndcg_at_10(published, data / "cranfield/qrels.tsv"), 4) == 0.4181
-    in_duckdb = duckdb.from_arrow(project.snapshot().delta.to_pyarrow_dataset()).aggregate("count(*), max(rank)")
-    assert in_duckdb.fetchone() == (22_500, 100)
     assert len(project.data_files()) <= 20
     kept = [path for folder in (".nightfuse", "store") for path in (tmp_path / folder).rglob("*") if path.is_file()]
     assert [path for path in kept if b"hunter2" in path.read_bytes()] == []

@@ -48,13 +48,18 @@ class Live:
         return self.ended(run["dag_run_id"], dag), self.tasks(run["dag_run_id"], dag)
 
     def events(self):
-        return [event["extra"] for event in self.get("/api/v2/assets/events", order_by="timestamp")["asset_events"]]
+        def answer():
+            # Airflow answers 500 for as long as a run that an event started is still queued.
+            response = self.api.get("/api/v2/assets/events", params={"order_by": "timestamp"})
+            return response.is_success and response.json()
+
+        return [event["extra"] for event in until(answer)["asset_events"]]
 
 
 @pytest.fixture(scope="module")
 def live(tmp_path_factory):
     project, port = Project(tmp_path_factory.mktemp("live")), free_port()
-    project.configure(schedule={"cron": f"0 {FIRED.hour} * * *", "timezone": ZONE.key})
+    project.configure(schedule={"cron": f"0 {FIRED.hour} * * *", "timezone": ZONE.key, "wait_minutes": 1440})
     dags = project.root / ".nightfuse/airflow/dags"
     dags.mkdir(parents=True)
     shutil.copy(Path(__file__).parents[2] / "dags/examples/nightfuse_consumer.py", dags)

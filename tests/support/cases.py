@@ -124,6 +124,7 @@ ACCEPTED = {
         '\ufeff# a run\r\nq Q0 a,b 1 3 t \r\n\r\n q\t0  "c 2 2 t extra\r\n#q Q0 #d 1 1 t',
         {"q": {"a,b": 1, '"c': 2}, "#q": {"#d": 1}},
     ),
+    "tab-after-each-row": one("a.tsv", "q\tx\t1\t\nq\ty\t2\t\n", XY),
     "numbered-header": one("a.tsv", "0\t1\t2\t3\nq\tx\t1\t.9\nq\ty\t2\t.8\n", XY),
     "position-is-rank": one(
         "a.jsonl", jsonl([{"id": "q", "hits": [{"id": "x", "score": 1}, {"id": "y", "score": 2}]}]), XY

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Callable
+from typing import Any
 
 import typer
 
@@ -16,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_PANELS: dict[str, list[Callable[..., None]]] = {
+_PANELS: dict[str, list[Any]] = {
     "Start": [project.demo, project.init],
     "Publish": [nights.run, nights.backfill],
     "Work on files, without Java": [fuse.fuse, check.check],

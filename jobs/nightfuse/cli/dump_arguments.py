@@ -96,7 +96,7 @@ def refusal(name: str, error: DumpError) -> str:
         for role, column, setting, value in offered
         if role or setting in ("scores", "order", "format", "max_bad_rows")
     ]
-    return f"{name}: {error}" + (f"\nOn the command line: {' or '.join(arguments)}" if arguments else "")
+    return f"{name}: {error}" + (f" On the command line: {' or '.join(arguments)}" if arguments else "")
 
 
 @contextmanager

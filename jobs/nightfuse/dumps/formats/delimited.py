@@ -87,7 +87,8 @@ def read_colbert(source: Source, reading: Reading) -> Iterator[Rows]:
 def _read_headerless(source: Source, format: str, names: list[str], reading: Reading) -> Iterator[Rows]:
     first = source.head.lstrip().partition("\n")[0]
     delimiter = delimiter_of(first) if re.search("[\t,;|]", first) else " "
-    header = Header(names, delimiter, int(source.head.partition("\n")[0].split(delimiter) == _NUMBERED_HEADER))
+    unnamed = [""] * (len(split(first, delimiter)) - len(names)) if first.endswith(delimiter) else []
+    header = Header(names + unnamed, delimiter, int(source.head.partition("\n")[0].split(delimiter) == _NUMBERED_HEADER))
     return _read(source, header, Layout(format, columns.choose(names, {})))
 
 

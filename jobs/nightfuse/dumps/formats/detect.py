@@ -58,7 +58,7 @@ def _headerless(lines: list[str]) -> Format | None:
     if all(len(row) == 4 and row[1] in ("Q0", "0") for row in rows) and (len(rows) > 2 or rows[0][1] == "Q0"):
         raise DumpError("it looks like relevance judgements (query, 0, document, grade), not like a run.")
     for line, row in zip(lines, rows, strict=True):
-        cells = delimited.split(line, delimited.delimiter_of(line))
+        cells = delimited.split(line.rstrip(), delimited.delimiter_of(line))
         if len(row) >= 5 and row[1] in ("Q0", "q0"):
             return "trec"
         if len(cells) in (3, 4) and _NUMBER.fullmatch(cells[2]) and "\t" in line:
