@@ -1,13 +1,32 @@
 """Vectorised steps on NumPy and Arrow arrays that reading and fusing share."""
 
+import sys
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# At this size a batch stays in cache, and a key with its position fits the 32-bit sort, which is twice as fast.
+# At this size a batch stays in cache, and the fixed cost of each NumPy call is small beside its work.
 BATCH_HITS = 1 << 15
+
+
+def do_without_pandas() -> None:
+    """For a process of our own. Where pandas is installed, Arrow imports it, which takes longer than a small job."""
+
+    class Absent:
+        @staticmethod
+        def find_spec(name: str, *_: object) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError("No module named 'pandas'", name=name)
+
+    finder: Any = Absent()
+    sys.meta_path.insert(0, finder)
+    try:
+        pa.array([0])  # Arrow looks for pandas once, and remembers the answer
+    finally:
+        sys.meta_path.remove(finder)
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -29,7 +48,8 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 def positions(lengths: np.ndarray) -> np.ndarray:
     """For lists laid end to end, each item's position in its list, from 1."""
-    return spans(np.ones(len(lengths), np.int64), lengths).astype(np.int32)
+    offsets = offsets_of(lengths).astype(np.int32)
+    return np.arange(1, offsets[-1] + 1, dtype=np.int32) - np.repeat(offsets[:-1], lengths)
 
 
 def changes(*columns: np.ndarray) -> np.ndarray:

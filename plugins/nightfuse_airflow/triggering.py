@@ -14,7 +14,9 @@ _WEIGHT = "weight_"
 
 def timetable(schedule: Schedule) -> CronTriggerTimetable | None:
     """Once switched on, the DAG starts with the latest night that was due, and not with the next."""
-    return CronTriggerTimetable(schedule.cron, timezone=schedule.timezone, run_immediately=True) if schedule.cron else None
+    return (
+        CronTriggerTimetable(schedule.cron, timezone=schedule.timezone, run_immediately=True) if schedule.cron else None
+    )
 
 
 def form(config: Config) -> dict[str, Any]:

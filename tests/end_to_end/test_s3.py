@@ -60,4 +60,6 @@ def test_publish_roll_back_and_vacuum_on_s3(tmp_path, request):
     call("vacuum", "--keep-days", 0)
     assert published() == oracle.rrf(runs)
     assert json.loads(call("show", "q1", "--json"))["hits"][0]["doc_id"] == oracle.rrf(runs)["q1"][0][0]
-    assert sum(key["Size"] > 0 for key in s3.list_objects_v2(Bucket="team", Prefix="store/fused/night=")["Contents"]) == 1
+    assert (
+        sum(key["Size"] > 0 for key in s3.list_objects_v2(Bucket="team", Prefix="store/fused/night=")["Contents"]) == 1
+    )

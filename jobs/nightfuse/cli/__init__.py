@@ -29,6 +29,13 @@ for panel, commands in _PANELS.items():
 app.add_typer(airflow.app, name="airflow", rich_help_panel="Publish")
 
 
+@app.callback()
+def _before_any_command() -> None:
+    from nightfuse.arrays import do_without_pandas
+
+    do_without_pandas()
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what we started is stopped too
     output.show_logs()

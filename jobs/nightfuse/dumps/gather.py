@@ -7,12 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse.arrays import batches, changes, codes, offsets_of, owners, positions, sorted_codes, stable_order
+from nightfuse.arrays import batches, changes, offsets_of, owners, positions, sorted_codes, stable_order
 from nightfuse.dumps import limits
 from nightfuse.dumps.facts import Rule
 from nightfuse.dumps.scatter import too_long
 from nightfuse.errors import DumpError
 from nightfuse.fusion import lists
+from nightfuse.fusion.matching import representatives
 from nightfuse.fusion.order import best_first
 
 
@@ -57,7 +58,8 @@ def _ranked(
 ) -> pa.RecordBatch:
     doc_ids = pieces["doc_ids"].flatten()
     ranks, scores = pieces["ranks"].flatten().to_numpy(), pieces["scores"].flatten().to_numpy()
-    list_of, docs = owners(lengths), codes(doc_ids)
+    list_of = owners(lengths)
+    docs = representatives(doc_ids, list_of)
     first = changes(list_of)[1:]
     merit = -scores if rule.distances else scores
 
@@ -72,10 +74,10 @@ def _ranked(
             order = pc.sort_indices(hits, [(name, "ascending") for name in hits.schema.names]).to_numpy()
             _check_shared_ranks(query_ids, list_of, pieces, docs, order, file_of)
 
-    by_doc = stable_order(docs if order is None else docs[order])
-    new = changes(docs[by_doc if order is None else order[by_doc]], list_of[by_doc])
-    if not new.all():
-        kept = np.sort(by_doc[new])
+    if (docs != np.arange(len(docs))).any():
+        ordered = docs if order is None else docs[order]
+        by_doc = stable_order(ordered)
+        kept = np.sort(by_doc[changes(ordered[by_doc])])
         order, list_of = kept if order is None else order[kept], list_of[kept]
         lengths, first = np.bincount(list_of), changes(list_of)[1:]
     if order is not None:

@@ -17,9 +17,9 @@ from nightfuse.fusion import lists
 from nightfuse.fusion.buckets import bucket_of
 from nightfuse.settings import Reading
 
-_BUFFER_BYTES = 8 << 20
 # `source` is the number of the file that a piece came from, which `gather` needs to judge a shared rank.
-BLOCK = lists.SCHEMA.append(pa.field("source", pa.int32())).append(pa.field("by_position", pa.bool_()))
+_ORIGIN = {"source": pa.int32(), "by_position": pa.bool_()}
+_PIECES, _BLOCK = (pa.schema([*schema, *_ORIGIN.items()]) for schema in (lists.SCHEMA, lists.NARROW))
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def pieces_of(
             raise too_long(query_ids[int(lengths.argmax())].as_py())
         last_query, run = query_ids[-1], lengths[-1]
         extra = [np.full(len(pieces), source, np.int32), np.full(len(pieces), rows.layout.by_position)]
-        yield pa.record_batch([*pieces.columns, *extra], schema=BLOCK)
+        yield pa.record_batch([*pieces.columns, *extra], schema=_PIECES)
 
 
 def read(parts: Iterable[Part], reading: Reading, facts: Facts) -> Iterator[pa.RecordBatch]:
@@ -72,27 +72,34 @@ def read(parts: Iterable[Part], reading: Reading, facts: Facts) -> Iterator[pa.R
             return
 
 
-def scatter(pieces: Iterable[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, bytes]]:
+def buffer_bytes(buckets: int) -> int:
+    """How much is read before it is cut into blocks: enough that a block is worth its fixed cost."""
+    return min(max(8 << 20, buckets << 18), 128 << 20)
+
+
+def scatter(pieces: Iterable[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
     """Each bucket's share of the pieces, as Arrow blocks, a few megabytes at a time."""
     held, size = [], 0
     for batch in pieces:
         held.append(batch)
         size += batch.nbytes
-        if size >= _BUFFER_BYTES:
+        if size >= buffer_bytes(buckets):
             yield from _blocks(held, buckets)
             held, size = [], 0
     if held:
         yield from _blocks(held, buckets)
 
 
-def _blocks(held: list[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, bytes]]:
+def _blocks(held: list[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
     pieces = lists.joined(held)
+    pieces = pa.record_batch([*lists.narrowed(pieces).columns, *pieces.select(list(_ORIGIN)).columns], schema=_BLOCK)
     bucket = bucket_of(pieces["query_id"], buckets)
     order = stable_order(bucket)
     starts = np.flatnonzero(changes(bucket[order]))
     for chosen in np.split(order, starts[1:]):
-        yield int(bucket[chosen[0]]), pieces.take(chosen).serialize().to_pybytes()
+        yield int(bucket[chosen[0]]), pieces.take(chosen).serialize()
 
 
 def decode(block: bytes | pa.Buffer) -> pa.RecordBatch:
-    return pa.ipc.read_record_batch(pa.py_buffer(block), BLOCK)
+    pieces = pa.ipc.read_record_batch(block if isinstance(block, pa.Buffer) else pa.py_buffer(block), _BLOCK)
+    return pa.record_batch([*lists.widened(pieces).columns, *pieces.select(list(_ORIGIN)).columns], schema=_PIECES)

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.arrays import batches, changes, codes, offsets_of, owners, positions, sorted_codes, spans, stable_order
+from nightfuse.arrays import batches, owners, positions, sorted_codes
 from nightfuse.fusion.lists import lengths_of
+from nightfuse.fusion.matching import representatives
 from nightfuse.fusion.order import best_first
 from nightfuse.fusion.rrf import Terms
 from nightfuse.settings import Fusion, Vote
@@ -106,16 +107,12 @@ def _candidates(doc_ids: pa.Array, lengths: np.ndarray) -> tuple[np.ndarray, np.
 
     Returns each hit's candidate, and for each candidate one of its hits and its query.
     """
-    starts = offsets_of(lengths.ravel())[:-1].reshape(lengths.shape)
-    by_query = spans(starts.T.ravel(), lengths.T.ravel())
-    docs = codes(doc_ids)[by_query]
-    order = stable_order(docs)
-    hits, queries = by_query[order], owners(lengths.sum(axis=0))[order]
-    first = changes(docs[order], queries)
-    candidate_of = np.empty(len(hits), np.intp)
-    candidate_of[hits] = np.cumsum(first) - 1
-    heads = np.flatnonzero(first)
-    return candidate_of, hits[heads], queries[heads]
+    queries = np.repeat(np.tile(np.arange(lengths.shape[1], dtype=np.int32), len(lengths)), lengths.ravel())
+    found = representatives(doc_ids, queries)
+    heads = np.flatnonzero(found == np.arange(len(found)))
+    number = np.empty(len(found), np.intp)
+    number[heads] = np.arange(len(heads))
+    return number.take(found), heads, queries[heads]
 
 
 def _details(ballots: list[_Ballot], rows: list[np.ndarray], contributions: list[np.ndarray], count: int) -> pa.Array:

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.arrays import offsets_of
+from nightfuse.arrays import offsets_of, positions
 
 # A missing score is NaN. No value is null.
 SCHEMA = pa.schema(
@@ -14,6 +14,9 @@ SCHEMA = pa.schema(
         "scores": pa.list_(pa.float64()),
     }
 )
+# For storing and sending. Ranks are usually 1, 2, 3, and scores single precision or absent, so a batch holds null
+# in the columns that it can do without. That is nearly as small as compressing them, and far quicker.
+NARROW = SCHEMA.append(pa.field("single_scores", pa.list_(pa.float32())))
 
 
 def pack(
@@ -32,3 +35,26 @@ def joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     if not batches:
         return pa.RecordBatch.from_pylist([], SCHEMA)
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def narrowed(lists: pa.RecordBatch) -> pa.RecordBatch:
+    held = {"query_id": lists["query_id"], "doc_ids": lists["doc_ids"]}
+    if not np.array_equal(lists["ranks"].flatten().to_numpy(), positions(lengths_of(lists))):
+        held["ranks"] = lists["ranks"]
+    scores = lists["scores"].flatten().to_numpy()
+    with np.errstate(over="ignore"):
+        if (scores.astype(np.float32) == scores).all():
+            held["single_scores"] = lists["scores"].cast(pa.list_(pa.float32()))
+        elif not np.isnan(scores).all():
+            held["scores"] = lists["scores"]
+    columns = [held[field.name] if field.name in held else pa.nulls(len(lists), field.type) for field in NARROW]
+    return pa.record_batch(columns, schema=NARROW)
+
+
+def widened(lists: pa.RecordBatch) -> pa.RecordBatch:
+    lengths, doc_ids = lengths_of(lists), lists["doc_ids"].flatten()
+    held = {name: lists[name].flatten().to_numpy() for name in NARROW.names[2:] if not lists[name].null_count}
+    ranks = held["ranks"] if "ranks" in held else positions(lengths)
+    scores = held.get("scores", held.get("single_scores"))
+    scores = np.full(len(doc_ids), np.nan) if scores is None else scores.astype(np.float64, copy=False)
+    return pack(lists["query_id"], lengths, doc_ids, ranks, scores)

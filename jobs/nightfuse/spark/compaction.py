@@ -13,8 +13,8 @@ from nightfuse.dumps.gather import Tally, gather
 from nightfuse.dumps.listing import DumpFile
 from nightfuse.errors import DumpError
 from nightfuse.settings import Reading
-from nightfuse.spark import usage
-from nightfuse.store import lists
+from nightfuse.spark import blocks, usage
+from nightfuse.store import bucket_files
 
 if TYPE_CHECKING:
     from pyspark import Broadcast, SparkContext
@@ -47,6 +47,24 @@ def compact(
     context: "SparkContext", store: str, dumps: Mapping[str, Dump], buckets: int, required: set[str]
 ) -> dict[str, Compacted]:
     """Compact the dumps. Nothing is written if one of the `required` is refused on reading."""
+    with blocks.scratch_folder(context) as scratch:
+        results = _compact(context, store, dumps, buckets, required, scratch)
+    by_score = {
+        model: replace(dump, reading=dump.reading.model_copy(update={"order": "score"}))
+        for model, dump in dumps.items()
+        if results[model].facts.must_reread_by_score
+    }
+    return results | (compact(context, store, by_score, buckets, required) if by_score else {})
+
+
+def _compact(
+    context: "SparkContext",
+    store: str,
+    dumps: Mapping[str, Dump],
+    buckets: int,
+    required: set[str],
+    scratch: str | None,
+) -> dict[str, Compacted]:
     # The tasks stream, so their number follows the cores and the buckets, never the number of files.
     count = max(_TASKS_PER_SLOT * context.defaultParallelism, buckets // 4)
     task_bytes = max(_LEAST_TASK_BYTES, sum(plan.cost_of(dump.files) for dump in dumps.values()) // count + 1)
@@ -55,7 +73,9 @@ def compact(
         for model, dump in dumps.items()
         for parts in plan.share_out(dump.files, task_bytes)
     ]
-    scattered = context.parallelize(tasks, max(len(tasks), 1)).mapPartitionsWithIndex(partial(_scatter, buckets))
+    scattered = context.parallelize(tasks, max(len(tasks), 1)).mapPartitionsWithIndex(
+        partial(_scatter, buckets, scratch)
+    )
     # The facts travel in one extra partition. Reading it first runs the shuffle, which the second step then reuses.
     shuffled = scattered.partitionBy(buckets + 1, int)
     results = {model: Compacted() for model in dumps}
@@ -63,8 +83,7 @@ def compact(
         results[model].facts.absorb(facts, dumps[model].reading)
         results[model].peak_python = max(results[model].peak_python, peak)
 
-    again = {model: dumps[model] for model, result in results.items() if result.facts.must_reread_by_score}
-    for model in dumps.keys() - again.keys():
+    for model in (model for model, result in results.items() if not result.facts.must_reread_by_score):
         try:
             results[model].rule = results[model].facts.rule(dumps[model].reading, len(dumps[model].files))
         except DumpError as error:
@@ -84,24 +103,18 @@ def compact(
         result.decoded_bytes += size
         result.peak_python = max(result.peak_python, peak)
     names.destroy()
-    if again:
-        by_score = {
-            model: replace(dump, reading=dump.reading.model_copy(update={"order": "score"}))
-            for model, dump in again.items()
-        }
-        results |= compact(context, store, by_score, buckets, required)
     return results
 
 
 def _scatter(
-    buckets: int, number: int, tasks: Iterable[tuple[str, Reading, list[scatter.Part]]]
+    buckets: int, scratch: str | None, number: int, tasks: Iterable[tuple[str, Reading, list[scatter.Part]]]
 ) -> Iterator[tuple[int, Any]]:
     usage.start_task()
     for model, reading, parts in tasks:
         facts = Facts()
         try:
-            for bucket, block in scatter.scatter(scatter.read(parts, reading, facts), buckets):
-                yield bucket, (model, block)
+            for bucket, parcel in blocks.send(scatter.scatter(scatter.read(parts, reading, facts), buckets), scratch):
+                yield bucket, (model, parcel)
         except FileNotFoundError:
             lost = next((part.file.location for part in parts if not files.exists(part.file.location)), "A file")
             facts.refusal = f"{lost} is gone, or the executors cannot see it. Under a cluster, dumps must be shared."
@@ -113,18 +126,18 @@ def _gather(
     rules: dict[str, tuple[Rule, str]],
     names: "Broadcast[dict[str, list[str]]]",
     bucket: int,
-    arrivals: Iterable[tuple[str, bytes]],
+    arrivals: Iterable[tuple[str, blocks.Parcel]],
 ) -> Iterator[tuple[str, str | None, str, int, Tally, int]]:
     usage.start_task()
-    blocks = defaultdict(list)
-    for model, block in arrivals:
-        if model in rules:
-            blocks[model].append(scatter.decode(block))
+    parcels = defaultdict(list)
+    for model, parcel in arrivals:
+        parcels[model].append(parcel)
     for model, (rule, home) in rules.items():
         tally, refusal, file, size = Tally(), None, "", 0
         try:
-            ranked = gather(blocks[model], rule, tally, partial(_name, names, model))
-            file, size = lists.write_bucket(store, home, bucket, ranked)
+            pieces = [scatter.decode(blocks.receive(parcel)) for parcel in parcels.pop(model, [])]
+            ranked = gather(pieces, rule, tally, partial(_name, names, model))
+            file, size = bucket_files.write(store, home, bucket, ranked)
         except DumpError as error:
             refusal = str(error)
         yield model, refusal, file, size, tally, usage.task_peak()

@@ -1,11 +1,13 @@
 """Fuse DataFrames. Their rows are packed into lists before the shuffle, and go through the same steps as files."""
 
 import pickle
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial, reduce
 from itertools import chain
 from typing import Any
+from zipimport import zipimporter
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -46,7 +48,7 @@ def fuse(
     }
     if buckets is None:
         partitions = int(next(iter(frames.values())).sparkSession.conf.get("spark.sql.shuffle.partitions") or 200)
-        buckets = 1 << max(partitions // 4, 1).bit_length() - 1
+        buckets = 1 << max(partitions // 8, 1).bit_length() - 1
     if buckets < 1 or buckets & buckets - 1:
         raise NightfuseError(f"buckets must be a power of two, not {buckets}.")
     blocks = reduce(DataFrame.union, (_scattered(name, frames[name], own, buckets) for name, own in readings.items()))
@@ -67,6 +69,13 @@ def _scattered(model: str, frame: DataFrame, reading: Reading, buckets: int) -> 
     return needed.mapInArrow(partial(_scatter, model, layout, reading, buckets), from_arrow_schema(_SHUFFLED))
 
 
+def _forget_archives() -> None:
+    """Before each task, PySpark has every cached importer read its archive's directory again, for over 0.1 s."""
+    for path, importer in list(sys.path_importer_cache.items()):
+        if isinstance(importer, zipimporter):
+            del sys.path_importer_cache[path]
+
+
 def _stretches(batches: Iterable[pa.RecordBatch], layout: Layout) -> Iterator[Rows]:
     """Spark's batches are too small to make up for the checks' fixed costs, so several are joined."""
     held: list[pa.RecordBatch] = []
@@ -80,11 +89,12 @@ def _stretches(batches: Iterable[pa.RecordBatch], layout: Layout) -> Iterator[Ro
 def _scatter(
     model: str, layout: Layout, reading: Reading, buckets: int, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
+    _forget_archives()
     facts = Facts()
     # A DataFrame's partitions are no producer's shards, so all its rows count as one file.
     pieces = scatter.pieces_of(_stretches(batches, layout), model, 0, reading, facts)
     for bucket, block in scatter.scatter(pieces, buckets):
-        yield pa.record_batch([[bucket], [model], [False], [block]], schema=_SHUFFLED)
+        yield pa.record_batch([[bucket], [model], [False], [block.to_pybytes()]], schema=_SHUFFLED)
     facts.check_bad_rows(reading)
     columns = [range(buckets), [model] * buckets, [True] * buckets, [pickle.dumps(facts)] * buckets]
     yield pa.record_batch([list(column) for column in columns], schema=_SHUFFLED)
@@ -93,6 +103,7 @@ def _scatter(
 def _fuse_bucket(
     readings: dict[str, Reading], votes: dict[str, Vote], fusion: Fusion, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
+    _forget_archives()
     blocks, facts = defaultdict(list), defaultdict[str, Facts](Facts)
     for batch in batches:
         for model, is_facts, payload in zip(*(batch[name] for name in _SHUFFLED.names[1:]), strict=True):

@@ -11,7 +11,7 @@ import pyarrow as pa
 from nightfuse.fusion import kernel
 from nightfuse.settings import Fusion, Vote
 from nightfuse.spark import usage
-from nightfuse.store import data, lists
+from nightfuse.store import bucket_files, data, lists
 from nightfuse.store.lists import Lists
 from nightfuse.store.manifest import DataFile
 
@@ -47,7 +47,7 @@ class Job:
         usage.start_task()
         bucket, sources = task
         loaded = {
-            model: lists.read_bucket(f"{self.store}/{file}", bucket, self.buckets, stored)
+            model: bucket_files.read(f"{self.store}/{file}", bucket, self.buckets, stored)
             for model, (file, stored) in sources.items()
         }
         queries, shared = 0, Counter[str]()
@@ -59,5 +59,7 @@ class Job:
                 shared.update(fused.shared_hits)
                 yield fused.rows
 
-        file = data.write(self.store, self.night, self.release_id, bucket, self.buckets, rows())
+        file = data.write(
+            self.store, self.night, self.release_id, bucket, self.buckets, kernel.schema(self.fusion), rows()
+        )
         return FusedBucket(file, queries, shared, usage.task_peak())

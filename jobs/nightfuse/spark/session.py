@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 import subprocess
+import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -38,7 +39,9 @@ class Session:
         if self._sizing and not self._sizing.covers(sizing):
             self.stop()
         if self._context is None:
+            began = time.monotonic()
             self._context, self._sizing = self._start(sizing), sizing
+            log.info("started in %.1f s", time.monotonic() - began)
         return self._context
 
     def _start(self, sizing: Sizing) -> "SparkContext":
@@ -80,11 +83,11 @@ class Session:
             return
         from pyspark import SparkContext
 
-        if context and gently:
-            with suppress(Exception):  # the JVM may have died of lack of memory
-                context.stop()
+        if context:
+            # `context.stop()` would spend a second waiting for this server, which complains when the JVM hangs up.
+            context._accumulatorServer.handle_error = lambda *_: None  # type: ignore[method-assign]
         if jvm.stdin and gently:
-            jvm.stdin.close()  # the JVM's signal to remove its scratch folders and leave
+            jvm.stdin.close()  # the JVM's signal to stop Spark, remove its scratch folders and leave
             with suppress(subprocess.TimeoutExpired):
                 jvm.wait(10)
         if jvm.poll() is None:

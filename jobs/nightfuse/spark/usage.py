@@ -7,6 +7,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
+from uuid import uuid4
 
 from nightfuse.spark.sizing import MIB, Sizing
 from nightfuse.store.manifest import Usage
@@ -32,15 +33,33 @@ def task_peak() -> int:
 class Meter:
     def __init__(self, context: "SparkContext", sizing: Sizing) -> None:
         self._context, self._sizing, self._start = context, sizing, time.monotonic()
+        self._group = uuid4().hex
+        context.setJobGroup(self._group, "nightfuse")
 
     def usage(self, bucket_rows: list[int], peak_python: int) -> Usage:
+        seconds = time.monotonic() - self._start
+        peak_heap, spilled = self._from_jvm()
         return Usage(
-            seconds=round(time.monotonic() - self._start, 2),
+            seconds=round(seconds, 2),
             buckets=len(bucket_rows),
             skew=round(max(bucket_rows) * len(bucket_rows) / max(sum(bucket_rows), 1), 3),
             planned_heap=self._sizing.heap,
-            peak_heap=None,
+            peak_heap=peak_heap,
             planned_python=self._sizing.python,
             peak_python=peak_python,
-            spilled=0 // MIB,
+            spilled=spilled,
         )
+
+    def _from_jvm(self) -> tuple[int | None, int]:
+        """The highest heap of any executor since Spark started, and this job's spill. PySpark has no API for them."""
+        scala, tracker = self._context._jsc.sc(), self._context.statusTracker()
+        scala.listenerBus().waitUntilEmpty()
+        store = scala.statusStore()
+        executors, peaks = store.executorList(False), []
+        for index in range(executors.size()):
+            executor = executors.apply(index)
+            if executor.totalTasks() and executor.peakMemoryMetrics().isDefined():
+                peaks.append(executor.peakMemoryMetrics().get().getMetricValue("JVMHeapMemory") // MIB)
+        jobs = filter(None, map(tracker.getJobInfo, tracker.getJobIdsForGroup(self._group)))
+        stages = {stage for job in jobs for stage in job.stageIds if tracker.getStageInfo(stage)}
+        return max(peaks, default=0) or None, sum(store.lastStageAttempt(id).diskBytesSpilled() for id in stages) // MIB

@@ -28,7 +28,6 @@ SCHEMA = pa.schema(
 )
 # A lookup decodes one row group, so they are small. Much smaller ones would slow down a full read.
 _ROWS_PER_GROUP = 16_000
-_IN_FILES = SCHEMA.remove(0).set(0, pa.field("release_id", pa.dictionary(pa.int8(), pa.string())))
 _REPEATING = ["release_id", "query_id", "rank", *(f"details.list.element.{field.name}" for field in DETAIL)]
 
 
@@ -39,16 +38,26 @@ def bucket_in(path: str) -> tuple[int, int] | None:
 
 
 def write(
-    store: str, night: date, release_id: str, bucket: int, buckets: int, batches: Iterable[pa.RecordBatch]
+    store: str,
+    night: date,
+    release_id: str,
+    bucket: int,
+    buckets: int,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
 ) -> DataFile:
-    """Write a bucket's rows. Nobody sees them before a commit names the file."""
+    """Write a bucket's rows. Nobody sees them before a commit names the file.
+
+    Columns that `schema` lacks are left out of the file, and Delta readers give null for them.
+    """
+    stored = schema.insert(0, pa.field("release_id", pa.dictionary(pa.int8(), pa.string())))
     path = f"night={night}/{release_id}-b{bucket:05}of{buckets:05}-{uuid4().hex[:12]}.parquet"
     rows, first, last = 0, None, None
     held: list[pa.RecordBatch] = []
     with files.create(f"{store}/fused/{path}") as file:
         with pq.ParquetWriter(
             file,
-            _IN_FILES,
+            stored,
             use_dictionary=[name for name in _REPEATING if not name.endswith(".score")],
             write_statistics=["query_id"],
             store_schema=False,
@@ -58,7 +67,8 @@ def write(
                 if not len(batch):
                     continue
                 rows, first, last = rows + len(batch), first or batch["query_id"][0], batch["query_id"][-1]
-                held.append(_complete(batch, release_id))
+                release = pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int8), [release_id])
+                held.append(pa.record_batch([release, *batch.columns], schema=stored))
                 if sum(map(len, held)) >= _ROWS_PER_GROUP:
                     writer.write_table(pa.Table.from_batches(held))
                     held = []
@@ -68,13 +78,6 @@ def write(
     return DataFile(
         path=path, bytes=size, rows=rows, first_query=first and first.as_py(), last_query=last and last.as_py()
     )
-
-
-def _complete(batch: pa.RecordBatch, release_id: str) -> pa.RecordBatch:
-    columns = [pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int8), [release_id])]
-    for field in list(_IN_FILES)[1:]:
-        columns.append(batch[field.name] if field.name in batch.schema.names else pa.nulls(len(batch), field.type))
-    return pa.record_batch(columns, schema=_IN_FILES)
 
 
 def read(store: str, path: str, columns: list[str]) -> Iterator[pa.RecordBatch]:

@@ -1,14 +1,8 @@
 """One model's compacted lists for one night: an Arrow file for each bucket, and a record that names them."""
 
-from collections.abc import Iterable
 from datetime import date, datetime
-from uuid import uuid4
-
-import pyarrow as pa
 
 from nightfuse import files
-from nightfuse.fusion import lists as packed
-from nightfuse.fusion.buckets import bucket_of
 from nightfuse.records import DumpSummary, Record
 from nightfuse.settings import Reading
 
@@ -58,26 +52,5 @@ def is_whole(store: str, lists: Lists) -> bool:
     return not files.missing(store, lists.buckets)
 
 
-def write_bucket(store: str, home: str, bucket: int, batches: Iterable[pa.RecordBatch]) -> tuple[str, int]:
-    """Returns the file and its decoded size. The name is unique, so attempts of one task cannot collide."""
-    name, size = f"{home}/{bucket:05}-{uuid4().hex[:12]}.arrow", 0
-    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-    with files.create(f"{store}/{name}") as file, pa.ipc.new_file(file, packed.SCHEMA, options=options) as writer:
-        for batch in batches:
-            writer.write_batch(batch)
-            size += batch.nbytes
-    return name, size
-
-
 def file_for(lists: Lists, bucket: int) -> str:
     return lists.buckets[bucket % len(lists.buckets)]
-
-
-def read_bucket(location: str, bucket: int, buckets: int, stored_buckets: int) -> pa.RecordBatch:
-    """The lists of one of `buckets` buckets, from the file that holds it, which may hold other buckets too."""
-    with files.open_file(location) as file:
-        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-        batches = (reader.get_batch(number) for number in range(reader.num_record_batches))
-        if stored_buckets < buckets:
-            batches = (batch.filter(bucket_of(batch["query_id"], buckets) == bucket) for batch in batches)
-        return packed.joined(list(batches))

@@ -88,7 +88,9 @@ def _read_headerless(source: Source, format: str, names: list[str], reading: Rea
     first = source.head.lstrip().partition("\n")[0]
     delimiter = delimiter_of(first) if re.search("[\t,;|]", first) else " "
     unnamed = [""] * (len(split(first, delimiter)) - len(names)) if first.endswith(delimiter) else []
-    header = Header(names + unnamed, delimiter, int(source.head.partition("\n")[0].split(delimiter) == _NUMBERED_HEADER))
+    header = Header(
+        names + unnamed, delimiter, int(source.head.partition("\n")[0].split(delimiter) == _NUMBERED_HEADER)
+    )
     return _read(source, header, Layout(format, columns.choose(names, {})))
 
 

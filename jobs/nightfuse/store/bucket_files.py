@@ -1,0 +1,43 @@
+"""A bucket of compacted lists as an Arrow IPC file."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from uuid import uuid4
+
+import pyarrow as pa
+
+from nightfuse import files
+from nightfuse.fusion import lists
+from nightfuse.fusion.buckets import bucket_of
+
+# Ids longer than this, such as URLs, are worth compressing.
+_LONG_ID_BYTES = 24
+
+
+def write(store: str, home: str, bucket: int, batches: Iterable[pa.RecordBatch]) -> tuple[str, int]:
+    """Returns the file and its decoded size. The name is unique, so attempts of one task cannot collide."""
+    name, size, rest = f"{home}/{bucket:05}-{uuid4().hex[:12]}.arrow", 0, iter(batches)
+    first = next(rest, lists.joined([]))
+    doc_ids = first["doc_ids"].flatten()
+    codec = "lz4" if doc_ids.nbytes > (4 + _LONG_ID_BYTES) * len(doc_ids) else None
+    options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
+    with files.create(f"{store}/{name}") as file, pa.ipc.new_file(file, lists.NARROW, options=options) as writer:
+        for batch in filter(len, chain([first], rest)):
+            writer.write_batch(lists.narrowed(batch))
+            size += batch.nbytes
+    return name, size
+
+
+def read(location: str, bucket: int, buckets: int, stored_buckets: int) -> pa.RecordBatch:
+    """The lists of one of `buckets` buckets, from the file that holds it, which may hold other buckets too."""
+    found = batches_of(location)
+    if stored_buckets < buckets:
+        found = (batch.filter(bucket_of(batch["query_id"], buckets) == bucket) for batch in found)
+    return lists.joined(list(found))
+
+
+def batches_of(location: str) -> Iterator[pa.RecordBatch]:
+    with files.open_file(location) as file:
+        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+        for number in range(reader.num_record_batches):
+            yield lists.widened(reader.get_batch(number))
