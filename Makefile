@@ -7,8 +7,9 @@ BIN := .venv/bin
 demo: java .venv/airflow.installed
 	$(BIN)/nightfuse demo
 
-test: java .venv/dev.installed
-	$(BIN)/pytest
+# `make test MODELS=yes` also installs PyTorch, and runs the tests that download small real models.
+test: java .venv/dev.installed $(if $(MODELS),.venv/models.installed)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

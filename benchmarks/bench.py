@@ -58,7 +58,7 @@ def require_agreement(name: str, ours: list[str], theirs: list[str]) -> None:
     """
 
     def differing(key: str, join: str) -> int:
-        return duckdb.sql(f"""
+        return duckdb.execute(f"""
             SELECT count(*) FROM read_parquet({ours}) a {join} JOIN read_parquet({theirs}) b USING (query_id, {key})
             WHERE NOT coalesce(abs(a.score - b.score) < 1e-12, false)
         """).fetchall()[0][0]

@@ -13,7 +13,7 @@ from airflow.sdk import DAG, Param
 from nightfuse.config import find
 from nightfuse_airflow import tasks
 
-CONFIG = find()
+CONFIG = str(find(None))
 
 with DAG(
     "nightfuse_rollback",
@@ -25,4 +25,4 @@ with DAG(
     doc_md=__doc__,
     tags={"nightfuse"},
 ):
-    tasks.rollback(str(CONFIG))
+    tasks.rollback(CONFIG)

@@ -11,6 +11,7 @@ import yaml
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from nightfuse.errors import NightfuseError
+from nightfuse.model_settings import Chat, Encoder, Remote, Rerank
 from nightfuse.settings import Count, Fusion, Reading, Settings, Vote, unknown
 
 CONFIG_VARIABLE = "NIGHTFUSE_CONFIG"
@@ -41,6 +42,12 @@ class Model(Reading, Vote):
     required: bool = True
     marker: str | None = "_SUCCESS"
     first_night: date | None = None
+    encoder: Encoder | None = None
+
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _a_name_will_do(cls, encoder: Any) -> Any:
+        return {"model": encoder} if isinstance(encoder, str) else encoder
 
     @field_validator("path")
     @classmethod
@@ -53,6 +60,10 @@ class Model(Reading, Vote):
     @property
     def reading(self) -> Reading:
         return Reading(**{name: getattr(self, name) for name in Reading.model_fields})
+
+    @property
+    def vote(self) -> Vote:
+        return Vote(**{name: getattr(self, name) for name in Vote.model_fields})
 
     @property
     def holds_up_night(self) -> bool:
@@ -105,6 +116,21 @@ class Audit(Settings):
     allow_downgrade: bool = False
 
 
+class Evaluation(Settings):
+    qrels: Location
+    cutoff: Annotated[int, Field(ge=1, le=1_000_000)] = 10
+    threshold: Count = 1
+    max_drop: Share | None = None
+
+
+class Texts(Settings):
+    queries: Location | None = None
+    corpus: Location | None = None
+
+    def on(self, night: date) -> "Texts":
+        return Texts(**{name: _on(path, night) for name, path in self if path})
+
+
 class Retention(Settings):
     keep_days: Annotated[float, Field(ge=0, le=36_500)] = 14
     keep_nights: Count | None = None
@@ -125,6 +151,10 @@ class Config(Settings):
     audit: Audit = Audit()
     retention: Retention = Retention()
     spark: Spark = Spark()
+    texts: Texts = Texts()
+    evaluation: Evaluation | None = None
+    rerank: Rerank | None = None
+    ask: Chat | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -132,6 +162,10 @@ class Config(Settings):
             raise ValueError("at least one model needs a weight above 0")
         if len({name.lower() for name in self.models}) < len(self.models):
             raise ValueError("two models' names differ only in letter case, so they could share a folder")
+        if self.rerank and not (self.texts.queries and self.texts.corpus):
+            raise ValueError("`rerank` needs `texts: {queries: FILE, corpus: FILE}`")
+        if self.fusion.method == "rrf" and any(model.normalize for model in self.models.values()):
+            raise ValueError("RRF uses no scores, so a model's `normalize` needs another `fusion.method`")
         return self
 
 
@@ -172,7 +206,7 @@ def work_folder(given: Path | None = None) -> Path:
     return folder
 
 
-def load(given: Path | None = None) -> Config:
+def load(given: Path | str | None = None) -> Config:
     """The checked config, with every path made absolute."""
     path = find(given)
     try:
@@ -192,8 +226,24 @@ def load(given: Path | None = None) -> Config:
         location = absolute(model.path, path.parent)
         if Path(os.path.realpath(location)).is_relative_to(os.path.realpath(store)):
             raise NightfuseError(f"{path}: models.{name}.path lies inside the store. Give the store its own folder.")
-        models[name] = model.model_copy(update={"path": location})
-    return config.model_copy(update={"store": store, "models": models})
+        models[name] = model.model_copy(update={"path": location, "encoder": _from_folder(model.encoder, path.parent)})
+    judging = config.evaluation
+    resolved = {
+        "store": store,
+        "models": models,
+        "texts": Texts(**{name: absolute(location, path.parent) for name, location in config.texts if location}),
+        "evaluation": judging and judging.model_copy(update={"qrels": absolute(judging.qrels, path.parent)}),
+        "rerank": _from_folder(config.rerank, path.parent),
+    }
+    return config.model_copy(update=resolved)
+
+
+def _from_folder(settings: Remote | None, base: Path) -> Remote | None:
+    """A local model's name is a folder if there is one of that name, and otherwise a name on Hugging Face."""
+    if settings and settings.model and settings.model != "bm25" and not settings.endpoint:
+        folder = absolute(settings.model, base)
+        return settings.model_copy(update={"model": folder}) if os.path.isdir(folder) else settings
+    return settings
 
 
 def absolute(location: str | Path, base: Path = Path()) -> str:

@@ -1,5 +1,6 @@
 """Files by location: an absolute local path, or `s3://bucket/key`."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,6 +10,8 @@ from uuid import uuid4
 
 import pyarrow as pa
 from pyarrow import fs
+
+from nightfuse.errors import NightfuseError
 
 _LOCAL = fs.LocalFileSystem()
 
@@ -51,6 +54,18 @@ def open_file(location: str) -> pa.NativeFile:
 def read(location: str) -> bytes:
     with open_file(location) as file:
         return file.read()
+
+
+def read_text(location: str) -> str:
+    """UTF-8, with line feeds for line ends."""
+    system, path = _resolve(location)
+    try:
+        with io.TextIOWrapper(system.open_input_stream(path), encoding="utf-8-sig") as file:
+            return file.read()
+    except FileNotFoundError:
+        raise NightfuseError(f"There is no file {location}.") from None
+    except UnicodeError:
+        raise NightfuseError(f"{location} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 @contextmanager

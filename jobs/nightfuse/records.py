@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from nightfuse import files
 from nightfuse.errors import NightfuseError
-from nightfuse.settings import Direction
+from nightfuse.settings import Direction, Fusion
 
 FORMAT_VERSION = 1
 
@@ -60,8 +61,23 @@ class DumpSummary(Record):
     rows_kept: int
     dropped: dict[str, int]
 
+    def unfit_for(self, fusion: Fusion) -> str | None:
+        """Why this dump cannot be fused in that way."""
+        if fusion.method == "rrf" or not self.rows_kept or (self.scores and not self.first_without_score):
+            return None
+        if not self.scores:
+            return f"It has no scores, which `method: {fusion.method}` needs. Use RRF, which needs only ranks."
+        return (
+            f"{self.first_without_score}: the score, which `method: {fusion.method}` needs, is missing, infinite or "
+            "not a number. Mend it, or set such rows aside with `max_bad_rows`."
+        )
+
     @property
     def accounting(self) -> str:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items() if count)
         dropped = f"{sum(self.dropped.values()):,} dropped" + (f" ({reasons})" if reasons else "")
         return f"{self.rows_read:,} rows read = {self.rows_kept:,} kept + {dropped}; {self.queries:,} queries"
+
+
+def with_distances(summaries: Mapping[str, DumpSummary]) -> list[str]:
+    return [name for name, summary in summaries.items() if summary.scores == "distance"]

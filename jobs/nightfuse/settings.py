@@ -11,6 +11,7 @@ from nightfuse.errors import NightfuseError
 Format = Literal["parquet", "jsonl", "json", "csv", "trec", "msmarco", "colbert", "npz"]
 Role = Literal["query_id", "doc_id", "rank", "score"]
 Direction = Literal["similarity", "distance"]
+Normalization = Literal["minmax", "zscore", "dbsf", "sigmoid", "none"]
 MAX_RANK = 2**31 - 2
 Count = Annotated[int, Field(ge=1, le=MAX_RANK)]
 
@@ -53,6 +54,8 @@ class Reading(Settings):
     order: Literal["rank", "score"] = "rank"
     filler: str | None = "-1"
     max_bad_rows: Annotated[int, Field(ge=0, le=100_000)] = 0
+    require_scores: bool = False
+    """A hit without a score is a bad row, even where it has a rank."""
 
     @field_validator("format", mode="before")
     @classmethod
@@ -65,6 +68,7 @@ class Vote(Settings):
 
     weight: float = 1.0
     depth: Count | None = None
+    normalize: Normalization | None = None
 
     @field_validator("weight")
     @classmethod
@@ -75,10 +79,26 @@ class Vote(Settings):
 
 
 class Fusion(Settings):
-    method: Literal["rrf"] = "rrf"
+    method: Literal["rrf", "sum", "avg", "max", "mnz"] = "rrf"
+    normalize: Normalization | None = None
+    negatives: Literal["shift", "keep"] = "shift"
     k: Annotated[float, Field(ge=0, le=1e6)] = 60.0
     top_k: Count = 100
     score_details: bool = False
+
+    @model_validator(mode="after")
+    def _fits_the_method(self) -> Self:
+        if self.method == "rrf" and (self.normalize or self.negatives != "shift"):
+            raise ValueError("RRF uses no scores, so `normalize` and `negatives` need `method: sum`, avg, max or mnz")
+        if self.method != "rrf" and self.k != 60:
+            raise ValueError(f"`k` belongs to RRF, and has no effect with `method: {self.method}`")
+        return self
+
+    @property
+    def formula(self) -> str:
+        if self.method == "rrf":
+            return f"RRF, the sum of weight / ({self.k:g} + rank)"
+        return f"{self.method} of weight x score, with normalize: {self.normalize or 'minmax'}"
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
-"""Copy the DAG files into an Airflow, each pointing at one config."""
+"""Copy the DAGs and the plugin into an Airflow, each pointing at one config."""
 
 import os
+import re
 from configparser import ConfigParser
 from pathlib import Path
 
@@ -39,5 +40,7 @@ def install(config: Path, dags: Path, plugins: Path) -> list[Path]:
             raise NightfuseError(f"{target} was not written by this command, and is left as it is. Move it away first.")
     for target, source in sources.items():
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(_HEADING + source.read_text().replace("CONFIG = find()", f"CONFIG = find({str(config)!r})"))
+        target.write_text(
+            _HEADING + re.sub("(?m)^(CONFIG = .*)None", lambda line: line[1] + repr(str(config)), source.read_text())
+        )
     return list(sources)

@@ -1,15 +1,15 @@
 """The tasks that need no JVM. Each hands over to the stage of the same name, imported only when the task runs."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import Asset, get_current_context, task
+from airflow.sdk import Asset, BaseOperator, Context, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from nightfuse.config import load, parse_night
 from nightfuse.errors import NightfuseError
 from nightfuse_airflow import triggering
 from nightfuse_airflow.failures import no_retry_on_bad_input
+from nightfuse_airflow.links import ReportLink
 from nightfuse_airflow.operators import master_of
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def _load(location: Any) -> "Run":
 def resolve_night(config: str) -> str:
     from nightfuse.stages.resolve_night import Request, resolve_night
 
-    loaded, dag_run = load(Path(config)), get_current_context()["dag_run"]
+    loaded, dag_run = load(config), get_current_context()["dag_run"]
     is_backfill = dag_run.run_type == "backfill"
     request = Request.checked(triggering.wishes(loaded, dag_run.conf or {}, is_backfill), "The run's conf")
     return resolve_night(loaded, request, dag_run.logical_date or dag_run.run_after, not is_backfill).location
@@ -48,7 +48,7 @@ def ingest(run: Any, model: str) -> None:
 def size(run: Any, config: str) -> None:
     from nightfuse.stages.size import size
 
-    spark = load(Path(config)).spark
+    spark = load(config).spark
     size(_load(run), master_of(spark), spark.conf)
 
 
@@ -57,18 +57,38 @@ def size(run: Any, config: str) -> None:
 def audit(run: Any) -> None:
     from nightfuse.stages.audit import audit
 
-    audit(_load(run))
+    if not audit(_load(run)):
+        raise AirflowSkipException("There is no new release.")
 
 
-@task(outlets=[FUSED])
+class Publish(BaseOperator):
+    template_fields = ("run",)
+    operator_extra_links = (ReportLink(),)
+
+    def __init__(self, run: Any, **kwargs: Any) -> None:
+        super().__init__(outlets=[FUSED], **kwargs)
+        self.run, self.page = run, "/"
+
+    @no_retry_on_bad_input()
+    def execute(self, context: Context) -> None:
+        from nightfuse.stages.fuse import draft
+        from nightfuse.stages.publish import announcement, publish
+
+        run = _load(self.run)
+        if release := draft(run):
+            self.page = f"/reports/{run.night}/{release.name}"
+        if publish(run) is None:
+            raise AirflowSkipException("Nothing was committed.")  # a skipped task sends no Asset event
+        context["outlet_events"][FUSED].extra = announcement(run.store, run.night, "publish")
+
+
+@task
 @no_retry_on_bad_input()
-def publish(run: Any) -> None:
-    from nightfuse.stages.publish import announcement, publish
+def report(run: Any) -> None:
+    from nightfuse.stages.report import report
 
-    loaded = _load(run)
-    if publish(loaded) is None:
-        raise AirflowSkipException("Nothing was committed.")  # a skipped task sends no Asset event
-    get_current_context()["outlet_events"][FUSED].extra = announcement(loaded.store, loaded.night, "publish")
+    if not (run and report(_load(run))):
+        raise AirflowSkipException("There is no new release.")
 
 
 @task
@@ -89,7 +109,7 @@ def rollback(config: str) -> None:
 
     context = get_current_context()
     store, night, action = (
-        load(Path(config)).store,
+        load(config).store,
         parse_night(context["params"]["night"]),
         context["params"]["action"],
     )

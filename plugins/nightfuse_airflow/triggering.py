@@ -30,6 +30,11 @@ def form(config: Config) -> dict[str, Any]:
         return Param(False, type="boolean", title=title, description=description)
 
     night = f"Empty: the night of the run's logical date, in {config.schedule.timezone}. Leave it empty in a backfill."
+    shared = "Runs with one name share `rerank.max_requests`. Empty: each night has its own, and backfills share one."
+    reranking = {
+        "skip_rerank": switch("Skip reranking", "Publish the fused order."),
+        "budget": Param(None, type=["null", "string"], title="Budget", description=shared),
+    }
     return {
         "night": Param(None, type=["null", "string"], format="date", title="Night", description=night),
         **{_WEIGHT + name: number(f"Weight of {name}", model.weight) for name, model in config.models.items()},
@@ -38,6 +43,7 @@ def form(config: Config) -> dict[str, Any]:
         "dry_run": switch("Dry run", "Fuse and audit, but publish nothing."),
         "skip_audit": switch("Skip the audit", "Publish even if the audit would hold the release."),
         "republish": switch("Republish", "Publish even a release that was rolled back."),
+        **(reranking if config.rerank else {}),
     }
 
 
@@ -50,4 +56,6 @@ def wishes(config: Config, conf: Mapping[str, Any], is_backfill: bool) -> dict[s
     if is_backfill and "night" in given:
         raise NightfuseError("A backfill gives every run the same conf, so it must not set `night`. Leave it empty.")
     weights = {name.removeprefix(_WEIGHT): given.pop(name) for name in list(given) if name.startswith(_WEIGHT)}
-    return given | {"weights": weights}
+    # Airflow does not tell a run which backfill it belongs to.
+    budget = {"budget": "airflow-backfills"} if is_backfill else {}
+    return budget | given | {"weights": weights}

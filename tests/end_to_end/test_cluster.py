@@ -18,13 +18,25 @@ from tests.support.project import Project
 from tests.support.waiting import free_port, until
 
 
-def test_local_cluster_gives_the_same_result(tmp_path):
+def test_local_cluster_gets_the_settings_and_gives_the_same_result(tmp_path):
     project = Project(tmp_path)
-    project.configure(spark={"master": "local-cluster[2,1,1024]"})
+    # Each executor logs the heap that its JVM really has, and Spark's event log holds what was asked for.
+    conf = {
+        "spark.executor.extraJavaOptions": f"-Xlog:gc+init:file={tmp_path}/jvm-%p.log",
+        "spark.eventLog.enabled": "true",
+        "spark.eventLog.compress": "false",
+        "spark.eventLog.dir": str(tmp_path),
+        "spark.executor.memory": "600m",
+    }
+    project.configure(spark={"master": "local-cluster[2,1,1024]", "conf": conf})
     runs = project.fill(parse_night(NIGHT))
     done = project.command("run", "--night", NIGHT)
     assert done.returncode == 0, done.stderr
     assert project.published(parse_night(NIGHT)) == oracle.rrf(runs)
+    used = project.release(parse_night(NIGHT)).usage["fuse"]
+    assert ["Heap Max Capacity: 600M" in path.read_text() for path in tmp_path.glob("jvm-*.log")] == [True, True]
+    assert f'"memoryOverhead","Amount":{384 + used.planned_python}' in next(tmp_path.rglob("events_*")).read_text()
+    assert used.peak_heap <= used.planned_heap == 600 and used.peak_python <= used.planned_python
 
 
 def test_a_standalone_cluster_survives_a_worker_killed_midway(tmp_path):

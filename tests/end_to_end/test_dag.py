@@ -61,7 +61,7 @@ def test_a_timed_out_spark_task_leaves_no_process(tmp_path):
     stuck.chmod(0o755)
     project.configure(
         spark={
-            "timeout_minutes": 0.4,
+            "timeout_minutes": 0.5,
             "conf": {"spark.pyspark.python": str(stuck), "spark.pyspark.driver.python": sys.executable},
         }
     )

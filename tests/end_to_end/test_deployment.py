@@ -29,7 +29,7 @@ def test_the_wheel_installs_its_dags_into_an_airflow_and_overwrites_no_other_fil
     arguments, wheel = ("airflow", "install", "--home", home), {"PYTHONPATH": str(tmp_path / "site")}
     assert project.command(*arguments, **wheel).returncode == 0
     dag = tmp_path / "their dags/nightfuse_nightly.py"
-    assert f"CONFIG = find({str(project.file)!r})" in dag.read_text()
+    assert f"CONFIG = str(find({str(project.file)!r}))" in dag.read_text()
     dag.write_text("theirs")
     assert "left as it is" in project.command(*arguments, **wheel).stderr
     assert dag.read_text() == "theirs"

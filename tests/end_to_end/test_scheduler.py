@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from nightfuse.records import now
+from nightfuse.store import catalog
 from tests.support import oracle
 from tests.support.project import NIGHT, Project
 from tests.support.waiting import free_port, until
@@ -127,6 +128,25 @@ def test_consumers_hear_of_a_rollback_but_not_of_a_dry_run_or_of_no_change(live)
     assert (state, tasks["audit"]["state"], tasks["publish"]["state"]) == ("success", "success", "skipped")
     (event,) = live.events()[before:]
     assert (event["action"], event["release_id"]) == ("rollback", live.project.release().release_id)
+
+
+def test_a_held_release_fails_the_run_and_has_a_report_behind_the_login(live):
+    live.project.dump("b", {"q1": {"<b>文档</b>": 1}}, OLD[1])
+    state, tasks = live.trigger(night=str(OLD[1]))
+    assert (state, tasks["audit"]["try_number"], tasks["report"]["state"]) == ("failed", 1, "success")
+    held = catalog.releases(live.project.snapshot(), OLD[1])[0].manifest
+    pages = {
+        "/nightfuse/": ">held<",
+        f"/nightfuse/reports/{OLD[1]}/{held.name}": "Held: this release",
+        f"/nightfuse/explain?query_id=q1&release={held.release_id}": "&lt;b&gt;文档",
+    }
+    for path, words in pages.items():
+        assert words in live.api.get(path).text
+        assert httpx.get(live.url + path, trust_env=False).status_code == 401
+    assert live.api.get("/nightfuse/openapi.json").status_code == 404
+    (scheduled,) = live.get(f"{DAG}/dagRuns", run_type="scheduled")["dag_runs"]
+    link = live.get(f"{DAG}/dagRuns/{scheduled['dag_run_id']}/taskInstances/publish/links")["extra_links"]["Report"]
+    assert f"Night {TONIGHT}" in live.api.get(link).text
 
 
 def test_wrong_fields_are_refused(live):

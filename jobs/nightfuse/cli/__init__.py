@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from nightfuse.cli import airflow, check, fuse, nights, output, project, read, releases
+from nightfuse.cli import airflow, check, explain, fuse, nights, output, project, quality, rag, read, releases
 from nightfuse.errors import NightfuseError
 
 app = typer.Typer(
@@ -20,7 +20,9 @@ _PANELS: dict[str, list[Any]] = {
     "Start": [project.demo, project.init],
     "Publish": [nights.run, nights.backfill],
     "Work on files, without Java": [fuse.fuse, check.check],
-    "Read": [read.show, read.export],
+    "Read": [read.show, explain.explain, read.export],
+    "Measure": [quality.evaluate, quality.tune],
+    "From documents to answers": [rag.retrieve, rag.ask],
     "Look after the store": [releases.releases, releases.diff, releases.rollback, releases.vacuum],
 }
 for panel, commands in _PANELS.items():

@@ -16,7 +16,7 @@ from nightfuse.errors import DumpError, NightfuseError
 
 if TYPE_CHECKING:
     from nightfuse.dumps.local import Compacted
-    from nightfuse.settings import Reading, Vote
+    from nightfuse.settings import Fusion, Reading, Vote
 
 PATHS = "[NAME=]PATH..."
 Scores = Annotated[
@@ -103,25 +103,29 @@ def refusal(name: str, error: DumpError) -> str:
 def read_each(dumps: Mapping[str, tuple[str, "Reading"]]) -> Iterator[dict[str, "Compacted | DumpError"]]:
     from nightfuse.dumps import local
 
-    state = [(0, 0)]
     with ExitStack() as stack:
-        with output.progress("reading", lambda: state[0]):
-            results = stack.enter_context(local.compacted(dumps, lambda *step: state.__setitem__(0, step)))
+        with output.progress("reading") as advance:
+            results = stack.enter_context(local.compacted(dumps, advance))
         yield results
 
 
 @contextmanager
-def read_all(paths: Mapping[str, str], readings: Mapping[str, "Reading"]) -> Iterator[dict[str, "Compacted"]]:
+def read_all(
+    paths: Mapping[str, str], readings: Mapping[str, "Reading"], votes: Mapping[str, "Vote"], fusion: "Fusion"
+) -> Iterator[dict[str, "Compacted"]]:
     """Every dump's lists, or an error that names each dump that was refused."""
     from nightfuse.dumps.summary import bad_rows_text
 
-    with read_each({name: (path, readings[name]) for name, path in paths.items()}) as results:
+    strict = {"require_scores": True} if fusion.method != "rrf" else {}
+    with read_each({name: (path, readings[name].model_copy(update=strict)) for name, path in paths.items()}) as results:
         if refused := [refusal(name, error) for name, error in results.items() if isinstance(error, DumpError)]:
             raise NightfuseError("\n".join(refused))
         dumps = {name: dump for name, dump in results.items() if not isinstance(dump, DumpError)}
         for name, dump in dumps.items():
             if not dump.summary.rows_kept:
                 raise NightfuseError(f"{name}: {paths[name]} holds no hits. Leave it out, or have it written again.")
+            if votes[name].weight and (unfit := dump.summary.unfit_for(fusion)):
+                raise NightfuseError(f"{name}, {paths[name]}: {unfit}")
             output.say(f"{name}: {dump.summary.accounting}")
             if dump.facts.bad_rows:
                 with NamedTemporaryFile(prefix="nightfuse-bad-rows-", suffix=".jsonl", delete=False) as file:

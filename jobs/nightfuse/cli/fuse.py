@@ -18,7 +18,9 @@ def fuse(
     k: options.K = None,
     top_k: options.TopK = None,
     depth: dump_arguments.Depth = None,
-    method: Annotated[str | None, Option(help="rrf.")] = None,
+    method: options.Method = None,
+    normalize: options.Normalize = None,
+    negatives: options.Negatives = None,
     score_details: Annotated[bool, Option("--score-details", help="Add each model's part (jsonl, parquet).")] = False,
     scores: dump_arguments.Scores = None,
     settings: dump_arguments.Set = None,
@@ -34,10 +36,17 @@ def fuse(
     models = dump_arguments.named(paths)
     votes = dump_arguments.votes(models, weight, depth)
     readings = dump_arguments.readings(models, scores, settings)
-    fusion = Fusion.checked(options.given(method=method, k=k, top_k=top_k, score_details=score_details), "fuse")
+    fusion = Fusion.checked(
+        options.given(
+            method=method, normalize=normalize, negatives=negatives, k=k, top_k=top_k, score_details=score_details
+        ),
+        "fuse",
+    )
     format = results.format_of(file, format, models.values())
     shared = Counter[str]()
-    with dump_arguments.read_all({name: models[name] for name in models if votes[name].weight}, readings) as dumps:
+    with dump_arguments.read_all(
+        {name: models[name] for name in models if votes[name].weight}, readings, votes, fusion
+    ) as dumps:
 
         def rows() -> Iterator["pa.RecordBatch"]:
             for fused in local.fuse(dumps, votes, fusion):

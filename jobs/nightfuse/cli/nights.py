@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 DryRun = Annotated[bool, Option("--dry-run", help="Fuse and audit, but publish nothing.")]
 SkipAudit = Annotated[bool, Option("--skip-audit", help="Publish even if the audit would hold the release.")]
 Republish = Annotated[bool, Option("--republish", help="Publish even a release that was rolled back.")]
+SkipRerank = Annotated[bool, Option("--skip-rerank", help="Publish the fused order, without the configured reranker.")]
 _MOST_NIGHTS = 3660
 
 
@@ -35,6 +36,7 @@ def run(
     dry_run: DryRun = False,
     skip_audit: SkipAudit = False,
     republish: Republish = False,
+    skip_rerank: SkipRerank = False,
     config: options.ConfigFile = None,
     json: options.Json = False,
 ) -> None:
@@ -44,7 +46,7 @@ def run(
     from nightfuse.stages.resolve_night import Request
 
     loaded = load(config)
-    flags = {"dry_run": dry_run, "skip_audit": skip_audit, "republish": republish}
+    flags = {"dry_run": dry_run, "skip_audit": skip_audit, "republish": republish, "skip_rerank": skip_rerank}
     wishes = options.given(
         night=night and parse_night(night), weights=options.pairs(weight, "--weight"), k=k, top_k=top_k
     )
@@ -65,6 +67,7 @@ def backfill(
     top_k: options.TopK = None,
     skip_audit: SkipAudit = False,
     republish: Republish = False,
+    skip_rerank: SkipRerank = False,
     config: options.ConfigFile = None,
     json: options.Json = False,
 ) -> None:
@@ -76,8 +79,13 @@ def backfill(
     loaded, start, end = load(config), parse_night(first), parse_night(last)
     if not 0 <= (end - start).days < _MOST_NIGHTS:
         raise NightfuseError(f"--from must not be after --to, and a backfill takes at most {_MOST_NIGHTS:,} nights.")
-    wishes = options.given(weights=options.pairs(weight, "--weight"), k=k, top_k=top_k)
-    request = Request.checked(wishes | {"night": end, "skip_audit": skip_audit, "republish": republish}, "backfill")
+    wishes = options.given(
+        budget=f"backfill-{start}-{end}", weights=options.pairs(weight, "--weight"), k=k, top_k=top_k
+    )
+    request = Request.checked(
+        wishes | {"night": end, "skip_audit": skip_audit, "republish": republish, "skip_rerank": skip_rerank},
+        "backfill",
+    )
     settle(loaded, request)  # wrong settings are refused before any work
     outcomes = []
     with _session(loaded, config) as session, output.progress("Spark", session.progress):

@@ -11,6 +11,16 @@ ConfigFile = Annotated[
     Path | None, Option("--config", "-c", help="The config. Default: $NIGHTFUSE_CONFIG, then ./nightfuse.yaml.")
 ]
 Night = Annotated[str | None, Option("--night", metavar="YYYY-MM-DD", help="Default: the live night, the newest.")]
+Release = Annotated[
+    str | None, Option("--night", metavar="YYYY-MM-DD", help="A night, or a release's id. Default: the live night.")
+]
+Method = Annotated[str | None, Option("--method", help="rrf (the default), or by score: sum, avg, max or mnz.")]
+Normalize = Annotated[
+    str | None, Option("--normalize", help="By score: minmax (the default), zscore, dbsf, sigmoid or none.")
+]
+Negatives = Annotated[
+    str | None, Option("--negatives", help="By score: shift a list until none is below 0 (the default), or keep them.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Weights = Annotated[list[str] | None, Option("--weight", metavar="NAME=W", help="A model's weight. Repeatable.")]
 K = Annotated[float | None, Option("--k", help="RRF's constant: a hit scores weight / (k + rank).")]

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import Event, Thread
@@ -51,9 +52,13 @@ def show_logs() -> None:
 
 
 @contextmanager
-def progress(what: str, poll: Callable[[], tuple[int, int]] = lambda: (0, 0)) -> Iterator[None]:
-    """Once work has taken a second, show a bar on a terminal; elsewhere, print a line every half minute."""
-    finished = Event()
+def progress(what: str, asked: Callable[[], tuple[int, int]] | None = None) -> Iterator[Callable[[int, int], None]]:
+    """Once work has taken a second, show a bar on a terminal; elsewhere, print a line every half minute.
+
+    The steps done and the steps in all are either `asked` for, or told to the function that this gives.
+    """
+    finished, told = Event(), deque([(0, 0)], maxlen=1)
+    poll = asked or (lambda: told[0])
 
     def bar() -> None:
         from rich.console import Console
@@ -76,7 +81,7 @@ def progress(what: str, poll: Callable[[], tuple[int, int]] = lambda: (0, 0)) ->
     watcher = Thread(target=watch, daemon=True)
     watcher.start()
     try:
-        yield
+        yield lambda done, total: told.append((done, total))
     finally:
         finished.set()
         watcher.join()

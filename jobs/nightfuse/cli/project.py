@@ -23,6 +23,10 @@ models:                           # a folder, file or glob for each; a folder is
 fusion: {method: rrf, k: 60, top_k: 100, score_details: false}
 schedule: {cron: "0 2 * * *", timezone: UTC}
 spark: {master: "local[*]"}       # memory and buckets are sized from the data
+
+# evaluation: {qrels: qrels.tsv}                          # says each night whether fusion helps
+# texts: {queries: queries.jsonl, corpus: corpus.jsonl}   # for reranking and RAG
+# rerank: {method: keyword, top_n: 20}
 """
 
 
@@ -61,6 +65,8 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo")) -> N
     output.line(f"\nThe Delta table is {table.location(load(config).store)}\n\nTry next:")
     output.line(f"  cd {shlex.quote(str(folder))}")
     for arguments, purpose in {
+        f"explain {sample.QUERY}": "why each hit stands where it does",
+        "evaluate": "whether fusion beats the best model",
         "check": "how each dump was read",
         "run --weight e5=2": "publish again with other weights",
         "diff": "what that changed",

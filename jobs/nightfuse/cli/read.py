@@ -28,24 +28,31 @@ def show(
     degraded = f", degraded: without {', '.join(release.missing)}" if release.degraded else ""
     output.line(f"Query {query_id}, night {release.night}, release {release.release_id}{degraded}")
     models = sorted(release.voters) if release.fusion.score_details else []
-    output.table(
-        ["rank", "doc_id", "score", *(f"rank in {model}" for model in models)],
-        [[hit.rank, hit.doc_id, f"{hit.score:.6f}", *(part["rank"] for part in hit.details or [])] for hit in hits],
-    )
+    reranked = ["fused_rank", "rerank_score"] if release.rerank else []
+    rows = []
+    for hit in hits:
+        moved = [hit.fused_rank, hit.rerank_score and f"{hit.rerank_score:.4g}"] if reranked else []
+        ranks = {part["model"]: part["rank"] for part in hit.details or []}
+        rows.append([hit.rank, hit.doc_id, f"{hit.score:.6f}", *moved, *map(ranks.get, models)])
+    output.table(["rank", "doc_id", "score", *reranked, *(f"rank in {model}" for model in models)], rows)
 
 
 def export(
     format: options.Format = None,
     file: options.OutputFile = None,
-    night: options.Night = None,
+    night: options.Release = None,
     config: options.ConfigFile = None,
 ) -> None:
     """Write a published night as one file."""
     from nightfuse.cli import results
     from nightfuse.config import load
-    from nightfuse.serving import reader
+    from nightfuse.store import catalog, data
+    from nightfuse.store.table import Snapshot
 
     store = load(config).store
     format = results.format_of(file, format, [store])
-    opened = reader.open(store, night)
-    results.deliver(file, format, opened.schema, opened.batches())
+    release = catalog.find(Snapshot(store), night)
+    schema = data.schema_of(release)
+    results.deliver(
+        file, format, schema, (rows for own in release.files for rows in data.read(store, own.path, schema.names))
+    )

@@ -27,6 +27,8 @@ models:
   e5: {{path: "dumps/e5/{{night}}"}}              # CSV with distances and no ranks
   bm25: {{path: "dumps/bm25/{{night}}"}}          # gzipped TREC, counted from 0
 fusion: {{k: 60, top_k: 20, score_details: true}}
+evaluation: {{qrels: qrels.tsv}}
+texts: {{queries: queries.jsonl, corpus: corpus.jsonl}}
 """
 
 

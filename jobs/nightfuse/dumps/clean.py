@@ -41,6 +41,7 @@ def clean(rows: Rows, file: str, reading: Reading, facts: Facts) -> pa.RecordBat
         raise DumpError("it has no scores, which `order: score` needs.")
     else:
         ranks = np.zeros(count, np.int32)
+    if rows.scores is not None and (reading.require_scores or not ranked):
         faults[f"{names['score']} is missing, infinite or not a number"] = ~scored
 
     filler = mask(pc.equal(doc_ids, reading.filler)) if reading.filler else np.zeros(count, bool)
@@ -55,8 +56,11 @@ def clean(rows: Rows, file: str, reading: Reading, facts: Facts) -> pa.RecordBat
         row = int(np.argmax(kept & ~scored))
         facts.scoreless = BadRow(rows.place(row), "the score is missing, infinite or not a number", "", file)
     if not kept.all():
-        lengths = np.bincount(owners(lengths)[kept], minlength=len(lengths))
-        query_ids, lengths = query_ids.filter(lengths > 0), lengths[lengths > 0]
+        # A run of nothing but padding stays as an empty list: its query was asked, and has no hits.
+        real = np.bincount(owners(lengths)[~bad], minlength=len(lengths)) > 0
+        for flags in query_faults.values():
+            real &= ~flags
+        query_ids, lengths = query_ids.filter(real), np.bincount(owners(lengths)[kept], minlength=len(lengths))[real]
         doc_ids, ranks, scores = doc_ids.filter(kept), ranks[kept], scores[kept]
 
     if len(doc_ids):
@@ -69,6 +73,10 @@ def clean(rows: Rows, file: str, reading: Reading, facts: Facts) -> pa.RecordBat
             )
             if not facts.falls and facts.ranks[0] >= facts.ranks[1]:
                 _note_trend(query_ids, lengths, scores, facts)
+    if rows.without_hits is not None and len(rows.without_hits):
+        asked, invalid = values.ids(rows.without_hits, names["query_id"])
+        asked = asked.filter(~np.any([np.zeros(len(asked), bool), *invalid.values()], axis=0))
+        query_ids, lengths = pa.concat_arrays([query_ids, asked]), np.append(lengths, np.zeros(len(asked), int))
     return pack(query_ids, lengths, doc_ids, ranks, scores)
 
 

@@ -31,7 +31,8 @@ def estimate(dump: list[DumpFile], reading: Reading) -> Volume:
     facts = Facts()
     for file in sample:
         try:
-            with formats.opened(file, reading) as (source, reader):
+            with formats.source_of(file) as source:
+                reader = formats.reader_of(source, reading)
                 if reader is formats.READERS["json"] and (size := source.expected_size()) > 1 << 20:
                     rows, decoded, stored = rows + size / 20, decoded + 2 * size, stored + file.size
                     whole = max(whole, 5 * size)

@@ -79,11 +79,11 @@ def _ranked(
         by_doc = stable_order(ordered)
         kept = np.sort(by_doc[changes(ordered[by_doc])])
         order, list_of = kept if order is None else order[kept], list_of[kept]
-        lengths, first = np.bincount(list_of), changes(list_of)[1:]
+        lengths, first = np.bincount(list_of, minlength=len(lengths)), changes(list_of)[1:]
     if order is not None:
         doc_ids, ranks, scores = doc_ids.take(order), ranks[order], scores[order]
 
-    tally.queries += len(lengths)
+    tally.queries += int(np.count_nonzero(lengths))
     tally.hits += len(doc_ids)
     tally.duplicates += len(docs) - len(doc_ids)
     tally.steps_down += int(np.count_nonzero((scores[1:] < scores[:-1]) & ~first))

@@ -21,7 +21,7 @@ from nightfuse.dumps.listing import DumpFile, list_dump
 from nightfuse.dumps.summary import summarize
 from nightfuse.errors import DumpError, PassingError
 from nightfuse.fusion import kernel, lists
-from nightfuse.records import DumpSummary
+from nightfuse.records import DumpSummary, with_distances
 from nightfuse.settings import Fusion, Reading, Vote
 
 _BUCKET_BYTES = 32 << 20
@@ -140,5 +140,6 @@ def _compact(
 
 
 def fuse(dumps: Mapping[str, Compacted], votes: Mapping[str, Vote], fusion: Fusion) -> Iterator[kernel.Fused]:
+    distances = with_distances({name: dump.summary for name, dump in dumps.items()})
     for bucket in range(max((dump.buckets for dump in dumps.values()), default=0)):
-        yield from kernel.fuse({name: dump.lists(bucket) for name, dump in dumps.items()}, votes, fusion)
+        yield from kernel.fuse({name: dump.lists(bucket) for name, dump in dumps.items()}, votes, fusion, distances)

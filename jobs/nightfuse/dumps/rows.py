@@ -51,3 +51,5 @@ class Rows:
     """Where a row stands in the file, such as "line 3"."""
     broken: Sequence[BadRow] = ()
     """Rows that could not be split into these columns."""
+    without_hits: pa.Array | None = None
+    """The queries whose list is empty."""

@@ -71,4 +71,5 @@ def rows_of(batch: pa.RecordBatch, layout: Layout, place: Callable[[int], str], 
         hits.get("score"),
         lambda row: f"{place(record_of[row])}, hit {position[row]}",
         broken,
+        query_ids.take(records[lengths == 0]),
     )

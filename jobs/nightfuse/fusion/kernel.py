@@ -1,16 +1,17 @@
 """Fuse packed lists, a cache-sized batch of queries at a time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from nightfuse.arrays import batches, owners, positions, sorted_codes
+from nightfuse.fusion import by_score, rrf
+from nightfuse.fusion.ballots import Ballot, Candidates
 from nightfuse.fusion.lists import lengths_of
 from nightfuse.fusion.matching import representatives
 from nightfuse.fusion.order import best_first
-from nightfuse.fusion.rrf import Terms
 from nightfuse.settings import Fusion, Vote
 
 DETAIL = pa.struct(
@@ -37,20 +38,13 @@ class Fused:
     """For each model, its hits that another model also returned for the same query."""
 
 
-@dataclass(frozen=True)
-class _Ballot:
-    """One model's hits, within its depth, for the queries of a batch."""
+def fuse(
+    lists: Mapping[str, pa.RecordBatch], votes: Mapping[str, Vote], fusion: Fusion, distances: Collection[str] = ()
+) -> Iterator[Fused]:
+    """Fuse each model's packed lists, which are sorted by query id. The rows come sorted by query id and rank.
 
-    model: str
-    weight: float
-    lengths: np.ndarray
-    doc_ids: pa.Array
-    ranks: np.ndarray
-    scores: np.ndarray | None
-
-
-def fuse(lists: Mapping[str, pa.RecordBatch], votes: Mapping[str, Vote], fusion: Fusion) -> Iterator[Fused]:
-    """Fuse each model's packed lists, which are sorted by query id. The rows come sorted by query id and rank."""
+    `distances` names the models whose lowest score is best.
+    """
     models = sorted(model for model in lists if votes[model].weight > 0)
     if not models:
         return
@@ -59,63 +53,66 @@ def fuse(lists: Mapping[str, pa.RecordBatch], votes: Mapping[str, Vote], fusion:
     lengths = np.zeros((len(models), len(query_ids)), np.int64)
     for row, model in enumerate(models):
         lengths[row, place_of[row]] = lengths_of(lists[model])
-    terms = Terms([votes[model].weight for model in models], fusion.k)
+    # Of all the votes, so that a bucket in which some model has no list is fused like any other.
+    weights = sorted(vote.weight for vote in votes.values() if vote.weight)
     for start, stop in batches(lengths.sum(axis=0)):
         ballots = []
         for row, model in enumerate(models):
             first, last = np.searchsorted(place_of[row], (start, stop))
-            ballots.append(_ballot(model, lists[model][first:last], lengths[row, start:stop], votes[model], fusion))
+            own = lists[model][first:last]
+            ballots.append(_ballot(model, votes[model], model in distances, own, lengths[row, start:stop]))
         if any(len(ballot.ranks) for ballot in ballots):
-            yield _fuse_batch(query_ids[start:stop], ballots, terms, fusion)
+            yield _fuse_batch(query_ids[start:stop], ballots, fusion, weights)
 
 
-def _ballot(model: str, lists: pa.RecordBatch, lengths: np.ndarray, vote: Vote, fusion: Fusion) -> _Ballot:
-    doc_ids, ranks = lists["doc_ids"].flatten(), lists["ranks"].flatten().to_numpy()
-    scores = lists["scores"].flatten().to_numpy() if fusion.score_details else None
+def _ballot(model: str, vote: Vote, distances: bool, lists: pa.RecordBatch, lengths: np.ndarray) -> Ballot:
+    doc_ids = lists["doc_ids"].flatten()
+    ranks, scores = lists["ranks"].flatten().to_numpy(), lists["scores"].flatten().to_numpy()
     if vote.depth and ranks.max(initial=0) > vote.depth:
         within = np.flatnonzero(ranks <= vote.depth)
         lengths = np.bincount(owners(lengths)[within], minlength=len(lengths))
-        doc_ids, ranks, scores = doc_ids.take(within), ranks[within], None if scores is None else scores[within]
-    return _Ballot(model, vote.weight, lengths, doc_ids, ranks, scores)
+        doc_ids, ranks, scores = doc_ids.take(within), ranks[within], scores[within]
+    return Ballot(model, vote, distances, lengths, doc_ids, ranks, scores)
 
 
-def _fuse_batch(query_ids: pa.Array, ballots: list[_Ballot], terms: Terms, fusion: Fusion) -> Fused:
+def _fuse_batch(query_ids: pa.Array, ballots: list[Ballot], fusion: Fusion, weights: list[float]) -> Fused:
     doc_ids = pa.concat_arrays([ballot.doc_ids for ballot in ballots])
-    candidate_of, hit_of, query_of = _candidates(doc_ids, np.stack([ballot.lengths for ballot in ballots]))
-    parts = [terms.of(ballot.weight, ballot.ranks) for ballot in ballots]
-    coarse, fine = (np.bincount(candidate_of, np.concatenate(part)) for part in zip(*parts, strict=True))
-    scores = terms.value(coarse, fine)
-    chosen, counts = best_first(query_of, scores, doc_ids, hit_of, fusion.top_k)
+    candidates = _candidates(doc_ids, np.concatenate([owners(ballot.lengths) for ballot in ballots]))
+    if fusion.method == "rrf":
+        count = rrf.count(ballots, candidates, fusion.k, weights)
+    else:
+        count = by_score.count(ballots, candidates, fusion, len(weights))
+    chosen, kept = best_first(candidates.query, count.scores, doc_ids, candidates.hit, fusion.top_k)
 
-    columns = [query_ids.take(owners(counts)), doc_ids.take(hit_of[chosen]), positions(counts), scores[chosen]]
-    candidates = np.split(candidate_of, np.cumsum([len(ballot.ranks) for ballot in ballots])[:-1])
+    columns = [
+        query_ids.take(owners(kept)),
+        doc_ids.take(candidates.hit[chosen]),
+        positions(kept),
+        count.scores[chosen],
+    ]
+    ends = np.cumsum([len(ballot.ranks) for ballot in ballots])[:-1]
     if fusion.score_details:
-        row_of = np.full(len(scores), -1)
+        row_of = np.full(len(count.scores), -1)
         row_of[chosen] = np.arange(len(chosen))
-        contributions = [terms.value(*part) for part in parts]
-        columns.append(_details(ballots, [row_of[own] for own in candidates], contributions, len(chosen)))
-    shared = np.bincount(candidate_of) > 1
+        rows, contributions = np.split(row_of[candidates.of_hit], ends), np.split(count.contributions(), ends)
+        columns.append(_details(ballots, rows, contributions, len(chosen)))
+    shared = np.split((np.bincount(candidates.of_hit) > 1).take(candidates.of_hit), ends)
     return Fused(
         pa.record_batch(columns, schema=schema(fusion)),
-        int(np.count_nonzero(counts)),
-        {ballot.model: int(np.count_nonzero(shared[own])) for ballot, own in zip(ballots, candidates, strict=True)},
+        int(np.count_nonzero(kept)),
+        {ballot.model: int(np.count_nonzero(own)) for ballot, own in zip(ballots, shared, strict=True)},
     )
 
 
-def _candidates(doc_ids: pa.Array, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Group hits, which come model after model, by query and document.
-
-    Returns each hit's candidate, and for each candidate one of its hits and its query.
-    """
-    queries = np.repeat(np.tile(np.arange(lengths.shape[1], dtype=np.int32), len(lengths)), lengths.ravel())
+def _candidates(doc_ids: pa.Array, queries: np.ndarray) -> Candidates:
     found = representatives(doc_ids, queries)
     heads = np.flatnonzero(found == np.arange(len(found)))
     number = np.empty(len(found), np.intp)
     number[heads] = np.arange(len(heads))
-    return number.take(found), heads, queries[heads]
+    return Candidates(number.take(found), heads, queries.take(heads))
 
 
-def _details(ballots: list[_Ballot], rows: list[np.ndarray], contributions: list[np.ndarray], count: int) -> pa.Array:
+def _details(ballots: list[Ballot], rows: list[np.ndarray], contributions: list[np.ndarray], count: int) -> pa.Array:
     # One more row than is needed takes the hits that missed the cut, whose row is -1.
     shape = (count + 1, len(ballots))
     rank, score, contribution = np.zeros(shape, np.int32), np.full(shape, np.nan), np.zeros(shape)
@@ -129,7 +126,7 @@ def _details(ballots: list[_Ballot], rows: list[np.ndarray], contributions: list
         pa.array([ballot.model for ballot in ballots]).take(model),
         pa.array(ranks, mask=ranks == 0),
         pa.array(scores, mask=np.isnan(scores)),
-        pa.array(np.array([ballot.weight for ballot in ballots])[model]),
+        pa.array(np.array([ballot.vote.weight for ballot in ballots])[model]),
         pa.array(contribution[:count].ravel()),
     ]
     offsets = np.arange(count + 1, dtype=np.int32) * len(ballots)

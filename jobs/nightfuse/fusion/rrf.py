@@ -10,30 +10,33 @@ from math import frexp
 
 import numpy as np
 
+from nightfuse.fusion.ballots import Ballot, Candidates, Count
+
 _TABLED_RANKS = 1 << 14
 
 
-class Terms:
-    def __init__(self, weights: list[float], k: float) -> None:
-        self._k = k
-        self._coarse_bits = 52 - frexp(sum(weights) / (k + 1))[1]
-        self._fine_bits = 53 - len(weights).bit_length()
+def count(ballots: list[Ballot], candidates: Candidates, k: float, weights: list[float]) -> Count:
+    coarse_bits, fine_bits = 52 - frexp(sum(weights) / (k + 1))[1], 53 - len(weights).bit_length()
+    parts = [_terms(ballot, k, coarse_bits, fine_bits) for ballot in ballots]
+    coarse, fine = (np.concatenate(part) for part in zip(*parts, strict=True))
 
-    def of(self, weight: float, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The coarse and the fine part of each rank's term."""
-        highest = int(ranks.max(initial=1))
-        needed: range | tuple[int, ...]
-        if highest < _TABLED_RANKS:
-            needed, index = range(1 << highest.bit_length()), ranks
-        else:
-            distinct, index = np.unique(ranks, return_inverse=True)
-            needed = tuple(distinct.tolist())
-        coarse, fine = _table(weight, self._k, needed, self._coarse_bits, self._fine_bits)
-        return coarse.take(index), fine.take(index)
+    def nearest(coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:
+        return (coarse + fine * 2.0**-fine_bits) * 2.0**-coarse_bits
 
-    def value(self, coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:
-        """The double nearest to a term, or to a sum of terms."""
-        return (coarse + fine * 2.0**-self._fine_bits) * 2.0**-self._coarse_bits
+    sums = nearest(np.bincount(candidates.of_hit, coarse), np.bincount(candidates.of_hit, fine))
+    return Count(sums, lambda: nearest(coarse, fine))
+
+
+def _terms(ballot: Ballot, k: float, coarse_bits: int, fine_bits: int) -> tuple[np.ndarray, np.ndarray]:
+    highest = int(ballot.ranks.max(initial=1))
+    needed: range | tuple[int, ...]
+    if highest < _TABLED_RANKS:
+        needed, index = range(1 << highest.bit_length()), ballot.ranks.astype(np.intp)
+    else:
+        distinct, index = np.unique(ballot.ranks, return_inverse=True)
+        needed = tuple(distinct.tolist())
+    coarse, fine = _table(ballot.vote.weight, k, needed, coarse_bits, fine_bits)
+    return coarse.take(index), fine.take(index)
 
 
 @lru_cache(maxsize=128)

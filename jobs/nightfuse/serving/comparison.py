@@ -1,12 +1,14 @@
 """How two releases differ: their settings, their inputs and their rankings."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from heapq import nsmallest
+from math import fsum
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
+from nightfuse.evaluation.measures import Rankings
 from nightfuse.fusion.buckets import bucket_of
 from nightfuse.store import data
 from nightfuse.store.manifest import Manifest
@@ -36,6 +38,8 @@ class Churn:
 
 def settings_of(release: Manifest) -> dict[str, Any]:
     found = {f"fusion.{name}": value for name, value in release.fusion.model_dump().items()}
+    if release.rerank:
+        found |= {f"rerank.{name}": getattr(release.rerank, name) for name in ("method", "model", "top_n", "keep")}
     for name, member in release.models.items():
         own = member.vote.model_dump() | (
             member.lists.reading.model_dump(exclude_defaults=True) if member.lists else {}
@@ -58,48 +62,42 @@ def changed(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, An
     return {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
 
 
-def churn(store: str, old: Manifest, new: Manifest, most_buckets: int | None = None) -> Churn:
-    """Compare the top 10s a bucket at a time. With `most_buckets`, only so many: a fair sample of the queries."""
+def churn(store: str, old: Manifest, new: Manifest) -> Churn:
+    """Compare the top 10s of all queries, a bucket at a time."""
     buckets = max(len(old.files), len(new.files))
-    counts, total, moved = np.zeros(5, np.int64), 0.0, []
-    for bucket in range(min(buckets, most_buckets or buckets)):
-        before, after = (_top(store, release, bucket, buckets) for release in (old, new))
-        both = before.join(after, ["query_id", "doc_id"], join_type="full outer", left_suffix="0", right_suffix="1")
-        was, now = (both[name].fill_null(TOP + 1).to_numpy() for name in ("rank0", "rank1"))
-        marks = {
-            "was": was <= TOP,
-            "now": now <= TOP,
-            "new": was > TOP,
-            "moves": abs(was - now),
-            "first": (now == 1) & (was != 1),
-        }
-        sums = (
-            pa.table({"query_id": both["query_id"], **marks})
-            .group_by("query_id")
-            .aggregate([(m, "sum") for m in marks])
-        )
-        had, has, new_hits, moves, first = (sums[f"{mark}_sum"].to_numpy().astype(np.int64) for mark in marks)
-        common = (had > 0) & (has > 0)
-        shares = new_hits / np.maximum(has, 1)
-        counts += [flags.sum() for flags in (common, had == 0, has == 0, common & (moves > 0), common & (first > 0))]
-        total += shares[common].sum()
-        rows = pa.table({"query_id": sums["query_id"], "churn": shares, "displacement": moves}).filter(
-            common & (moves > 0)
-        )
-        moved += [
-            Moved(**row)
-            for row in rows.sort_by([("displacement", "descending"), ("query_id", "ascending")])[:TOP].to_pylist()
+    return churn_of(
+        (_tops(store, old, bucket, buckets), _tops(store, new, bucket, buckets)) for bucket in range(buckets)
+    )
+
+
+def churn_of(parts: Iterable[tuple[Rankings, Rankings]]) -> Churn:
+    common = added = removed = differing = new_first = 0
+    total = 0.0
+    most: list[Moved] = []
+    for before, after in parts:
+        both = before.keys() & after.keys()
+        common, added, removed = common + len(both), added + len(after) - len(both), removed + len(before) - len(both)
+        moved = [
+            _moved(query, before[query], after[query]) for query in both if before[query][:TOP] != after[query][:TOP]
         ]
-    shared, added, removed, differing, new_first = counts.tolist()
-    moved.sort(key=lambda query: (-query.displacement, query.query_id))
-    return Churn(shared, added, removed, differing, total / shared if shared else None, new_first, moved[:TOP])
+        differing += len(moved)
+        total += fsum(query.churn for query in moved)
+        new_first += sum(before[query][0] != after[query][0] for query in both)
+        most = nsmallest(TOP, most + moved, key=lambda query: (-query.displacement, query.query_id))
+    return Churn(common, added, removed, differing, total / common if common else None, new_first, most)
 
 
-def _top(store: str, release: Manifest, bucket: int, buckets: int) -> pa.Table:
-    path = release.files[bucket % len(release.files)].path
-    tops = [
-        rows.filter(pc.less_equal(rows["rank"], TOP)) for rows in data.read(store, path, ["query_id", "doc_id", "rank"])
-    ]
-    if len(release.files) < buckets:
-        tops = [rows.filter(bucket_of(rows["query_id"], buckets) == bucket) for rows in tops]
-    return pa.Table.from_batches(tops, pa.schema([data.SCHEMA.field(name) for name in ("query_id", "doc_id", "rank")]))
+def _moved(query_id: str, before: Sequence[str], after: Sequence[str]) -> Moved:
+    was, now = ({doc: place for place, doc in enumerate(docs[:TOP])} for docs in (before, after))
+    places = sum(abs(was.get(doc, TOP) - now.get(doc, TOP)) for doc in was | now)
+    return Moved(query_id, len(now.keys() - was.keys()) / len(now), places)
+
+
+def _tops(store: str, release: Manifest, bucket: int, buckets: int) -> Rankings:
+    tops: dict[str, list[str]] = {}
+    for rows in data.read(store, release.files[bucket % len(release.files)].path, ["query_id", "doc_id", "rank"]):
+        top = rows.filter(pc.less_equal(rows["rank"], TOP))
+        top = top.filter(bucket_of(top["query_id"], buckets) == bucket)
+        for query_id, doc_id in zip(top["query_id"].to_pylist(), top["doc_id"].to_pylist(), strict=True):
+            tops.setdefault(query_id, []).append(doc_id)
+    return tops

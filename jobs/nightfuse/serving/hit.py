@@ -13,6 +13,10 @@ class Hit:
     score: float
     details: list[dict[str, Any]] | None = None
     """With `score_details`: each model's name, rank, raw score, weight and contribution."""
+    fused_rank: int | None = None
+    rerank_score: float | None = None
+    """Where the hit was reranked."""
+    text: str | None = None
 
 
 def hits_of(rows: pa.RecordBatch | pa.Table) -> list[Hit]:

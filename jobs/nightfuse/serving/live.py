@@ -12,10 +12,12 @@ from nightfuse.dumps import scatter
 from nightfuse.dumps.facts import Facts
 from nightfuse.dumps.gather import Tally, gather
 from nightfuse.dumps.rows import Layout, Rows
+from nightfuse.dumps.summary import summarize
 from nightfuse.errors import DumpError
 from nightfuse.fusion import kernel, lists
+from nightfuse.records import DumpSummary, with_distances
 from nightfuse.serving.hit import Hit, hits_of
-from nightfuse.settings import Direction, Fusion, Reading, Role, require_known, votes_of
+from nightfuse.settings import Direction, Fusion, Reading, Role, Vote, require_known, votes_of
 
 Ranking = Iterable[str | int | tuple[str | int, float]] | Mapping[Any, float]
 
@@ -35,15 +37,23 @@ def fuse(
     """
     votes, settings = votes_of(rankings, weights, depth), Fusion.checked(fusion, "fuse")
     require_known(scores or {}, rankings, "scores")
-    ranked = {
-        model: _ranked(model, ranking, Reading.checked({"scores": (scores or {}).get(model)}, model))
-        for model, ranking in rankings.items()
-        if votes[model].weight
-    }
-    return [hit for fused in kernel.fuse(ranked, votes, settings) for hit in hits_of(fused.rows)]
+    return fuse_with(rankings, votes, settings, scores or {})
 
 
-def _ranked(model: str, ranking: Ranking, reading: Reading) -> pa.RecordBatch:
+def fuse_with(
+    rankings: Mapping[str, Ranking], votes: Mapping[str, Vote], fusion: Fusion, scores: Mapping[str, Direction]
+) -> list[Hit]:
+    ranked, summaries = {}, {}
+    for model in (model for model in rankings if votes[model].weight):
+        ranked[model], summaries[model] = _ranked(
+            model, rankings[model], Reading.checked({"scores": scores.get(model)}, model)
+        )
+    return [
+        hit for fused in kernel.fuse(ranked, votes, fusion, with_distances(summaries)) for hit in hits_of(fused.rows)
+    ]
+
+
+def _ranked(model: str, ranking: Ranking, reading: Reading) -> tuple[pa.RecordBatch, DumpSummary]:
     if isinstance(ranking, str | bytes | set | frozenset) or not isinstance(ranking, Iterable):
         raise DumpError(f"{model}: a ranking is a list of ids, best first, not a {type(ranking).__name__}.")
     by_position = not isinstance(ranking, Mapping)
@@ -65,4 +75,5 @@ def _ranked(model: str, ranking: Ranking, reading: Reading) -> pa.RecordBatch:
     )
     facts = Facts()
     pieces = list(scatter.pieces_of([rows], model, 0, reading, facts))
-    return lists.joined(list(gather(pieces, facts.rule(reading, 1), Tally(), lambda _: model)))
+    rule, tally = facts.rule(reading, 1), Tally()
+    return lists.joined(list(gather(pieces, rule, tally, lambda _: model))), summarize(facts, rule, tally)

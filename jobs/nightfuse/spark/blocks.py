@@ -4,14 +4,13 @@ Between machines it travels as bytes. On one machine, copying it through the JVM
 other work, so it is left in a scratch file and only its place travels.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
-
-from nightfuse.spark.launch import is_on_this_machine
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
@@ -24,7 +23,7 @@ def scratch_folder(context: "SparkContext") -> Iterator[str | None]:
     """Among Spark's own scratch files, which the JVM removes even if this process is killed."""
     from pyspark import SparkFiles
 
-    if not is_on_this_machine(context.master) or context.master.startswith("local-cluster"):
+    if not re.fullmatch(r"local(\[.*\])?", str(context.master)):
         yield None
         return
     with TemporaryDirectory(dir=SparkFiles.getRootDirectory(), ignore_cleanup_errors=True) as folder:

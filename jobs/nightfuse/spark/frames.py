@@ -112,12 +112,24 @@ def _fuse_bucket(
                 facts[name].absorb(pickle.loads(payload.as_py()), readings[name])
             else:
                 blocks[name].append(scatter.decode(payload.as_py()))
-    ranked = {name: _ranked(name, own, facts[name], readings[name]) for name, own in blocks.items()}
-    for fused in kernel.fuse(ranked, votes, fusion):
+    ranked, distances = {}, []
+    for model, own in blocks.items():
+        if facts[model].must_reread_by_score:
+            raise DumpError(f"{model}: its ranks are all the same, so the scores give the order, but some are missing.")
+        rule, tally = facts[model].rule(readings[model], 1), Tally()
+        ranked[model] = lists.joined(list(gather(own, rule, tally, partial(_name, model))))
+        distances += [model] * rule.distances
+        # No bucket sees all the ranks, so here they can contradict the scores' direction but not decide it.
+        if (
+            fusion.method != "rrf"
+            and (tally.steps_up > tally.steps_down) != rule.distances
+            and tally.steps_up != tally.steps_down
+        ):
+            other = "similarity" if rule.distances else "distance"
+            raise DumpError(f"{model}: its ranks show that the scores are {other} values. Say so in `reading`.")
+    for fused in kernel.fuse(ranked, votes, fusion, distances):
         yield fused.rows
 
 
-def _ranked(model: str, blocks: list[pa.RecordBatch], facts: Facts, reading: Reading) -> pa.RecordBatch:
-    if facts.must_reread_by_score:
-        raise DumpError(f"{model}: its ranks are all the same, so the scores give the order, but some are missing.")
-    return lists.joined(list(gather(blocks, facts.rule(reading, 1), Tally(), lambda _: model)))
+def _name(model: str, _: int) -> str:
+    return model

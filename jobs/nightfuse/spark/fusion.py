@@ -35,6 +35,7 @@ class Job:
     votes: Mapping[str, Vote]
     fusion: Fusion
     buckets: int
+    distances: list[str]
 
     def run(self, context: "SparkContext", voters: Mapping[str, Lists]) -> list[FusedBucket]:
         tasks = [
@@ -54,7 +55,7 @@ class Job:
 
         def rows() -> Iterator[pa.RecordBatch]:
             nonlocal queries
-            for fused in kernel.fuse(loaded, self.votes, self.fusion):
+            for fused in kernel.fuse(loaded, self.votes, self.fusion, self.distances):
                 queries += fused.queries
                 shared.update(fused.shared_hits)
                 yield fused.rows

@@ -17,8 +17,8 @@ _LEAST_BUCKET_MIB, _MOST_BUCKET_MIB = 16, 512
 # Past this many buckets, they grow instead: the shuffle's cost per block would outweigh the work.
 _MANY_BUCKETS = 1024
 # Calibrated with `make bench ARGS=memory`. An idle worker with its libraries, then the copies that it holds.
-_WORKER_MIB = 150
-_COPIES_OF_BUCKET, _COPIES_OF_BUFFER = 2.0, 5
+_WORKER_MIB = 160
+_COPIES_OF_BUCKET, _COPIES_OF_BUFFER = 3.2, 5
 # Spark's own least heap, rounded up, and its least overhead for the JVM.
 LEAST_HEAP_MIB, _JVM_OVERHEAD_MIB = 512, 384
 _SHARE_OF_MACHINE = 0.7
@@ -101,13 +101,16 @@ def _container_limit(name: str) -> list[int]:
     return [] if "max" in fields else [int(field) for field in fields]
 
 
-def plan(decoded_bytes: int, whole_file_bytes: int, offer: Offer, growth: int = 0) -> Sizing:
-    """`growth` counts how often the night has run out of memory. Each time doubles the buckets and the memory."""
-    night, whole_file = decoded_bytes / MIB, whole_file_bytes / MIB
+def plan(decoded_bytes: int, extra_bytes: int, offer: Offer, growth: int = 0) -> Sizing:
+    """`extra_bytes` is what a worker needs for a file that cannot be streamed, or for a reranker.
+
+    `growth` counts how often the night has run out of memory. Each time doubles the buckets and the memory.
+    """
+    night, extra = decoded_bytes / MIB, extra_bytes / MIB
 
     def worker(buckets: int) -> int:
         held = _COPIES_OF_BUCKET * night / buckets, _COPIES_OF_BUFFER * min(night, buffer_bytes(buckets) / MIB)
-        return ceil(_WORKER_MIB + max(*held, whole_file))
+        return ceil(_WORKER_MIB + max(*held, extra))
 
     size = min(max(_BUCKET_MIB, night / _MANY_BUCKETS), _MOST_BUCKET_MIB)
     buckets = 1 << (max(ceil(night / size), min(offer.slots, ceil(night / _LEAST_BUCKET_MIB)), 1) - 1).bit_length()

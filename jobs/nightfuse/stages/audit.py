@@ -5,6 +5,11 @@ from collections.abc import Iterator
 
 from nightfuse.config import Audit
 from nightfuse.errors import NightfuseError
+from nightfuse.evaluation import evaluate, qrels
+from nightfuse.evaluation.evaluate import Evaluation
+from nightfuse.evaluation.measures import Judge
+from nightfuse.records import Record
+from nightfuse.stages import fuse
 from nightfuse.store import catalog, manifest
 from nightfuse.store.manifest import Check, Manifest
 from nightfuse.store.runs import Run
@@ -13,13 +18,24 @@ from nightfuse.store.table import Snapshot
 log = logging.getLogger("nightfuse.audit")
 
 
-def audit(run: Run) -> None:
-    release, snapshot = run.get("fuse", Manifest), Snapshot(run.store)
-    checks = [*_model_checks(release, run.audit), *_history_checks(release, run.audit, snapshot)]
+class Quality(Record):
+    evaluation: Evaluation | None = None
+    problem: str | None = None
+    """Why there is no evaluation."""
+
+
+def audit(run: Run) -> bool:
+    """Whether there was a release to check."""
+    release, snapshot = fuse.draft(run), Snapshot(run.store)
+    if release is None:
+        return False
+    quality, gate = _quality(run, release, snapshot)
+    run.put("quality", quality)
+    checks = [*_model_checks(release, run.audit), *_history_checks(release, run.audit, snapshot), *gate]
     failed = [check for check in checks if not check.passed]
-    release = release.model_copy(
-        update={"checks": checks, "held": (bool(failed) and not run.skip_audit) or not release.rows}
-    )
+    held = (bool(failed) and not run.skip_audit) or not release.rows
+    measures = quality.evaluation.systems if quality.evaluation else None
+    release = release.model_copy(update={"checks": checks, "held": held, "quality": measures})
     release.save(manifest.location(run.store, run.night, release.name))
     if release.held:
         run.finish()
@@ -33,6 +49,34 @@ def audit(run: Run) -> None:
     for check in failed:
         log.warning("overridden: %s", check.finding)
     log.info("%d of %d checks passed", len(checks) - len(failed), len(checks))
+    return True
+
+
+def _quality(run: Run, release: Manifest, snapshot: Snapshot) -> tuple[Quality, list[Check]]:
+    """The evaluation, and its gate if one is set. Without a gate, faulty judgements hold up no night."""
+    settings = run.evaluation
+    if settings is None:
+        return Quality(problem="Name relevance judgements as `evaluation.qrels` in the config to get one."), []
+    try:
+        judge = Judge(qrels.read(settings.qrels), settings.cutoff, settings.threshold)
+        evaluation = evaluate.of_release(run.store, release, judge)
+    except NightfuseError as error:
+        log.warning("no evaluation: %s", error)
+        gate = [Check(name="quality", passed=False, finding=str(error))] if settings.max_drop is not None else []
+        return Quality(problem=str(error)), gate
+    for finding in evaluation.findings:
+        log.info("%s", finding)
+    previous = catalog.predecessor(snapshot, release)
+    if settings.max_drop is None or previous is None:
+        return Quality(evaluation=evaluation), []
+    # Measured again, since the judgements may have changed since then.
+    before = judge.measure(evaluate.published(run.store, previous, judge), judge.cutoff)[judge.main].mean()
+    finding = (
+        f"{judge.main} is {evaluation.published:.4f}, and was {before:.4f} in {previous.release_id} of {previous.night}"
+    )
+    passed = bool(before - evaluation.published <= settings.max_drop + 1e-12)
+    check = Check(name="quality", passed=passed, finding=f"{finding}; `max_drop` is {settings.max_drop:g}.")
+    return Quality(evaluation=evaluation), [check]
 
 
 def _model_checks(release: Manifest, limits: Audit) -> Iterator[Check]:

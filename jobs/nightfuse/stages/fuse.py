@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
+from nightfuse.dumps import texts
 from nightfuse.errors import NightfuseError
 from nightfuse.fusion import KERNEL_VERSION
-from nightfuse.records import digest, now
-from nightfuse.settings import Vote
+from nightfuse.records import digest, now, with_distances
+from nightfuse.rerank import RERANK_VERSION
 from nightfuse.spark.fusion import Job
 from nightfuse.spark.usage import Meter
 from nightfuse.stages import size
-from nightfuse.stages.ingest import Ingested, all_ingested
+from nightfuse.stages.ingest import Ingested, all_ingested, fingerprint
 from nightfuse.store.history import History
 from nightfuse.store.manifest import Manifest, Member, Usage
 from nightfuse.store.runs import Run
@@ -28,12 +29,23 @@ log = logging.getLogger("nightfuse.fuse")
 def release_id(run: Run, ingested: Mapping[str, Ingested]) -> str:
     """Follows from all that decides the rows. Defaults are left out, so that a new setting changes no id."""
     voters = {
-        name: [ingested[name].id, model.weight, model.depth] for name, model in run.models.items() if model.weight
+        name: [ingested[name].id, model.vote.model_dump(exclude_defaults=True)]
+        for name, model in run.models.items()
+        if model.weight
     }
     if not any(ingested[name].id for name in voters):
         reasons = " ".join(f"{name}: {ingested[name].absent}" for name in voters)
         raise NightfuseError(f"No model has a usable dump for {run.night}. {reasons}")
-    return digest([run.night, voters, run.fusion.model_dump(exclude_defaults=True), KERNEL_VERSION])
+    parts: list[object] = [run.night, voters, run.fusion.model_dump(exclude_defaults=True), KERNEL_VERSION]
+    if run.rerank:
+        settings = run.rerank.model_dump(include={"method", "endpoint", "top_n", "keep"})
+        parts += [
+            settings,
+            run.rerank.identity,
+            [fingerprint(texts.files_of(path)) for _, path in run.texts],
+            RERANK_VERSION,
+        ]
+    return digest(parts)
 
 
 def reason_to_skip(run: Run, history: History, release: str) -> str | None:
@@ -45,7 +57,14 @@ def reason_to_skip(run: Run, history: History, release: str) -> str | None:
     return None
 
 
+def draft(run: Run) -> Manifest | None:
+    """The release that this run has computed, if it had to."""
+    return run.peek("rerank" if run.rerank else "fuse", Manifest)
+
+
 def has_work(run: Run) -> bool:
+    for note in ("fuse", "rerank"):
+        run.drop(note)  # left by an earlier attempt, which later stages must not take for this one's
     reason = reason_to_skip(run, Snapshot(run.store).history(run.night), release_id(run, all_ingested(run)))
     if reason:
         log.info("%s", reason)
@@ -57,10 +76,11 @@ def fuse(run: Run, context: "SparkContext") -> None:
     ingested, sizing = all_ingested(run), size.planned(run)
     meter = Meter(context, sizing)
     release = release_id(run, ingested)
-    votes = {name: Vote(weight=model.weight, depth=model.depth) for name, model in run.models.items()}
+    votes = {name: model.vote for name, model in run.models.items()}
     voters = {name: model.lists for name, model in ingested.items() if model.lists and votes[name].weight}
     buckets = max(sizing.buckets, *(len(lists.buckets) for lists in voters.values()))
-    fused = Job(run.store, run.night, release, votes, run.fusion, buckets).run(context, voters)
+    distances = with_distances({name: lists.summary for name, lists in voters.items()})
+    fused = Job(run.store, run.night, release, votes, run.fusion, buckets, distances).run(context, voters)
     require_visible(run.store, [bucket.file for bucket in fused])
 
     shared = sum((bucket.shared_hits for bucket in fused), Counter[str]())
@@ -80,6 +100,7 @@ def fuse(run: Run, context: "SparkContext") -> None:
             for name, model in ingested.items()
         },
         overrides=run.overrides,
+        texts=run.texts,
         dry_run=run.dry_run,
         queries=sum(bucket.queries for bucket in fused),
         rows=sum(bucket.file.rows for bucket in fused),

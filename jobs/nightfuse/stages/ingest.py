@@ -52,7 +52,13 @@ def ingest(run: Run, name: str) -> None:
     record(run, name, ingested)
 
 
+def _usable(run: Run, name: str, ingested: Ingested) -> Ingested:
+    unfit = ingested.lists and run.models[name].weight and ingested.lists.summary.unfit_for(run.fusion)
+    return Ingested(absent=unfit) if isinstance(unfit, str) else ingested
+
+
 def record(run: Run, name: str, ingested: Ingested) -> None:
+    ingested = _usable(run, name, ingested)
     if ingested.absent:
         if run.models[name].holds_up_night:
             raise DumpError(f"{name}, night {run.night}: {ingested.absent}")
@@ -72,16 +78,16 @@ def inspect(run: Run, name: str) -> Ingested:
     try:
         arrival = wait.look(run, name)
         if arrival.nothing_there and (earlier := _earlier_lists(run, name)):
-            return Ingested(lists=earlier)
+            return _usable(run, name, Ingested(lists=earlier))
         if arrival.lacks:
             return Ingested(absent=arrival.lacks)
         dump = arrival.files
         size = sum(file.size for file in dump)
-        inputs = Inputs(path=model.path_on(run.night), files=len(dump), bytes=size, fingerprint=_fingerprint(dump))
+        inputs = Inputs(path=model.path_on(run.night), files=len(dump), bytes=size, fingerprint=fingerprint(dump))
         lists_id = digest([inputs.fingerprint, model.reading.model_dump(exclude_defaults=True), READER_VERSION])
         known = Lists.find(lists.record_location(run.store, run.night, name, lists_id))
         if known and lists.is_whole(run.store, known):
-            return Ingested(lists=known)
+            return _usable(run, name, Ingested(lists=known))
         return Ingested(pending=Pending(id=lists_id, inputs=inputs, files=dump, volume=estimate(dump, model.reading)))
     except DumpError as error:
         return Ingested(absent=str(error))
@@ -97,7 +103,7 @@ def _earlier_lists(run: Run, name: str) -> Lists | None:
     return None
 
 
-def _fingerprint(dump: list[DumpFile]) -> str:
+def fingerprint(dump: list[DumpFile]) -> str:
     return digest([(file.name, file.size, file.modified_ns, file.changed_ns) for file in dump])
 
 
@@ -105,4 +111,4 @@ def has_changed(run: Run, name: str, inputs: Inputs, may_be_deleted: bool = Fals
     model = run.models[name]
     listing = list_dump(model.path_on(run.night))
     dump = [file for file in listing.files if file.name != model.marker]
-    return bool(listing.unfinished) or (_fingerprint(dump) != inputs.fingerprint and bool(dump or not may_be_deleted))
+    return bool(listing.unfinished) or (fingerprint(dump) != inputs.fingerprint and bool(dump or not may_be_deleted))

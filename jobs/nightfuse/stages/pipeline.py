@@ -7,10 +7,9 @@ from datetime import date
 from nightfuse.config import Config
 from nightfuse.errors import DumpError, NightfuseError, PassingError
 from nightfuse.spark.session import Session
-from nightfuse.stages import audit, fuse, ingest, publish, size, submit, wait
+from nightfuse.stages import audit, fuse, ingest, publish, report, size, submit, wait
 from nightfuse.stages.resolve_night import Request, resolve_night, settle
 from nightfuse.store.history import History
-from nightfuse.store.manifest import Manifest
 from nightfuse.store.runs import Run
 from nightfuse.store.table import Snapshot
 
@@ -50,14 +49,16 @@ def run_night(config: Config, request: Request, session: Session) -> Outcome:
         for name in run.models:
             ingest.ingest(run, name)
         size.size(run, session.settings.master, session.settings.conf)
-        _on_spark("compact", run, session)
-        if _on_spark("fuse", run, session):
-            audit.audit(run)
-            release = run.get("fuse", Manifest)
-            if publish.publish(run) or run.dry_run:
-                degraded = f"; degraded, without {', '.join(release.missing)}" if release.degraded else ""
-                detail = f"{release.rows:,} rows for {release.queries:,} queries{degraded}"
-                return Outcome(run.night, "dry run" if run.dry_run else "published", release.release_id, detail)
+        for stage in submit.JOBS:
+            _on_spark(stage, run, session)
+        try:
+            published = audit.audit(run) and publish.publish(run)
+        finally:
+            report.report(run)
+        if (release := fuse.draft(run)) and (published or run.dry_run):
+            degraded = f"; degraded, without {', '.join(release.missing)}" if release.degraded else ""
+            detail = f"{release.rows:,} rows for {release.queries:,} queries{degraded}"
+            return Outcome(run.night, "dry run" if run.dry_run else "published", release.release_id, detail)
         return _unchanged(run, Snapshot(run.store).history(run.night), fuse.release_id(run, ingest.all_ingested(run)))
     finally:
         run.finish()
@@ -69,11 +70,10 @@ def _unchanged(run: Run, history: History, release: str) -> Outcome:
     return Outcome(run.night, "up to date", release)
 
 
-def _on_spark(stage: str, run: Run, session: Session) -> bool:
-    """Whether the stage had work."""
+def _on_spark(stage: str, run: Run, session: Session) -> None:
     has_work, work = submit.JOBS[stage]
     if not has_work(run):
-        return False
+        return
     for attempt in range(1, _MEMORY_ATTEMPTS + 1):
         context = session.context(size.planned(run))
         try:
@@ -91,7 +91,6 @@ def _on_spark(stage: str, run: Run, session: Session) -> bool:
             if attempt == _MEMORY_ATTEMPTS or not submit.ran_out_of_memory(said):
                 raise PassingError(f"{submit.summary(stage, said)}\nSee {session.log_file}.") from None
             size.grow(run)
-    return True
 
 
 def forecast(config: Config, request: Request) -> Outcome:

@@ -16,7 +16,10 @@ log = logging.getLogger("nightfuse.publish")
 
 def publish(run: Run) -> Manifest | None:
     """The release, if this run committed it, in this attempt or in one that died before it could say so."""
-    name = run.get("fuse", Manifest).name
+    draft = fuse.draft(run)
+    if draft is None:
+        return None
+    name = draft.name
     release = Manifest.find(manifest.location(run.store, run.night, name))
     if release is None or release.held:
         raise NightfuseError("This release has not passed `audit`. To publish it anyway, run again with --skip-audit.")

@@ -2,7 +2,10 @@
 
 import logging
 from datetime import date, datetime, timedelta
+from typing import Annotated
 from uuid import uuid4
+
+from pydantic import Field
 
 from nightfuse.config import Config, Model
 from nightfuse.errors import NightfuseError
@@ -23,6 +26,8 @@ class Request(Settings):
     dry_run: bool = False
     skip_audit: bool = False
     republish: bool = False
+    skip_rerank: bool = False
+    budget: Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w-]{0,80}$")] | None = None
 
 
 def resolve_night(config: Config, request: Request, moment: datetime | None = None, may_wait: bool = False) -> Run:
@@ -42,11 +47,13 @@ def settle(config: Config, request: Request, moment: datetime | None = None, may
             "Published, it would stay the live night until then."
         )
     require_known(request.weights, config.models, "weights")
-    models = {
-        name: Model.checked(model.model_dump() | {"weight": request.weights.get(name, model.weight)}, name)
-        for name, model in config.models.items()
-        if (model.first_night or night) <= night
-    }
+    models = {}
+    for name, model in config.models.items():
+        # Only where hits without a score may be set aside do the lists depend on the method.
+        strict = model.require_scores or (config.fusion.method != "rrf" and model.max_bad_rows > 0)
+        own = {"weight": request.weights.get(name, model.weight), "require_scores": strict}
+        if (model.first_night or night) <= night:
+            models[name] = Model.checked(model.model_dump() | own, name)
     if not any(model.weight for model in models.values()):
         raise NightfuseError(f"No model has a weight above 0 on {night}. Check the weights, and each `first_night`.")
     changed = request.model_dump(include={"k", "top_k"}, exclude_none=True)
@@ -62,7 +69,11 @@ def settle(config: Config, request: Request, moment: datetime | None = None, may
         fusion=Fusion.checked(config.fusion.model_dump() | changed, "fusion"),
         audit=config.audit,
         retention=config.retention,
-        overrides=request.model_dump(exclude={"night"}, exclude_defaults=True),
+        texts=config.texts.on(night),
+        evaluation=config.evaluation,
+        rerank=None if request.skip_rerank else config.rerank,
+        budget=request.budget or f"night-{night}",
+        overrides=request.model_dump(exclude={"night", "budget"}, exclude_defaults=True),
         dry_run=request.dry_run,
         skip_audit=request.skip_audit,
         republish=request.republish,

@@ -11,6 +11,9 @@ from nightfuse.store.runs import Run
 
 log = logging.getLogger("nightfuse.size")
 
+# A bucket's texts, and for a cross-encoder also PyTorch and a model of about 100 million parameters.
+_TEXTS_MIB, _RERANKER_MIB = 300, {"cross-encoder": 1600}
+
 
 class Sized(Record):
     offer: Offer
@@ -37,7 +40,8 @@ def _plan(run: Run, offer: Offer, growth: int) -> Sizing:
     volumes = [model.pending.volume for model in ingested if model.pending]
     decoded = sum(volume.decoded_bytes for volume in volumes)
     decoded += sum(model.lists.decoded_bytes for model in ingested if model.lists)
-    plan = sizing.plan(decoded, max((volume.whole_file_bytes for volume in volumes), default=0), offer, growth)
+    reranker = _RERANKER_MIB.get(run.rerank.method, _TEXTS_MIB) * sizing.MIB if run.rerank else 0
+    plan = sizing.plan(decoded, max([reranker, *(volume.whole_file_bytes for volume in volumes)]), offer, growth)
     for reason in plan.reasons:
         log.info("%s", reason)
     run.put("size", Sized(offer=offer, sizing=plan))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from nightfuse.errors import NightfuseError, PassingError
 from nightfuse.records import Record
-from nightfuse.stages import compact, fuse
+from nightfuse.stages import compact, fuse, rerank
 from nightfuse.store.runs import Run
 
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 JOBS: dict[str, tuple[Callable[[Run], bool], Callable[[Run, "SparkContext"], None]]] = {
     "compact": (compact.has_work, compact.compact),
     "fuse": (fuse.has_work, fuse.fuse),
+    "rerank": (rerank.has_work, rerank.rerank),
 }
 
 _OUT_OF_MEMORY = re.compile(

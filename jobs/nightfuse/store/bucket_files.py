@@ -5,6 +5,7 @@ from itertools import chain
 from uuid import uuid4
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nightfuse import files
 from nightfuse.fusion import lists
@@ -30,14 +31,29 @@ def write(store: str, home: str, bucket: int, batches: Iterable[pa.RecordBatch])
 
 def read(location: str, bucket: int, buckets: int, stored_buckets: int) -> pa.RecordBatch:
     """The lists of one of `buckets` buckets, from the file that holds it, which may hold other buckets too."""
-    found = batches_of(location)
+    found = _batches_of(location)
     if stored_buckets < buckets:
         found = (batch.filter(bucket_of(batch["query_id"], buckets) == bucket) for batch in found)
     return lists.joined(list(found))
 
 
-def batches_of(location: str) -> Iterator[pa.RecordBatch]:
+def _batches_of(location: str) -> Iterator[pa.RecordBatch]:
     with files.open_file(location) as file:
         reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
         for number in range(reader.num_record_batches):
             yield lists.widened(reader.get_batch(number))
+
+
+def query_ids_of(location: str) -> list[pa.Array]:
+    """Each batch's query ids, without reading its lists."""
+    with files.open_file(location) as file:
+        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=[0]))
+        return [reader.get_batch(number).column(0) for number in range(reader.num_record_batches)]
+
+
+def lists_of(location: str, query_ids: pa.Array) -> Iterator[pa.RecordBatch]:
+    with files.open_file(location) as file:
+        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
+        for number, stored in enumerate(query_ids_of(location)):
+            if (wanted := pc.is_in(stored, query_ids)).true_count:
+                yield lists.widened(reader.get_batch(number).filter(wanted))

@@ -19,6 +19,10 @@ class Listed:
     manifest: Manifest | None
     """None once vacuum has removed the release."""
 
+    @property
+    def is_live(self) -> bool:
+        return self.state == "live"
+
 
 def releases(snapshot: Snapshot, night: date | None = None, newest: int | None = None) -> list[Listed]:
     """Those of one night, of the `newest` nights or of all; the newest night first, and in it the newest release."""
@@ -36,8 +40,10 @@ def releases(snapshot: Snapshot, night: date | None = None, newest: int | None =
     return sorted(found, key=lambda listed: (listed.night, listed.at), reverse=True)
 
 
-def find(snapshot: Snapshot, name: str) -> Manifest:
-    """A night's current release, or a release by the start of its id."""
+def find(snapshot: Snapshot, name: str | None) -> Manifest:
+    """A night's current release, a release by the start of its id, or by default the live one."""
+    if not name:
+        return snapshot.release()
     if len(name) == 10 and name[4] == "-":
         return snapshot.release(parse_night(name))
     matches = [listed for listed in releases(snapshot) if listed.release_id.startswith(name)]

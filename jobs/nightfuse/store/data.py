@@ -1,6 +1,5 @@
 """The published table's Parquet files: one for each bucket, sorted by query id and rank."""
 
-import re
 from collections.abc import Iterable, Iterator
 from datetime import date
 from uuid import uuid4
@@ -10,8 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nightfuse import files
-from nightfuse.fusion.kernel import DETAIL
-from nightfuse.store.manifest import DataFile
+from nightfuse.fusion import kernel
+from nightfuse.store.manifest import DataFile, Manifest
 
 SCHEMA = pa.schema(
     {
@@ -21,20 +20,25 @@ SCHEMA = pa.schema(
         "doc_id": pa.string(),
         "rank": pa.int32(),
         "score": pa.float64(),
-        "details": pa.list_(DETAIL),
+        "details": pa.list_(kernel.DETAIL),
         "fused_rank": pa.int32(),
         "rerank_score": pa.float64(),
     }
 )
 # A lookup decodes one row group, so they are small. Much smaller ones would slow down a full read.
 _ROWS_PER_GROUP = 16_000
-_REPEATING = ["release_id", "query_id", "rank", *(f"details.list.element.{field.name}" for field in DETAIL)]
+_REPEATING = ["release_id", "query_id", "rank", "fused_rank"]
+_REPEATING += [f"details.list.element.{name}" for name in ("model", "rank", "weight", "contribution")]
+QUERY_COLUMN = 1
 
 
-def bucket_in(path: str) -> tuple[int, int] | None:
-    """The bucket and the bucket count that a file's name states. None for a file that another tool wrote."""
-    match = re.search(r"-b(\d+)of(\d+)-\w+\.parquet$", path)
-    return (int(match[1]), int(match[2])) if match else None
+def with_rerank(schema: pa.Schema) -> pa.Schema:
+    return schema.append(SCHEMA.field("fused_rank")).append(SCHEMA.field("rerank_score"))
+
+
+def schema_of(release: Manifest) -> pa.Schema:
+    """The columns that hold a release's rankings."""
+    return with_rerank(kernel.schema(release.fusion)) if release.rerank else kernel.schema(release.fusion)
 
 
 def write(
@@ -58,7 +62,7 @@ def write(
         with pq.ParquetWriter(
             file,
             stored,
-            use_dictionary=[name for name in _REPEATING if not name.endswith(".score")],
+            use_dictionary=_REPEATING,
             write_statistics=["query_id"],
             store_schema=False,
             write_page_checksum=True,

@@ -8,6 +8,7 @@ from datetime import date, datetime
 from typing import Any
 
 from nightfuse import files
+from nightfuse.config import Texts
 from nightfuse.records import Record
 from nightfuse.settings import Fusion, Vote
 from nightfuse.store.lists import Lists
@@ -52,6 +53,20 @@ class Usage(Record):
     spilled: int
 
 
+class Reranked(Record):
+    method: str
+    model: str | None
+    top_n: int
+    keep: int | None
+    queries: int
+    without_text: int
+    failed: int
+    """The queries that were reranked, and those that kept the fused order for either reason."""
+    pairs: int
+    cached: int
+    requests: int
+
+
 class Manifest(Record):
     name: str
     """The release id and a token, since one release can be computed more than once."""
@@ -67,6 +82,10 @@ class Manifest(Record):
     rows: int
     files: list[DataFile]
     usage: dict[str, Usage]
+    texts: Texts = Texts()
+    rerank: Reranked | None = None
+    quality: dict[str, dict[str, float]] | None = None
+    """With judgements: each system's measures."""
     checks: list[Check] = []
     held: bool = False
 
@@ -95,6 +114,7 @@ class Manifest(Record):
         overrides |= {name: value for name, value in self.overrides.items() if name not in ("weights", "dry_run")}
         return [
             *([f"degraded, without {', '.join(self.missing)}"] if self.degraded else []),
+            *([f"reranked by {self.rerank.method}"] if self.rerank else []),
             *([f"failed {failed}"] if failed else []),
             *(name if value is True else f"{name}={value}" for name, value in overrides.items()),
         ]
@@ -102,6 +122,10 @@ class Manifest(Record):
 
 def location(store: str, night: date, name: str) -> str:
     return f"{store}/releases/{night}/{name}.json"
+
+
+def report_location(store: str, night: date, name: str) -> str:
+    return f"{store}/releases/{night}/{name}.html"
 
 
 def load(store: str, night: date, name: str) -> Manifest:

@@ -4,7 +4,8 @@ from datetime import date, datetime
 from typing import Any, TypeVar
 
 from nightfuse import files
-from nightfuse.config import Audit, Model, Retention
+from nightfuse.config import Audit, Evaluation, Model, Retention, Texts
+from nightfuse.model_settings import Rerank
 from nightfuse.records import Record
 from nightfuse.settings import Fusion
 
@@ -22,6 +23,11 @@ class Run(Record):
     fusion: Fusion
     audit: Audit
     retention: Retention
+    texts: Texts
+    evaluation: Evaluation | None
+    rerank: Rerank | None
+    budget: str
+    """Runs that have the same budget share one cap on remote requests."""
     overrides: dict[str, Any]
     dry_run: bool
     skip_audit: bool

@@ -31,12 +31,11 @@ READERS: dict[Format, Reader] = {
 
 
 @contextmanager
-def opened(file: DumpFile, reading: Reading, index: int = 0, of: int = 1) -> Iterator[tuple[Source, Reader]]:
-    """A file and its reader. Inside, what the libraries raise for damaged bytes becomes a `DumpError`."""
+def source_of(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[Source]:
+    """An open file. Inside, what the libraries raise for damaged bytes becomes a `DumpError`."""
     try:
         with files.open_file(file.location) as raw:
-            source = Source(raw, file.name, file.size, index, of)
-            yield source, READERS[reading.format or detect(source, reading)]
+            yield Source(raw, file.name, file.size, index, of)
     except UnicodeError:
         raise DumpError("it is damaged, or is not UTF-8 text. Save it as UTF-8.") from None
     except MemoryError:
@@ -49,6 +48,10 @@ def opened(file: DumpFile, reading: Reading, index: int = 0, of: int = 1) -> Ite
         raise DumpError(f"it is cut off or damaged ({cause}). Have its producer write it again.") from None
 
 
+def reader_of(source: Source, reading: Reading) -> Reader:
+    return READERS[reading.format or detect(source, reading)]
+
+
 def read(file: DumpFile, reading: Reading, index: int = 0, of: int = 1) -> Iterator[Rows]:
-    with opened(file, reading, index, of) as (source, reader):
-        yield from reader(source, reading)
+    with source_of(file, index, of) as source:
+        yield from reader_of(source, reading)(source, reading)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from nightfuse.arrays import offsets_of
 from nightfuse.dumps import tabular, values
+from nightfuse.dumps.columns import candidates
 from nightfuse.dumps.rows import BadRow, Layout, Rows
 from nightfuse.errors import DumpError
 from nightfuse.settings import Reading
@@ -29,11 +30,10 @@ def rows_of(
     fractional: set[str] = set()
     columns = {name: _column(name, [record.get(name) for record in records], fractional) for name in names}
     batch = pa.record_batch(columns)
-    if not records or holds_no_hits(batch.schema):
-        nothing = pa.array([], pa.string())
-        return Rows(
-            Layout(format, {"query_id": "", "doc_id": ""}, True), nothing, nothing, nothing, None, place, broken
-        )
+    if not records or _holds_no_hits(batch.schema):
+        nothing, ids = pa.array([], pa.string()), candidates("query_id", names, reading.columns) or {"id"} & set(names)
+        layout = Layout(format, {"query_id": "query_id", "doc_id": "doc_id"}, by_position=True)
+        return Rows(layout, nothing, nothing, nothing, None, place, broken, batch[min(ids)] if ids else None)
     layout = tabular.layout_of(batch.schema, format, reading)
     for name in fractional & {layout.columns["query_id"], layout.columns["doc_id"]}:
         raise values.fractional_ids(name)
@@ -46,10 +46,12 @@ def rows_of(
     return tabular.rows_of(batch, layout, place, broken)
 
 
-def holds_no_hits(schema: pa.Schema) -> bool:
+def _holds_no_hits(schema: pa.Schema) -> bool:
     """Whether these are rows per query whose lists are all empty, and so show nothing of the layout."""
     lists = [field for field in schema if pa.types.is_list(field.type)]
-    return bool(lists) and all(field.type.value_type == pa.null() for field in lists) and len(schema) - len(lists) < 3
+    flat = [name for name in schema.names if name not in {field.name for field in lists}]
+    has_hit = candidates("query_id", flat, {}) and set(candidates("doc_id", flat, {})) - {"id"}
+    return bool(lists) and all(field.type.value_type == pa.null() for field in lists) and not has_hit
 
 
 def _fields(records: list[dict]) -> list[str]:

@@ -91,10 +91,20 @@ def _queries(document: Any) -> _Pairs:
 
 
 def _scored(queries: tuple[tuple[str, _Scores], ...], lengths: np.ndarray) -> Rows:
-    query_ids = pa.DictionaryArray.from_arrays(owners(lengths), pa.array([query for query, _ in queries]))
+    names = pa.array([query for query, _ in queries])
+    query_ids = pa.DictionaryArray.from_arrays(owners(lengths), names)
     doc_ids = pa.concat_arrays([hits.doc_ids for _, hits in queries])
     scores = pa.concat_arrays([hits.scores for _, hits in queries])
-    return Rows(_LAYOUT, query_ids, doc_ids, None, scores, lambda row: f"query {query_ids[row].as_py()!r}")
+    return Rows(
+        _LAYOUT,
+        query_ids,
+        doc_ids,
+        None,
+        scores,
+        lambda row: f"query {query_ids[row].as_py()!r}",
+        (),
+        names.filter(lengths == 0),
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -1,0 +1,51 @@
+"""`nightfuse explain`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from nightfuse.cli import options, output
+
+if TYPE_CHECKING:
+    from nightfuse.serving.explain import Standing
+
+
+def explain(
+    query_id: Annotated[str, Argument(metavar="QUERY_ID")],
+    doc_id: Annotated[str | None, Argument(metavar="[DOC_ID]", help="Default: the top of the ranking.")] = None,
+    top_k: Annotated[int, Option("--top-k", min=1, help="Hits to explain.")] = 10,
+    night: options.Release = None,
+    config: options.ConfigFile = None,
+    json: options.Json = False,
+) -> None:
+    """Why a document stands where it does, or is missing."""
+    from nightfuse.config import load
+    from nightfuse.serving.explain import explain
+    from nightfuse.store import catalog
+    from nightfuse.store.table import Snapshot
+
+    store = load(config).store
+    told = explain(store, catalog.find(Snapshot(store), night), query_id, doc_id, top_k)
+    if json:
+        output.as_json(asdict(told))
+        return
+    output.line(f"Query {told.query_id}, night {told.night}, release {told.release_id}: {told.formula}")
+    for standing in told.documents:
+        _describe(standing)
+    if not told.documents:
+        output.line("The query was asked that night, but has no hits.")
+
+
+def _describe(doc: "Standing") -> None:
+    gaps = [f"{gap:.6g} {side}" for gap, side in ((doc.gap_above, "behind"), (doc.gap_below, "ahead of")) if gap]
+    around = "".join(f", {gap} the {'one above' if 'behind' in gap else 'one below'}" for gap in gaps)
+    score = "" if doc.score is None else f": score {doc.score:.6f}{around}"
+    output.line(f"\n{doc.rank}. {doc.doc_id}{score}" if doc.rank else f"\nNot in the ranking: {doc.doc_id}{score}")
+    for reason in doc.reasons:
+        output.line(f"  {reason}")
+    rows = [
+        [f"  {p.model}", p.rank, p.score and f"{p.score:.6g}", f"{p.weight:g}", f"{p.contribution:.6f}", p.note]
+        for p in doc.parts
+    ]
+    output.table(["  model", "rank", "raw score", "weight", "contribution", ""], rows)

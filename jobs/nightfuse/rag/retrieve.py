@@ -1,0 +1,89 @@
+"""The reference producer: search a corpus with each model that has an encoder, and write the night's dumps."""
+
+import json
+import logging
+import re
+from datetime import date
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nightfuse import files
+from nightfuse.config import Config
+from nightfuse.dumps import texts
+from nightfuse.dumps.listing import list_dump
+from nightfuse.errors import NightfuseError
+from nightfuse.rag import documents
+from nightfuse.rag.search import Progress, search
+
+log = logging.getLogger("nightfuse.retrieve")
+
+_DUMP = "retrieved.parquet"
+_HITS = pa.list_(pa.struct({"doc_id": pa.string(), "score": pa.float64()}))
+# In each line of a corpus file that may be written again. A corpus without it is the user's own.
+_MARK = {"made_by": "nightfuse retrieve"}
+
+
+def retrieve(
+    config: Config, source: Path | None, night: date, top_k: int, size: int, overlap: int, progress: Progress
+) -> dict[str, str]:
+    """Returns each model's dump folder."""
+    paths = config.texts.on(night)
+    encoders = {name: model.encoder for name, model in config.models.items() if model.encoder}
+    if not (encoders and paths.queries and paths.corpus):
+        raise NightfuseError(
+            "`retrieve` needs `texts.queries`, `texts.corpus` and a model with an `encoder` in the config."
+        )
+    folders = {name: _own_folder(name, config.models[name].path_on(night)) for name in encoders}
+    queries = texts.read_all(paths.queries)
+    corpus = _corpus(source, paths.corpus, paths.queries, size, overlap)
+    if not (queries and corpus):
+        raise NightfuseError(f"{paths.corpus if queries else paths.queries} holds no text.")
+    log.info("%s passages, %s queries", f"{len(corpus):,}", f"{len(queries):,}")
+    for name, encoder in encoders.items():
+        log.info("searching with %s", name)
+        hits = pa.array(search(config.store, encoder, corpus, list(queries.values()), top_k, progress), _HITS)
+        buffer = pa.BufferOutputStream()
+        pq.write_table(pa.table({"query_id": list(queries), "hits": hits}), buffer)
+        marker = f"{folders[name]}/{config.models[name].marker or '_SUCCESS'}"
+        if _replace(f"{folders[name]}/{_DUMP}", buffer.getvalue().to_pybytes()) or not files.exists(marker):
+            files.write(marker, b"")
+    return folders
+
+
+def _own_folder(name: str, path: str) -> str:
+    if re.search(r"\*|\.(parquet|jsonl?|[ct]sv|trec|npz|gz|zst)$", path):
+        raise NightfuseError(f"{name}: `retrieve` writes a folder, so give it a path such as dumps/{name}/{{night}}.")
+    for file in list_dump(path).files:
+        if file.name != _DUMP and file.size:
+            raise NightfuseError(f"{name}: {file.location} is another producer's dump, and is left as it is.")
+    return path
+
+
+def _corpus(source: Path | None, location: str, queries: str, size: int, overlap: int) -> dict[str, str]:
+    if source and not source.exists():
+        raise NightfuseError(f"There is nothing at {source}.")
+    if source and documents.is_documents(source):
+        corpus = documents.chunks_of(source, size, overlap, leave_out=queries)
+    else:
+        # A BEIR corpus is cut already, and its judgements name its ids.
+        given = str(source / "corpus.jsonl" if source.is_dir() else source) if source else location
+        corpus = texts.read_all(given)
+        if given == location:
+            return corpus
+    if not location.endswith(".jsonl"):
+        raise NightfuseError("`retrieve` writes the corpus as JSON Lines, so let `texts.corpus` end in .jsonl.")
+    if files.exists(location) and json.dumps(_MARK)[1:-1].encode() not in files.read(location).partition(b"\n")[0]:
+        raise NightfuseError(f"{location} was not written by `retrieve`, and is left as it is. Change `texts.corpus`.")
+    lines = (json.dumps({"_id": doc_id, "text": text, **_MARK}, ensure_ascii=False) for doc_id, text in corpus.items())
+    _replace(location, "".join(f"{line}\n" for line in lines).encode())
+    return corpus
+
+
+def _replace(location: str, content: bytes) -> bool:
+    """Write only what differs, so that an unchanged night stays up to date."""
+    differs = not files.exists(location) or files.read(location) != content
+    if differs:
+        files.write(location, content)
+    return differs

@@ -1,0 +1,71 @@
+"""How the models overlap, who decides the top 10, and how much it moved. On a large night, from a sample."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from nightfuse.arrays import owners, sorted_codes
+from nightfuse.evaluation.trial import Trial
+from nightfuse.fusion.lists import lengths_of
+from nightfuse.fusion.matching import representatives
+from nightfuse.serving import comparison
+from nightfuse.serving.comparison import TOP, Churn
+from nightfuse.store.lookup import Rankings
+from nightfuse.store.manifest import Manifest
+
+_ROW_GROUPS = 3
+
+
+@dataclass(frozen=True)
+class Survey:
+    queries: int
+    overlap: dict[str, dict[str, float]]
+    """The share of the first model's hits that the second also returned for the same query."""
+    listed: dict[str, float]
+    """The share of the fused top 10 that a model returned."""
+    contributed: dict[str, float]
+    """Its share of their scores."""
+    churn: Churn | None
+
+
+def survey(store: str, release: Manifest, previous: Manifest | None) -> Survey | None:
+    rankings = Rankings(store, release)
+    sample = rankings.sample(_ROW_GROUPS)
+    if not sample:
+        return None
+    trial = Trial.of_release(store, release, sample)
+    top = trial.rows(trial.votes, release.fusion.model_copy(update={"top_k": TOP, "score_details": True}))
+    parts = top["details"].combine_chunks().flatten()
+    listed, contributed = Counter[str](), dict.fromkeys(release.voters, 0.0)
+    for model, rank, part in zip(
+        *(parts.field(name).to_pylist() for name in ("model", "rank", "contribution")), strict=True
+    ):
+        listed[model] += rank is not None
+        contributed[model] += abs(part)
+
+    def tops(own: Rankings) -> dict[str, list[str]]:
+        return {query: rows["doc_id"][:TOP].to_pylist() for query, rows in own.get(sample).items()}
+
+    return Survey(
+        len(sample),
+        _overlap(trial.lists),
+        {model: listed[model] / len(top) for model in contributed},
+        {model: part / (sum(contributed.values()) or 1) for model, part in contributed.items()},
+        comparison.churn_of([(tops(Rankings(store, previous)), tops(rankings))]) if previous else None,
+    )
+
+
+def _overlap(lists: dict[str, pa.RecordBatch]) -> dict[str, dict[str, float]]:
+    lengths = [lengths_of(own) for own in lists.values()]
+    _, queries = sorted_codes(pa.concat_arrays([own["query_id"] for own in lists.values()]))
+    doc_ids = pa.concat_arrays([own["doc_ids"].flatten() for own in lists.values()])
+    found = representatives(doc_ids, np.repeat(queries, np.concatenate(lengths)))
+    model = owners(np.array([own.sum() for own in lengths]))
+    has = np.zeros((len(lists), len(found)), bool)
+    has[model, found] = True
+    return {
+        first: {second: (row & other).sum() / max(row.sum(), 1) for second, other in zip(lists, has, strict=True)}
+        for first, row in zip(lists, has, strict=True)
+    }

@@ -1,0 +1,27 @@
+"""Reorder a query's best candidates by their texts. A new method is one module and one line in `_METHODS`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+
+from nightfuse.model_settings import Rerank
+
+Scorer = Callable[[Sequence[tuple[str, str]]], Sequence[float | str]]
+"""Scores (query, text) pairs. In place of a score that could not be had, it gives the reason."""
+
+# Part of a reranked release's id and of the cache's keys. Raise it when a method would give other scores.
+RERANK_VERSION = 1
+_METHODS = {"keyword": "keyword", "cross-encoder": "cross_encoder", "llm": "llm", "api": "api"}
+
+
+@contextmanager
+def scorer(settings: Rerank, before_request: Callable[[], None] = lambda: None) -> Iterator[Scorer]:
+    """The method's module, with its heavy imports, is loaded only here."""
+    score = import_module(f"nightfuse.rerank.{_METHODS[settings.method]}").score
+    with ExitStack() as stack:
+        model: object = settings.model
+        if settings.endpoint:
+            from nightfuse.endpoint import Endpoint
+
+            model = stack.enter_context(Endpoint(settings, before_request))
+        yield lambda pairs: score(model, pairs)

@@ -1,0 +1,85 @@
+"""Rerank the queries of one bucket."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from nightfuse.arrays import positions
+from nightfuse.model_settings import Rerank
+from nightfuse.rerank import Scorer
+from nightfuse.rerank.cache import Cache, Pair
+from nightfuse.rerank.order import reorder
+from nightfuse.settings import Fusion
+
+# Scores are saved after so many queries, which is the most that a killed task loses.
+_QUERIES_PER_STEP = 8
+
+
+@dataclass
+class Bucket:
+    pairs: dict[str, list[Pair]]
+    """For each query that has all its texts, its candidates in fused order."""
+    without_text: list[str]
+    scores: dict[Pair, float] = field(default_factory=dict)
+    failures: Counter[str] = field(default_factory=Counter)
+    """The queries that could not be fully scored, by reason."""
+
+    @classmethod
+    def of(
+        cls, candidates: Mapping[str, list[str]], queries: Mapping[str, str], documents: Mapping[str, str]
+    ) -> "Bucket":
+        whole = {
+            query: docs for query, docs in candidates.items() if queries.get(query) and documents.keys() >= set(docs)
+        }
+        pairs = {query: [(queries[query], documents[doc]) for doc in docs] for query, docs in whole.items()}
+        return cls(pairs, [query for query in candidates if query not in whole])
+
+    def load(self, cache: Cache | None) -> None:
+        self.scores = cache.get(pair for own in self.pairs.values() for pair in own) if cache else {}
+
+    def unscored(self, queries: list[str]) -> list[Pair]:
+        return list(dict.fromkeys(pair for query in queries for pair in self.pairs[query] if pair not in self.scores))
+
+    def requests(self, rerank: Rerank) -> int:
+        """How many the scoring will send, if none fails."""
+        if rerank.method == "llm":
+            return len(self.unscored(list(self.pairs)))
+        unscored = {tuple(pairs) for query in self.pairs if (pairs := self.unscored([query]))}
+        return len(unscored) if rerank.method == "api" else 0
+
+    def score(self, scorer: Scorer, cache: Cache | None, most_failures: int) -> None:
+        """Gives up once more queries have failed than the whole night may have."""
+        rest = iter(self.pairs)
+        while (queries := list(islice(rest, _QUERIES_PER_STEP))) and self.failures.total() <= most_failures:
+            wanted = self.unscored(queries)
+            answers = dict(zip(wanted, scorer(wanted), strict=True)) if wanted else {}
+            fresh = {
+                pair: score for pair, score in answers.items() if not isinstance(score, str) and np.isfinite(score)
+            }
+            self.scores |= fresh
+            if cache:
+                cache.put(fresh)
+            for query in queries:
+                self.failures.update([str(answers[pair]) for pair in self.unscored([query])][:1])
+
+    def rows(self, fused: Iterator[pa.RecordBatch], rerank: Rerank, fusion: Fusion) -> Iterator[pa.RecordBatch]:
+        """The fused rows in their new order. A query that was not fully scored keeps the fused one."""
+        for batch in fused:
+            ranks, scores = batch["rank"].to_numpy(), batch["score"].to_numpy()
+            starts = np.flatnonzero(ranks == 1)
+            order, rerank_scores = np.arange(len(batch)), np.full(len(batch), np.nan)
+            for start, query in zip(starts, batch["query_id"].take(starts).to_pylist(), strict=True):
+                if query in self.pairs and not self.unscored([query]):
+                    top = slice(start, start + len(self.pairs[query]))
+                    own = [self.scores[pair] for pair in self.pairs[query]]
+                    places, rerank_scores[top] = reorder(scores[top], own, rerank, fusion)
+                    order[top] = start + places
+            unmoved = np.isnan(rerank_scores)
+            rows = batch.take(order).set_column(2, "rank", pa.array(positions(np.diff(starts, append=len(batch)))))
+            rows = rows.append_column("fused_rank", pa.array(ranks[order], mask=unmoved))
+            rows = rows.append_column("rerank_score", pa.array(rerank_scores, mask=unmoved))
+            yield rows.filter(ranks <= rerank.keep) if rerank.keep else rows

@@ -1,0 +1,110 @@
+"""The hard cap on remote requests, kept in the store so that it holds across tasks, retries and runs.
+
+The driver reserves an attempt's requests before it hands out work. A task writes down each lot of requests before it
+sends them. Both write first and check afterwards, so of two that race, at least one sees the other.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from threading import Lock
+from uuid import uuid4
+
+from nightfuse import files
+from nightfuse.errors import NightfuseError, PassingError
+
+_LOT = 8
+
+
+def _counts(folder: str) -> dict[str, int]:
+    """A file's name ends in its count, so one listing reads them all."""
+    counts: dict[str, int] = {}
+    for name in files.listing(folder):
+        if "=" in name and not name.rpartition("/")[2].startswith("."):
+            writer, _, count = name.rpartition("=")
+            counts[writer] = max(counts.get(writer, 0), int(count))
+    return counts
+
+
+@dataclass(frozen=True)
+class Grant:
+    """One task's part of a reservation."""
+
+    folder: str
+    reservation: str
+    task: int
+    requests: int
+
+    def revoke_all(self) -> None:
+        """Stop every task of this attempt at its next lot."""
+        files.delete(f"{self.folder}/reserved/{self.reservation}")
+
+
+class Spending:
+    def __init__(self, grant: Grant) -> None:
+        self._grant, self._lock = grant, Lock()
+        self._folder = f"{grant.folder}/spent/{grant.reservation.partition('=')[0]}"
+        self._name = f"{grant.task}-{uuid4().hex[:8]}"
+        self.sent = self._written = self._granted = 0
+
+    def _write(self, count: int) -> None:
+        if count != self._written:
+            files.write(f"{self._folder}/{self._name}={count}", b"")
+            files.delete(f"{self._folder}/{self._name}={self._written}")
+            self._written = count
+
+    def before_request(self) -> None:
+        with self._lock:
+            if self.sent == self._granted:
+                self._write(self.sent + _LOT)
+                grant = self._grant
+                # Spark may have run this task before, or be running it twice.
+                own = f"{grant.task}-"
+                others = sum(
+                    n for name, n in _counts(self._folder).items() if name.startswith(own) and name != self._name
+                )
+                if files.exists(f"{grant.folder}/reserved/{grant.reservation}"):
+                    self._granted = min(self._written, grant.requests - others)
+                self._granted = max(self._granted, self.sent)
+                if self.sent == self._granted:
+                    raise PassingError("the requests reserved for this attempt are used up")
+            self.sent += 1
+
+    def close(self) -> None:
+        self._write(self.sent)
+
+
+def _used(folder: str) -> int:
+    # In this order: a reservation that is gone by now can no longer be spent from.
+    reserved, spent = _counts(f"{folder}/reserved"), Counter[str]()
+    for name, count in _counts(f"{folder}/spent").items():
+        spent[name.partition("/")[0]] += count
+    return sum(reserved.get(attempt, spent[attempt]) for attempt in reserved.keys() | spent.keys())
+
+
+@contextmanager
+def reserve(store: str, budget: str, night: date, needs: list[int], cap: int) -> Iterator[list[Grant]]:
+    """A grant for each task, with room for retries if the cap leaves any."""
+    folder = f"{store}/rerank/budgets/{budget}"
+    # What an earlier attempt at this night reserved, but had not spent when it died, is free again.
+    for name in files.listing(f"{folder}/reserved"):
+        if name.startswith(str(night)):
+            files.delete(f"{folder}/reserved/{name}")
+    needed, left = sum(needs), max(cap - _used(folder), 0)
+    if needed > left:
+        raise NightfuseError(
+            f"Reranking {night} needs {needed:,} requests, but {left:,} of the {cap:,} in `rerank.max_requests` are "
+            f"left for {budget}. Nothing was sent. Raise the cap, lower `top_n`, or skip reranking."
+        )
+    spare = min(left - needed, 3 * needed)
+    shares = [need + spare * need // max(needed, 1) for need in needs]
+    reservation = f"{night}-{uuid4().hex[:8]}={sum(shares)}"
+    files.write(f"{folder}/reserved/{reservation}", b"")
+    try:
+        if needed and _used(folder) > cap:
+            raise PassingError(f"Another run has just reserved the requests that were left for {budget}.")
+        yield [Grant(folder, reservation, task, share) for task, share in enumerate(shares)]
+    finally:
+        files.delete(f"{folder}/reserved/{reservation}")

@@ -1,0 +1,21 @@
+"""From the scores of a query's candidates to their new order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nightfuse.model_settings import Rerank
+from nightfuse.settings import Fusion
+
+
+def reorder(
+    fused: np.ndarray, scores: Sequence[float], rerank: Rerank, fusion: Fusion
+) -> tuple[np.ndarray, np.ndarray]:
+    """The candidates' new order, and their rerank scores in that order. Equal scores keep the fused order."""
+    final = np.array(scores, float)
+    if rerank.method == "keyword":
+        # A raw RRF score would be swamped by the bonuses. Other methods' scores can be 0 or below.
+        low = 0 if fusion.method == "rrf" else fused.min()
+        final += ((fused - low) / (fused.max() - low) if fused.max() > low else 1) / 2
+    order = np.argsort(-final, kind="stable")
+    return order, final[order]

@@ -1,0 +1,108 @@
+"""A few queries' rows and lists, read without going through a whole night."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from nightfuse import files
+from nightfuse.fusion import lists as packed
+from nightfuse.fusion.buckets import bucket_of
+from nightfuse.store import bucket_files, data
+from nightfuse.store.lists import Lists
+from nightfuse.store.manifest import Manifest
+
+
+def _by_bucket(query_ids: Iterable[str], buckets: int) -> dict[int, list[str]]:
+    wanted = sorted(set(query_ids))
+    found: dict[int, list[str]] = {}
+    for query_id, bucket in zip(wanted, bucket_of(pa.array(wanted, pa.string()), buckets).tolist(), strict=True):
+        found.setdefault(bucket, []).append(query_id)
+    return found
+
+
+def lists_for(store: str, lists: Lists, query_ids: Iterable[str]) -> pa.RecordBatch:
+    """Sorted by query id, as the kernel wants them."""
+    found = [
+        batch
+        for bucket, wanted in _by_bucket(query_ids, len(lists.buckets)).items()
+        for batch in bucket_files.lists_of(f"{store}/{lists.buckets[bucket]}", pa.array(wanted))
+    ]
+    return packed.joined(found).sort_by("query_id")
+
+
+class _File:
+    def __init__(self, location: str) -> None:
+        self._location = location
+
+    @cached_property
+    def metadata(self) -> pq.FileMetaData:
+        with files.open_file(self._location) as file:
+            return pq.read_metadata(file)
+
+    @cached_property
+    def last_queries(self) -> list[str]:
+        """Each row group's last query id."""
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        return [group.column(data.QUERY_COLUMN).statistics.max for group in groups]
+
+    def read(self, groups: Iterable[int], columns: list[str]) -> Iterable[pa.RecordBatch]:
+        # Opened for each call, so that threads share nothing but the footer.
+        with files.open_file(self._location) as file:
+            parquet = pq.ParquetFile(
+                file, metadata=self.metadata, read_dictionary=["query_id"], page_checksum_verification=True
+            )
+            for group in groups:
+                yield from parquet.read_row_group(group, columns, use_threads=False).combine_chunks().to_batches()
+
+
+class Rankings:
+    """A release's rankings. The hash names the file, and its footer the one row group that holds a query."""
+
+    def __init__(self, store: str, release: Manifest) -> None:
+        self._files = [_File(f"{store}/fused/{file.path}") for file in release.files]
+        self._columns = data.schema_of(release).names
+
+    def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]:
+        """The rows, without `query_id`, of each query that has any."""
+        found = {}
+        for bucket, wanted in _by_bucket(query_ids, len(self._files)).items():
+            file, wanted_set = self._files[bucket], set(wanted)
+            groups = {bisect_left(file.last_queries, query_id) for query_id in wanted} - {len(file.last_queries)}
+            for rows in file.read(sorted(groups), self._columns):
+                queries, rest = rows["query_id"], rows.drop_columns(["query_id"])
+                starts = np.flatnonzero(pc.equal(rows["rank"], 1).to_numpy(zero_copy_only=False)).tolist()
+                names = queries.take(starts).dictionary_decode().to_pylist()
+                for name, start, stop in zip(names, starts, [*starts[1:], len(rows)], strict=True):
+                    if name in wanted_set:
+                        found[name] = rest[start:stop]
+        return found
+
+    def sample(self, groups: int) -> Sequence[str]:
+        """The queries of a few row groups, spread over one bucket. In a small night, that is all of them."""
+        file = max(self._files[:8], key=lambda file: file.metadata.num_rows)
+        total = file.metadata.num_row_groups
+        chosen = sorted({number * total // groups for number in range(groups if total else 0)})
+        return [name for rows in file.read(chosen, ["query_id"]) for name in rows["query_id"].dictionary.to_pylist()]
+
+
+class Asked:
+    """The queries that any of a release's dumps had, with hits or without."""
+
+    def __init__(self, store: str, release: Manifest) -> None:
+        self._store, self._lists = store, [member.lists for member in release.models.values() if member.lists]
+        self._query_ids = lru_cache(maxsize=256)(
+            lambda location: pa.chunked_array(bucket_files.query_ids_of(location), pa.string())
+        )
+
+    def among(self, query_ids: set[str]) -> set[str]:
+        found: set[str] = set()
+        for lists in self._lists if query_ids else []:
+            for bucket, wanted in _by_bucket(query_ids - found, len(lists.buckets)).items():
+                stored = self._query_ids(f"{self._store}/{lists.buckets[bucket]}")
+                found.update(stored.filter(pc.is_in(stored, pa.array(wanted))).to_pylist())
+        return found

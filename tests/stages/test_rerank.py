@@ -1,0 +1,166 @@
+import json
+import re
+import subprocess
+import sys
+from datetime import timedelta
+from importlib.util import find_spec
+from threading import Event
+
+import pytest
+
+from nightfuse import NightfuseError
+from nightfuse.spark import launch, sizing
+from tests.support import formats, oracle
+from tests.support.project import NIGHT, write_files
+from tests.support.server import chat, endpoint
+from tests.support.waiting import until
+
+
+def prepare(project, queries=20, documents=25, **rerank):
+    """A document's worth to `worth` is its number modulo 4."""
+    project.configure(texts={"queries": "queries.jsonl", "corpus": "corpus.jsonl"}, rerank={"top_n": 5, **rerank})
+    files = {
+        "queries.jsonl": formats.jsonl({"_id": f"q{n}", "text": f"question {n}"} for n in range(queries)),
+        "corpus.jsonl": formats.jsonl({"_id": f"d{n}", "text": f"document {n}"} for n in range(documents)),
+    }
+    write_files(project.root, {name: text for name, text in files.items() if not (project.root / name).exists()})
+
+
+def worth(request):
+    return chat(str(int(re.search(r"document (\d+)", request.message)[1]) % 4))
+
+
+def reranked(hits):
+    return sorted(hits[:5], key=lambda hit: -(int(hit[0][1:]) % 4)) + hits[5:]
+
+
+def test_the_top_is_reordered_the_rest_follows_and_no_pair_is_paid_twice(project, nightfuse, monkeypatch):
+    monkeypatch.setattr(sizing, "_BUCKET_MIB", 0.008)
+    fused = oracle.rrf(project.fill())
+
+    def reply(request):
+        return chat("no idea") if "question 3<" in request.message else worth(request)
+
+    with endpoint(reply) as (url, requests):
+        prepare(project, queries=19, method="llm", model="m", endpoint=url, keep=8, max_failed=0.1)
+        project.run()
+        assert project.published() == {
+            q: (hits if q in ("q3", "q19") else reranked(hits))[:8] for q, hits in fused.items()
+        }
+        outcome = project.release().rerank
+        assert (outcome.queries, outcome.failed, outcome.without_text, outcome.requests, len(requests)) == (
+            18,
+            1,
+            1,
+            95,
+            95,
+        )
+        for row in (row for row in project.rows() if row["query_id"] == "q0"):
+            before = [doc for doc, _ in fused["q0"]].index(row["doc_id"]) + 1
+            assert (row["fused_rank"], row["rerank_score"]) == (
+                (before, int(row["doc_id"][1:]) % 4) if before <= 5 else (None, None)
+            )
+        assert "The reranker scored it" in nightfuse("explain", "q0").out
+        assert "kept after reranking" in nightfuse("explain", "q0", fused["q0"][9][0]).out
+        assert project.run().state == "up to date"
+        project.run(top_k=50)
+        assert (len(requests), project.release().rerank.cached) == (100, 90)
+    project.run(skip_rerank=True)
+    assert project.published() == fused
+
+
+def test_keyword_reranking_that_hurts_is_called_so(project, nightfuse):
+    fused = oracle.rrf(project.fill())
+    write_files(
+        project.root, {"queries.jsonl": formats.jsonl({"_id": q, "text": hits[4][0][1:]} for q, hits in fused.items())}
+    )
+    prepare(project, method="keyword")
+    (project.root / "qrels").write_text("".join(f"{query} 0 {hits[0][0]} 1\n" for query, hits in fused.items()))
+    project.file.write_text(project.file.read_text() + "evaluation: {qrels: qrels}\n")
+    project.run()
+    assert json.loads(nightfuse("evaluate", "--json").out)["rerank"]["verdict"] == "worse"
+    assert "Reranking hurts" in next(project.store.rglob("*.html")).read_text()
+
+
+@pytest.mark.parametrize(
+    ("corpus", "words"),
+    [
+        ("", "lack their own text"),
+        ('{"_id": "d1", "text": "a"}\n{"_id": "d1", "text": "b"}\n', "two different texts"),
+        ('{"_id": "d1", "text": "a"}\n{"_id"', "line 2"),
+    ],
+)
+def test_faulty_texts_fail_the_stage(corpus, words, project):
+    project.fill()
+    write_files(project.root, {"corpus.jsonl": corpus})
+    prepare(project, method="keyword")
+    with pytest.raises(NightfuseError, match=words):
+        project.run()
+    assert project.release() is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "words", "most"), [((401, {}), "401", 1), (chat("banana"), "no score in the reply", 40)]
+)
+def test_a_failing_endpoint_fails_the_stage_early(reply, words, most, project):
+    project.fill()
+    with endpoint(lambda _: reply) as (url, requests), pytest.raises(NightfuseError, match=words):
+        prepare(project, method="llm", model="m", endpoint=url)
+        project.run()
+    assert len(requests) <= most and project.release() is None
+
+
+def test_the_cap_is_checked_beforehand_counts_retries_and_spans_a_backfill(project):
+    later = NIGHT + timedelta(days=1)
+    project.fill()
+    project.fill(later)
+    with endpoint(worth) as (url, requests):
+        prepare(project, method="llm", model="m", endpoint=url, max_requests=110)
+        project.run(budget="backfill")
+        with pytest.raises(NightfuseError, match="but 10 of the 110"):
+            project.run(later, budget="backfill")
+        assert len(requests) == 100
+    with endpoint(lambda _: (429, {})) as (url, requests):
+        prepare(project, method="llm", model="m", endpoint=url, max_requests=110, concurrency=40, max_failed=1)
+        project.run()
+        assert (len(requests), project.release().rerank.failed) == (110, 20)
+
+
+def test_a_kill_and_a_retry_stay_within_the_cap(project):
+    fused, killed = oracle.rrf(project.fill()), Event()
+
+    def reply(request):
+        if len(requests) > 85:
+            killed.wait(120)
+        return worth(request)
+
+    with endpoint(reply) as (url, requests):
+        prepare(project, method="llm", model="m", endpoint=url, max_requests=125)
+        command = [sys.executable, "-m", "nightfuse", "run", "--night", str(NIGHT)]
+        with subprocess.Popen(command, cwd=project.root, stderr=subprocess.DEVNULL) as process:
+            until(lambda: len(requests) > 85)
+            launch.kill_tree(process.pid)
+        killed.set()
+        project.run()
+    assert 100 < len(requests) <= 125
+    assert project.published() == {query: reranked(hits) for query, hits in fused.items()}
+
+
+@pytest.mark.skipif(not find_spec("sentence_transformers"), reason="needs the extra [models]: make test MODELS=yes")
+def test_a_real_cross_encoder(project):
+    texts = {
+        "fruit": "Bananas are yellow.",
+        "answer": "Paris is the capital of France.",
+        "near": "France exports wine.",
+    }
+    files = {
+        "queries.txt": "What is the capital of France?\n",
+        "corpus.jsonl": formats.jsonl({"_id": k, "text": v} for k, v in texts.items()),
+    }
+    write_files(project.root, files)
+    rerank = {"method": "cross-encoder", "model": "cross-encoder/ms-marco-MiniLM-L6-v2"}
+    project.configure({"a": {}}, texts={"queries": "queries.txt", "corpus": "corpus.jsonl"}, rerank=rerank)
+    project.dump("a", {"What is the capital of France?": {doc: rank for rank, doc in enumerate(texts, 1)}})
+    done = project.command("run", "--night", NIGHT)
+    assert done.returncode == 0, done.stderr
+    assert [doc for hits in project.published().values() for doc, _ in hits] == ["answer", "near", "fruit"]
