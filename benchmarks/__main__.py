@@ -9,7 +9,7 @@ from benchmarks.night import Shape
 
 SUITES = {
     suite.__name__: suite
-    for suite in (suites.night, suites.ranx, suites.dag, suites.shapes, suites.memory, suites.large)
+    for suite in (suites.night, suites.ranx, suites.lookup, suites.dag, suites.shapes, suites.memory, suites.large)
 }
 
 parser = ArgumentParser(description="; ".join(f"{name}: {suite.__doc__}" for name, suite in SUITES.items()))

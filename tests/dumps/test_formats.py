@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightfuse.dumps import limits, scatter
+from nightfuse.dumps import limits
 from nightfuse.dumps.facts import Facts
 from nightfuse.dumps.formats import source
 from nightfuse.dumps.listing import list_dump
+from nightfuse.dumps.pieces import Part, read_parts
 from nightfuse.errors import DumpError
 from nightfuse.settings import Reading
 from tests.support import formats, oracle
@@ -82,7 +83,7 @@ def test_small_chunks_and_slices_lose_no_row(name, tmp_path, monkeypatch):
     (tmp_path / name).write_bytes(formats.ALL[name](run))
     assert read(tmp_path / name)[0] == run
     file, facts = list_dump(str(tmp_path / name)).files[0], Facts()
-    pieces = scatter.read([scatter.Part(file, 0, index, 3) for index in range(3)], Reading(), facts)
+    pieces = read_parts([Part(file, 0, index, 3) for index in range(3)], Reading(), facts)
     hits = [(row["query_id"], doc) for batch in pieces for row in batch.to_pylist() for doc in row["doc_ids"]]
     assert sorted(hits) == sorted(hit[:2] for hit in formats.hits(run))
 

@@ -32,3 +32,18 @@ def test_ranks_show_which_way_the_scores_run(tmp_path):
     )
     assert read(tmp_path / "up.csv")[1].scores == "distance"
     assert read(tmp_path / "down.csv")[1].scores == "similarity"
+
+
+@pytest.mark.parametrize(
+    "name", ["shards-each-from-one", "fractional-rank", "long-id", "copied-shard", "repeated-by-rank"]
+)
+def test_among_hundreds_of_small_files_a_case_gets_the_same_verdict(name, tmp_path):
+    case, others = (ACCEPTED | REFUSED)[name], {f"other{number}": {"x": 1, "y": 2} for number in range(200)}
+    write_files(tmp_path, {f"0-{query}.csv": f"query_id,doc_id,rank\n{query},x,1\n{query},y,2\n" for query in others})
+    write_files(tmp_path, case.files)
+    if name in ACCEPTED:
+        assert read(tmp_path)[0] == case.expect | others
+    else:
+        with pytest.raises(DumpError) as refusal:
+            read(tmp_path)
+        assert all(words in str(refusal.value) for words in [*case.expect, *case.files])

@@ -12,6 +12,7 @@ from nightfuse.dumps import scatter
 from nightfuse.dumps.facts import Facts
 from nightfuse.dumps.gather import Tally, gather
 from nightfuse.dumps.listing import list_dump
+from nightfuse.dumps.pieces import Part, read_parts
 from nightfuse.fusion import kernel, lists
 from nightfuse.fusion.buckets import bucket_of
 from nightfuse.settings import Fusion, Reading, votes_of
@@ -85,8 +86,8 @@ def test_same_bits_for_any_row_order_layout_model_order_and_bucket_count(
                 chance.choice([formats.parquet, formats.jsonl])(rows[shard::shards])
             )
         facts = Facts()
-        parts = [scatter.Part(file, n) for n, file in enumerate(list_dump(f"{folder}/{name}*").files)]
-        blocks = [block for part in parts for block in scatter.scatter(scatter.read([part], reading, facts), buckets)]
+        parts = [Part(file, n) for n, file in enumerate(list_dump(f"{folder}/{name}*").files)]
+        blocks = [block for part in parts for block in scatter.scatter(read_parts([part], reading, facts), buckets)]
         shuffled[name] = (chance.sample(blocks, len(blocks)), facts.rule(reading, shards))
     rows = []
     for bucket in range(buckets):

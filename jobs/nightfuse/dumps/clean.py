@@ -18,10 +18,15 @@ from nightfuse.settings import MAX_RANK, Reading
 STRAY_HEADER = "a header stands among the hits, so the file probably holds two dumps in one, each with its own ranks"
 
 
-def clean(rows: Rows, file: str, reading: Reading, facts: Facts) -> pa.RecordBatch:
-    """A packed row for each run of neighbouring hits of one query, still in file order. Adds to `facts`."""
+def clean(rows: Rows, file: str, reading: Reading, facts: Facts, breaks: np.ndarray | None = None) -> pa.RecordBatch:
+    """A packed row for each run of neighbouring hits of one query, still in file order. Adds to `facts`.
+
+    A run also starts at each of `breaks`.
+    """
     names, count = rows.layout.columns, len(rows.doc_ids)
     heads = _run_starts(rows.query_ids)
+    if breaks is not None:
+        heads = np.union1d(heads, breaks[breaks < count])
     lengths = np.diff(heads, append=count)
     query_ids, query_faults = values.ids(rows.query_ids.take(heads), names["query_id"])
     doc_ids, faults = values.ids(rows.doc_ids, names["doc_id"])

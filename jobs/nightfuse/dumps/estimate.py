@@ -7,7 +7,7 @@ from math import ceil
 from nightfuse.dumps import formats
 from nightfuse.dumps.facts import Facts
 from nightfuse.dumps.listing import DumpFile
-from nightfuse.dumps.scatter import pieces_of
+from nightfuse.dumps.pieces import pieces_of
 from nightfuse.errors import DumpError
 from nightfuse.fusion.lists import lengths_of
 from nightfuse.settings import Reading

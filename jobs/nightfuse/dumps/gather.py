@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from nightfuse.arrays import batches, changes, offsets_of, owners, positions, sorted_codes, stable_order
 from nightfuse.dumps import limits
 from nightfuse.dumps.facts import Rule
-from nightfuse.dumps.scatter import too_long
+from nightfuse.dumps.pieces import too_long
 from nightfuse.errors import DumpError
 from nightfuse.fusion import lists
 from nightfuse.fusion.matching import representatives

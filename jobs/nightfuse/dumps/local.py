@@ -18,6 +18,7 @@ from nightfuse.dumps.estimate import estimate
 from nightfuse.dumps.facts import Facts
 from nightfuse.dumps.gather import Tally, gather
 from nightfuse.dumps.listing import DumpFile, list_dump
+from nightfuse.dumps.pieces import Part, read_parts
 from nightfuse.dumps.summary import summarize
 from nightfuse.errors import DumpError, PassingError
 from nightfuse.fusion import kernel, lists
@@ -115,15 +116,15 @@ def _listed(path: str, reading: Reading) -> tuple[list[DumpFile], int]:
 def _compact(
     path: str, reading: Reading, dump: list[DumpFile], buckets: int, shelf: _Shelf, step: Callable[[int], None]
 ) -> Compacted:
-    def parts() -> Iterator[scatter.Part]:
+    def parts() -> Iterator[Part]:
         for source, file in enumerate(dump):
-            yield scatter.Part(file, source)
+            yield Part(file, source)
             step(1)
 
     facts, tally = Facts(), Tally()
     with TemporaryFile() as scratch:
         pieces = _Shelf(scratch, Lock())
-        for bucket, block in scatter.scatter(scatter.read(parts(), reading, facts), buckets):
+        for bucket, block in scatter.scatter(read_parts(parts(), reading, facts), buckets):
             pieces.put(bucket, block)
             step(0)
         if list_dump(path).files != dump:

@@ -1,7 +1,7 @@
 """Share a dump's files out among tasks of about equal size."""
 
 from nightfuse.dumps.listing import DumpFile
-from nightfuse.dumps.scatter import Part
+from nightfuse.dumps.pieces import Part
 
 # Opening a file costs about as much as reading this many bytes.
 OPENING_BYTES = 64 << 10

@@ -15,8 +15,8 @@ from nightfuse.settings import Fusion
 
 FOLDS, REPEATS, LEAST_QUERIES = 5, 20, 10
 _RANDOM_WEIGHTINGS = 30
-_PLAIN = [{"method": "rrf", "k": 60}, {"method": "sum", "normalize": "minmax"}]
-_OTHER = [
+_PLAIN: list[dict] = [{"method": "rrf", "k": 60}, {"method": "sum", "normalize": "minmax"}]
+_OTHER: list[dict] = [
     *({"method": "rrf", "k": k} for k in (1, 5, 20, 120)),
     *({"method": "sum", "normalize": name} for name in ("zscore", "dbsf")),
     *({"method": name, "normalize": "minmax"} for name in ("mnz", "max")),

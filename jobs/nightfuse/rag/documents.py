@@ -23,7 +23,7 @@ def chunks_of(path: Path, size: int, overlap: int, leave_out: str | None) -> dic
     """An id names the file, the page and a hash of the text, so it changes only when its own text does."""
     if not 0 <= overlap <= size // 2:
         raise NightfuseError("--overlap must be at most half of --chunk-size.")
-    root, chunks = path if path.is_dir() else path.parent, {}
+    root, chunks = path if path.is_dir() else path.parent, dict[str, str]()
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
         name = file.relative_to(root).as_posix()
         if re.search(r"(^|/)\.", name) or file.is_dir() or str(file) == leave_out:

@@ -85,10 +85,8 @@ class _Query:
             if other and other["score"] == score:
                 reasons.append(f"It ties with {other['doc_id']!r} just {side} it; the smaller id comes first.")
         if stored.get("rerank_score") is not None:
-            moved = f"from {place} to {stored['rank']}" if place != stored["rank"] else f"and left it at {place}"
-            reasons.append(
-                f"The reranker scored it {stored['rerank_score']:.4g}, {'moving it ' * (place != stored['rank'])}{moved}."
-            )
+            moved = f"moving it from {place} to" if place != stored["rank"] else "and left it at"
+            reasons.append(f"The reranker scored it {stored['rerank_score']:.4g}, {moved} {stored['rank']}.")
         return Standing(
             doc,
             stored.get("rank"),

@@ -8,9 +8,9 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.dumps import scatter
 from nightfuse.dumps.facts import Facts
 from nightfuse.dumps.gather import Tally, gather
+from nightfuse.dumps.pieces import pieces_of
 from nightfuse.dumps.rows import Layout, Rows
 from nightfuse.dumps.summary import summarize
 from nightfuse.errors import DumpError
@@ -74,6 +74,6 @@ def _ranked(model: str, ranking: Ranking, reading: Reading) -> tuple[pa.RecordBa
         lambda row: f"hit {row + 1}",
     )
     facts = Facts()
-    pieces = list(scatter.pieces_of([rows], model, 0, reading, facts))
+    pieces = list(pieces_of([rows], model, 0, reading, facts))
     rule, tally = facts.rule(reading, 1), Tally()
     return lists.joined(list(gather(pieces, rule, tally, lambda _: model))), summarize(facts, rule, tally)

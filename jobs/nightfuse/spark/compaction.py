@@ -11,6 +11,7 @@ from nightfuse.dumps import plan, scatter
 from nightfuse.dumps.facts import Facts, Rule
 from nightfuse.dumps.gather import Tally, gather
 from nightfuse.dumps.listing import DumpFile
+from nightfuse.dumps.pieces import Part, read_parts
 from nightfuse.errors import DumpError
 from nightfuse.settings import Reading
 from nightfuse.spark import blocks, usage
@@ -107,13 +108,13 @@ def _compact(
 
 
 def _scatter(
-    buckets: int, scratch: str | None, number: int, tasks: Iterable[tuple[str, Reading, list[scatter.Part]]]
+    buckets: int, scratch: str | None, number: int, tasks: Iterable[tuple[str, Reading, list[Part]]]
 ) -> Iterator[tuple[int, Any]]:
     usage.start_task()
     for model, reading, parts in tasks:
         facts = Facts()
         try:
-            for bucket, parcel in blocks.send(scatter.scatter(scatter.read(parts, reading, facts), buckets), scratch):
+            for bucket, parcel in blocks.send(scatter.scatter(read_parts(parts, reading, facts), buckets), scratch):
                 yield bucket, (model, parcel)
         except FileNotFoundError:
             lost = next((part.file.location for part in parts if not files.exists(part.file.location)), "A file")

@@ -16,6 +16,7 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from nightfuse.dumps import scatter, tabular, values
 from nightfuse.dumps.facts import Facts
 from nightfuse.dumps.gather import Tally, gather
+from nightfuse.dumps.pieces import pieces_of
 from nightfuse.dumps.rows import Layout, Rows
 from nightfuse.errors import DumpError, NightfuseError
 from nightfuse.fusion import kernel, lists
@@ -92,7 +93,7 @@ def _scatter(
     _forget_archives()
     facts = Facts()
     # A DataFrame's partitions are no producer's shards, so all its rows count as one file.
-    pieces = scatter.pieces_of(_stretches(batches, layout), model, 0, reading, facts)
+    pieces = pieces_of(_stretches(batches, layout), model, 0, reading, facts)
     for bucket, block in scatter.scatter(pieces, buckets):
         yield pa.record_batch([[bucket], [model], [False], [block.to_pybytes()]], schema=_SHUFFLED)
     facts.check_bad_rows(reading)

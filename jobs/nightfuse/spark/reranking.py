@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from nightfuse import rerank
 from nightfuse.dumps import plan, texts
-from nightfuse.dumps.scatter import Part
+from nightfuse.dumps.pieces import Part
 from nightfuse.errors import NightfuseError
 from nightfuse.fusion import kernel
 from nightfuse.fusion.buckets import bucket_of

@@ -35,7 +35,9 @@ def source_of(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[Source]:
     """An open file. Inside, what the libraries raise for damaged bytes becomes a `DumpError`."""
     try:
         with files.open_file(file.location) as raw:
-            yield Source(raw, file.name, file.size, index, of)
+            # A small file is fetched in one read, which matters most on S3.
+            whole = pa.BufferReader(raw.read_buffer()) if file.size < 1 << 18 else raw
+            yield Source(whole, file.name, file.size, index, of)
     except UnicodeError:
         raise DumpError("it is damaged, or is not UTF-8 text. Save it as UTF-8.") from None
     except MemoryError:

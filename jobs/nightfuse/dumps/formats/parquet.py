@@ -12,15 +12,14 @@ from nightfuse.dumps.rows import Layout, Rows
 from nightfuse.settings import Reading
 
 _HITS_PER_BATCH = 1 << 17
-_layouts: dict[tuple[pa.Schema, str], Layout] = {}
+_recent: list[tuple[pq.ParquetSchema, dict, tuple[Layout, list[str]]]] = []
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
     metadata = pq.read_metadata(source.raw)
     if not metadata.num_rows:
         return
-    schema = metadata.schema.to_arrow_schema().remove_metadata()
-    layout = _layout(schema, reading)
+    layout, columns = _layout(metadata.schema, reading)
     file = pq.ParquetFile(
         source.raw,
         metadata=metadata,
@@ -37,7 +36,7 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
             continue
         hits = max(group.column(column).num_values for column in range(group.num_columns))
         size = max(1, min(group.num_rows, _HITS_PER_BATCH * group.num_rows // max(hits, 1)))
-        for batch in file.iter_batches(size, [number], tabular.top_columns(schema, layout), use_threads=False):
+        for batch in file.iter_batches(size, [number], columns, use_threads=False):
             # Indices from a damaged page could otherwise point outside their dictionary.
             batch[layout.columns["query_id"]].validate(full=True)
             source.done = (first - 1 + len(batch)) / metadata.num_rows
@@ -49,12 +48,16 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
         raise pa.ArrowInvalid("its row groups do not add up to the rows that its footer says")
 
 
-def _layout(schema: pa.Schema, reading: Reading) -> Layout:
+def _layout(stored: pq.ParquetSchema, reading: Reading) -> tuple[Layout, list[str]]:
     # Thousands of small files share a schema, and matching names would take longer than decoding them.
-    key = (schema, repr(reading.columns))
-    if key not in _layouts:
-        _layouts[key] = tabular.layout_of(schema, "parquet", reading)
-    return _layouts[key]
+    for known, given, found in _recent:
+        if given == reading.columns and known.equals(stored):
+            return found
+    schema = stored.to_arrow_schema()
+    layout = tabular.layout_of(schema, "parquet", reading)
+    found = layout, tabular.top_columns(schema, layout)
+    _recent[:] = [(stored, reading.columns, found)]
+    return found
 
 
 def _place(first: int, row: int) -> str:
