@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 # At this size a batch stays in cache, and the fixed cost of each NumPy call is small beside its work.
-BATCH_HITS = 1 << 15
+BATCH_HITS = 1 << 16
 
 
 def do_without_pandas() -> None:

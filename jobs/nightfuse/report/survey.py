@@ -15,7 +15,7 @@ from nightfuse.serving.comparison import TOP, Churn
 from nightfuse.store.lookup import Rankings
 from nightfuse.store.manifest import Manifest
 
-_ROW_GROUPS = 3
+_ROW_GROUPS = 5
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import date
+from itertools import pairwise
 from uuid import uuid4
 
 import numpy as np
@@ -26,7 +27,7 @@ SCHEMA = pa.schema(
     }
 )
 # A lookup decodes one row group, so they are small. Much smaller ones would slow down a full read.
-_ROWS_PER_GROUP = 16_000
+_ROWS_PER_GROUP = 8_000
 _REPEATING = ["release_id", "query_id", "rank", "fused_rank"]
 _REPEATING += [f"details.list.element.{name}" for name in ("model", "rank", "weight", "contribution")]
 QUERY_COLUMN = 1
@@ -57,7 +58,6 @@ def write(
     stored = schema.insert(0, pa.field("release_id", pa.dictionary(pa.int8(), pa.string())))
     path = f"night={night}/{release_id}-b{bucket:05}of{buckets:05}-{uuid4().hex[:12]}.parquet"
     rows, first, last = 0, None, None
-    held: list[pa.RecordBatch] = []
     with files.create(f"{store}/fused/{path}") as file:
         with pq.ParquetWriter(
             file,
@@ -67,21 +67,29 @@ def write(
             store_schema=False,
             write_page_checksum=True,
         ) as writer:
-            for batch in batches:
-                if not len(batch):
-                    continue
-                rows, first, last = rows + len(batch), first or batch["query_id"][0], batch["query_id"][-1]
-                release = pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int8), [release_id])
-                held.append(pa.record_batch([release, *batch.columns], schema=stored))
-                if sum(map(len, held)) >= _ROWS_PER_GROUP:
-                    writer.write_table(pa.Table.from_batches(held))
-                    held = []
-            if held:
-                writer.write_table(pa.Table.from_batches(held))
+            for group in _row_groups(batches):
+                rows, first, last = rows + len(group), first or group["query_id"][0], group["query_id"][-1]
+                release = pa.DictionaryArray.from_arrays(np.zeros(len(group), np.int8), [release_id])
+                writer.write_table(pa.table([release, *group.columns], schema=stored), row_group_size=len(group))
         size = file.tell()
     return DataFile(
         path=path, bytes=size, rows=rows, first_query=first and first.as_py(), last_query=last and last.as_py()
     )
+
+
+def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Whole rankings, about `_ROWS_PER_GROUP` rows at a time."""
+    held: list[pa.RecordBatch] = []
+    for batch in filter(len, batches):
+        ranks = batch["rank"].to_numpy()
+        marks = np.linspace(0, len(batch), max(1, round(len(batch) / _ROWS_PER_GROUP)), endpoint=False, dtype=int)
+        for start, stop in pairwise([*np.unique(marks - (ranks[marks] - 1)), len(batch)]):
+            held.append(batch[start:stop])
+            if sum(map(len, held)) >= _ROWS_PER_GROUP // 2:
+                yield pa.Table.from_batches(held)
+                held = []
+    if held:
+        yield pa.Table.from_batches(held)
 
 
 def read(store: str, path: str, columns: list[str]) -> Iterator[pa.RecordBatch]:
