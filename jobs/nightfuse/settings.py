@@ -107,17 +107,20 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     return f"unknown {kind} {name!r}. " + (f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(names)}.")
 
 
-def require_known(names: Iterable[str], models: Iterable[str], where: str) -> None:
+def require_known(names: Mapping[str, Any], models: Iterable[str], where: str) -> None:
     known = list(models)
+    if not isinstance(names, Mapping):
+        raise NightfuseError(f"{where}: give a dict by model name, not a {type(names).__name__}.")
     for name in names:
         if name not in known:
             raise NightfuseError(f"{where}: {unknown('model', name, known)}")
 
 
 def votes_of(
-    models: Iterable[str], weights: Mapping[str, Any] | None, depth: int | Mapping[str, Any] | None
+    models: Mapping[str, Any], weights: Mapping[str, Any] | None, depth: int | Mapping[str, Any] | None
 ) -> dict[str, Vote]:
     """Each model's vote, from the arguments of a call. `depth` is one number for all, or one per model."""
+    require_known(models, models, "fuse")
     names = list(models)
     weights = weights or {}
     depths = depth if isinstance(depth, Mapping) else dict.fromkeys(names, depth)

@@ -60,6 +60,7 @@ def test_measures_equal_trec_evals(output, judgements, results, threshold, data)
         "\ufeff;Relevance;DocID;QID\r\n0;2.0; 042 ;q\r\n;;;\r\n1;0;b;q\r\n",
         'qid,docid,label\n"q","042",2\nq,b,0\nq,b,0',
         "q\t042\t2\nq\tb\t0\n",
+        '"",""\nq\t042\t2\t\nq\tb\t0\t\n',
     ],
 )
 def test_judgements_in_each_form(text, tmp_path):
@@ -81,6 +82,12 @@ def test_faulty_judgements_are_refused(text, words, tmp_path):
     write_files(tmp_path, {"qrels": text})
     with pytest.raises(NightfuseError, match=words):
         qrels.read(str(tmp_path / "qrels"))
+
+
+def test_an_index_column_or_a_space_in_an_id_does_not_shift_judgements(tmp_path):
+    write_files(tmp_path, {"indexed": "0\t7\t12\t1\n1\t8\t12\t1\n", "spaced": "1\tc d\t1\n"})
+    assert qrels.read(str(tmp_path / "indexed")) == {"7": {"12": 1}, "8": {"12": 1}}
+    assert qrels.read(str(tmp_path / "spaced")) == {"1": {"c d": 1}}
 
 
 def test_the_interval_is_the_paired_t_tests():

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import nightfuse
@@ -36,6 +37,8 @@ def test_details_name_every_model():
     [
         ("abc", {}, "list of ids"),
         ({"a", "b"}, {}, "list of ids"),
+        (pd.Series({"a": 3}), {}, "list of ids"),
+        (["a"], {"weights": [1]}, "dict by model name"),
         ([1.0], {}, "no id"),
         ([""], {}, "empty"),
         ({"a": float("nan")}, {}, "not a number"),

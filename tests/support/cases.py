@@ -125,6 +125,35 @@ ACCEPTED = {
         {"q": {"a,b": 1, '"c': 2}, "#q": {"#d": 1}},
     ),
     "tab-after-each-row": one("a.tsv", "q\tx\t1\t\nq\ty\t2\t\n", XY),
+    "three-numbered-columns": one("a.tsv", "0\t1\t2\nq\tx\t1\nq\ty\t2\n", XY),
+    "index-without-header": one(
+        "a.tsv", "0\t7\t11\t1\n1\t7\t12\t2\n2\t8\t13\t1\n", {"7": {"11": 1, "12": 2}, "8": {"13": 1}}
+    ),
+    "queries-counting-up": one(
+        "a.tsv", "0\t7\t1\t.5\n1\t7\t1\t.5\n2\t8\t1\t.5\n", {"0": {"7": 1}, "1": {"7": 1}, "2": {"8": 1}}
+    ),
+    "stray-quotes-in-text": one("a.tsv", 'qid\tid\trank\ttext\nq\tx\t1\t"Hi\nq\ty\t2\t5"\nq\tz\t3\t"Bye\n', XYZ),
+    "stray-quotes-in-csv": one("a.csv", 'qid,id,rank,text\nq,x,1,"Hi\nq,y,2,so\nq,z,3,5" disk\n', XYZ),
+    "quotes-in-ids": one("a.tsv", 'q\t"Al"_Y\t1\nq\t"Heroes\t2\n', {"q": {'"Al"_Y': 1, '"Heroes': 2}}),
+    "lists-beside-the-hits": one(
+        "a.jsonl",
+        jsonl([{"id": "q", "query": "why?", "results": ["x", "y"], "documents": ["a", "b"], "label": [0, 1]}]),
+        XY,
+    ),
+    "lists-inside-a-hit": one(
+        "a.jsonl", jsonl([{"qid": "q", "id": "x", "score": 1, "authors": [{"id": "a"}], "docs": []}]), {"q": {"x": 1}}
+    ),
+    "pairs": one("a.jsonl", jsonl([{"qid": "q", "hits": [["x", 0.9], ["y", 0.5]]}]), XY),
+    "shard-of-nulls": Case(
+        {"1.jsonl": '{"qid": "p", "hits": null}', "2.jsonl": '{"qid": "q", "hits": ["x", "y"]}'}, XY
+    ),
+    "partitioned-by-query": one("qid=a%2Fb/part-0.parquet", parquet({"id": ["x"], "rank": [1]}), {"a/b": {"x": 1}}),
+    "unsigned-padding-and-vectors": one(
+        "a.npz",
+        npz(I=np.array([[5, 2**64 - 1]], np.uint64), queries=np.ones((1, 4))),
+        {"0": {"5": 1}},
+        dropped={"filler": 1},
+    ),
     "numbered-header": one("a.tsv", "0\t1\t2\t3\nq\tx\t1\t.9\nq\ty\t2\t.8\n", XY),
     "position-is-rank": one(
         "a.jsonl", jsonl([{"id": "q", "hits": [{"id": "x", "score": 1}, {"id": "y", "score": 2}]}]), XY
@@ -186,6 +215,9 @@ REFUSED = {
     "id-with-a-space": one("a.trec", "q Q0 x 1 9 t\nq Q0 doc 7 2 8 t\n", ["line 2", "7 fields"]),
     "qrels": one("a.txt", "1 0 184 2\n1 0 29 1\n1 0 31 0\n", ["judgements"]),
     "arrays-without-query-ids": Case({"1.npz": npz(I=[[1, 2]]), "2.npz": npz(I=[[3, 4]])}, ["query_ids"]),
+    "positions-and-their-ids": one("a.npz", npz(I=[[0]], doc_ids=["x"]), ["doc_id", "columns"]),
+    "table-by-column": one("a.json", '{"qid": {"0": 1}, "docid": {"0": 2}, "score": {"0": 0.5}}', ["records"]),
+    "table-by-row": one("a.json", '{"0": {"qid": 1, "docid": 2, "score": 0.5}}', ["records"]),
     "pickled-array": one("a.npz", npz(I=[[1]], query_ids=np.array(["q"], object)), ["pickled"]),
     "two-mteb-splits": one(
         "a.json", '{"default": {"dev": {"q": {"x": 1}}, "test": {"q": {"x": 1}}}}', ["'dev', 'test'"]

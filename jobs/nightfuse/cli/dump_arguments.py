@@ -68,7 +68,7 @@ def readings(models: Mapping[str, str], scores: list[str] | None, settings: list
         parts = re.fullmatch(r"(?:(.+?)\.)??(?:columns\.(\w+)|(\w+))", key)
         if not parts or parts[3] == "columns":
             raise NightfuseError(f"--set takes NAME.SETTING=VALUE, such as e5.columns.doc_id=docno, not {key!r}.")
-        require_known([parts[1]] if parts[1] else [], models, "--set")
+        require_known({parts[1]: value} if parts[1] else {}, models, "--set")
         for name in [parts[1]] if parts[1] else models:
             target = own[name]["columns"] if parts[2] else own[name]
             target[parts[2] or parts[3]] = None if value in ("", "null") else value

@@ -11,7 +11,7 @@ _USUAL: dict[Role, tuple[str, ...]] = {
     "query_id": ("queryid qid questionid topicid queryidx qidx queryno", "query topic question q"),
     "doc_id": (
         "docid documentid docno did pid passageid corpusid chunkid itemid id docidx",
-        "doc document passage neighbor neighbour label",
+        "doc document passage neighbor neighbour",
     ),
     "rank": ("rank ranking", "position pos"),
     "score": (
@@ -19,7 +19,7 @@ _USUAL: dict[Role, tuple[str, ...]] = {
         " similarityscore relevancescore",
     ),
 }
-_LISTS_OF_HITS = {"hit", "result", "match", "matche", "candidate", "ctx", "retrieved", "topk", "point"}
+_LISTS_OF_HITS = {"hit", "result", "match", "matche", "candidate", "ctx", "retrieved", "topk", "point", "ranking"}
 
 
 def _keys(name: str) -> set[str]:
@@ -28,14 +28,14 @@ def _keys(name: str) -> set[str]:
     return {key, key.removesuffix("s"), re.sub("ies$", "y", key)}
 
 
-def candidates(role: Role, names: Sequence[str], given: Mapping[Role, str]) -> list[str]:
+def candidates(role: Role, names: Sequence[str], given: Mapping[Role, str], groups: int = 2) -> list[str]:
     """The names that could hold a role. A field inside a list of hits is named `list.field`."""
     if role in given:
         wanted = given[role].strip()
         exact = [name for name in names if name.strip() == wanted]
         return exact or [name for name in names if wanted.lower() in (name.strip().lower(), _field(name).lower())]
     taken = {name for other in given for name in candidates(other, names, given)}
-    for group in _USUAL[role]:
+    for group in _USUAL[role][:groups]:
         usual = set(group.split())
         if found := [name for name in names if name not in taken and _keys(_field(name)) & usual]:
             return found
@@ -50,21 +50,44 @@ def is_header(names: Sequence[str], given: Mapping[Role, str]) -> bool:
     return bool(candidates("query_id", names, given) and candidates("doc_id", names, given))
 
 
+def is_flat_hit(names: Sequence[str], given: Mapping[Role, str]) -> bool:
+    """Whether these columns alone make a row per hit."""
+    return is_header(names, given) and any(candidates(role, names, given) for role in ("rank", "score"))
+
+
+def lists_of_hits(lists: Sequence[str], given: Mapping[Role, str]) -> list[str]:
+    if "doc_id" in given:
+        return candidates("doc_id", lists, given)
+    named = [name for name in lists if _keys(name) & _LISTS_OF_HITS]
+    found = candidates("doc_id", lists, given, groups=1)
+    # Beside a list of ids, `ranking` holds their ranks.
+    found += [name for name in named if not (found and "ranking" in _keys(name))]
+    return found or candidates("doc_id", lists, given)
+
+
+def _per_query(flat: list[str], lists: Sequence[str], given: Mapping[Role, str]) -> dict[Role, list[str]] | None:
+    """The candidates if this is a row per query, where only lists hold hits and a plain `id` is the query's."""
+    hits = lists_of_hits(lists, given)
+    if is_flat_hit(flat, given):
+        # A hit may carry lists of its own, such as its authors. One that is called `hits` casts doubt.
+        rivals = [name for name in hits if _keys(name.partition(".")[0]) & _LISTS_OF_HITS]
+        return {"doc_id": candidates("doc_id", flat, given) + rivals} if rivals else None
+    if not hits:
+        return None
+    own_id = [name for name in flat if "id" in _keys(name) and "query_id" not in given]
+    others = [name for name in lists if name not in hits]
+    return {
+        "query_id": candidates("query_id", flat, given, groups=1) or own_id or candidates("query_id", flat, given),
+        "doc_id": hits,
+        "rank": candidates("rank", others, given),
+        "score": candidates("score", others, given),
+    }
+
+
 def choose(names: Sequence[str], given: Mapping[Role, str], lists: Sequence[str] = ()) -> dict[Role, str]:
     """Give each role its column. `lists` are those of `names` that hold a list in each row."""
     flat = [name for name in names if name not in lists]
-    found = {role: candidates(role, flat if role == "query_id" else names, given) for role in _USUAL}
-    if lists:
-        # With a row per query, only lists can hold hits, and a plain `id` is the query's.
-        per_query: dict[Role, list[str]] = {
-            role: candidates(role, lists, given) for role in _USUAL if role != "query_id"
-        }
-        if "doc_id" not in given and not per_query["doc_id"]:
-            per_query["doc_id"] = [name for name in lists if _keys(name) & (_LISTS_OF_HITS | {"ranking"})]
-            per_query["rank"] = [name for name in per_query["rank"] if name not in per_query["doc_id"]]
-        if per_query["doc_id"] and not (found["query_id"] and set(found["doc_id"]) - {"id", *lists}):
-            own_id = [] if "query_id" in given else [name for name in flat if "id" in _keys(name)]
-            found = {"query_id": found["query_id"] or own_id, **per_query}
+    found = _per_query(flat, lists, given) or {role: candidates(role, flat, given) for role in _USUAL}
     for role, matches in found.items():
         if len(matches) > 1:
             raise DumpError(

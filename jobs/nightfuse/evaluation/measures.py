@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nightfuse.arrays import offsets_of, owners, positions
+from nightfuse.errors import NightfuseError
 from nightfuse.evaluation.qrels import Qrels
 
 Rankings = Mapping[str, Sequence[str]]
@@ -18,6 +19,8 @@ class Judge:
         judged = [sorted(qrels[query].values(), reverse=True) for query in self.queries]
         self._ideal = np.array([_dcg(grades[:cutoff]) for grades in judged])
         self._relevant = np.array([sum(grade >= threshold for grade in grades) for grades in judged])
+        if not self._relevant.any():
+            raise NightfuseError(f"No judgement has a grade of {threshold} or more. Lower the threshold.")
 
     def measure(self, rankings: Rankings, depth: int) -> dict[str, np.ndarray]:
         """Each ranking counts down to `depth`, so that a longer list is not better for its length alone."""

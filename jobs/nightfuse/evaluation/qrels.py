@@ -1,10 +1,10 @@
 """Relevance judgements, in TREC, BEIR or CSV form."""
 
-import csv
 import re
 
 from nightfuse import files
 from nightfuse.dumps import columns
+from nightfuse.dumps.formats.delimited import split
 from nightfuse.dumps.values import SPACES
 from nightfuse.errors import NightfuseError
 
@@ -14,26 +14,31 @@ _FORMS = "Judgements are TREC's `query 0 doc grade`, or a table with a header su
 
 
 def read(location: str) -> Qrels:
-    lines = [
-        (number, line)
-        for number, line in enumerate(files.read_text(location).split("\n"), 1)
-        if line.strip(SPACES + ",;") and not line.startswith("# ")
-    ]
+    if location.lower().endswith((".parquet", ".json", ".jsonl")):
+        raise NightfuseError(f"{location} is not in a form that judgements can have. {_FORMS}")
+    numbered = enumerate(files.read_text(location).split("\n"), 1)
+    lines = [(number, line) for number, line in numbered if line.strip(SPACES + ',;|"') and not line.startswith("# ")]
     first = lines[0][1].strip() if lines else ""
-    spaced = len(first.split()) == 4 and re.fullmatch(r"[+-]?[\d.]+", first.split()[3])
-    delimiter = None if spaced else next((mark for mark in "\t;,|" if mark in first), None)
+    is_trec = re.fullmatch(r"\S+\s+(Q0|[\d.]+)\s+\S+\s+[+-]?[\d.]+", first)
+    delimiter = None if is_trec else next((mark for mark in "\t;,|" if mark in first), None)
 
     def cells_of(line: str) -> list[str]:
-        if delimiter is None:
-            return line.split()
-        return [cell.strip(SPACES) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+        return split(line, delimiter) if delimiter else line.split()
 
-    names = cells_of(first)
-    if lines and not re.fullmatch(r"[+-]?[\d.]+", [name for name in names if name][-1]):
+    names = cells_of(lines[0][1]) if lines else []
+    filled = len(names) - (names[-1:] == [""])
+    if names and not re.fullmatch(r"[+-]?[\d.]+", names[filled - 1]):
         places = _places(location, names)
         lines = lines[1:]
-    elif len(names) in (3, 4):
-        places = [0, len(names) - 2, len(names) - 1]
+    elif filled in (3, 4):
+        # TREC's second column is the same throughout. Where it is not, and the first counts the rows, that is an index.
+        rows = [cells_of(line) for _, line in lines[:1000]]
+        indexed = (
+            filled == 4
+            and all(row[:1] == [str(n)] for n, row in enumerate(rows))
+            and len({str(row[1:2]) for row in rows}) > 1
+        )
+        places = [int(indexed), filled - 2, filled - 1]
     else:
         raise NightfuseError(f"{location} does not hold relevance judgements. {_FORMS}")
 
@@ -46,8 +51,8 @@ def read(location: str) -> Qrels:
         value = int(re.split("[.,]", grade)[0])
         if qrels.setdefault(query, {}).setdefault(doc, value) != value:
             raise NightfuseError(f"{location}, line {number}: {doc!r} has two grades for query {query!r}. Keep one.")
-    if not qrels:
-        raise NightfuseError(f"{location} holds no judgements. {_FORMS}")
+    if not any(grade > 0 for grades in qrels.values() for grade in grades.values()):
+        raise NightfuseError(f"{location} holds no judgements with a grade above 0. {_FORMS}")
     return qrels
 
 

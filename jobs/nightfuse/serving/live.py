@@ -54,7 +54,11 @@ def fuse_with(
 
 
 def _ranked(model: str, ranking: Ranking, reading: Reading) -> tuple[pa.RecordBatch, DumpSummary]:
-    if isinstance(ranking, str | bytes | set | frozenset) or not isinstance(ranking, Iterable):
+    if (
+        isinstance(ranking, str | bytes | set | frozenset)
+        or not isinstance(ranking, Iterable)
+        or (hasattr(ranking, "shape") and not isinstance(ranking, np.ndarray))
+    ):
         raise DumpError(f"{model}: a ranking is a list of ids, best first, not a {type(ranking).__name__}.")
     by_position = not isinstance(ranking, Mapping)
     items: Iterable[Any] = ranking.items() if isinstance(ranking, Mapping) else ranking

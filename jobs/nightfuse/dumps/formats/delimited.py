@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +15,14 @@ import pyarrow.csv
 from nightfuse.arrays import mask
 from nightfuse.dumps import columns, limits, values
 from nightfuse.dumps.clean import STRAY_HEADER
-from nightfuse.dumps.formats.source import Chunk, Source
+from nightfuse.dumps.formats.quoting import Quoting
+from nightfuse.dumps.formats.source import Chunk, Source, too_long
 from nightfuse.dumps.rows import BadRow, Layout, Rows
 from nightfuse.errors import DumpError
 from nightfuse.settings import Reading
 
 _DELIMITERS = "\t,;| "
-_QUOTED = rb'"(?:[^"]++|"")*+"'
-# What pandas writes above four columns that have no names.
+# What pandas writes above columns that have no names.
 _NUMBERED_HEADER = ["0", "1", "2", "3"]
 
 
@@ -34,7 +35,8 @@ class Header:
 
 
 def split(line: str, delimiter: str) -> list[str]:
-    return [cell.strip(values.SPACES) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+    mended = Quoting(delimiter).mended(line.encode() + b"\n", at_end=True).decode() if '"' in line else line
+    return [cell.strip(values.SPACES) for cell in next(csv.reader([mended], delimiter=delimiter), [""]) or [""]]
 
 
 def delimiter_of(line: str) -> str:
@@ -45,6 +47,18 @@ def _has_number(cells: list[str]) -> bool:
     return any(re.fullmatch(r"[\d.]+", cell) for cell in cells)
 
 
+def has_index(lines: list[str]) -> bool:
+    """Whether headerless TSV starts with row numbers. Queries count up too, where each has one hit, at one rank."""
+    rows = [line.rstrip().split("\t") for line in lines[:10] if line.strip()]
+    if len(rows) < 3 or not all(len(row) in (4, 5) and re.fullmatch("[0-9]{1,18}", row[0]) for row in rows):
+        return False
+    return (
+        len({int(row[0]) - number for number, row in enumerate(rows)}) == 1
+        and len({row[2] for row in rows}) > 1
+        and any(a[1] == b[1] for a, b in pairwise(rows))
+    )
+
+
 def find_header(head: str, reading: Reading) -> Header | None:
     """The header, which may stand below a title or blank rows."""
     lines = [(number, line) for number, line in enumerate(head.split("\n", 1000)[:1000], 1) if line.strip(_DELIMITERS)]
@@ -52,8 +66,7 @@ def find_header(head: str, reading: Reading) -> Header | None:
         for delimiter in filter(line.count, _DELIMITERS):
             names = split(line, delimiter)
             # Ids such as `q` and `doc` are column names too, so a line with numbers in it needs more to be a header.
-            ordered = any(columns.candidates(role, names, reading.columns) for role in ("rank", "score"))
-            if columns.is_header(names, reading.columns) and (ordered or not _has_number(names)):
+            if (columns.is_flat_hit if _has_number(names) else columns.is_header)(names, reading.columns):
                 return Header(names, delimiter, number)
         if len(cells := split(line, delimiter_of(line))) > 2 and _has_number(cells):
             break  # a hit, which must not be passed over as a title
@@ -87,10 +100,10 @@ def read_colbert(source: Source, reading: Reading) -> Iterator[Rows]:
 def _read_headerless(source: Source, format: str, names: list[str], reading: Reading) -> Iterator[Rows]:
     first = source.head.lstrip().partition("\n")[0]
     delimiter = delimiter_of(first) if re.search("[\t,;|]", first) else " "
-    unnamed = [""] * (len(split(first, delimiter)) - len(names)) if first.endswith(delimiter) else []
-    header = Header(
-        names + unnamed, delimiter, int(source.head.partition("\n")[0].split(delimiter) == _NUMBERED_HEADER)
-    )
+    before = [""] * has_index(source.head.split("\n", 10))
+    after = [""] * (len(split(first, delimiter)) - len(before + names)) if first.endswith(delimiter) else []
+    numbered = source.head.partition("\n")[0].split(delimiter) == _NUMBERED_HEADER[: len(names)]
+    header = Header(before + names + after, delimiter, int(numbered))
     return _read(source, header, Layout(format, columns.choose(names, {})))
 
 
@@ -100,31 +113,20 @@ def _read(source: Source, header: Header, layout: Layout) -> Iterator[Rows]:
             yield _rows(chunk, header, layout)
 
 
-@cache
-def _record(delimiter: str) -> bytes:
-    """One record. A quote opens a cell only at the cell's start, and may then hold line ends."""
-    inside_cell = rb"[^%s\n]" % re.escape(delimiter).encode()
-    return rb'(?:[^"\n]++|(?<!%s)%s|(?<=%s)")*+\n' % (inside_cell, _QUOTED, inside_cell)
-
-
 def _whole_records(source: Source, header: Header) -> Iterator[Chunk]:
     """The chunks after the header, cut again so that none ends inside quotes."""
-    delimiter = re.escape(header.delimiter).encode()
-    carried, line = b"", header.line + 1
+    quoting, carried, line = Quoting(header.delimiter), b"", header.line + 1
     for chunk in source.chunks():
         data = carried + (chunk.data.split(b"\n", header.line)[-1] if chunk.first_line == 1 else chunk.data)
-        end = len(data)
-        if b'"' in data:
-            if b' "' in data and header.delimiter != " ":
-                data = re.sub(rb"(?<![^%s\n]) *(%s)" % (delimiter, _QUOTED), rb"\1", data)
-            records = re.match(rb"(?:%s)*+" % _record(header.delimiter), data)
-            end = records.end() if records else 0
-        yield Chunk(data[:end], line, chunk.unterminated)
-        carried, line = data[end:], line + data.count(b"\n", 0, end)
+        whole, carried = quoting.split(data)
+        yield Chunk(whole, line, chunk.unterminated)
+        line += whole.count(b"\n")
         if len(carried) > limits.LINE_BYTES:
-            break
-    if carried:
+            raise too_long(line)
+    if carried and header.delimiter != "\t":
         raise DumpError(f"line {line} opens a quote that is never closed. Is the file cut off?")
+    if carried:
+        yield Chunk(quoting.mended(carried, at_end=True), line, False)
 
 
 def _rows(chunk: Chunk, header: Header, layout: Layout) -> Rows:
@@ -157,7 +159,7 @@ def _rows(chunk: Chunk, header: Header, layout: Layout) -> Rows:
     @cache
     def lines() -> np.ndarray:
         """Each record's line. Needed only for bad rows."""
-        starts = [record.start() for record in re.finditer(_record(header.delimiter), chunk.data)]
+        starts = [record.start() for record in Quoting(header.delimiter).record.finditer(chunk.data)]
         return np.searchsorted(np.flatnonzero(np.frombuffer(chunk.data, np.uint8) == 10), starts)
 
     broken = [

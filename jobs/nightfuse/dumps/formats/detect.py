@@ -45,7 +45,7 @@ def _is_record(text: str, reading: Reading) -> bool:
     if first.rstrip().endswith("}") and rest.lstrip().startswith("{"):
         return True
     try:
-        fields = [name for name, value in json.loads(first).items() if not isinstance(value, dict)]
+        fields = [name for name, value in json.loads(first).items() if not isinstance(value, dict | list)]
     except (ValueError, RecursionError):
         # The line is longer than what was looked at, or is no JSON by itself.
         fields = re.findall(r'"([^"\\]*)"\s*:', first[1:].partition("{")[0])
@@ -57,8 +57,9 @@ def _headerless(lines: list[str]) -> Format | None:
     rows = [line.split() for line in lines]
     if all(len(row) == 4 and row[1] in ("Q0", "0") for row in rows) and (len(rows) > 2 or rows[0][1] == "Q0"):
         raise DumpError("it looks like relevance judgements (query, 0, document, grade), not like a run.")
+    indexed = delimited.has_index(lines)
     for line, row in zip(lines, rows, strict=True):
-        cells = delimited.split(line.rstrip(), delimited.delimiter_of(line))
+        cells = delimited.split(line.rstrip(), delimited.delimiter_of(line))[indexed:]
         if len(row) >= 5 and row[1] in ("Q0", "q0"):
             return "trec"
         if len(cells) in (3, 4) and _NUMBER.fullmatch(cells[2]) and "\t" in line:

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from nightfuse.arrays import offsets_of
 from nightfuse.dumps import tabular, values
-from nightfuse.dumps.columns import candidates
+from nightfuse.dumps.columns import candidates, lists_of_hits
 from nightfuse.dumps.rows import BadRow, Layout, Rows
 from nightfuse.errors import DumpError
 from nightfuse.settings import Reading
@@ -30,7 +30,7 @@ def rows_of(
     fractional: set[str] = set()
     columns = {name: _column(name, [record.get(name) for record in records], fractional) for name in names}
     batch = pa.record_batch(columns)
-    if not records or _holds_no_hits(batch.schema):
+    if not records or _hold_no_hits(records, names, reading):
         nothing, ids = pa.array([], pa.string()), candidates("query_id", names, reading.columns) or {"id"} & set(names)
         layout = Layout(format, {"query_id": "query_id", "doc_id": "doc_id"}, by_position=True)
         return Rows(layout, nothing, nothing, nothing, None, place, broken, batch[min(ids)] if ids else None)
@@ -46,12 +46,15 @@ def rows_of(
     return tabular.rows_of(batch, layout, place, broken)
 
 
-def _holds_no_hits(schema: pa.Schema) -> bool:
-    """Whether these are rows per query whose lists are all empty, and so show nothing of the layout."""
-    lists = [field for field in schema if pa.types.is_list(field.type)]
-    flat = [name for name in schema.names if name not in {field.name for field in lists}]
-    has_hit = candidates("query_id", flat, {}) and set(candidates("doc_id", flat, {})) - {"id"}
-    return bool(lists) and all(field.type.value_type == pa.null() for field in lists) and not has_hit
+def _hold_no_hits(records: list[dict], names: list[str], reading: Reading) -> bool:
+    """Whether these are rows per query whose lists are all empty or null, and so show nothing of the layout."""
+    empty = [name for name in names if all(record.get(name, 0) in (None, []) for record in records)]
+    filled = [name for name in names if name not in empty]
+    others = (
+        any(isinstance(value, list) and value for record in records for value in record.values()) if empty else True
+    )
+    ordered = any(candidates(role, filled, reading.columns) for role in ("rank", "score"))
+    return not (others or ordered) and bool(lists_of_hits(empty, reading.columns))
 
 
 def _fields(records: list[dict]) -> list[str]:
@@ -61,12 +64,18 @@ def _fields(records: list[dict]) -> list[str]:
     return names
 
 
+def _as_hit(item: Any) -> dict:
+    if isinstance(item, list) and len(item) == 2 and type(item[0]) is str:
+        return {"id": item[0], "score": item[1]}
+    return item if isinstance(item, dict) else {}
+
+
 def _column(name: str, cells: list[Any], fractional: set[str], nested: bool = False) -> pa.Array:
     kinds = set(map(type, cells))
     if list in kinds and not nested:
         lists = [cell if isinstance(cell, list) else [] for cell in cells]
         items = [item for cell in lists for item in cell]
-        hits = [item if isinstance(item, dict) else {} for item in items]
+        hits = list(map(_as_hit, items))
         if fields := _fields(hits):
             inner = [_column(f"{name}.{field}", [hit.get(field) for hit in hits], fractional, True) for field in fields]
             flat = pa.StructArray.from_arrays(inner, fields)

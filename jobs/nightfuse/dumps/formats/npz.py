@@ -7,6 +7,7 @@ from zipfile import ZipFile
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.lib import format as npy
 
 from nightfuse.arrays import owners, positions
@@ -16,7 +17,7 @@ from nightfuse.dumps.rows import ROW_NUMBER, Layout, Rows
 from nightfuse.errors import DumpError
 from nightfuse.settings import Reading, Role
 
-_FAISS_NAMES: dict[Role, tuple[str, ...]] = {"query_id": (), "doc_id": ("i", "indices"), "score": ("d",)}
+_FAISS_NAMES: dict[Role, tuple[str, ...]] = {"query_id": (), "doc_id": ("i", "indices", "labels"), "score": ("d",)}
 
 
 class _Array:
@@ -45,6 +46,8 @@ class _Array:
         else:
             width = self.shape[1] if len(self.shape) == 2 else 1
             items = np.frombuffer(self._file.read((stop - start) * width * self.dtype.itemsize), self.dtype)
+        if self.dtype.kind == "u" and self.dtype.itemsize == 8 and (padding := items == 2**64 - 1).any():
+            return pc.if_else(padding, "-1", pa.array(items.astype(np.uint64)).cast(pa.string()))  # -1, unsigned
         return pa.array(items.astype(self.dtype.newbyteorder("="), copy=False))
 
 
@@ -67,7 +70,9 @@ def _read(archive: ZipFile, source: Source, reading: Reading) -> Iterator[Rows]:
     chosen: dict[Role, str] = {}
     for role, faiss in _FAISS_NAMES.items():
         found = [name for name in names if name.lower() in faiss and role not in reading.columns]
-        found = found or columns.candidates(role, names, reading.columns)
+        found += columns.candidates(role, names, reading.columns)
+        if role == "query_id" and role not in reading.columns:
+            found = [name for name in found if _Array(archive, name).dtype.kind != "f" or "id" in name.lower()]
         if len(found) > 1 or (not found and (role == "doc_id" or role in reading.columns)):
             raise DumpError(
                 f"no single array holds the {role}; it has {', '.join(map(repr, names[:20]))}. "

@@ -7,23 +7,28 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nightfuse.dumps import tabular
+from nightfuse.dumps.columns import candidates
 from nightfuse.dumps.formats.source import Source
 from nightfuse.dumps.rows import Layout, Rows
 from nightfuse.settings import Reading
 
 _HITS_PER_BATCH = 1 << 17
-_recent: list[tuple[pq.ParquetSchema, dict, tuple[Layout, list[str]]]] = []
+_recent: list[tuple[pq.ParquetSchema, tuple, tuple[Layout, list[str]]]] = []
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
     metadata = pq.read_metadata(source.raw)
     if not metadata.num_rows:
         return
-    layout, columns = _layout(metadata.schema, reading)
+    in_path = {
+        name: source.partitions[name] for name in candidates("query_id", list(source.partitions), reading.columns)
+    }
+    layout, columns = _layout(metadata.schema, list(in_path), reading)
+    query = layout.columns["query_id"]
     file = pq.ParquetFile(
         source.raw,
         metadata=metadata,
-        read_dictionary=[layout.columns["query_id"]],
+        read_dictionary=[query] if query in columns else None,
         buffer_size=1 << 20,
         pre_buffer=False,
         page_checksum_verification=True,
@@ -37,8 +42,11 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
         hits = max(group.column(column).num_values for column in range(group.num_columns))
         size = max(1, min(group.num_rows, _HITS_PER_BATCH * group.num_rows // max(hits, 1)))
         for batch in file.iter_batches(size, [number], columns, use_threads=False):
+            if query not in columns:
+                value = in_path[query].replace("__HIVE_DEFAULT_PARTITION__", "")
+                batch = batch.append_column(query, pa.repeat(value, len(batch)))
             # Indices from a damaged page could otherwise point outside their dictionary.
-            batch[layout.columns["query_id"]].validate(full=True)
+            batch[query].validate(full=True)
             source.done = (first - 1 + len(batch)) / metadata.num_rows
             yield tabular.rows_of(batch, layout, partial(_place, first))
             first += len(batch)
@@ -48,15 +56,16 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
         raise pa.ArrowInvalid("its row groups do not add up to the rows that its footer says")
 
 
-def _layout(stored: pq.ParquetSchema, reading: Reading) -> tuple[Layout, list[str]]:
+def _layout(stored: pq.ParquetSchema, in_path: list[str], reading: Reading) -> tuple[Layout, list[str]]:
     # Thousands of small files share a schema, and matching names would take longer than decoding them.
     for known, given, found in _recent:
-        if given == reading.columns and known.equals(stored):
+        if given == (in_path, reading.columns) and known.equals(stored):
             return found
     schema = stored.to_arrow_schema()
-    layout = tabular.layout_of(schema, "parquet", reading)
-    found = layout, tabular.top_columns(schema, layout)
-    _recent[:] = [(stored, reading.columns, found)]
+    whole = pa.schema([*schema, *((name, pa.string()) for name in in_path if name not in schema.names)])
+    layout = tabular.layout_of(whole, "parquet", reading)
+    found = layout, [name for name in tabular.top_columns(whole, layout) if name in schema.names]
+    _recent[:] = [(stored, (in_path, reading.columns), found)]
     return found
 
 

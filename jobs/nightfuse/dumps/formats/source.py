@@ -1,11 +1,13 @@
 """An open dump file, as bytes or as stretches of whole lines."""
 
 import io
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -58,6 +60,8 @@ class Source:
         """Of every `of` stretches of the file, this reader takes number `index`."""
         self.done = 1.0
         """The share of the file that has been read."""
+        self.partitions = {unquote(key): unquote(value) for key, value in re.findall("([^/=]+)=([^/]*)/", name)}
+        """The columns that Spark has moved into the folders' names."""
         path = PurePosixPath(name.lower())
         self._codec = _CODECS.get(path.suffix)
         self.ending = (path.with_suffix("") if self._codec else path).suffix

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.arrays import batches, owners
-from nightfuse.dumps import limits
+from nightfuse.dumps import columns, limits
 from nightfuse.dumps.formats import json_records
 from nightfuse.dumps.formats.source import Source
 from nightfuse.dumps.rows import Layout, Rows
@@ -30,6 +30,9 @@ class _Scores:
         self.doc_ids = pa.array([doc for doc, _ in pairs], pa.string())
         self.scores = pa.array([score if isinstance(score, str) else None for _, score in pairs], pa.string())
 
+    def __repr__(self) -> str:
+        return "{...}"
+
 
 def _object(pairs: list[tuple[str, Any]]) -> _Pairs | _Scores:
     nested = any(isinstance(value, list | _Pairs | _Scores) for _, value in pairs)
@@ -45,6 +48,9 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
         yield from _records(document, reading)
         return
     queries = _queries(document)
+    for names in _first_names(queries):
+        if columns.is_flat_hit(names, reading.columns):
+            raise DumpError('it is a table keyed by column or by row number. Save it with `orient="records"`.')
     if any(isinstance(hits, list) for _, hits in queries):
         yield from _records([{"query_id": query, "hits": _plain(hits)} for query, hits in queries], reading)
         return
@@ -56,6 +62,13 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
     lengths = np.array([len(hits.doc_ids) for _, hits in queries])
     for start, stop in batches(lengths, 1 << 17):
         yield _scored(queries[start:stop], lengths[start:stop])
+
+
+def _first_names(queries: _Pairs) -> Iterator[list[str]]:
+    """The first few keys, of the document and of its first object."""
+    yield [name for name, _ in queries[:50]]
+    if queries and isinstance(first := queries[0][1], _Scores):
+        yield first.doc_ids[:50].to_pylist()
 
 
 def _parse(source: Source, hook: Any) -> Any:
