@@ -47,7 +47,9 @@ class Endpoint:
         url = f"{self.settings.endpoint}".removesuffix(path) + path
         wait = 0.0
         for attempt in range(ATTEMPTS):
-            if self._stopped.wait(max(wait, self._not_before - time.monotonic())):
+            if (pause := self._not_before - time.monotonic()) > _LONGEST_WAIT:
+                raise PassingError(f"{url} asks for a pause of over {_LONGEST_WAIT} seconds.")
+            if self._stopped.wait(max(wait, pause)):
                 raise NightfuseError(self._fatal)
             self._before_request()
             wait = random.uniform(0.25, 0.5) * 2**attempt
@@ -69,9 +71,9 @@ class Endpoint:
             said = reply.text.replace(self._key, "***") if self._key else reply.text
             trouble = f"answered HTTP {reply.status_code}: {' '.join(said.split())[:200]}"
             asked = _seconds(reply.headers.get("Retry-After", ""))
-            if asked > _LONGEST_WAIT or not (reply.status_code in (408, 429) or reply.is_server_error):
-                break
             self._not_before = max(self._not_before, time.monotonic() + asked)  # for every thread
+            if not (reply.status_code in (408, 429) or reply.is_server_error):
+                break
         raise PassingError(f"{url} {trouble}")
 
     def chat(self, instruction: str, message: str, max_tokens: int) -> tuple[str, bool]:

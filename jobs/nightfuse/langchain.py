@@ -28,7 +28,14 @@ class NightfuseRetriever(BaseRetriever):
         with suppress(*[UnknownQueryError] if self.fallback else []):
             about = {"night": str(release.night), "release_id": release.release_id, "degraded": release.degraded}
             hits = self.reader.top_k(self.reader.query_id_of(query), self.k, texts=True)
-            return [_document(hit, hit.text, {**about, "live": False}) for hit in hits]
+            # A hit without a text has left the corpus since that night.
+            kept = [_document(hit, hit.text, {**about, "live": False}) for hit in hits if hit.text is not None]
+            if hits and not (kept or self.fallback):
+                raise NightfuseError(
+                    f"The corpus has no text for any hit, such as {hits[0].doc_id!r}. Is it the right one?"
+                )
+            if len(kept) == len(hits) or not self.fallback:
+                return kept
 
         rankings, documents = {}, dict[str, Document]()
         for name, retriever in self.fallback.items():
@@ -56,7 +63,5 @@ class NightfuseRetriever(BaseRetriever):
         return str(doc_id).strip()
 
 
-def _document(hit: Hit, text: str | None, metadata: dict[str, object]) -> Document:
-    if text is None:
-        raise NightfuseError(f"The corpus has no text for {hit.doc_id!r}. Is it the one that the release was made for?")
+def _document(hit: Hit, text: str, metadata: dict[str, object]) -> Document:
     return Document(text, id=hit.doc_id, metadata={**metadata, "rank": hit.rank, "score": hit.score})

@@ -72,7 +72,8 @@ def test_releases_diff_and_rollback(nightfuse, project):
     assert states(nightfuse("releases", "--json")) == ["live", "superseded"]
     assert "weight a=5" in nightfuse("releases").out
     assert "withdrawn" in nightfuse("rollback", "--night", NIGHT, "--withdraw").out
-    assert (states(nightfuse("releases", "--json")), project.rows()) == (["rolled back", "superseded"], [])
+    assert (states(nightfuse("releases", "--json")), project.rows()) == (["rolled back"] * 2, [])
+    assert project.run().state == "rolled back"
     assert nightfuse("vacuum", "--keep-days", 0).code == 0
     assert project.data_files() == set()
 

@@ -29,6 +29,8 @@ def test_text_without_spaces_is_cut_by_length():
 
 
 def reply(request):
+    if "unwelcome" in str(request.body):
+        return 401, {}
     if request.path.endswith("/embeddings"):
         vectors = [[3.0 * text.lower().count(topic) for topic in TOPICS] + [1.0] for text in request.body["input"]]
         return {"data": [{"index": index, "embedding": vector} for index, vector in enumerate(vectors)][::-1]}
@@ -85,6 +87,7 @@ def test_from_documents_to_a_cited_answer(project, nightfuse, library):
         ({"corpus.jsonl": '{"_id": "1", "text": "mine"}\n'}, "was not written by `retrieve`"),
         ({f"dumps/bm25/{NIGHT}/theirs.csv": "qid,id,rank\n"}, "another producer's dump"),
         ({"docs/broken.pdf": "%PDF-1.4"}, "broken.pdf is damaged"),
+        ({"docs/new.txt": "unwelcome"}, "401"),
         ({"docs/old.txt": b"caf\xe9"}, "old.txt is not UTF-8"),
     ],
 )

@@ -97,6 +97,12 @@ def test_429_waits_as_long_as_it_is_told():
     assert min(request.at for request in requests[1:]) >= requests[0].at + 1
 
 
+def test_a_long_pause_is_not_waited_out_and_nothing_more_is_sent():
+    with endpoint(lambda _: (429, {"Retry-After": "3600"})) as (url, requests):
+        assert all("pause" in score for score in scored(PAIRS, method="llm", model="m", endpoint=url))
+    assert len(requests) == 1
+
+
 def test_401_stops_at_once_without_showing_the_key(monkeypatch):
     with endpoint(lambda _: (401, {})) as (url, requests):
         settings = {"method": "llm", "model": "m", "endpoint": url, "key_variable": "RERANK_KEY"}

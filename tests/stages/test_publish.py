@@ -77,6 +77,8 @@ def test_a_rollback_restores_then_withdraws_and_no_rerun_undoes_it(project):
     rollback(store, NIGHT)
     assert project.published() == oracle.rrf(runs)
     assert project.run(k=1).state == "rolled back"
+    (project.folder("a") / "part-0.parquet").chmod(0o600)
+    assert project.run(k=1).state == "rolled back"
     assert project.run(k=1, republish=True).state == "published"
     rollback(store, NIGHT)
     assert project.published() == oracle.rrf(runs)

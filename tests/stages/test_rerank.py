@@ -63,8 +63,9 @@ def test_the_top_is_reordered_the_rest_follows_and_no_pair_is_paid_twice(project
         assert "The reranker scored it" in nightfuse("explain", "q0").out
         assert "kept after reranking" in nightfuse("explain", "q0", fused["q0"][9][0]).out
         assert project.run().state == "up to date"
+        assert project.run(republish=True).state == "published"  # the query that failed is tried again
         project.run(top_k=50)
-        assert (len(requests), project.release().rerank.cached) == (100, 90)
+        assert (len(requests), project.release().rerank.cached) == (105, 90)
     project.run(skip_rerank=True)
     assert project.published() == fused
 

@@ -5,13 +5,14 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from html import escape
+from itertools import count
 
 import numpy as np
 
 from nightfuse import rerank
 from nightfuse.config import Config
 from nightfuse.dumps import texts
-from nightfuse.errors import NightfuseError, UnknownQueryError
+from nightfuse.errors import NightfuseError, PassingError, UnknownQueryError
 from nightfuse.model_settings import Remote, Rerank
 from nightfuse.rag.search import Progress, search
 from nightfuse.records import now
@@ -40,7 +41,7 @@ class Answer:
     source: str
 
 
-def ask(config: Config, question: str, count: int, progress: Progress) -> Answer:
+def ask(config: Config, question: str, wanted: int, progress: Progress) -> Answer:
     if not question.strip():
         raise NightfuseError("The question is empty.")
     night = Snapshot(config.store).live_night
@@ -51,10 +52,10 @@ def ask(config: Config, question: str, count: int, progress: Progress) -> Answer
     if night:
         table = reader.open(config.store, corpus=corpus)
         with suppress(UnknownQueryError):
-            passages = table.top_k(table.query_id_of(question), count, texts=True)
+            passages = table.top_k(table.query_id_of(question), wanted, texts=True)
     # A passage without text means that the documents have changed since that night.
     if passages is None or any(hit.text is None for hit in passages):
-        passages, source = _searched(config, texts.read_all(corpus), question, progress)[:count], "a live search"
+        passages, source = _searched(config, texts.read_all(corpus), question, progress)[:wanted], "a live search"
     answer = _answer(config.ask, question, passages) if config.ask and passages else None
     numbers = {
         int(number) for group in re.findall(r"\[([\d, ]{1,40})\]", answer or "") for number in re.findall(r"\d+", group)
@@ -81,7 +82,13 @@ def _reranked(config: Config, settings: Rerank, question: str, hits: list[Hit]) 
     bucket = Bucket({"": [(question, hit.text or "") for hit in top]}, [])
     cache = Cache(config.store, settings) if settings.model else None
     bucket.load(cache)
-    with rerank.scorer(settings) as scorer:
+    sent = count()
+
+    def within_cap() -> None:
+        if next(sent) >= settings.max_requests:
+            raise PassingError("it would take more than `rerank.max_requests`")
+
+    with rerank.scorer(settings, within_cap) as scorer:
         bucket.score(scorer, cache, 0)
     if bucket.failures:
         log.warning("the passages keep their fused order: %s", *bucket.failures)

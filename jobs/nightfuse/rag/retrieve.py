@@ -37,18 +37,28 @@ def retrieve(
         )
     folders = {name: _own_folder(name, config.models[name].path_on(night)) for name in encoders}
     queries = texts.read_all(paths.queries)
-    corpus = _corpus(source, paths.corpus, paths.queries, size, overlap)
+    corpus, corpus_file = _corpus(source, paths.corpus, paths.queries, size, overlap)
     if not (queries and corpus):
         raise NightfuseError(f"{paths.corpus if queries else paths.queries} holds no text.")
     log.info("%s passages, %s queries", f"{len(corpus):,}", f"{len(queries):,}")
+    outputs = {paths.corpus: corpus_file} if corpus_file else {}
     for name, encoder in encoders.items():
         log.info("searching with %s", name)
         hits = pa.array(search(config.store, encoder, corpus, list(queries.values()), top_k, progress), _HITS)
         buffer = pa.BufferOutputStream()
         pq.write_table(pa.table({"query_id": list(queries), "hits": hits}), buffer)
-        marker = f"{folders[name]}/{config.models[name].marker or '_SUCCESS'}"
-        if _replace(f"{folders[name]}/{_DUMP}", buffer.getvalue().to_pybytes()) or not files.exists(marker):
-            files.write(marker, b"")
+        outputs[f"{folders[name]}/{_DUMP}"] = buffer.getvalue().to_pybytes()
+
+    # Only what differs is written, so that an unchanged night stays up to date. Meanwhile no dump has its marker,
+    # so that no run can fuse one model's new chunks with another's old ones.
+    changed = {
+        path: content for path, content in outputs.items() if not files.exists(path) or files.read(path) != content
+    }
+    markers = [f"{folder}/{config.models[name].marker or '_SUCCESS'}" for name, folder in folders.items()]
+    for marker in markers if changed else []:
+        files.delete(marker)
+    for path, content in (changed | {marker: b"" for marker in markers if not files.exists(marker)}).items():
+        files.write(path, content)
     return folders
 
 
@@ -61,7 +71,10 @@ def _own_folder(name: str, path: str) -> str:
     return path
 
 
-def _corpus(source: Path | None, location: str, queries: str, size: int, overlap: int) -> dict[str, str]:
+def _corpus(
+    source: Path | None, location: str, queries: str, size: int, overlap: int
+) -> tuple[dict[str, str], bytes | None]:
+    """The passages, and the corpus file's content unless they come from that file."""
     if source and not source.exists():
         raise NightfuseError(f"There is nothing at {source}.")
     if source and documents.is_documents(source):
@@ -71,19 +84,10 @@ def _corpus(source: Path | None, location: str, queries: str, size: int, overlap
         given = str(source / "corpus.jsonl" if source.is_dir() else source) if source else location
         corpus = texts.read_all(given)
         if given == location:
-            return corpus
+            return corpus, None
     if not location.endswith(".jsonl"):
         raise NightfuseError("`retrieve` writes the corpus as JSON Lines, so let `texts.corpus` end in .jsonl.")
     if files.exists(location) and json.dumps(_MARK)[1:-1].encode() not in files.read(location).partition(b"\n")[0]:
         raise NightfuseError(f"{location} was not written by `retrieve`, and is left as it is. Change `texts.corpus`.")
     lines = (json.dumps({"_id": doc_id, "text": text, **_MARK}, ensure_ascii=False) for doc_id, text in corpus.items())
-    _replace(location, "".join(f"{line}\n" for line in lines).encode())
-    return corpus
-
-
-def _replace(location: str, content: bytes) -> bool:
-    """Write only what differs, so that an unchanged night stays up to date."""
-    differs = not files.exists(location) or files.read(location) != content
-    if differs:
-        files.write(location, content)
-    return differs
+    return corpus, "".join(f"{line}\n" for line in lines).encode()

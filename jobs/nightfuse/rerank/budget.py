@@ -96,7 +96,8 @@ def reserve(store: str, budget: str, night: date, needs: list[int], cap: int) ->
     if needed > left:
         raise NightfuseError(
             f"Reranking {night} needs {needed:,} requests, but {left:,} of the {cap:,} in `rerank.max_requests` are "
-            f"left for {budget}. Nothing was sent. Raise the cap, lower `top_n`, or skip reranking."
+            f"left for {budget}. Nothing was sent. Raise the cap, lower `top_n`, skip reranking, or in "
+            "Airflow name a new Budget."
         )
     spare = min(left - needed, 3 * needed)
     shares = [need + spare * need // max(needed, 1) for need in needs]

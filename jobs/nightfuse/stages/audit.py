@@ -28,6 +28,10 @@ def audit(run: Run) -> bool:
     """Whether there was a release to check."""
     release, snapshot = fuse.draft(run), Snapshot(run.store)
     if release is None:
+        if run.peek("fuse", Manifest):
+            raise NightfuseError(
+                "The night was fused but not reranked. Start a new run, if need be skipping reranking."
+            )
         return False
     quality, gate = _quality(run, release, snapshot)
     run.put("quality", quality)

@@ -30,7 +30,7 @@ def has_work(run: Run) -> bool:
     for name, dump in _pending(run).items():
         # A retry takes the files as they are now, or it would meet the same change again.
         if ingest.has_changed(run, name, dump.inputs):
-            if not wait.wait(run, name):
+            if run.models[name].holds_up_night and not wait.wait(run, name):
                 raise PassingError(f"{name}: its dump is being written again. Run again when it is complete.")
             ingest.ingest(run, name)
     return bool(_pending(run))

@@ -15,7 +15,6 @@ from nightfuse.spark.fusion import Job
 from nightfuse.spark.usage import Meter
 from nightfuse.stages import size
 from nightfuse.stages.ingest import Ingested, all_ingested, fingerprint
-from nightfuse.store.history import History
 from nightfuse.store.manifest import Manifest, Member, Usage
 from nightfuse.store.runs import Run
 from nightfuse.store.table import Snapshot, require_visible
@@ -24,37 +23,39 @@ if TYPE_CHECKING:
     from pyspark import SparkContext
 
 log = logging.getLogger("nightfuse.fuse")
+REPUBLISH = ", and stays so without --republish"
 
 
-def release_id(run: Run, ingested: Mapping[str, Ingested]) -> str:
-    """Follows from all that decides the rows. Defaults are left out, so that a new setting changes no id."""
-    voters = {
-        name: [ingested[name].id, model.vote.model_dump(exclude_defaults=True)]
-        for name, model in run.models.items()
-        if model.weight
-    }
-    if not any(ingested[name].id for name in voters):
+def identify(run: Run, ingested: Mapping[str, Ingested]) -> tuple[str, str]:
+    """The release's id, which follows from all that decides its rows, and its lineage.
+
+    Defaults are left out, so that a new setting changes no id.
+    """
+    voters = {name: model for name, model in run.models.items() if model.weight}
+    dumps = {name: dump for name in voters if (dump := ingested[name].dump)}
+    if not dumps:
         reasons = " ".join(f"{name}: {ingested[name].absent}" for name in voters)
         raise NightfuseError(f"No model has a usable dump for {run.night}. {reasons}")
-    parts: list[object] = [run.night, voters, run.fusion.model_dump(exclude_defaults=True), KERNEL_VERSION]
+    settings = [
+        run.night,
+        {
+            name: [part.model_dump(exclude_defaults=True) for part in (own.vote, own.reading)]
+            for name, own in voters.items()
+        },
+        run.fusion.model_dump(exclude_defaults=True),
+        run.rerank and run.rerank.model_dump(include={"method", "model", "endpoint", "top_n", "keep"}),
+    ]
+    exact: list[object] = [{name: dump.id for name, dump in dumps.items()}, KERNEL_VERSION]
     if run.rerank:
-        settings = run.rerank.model_dump(include={"method", "endpoint", "top_n", "keep"})
-        parts += [
-            settings,
-            run.rerank.identity,
-            [fingerprint(texts.files_of(path)) for _, path in run.texts],
-            RERANK_VERSION,
-        ]
-    return digest(parts)
+        exact += [run.rerank.identity, [fingerprint(texts.files_of(path)) for _, path in run.texts], RERANK_VERSION]
+    return digest([settings, exact]), digest([settings, {name: dump.inputs.as_written for name, dump in dumps.items()}])
 
 
-def reason_to_skip(run: Run, history: History, release: str) -> str | None:
-    state = history.state_of(release)
-    if state == "current":
-        return f"{run.night} is up to date: release {release}"
-    if state == "rolled back" and not run.republish:
-        return f"release {release} of {run.night} was rolled back, and stays so without --republish"
-    return None
+def reason_to_skip(run: Run, snapshot: Snapshot, release_id: str, lineage: str) -> str | None:
+    current = snapshot.current(run.night)
+    if current and current.release_id == release_id:
+        return None if run.republish and current.rerank and current.rerank.failed else "up to date"
+    return "rolled back" if snapshot.history(run.night).was_rolled_back(lineage) and not run.republish else None
 
 
 def draft(run: Run) -> Manifest | None:
@@ -65,9 +66,9 @@ def draft(run: Run) -> Manifest | None:
 def has_work(run: Run) -> bool:
     for note in ("fuse", "rerank"):
         run.drop(note)  # left by an earlier attempt, which later stages must not take for this one's
-    reason = reason_to_skip(run, Snapshot(run.store).history(run.night), release_id(run, all_ingested(run)))
+    reason = reason_to_skip(run, Snapshot(run.store), *identify(run, all_ingested(run)))
     if reason:
-        log.info("%s", reason)
+        log.info("the release of %s is %s%s", run.night, reason, REPUBLISH * (reason == "rolled back"))
         run.finish()
     return reason is None
 
@@ -75,7 +76,7 @@ def has_work(run: Run) -> bool:
 def fuse(run: Run, context: "SparkContext") -> None:
     ingested, sizing = all_ingested(run), size.planned(run)
     meter = Meter(context, sizing)
-    release = release_id(run, ingested)
+    release, lineage = identify(run, ingested)
     votes = {name: model.vote for name, model in run.models.items()}
     voters = {name: model.lists for name, model in ingested.items() if model.lists and votes[name].weight}
     buckets = max(sizing.buckets, *(len(lists.buckets) for lists in voters.values()))
@@ -91,6 +92,7 @@ def fuse(run: Run, context: "SparkContext") -> None:
     manifest = Manifest(
         name=f"{release}-{uuid4().hex[:8]}",
         release_id=release,
+        lineage=lineage,
         night=run.night,
         created_at=now(),
         kernel_version=KERNEL_VERSION,

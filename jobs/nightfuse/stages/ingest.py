@@ -33,9 +33,8 @@ class Ingested(Record):
     absent: str | None = None
 
     @property
-    def id(self) -> str | None:
-        known = self.lists or self.pending
-        return known.id if known else None
+    def dump(self) -> Lists | Pending | None:
+        return self.lists or self.pending
 
 
 def ingest(run: Run, name: str) -> None:
@@ -83,7 +82,13 @@ def inspect(run: Run, name: str) -> Ingested:
             return Ingested(absent=arrival.lacks)
         dump = arrival.files
         size = sum(file.size for file in dump)
-        inputs = Inputs(path=model.path_on(run.night), files=len(dump), bytes=size, fingerprint=fingerprint(dump))
+        inputs = Inputs(
+            path=model.path_on(run.night),
+            files=len(dump),
+            bytes=size,
+            fingerprint=fingerprint(dump),
+            as_written=digest([(file.name, file.size, file.modified_ns) for file in dump]),
+        )
         lists_id = digest([inputs.fingerprint, model.reading.model_dump(exclude_defaults=True), READER_VERSION])
         known = Lists.find(lists.record_location(run.store, run.night, name, lists_id))
         if known and lists.is_whole(run.store, known):

@@ -9,7 +9,6 @@ from nightfuse.errors import DumpError, NightfuseError, PassingError
 from nightfuse.spark.session import Session
 from nightfuse.stages import audit, fuse, ingest, publish, report, size, submit, wait
 from nightfuse.stages.resolve_night import Request, resolve_night, settle
-from nightfuse.store.history import History
 from nightfuse.store.runs import Run
 from nightfuse.store.table import Snapshot
 
@@ -59,15 +58,15 @@ def run_night(config: Config, request: Request, session: Session) -> Outcome:
             degraded = f"; degraded, without {', '.join(release.missing)}" if release.degraded else ""
             detail = f"{release.rows:,} rows for {release.queries:,} queries{degraded}"
             return Outcome(run.night, "dry run" if run.dry_run else "published", release.release_id, detail)
-        return _unchanged(run, Snapshot(run.store).history(run.night), fuse.release_id(run, ingest.all_ingested(run)))
+        release_id, lineage = fuse.identify(run, ingest.all_ingested(run))
+        return _unchanged(run, release_id, fuse.reason_to_skip(run, Snapshot(run.store), release_id, lineage))
     finally:
         run.finish()
 
 
-def _unchanged(run: Run, history: History, release: str) -> Outcome:
-    if history.state_of(release) == "rolled back":
-        return Outcome(run.night, "rolled back", release, "--republish would publish it again")
-    return Outcome(run.night, "up to date", release)
+def _unchanged(run: Run, release_id: str, reason: str | None) -> Outcome:
+    detail = "--republish would publish it again" if reason == "rolled back" else ""
+    return Outcome(run.night, reason or "superseded", release_id, detail)
 
 
 def _on_spark(stage: str, run: Run, session: Session) -> None:
@@ -102,9 +101,9 @@ def forecast(config: Config, request: Request) -> Outcome:
     absent = {name: model.absent for name, model in voters.items() if model.absent}
     if len(absent) == len(voters) or any(run.models[name].holds_up_night for name in absent):
         return Outcome(run.night, "lacks dumps", None, " ".join(f"{name}: {why}" for name, why in absent.items()))
-    history, release = Snapshot(run.store).history(run.night), fuse.release_id(run, ingested)
-    if fuse.reason_to_skip(run, history, release):
-        return _unchanged(run, history, release)
+    release, lineage = fuse.identify(run, ingested)
+    if reason := fuse.reason_to_skip(run, Snapshot(run.store), release, lineage):
+        return _unchanged(run, release, reason)
     fresh = [name for name, model in ingested.items() if model.pending]
     work = f"compact {', '.join(fresh)}, then fuse" if fresh else "fuse only, from the compacted lists"
     degraded = f"; degraded, without {', '.join(absent)}" if absent else ""

@@ -32,8 +32,8 @@ def publish(run: Run) -> Manifest | None:
         history = snapshot.history(run.night)
         if any(entry.manifest == name for entry in history.entries):
             return None
-        if reason := fuse.reason_to_skip(run, history, release.release_id):
-            log.info("%s", reason)
+        if reason := fuse.reason_to_skip(run, snapshot, release.release_id, release.lineage):
+            log.info("the release of %s is %s", run.night, reason)
             return None
         # Asked again here, since another run may have published since the audit.
         check = audit.downgrade(release, run.audit, snapshot)
@@ -44,7 +44,7 @@ def publish(run: Run) -> Manifest | None:
                 raise NightfuseError(
                     f"{model}: its dump changed after it was read, so nothing is published. Run again."
                 )
-        return history.published(release.release_id, name)
+        return history.published(release)
 
     table.change(run.store, run.night, decide)
     run.finish()

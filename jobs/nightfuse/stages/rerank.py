@@ -60,11 +60,11 @@ def rerank(run: Run, context: "SparkContext") -> None:
         raise PassingError(
             f"At least {failures.total() + without_text:,} queries were not reranked; {limit}. {reasons}"
         )
-    if fuse.release_id(run, all_ingested(run)) != fused.release_id:
+    if fuse.identify(run, all_ingested(run))[0] != fused.release_id:
         raise NightfuseError("The texts changed while they were read, so nothing is published. Run again.")
     if failures or without_text:
         log.warning(
-            "%d queries lack a text and %d failed; they keep the fused order. %s",
+            "%d queries lack a text and %d failed; they keep the fused order. --republish tries again. %s",
             without_text,
             failures.total(),
             reasons,

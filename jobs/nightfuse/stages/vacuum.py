@@ -1,6 +1,7 @@
 """Remove what has not been current for a while: superseded, held and abandoned files."""
 
 import logging
+import time
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import partial
@@ -19,6 +20,8 @@ log = logging.getLogger("nightfuse.vacuum")
 
 # A run that has left no note for this long is taken to be dead. It waits, and each job runs, for a day at most.
 _ABANDONED_AFTER = timedelta(days=2)
+# A reader that loaded the table just before a commit has yet to open the history that it names.
+_READERS_NS = 3600 * 10**9
 
 
 @dataclass
@@ -101,6 +104,8 @@ def _kept(
     kept = {f"fused/{path}" for path in snapshot.files.get(night, [])}
     if marker := snapshot.marker(night):
         kept.add(table.history_location(store, night, marker).removeprefix(f"{store}/"))
+        if time.time_ns() - marker < _READERS_NS:  # a marker is the time of its commit
+            kept |= {name for name in found if name.startswith("history/")}
     vacuumed = {entry.manifest: entry.vacuumed for entry in history.entries}
     needed: list[tuple[str, Lists]] = []
     for release in manifest.of_night(store, night):

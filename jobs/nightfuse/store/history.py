@@ -4,12 +4,15 @@ from datetime import datetime
 from typing import Literal
 
 from nightfuse.records import Record, now
+from nightfuse.store.manifest import Manifest
 
 State = Literal["current", "superseded", "rolled back", "expired"]
 
 
 class Entry(Record):
     release_id: str
+    lineage: str
+    """Like the id, but unmoved by new texts or by a change of the files' permissions. A rollback holds for it."""
     manifest: str
     published_at: datetime
     replaced: int | None
@@ -30,10 +33,9 @@ class History(Record):
     def current(self) -> Entry | None:
         return None if self.current_index is None else self.entries[self.current_index]
 
-    def state_of(self, release_id: str) -> State | None:
-        """Whether a release is current; if not, how it last ended."""
-        entries = [entry for entry in self.entries if entry.release_id == release_id]
-        return max(entries, key=lambda entry: entry.ended_at or now()).state if entries else None
+    def was_rolled_back(self, lineage: str) -> bool:
+        entries = [entry for entry in self.entries if entry.lineage == lineage]
+        return bool(entries) and max(entries, key=lambda entry: entry.ended_at or now()).state == "rolled back"
 
     def changed(self, index: int, **fields: object) -> "History":
         entries = list(self.entries)
@@ -44,6 +46,12 @@ class History(Record):
         """With no release current."""
         return self if self.current_index is None else self.changed(self.current_index, state=state, ended_at=now())
 
-    def published(self, release_id: str, manifest: str) -> "History":
-        entry = Entry(release_id=release_id, manifest=manifest, published_at=now(), replaced=self.current_index)
+    def published(self, release: Manifest) -> "History":
+        entry = Entry(
+            release_id=release.release_id,
+            lineage=release.lineage,
+            manifest=release.name,
+            published_at=now(),
+            replaced=self.current_index,
+        )
         return History(entries=[*self.ended("superseded").entries, entry])

@@ -13,6 +13,8 @@ class Inputs(Record):
     bytes: int
     fingerprint: str
     """Of each file's name, size and times."""
+    as_written: str
+    """The same without the time of the last change of status, which `chmod` moves too."""
 
 
 class Lists(Record):

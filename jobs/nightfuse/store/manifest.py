@@ -71,6 +71,7 @@ class Manifest(Record):
     name: str
     """The release id and a token, since one release can be computed more than once."""
     release_id: str
+    lineage: str
     night: date
     created_at: datetime
     kernel_version: int

@@ -23,6 +23,9 @@ def rollback(store: str, night: date, withdraw: bool = False) -> tuple[Entry, En
             raise NightfuseError(f"Another release of {night} was published just now. See `nightfuse releases`.")
         history = history.ended("rolled back")
         if previous is None:
+            # Or the next run with an earlier release's settings would bring the night back.
+            for earlier, entry in enumerate(history.entries):
+                history = history.changed(earlier, state="rolled back") if entry.state == "superseded" else history
             return history
         if history.entries[previous].vacuumed:
             raise NightfuseError(
