@@ -8,4 +8,5 @@ RUN apt-get update \
 
 USER airflow
 COPY --chown=airflow:root . /tmp/nightfuse
-RUN pip install --no-cache-dir --constraint /tmp/nightfuse/constraints.txt '/tmp/nightfuse[airflow]'
+RUN pip install --no-cache-dir --constraint /tmp/nightfuse/constraints.txt '/tmp/nightfuse[airflow,rag]' \
+    'apache-airflow[postgres]' psycopg2-binary

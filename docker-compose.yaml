@@ -1,6 +1,5 @@
 # Airflow on PostgreSQL with a Spark master and worker. Run `make .env` once, then `docker compose up --wait`.
 # NIGHTFUSE_PROJECT is the folder that holds nightfuse.yaml, the dumps and the store.
-name: nightfuse
 
 x-image: &image
   build: .
@@ -12,7 +11,6 @@ x-project: &project
   type: bind
   source: ${NIGHTFUSE_PROJECT:-./demo}
   target: /project
-  bind: {create_host_path: false}
 
 x-health: &health
   interval: 15s

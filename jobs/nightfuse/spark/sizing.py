@@ -101,7 +101,7 @@ def _container_limit(name: str) -> list[int]:
     return [] if "max" in fields else [int(field) for field in fields]
 
 
-def plan(decoded_bytes: int, extra_bytes: int, offer: Offer, growth: int = 0) -> Sizing:
+def plan(decoded_bytes: int, extra_bytes: int, offer: Offer, growth: int = 0, least_buckets: int = 1) -> Sizing:
     """`extra_bytes` is what a worker needs for a file that cannot be streamed, or for a reranker.
 
     `growth` counts how often the night has run out of memory. Each time doubles the buckets and the memory.
@@ -113,7 +113,10 @@ def plan(decoded_bytes: int, extra_bytes: int, offer: Offer, growth: int = 0) ->
         return ceil(_WORKER_MIB + max(*held, extra))
 
     size = min(max(_BUCKET_MIB, night / _MANY_BUCKETS), _MOST_BUCKET_MIB)
-    buckets = 1 << (max(ceil(night / size), min(offer.slots, ceil(night / _LEAST_BUCKET_MIB)), 1) - 1).bit_length()
+    buckets = (
+        1
+        << (max(ceil(night / size), min(offer.slots, ceil(night / _LEAST_BUCKET_MIB)), least_buckets) - 1).bit_length()
+    )
     at_once = offer.cores
     if offer.memory is not None:
         while at_once * worker(buckets) > offer.memory and worker(2 * buckets) < worker(buckets) - _LEAST_BUCKET_MIB:

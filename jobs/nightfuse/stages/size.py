@@ -41,7 +41,10 @@ def _plan(run: Run, offer: Offer, growth: int) -> Sizing:
     decoded = sum(volume.decoded_bytes for volume in volumes)
     decoded += sum(model.lists.decoded_bytes for model in ingested if model.lists)
     reranker = _RERANKER_MIB.get(run.rerank.method, _TEXTS_MIB) * sizing.MIB if run.rerank else 0
-    plan = sizing.plan(decoded, max([reranker, *(volume.whole_file_bytes for volume in volumes)]), offer, growth)
+    extra = max([reranker, *(volume.whole_file_bytes for volume in volumes)])
+    # A cross-encoder has hours of work in a night that would fit one bucket, and so one core.
+    least_buckets = 4 * offer.slots if run.rerank and run.rerank.method == "cross-encoder" else 1
+    plan = sizing.plan(decoded, extra, offer, growth, least_buckets)
     for reason in plan.reasons:
         log.info("%s", reason)
     run.put("size", Sized(offer=offer, sizing=plan))
