@@ -76,10 +76,12 @@ class Endpoint:
                 break
         raise PassingError(f"{url} {trouble}")
 
-    def chat(self, instruction: str, message: str, max_tokens: int) -> tuple[str, bool]:
+    def chat(self, instruction: str, message: str) -> tuple[str, bool]:
         """The model's reply without its reasoning, and whether it was cut off."""
         messages = [{"role": "system", "content": instruction}, {"role": "user", "content": message}]
-        reply = self.post("/chat/completions", {"messages": messages, "temperature": 0, "max_tokens": max_tokens})
+        reply = self.post(
+            "/chat/completions", {"messages": messages, "temperature": 0, "max_tokens": self.settings.max_tokens}
+        )
         try:
             choice = reply["choices"][0]
             text, _, unfinished = (choice["message"]["content"] or "").rpartition("</think>")[2].partition("<think>")

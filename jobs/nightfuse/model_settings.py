@@ -17,6 +17,7 @@ class Remote(Settings):
     key_variable: str | None = None
     timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 60
     concurrency: Annotated[int, Field(ge=1, le=256)] = 8
+    max_tokens: Count = 1024
 
     @field_validator("endpoint")
     @classmethod

@@ -49,6 +49,8 @@ def show_logs() -> None:
     logger = logging.getLogger("nightfuse")
     logger.handlers, logger.propagate = [_Messages()], False
     logger.setLevel(logging.INFO)
+    # Without a handler, what libraries log lands on the terminal, such as py4j's traceback for Ctrl-C.
+    logging.getLogger().addHandler(logging.NullHandler())
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import logging
 import os
 import shlex
+import signal
 import subprocess
 import time
 import warnings
@@ -55,6 +56,7 @@ class Session:
         with launch.properties_file(sizing.conf | self.settings.conf) as conf, self.log_file.open("ab") as output:
             arguments = ["--master", self.settings.master, "--properties-file", conf, "--load-spark-defaults"]
             os.environ["PYSPARK_SUBMIT_ARGS"] = shlex.join([*arguments, "pyspark-shell"])
+            on_interrupt = signal.getsignal(signal.SIGINT)
             try:
                 gateway = launch_gateway(popen_kwargs={"stdout": output, "stderr": output})  # type: ignore[no-untyped-call]
                 self._jvm = gateway.proc
@@ -66,6 +68,8 @@ class Session:
                 ) from None
             finally:
                 del os.environ["PYSPARK_SUBMIT_ARGS"]
+                # PySpark's own handler calls the JVM from inside the call that it interrupts, and fails.
+                signal.signal(signal.SIGINT, on_interrupt)
 
     def progress(self) -> tuple[int, int]:
         """The finished tasks and all tasks of the stages that are running."""
