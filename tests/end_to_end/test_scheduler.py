@@ -149,6 +149,14 @@ def test_a_held_release_fails_the_run_and_has_a_report_behind_the_login(live):
     assert f"Night {TONIGHT}" in live.api.get(link).text
 
 
+def test_a_trigger_with_neither_night_nor_logical_date_takes_today_in_the_zone(live):
+    today = now().astimezone(ZONE).date()
+    runs = live.project.fill(today)
+    live.project.fill(today + timedelta(days=1))  # should midnight pass right now, the run must not wait a day
+    assert live.trigger(k=5)[0] == "success"
+    assert live.project.published(today) == oracle.rrf(runs, k=5)
+
+
 def test_wrong_fields_are_refused(live):
     assert live.api.post(f"{DAG}/dagRuns", json={"logical_date": None, "conf": {"weight_a": -1}}).status_code == 400
     state, tasks = live.trigger(wieght_a=2)
