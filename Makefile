@@ -38,12 +38,11 @@ $(BIN)/pip:
 
 java:
 	@works() { "$$1" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])'; }; \
-	works .java/lib/jvm/bin/java || works "$${JAVA_HOME:+$$JAVA_HOME/bin/}java" || { \
-		conda=$$(command -v micromamba || command -v mamba || command -v conda) || { \
-			echo "Spark needs Java 17 or later. Install it with:"; \
-			if [ "$$(uname)" = Darwin ]; then echo "  brew install --cask temurin@17"; \
-			elif command -v dnf >/dev/null; then echo "  sudo dnf install java-21-openjdk-headless"; \
-			else echo "  sudo apt-get install default-jre-headless"; fi; \
-			exit 1; }; \
-		echo "Fetching Java into .java"; \
-		"$$conda" create --yes --quiet --prefix "$$PWD/.java" --override-channels --channel conda-forge 'openjdk>=17,<22'; }
+	fetch() { conda=$$(command -v micromamba || command -v mamba || command -v conda) && echo "Fetching Java into .java" && \
+		"$$conda" create --yes --quiet --prefix "$$PWD/.java" --override-channels --channel conda-forge 'openjdk>=17,<22'; }; \
+	works .java/lib/jvm/bin/java || works "$${JAVA_HOME:+$$JAVA_HOME/bin/}java" || fetch || { \
+		echo "Spark needs Java 17 or later. Install it with:"; \
+		if [ "$$(uname)" = Darwin ]; then echo "  brew install --cask temurin@17"; \
+		elif command -v dnf >/dev/null; then echo "  sudo dnf install java-21-openjdk-headless"; \
+		else echo "  sudo apt-get install default-jre-headless"; fi; \
+		exit 1; }
