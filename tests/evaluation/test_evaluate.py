@@ -58,7 +58,7 @@ def test_measures_equal_trec_evals(output, judgements, results, threshold, data)
         "q 0 042 2\nq Q0 b 0\n",
         "query-id\tcorpus-id\tscore\nq\t042\t2\nq\tb\t0\n",
         "\ufeff;Relevance;DocID;QID\r\n0;2.0; 042 ;q\r\n;;;\r\n1;0;b;q\r\n",
-        'qid,docid,label\n"q","042",2\nq,b,0\nq,b,0',
+        'qid,docid,label\n"q","042",2E+00\nq,b,0\nq,b,0',
         "q\t042\t2\nq\tb\t0\n",
         '"",""\nq\t042\t2\t\nq\tb\t0\t\n',
     ],

@@ -40,6 +40,7 @@ def _before_any_command() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that what we started is stopped too
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # for a terminal without UTF-8
     output.show_logs()
     try:
         app()

@@ -1,6 +1,7 @@
 """Relevance judgements, in TREC, BEIR or CSV form."""
 
 import re
+from math import nan
 
 from nightfuse import files
 from nightfuse.dumps import columns
@@ -46,10 +47,11 @@ def read(location: str) -> Qrels:
     for number, line in lines:
         cells = cells_of(line)
         query, doc, grade = (cells[place] for place in places) if len(cells) == len(names) else ("", "", "")
-        if not (query and doc and re.fullmatch(r"[+-]?\d{1,9}([.,]0+)?", grade)):
+        number_like = re.fullmatch(r"[+-]?\d{1,9}([.,]\d+)?([eE][+-]?0?\d)?", grade)
+        value = float(grade.replace(",", ".")) if number_like else nan
+        if not (query and doc and value.is_integer()):
             raise NightfuseError(f"{location}, line {number}: {line[:100]!r} is not a query, a doc and a whole grade.")
-        value = int(re.split("[.,]", grade)[0])
-        if qrels.setdefault(query, {}).setdefault(doc, value) != value:
+        if qrels.setdefault(query, {}).setdefault(doc, int(value)) != value:
             raise NightfuseError(f"{location}, line {number}: {doc!r} has two grades for query {query!r}. Keep one.")
     if not any(grade > 0 for grades in qrels.values() for grade in grades.values()):
         raise NightfuseError(f"{location} holds no judgements with a grade above 0. {_FORMS}")
