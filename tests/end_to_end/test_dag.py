@@ -5,6 +5,7 @@ import random
 import shutil
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import polars
@@ -12,9 +13,10 @@ import psutil
 import pytest
 
 from nightfuse import NightfuseError
+from nightfuse.records import now
 from nightfuse_airflow.local import LocalAirflow
 from tests.support import oracle
-from tests.support.project import NIGHT, Project
+from tests.support.project import NIGHT, Project, write_files
 
 
 def test_cranfield_in_small_files(data, tmp_path):
@@ -46,9 +48,8 @@ def test_the_demo_runs_without_an_activated_environment_and_fails_clearly_on_a_b
     before = polars.read_delta(str(folder / "warehouse/fused"))
     assert before.height == 64 * 20
 
-    newest = max((folder / "dumps/e5").iterdir())
-    (newest / "hits.csv").write_text("qid,docid,distance\nq,x,NaN\n")
-    (newest / "_SUCCESS").touch()
+    for night in (now().date(), now().date() + timedelta(days=1)):  # whichever it is when the demo starts
+        write_files(folder / f"dumps/e5/{night}", {"hits.csv": "qid,docid,distance\nq,x,NaN\n", "_SUCCESS": ""})
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 1 and "hits.csv, line 2" in done.stderr and "Traceback" not in done.stderr
     assert polars.read_delta(str(folder / "warehouse/fused")).equals(before)
