@@ -7,6 +7,7 @@ import sys
 from contextlib import ExitStack, suppress
 
 import httpx
+import psutil
 import pyarrow.parquet as pq
 
 from benchmarks.night import NIGHT, Shape, generate
@@ -88,6 +89,9 @@ def test_a_standalone_cluster_survives_a_worker_killed_midway(tmp_path):
         until(lambda: alive_workers() == 2)
         run = start(sys.executable, "-m", "nightfuse", "run", "--night", NIGHT)
         until(lambda: any(project.store.rglob("*.arrow")) or run.poll() is not None)
+        # Unlike `cmdline()`, `process_iter` does not raise for a child that is just exiting.
+        children = [p.info for p in psutil.process_iter(["ppid", "cmdline"]) if p.info["ppid"] == workers[0].pid]
+        assert any("CoarseGrainedExecutorBackend" in " ".join(child["cmdline"] or []) for child in children)
         launch.kill_tree(workers[0].pid)
         assert run.wait(400) == 0, (tmp_path / "cluster.log").read_text()[-2000:]
 
