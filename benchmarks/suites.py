@@ -80,7 +80,7 @@ def _free_port() -> int:
 
 
 def large(root: Path, shape: Shape) -> Table:
-    """Ten times the rows. It needs about 30 GB of disk at the default size."""
+    """Ten times the rows. It needs tens of GB of disk at the default size."""
     small = Bench(root / "night", shape).run()
     bench = Bench(root / "large", replace(shape, queries=10 * shape.queries, files=10 * shape.files))
     yield [f"{bench.shape.rows:,} rows", *_COLUMNS, "Times our time on a tenth"]
