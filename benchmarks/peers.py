@@ -12,7 +12,7 @@ K, TOP_K = 60, 100
 
 
 def _spark(out: str, folders: list[str], job: Callable[[list[Any]], Any]) -> None:
-    from nightfuse.spark import launch
+    from nightfuse.engine import launch
 
     began = time.monotonic()
     os.environ.update(launch.environment("local[*]"))

@@ -16,7 +16,7 @@ from pathlib import Path
 from benchmarks.bench import NIGHTFUSE, Bench, require_agreement
 from benchmarks.measure import Measured, measure
 from benchmarks.night import NIGHT, Shape
-from nightfuse.spark.sizing import LEAST_HEAP_MIB
+from nightfuse.engine.sizing import LEAST_HEAP_MIB
 
 Table = Iterator[list[str]]
 _COLUMNS = ["Seconds", "Without Spark's start", "Peak GB"]

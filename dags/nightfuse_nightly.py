@@ -15,7 +15,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, chain
 
-from nightfuse.config import find, load
+from nightfuse.config.loading import find, load
 from nightfuse_airflow import tasks
 from nightfuse_airflow.operators import DumpSensor, SparkStage
 from nightfuse_airflow.triggering import form, timetable

@@ -10,7 +10,7 @@ Undoes a night and tells the consumers, by the same Airflow Asset event that the
 
 from airflow.sdk import DAG, Param
 
-from nightfuse.config import find
+from nightfuse.config.loading import find
 from nightfuse_airflow import tasks
 
 CONFIG = str(find(None))

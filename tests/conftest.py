@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from nightfuse import cli
-from nightfuse.config import Spark
-from nightfuse.spark.session import Session
+from nightfuse.config.project import Spark
+from nightfuse.engine.session import Session
 from tests.support.project import Project
 
 settings.register_profile(

@@ -2,14 +2,15 @@ from datetime import date
 
 import pytest
 
-from nightfuse import NightfuseError, config
+from nightfuse import NightfuseError
+from nightfuse.config import loading
 
 MODELS = 'store: s\nmodels:\n  a: {path: "d/{night}"}\n'
 
 
 def load(tmp_path, text):
     (tmp_path / "nightfuse.yaml").write_bytes(text.encode())
-    return config.load(tmp_path / "nightfuse.yaml")
+    return loading.load(tmp_path / "nightfuse.yaml")
 
 
 def test_values_are_taken_as_typed_and_paths_start_from_the_file(tmp_path):
@@ -25,9 +26,9 @@ def test_is_found_by_option_then_variable_then_folder(tmp_path, monkeypatch):
     for name in ("nightfuse.yaml", "variable.yaml", "option.yaml"):
         (tmp_path / name).touch()
     monkeypatch.chdir(tmp_path)
-    assert config.find().name == "nightfuse.yaml"
+    assert loading.find().name == "nightfuse.yaml"
     monkeypatch.setenv("NIGHTFUSE_CONFIG", "variable.yaml")
-    assert (config.find().name, config.find("option.yaml").name) == ("variable.yaml", "option.yaml")
+    assert (loading.find().name, loading.find("option.yaml").name) == ("variable.yaml", "option.yaml")
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
-from nightfuse.config import load, work_folder
+from nightfuse.config.loading import load, work_folder
+from nightfuse.engine import launch
 from nightfuse.errors import NightfuseError
-from nightfuse.spark import launch
 from nightfuse_airflow import installer
 
 log = logging.getLogger("nightfuse.airflow")

@@ -9,9 +9,9 @@ from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOpe
 from airflow.sdk import BaseSensorOperator, Connection, Context
 from airflow.sdk.exceptions import AirflowException, AirflowNotFoundException, AirflowSkipException
 
-from nightfuse.config import Spark
+from nightfuse.config.project import Spark
+from nightfuse.engine import launch
 from nightfuse.errors import NightfuseError, PassingError
-from nightfuse.spark import launch
 from nightfuse_airflow.failures import no_retry_on_bad_input
 
 _CONNECTION = "nightfuse_spark"

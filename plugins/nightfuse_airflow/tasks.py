@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import Asset, BaseOperator, Context, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
-from nightfuse.config import load, parse_night
+from nightfuse.config.loading import load, parse_night
 from nightfuse.errors import NightfuseError
 from nightfuse_airflow import triggering
 from nightfuse_airflow.failures import no_retry_on_bad_input
@@ -94,7 +94,7 @@ def report(run: Any) -> None:
 @task
 @no_retry_on_bad_input()
 def vacuum(run: Any) -> None:
-    from nightfuse.stages.vacuum import vacuum
+    from nightfuse.release.vacuum import vacuum
 
     loaded = _load(run)
     vacuum(loaded.store, loaded.retention, loaded.dry_run)
@@ -104,8 +104,8 @@ def vacuum(run: Any) -> None:
 @task(outlets=[FUSED], retries=0)
 @no_retry_on_bad_input()
 def rollback(config: str) -> None:
+    from nightfuse.release.rollback import rollback
     from nightfuse.stages.publish import announcement
-    from nightfuse.store.rollback import rollback
 
     context = get_current_context()
     store, night, action = (

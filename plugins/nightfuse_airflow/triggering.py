@@ -5,9 +5,9 @@ from typing import Any
 
 from airflow.sdk import CronTriggerTimetable, Param
 
-from nightfuse.config import Config, Schedule
+from nightfuse.config.project import Config, Schedule
+from nightfuse.config.settings import unknown
 from nightfuse.errors import NightfuseError
-from nightfuse.settings import unknown
 
 _WEIGHT = "weight_"
 

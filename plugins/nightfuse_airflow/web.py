@@ -9,11 +9,12 @@ from fastapi import Path as InPath
 from fastapi.responses import HTMLResponse
 
 from nightfuse import files
-from nightfuse.config import load
+from nightfuse.analysis.explain import explain
+from nightfuse.config.loading import load
 from nightfuse.errors import NightfuseError
+from nightfuse.release import catalog
 from nightfuse.report import render
-from nightfuse.serving.explain import explain
-from nightfuse.store import catalog, manifest
+from nightfuse.store import manifest
 from nightfuse.store.table import Snapshot
 
 _NIGHTS = 60

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nightfuse.config.ranking import Reading
 from nightfuse.dumps import limits
-from nightfuse.dumps.facts import Facts
+from nightfuse.dumps.evidence import Facts
 from nightfuse.dumps.formats import source
 from nightfuse.dumps.listing import list_dump
-from nightfuse.dumps.pieces import Part, read_parts
+from nightfuse.dumps.partial_lists import Part, read_parts
 from nightfuse.errors import DumpError
-from nightfuse.settings import Reading
 from tests.support import formats, oracle
 from tests.support.project import write_files
 from tests.support.reading import read

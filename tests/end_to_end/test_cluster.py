@@ -11,8 +11,8 @@ import psutil
 import pyarrow.parquet as pq
 
 from benchmarks.night import NIGHT, Shape, generate
-from nightfuse.config import parse_night
-from nightfuse.spark import launch
+from nightfuse.config.loading import parse_night
+from nightfuse.engine import launch
 from tests.support import oracle
 from tests.support.project import Project
 from tests.support.waiting import free_port, until

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from nightfuse import NightfuseError
-from nightfuse.records import now
+from nightfuse.store.records import now
 from nightfuse_airflow.local import LocalAirflow
 from tests.support import oracle
 from tests.support.project import NIGHT, Project, write_files

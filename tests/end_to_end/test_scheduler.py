@@ -13,8 +13,8 @@ import httpx
 import psutil
 import pytest
 
-from nightfuse.records import now
-from nightfuse.store import catalog
+from nightfuse.release import catalog
+from nightfuse.store.records import now
 from tests.support import oracle
 from tests.support.project import NIGHT, Project
 from tests.support.waiting import free_port, until

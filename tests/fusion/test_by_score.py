@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import nightfuse
 from nightfuse import NightfuseError
+from nightfuse.config.ranking import Fusion, Vote
 from nightfuse.serving.live import fuse_with
-from nightfuse.settings import Fusion, Vote
 from tests.support import formats, oracle
 
 METHODS, NORMS = ["sum", "avg", "max", "mnz"], ["minmax", "zscore", "dbsf", "sigmoid", "none"]

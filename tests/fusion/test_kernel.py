@@ -8,18 +8,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nightfuse
+from nightfuse.config.ranking import Fusion, Reading, votes_of
 from nightfuse.dumps import scatter
-from nightfuse.dumps.facts import Facts
-from nightfuse.dumps.gather import Tally, gather
+from nightfuse.dumps.evidence import Facts
 from nightfuse.dumps.listing import list_dump
-from nightfuse.dumps.pieces import Part, read_parts
-from nightfuse.fusion import kernel, lists
-from nightfuse.fusion.buckets import bucket_of
-from nightfuse.settings import Fusion, Reading, votes_of
+from nightfuse.dumps.merge import Tally, gather
+from nightfuse.dumps.partial_lists import Part, read_parts
+from nightfuse.fusion import kernel
+from nightfuse.lists import packed
+from nightfuse.lists.buckets import bucket_of
 from tests.support import formats, oracle
 
 
-def packed(run):
+def packed_lists(run):
     rows = [
         {
             "query_id": query,
@@ -29,12 +30,12 @@ def packed(run):
         }
         for query in sorted(run)
     ]
-    return pa.RecordBatch.from_pylist(rows, lists.SCHEMA)
+    return pa.RecordBatch.from_pylist(rows, packed.SCHEMA)
 
 
 def fuse(runs, weights=None, depth=None, **fusion):
     fused = kernel.fuse(
-        {name: packed(run) for name, run in runs.items()}, votes_of(runs, weights, depth), Fusion(**fusion)
+        {name: packed_lists(run) for name, run in runs.items()}, votes_of(runs, weights, depth), Fusion(**fusion)
     )
     return oracle.ranking_of(row for batch in fused for row in batch.rows.to_pylist())
 
@@ -92,7 +93,7 @@ def test_same_bits_for_any_row_order_layout_model_order_and_bucket_count(
     rows = []
     for bucket in range(buckets):
         ranked = {
-            name: lists.joined(
+            name: packed.joined(
                 list(gather([scatter.decode(b) for at, b in blocks if at == bucket], rule, Tally(), str))
             )
             for name, (blocks, rule) in shuffled.items()

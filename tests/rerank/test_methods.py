@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from nightfuse import NightfuseError, rerank
-from nightfuse.model_settings import Rerank
-from nightfuse.rerank import llm
+from nightfuse.config.models import Rerank
+from nightfuse.config.ranking import Fusion
+from nightfuse.rerank.methods import llm
 from nightfuse.rerank.order import reorder
-from nightfuse.settings import Fusion
 from tests.support.server import chat, endpoint
 
 PAIRS = [("q", f"text {number}") for number in range(6)]

@@ -5,9 +5,9 @@ from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
 
 import nightfuse
+from nightfuse.engine import sizing
 from nightfuse.errors import NightfuseError, UnknownQueryError
 from nightfuse.langchain import NightfuseRetriever
-from nightfuse.spark import sizing
 from tests.support import formats, oracle
 from tests.support.project import NIGHT, write_files
 

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from nightfuse import NightfuseError
-from nightfuse.store import catalog
+from nightfuse.release import catalog
 from tests.support import oracle
 from tests.support.project import NIGHT
 

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
+from nightfuse.engine import compaction, sizing
 from nightfuse.errors import DumpError, PassingError
-from nightfuse.spark import compaction, sizing
 from tests.support import formats, oracle
 from tests.support.cases import ACCEPTED, REFUSED
 from tests.support.project import NIGHT

@@ -7,9 +7,9 @@ from deltalake.exceptions import DeltaError
 
 import nightfuse
 from nightfuse import NightfuseError
-from nightfuse.spark import fusion
+from nightfuse.engine import fusion
+from nightfuse.release.rollback import rollback
 from nightfuse.stages import audit
-from nightfuse.store.rollback import rollback
 from tests.support import oracle
 from tests.support.project import NIGHT
 

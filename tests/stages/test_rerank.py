@@ -9,7 +9,7 @@ from threading import Event
 import pytest
 
 from nightfuse import NightfuseError
-from nightfuse.spark import launch, sizing
+from nightfuse.engine import launch, sizing
 from tests.support import formats, oracle
 from tests.support.project import NIGHT, write_files
 from tests.support.server import chat, endpoint

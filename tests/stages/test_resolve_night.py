@@ -3,8 +3,8 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from nightfuse import NightfuseError
-from nightfuse.records import now
 from nightfuse.stages.resolve_night import Request, settle
+from nightfuse.store.records import now
 from tests.support.project import NIGHT
 
 

@@ -3,11 +3,12 @@ from datetime import timedelta
 
 import pytest
 
-from nightfuse import NightfuseError, records
-from nightfuse.config import Retention
-from nightfuse.stages import audit, vacuum
-from nightfuse.store import catalog
-from nightfuse.store.rollback import rollback
+from nightfuse import NightfuseError
+from nightfuse.config.project import Retention
+from nightfuse.release import catalog, vacuum
+from nightfuse.release.rollback import rollback
+from nightfuse.stages import audit
+from nightfuse.store import records
 from tests.support import oracle
 from tests.support.project import NIGHT
 

@@ -3,9 +3,9 @@ import os
 import pytest
 
 from nightfuse.errors import DumpError
-from nightfuse.records import now
 from nightfuse.stages.resolve_night import Request, settle
 from nightfuse.stages.wait import look, wait
+from nightfuse.store.records import now
 from tests.support import oracle
 
 HITS = {"a.csv": "qid,id,rank\nq,x,1\n"}

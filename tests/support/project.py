@@ -9,7 +9,7 @@ from datetime import date
 import polars
 import yaml
 
-from nightfuse import config
+from nightfuse.config import loading
 from nightfuse.stages.pipeline import run_night
 from nightfuse.stages.resolve_night import Request
 from nightfuse.store.table import Snapshot
@@ -37,7 +37,7 @@ class Project:
 
     @property
     def config(self):
-        return config.load(self.file)
+        return loading.load(self.file)
 
     def folder(self, model, night=NIGHT):
         return self.root / "dumps" / model / str(night)

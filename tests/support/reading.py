@@ -1,8 +1,8 @@
 """Files through the reading path, without Spark."""
 
-from nightfuse.dumps import local
+from nightfuse.config.ranking import Reading
+from nightfuse.engine import local
 from nightfuse.errors import DumpError
-from nightfuse.settings import Reading
 
 
 def run_of(lists):

@@ -14,7 +14,7 @@ app = Typer(help="Start a local Airflow with the DAG, or put the DAG into yours.
 @app.command()
 def up(port: Annotated[int, Option(min=1, max=65535)] = 8080, config: options.ConfigFile = None) -> None:
     """Start Airflow on this machine, for this machine only. Ctrl-C stops it."""
-    from nightfuse.config import find
+    from nightfuse.config.loading import find
     from nightfuse_airflow.local import LocalAirflow
 
     airflow = LocalAirflow(find(config), port)
@@ -31,7 +31,7 @@ def install(
     config: options.ConfigFile = None,
 ) -> None:
     """Put the DAGs into an existing Airflow, which must have this package installed."""
-    from nightfuse.config import find, load
+    from nightfuse.config.loading import find, load
     from nightfuse_airflow import installer
 
     connection = load(config).spark.connection

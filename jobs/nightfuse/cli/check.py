@@ -9,7 +9,7 @@ from nightfuse.cli import dump_arguments, options, output
 from nightfuse.errors import DumpError, NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.dumps.local import Compacted
+    from nightfuse.engine.local import Compacted
 
 
 def check(
@@ -21,8 +21,8 @@ def check(
     json: options.Json = False,
 ) -> None:
     """Show how dumps are read, and what is wrong with them."""
-    from nightfuse.dumps import local
-    from nightfuse.settings import Fusion, Vote
+    from nightfuse.config.ranking import Fusion, Vote
+    from nightfuse.engine import local
 
     waiting: dict[str, str] = {}
     if (paths and night) or (not paths and (scores or settings)):
@@ -32,7 +32,7 @@ def check(
         readings = dump_arguments.readings(models, scores, settings)
         wanted = {name: (path, readings[name]) for name, path in models.items()}
     else:
-        from nightfuse.config import load, parse_night
+        from nightfuse.config.loading import load, parse_night
         from nightfuse.stages import wait
         from nightfuse.stages.resolve_night import Request, settle
 

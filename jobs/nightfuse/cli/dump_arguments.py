@@ -15,8 +15,8 @@ from nightfuse.cli import options, output
 from nightfuse.errors import DumpError, NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.dumps.local import Compacted
-    from nightfuse.settings import Fusion, Reading, Vote
+    from nightfuse.config.ranking import Fusion, Reading, Vote
+    from nightfuse.engine.local import Compacted
 
 PATHS = "[NAME=]PATH..."
 Scores = Annotated[
@@ -58,7 +58,7 @@ def _stem(path: str) -> str:
 
 
 def readings(models: Mapping[str, str], scores: list[str] | None, settings: list[str] | None) -> dict[str, "Reading"]:
-    from nightfuse.settings import Reading, require_known
+    from nightfuse.config.ranking import Reading, require_known
 
     wanted = options.pairs(settings, "--set")
     directions = options.pairs(scores, "--scores")
@@ -78,7 +78,7 @@ def readings(models: Mapping[str, str], scores: list[str] | None, settings: list
 
 
 def votes(models: Mapping[str, str], weights: list[str] | None, depth: list[str] | None) -> dict[str, "Vote"]:
-    from nightfuse.settings import votes_of
+    from nightfuse.config.ranking import votes_of
 
     for_all = [text for text in depth or [] if "=" not in text]
     depths = dict.fromkeys(models if for_all else [], "".join(for_all[-1:]))
@@ -101,7 +101,7 @@ def refusal(name: str, error: DumpError) -> str:
 
 @contextmanager
 def read_each(dumps: Mapping[str, tuple[str, "Reading"]]) -> Iterator[dict[str, "Compacted | DumpError"]]:
-    from nightfuse.dumps import local
+    from nightfuse.engine import local
 
     with ExitStack() as stack:
         with output.progress("reading") as advance:

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from nightfuse.cli import options, output
 
 if TYPE_CHECKING:
-    from nightfuse.serving.explain import Standing
+    from nightfuse.analysis.explain import Standing
 
 
 def explain(
@@ -20,9 +20,9 @@ def explain(
     json: options.Json = False,
 ) -> None:
     """Why a document stands where it does, or is missing."""
-    from nightfuse.config import load
-    from nightfuse.serving.explain import explain
-    from nightfuse.store import catalog
+    from nightfuse.analysis.explain import explain
+    from nightfuse.config.loading import load
+    from nightfuse.release import catalog
     from nightfuse.store.table import Snapshot
 
     store = load(config).store

@@ -29,9 +29,9 @@ def fuse(
 ) -> None:
     """Fuse dumps at once. By default: RRF with k = 60, equal weights, the top 100."""
     from nightfuse.cli import results
-    from nightfuse.dumps import local
+    from nightfuse.config.ranking import Fusion
+    from nightfuse.engine import local
     from nightfuse.fusion import kernel
-    from nightfuse.settings import Fusion
 
     models = dump_arguments.named(paths)
     votes = dump_arguments.votes(models, weight, depth)

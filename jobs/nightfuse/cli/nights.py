@@ -10,8 +10,8 @@ from nightfuse.cli import options, output
 from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.config import Config
-    from nightfuse.spark.session import Session
+    from nightfuse.config.project import Config
+    from nightfuse.engine.session import Session
 
 DryRun = Annotated[bool, Option("--dry-run", help="Fuse and audit, but publish nothing.")]
 SkipAudit = Annotated[bool, Option("--skip-audit", help="Publish even if the audit would hold the release.")]
@@ -21,9 +21,9 @@ _MOST_NIGHTS = 3660
 
 
 def _session(config: "Config", file: Path | None) -> "Session":
-    from nightfuse.config import work_folder
-    from nightfuse.records import now
-    from nightfuse.spark.session import Session
+    from nightfuse.config.loading import work_folder
+    from nightfuse.engine.session import Session
+    from nightfuse.store.records import now
 
     return Session(config.spark, work_folder(file) / "logs" / f"spark-{now():%Y%m%d-%H%M%S}.log")
 
@@ -41,7 +41,7 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Fuse and publish one night, without a scheduler."""
-    from nightfuse.config import load, parse_night
+    from nightfuse.config.loading import load, parse_night
     from nightfuse.stages.pipeline import run_night
     from nightfuse.stages.resolve_night import Request
 
@@ -72,7 +72,7 @@ def backfill(
     json: options.Json = False,
 ) -> None:
     """Bring a range of nights up to date, oldest first. A night that fails does not stop the others."""
-    from nightfuse.config import load, parse_night
+    from nightfuse.config.loading import load, parse_night
     from nightfuse.stages.pipeline import Outcome, forecast, run_night
     from nightfuse.stages.resolve_night import Request, settle
 

@@ -43,10 +43,10 @@ def init(config: options.ConfigFile = None) -> None:
 def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo")) -> None:
     """Write a sample project, run the real DAG on it and show the result."""
     from nightfuse.cli import sample
-    from nightfuse.config import load
-    from nightfuse.records import now
-    from nightfuse.spark import launch
+    from nightfuse.config.loading import load
+    from nightfuse.engine import launch
     from nightfuse.store import table
+    from nightfuse.store.records import now
     from nightfuse_airflow.local import LocalAirflow
 
     LocalAirflow.require_installed()

@@ -11,8 +11,8 @@ from nightfuse.cli import dump_arguments, options, output
 from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.evaluation.measures import Judge
-    from nightfuse.evaluation.trial import Trial
+    from nightfuse.analysis.measures import Judge
+    from nightfuse.analysis.query_lists import Trial
     from nightfuse.store.manifest import Manifest
 
 Paths = Annotated[list[str] | None, Argument(metavar=dump_arguments.PATHS, help="Default: a published night.")]
@@ -22,9 +22,10 @@ Threshold = Annotated[int | None, Option(help="The lowest grade that counts as r
 
 
 def _judge(configured: dict[str, Any], **given: object) -> "Judge":
-    from nightfuse.config import Evaluation, absolute
-    from nightfuse.evaluation import qrels
-    from nightfuse.evaluation.measures import Judge
+    from nightfuse.analysis import qrels
+    from nightfuse.analysis.measures import Judge
+    from nightfuse.config.loading import absolute
+    from nightfuse.config.project import Evaluation
 
     wanted = configured | options.given(**given)
     if "qrels" not in wanted:
@@ -34,8 +35,8 @@ def _judge(configured: dict[str, Any], **given: object) -> "Judge":
 
 
 def _of_night(config: Path | None, night: str | None, **given: object) -> tuple[str, "Manifest", "Judge"]:
-    from nightfuse.config import load
-    from nightfuse.store import catalog
+    from nightfuse.config.loading import load
+    from nightfuse.release import catalog
     from nightfuse.store.table import Snapshot
 
     loaded = load(config)
@@ -44,9 +45,9 @@ def _of_night(config: Path | None, night: str | None, **given: object) -> tuple[
 
 
 def _of_files(paths: list[str], night: str | None, judge: "Judge", fusion: dict[str, object], **given: Any) -> "Trial":
-    from nightfuse.evaluation.trial import Trial
-    from nightfuse.fusion.lists import lengths_of
-    from nightfuse.settings import Fusion
+    from nightfuse.analysis.query_lists import Trial
+    from nightfuse.config.ranking import Fusion
+    from nightfuse.lists.packed import lengths_of
 
     models, settings = dump_arguments.named(paths), Fusion.checked(fusion, "fusion")
     if night:
@@ -80,7 +81,7 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Is fusion better than the best single model?"""
-    from nightfuse.evaluation import evaluate
+    from nightfuse.analysis import evaluate
 
     fusion = options.given(method=method, normalize=normalize, negatives=negatives, k=k, top_k=top_k)
     judging = {"qrels": qrels, "cutoff": cutoff, "threshold": threshold}
@@ -124,8 +125,8 @@ def tune(
     json: options.Json = False,
 ) -> None:
     """Search method, k and weights, with cross-validation."""
-    from nightfuse.evaluation import tune
-    from nightfuse.evaluation.trial import Trial
+    from nightfuse.analysis import tune
+    from nightfuse.analysis.query_lists import Trial
 
     if paths:
         judge = _judge({}, qrels=qrels, cutoff=cutoff)

@@ -24,9 +24,9 @@ def retrieve(
     config: options.ConfigFile = None,
 ) -> None:
     """Make a night's dumps from documents, with each model that has an encoder."""
-    from nightfuse.config import absolute, load, parse_night
+    from nightfuse.config.loading import absolute, load, parse_night
     from nightfuse.rag.retrieve import retrieve
-    from nightfuse.records import now
+    from nightfuse.store.records import now
 
     loaded = load(config)
     day = parse_night(night) if night else loaded.schedule.night_of(now())
@@ -43,7 +43,7 @@ def ask(
     json: options.Json = False,
 ) -> None:
     """Answer a question from the fused results. Without an `ask` endpoint, print the passages."""
-    from nightfuse.config import load
+    from nightfuse.config.loading import load
     from nightfuse.rag.ask import ask
 
     with output.progress("asking") as advance:

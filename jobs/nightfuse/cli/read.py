@@ -16,7 +16,7 @@ def show(
     json: options.Json = False,
 ) -> None:
     """Show a query's published ranking."""
-    from nightfuse.config import load
+    from nightfuse.config.loading import load
     from nightfuse.serving import reader
 
     opened = reader.open(load(config).store, night)
@@ -45,14 +45,18 @@ def export(
 ) -> None:
     """Write a published night as one file."""
     from nightfuse.cli import results
-    from nightfuse.config import load
-    from nightfuse.store import catalog, data
+    from nightfuse.config.loading import load
+    from nightfuse.release import catalog
+    from nightfuse.store import table_files
     from nightfuse.store.table import Snapshot
 
     store = load(config).store
     format = results.format_of(file, format, [store])
     release = catalog.find(Snapshot(store), night)
-    schema = data.schema_of(release)
+    schema = table_files.schema_of(release)
     results.deliver(
-        file, format, schema, (rows for own in release.files for rows in data.read(store, own.path, schema.names))
+        file,
+        format,
+        schema,
+        (rows for own in release.files for rows in table_files.read(store, own.path, schema.names)),
     )

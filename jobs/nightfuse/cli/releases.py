@@ -15,8 +15,8 @@ def releases(
     json: options.Json = False,
 ) -> None:
     """List the releases and their states, newest first."""
-    from nightfuse.config import load, parse_night
-    from nightfuse.store import catalog
+    from nightfuse.config.loading import load, parse_night
+    from nightfuse.release import catalog
     from nightfuse.store.table import Snapshot
 
     found = catalog.releases(Snapshot(load(config).store), parse_night(night) if night else None)
@@ -45,9 +45,9 @@ def diff(
     json: options.Json = False,
 ) -> None:
     """Compare two releases: settings, inputs and the top 10."""
-    from nightfuse.config import load
-    from nightfuse.serving import comparison
-    from nightfuse.store import catalog
+    from nightfuse.analysis import diff
+    from nightfuse.config.loading import load
+    from nightfuse.release import catalog
     from nightfuse.store.table import Snapshot
 
     snapshot, names = Snapshot(load(config).store), [*(names or []), *([night] if night else [])]
@@ -57,10 +57,10 @@ def diff(
     old = catalog.find(snapshot, names[0]) if len(names) == 2 else catalog.predecessor(snapshot, new)
     if old is None:
         raise NightfuseError(f"No release before {new.release_id} of {new.night} is kept, so there is none to compare.")
-    settings = comparison.changed(comparison.settings_of(old), comparison.settings_of(new))
-    inputs = comparison.changed(comparison.inputs_of(old), comparison.inputs_of(new))
+    settings = diff.changed(diff.settings_of(old), diff.settings_of(new))
+    inputs = diff.changed(diff.inputs_of(old), diff.inputs_of(new))
     with output.progress("comparing"):
-        churn = comparison.churn(snapshot.store, old, new)
+        churn = diff.churn(snapshot.store, old, new)
     if json:
         ends = {end: {"night": one.night, "release_id": one.release_id} for end, one in (("old", old), ("new", new))}
         output.as_json({**ends, "settings": settings, "inputs": inputs, **asdict(churn)})
@@ -91,8 +91,8 @@ def rollback(
     json: options.Json = False,
 ) -> None:
     """Restore a night's previous release, or withdraw the night if it has none."""
-    from nightfuse.config import load, parse_night
-    from nightfuse.store.rollback import rollback
+    from nightfuse.config.loading import load, parse_night
+    from nightfuse.release.rollback import rollback
     from nightfuse.store.table import Snapshot
 
     store, day = load(config).store, parse_night(night)
@@ -113,8 +113,9 @@ def vacuum(
     json: options.Json = False,
 ) -> None:
     """Remove superseded, held and abandoned files."""
-    from nightfuse.config import Retention, load
-    from nightfuse.stages.vacuum import vacuum
+    from nightfuse.config.loading import load
+    from nightfuse.config.project import Retention
+    from nightfuse.release.vacuum import vacuum
 
     loaded = load(config)
     retention = Retention.checked(loaded.retention.model_dump() | options.given(keep_days=keep_days), "vacuum")

@@ -10,8 +10,7 @@ from tempfile import TemporaryFile
 import pyarrow as pa
 
 from nightfuse import files
-from nightfuse.cli import output
-from nightfuse.dumps import writers
+from nightfuse.cli import output, writers
 from nightfuse.errors import NightfuseError
 
 

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse.arrays import changes, codes, mask, owners, stable_order
+from nightfuse.config.ranking import Reading
+from nightfuse.config.settings import MAX_RANK
 from nightfuse.dumps import columns, values
-from nightfuse.dumps.facts import Facts, widened
+from nightfuse.dumps.evidence import Facts, widened
 from nightfuse.dumps.rows import BadRow, Rows
 from nightfuse.errors import DumpError
-from nightfuse.fusion.lists import pack
-from nightfuse.settings import MAX_RANK, Reading
+from nightfuse.lists.packed import pack
 
 STRAY_HEADER = "a header stands among the hits, so the file probably holds two dumps in one, each with its own ranks"
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from nightfuse.config.ranking import Role
 from nightfuse.errors import DumpError
-from nightfuse.settings import Role
 
 # A later group counts only where no earlier one matches: beside `query_id`, a column `query` is the query's text.
 _USUAL: dict[Role, tuple[str, ...]] = {

@@ -4,13 +4,13 @@ from contextlib import closing
 from dataclasses import dataclass
 from math import ceil
 
+from nightfuse.config.ranking import Reading
 from nightfuse.dumps import formats
-from nightfuse.dumps.facts import Facts
+from nightfuse.dumps.evidence import Facts
 from nightfuse.dumps.listing import DumpFile
-from nightfuse.dumps.pieces import pieces_of
+from nightfuse.dumps.partial_lists import pieces_of
 from nightfuse.errors import DumpError
-from nightfuse.fusion.lists import lengths_of
-from nightfuse.settings import Reading
+from nightfuse.lists.packed import lengths_of
 
 _FILES_TO_SAMPLE = 4
 

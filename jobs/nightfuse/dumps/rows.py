@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from nightfuse.settings import Role
+from nightfuse.config.ranking import Role
 
 # Stands for the query id column of arrays that have none.
 ROW_NUMBER = "(row number)"

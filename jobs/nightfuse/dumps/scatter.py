@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.arrays import changes, stable_order
-from nightfuse.dumps.pieces import ORIGIN, SCHEMA
-from nightfuse.fusion import lists
-from nightfuse.fusion.buckets import bucket_of
+from nightfuse.dumps.partial_lists import ORIGIN, SCHEMA
+from nightfuse.lists import packed
+from nightfuse.lists.buckets import bucket_of
 
-_BLOCK = pa.schema([*lists.NARROW, *ORIGIN.items()])
+_BLOCK = pa.schema([*packed.NARROW, *ORIGIN.items()])
 
 
 def buffer_bytes(buckets: int) -> int:
@@ -32,8 +32,8 @@ def scatter(pieces: Iterable[pa.RecordBatch], buckets: int) -> Iterator[tuple[in
 
 
 def _blocks(held: list[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
-    pieces = lists.joined(held)
-    pieces = pa.record_batch([*lists.narrowed(pieces).columns, *pieces.select(list(ORIGIN)).columns], schema=_BLOCK)
+    pieces = packed.joined(held)
+    pieces = pa.record_batch([*packed.narrowed(pieces).columns, *pieces.select(list(ORIGIN)).columns], schema=_BLOCK)
     bucket = bucket_of(pieces["query_id"], buckets)
     order = stable_order(bucket)
     starts = np.flatnonzero(changes(bucket[order]))
@@ -43,4 +43,4 @@ def _blocks(held: list[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.
 
 def decode(block: bytes | pa.Buffer) -> pa.RecordBatch:
     pieces = pa.ipc.read_record_batch(block if isinstance(block, pa.Buffer) else pa.py_buffer(block), _BLOCK)
-    return pa.record_batch([*lists.widened(pieces).columns, *pieces.select(list(ORIGIN)).columns], schema=SCHEMA)
+    return pa.record_batch([*packed.widened(pieces).columns, *pieces.select(list(ORIGIN)).columns], schema=SCHEMA)

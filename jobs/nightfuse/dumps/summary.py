@@ -3,9 +3,9 @@
 import json
 from dataclasses import asdict
 
-from nightfuse.dumps.facts import Facts, Rule
-from nightfuse.dumps.gather import Tally
-from nightfuse.records import DumpSummary
+from nightfuse.dumps.evidence import Facts, Rule
+from nightfuse.dumps.merge import Tally
+from nightfuse.store.records import DumpSummary
 
 
 def summarize(facts: Facts, rule: Rule, tally: Tally) -> DumpSummary:

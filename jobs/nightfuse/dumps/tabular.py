@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse.arrays import owners, positions
+from nightfuse.config.ranking import Reading
 from nightfuse.dumps import columns
 from nightfuse.dumps.rows import BadRow, Layout, Rows
-from nightfuse.settings import Reading
 
 
 def _is_list(kind: pa.DataType) -> bool:

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.arrays import batches, owners, positions, sorted_codes
-from nightfuse.fusion import by_score, rrf
-from nightfuse.fusion.ballots import Ballot, Candidates
-from nightfuse.fusion.lists import lengths_of
+from nightfuse.config.ranking import Fusion, Vote
+from nightfuse.fusion.hits import Ballot, Candidates
 from nightfuse.fusion.matching import representatives
+from nightfuse.fusion.methods import by_score, rrf
 from nightfuse.fusion.order import best_first
-from nightfuse.settings import Fusion, Vote
+from nightfuse.lists.packed import lengths_of
 
 DETAIL = pa.struct(
     {

@@ -10,18 +10,18 @@ from itertools import count
 import numpy as np
 
 from nightfuse import rerank
-from nightfuse.config import Config
-from nightfuse.dumps import texts
+from nightfuse.config.models import Remote, Rerank
+from nightfuse.config.project import Config
 from nightfuse.errors import NightfuseError, PassingError, UnknownQueryError
-from nightfuse.model_settings import Remote, Rerank
 from nightfuse.rag.search import Progress, search
-from nightfuse.records import now
 from nightfuse.rerank.bucket import Bucket
 from nightfuse.rerank.cache import Cache
 from nightfuse.rerank.order import reorder
 from nightfuse.serving import live, reader
 from nightfuse.serving.hit import Hit
+from nightfuse.store.records import now
 from nightfuse.store.table import Snapshot
+from nightfuse.texts import text_files
 
 log = logging.getLogger("nightfuse.ask")
 
@@ -47,7 +47,7 @@ def ask(config: Config, question: str, wanted: int, progress: Progress) -> Answe
     night = Snapshot(config.store).live_night
     corpus = config.texts.on(night or config.schedule.night_of(now())).corpus
     if corpus is None:
-        raise NightfuseError("`ask` needs the passages' texts. Name them as `texts.corpus` in the config.")
+        raise NightfuseError("`ask` needs the passages' texts. Name them as `text_files.corpus` in the config.")
     passages, source = None, f"the published night {night}"
     if night:
         table = reader.open(config.store, corpus=corpus)
@@ -55,7 +55,7 @@ def ask(config: Config, question: str, wanted: int, progress: Progress) -> Answe
             passages = table.top_k(table.query_id_of(question), wanted, texts=True)
     # A passage without text means that the documents have changed since that night.
     if passages is None or any(hit.text is None for hit in passages):
-        passages, source = _searched(config, texts.read_all(corpus), question, progress)[:wanted], "a live search"
+        passages, source = _searched(config, text_files.read_all(corpus), question, progress)[:wanted], "a live search"
     answer = _answer(config.ask, question, passages) if config.ask and passages else None
     numbers = {
         int(number) for group in re.findall(r"\[([\d, ]{1,40})\]", answer or "") for number in re.findall(r"\d+", group)
@@ -103,7 +103,7 @@ def _reranked(config: Config, settings: Rerank, question: str, hits: list[Hit]) 
 
 
 def _answer(settings: Remote, question: str, passages: list[Hit]) -> str:
-    from nightfuse.endpoint import Endpoint
+    from nightfuse.models.endpoint import Endpoint
 
     context = "".join(f"<passage>[{hit.rank}] {escape(hit.text or '', quote=False)}</passage>\n" for hit in passages)
     with Endpoint(settings) as endpoint:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from nightfuse import files
 from nightfuse.errors import NightfuseError, needs_extra
-from nightfuse.records import digest
+from nightfuse.store.records import digest
 
 log = logging.getLogger("nightfuse.retrieve")
 _ENDINGS = (".pdf", ".txt", ".md", ".markdown")

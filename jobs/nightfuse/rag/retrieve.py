@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nightfuse import files
-from nightfuse.config import Config
-from nightfuse.dumps import texts
+from nightfuse.config.project import Config
 from nightfuse.dumps.listing import list_dump
 from nightfuse.errors import NightfuseError
 from nightfuse.rag import documents
 from nightfuse.rag.search import Progress, search
+from nightfuse.texts import text_files
 
 log = logging.getLogger("nightfuse.retrieve")
 
@@ -33,10 +33,10 @@ def retrieve(
     encoders = {name: model.encoder for name, model in config.models.items() if model.encoder}
     if not (encoders and paths.queries and paths.corpus):
         raise NightfuseError(
-            "`retrieve` needs `texts.queries`, `texts.corpus` and a model with an `encoder` in the config."
+            "`retrieve` needs `text_files.queries`, `text_files.corpus` and a model with an `encoder` in the config."
         )
     folders = {name: _own_folder(name, config.models[name].path_on(night)) for name in encoders}
-    queries = texts.read_all(paths.queries)
+    queries = text_files.read_all(paths.queries)
     corpus, corpus_file = _corpus(source, paths.corpus, paths.queries, size, overlap)
     if not (queries and corpus):
         raise NightfuseError(f"{paths.corpus if queries else paths.queries} holds no text.")
@@ -82,12 +82,14 @@ def _corpus(
     else:
         # A BEIR corpus is cut already, and its judgements name its ids.
         given = str(source / "corpus.jsonl" if source.is_dir() else source) if source else location
-        corpus = texts.read_all(given)
+        corpus = text_files.read_all(given)
         if given == location:
             return corpus, None
     if not location.endswith(".jsonl"):
-        raise NightfuseError("`retrieve` writes the corpus as JSON Lines, so let `texts.corpus` end in .jsonl.")
+        raise NightfuseError("`retrieve` writes the corpus as JSON Lines, so let `text_files.corpus` end in .jsonl.")
     if files.exists(location) and json.dumps(_MARK)[1:-1].encode() not in files.read(location).partition(b"\n")[0]:
-        raise NightfuseError(f"{location} was not written by `retrieve`, and is left as it is. Change `texts.corpus`.")
+        raise NightfuseError(
+            f"{location} was not written by `retrieve`, and is left as it is. Change `text_files.corpus`."
+        )
     lines = (json.dumps({"_id": doc_id, "text": text, **_MARK}, ensure_ascii=False) for doc_id, text in corpus.items())
     return corpus, "".join(f"{line}\n" for line in lines).encode()

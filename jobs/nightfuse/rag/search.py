@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse import files
+from nightfuse.config.models import Encoder
 from nightfuse.errors import NightfuseError, PassingError, needs_extra
-from nightfuse.model_settings import Encoder
-from nightfuse.records import digest
+from nightfuse.store.records import digest
 
 Progress = Callable[[int, int], None]
 _TEXTS_PER_CALL, _SCORES_AT_ONCE = 64, 1 << 24
@@ -28,7 +28,7 @@ def search(
 
 
 def _bm25(texts: list[str], queries: list[str]) -> Iterator[np.ndarray]:
-    from nightfuse.words import words
+    from nightfuse.texts.words import words
 
     with needs_extra("rag"):
         from bm25s import BM25
@@ -85,7 +85,7 @@ def _embed(encoder: Encoder, texts: list[str]) -> np.ndarray:
     if encoder.endpoint:
         vectors = _from_endpoint(encoder, texts)
     else:
-        from nightfuse.local_models import load
+        from nightfuse.models.local import load
 
         vectors = load("SentenceTransformer", str(encoder.model)).encode(texts, show_progress_bar=False)
     if not np.isfinite(vectors).all():
@@ -94,7 +94,7 @@ def _embed(encoder: Encoder, texts: list[str]) -> np.ndarray:
 
 
 def _from_endpoint(encoder: Encoder, texts: list[str]) -> np.ndarray:
-    from nightfuse.endpoint import Endpoint
+    from nightfuse.models.endpoint import Endpoint
 
     with Endpoint(encoder) as endpoint:
         reply = endpoint.post("/embeddings", {"input": [text or " " for text in texts], "encoding_format": "float"})

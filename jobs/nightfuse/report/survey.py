@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from nightfuse.analysis import diff
+from nightfuse.analysis.diff import TOP, Churn
+from nightfuse.analysis.query_lists import Trial
 from nightfuse.arrays import owners, sorted_codes
-from nightfuse.evaluation.trial import Trial
-from nightfuse.fusion.lists import lengths_of
 from nightfuse.fusion.matching import representatives
-from nightfuse.serving import comparison
-from nightfuse.serving.comparison import TOP, Churn
+from nightfuse.lists.packed import lengths_of
 from nightfuse.store.lookup import Rankings
 from nightfuse.store.manifest import Manifest
 
@@ -53,7 +53,7 @@ def survey(store: str, release: Manifest, previous: Manifest | None) -> Survey |
         _overlap(trial.lists),
         {model: listed[model] / len(top) for model in contributed},
         {model: part / (sum(contributed.values()) or 1) for model, part in contributed.items()},
-        comparison.churn_of([(tops(Rankings(store, previous)), tops(rankings))]) if previous else None,
+        diff.churn_of([(tops(Rankings(store, previous)), tops(rankings))]) if previous else None,
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 
-from nightfuse.model_settings import Rerank
+from nightfuse.config.models import Rerank
 
 Scorer = Callable[[Sequence[tuple[str, str]]], Sequence[float | str]]
 """Scores (query, text) pairs. In place of a score that could not be had, it gives the reason."""
@@ -17,11 +17,11 @@ _METHODS = {"keyword": "keyword", "cross-encoder": "cross_encoder", "llm": "llm"
 @contextmanager
 def scorer(settings: Rerank, before_request: Callable[[], None] = lambda: None) -> Iterator[Scorer]:
     """The method's module, with its heavy imports, is loaded only here."""
-    score = import_module(f"nightfuse.rerank.{_METHODS[settings.method]}").score
+    score = import_module(f"nightfuse.rerank.methods.{_METHODS[settings.method]}").score
     with ExitStack() as stack:
         model: object = settings.model
         if settings.endpoint:
-            from nightfuse.endpoint import Endpoint
+            from nightfuse.models.endpoint import Endpoint
 
             model = stack.enter_context(Endpoint(settings, before_request))
         yield lambda pairs: score(model, pairs)

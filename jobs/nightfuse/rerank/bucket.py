@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.arrays import positions
-from nightfuse.model_settings import Rerank
+from nightfuse.config.models import Rerank
+from nightfuse.config.ranking import Fusion
 from nightfuse.rerank import Scorer
 from nightfuse.rerank.cache import Cache, Pair
 from nightfuse.rerank.order import reorder
-from nightfuse.settings import Fusion
 
 # Scores are saved after so many queries, which is the most that a killed task loses.
 _QUERIES_PER_STEP = 8

@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse import files
-from nightfuse.model_settings import Rerank
-from nightfuse.records import digest
+from nightfuse.config.models import Rerank
 from nightfuse.rerank import RERANK_VERSION
+from nightfuse.store.records import digest
 
 Pair = tuple[str, str]
 _SCHEMA = pa.schema({"key": pa.binary(16), "score": pa.float64()})

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nightfuse.model_settings import Rerank
-from nightfuse.settings import Fusion
+from nightfuse.config.models import Rerank
+from nightfuse.config.ranking import Fusion
 
 
 def reorder(

@@ -8,16 +8,17 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.dumps.facts import Facts
-from nightfuse.dumps.gather import Tally, gather
-from nightfuse.dumps.pieces import pieces_of
+from nightfuse.config.ranking import Direction, Fusion, Reading, Role, Vote, require_known, votes_of
+from nightfuse.dumps.evidence import Facts
+from nightfuse.dumps.merge import Tally, gather
+from nightfuse.dumps.partial_lists import pieces_of
 from nightfuse.dumps.rows import Layout, Rows
 from nightfuse.dumps.summary import summarize
 from nightfuse.errors import DumpError
-from nightfuse.fusion import kernel, lists
-from nightfuse.records import DumpSummary, with_distances
+from nightfuse.fusion import kernel
+from nightfuse.lists import packed
 from nightfuse.serving.hit import Hit, hits_of
-from nightfuse.settings import Direction, Fusion, Reading, Role, Vote, require_known, votes_of
+from nightfuse.store.records import DumpSummary, with_distances
 
 Ranking = Iterable[str | int | tuple[str | int, float]] | Mapping[Any, float]
 
@@ -80,4 +81,4 @@ def _ranked(model: str, ranking: Ranking, reading: Reading) -> tuple[pa.RecordBa
     facts = Facts()
     pieces = list(pieces_of([rows], model, 0, reading, facts))
     rule, tally = facts.rule(reading, 1), Tally()
-    return lists.joined(list(gather(pieces, rule, tally, lambda _: model))), summarize(facts, rule, tally)
+    return packed.joined(list(gather(pieces, rule, tally, lambda _: model))), summarize(facts, rule, tally)

@@ -6,15 +6,15 @@ from datetime import date, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
-from nightfuse.config import absolute, parse_night
-from nightfuse.dumps import texts as text_files
+from nightfuse.config.loading import absolute, parse_night
 from nightfuse.errors import NightfuseError, UnknownQueryError
-from nightfuse.records import now
-from nightfuse.serving.corpus import Corpus
 from nightfuse.serving.hit import Hit, hits_of
 from nightfuse.store.lookup import Asked, Rankings
 from nightfuse.store.manifest import Manifest
+from nightfuse.store.records import now
 from nightfuse.store.table import Snapshot
+from nightfuse.texts import text_files as text_files
+from nightfuse.texts.corpus import Corpus
 
 
 @dataclass

@@ -3,15 +3,16 @@
 import logging
 from collections.abc import Iterator
 
-from nightfuse.config import Audit
+from nightfuse.analysis import evaluate, qrels
+from nightfuse.analysis.evaluate import Evaluation
+from nightfuse.analysis.measures import Judge
+from nightfuse.config.project import Audit
 from nightfuse.errors import NightfuseError
-from nightfuse.evaluation import evaluate, qrels
-from nightfuse.evaluation.evaluate import Evaluation
-from nightfuse.evaluation.measures import Judge
-from nightfuse.records import Record
+from nightfuse.release import catalog
 from nightfuse.stages import fuse
-from nightfuse.store import catalog, manifest
+from nightfuse.store import manifest
 from nightfuse.store.manifest import Check, Manifest
+from nightfuse.store.records import Record
 from nightfuse.store.runs import Run
 from nightfuse.store.table import Snapshot
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from nightfuse import files
 from nightfuse.dumps import READER_VERSION
 from nightfuse.dumps.summary import bad_rows_text, summarize
+from nightfuse.engine import compaction
+from nightfuse.engine.usage import Meter
 from nightfuse.errors import DumpError, PassingError
-from nightfuse.records import now
-from nightfuse.spark import compaction
-from nightfuse.spark.usage import Meter
 from nightfuse.stages import ingest, size, wait
 from nightfuse.stages.ingest import Ingested, Pending
 from nightfuse.store import lists, table
 from nightfuse.store.lists import Lists
+from nightfuse.store.records import now
 from nightfuse.store.runs import Run
 
 if TYPE_CHECKING:

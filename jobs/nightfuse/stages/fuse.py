@@ -6,18 +6,18 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
-from nightfuse.dumps import texts
+from nightfuse.engine.fusion import Job
+from nightfuse.engine.usage import Meter
 from nightfuse.errors import NightfuseError
 from nightfuse.fusion import KERNEL_VERSION
-from nightfuse.records import digest, now, with_distances
 from nightfuse.rerank import RERANK_VERSION
-from nightfuse.spark.fusion import Job
-from nightfuse.spark.usage import Meter
 from nightfuse.stages import size
 from nightfuse.stages.ingest import Ingested, all_ingested, fingerprint
 from nightfuse.store.manifest import Manifest, Member, Usage
+from nightfuse.store.records import digest, now, with_distances
 from nightfuse.store.runs import Run
 from nightfuse.store.table import Snapshot, require_visible
+from nightfuse.texts import text_files
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
@@ -47,7 +47,11 @@ def identify(run: Run, ingested: Mapping[str, Ingested]) -> tuple[str, str]:
     ]
     exact: list[object] = [{name: dump.id for name, dump in dumps.items()}, KERNEL_VERSION]
     if run.rerank:
-        exact += [run.rerank.identity, [fingerprint(texts.files_of(path)) for _, path in run.texts], RERANK_VERSION]
+        exact += [
+            run.rerank.identity,
+            [fingerprint(text_files.files_of(path)) for _, path in run.texts],
+            RERANK_VERSION,
+        ]
     return digest([settings, exact]), digest([settings, {name: dump.inputs.as_written for name, dump in dumps.items()}])
 
 

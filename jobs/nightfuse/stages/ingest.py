@@ -6,10 +6,10 @@ from nightfuse.dumps import READER_VERSION
 from nightfuse.dumps.estimate import Volume, estimate
 from nightfuse.dumps.listing import DumpFile, list_dump
 from nightfuse.errors import DumpError, NightfuseError
-from nightfuse.records import Record, digest
 from nightfuse.stages import wait
 from nightfuse.store import lists
 from nightfuse.store.lists import Inputs, Lists
+from nightfuse.store.records import Record, digest
 from nightfuse.store.runs import Run
 from nightfuse.store.table import Snapshot
 

@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass
 from datetime import date
 
-from nightfuse.config import Config
+from nightfuse.config.project import Config
+from nightfuse.engine.session import Session
 from nightfuse.errors import DumpError, NightfuseError, PassingError
-from nightfuse.spark.session import Session
 from nightfuse.stages import audit, fuse, ingest, publish, report, size, submit, wait
 from nightfuse.stages.resolve_night import Request, resolve_night, settle
 from nightfuse.store.runs import Run

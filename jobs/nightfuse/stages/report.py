@@ -3,11 +3,12 @@
 import logging
 
 from nightfuse import files
+from nightfuse.release import catalog
 from nightfuse.report import render
 from nightfuse.report.survey import survey
 from nightfuse.stages import fuse
 from nightfuse.stages.audit import Quality
-from nightfuse.store import catalog, manifest
+from nightfuse.store import manifest
 from nightfuse.store.manifest import Manifest
 from nightfuse.store.runs import Run
 from nightfuse.store.table import Snapshot

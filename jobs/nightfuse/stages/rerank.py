@@ -6,10 +6,10 @@ from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from nightfuse import files
+from nightfuse.engine.reranking import Job
+from nightfuse.engine.usage import Meter
 from nightfuse.errors import NightfuseError, PassingError
 from nightfuse.rerank import budget
-from nightfuse.spark.reranking import Job
-from nightfuse.spark.usage import Meter
 from nightfuse.stages import fuse, size
 from nightfuse.stages.ingest import all_ingested
 from nightfuse.store import table

@@ -7,10 +7,11 @@ from uuid import uuid4
 
 from pydantic import Field
 
-from nightfuse.config import Config, Model
+from nightfuse.config.project import Config, Model
+from nightfuse.config.ranking import Fusion, require_known
+from nightfuse.config.settings import Settings
 from nightfuse.errors import NightfuseError
-from nightfuse.records import now
-from nightfuse.settings import Fusion, Settings, require_known
+from nightfuse.store.records import now
 from nightfuse.store.runs import Run
 
 log = logging.getLogger("nightfuse.resolve_night")

@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Mapping
 
-from nightfuse.records import Record
-from nightfuse.spark import sizing
-from nightfuse.spark.sizing import Offer, Sizing
+from nightfuse.engine import sizing
+from nightfuse.engine.sizing import Offer, Sizing
 from nightfuse.stages.ingest import all_ingested
+from nightfuse.store.records import Record
 from nightfuse.store.runs import Run
 
 log = logging.getLogger("nightfuse.size")

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from nightfuse.errors import NightfuseError, PassingError
-from nightfuse.records import Record
 from nightfuse.stages import compact, fuse, rerank
+from nightfuse.store.records import Record
 from nightfuse.store.runs import Run
 
 if TYPE_CHECKING:

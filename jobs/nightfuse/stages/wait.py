@@ -8,8 +8,8 @@ from datetime import timedelta
 from nightfuse import files
 from nightfuse.dumps.listing import DumpFile, list_dump
 from nightfuse.errors import DumpError
-from nightfuse.records import now
 from nightfuse.store import lists
+from nightfuse.store.records import now
 from nightfuse.store.runs import Run
 
 log = logging.getLogger("nightfuse.wait")

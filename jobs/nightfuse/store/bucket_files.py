@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse import files
-from nightfuse.fusion import lists
-from nightfuse.fusion.buckets import bucket_of
+from nightfuse.lists import packed
+from nightfuse.lists.buckets import bucket_of
 
 # Ids longer than this, such as URLs, are worth compressing.
 _LONG_ID_BYTES = 24
@@ -18,13 +18,13 @@ _LONG_ID_BYTES = 24
 def write(store: str, home: str, bucket: int, batches: Iterable[pa.RecordBatch]) -> tuple[str, int]:
     """Returns the file and its decoded size. The name is unique, so attempts of one task cannot collide."""
     name, size, rest = f"{home}/{bucket:05}-{uuid4().hex[:12]}.arrow", 0, iter(batches)
-    first = next(rest, lists.joined([]))
+    first = next(rest, packed.joined([]))
     doc_ids = first["doc_ids"].flatten()
     codec = "lz4" if doc_ids.nbytes > (4 + _LONG_ID_BYTES) * len(doc_ids) else None
     options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
-    with files.create(f"{store}/{name}") as file, pa.ipc.new_file(file, lists.NARROW, options=options) as writer:
+    with files.create(f"{store}/{name}") as file, pa.ipc.new_file(file, packed.NARROW, options=options) as writer:
         for batch in filter(len, chain([first], rest)):
-            writer.write_batch(lists.narrowed(batch))
+            writer.write_batch(packed.narrowed(batch))
             size += batch.nbytes
     return name, size
 
@@ -34,14 +34,14 @@ def read(location: str, bucket: int, buckets: int, stored_buckets: int) -> pa.Re
     found = _batches_of(location)
     if stored_buckets < buckets:
         found = (batch.filter(bucket_of(batch["query_id"], buckets) == bucket) for batch in found)
-    return lists.joined(list(found))
+    return packed.joined(list(found))
 
 
 def _batches_of(location: str) -> Iterator[pa.RecordBatch]:
     with files.open_file(location) as file:
         reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
         for number in range(reader.num_record_batches):
-            yield lists.widened(reader.get_batch(number))
+            yield packed.widened(reader.get_batch(number))
 
 
 def query_ids_of(location: str) -> list[pa.Array]:
@@ -56,4 +56,4 @@ def lists_of(location: str, query_ids: pa.Array) -> Iterator[pa.RecordBatch]:
         reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
         for number, stored in enumerate(query_ids_of(location)):
             if (wanted := pc.is_in(stored, query_ids)).true_count:
-                yield lists.widened(reader.get_batch(number).filter(wanted))
+                yield packed.widened(reader.get_batch(number).filter(wanted))

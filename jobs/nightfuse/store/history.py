@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
-from nightfuse.records import Record, now
 from nightfuse.store.manifest import Manifest
+from nightfuse.store.records import Record, now
 
 State = Literal["current", "superseded", "rolled back", "expired"]
 

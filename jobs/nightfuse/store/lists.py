@@ -3,8 +3,8 @@
 from datetime import date, datetime
 
 from nightfuse import files
-from nightfuse.records import DumpSummary, Record
-from nightfuse.settings import Reading
+from nightfuse.config.ranking import Reading
+from nightfuse.store.records import DumpSummary, Record
 
 
 class Inputs(Record):

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nightfuse import files
-from nightfuse.fusion import lists as packed
-from nightfuse.fusion.buckets import bucket_of
-from nightfuse.store import bucket_files, data
+from nightfuse.lists import packed as packed
+from nightfuse.lists.buckets import bucket_of
+from nightfuse.store import bucket_files, table_files
 from nightfuse.store.lists import Lists
 from nightfuse.store.manifest import Manifest
 
@@ -48,7 +48,7 @@ class _File:
     def last_queries(self) -> list[str]:
         """Each row group's last query id."""
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
-        return [group.column(data.QUERY_COLUMN).statistics.max for group in groups]
+        return [group.column(table_files.QUERY_COLUMN).statistics.max for group in groups]
 
     def read(self, groups: Iterable[int], columns: list[str]) -> Iterable[pa.RecordBatch]:
         # Opened for each call, so that threads share nothing but the footer.
@@ -65,7 +65,7 @@ class Rankings:
 
     def __init__(self, store: str, release: Manifest) -> None:
         self._files = [_File(f"{store}/fused/{file.path}") for file in release.files]
-        self._columns = data.schema_of(release).names
+        self._columns = table_files.schema_of(release).names
 
     def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]:
         """The rows, without `query_id`, of each query that has any."""

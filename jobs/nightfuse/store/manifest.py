@@ -8,10 +8,10 @@ from datetime import date, datetime
 from typing import Any
 
 from nightfuse import files
-from nightfuse.config import Texts
-from nightfuse.records import Record
-from nightfuse.settings import Fusion, Vote
+from nightfuse.config.project import Texts
+from nightfuse.config.ranking import Fusion, Vote
 from nightfuse.store.lists import Lists
+from nightfuse.store.records import Record
 
 
 class DataFile(Record):

@@ -4,10 +4,10 @@ from datetime import date, datetime
 from typing import Any, TypeVar
 
 from nightfuse import files
-from nightfuse.config import Audit, Evaluation, Model, Retention, Texts
-from nightfuse.model_settings import Rerank
-from nightfuse.records import Record
-from nightfuse.settings import Fusion
+from nightfuse.config.models import Rerank
+from nightfuse.config.project import Audit, Evaluation, Model, Retention, Texts
+from nightfuse.config.ranking import Fusion
+from nightfuse.store.records import Record
 
 R = TypeVar("R", bound=Record)
 FINISHED = "finished"

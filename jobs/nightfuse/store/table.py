@@ -19,7 +19,7 @@ from deltalake.transaction import AddAction
 
 from nightfuse import files
 from nightfuse.errors import NightfuseError, PassingError
-from nightfuse.store import data, manifest
+from nightfuse.store import manifest, table_files
 from nightfuse.store.history import History
 from nightfuse.store.manifest import DataFile, Manifest
 
@@ -126,7 +126,11 @@ def change(store: str, night: date, decide: Callable[[Snapshot], History | None]
         try:
             if snapshot.delta is None:
                 DeltaTable.create(
-                    location(store), data.SCHEMA, partition_by=["night"], mode="ignore", storage_options=_options()
+                    location(store),
+                    table_files.SCHEMA,
+                    partition_by=["night"],
+                    mode="ignore",
+                    storage_options=_options(),
                 )
                 continue
             history.save(history_location(store, night, marker))

@@ -8,13 +8,13 @@ from zipfile import BadZipFile
 import pyarrow as pa
 
 from nightfuse import files
+from nightfuse.config.ranking import Format, Reading
 from nightfuse.dumps.formats import delimited, json_lines, npz, parquet, trec, whole_json
 from nightfuse.dumps.formats.detect import detect
 from nightfuse.dumps.formats.source import Source
 from nightfuse.dumps.listing import DumpFile
 from nightfuse.dumps.rows import Rows
 from nightfuse.errors import DumpError
-from nightfuse.settings import Format, Reading
 
 Reader = Callable[[Source, Reading], Iterator[Rows]]
 

@@ -13,13 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from nightfuse.arrays import mask
+from nightfuse.config.ranking import Reading
 from nightfuse.dumps import columns, limits, values
 from nightfuse.dumps.clean import STRAY_HEADER
 from nightfuse.dumps.formats.quoting import Quoting
 from nightfuse.dumps.formats.source import Chunk, Source, too_long
 from nightfuse.dumps.rows import BadRow, Layout, Rows
 from nightfuse.errors import DumpError
-from nightfuse.settings import Reading
 
 _DELIMITERS = "\t,;| "
 # What pandas writes above columns that have no names.

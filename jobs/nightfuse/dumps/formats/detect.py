@@ -3,11 +3,11 @@
 import json
 import re
 
+from nightfuse.config.ranking import Format, Reading
 from nightfuse.dumps import columns
 from nightfuse.dumps.formats import delimited
 from nightfuse.dumps.formats.source import Source
 from nightfuse.errors import DumpError
-from nightfuse.settings import Format, Reading
 
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d\.?([eE][+-]?\d+)?")
 

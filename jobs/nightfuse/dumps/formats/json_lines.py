@@ -6,12 +6,12 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.json
 
+from nightfuse.config.ranking import Reading
 from nightfuse.dumps import tabular, values
 from nightfuse.dumps.formats import json_records
 from nightfuse.dumps.formats.source import Chunk, Source
 from nightfuse.dumps.rows import Rows
 from nightfuse.errors import DumpError
-from nightfuse.settings import Reading
 
 _DECODER = json.JSONDecoder(**json_records.AS_WRITTEN)
 

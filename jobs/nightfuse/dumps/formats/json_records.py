@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.arrays import offsets_of
+from nightfuse.config.ranking import Reading
 from nightfuse.dumps import tabular, values
 from nightfuse.dumps.columns import candidates, lists_of_hits
 from nightfuse.dumps.rows import BadRow, Layout, Rows
 from nightfuse.errors import DumpError
-from nightfuse.settings import Reading
 
 _MOST_FIELDS = 1000
 

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from numpy.lib import format as npy
 
 from nightfuse.arrays import owners, positions
+from nightfuse.config.ranking import Reading, Role
 from nightfuse.dumps import columns, limits
 from nightfuse.dumps.formats.source import Source
 from nightfuse.dumps.rows import ROW_NUMBER, Layout, Rows
 from nightfuse.errors import DumpError
-from nightfuse.settings import Reading, Role
 
 _FAISS_NAMES: dict[Role, tuple[str, ...]] = {"query_id": (), "doc_id": ("i", "indices", "labels"), "score": ("d",)}
 

@@ -6,11 +6,11 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nightfuse.config.ranking import Reading
 from nightfuse.dumps import tabular
 from nightfuse.dumps.columns import candidates
 from nightfuse.dumps.formats.source import Source
 from nightfuse.dumps.rows import Layout, Rows
-from nightfuse.settings import Reading
 
 _HITS_PER_BATCH = 1 << 17
 _recent: list[tuple[pq.ParquetSchema, tuple, tuple[Layout, list[str]]]] = []

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse.arrays import mask, offsets_of
+from nightfuse.config.ranking import Reading
 from nightfuse.dumps import values
 from nightfuse.dumps.formats.source import Chunk, Source
 from nightfuse.dumps.rows import Layout, Rows
-from nightfuse.settings import Reading
 
 _LAYOUT = Layout("trec", {"query_id": "query_id", "doc_id": "doc_id", "rank": "rank", "score": "score"})
 

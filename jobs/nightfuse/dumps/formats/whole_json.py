@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.arrays import batches, owners
+from nightfuse.config.ranking import Reading
 from nightfuse.dumps import columns, limits
 from nightfuse.dumps.formats import json_records
 from nightfuse.dumps.formats.source import Source
 from nightfuse.dumps.rows import Layout, Rows
 from nightfuse.errors import DumpError
-from nightfuse.settings import Reading
 
 _LAYOUT = Layout("json", {"query_id": "query_id", "doc_id": "doc_id", "score": "score"})
 _RECORDS_PER_BATCH = 10_000

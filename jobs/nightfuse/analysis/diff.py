@@ -1,0 +1,105 @@
+"""How two releases differ: their settings, their inputs and their rankings."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from heapq import nsmallest
+from math import fsum
+from typing import Any
+
+import pyarrow.compute as pc
+
+from nightfuse.analysis.measures import Rankings
+from nightfuse.lists.buckets import bucket_of
+from nightfuse.store import table_files
+from nightfuse.store.manifest import Manifest
+
+TOP = 10
+
+
+@dataclass(frozen=True)
+class Moved:
+    query_id: str
+    churn: float
+    """The share of the top 10 that is new."""
+    displacement: int
+    """How many places its documents moved in all. Outside the top 10 counts as 11th."""
+
+
+@dataclass(frozen=True)
+class Churn:
+    common_queries: int
+    queries_added: int
+    queries_removed: int
+    queries_changed: int
+    mean_churn: float | None
+    new_top_hit: int
+    moved_most: list[Moved]
+
+
+def settings_of(release: Manifest) -> dict[str, Any]:
+    found = {f"fusion.{name}": value for name, value in release.fusion.model_dump().items()}
+    if release.rerank:
+        found |= {f"rerank.{name}": getattr(release.rerank, name) for name in ("method", "model", "top_n", "keep")}
+    for name, member in release.models.items():
+        own = member.vote.model_dump() | (
+            member.lists.reading.model_dump(exclude_defaults=True) if member.lists else {}
+        )
+        found |= {f"{name}.{setting}": value for setting, value in own.items()}
+    return found
+
+
+def inputs_of(release: Manifest) -> dict[str, Any]:
+    return {
+        name: "absent"
+        if member.lists is None
+        else f"{member.lists.inputs.files:,} files, {member.lists.summary.rows_kept:,} hits, "
+        f"fingerprint {member.lists.inputs.fingerprint[:8]}"
+        for name, member in release.models.items()
+    }
+
+
+def changed(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    return {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
+
+
+def churn(store: str, old: Manifest, new: Manifest) -> Churn:
+    """Compare the top 10s of all queries, a bucket at a time."""
+    buckets = max(len(old.files), len(new.files))
+    return churn_of(
+        (_tops(store, old, bucket, buckets), _tops(store, new, bucket, buckets)) for bucket in range(buckets)
+    )
+
+
+def churn_of(parts: Iterable[tuple[Rankings, Rankings]]) -> Churn:
+    common = added = removed = differing = new_first = 0
+    total = 0.0
+    most: list[Moved] = []
+    for before, after in parts:
+        both = before.keys() & after.keys()
+        common, added, removed = common + len(both), added + len(after) - len(both), removed + len(before) - len(both)
+        moved = [
+            _moved(query, before[query], after[query]) for query in both if before[query][:TOP] != after[query][:TOP]
+        ]
+        differing += len(moved)
+        total += fsum(query.churn for query in moved)
+        new_first += sum(before[query][0] != after[query][0] for query in both)
+        most = nsmallest(TOP, most + moved, key=lambda query: (-query.displacement, query.query_id))
+    return Churn(common, added, removed, differing, total / common if common else None, new_first, most)
+
+
+def _moved(query_id: str, before: Sequence[str], after: Sequence[str]) -> Moved:
+    was, now = ({doc: place for place, doc in enumerate(docs[:TOP])} for docs in (before, after))
+    places = sum(abs(was.get(doc, TOP) - now.get(doc, TOP)) for doc in was | now)
+    return Moved(query_id, len(now.keys() - was.keys()) / len(now), places)
+
+
+def _tops(store: str, release: Manifest, bucket: int, buckets: int) -> Rankings:
+    tops: dict[str, list[str]] = {}
+    for rows in table_files.read(
+        store, release.files[bucket % len(release.files)].path, ["query_id", "doc_id", "rank"]
+    ):
+        top = rows.filter(pc.less_equal(rows["rank"], TOP))
+        top = top.filter(bucket_of(top["query_id"], buckets) == bucket)
+        for query_id, doc_id in zip(top["query_id"].to_pylist(), top["doc_id"].to_pylist(), strict=True):
+            tops.setdefault(query_id, []).append(doc_id)
+    return tops

@@ -1,0 +1,89 @@
+"""Each model and the fusion over the same judged queries, and the verdict."""
+
+import numpy as np
+
+from nightfuse.analysis import paired
+from nightfuse.analysis.measures import Judge, Rankings
+from nightfuse.analysis.paired import Verdict
+from nightfuse.analysis.query_lists import Trial
+from nightfuse.errors import NightfuseError
+from nightfuse.store.lookup import Rankings as Published
+from nightfuse.store.manifest import Manifest
+from nightfuse.store.records import Record
+
+FUSED, RERANKED = "fused", "fused+rerank"
+
+
+class Evaluation(Record):
+    judged_queries: int
+    unanswered: dict[str, int]
+    systems: dict[str, dict[str, float]]
+    verdict: Verdict
+    """The fusion against the best single model."""
+    leave_one_out: dict[str, Verdict]
+    """For each model, the fusion against the fusion without it."""
+    rerank: Verdict | None = None
+    """The reranked order against the fused one."""
+
+    @property
+    def published(self) -> float:
+        return self.systems[RERANKED if self.rerank else FUSED][self.verdict.measure]
+
+    @property
+    def findings(self) -> list[str]:
+        found = [self.verdict.sentence("Fusion")]
+        if self.rerank:
+            hurts = "Reranking hurts. " if self.rerank.verdict == "worse" else ""
+            found.append(hurts + self.rerank.sentence("Reranking"))
+        if idle := [name for name, verdict in self.leave_one_out.items() if verdict.difference <= 0]:
+            found.append(f"Adds nothing: {', '.join(idle)}. Left out one at a time, the fusion is no worse.")
+        return found
+
+
+def require_overlap(trial: Trial, judge: Judge) -> None:
+    """Ids that do not match would give zeros that look like a result."""
+    for model in trial.lists:
+        if any(doc in judge.qrels[query] for query, docs in trial.alone(model).items() for doc in docs):
+            return
+    query = judge.queries[0]
+    what = "No hit is a judged document" if any(map(len, trial.lists.values())) else "No judged query is in the dumps"
+    raise NightfuseError(
+        f"{what}. Do the judgements use the same ids? They have {query!r} with {next(iter(judge.qrels[query]))!r}."
+    )
+
+
+def evaluate(trial: Trial, judge: Judge, reranked: Rankings | None = None) -> Evaluation:
+    require_overlap(trial, judge)
+    depth, main = trial.fusion.top_k, judge.main
+    rankings = {model: trial.alone(model) for model in trial.lists} | {FUSED: trial.fused(trial.votes, trial.fusion)}
+    rankings |= {} if reranked is None else {RERANKED: reranked}
+    measured = {name: judge.measure(own, depth) for name, own in rankings.items()}
+
+    def compare(ours: str, theirs: np.ndarray, against: str) -> Verdict:
+        return paired.compare(measured[ours][main], theirs, judge.queries, against, main)
+
+    best = max(trial.lists, key=lambda model: measured[model][main].mean())
+    voters = [model for model in trial.lists if trial.votes[model].weight]
+    without = {}
+    for model in voters if len(voters) > 1 else []:
+        votes = {**trial.votes, model: trial.votes[model].model_copy(update={"weight": 0.0})}
+        without[model] = compare(
+            FUSED, judge.measure(trial.fused(votes, trial.fusion), depth)[main], f"without {model}"
+        )
+    return Evaluation(
+        judged_queries=len(judge.queries),
+        unanswered={name: sum(not own.get(query) for query in judge.queries) for name, own in rankings.items()},
+        systems={name: {measure: values.mean() for measure, values in own.items()} for name, own in measured.items()},
+        verdict=compare(FUSED, measured[best][main], f"the best single model, {best}"),
+        leave_one_out=without,
+        rerank=None if reranked is None else compare(RERANKED, measured[FUSED][main], "the fused order"),
+    )
+
+
+def published(store: str, release: Manifest, judge: Judge) -> Rankings:
+    return {query: rows["doc_id"].to_pylist() for query, rows in Published(store, release).get(judge.queries).items()}
+
+
+def of_release(store: str, release: Manifest, judge: Judge) -> Evaluation:
+    reranked = published(store, release, judge) if release.rerank else None
+    return evaluate(Trial.of_release(store, release, judge.queries), judge, reranked)

@@ -1,0 +1,51 @@
+"""The measures, as trec_eval defines them, for each judged query. A query without a ranking scores 0."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from nightfuse.analysis.qrels import Qrels
+from nightfuse.arrays import offsets_of, owners, positions
+from nightfuse.errors import NightfuseError
+
+Rankings = Mapping[str, Sequence[str]]
+
+
+class Judge:
+    def __init__(self, qrels: Qrels, cutoff: int, threshold: int) -> None:
+        self.qrels, self.cutoff, self.threshold = qrels, cutoff, threshold
+        self.queries = sorted(qrels)
+        self.main = f"nDCG@{cutoff}"
+        judged = [sorted(qrels[query].values(), reverse=True) for query in self.queries]
+        self._ideal = np.array([_dcg(grades[:cutoff]) for grades in judged])
+        self._relevant = np.array([sum(grade >= threshold for grade in grades) for grades in judged])
+        if not self._relevant.any():
+            raise NightfuseError(f"No judgement has a grade of {threshold} or more. Lower the threshold.")
+
+    def measure(self, rankings: Rankings, depth: int) -> dict[str, np.ndarray]:
+        """Each ranking counts down to `depth`, so that a longer list is not better for its length alone."""
+        lists = [rankings.get(query, ())[:depth] for query in self.queries]
+        lengths = np.array([len(docs) for docs in lists])
+        judged = (self.qrels[query] for query in self.queries)
+        grades = np.array([own.get(doc, 0) for own, docs in zip(judged, lists, strict=True) for doc in docs], int)
+        query, rank = owners(lengths), positions(lengths)
+        top, relevant = rank <= self.cutoff, grades >= self.threshold
+        so_far = offsets_of(relevant)
+        found = so_far[1:] - so_far[offsets_of(lengths)[:-1]][query]
+
+        def total(values: np.ndarray, over: np.ndarray | int = 1) -> np.ndarray:
+            sums = np.bincount(query, values, len(lists))
+            return np.divide(sums, over, out=np.zeros(len(lists)), where=np.asarray(over) > 0)
+
+        return {
+            self.main: total(top * np.maximum(grades, 0) / np.log2(rank + 1), self._ideal),
+            "MAP": total(relevant * found / rank, self._relevant),
+            "MRR": total((relevant & (found == 1)) / rank),
+            f"P@{self.cutoff}": total(relevant & top, self.cutoff),
+            f"R@{self.cutoff}": total(relevant & top, self._relevant),
+            **({f"R@{depth}": total(relevant, self._relevant)} if depth > self.cutoff else {}),
+        }
+
+
+def _dcg(grades: list[int]) -> float:
+    return float(np.sum(np.maximum(grades, 0) / np.log2(np.arange(len(grades)) + 2)))

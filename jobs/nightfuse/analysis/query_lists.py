@@ -1,0 +1,64 @@
+"""Some queries' lists from every model, ready to be fused in any way."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nightfuse.analysis.measures import Rankings
+from nightfuse.config.ranking import Fusion, Vote
+from nightfuse.engine.local import Compacted
+from nightfuse.fusion import kernel
+from nightfuse.lists import packed
+from nightfuse.store import lists as stored
+from nightfuse.store import lookup
+from nightfuse.store.manifest import Manifest
+from nightfuse.store.records import DumpSummary, with_distances
+
+
+@dataclass(frozen=True)
+class Trial:
+    lists: dict[str, pa.RecordBatch]
+    summaries: dict[str, DumpSummary]
+    votes: Mapping[str, Vote]
+    fusion: Fusion
+
+    @classmethod
+    def of_release(cls, store: str, release: Manifest, query_ids: Iterable[str]) -> "Trial":
+        wanted, known = list(query_ids), {}
+        for name, member in release.models.items():
+            # A model of weight 0 is no part of the release, and may have arrived after it.
+            late = [] if member.lists or member.vote.weight else stored.kept(store, release.night, name)
+            if own := member.lists or next(iter(late), None):
+                known[name] = own
+        found = {name: lookup.lists_for(store, own, wanted) for name, own in known.items()}
+        return cls(found, {name: own.summary for name, own in known.items()}, release.votes, release.fusion)
+
+    @classmethod
+    def of_dumps(
+        cls, dumps: Mapping[str, Compacted], votes: Mapping[str, Vote], fusion: Fusion, query_ids: Iterable[str]
+    ) -> "Trial":
+        wanted = pa.array(list(query_ids), pa.string())
+        found = {
+            name: packed.joined(
+                [own.filter(pc.is_in(own["query_id"], wanted)) for own in map(dump.lists, range(dump.buckets))]
+            ).sort_by("query_id")
+            for name, dump in dumps.items()
+        }
+        return cls(found, {name: dump.summary for name, dump in dumps.items()}, votes, fusion)
+
+    def rows(self, votes: Mapping[str, Vote], fusion: Fusion) -> pa.Table:
+        batches = [fused.rows for fused in kernel.fuse(self.lists, votes, fusion, with_distances(self.summaries))]
+        return pa.Table.from_batches(batches, kernel.schema(fusion))
+
+    def fused(self, votes: Mapping[str, Vote], fusion: Fusion) -> Rankings:
+        rows = self.rows(votes, fusion.model_copy(update={"score_details": False}))
+        rankings: dict[str, list[str]] = {}
+        for query_id, doc_id in zip(rows["query_id"].to_pylist(), rows["doc_id"].to_pylist(), strict=True):
+            rankings.setdefault(query_id, []).append(doc_id)
+        return rankings
+
+    def alone(self, model: str) -> Rankings:
+        own = self.lists[model]
+        return dict(zip(own["query_id"].to_pylist(), own["doc_ids"].to_pylist(), strict=True))

@@ -1,0 +1,71 @@
+"""The settings of the models that embed, rerank and answer."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from nightfuse.config.settings import Count, Settings
+
+
+class Remote(Settings):
+    """A model, and the endpoint that serves it if it is not local."""
+
+    model: str | None = None
+    endpoint: str | None = None
+    key_variable: str | None = None
+    timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 60
+    concurrency: Annotated[int, Field(ge=1, le=256)] = 8
+    max_tokens: Count = 1024
+
+    @field_validator("endpoint")
+    @classmethod
+    def _plain_address(cls, address: str | None) -> str | None:
+        if address is not None and not re.fullmatch(
+            r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/[^\s?#@]*)?", address
+        ):
+            raise ValueError("an endpoint is an address such as https://host/v1, with no login or query in it")
+        return address and address.rstrip("/")
+
+    @field_validator("key_variable")
+    @classmethod
+    def _a_name_and_no_key(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+            raise ValueError("give the name of the environment variable that holds the key, in capitals; not the key")
+        return name
+
+    @property
+    def identity(self) -> object:
+        """What tells one model from another. A model in a folder can be replaced under the same name."""
+        folder = Path(self.model or "")
+        if self.endpoint or not folder.is_absolute():
+            return self.model
+        found = {str(path): path.stat() for path in sorted(folder.rglob("*")) if path.is_file()}
+        return {path: (stat.st_size, stat.st_mtime_ns) for path, stat in found.items()}
+
+
+class Encoder(Remote):
+    model: str
+    query_prefix: str = ""
+    passage_prefix: str = ""
+
+
+class Chat(Remote):
+    model: str
+    endpoint: str
+
+
+class Rerank(Remote):
+    method: Literal["keyword", "cross-encoder", "llm", "api"]
+    top_n: Annotated[int, Field(ge=1, le=1000)] = 20
+    keep: Count | None = None
+    max_failed: Annotated[float, Field(ge=0, le=1)] = 0.05
+    max_requests: Annotated[int, Field(ge=0)] = 10_000
+
+    @model_validator(mode="after")
+    def _fits_the_method(self) -> Self:
+        for name, needed in {"model": self.method != "keyword", "endpoint": self.method in ("llm", "api")}.items():
+            if bool(getattr(self, name)) != needed:
+                raise ValueError(f"`method: {self.method}` {'needs' if needed else 'takes no'} `{name}`")
+        return self

@@ -1,0 +1,165 @@
+"""`nightfuse.yaml`: what it holds and what it must satisfy."""
+
+import re
+from datetime import date, datetime, timedelta
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo, available_timezones
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from nightfuse.config.models import Chat, Encoder, Rerank
+from nightfuse.config.ranking import Fusion, Reading, Vote
+from nightfuse.config.settings import Count, Settings, unknown
+
+_NIGHT = re.compile(r"\{night(?::([^{}]+))?\}")
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _location(location: str) -> str:
+    scheme = re.match(r"(\w+)://([^/]*)", location)
+    if scheme and scheme[1] != "s3":
+        raise ValueError(f"{scheme[1]}:// is not supported. Use a local or mounted path, or s3://bucket/prefix")
+    if scheme and ("@" in scheme[2] or "?" in location):
+        raise ValueError("give S3 credentials and options in the AWS_* environment variables, not in the address")
+    return location.rstrip("/")
+
+
+def _model_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", name) or name.lower() == "fused":
+        raise ValueError("a model's name is letters, digits, _ and -, and not 'fused'")
+    return name
+
+
+Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
+
+
+class Model(Reading, Vote):
+    path: Location
+    required: bool = True
+    marker: str | None = "_SUCCESS"
+    first_night: date | None = None
+    encoder: Encoder | None = None
+
+    @field_validator("encoder", mode="before")
+    @classmethod
+    def _a_name_will_do(cls, encoder: Any) -> Any:
+        return {"model": encoder} if isinstance(encoder, str) else encoder
+
+    @field_validator("path")
+    @classmethod
+    def _names_the_night(cls, path: str) -> str:
+        nights = (date(2001, 2, 3), date(2001, 2, 4), date(2001, 3, 3))
+        if len({_on(path, night) for night in nights}) < len(nights):
+            raise ValueError("a path must contain {night}, or a form with month and day such as {night:%Y%m%d}")
+        return path
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(**{name: getattr(self, name) for name in Reading.model_fields})
+
+    @property
+    def vote(self) -> Vote:
+        return Vote(**{name: getattr(self, name) for name in Vote.model_fields})
+
+    @property
+    def holds_up_night(self) -> bool:
+        return self.required and self.weight > 0
+
+    def path_on(self, night: date) -> str:
+        return _on(self.path, night)
+
+
+def _on(path: str, night: date) -> str:
+    return _NIGHT.sub(lambda match: format(night, match[1] or ""), path)
+
+
+class Schedule(Settings):
+    cron: str | None = "0 2 * * *"
+    timezone: str = "UTC"
+    night_offset: Annotated[int, Field(ge=-366, le=0)] = 0
+    wait_minutes: Annotated[float, Field(ge=0, le=24 * 60)] = 240
+    quiet_seconds: Annotated[float, Field(ge=0, le=3600)] = 60
+
+    @field_validator("cron")
+    @classmethod
+    def _looks_like_cron(cls, cron: str | None) -> str | None:
+        if cron is not None and len(cron.split()) != 5 and not cron.startswith("@"):
+            raise ValueError('a cron expression has five fields, as in "0 2 * * *"; null means no schedule')
+        return cron
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            close = unknown("time zone", name, available_timezones())
+            raise ValueError(close.split(" Known:")[0] + " Zones are named like Europe/Paris.") from None
+        return name
+
+    def day_of(self, moment: datetime) -> date:
+        return moment.astimezone(ZoneInfo(self.timezone)).date()
+
+    def night_of(self, moment: datetime) -> date:
+        return self.day_of(moment) + timedelta(days=self.night_offset)
+
+
+class Audit(Settings):
+    allow_empty: bool = False
+    min_coverage: Share = 0.9
+    min_shared_hits: Annotated[int, Field(ge=0)] = 1
+    min_query_ratio: Share = 0.5
+    allow_downgrade: bool = False
+
+
+class Evaluation(Settings):
+    qrels: Location
+    cutoff: Annotated[int, Field(ge=1, le=1_000_000)] = 10
+    threshold: Count = 1
+    max_drop: Share | None = None
+
+
+class Texts(Settings):
+    queries: Location | None = None
+    corpus: Location | None = None
+
+    def on(self, night: date) -> "Texts":
+        return Texts(**{name: _on(path, night) for name, path in self if path})
+
+
+class Retention(Settings):
+    keep_days: Annotated[float, Field(ge=0, le=36_500)] = 14
+    keep_nights: Count | None = None
+
+
+class Spark(Settings):
+    master: str = "local[*]"
+    connection: str | None = None
+    timeout_minutes: Annotated[float, Field(gt=0, le=24 * 60)] = 360
+    conf: dict[str, str] = Field(default={}, repr=False)
+
+
+class Config(Settings):
+    store: Location
+    models: Annotated[dict[Annotated[str, AfterValidator(_model_name)], Model], Field(min_length=1)]
+    schedule: Schedule = Schedule()
+    fusion: Fusion = Fusion()
+    audit: Audit = Audit()
+    retention: Retention = Retention()
+    spark: Spark = Spark()
+    texts: Texts = Texts()
+    evaluation: Evaluation | None = None
+    rerank: Rerank | None = None
+    ask: Chat | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not any(model.weight for model in self.models.values()):
+            raise ValueError("at least one model needs a weight above 0")
+        if len({name.lower() for name in self.models}) < len(self.models):
+            raise ValueError("two models' names differ only in letter case, so they could share a folder")
+        if self.rerank and not (self.texts.queries and self.texts.corpus):
+            raise ValueError("`rerank` needs `texts: {queries: FILE, corpus: FILE}`")
+        if self.fusion.method == "rrf" and any(model.normalize for model in self.models.values()):
+            raise ValueError("RRF uses no scores, so a model's `normalize` needs another `fusion.method`")
+        return self

@@ -1,0 +1,95 @@
+"""The settings that decide a ranking, checked the same way for the config file, the command line and Python calls."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from nightfuse.config.settings import Count, Settings, unknown
+from nightfuse.errors import NightfuseError
+
+Format = Literal["parquet", "jsonl", "json", "csv", "trec", "msmarco", "colbert", "npz"]
+Role = Literal["query_id", "doc_id", "rank", "score"]
+Direction = Literal["similarity", "distance"]
+Normalization = Literal["minmax", "zscore", "dbsf", "sigmoid", "none"]
+
+
+class Reading(Settings):
+    """How one model's dump is read. The defaults work it out from the files."""
+
+    format: Format | None = None
+    columns: dict[Role, str] = {}
+    scores: Direction | None = None
+    order: Literal["rank", "score"] = "rank"
+    filler: str | None = "-1"
+    max_bad_rows: Annotated[int, Field(ge=0, le=100_000)] = 0
+    require_scores: bool = False
+    """A hit without a score is a bad row, even where it has a rank."""
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _tsv_is_csv(cls, name: Any) -> Any:
+        return "csv" if name == "tsv" else name
+
+
+class Vote(Settings):
+    """How much one model counts."""
+
+    weight: float = 1.0
+    depth: Count | None = None
+    normalize: Normalization | None = None
+
+    @field_validator("weight")
+    @classmethod
+    def _in_range(cls, weight: float) -> float:
+        if weight and not 1e-6 <= weight <= 1e6:
+            raise ValueError("a weight is 0, or a positive number from 0.000001 to 1000000")
+        return weight
+
+
+class Fusion(Settings):
+    method: Literal["rrf", "sum", "avg", "max", "mnz"] = "rrf"
+    normalize: Normalization | None = None
+    negatives: Literal["shift", "keep"] = "shift"
+    k: Annotated[float, Field(ge=0, le=1e6)] = 60.0
+    top_k: Count = 100
+    score_details: bool = False
+
+    @model_validator(mode="after")
+    def _fits_the_method(self) -> Self:
+        if self.method == "rrf" and (self.normalize or self.negatives != "shift"):
+            raise ValueError("RRF uses no scores, so `normalize` and `negatives` need `method: sum`, avg, max or mnz")
+        if self.method != "rrf" and self.k != 60:
+            raise ValueError(f"`k` belongs to RRF, and has no effect with `method: {self.method}`")
+        return self
+
+    @property
+    def formula(self) -> str:
+        if self.method == "rrf":
+            return f"RRF, the sum of weight / ({self.k:g} + rank)"
+        return f"{self.method} of weight x score, with normalize: {self.normalize or 'minmax'}"
+
+
+def require_known(names: Mapping[str, Any], models: Iterable[str], where: str) -> None:
+    known = list(models)
+    if not isinstance(names, Mapping):
+        raise NightfuseError(f"{where}: give a dict by model name, not a {type(names).__name__}.")
+    for name in names:
+        if name not in known:
+            raise NightfuseError(f"{where}: {unknown('model', name, known)}")
+
+
+def votes_of(
+    models: Mapping[str, Any], weights: Mapping[str, Any] | None, depth: int | Mapping[str, Any] | None
+) -> dict[str, Vote]:
+    """Each model's vote, from the arguments of a call. `depth` is one number for all, or one per model."""
+    require_known(models, models, "fuse")
+    names = list(models)
+    weights = weights or {}
+    depths = depth if isinstance(depth, Mapping) else dict.fromkeys(names, depth)
+    require_known(weights, names, "weight")
+    require_known(depths, names, "depth")
+    votes = {name: Vote.checked({"weight": weights.get(name, 1), "depth": depths.get(name)}, name) for name in names}
+    if not any(vote.weight for vote in votes.values()):
+        raise NightfuseError("There is nothing to fuse: at least one model needs a weight above 0.")
+    return votes

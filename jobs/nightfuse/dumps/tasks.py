@@ -1,0 +1,30 @@
+"""Share a dump's files out among tasks of about equal size."""
+
+from nightfuse.dumps.listing import DumpFile
+from nightfuse.dumps.partial_lists import Part
+
+# Opening a file costs about as much as reading this many bytes.
+OPENING_BYTES = 64 << 10
+# The slices of a text file each read past the others' lines, so more of them would only repeat that work.
+_MOST_SLICES = 8
+
+
+def cost_of(dump: list[DumpFile]) -> int:
+    return sum(file.size + OPENING_BYTES for file in dump)
+
+
+def share_out(dump: list[DumpFile], task_bytes: int) -> list[list[Part]]:
+    tasks: list[list[Part]] = []
+    room = 0
+    for source, file in enumerate(dump):
+        slices = min(_MOST_SLICES, file.size // task_bytes)
+        if slices > 1:
+            tasks += [[Part(file, source, index, slices)] for index in range(slices)]
+            room = 0
+            continue
+        if room <= 0:
+            tasks.append([])
+            room = task_bytes
+        tasks[-1].append(Part(file, source))
+        room -= file.size + OPENING_BYTES
+    return tasks

@@ -1,0 +1,1 @@
+"""Compaction, fusion and reranking, and the engines that run them."""

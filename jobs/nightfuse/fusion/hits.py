@@ -1,0 +1,40 @@
+"""What a fusion method is given, and what it returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from nightfuse.config.ranking import Vote
+
+
+@dataclass(frozen=True)
+class Ballot:
+    """One model's hits, within its depth, for the queries of a batch."""
+
+    model: str
+    vote: Vote
+    distances: bool
+    lengths: np.ndarray
+    doc_ids: pa.Array
+    ranks: np.ndarray
+    scores: np.ndarray
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The distinct documents of each query. Hits are numbered through the ballots in turn."""
+
+    of_hit: np.ndarray
+    hit: np.ndarray
+    query: np.ndarray
+    """For each candidate, one of its hits, and its query."""
+
+
+@dataclass(frozen=True)
+class Count:
+    scores: np.ndarray
+    """For each candidate."""
+    contributions: Callable[[], np.ndarray]
+    """For each hit. Those of a candidate add up to its score."""

@@ -1,0 +1,61 @@
+"""Fusion by score: `sum`, `avg`, `max` and `mnz` of weighted, normalised scores."""
+
+import numpy as np
+
+from nightfuse.config.ranking import Fusion
+from nightfuse.errors import DumpError
+from nightfuse.fusion.hits import Ballot, Candidates, Count
+from nightfuse.fusion.methods.normalize import NORMALIZATIONS, per_list
+
+_LARGEST_TERM = 1e290
+
+
+def count(ballots: list[Ballot], candidates: Candidates, fusion: Fusion, voters: int) -> Count:
+    terms, of_hit = np.concatenate([_terms(ballot, fusion) for ballot in ballots]), candidates.of_hit
+    if fusion.method == "max":
+        best = np.full(len(candidates.hit), -np.inf)
+        np.maximum.at(best, of_hit, terms)
+        return Count(best + 0.0, lambda: _only_the_best(terms, best, of_hit))
+    sums = _exact_sums(terms, of_hit, len(candidates.hit), voters)
+    if fusion.method == "avg":
+        return Count(sums / voters, lambda: terms / voters)
+    if fusion.method == "mnz":
+        listings = np.bincount(of_hit)
+        return Count(sums * listings, lambda: terms * listings[of_hit])
+    return Count(sums, lambda: terms)
+
+
+def _terms(ballot: Ballot, fusion: Fusion) -> np.ndarray:
+    if not len(ballot.scores):
+        return ballot.scores
+    if np.isnan(ballot.scores).any():
+        raise DumpError(f"{ballot.model}: `method: {fusion.method}` needs a score for every hit. RRF needs none.")
+    normalize = NORMALIZATIONS[ballot.vote.normalize or fusion.normalize or "minmax"]
+    scores = normalize(-ballot.scores if ballot.distances else ballot.scores, ballot.lengths)
+    if np.abs(scores).max() > _LARGEST_TERM:
+        raise DumpError(f"{ballot.model}: its scores are too large to add up. Choose a `normalize` that scales them.")
+    if fusion.negatives == "shift" and scores.min() < 0:
+        # An absent document gets 0, so a listed one must not get less.
+        scores = scores - np.minimum(per_list(np.minimum, scores, ballot.lengths), 0)
+    return ballot.vote.weight * scores
+
+
+def _exact_sums(terms: np.ndarray, of_hit: np.ndarray, size: int, most_terms: int) -> np.ndarray:
+    """Each candidate's terms are cut into two whole numbers, scaled by its largest. Those add up in any order."""
+    largest = np.zeros(size)
+    np.maximum.at(largest, of_hit, np.abs(terms))
+    bits = 53 - most_terms.bit_length()
+    exponent = bits - np.frexp(largest)[1]
+    scaled = np.ldexp(terms, exponent[of_hit])
+    coarse = np.trunc(scaled)
+    fine = np.trunc((scaled - coarse) * 2.0**bits)
+    return np.ldexp(np.bincount(of_hit, coarse) + np.bincount(of_hit, fine) * 2.0**-bits, -exponent)
+
+
+def _only_the_best(terms: np.ndarray, best: np.ndarray, of_hit: np.ndarray) -> np.ndarray:
+    """Where several models give the highest term, the first by name is credited."""
+    winners = np.flatnonzero(terms == best[of_hit])
+    credited = winners[np.unique(of_hit[winners], return_index=True)[1]]
+    contributions = np.zeros(len(terms))
+    contributions[credited] = terms[credited]
+    return contributions

@@ -1,0 +1,70 @@
+"""Every release that the store knows, with its state."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from nightfuse.config.loading import parse_night
+from nightfuse.errors import NightfuseError
+from nightfuse.store import manifest
+from nightfuse.store.manifest import Manifest
+from nightfuse.store.table import Snapshot
+
+
+@dataclass(frozen=True)
+class Listed:
+    night: date
+    release_id: str
+    state: str
+    at: datetime
+    manifest: Manifest | None
+    """None once vacuum has removed the release."""
+
+    @property
+    def is_live(self) -> bool:
+        return self.state == "live"
+
+
+def releases(snapshot: Snapshot, night: date | None = None, newest: int | None = None) -> list[Listed]:
+    """Those of one night, of the `newest` nights or of all; the newest night first, and in it the newest release."""
+    found = []
+    nights = [night] if night else manifest.nights_under(snapshot.store, "releases", "history")
+    for each in nights[-newest:] if newest else nights:
+        manifests = {own.name: own for own in manifest.of_night(snapshot.store, each)}
+        for entry in snapshot.history(each).entries:
+            own = manifests.pop(entry.manifest, None)
+            state: str = "live" if entry.state == "current" and each == snapshot.live_night else entry.state
+            found.append(Listed(each, entry.release_id, state, entry.published_at, None if entry.vacuumed else own))
+        for own in manifests.values():
+            state = "held" if own.held else "dry run" if own.dry_run else "not published"
+            found.append(Listed(each, own.release_id, state, own.created_at, own))
+    return sorted(found, key=lambda listed: (listed.night, listed.at), reverse=True)
+
+
+def find(snapshot: Snapshot, name: str | None) -> Manifest:
+    """A night's current release, a release by the start of its id, or by default the live one."""
+    if not name:
+        return snapshot.release()
+    if len(name) == 10 and name[4] == "-":
+        return snapshot.release(parse_night(name))
+    matches = [listed for listed in releases(snapshot) if listed.release_id.startswith(name)]
+    if len({listed.release_id for listed in matches}) != 1:
+        raise NightfuseError(f"{name!r} is not a night, nor the start of exactly one id in `nightfuse releases`.")
+    for listed in sorted(matches, key=lambda listed: listed.state not in ("live", "current")):
+        if listed.manifest:
+            return listed.manifest
+    raise NightfuseError(f"Release {matches[0].release_id} was removed by vacuum.")
+
+
+def of_night_before(snapshot: Snapshot, night: date) -> Manifest | None:
+    before = max((other for other in snapshot.files if other < night), default=None)
+    return snapshot.current(before) if before else None
+
+
+def predecessor(snapshot: Snapshot, release: Manifest) -> Manifest | None:
+    """The release that this one replaced or would replace, else the night before's."""
+    history = snapshot.history(release.night)
+    own = next((entry for entry in history.entries if entry.manifest == release.name), None)
+    index = own.replaced if own else history.current_index
+    if index is not None and not history.entries[index].vacuumed:
+        return manifest.load(snapshot.store, release.night, history.entries[index].manifest)
+    return of_night_before(snapshot, release.night)

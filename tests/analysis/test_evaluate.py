@@ -1,0 +1,148 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import yaml
+from scipy import stats
+
+from nightfuse import NightfuseError
+from nightfuse.analysis import paired, qrels
+from nightfuse.analysis.measures import Judge
+from tests.support import formats, oracle
+from tests.support.project import write_files
+
+NAMES = {
+    "nDCG@10": "ndcg_cut_10",
+    "MAP": "map",
+    "MRR": "recip_rank",
+    "P@10": "P_10",
+    "R@10": "recall_10",
+    "R@1000": "recall_1000",
+}
+SETS = {"cranfield": "qrels.tsv", "trec-dl-2019": "qrels.txt"}
+
+
+def on(data, name):
+    return [*sorted((data / name / "runs").iterdir()), "--qrels", data / name / SETS[name], "--json"]
+
+
+def test_measures_are_their_formulas_and_an_unanswered_query_counts_as_zero():
+    judge = Judge({"q": {"a": 3, "b": 1, "c": 2, "d": -1}, "unanswered": {"a": 2}}, cutoff=3, threshold=2)
+    measured = judge.measure({"q": ["b", "a", "d", "c"], "unjudged": ["a"]}, depth=4)
+    ndcg = (1 + 3 / math.log2(3)) / (3 + 2 / math.log2(3) + 1 / 2)
+    expected = {"nDCG@3": ndcg, "MAP": (1 / 2 + 2 / 4) / 2, "MRR": 1 / 2, "P@3": 1 / 3, "R@3": 1 / 2, "R@4": 1}
+    assert {name: values.tolist() for name, values in measured.items()} == {
+        name: [pytest.approx(x), 0] for name, x in expected.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("output", "judgements", "results", "threshold"),
+    [("aq", "test", "test", 1), ("aqc", "test", "trunc", 1), ("aql", "rel_level", "test", 2)],
+)
+def test_measures_equal_trec_evals(output, judgements, results, threshold, data):
+    folder = data / "trec_eval"
+    run = oracle.read_trec(folder / f"results.{results}", column=4)
+    rankings = {query: sorted(docs, key=lambda doc: (docs[doc], doc), reverse=True) for query, docs in run.items()}
+    judge = Judge(qrels.read(str(folder / f"qrels.{judgements}")), 10, threshold)
+    theirs = {(name, query): value for name, query, value in map(str.split, (folder / f"out.test.{output}").open())}
+    for name, values in judge.measure(rankings, 1000).items():
+        for query, value in [*zip(judge.queries, values, strict=True), ("all", values.mean())]:
+            assert f"{value:.4f}" == theirs[NAMES[name], query]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "q 0 042 2\nq Q0 b 0\n",
+        "query-id\tcorpus-id\tscore\nq\t042\t2\nq\tb\t0\n",
+        "\ufeff;Relevance;DocID;QID\r\n0;2.0; 042 ;q\r\n;;;\r\n1;0;b;q\r\n",
+        'qid,docid,label\n"q","042",2E+00\nq,b,0\nq,b,0',
+        "q\t042\t2\nq\tb\t0\n",
+        '"",""\nq\t042\t2\t\nq\tb\t0\t\n',
+    ],
+)
+def test_judgements_in_each_form(text, tmp_path):
+    write_files(tmp_path, {"qrels": text})
+    assert qrels.read(str(tmp_path / "qrels")) == {"q": {"042": 2, "b": 0}}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "judgements"),
+        ("q 0 a 1\nq 0 a 2\n", "line 2.*two grades"),
+        ("q 0 a 1\nq 0 b 0.5\n", "line 2"),
+        ("q Q0 a 1 0.9 run\n", "Judgements are"),
+        (b"\xff\xfe", "UTF-8"),
+    ],
+)
+def test_faulty_judgements_are_refused(text, words, tmp_path):
+    write_files(tmp_path, {"qrels": text})
+    with pytest.raises(NightfuseError, match=words):
+        qrels.read(str(tmp_path / "qrels"))
+
+
+def test_an_index_column_or_a_space_in_an_id_does_not_shift_judgements(tmp_path):
+    write_files(tmp_path, {"indexed": "0\t7\t12\t1\n1\t8\t12\t1\n", "spaced": "1\tc d\t1\n"})
+    assert qrels.read(str(tmp_path / "indexed")) == {"7": {"12": 1}, "8": {"12": 1}}
+    assert qrels.read(str(tmp_path / "spaced")) == {"1": {"c d": 1}}
+
+
+def test_the_interval_is_the_paired_t_tests():
+    ours, theirs = np.random.default_rng(0).random((2, 30))
+    verdict = paired.compare(ours, theirs, list(map(str, range(30))), "it", "nDCG@10")
+    assert verdict.interval == pytest.approx(tuple(stats.ttest_rel(ours, theirs).confidence_interval()))
+    assert (verdict.wins, verdict.worst[0].query_id) == ((ours > theirs).sum(), str((ours - theirs).argmin()))
+    assert [paired.compare(np.ones(n), np.zeros(n), ["q"] * n, "", "").verdict for n in (1, 3, 9)] == [
+        "no evidence",
+        "no evidence",
+        "better",
+    ]
+
+
+def test_leave_one_out_finds_the_model_that_adds_nothing(nightfuse, tmp_path):
+    good = oracle.random_run(1)
+    judged = "".join(f"{query} 0 {doc} 1\n" for query, docs in good.items() for doc in list(docs)[:5])
+    write_files(
+        tmp_path,
+        {
+            "good": formats.ALL["run"](good),
+            "noise": formats.ALL["run"](oracle.random_run(2)),
+            "qrels": judged,
+            "other": "q0 0 x 1",
+        },
+    )
+    said = nightfuse("evaluate", "good", "noise", "--qrels", "qrels").out
+    assert "Fusion is worse than the best single model, good" in said and "Adds nothing: noise" in said
+    assert "same ids" in nightfuse("evaluate", "good", "noise", "--qrels", "other").err
+    block = nightfuse("tune", "good", "noise", "--qrels", "qrels").out.split("\n\n")[-1]
+    weights = {name: own["weight"] for name, own in yaml.safe_load(block)["models"].items()}
+    assert weights["good"] > weights["noise"]
+
+
+@pytest.mark.parametrize(
+    ("name", "best", "rrf", "minmax", "verdict"),
+    [("cranfield", 0.3741, 0.4181, 0.4207, "better"), ("trec-dl-2019", 0.7409, 0.7370, 0.7554, "no evidence")],
+)
+def test_public_collections(name, best, rrf, minmax, verdict, data, nightfuse):
+    result = json.loads(nightfuse("evaluate", *on(data, name)).out)
+    ndcg = {system: round(measures["nDCG@10"], 4) for system, measures in result["systems"].items()}
+    assert (ndcg.pop("fused"), max(ndcg.values()), result["verdict"]["verdict"]) == (rrf, best, verdict)
+    assert (
+        round(
+            json.loads(nightfuse("evaluate", *on(data, name), "--method", "sum").out)["systems"]["fused"]["nDCG@10"], 4
+        )
+        == minmax
+    )
+    assert json.loads(nightfuse("tune", *on(data, name)).out)["cross_validated"] >= best
+
+
+def test_tune_keeps_a_plain_setting_where_judgements_are_noise(nightfuse, tmp_path):
+    files = {name: formats.ALL["run"](oracle.random_run(name, queries=30)) for name in "abc"}
+    judged = "".join(
+        f"{query} 0 {doc} 1\n" for query, docs in oracle.random_run(9, queries=30, hits=5).items() for doc in docs
+    )
+    write_files(tmp_path, files | {"qrels": judged})
+    assert json.loads(nightfuse("tune", *files, "--qrels", "qrels", "--json").out)["chosen"]["complexity"] == 0
