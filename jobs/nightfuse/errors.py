@@ -12,7 +12,7 @@ class DumpError(NightfuseError):
     """A dump cannot be trusted. It fails the night if its model is required, and is left out otherwise."""
 
 
-class PassingError(NightfuseError):
+class TransientError(NightfuseError):
     """A fault that another attempt may not meet, such as a dump that changed while it was read."""
 
 

@@ -51,7 +51,8 @@ class NightfuseRetriever(BaseRetriever):
             top_k=self.k,
         )
         return [
-            _document(hit, (own := documents[hit.doc_id]).page_content, {**own.metadata, "live": True}) for hit in hits
+            _document(hit, (live := documents[hit.doc_id]).page_content, {**live.metadata, "live": True})
+            for hit in hits
         ]
 
     def _id_of(self, name: str, document: Document) -> str:

@@ -15,15 +15,15 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from nightfuse.config.ranking import Fusion, Reading, Vote, require_known, votes_of
 from nightfuse.dumps import scatter, tabular, values
-from nightfuse.dumps.evidence import Facts
-from nightfuse.dumps.merge import Tally, gather
-from nightfuse.dumps.partial_lists import pieces_of
+from nightfuse.dumps.evidence import Evidence
+from nightfuse.dumps.merge import MergeCounts, merge
+from nightfuse.dumps.partial_lists import partial_lists_of
 from nightfuse.dumps.rows import Layout, Rows
 from nightfuse.errors import DumpError, NightfuseError
 from nightfuse.fusion import kernel
 from nightfuse.lists import packed
 
-# A row holds either a block of lists, or the facts that one task gathered, which every bucket needs.
+# A row holds either a block of lists, or the evidence that one task gathered, which every bucket needs.
 _SHUFFLED = pa.schema({"bucket": pa.int32(), "model": pa.string(), "is_facts": pa.bool_(), "payload": pa.binary()})
 _ROWS_PER_STRETCH = 1 << 17
 
@@ -39,7 +39,7 @@ def fuse(
 ) -> DataFrame:
     """Fuse a DataFrame of hits for each model into one with `query_id`, `doc_id`, `rank` and `score`.
 
-    The frames follow the rules for dumps. `reading` gives a model the settings that a dump has in the config, as
+    The frames follow the orderings for dumps. `reading` gives a model the settings that a dump has in the config, as
     in `{"faiss": {"scores": "distance"}}`. `fusion` takes the config's `fusion` settings, such as `k` and `top_k`.
     A task holds one of `buckets` buckets, a power of two. The result is lazy, so bad rows fail its first action.
     """
@@ -53,7 +53,9 @@ def fuse(
         buckets = 1 << max(partitions // 8, 1).bit_length() - 1
     if buckets < 1 or buckets & buckets - 1:
         raise NightfuseError(f"buckets must be a power of two, not {buckets}.")
-    blocks = reduce(DataFrame.union, (_scattered(name, frames[name], own, buckets) for name, own in readings.items()))
+    blocks = reduce(
+        DataFrame.union, (_scattered(name, frames[name], of_model, buckets) for name, of_model in readings.items())
+    )
     fused = partial(_fuse_bucket, readings, votes, settings)
     return blocks.repartitionById(buckets, "bucket").mapInArrow(fused, from_arrow_schema(kernel.schema(settings)))
 
@@ -78,7 +80,7 @@ def _forget_archives() -> None:
             del sys.path_importer_cache[path]
 
 
-def _stretches(batches: Iterable[pa.RecordBatch], layout: Layout) -> Iterator[Rows]:
+def _row_batches(batches: Iterable[pa.RecordBatch], layout: Layout) -> Iterator[Rows]:
     """Spark's batches are too small to make up for the checks' fixed costs, so several are joined."""
     held: list[pa.RecordBatch] = []
     for batch in chain(batches, [None]):
@@ -92,13 +94,13 @@ def _scatter(
     model: str, layout: Layout, reading: Reading, buckets: int, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     _forget_archives()
-    facts = Facts()
+    evidence = Evidence()
     # A DataFrame's partitions are no producer's shards, so all its rows count as one file.
-    pieces = pieces_of(_stretches(batches, layout), model, 0, reading, facts)
-    for bucket, block in scatter.scatter(pieces, buckets):
+    partials = partial_lists_of(_row_batches(batches, layout), model, 0, reading, evidence)
+    for bucket, block in scatter.scatter(partials, buckets):
         yield pa.record_batch([[bucket], [model], [False], [block.to_pybytes()]], schema=_SHUFFLED)
-    facts.check_bad_rows(reading)
-    columns = [range(buckets), [model] * buckets, [True] * buckets, [pickle.dumps(facts)] * buckets]
+    evidence.check_bad_rows(reading)
+    columns = [range(buckets), [model] * buckets, [True] * buckets, [pickle.dumps(evidence)] * buckets]
     yield pa.record_batch([list(column) for column in columns], schema=_SHUFFLED)
 
 
@@ -106,28 +108,28 @@ def _fuse_bucket(
     readings: dict[str, Reading], votes: dict[str, Vote], fusion: Fusion, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     _forget_archives()
-    blocks, facts = defaultdict(list), defaultdict[str, Facts](Facts)
+    blocks, evidence = defaultdict(list), defaultdict[str, Evidence](Evidence)
     for batch in batches:
         for model, is_facts, payload in zip(*(batch[name] for name in _SHUFFLED.names[1:]), strict=True):
             name = model.as_py()
             if is_facts.as_py():
-                facts[name].absorb(pickle.loads(payload.as_py()), readings[name])
+                evidence[name].absorb(pickle.loads(payload.as_py()), readings[name])
             else:
                 blocks[name].append(scatter.decode(payload.as_py()))
     ranked, distances = {}, []
-    for model, own in blocks.items():
-        if facts[model].must_reread_by_score:
+    for model, of_model in blocks.items():
+        if evidence[model].must_reread_by_score:
             raise DumpError(f"{model}: its ranks are all the same, so the scores give the order, but some are missing.")
-        rule, tally = facts[model].rule(readings[model], 1), Tally()
-        ranked[model] = packed.joined(list(gather(own, rule, tally, partial(_name, model))))
-        distances += [model] * rule.distances
+        ordering, counts = evidence[model].ordering(readings[model], 1), MergeCounts()
+        ranked[model] = packed.joined(list(merge(of_model, ordering, counts, partial(_name, model))))
+        distances += [model] * ordering.distances
         # No bucket sees all the ranks, so here they can contradict the scores' direction but not decide it.
         if (
             fusion.method != "rrf"
-            and (tally.steps_up > tally.steps_down) != rule.distances
-            and tally.steps_up != tally.steps_down
+            and (counts.steps_up > counts.steps_down) != ordering.distances
+            and counts.steps_up != counts.steps_down
         ):
-            other = "similarity" if rule.distances else "distance"
+            other = "similarity" if ordering.distances else "distance"
             raise DumpError(f"{model}: its ranks show that the scores are {other} values. Say so in `reading`.")
     for fused in kernel.fuse(ranked, votes, fusion, distances):
         yield fused.rows

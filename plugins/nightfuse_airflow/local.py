@@ -123,7 +123,7 @@ class LocalAirflow:
                     r"\] nightfuse\.(?P<stage>\w+): (?P<text>.*?) +\[airflow", line
                 ):
                     logging.getLogger(f"nightfuse.{said['stage']}").info("%s", said["text"])
-                elif failed := re.search(r"(?:AirflowFailException|PassingError): (.*)", line):
+                elif failed := re.search(r"(?:AirflowFailException|TransientError): (.*)", line):
                     failure = failed[1]
             if process.wait():
                 raise NightfuseError(f"The DAG failed. {failure}\nSee {path}.")

@@ -11,7 +11,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowNotFoundException, A
 
 from nightfuse.config.project import Spark
 from nightfuse.engine import launch
-from nightfuse.errors import NightfuseError, PassingError
+from nightfuse.errors import NightfuseError, TransientError
 from nightfuse_airflow.failures import no_retry_on_bad_input
 
 _CONNECTION = "nightfuse_spark"
@@ -115,5 +115,5 @@ class SparkStage(SparkSubmitOperator):
                 if failure.memory if failure else submit.ran_out_of_memory(str(error)):
                     size.grow(run)
                 if failure:
-                    raise (PassingError if failure.passing else NightfuseError)(failure.message) from None
+                    raise (TransientError if failure.passing else NightfuseError)(failure.message) from None
                 raise

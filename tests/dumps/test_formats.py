@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps import limits
-from nightfuse.dumps.evidence import Facts
+from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.formats import source
 from nightfuse.dumps.listing import list_dump
-from nightfuse.dumps.partial_lists import Part, read_parts
+from nightfuse.dumps.partial_lists import FileSlice, read_slices
 from nightfuse.errors import DumpError
 from tests.support import formats, oracle
 from tests.support.project import write_files
@@ -82,9 +82,9 @@ def test_small_chunks_and_slices_lose_no_row(name, tmp_path, monkeypatch):
     run = oracle.random_run(3)
     (tmp_path / name).write_bytes(formats.ALL[name](run))
     assert read(tmp_path / name)[0] == run
-    file, facts = list_dump(str(tmp_path / name)).files[0], Facts()
-    pieces = read_parts([Part(file, 0, index, 3) for index in range(3)], Reading(), facts)
-    hits = [(row["query_id"], doc) for batch in pieces for row in batch.to_pylist() for doc in row["doc_ids"]]
+    file, evidence = list_dump(str(tmp_path / name)).files[0], Evidence()
+    partials = read_slices([FileSlice(file, 0, index, 3) for index in range(3)], Reading(), evidence)
+    hits = [(row["query_id"], doc) for batch in partials for row in batch.to_pylist() for doc in row["doc_ids"]]
     assert sorted(hits) == sorted(hit[:2] for hit in formats.hits(run))
 
 

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 import nightfuse
 from nightfuse.config.ranking import Fusion, Reading, votes_of
 from nightfuse.dumps import scatter
-from nightfuse.dumps.evidence import Facts
+from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.listing import list_dump
-from nightfuse.dumps.merge import Tally, gather
-from nightfuse.dumps.partial_lists import Part, read_parts
+from nightfuse.dumps.merge import MergeCounts, merge
+from nightfuse.dumps.partial_lists import FileSlice, read_slices
 from nightfuse.fusion import kernel
 from nightfuse.lists import packed
 from nightfuse.lists.buckets import bucket_of
@@ -86,17 +86,17 @@ def test_same_bits_for_any_row_order_layout_model_order_and_bucket_count(
             (folder / f"{name}{shard}").write_bytes(
                 chance.choice([formats.parquet, formats.jsonl])(rows[shard::shards])
             )
-        facts = Facts()
-        parts = [Part(file, n) for n, file in enumerate(list_dump(f"{folder}/{name}*").files)]
-        blocks = [block for part in parts for block in scatter.scatter(read_parts([part], reading, facts), buckets)]
-        shuffled[name] = (chance.sample(blocks, len(blocks)), facts.rule(reading, shards))
+        evidence = Evidence()
+        parts = [FileSlice(file, n) for n, file in enumerate(list_dump(f"{folder}/{name}*").files)]
+        blocks = [block for part in parts for block in scatter.scatter(read_slices([part], reading, evidence), buckets)]
+        shuffled[name] = (chance.sample(blocks, len(blocks)), evidence.ordering(reading, shards))
     rows = []
     for bucket in range(buckets):
         ranked = {
             name: packed.joined(
-                list(gather([scatter.decode(b) for at, b in blocks if at == bucket], rule, Tally(), str))
+                list(merge([scatter.decode(b) for at, b in blocks if at == bucket], ordering, MergeCounts(), str))
             )
-            for name, (blocks, rule) in shuffled.items()
+            for name, (blocks, ordering) in shuffled.items()
         }
         rows += [
             row

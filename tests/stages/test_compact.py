@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from nightfuse.engine import compaction, sizing
-from nightfuse.errors import DumpError, PassingError
+from nightfuse.errors import DumpError, TransientError
 from tests.support import formats, oracle
 from tests.support.cases import ACCEPTED, REFUSED
 from tests.support.project import NIGHT
@@ -67,7 +67,7 @@ def test_a_dump_that_changes_during_the_read_is_not_published(project, monkeypat
         return results
 
     monkeypatch.setattr(compaction, "compact", while_a_shard_arrives)
-    with pytest.raises(PassingError, match="changed while it was read"):
+    with pytest.raises(TransientError, match="changed while it was read"):
         project.run()
     assert project.release() is None
 

@@ -41,10 +41,10 @@ def settings_of(release: Manifest) -> dict[str, Any]:
     if release.rerank:
         found |= {f"rerank.{name}": getattr(release.rerank, name) for name in ("method", "model", "top_n", "keep")}
     for name, member in release.models.items():
-        own = member.vote.model_dump() | (
+        settings = member.vote.model_dump() | (
             member.lists.reading.model_dump(exclude_defaults=True) if member.lists else {}
         )
-        found |= {f"{name}.{setting}": value for setting, value in own.items()}
+        found |= {f"{name}.{setting}": value for setting, value in settings.items()}
     return found
 
 

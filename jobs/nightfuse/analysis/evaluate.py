@@ -5,9 +5,9 @@ import numpy as np
 from nightfuse.analysis import paired
 from nightfuse.analysis.measures import Judge, Rankings
 from nightfuse.analysis.paired import Verdict
-from nightfuse.analysis.query_lists import Trial
+from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.errors import NightfuseError
-from nightfuse.store.lookup import Rankings as Published
+from nightfuse.store.lookup import PublishedRankings
 from nightfuse.store.manifest import Manifest
 from nightfuse.store.records import Record
 
@@ -40,40 +40,48 @@ class Evaluation(Record):
         return found
 
 
-def require_overlap(trial: Trial, judge: Judge) -> None:
+def require_overlap(query_lists: QueryLists, judge: Judge) -> None:
     """Ids that do not match would give zeros that look like a result."""
-    for model in trial.lists:
-        if any(doc in judge.qrels[query] for query, docs in trial.alone(model).items() for doc in docs):
+    for model in query_lists.lists:
+        if any(doc in judge.qrels[query] for query, docs in query_lists.alone(model).items() for doc in docs):
             return
     query = judge.queries[0]
-    what = "No hit is a judged document" if any(map(len, trial.lists.values())) else "No judged query is in the dumps"
+    what = (
+        "No hit is a judged document"
+        if any(map(len, query_lists.lists.values()))
+        else "No judged query is in the dumps"
+    )
     raise NightfuseError(
         f"{what}. Do the judgements use the same ids? They have {query!r} with {next(iter(judge.qrels[query]))!r}."
     )
 
 
-def evaluate(trial: Trial, judge: Judge, reranked: Rankings | None = None) -> Evaluation:
-    require_overlap(trial, judge)
-    depth, main = trial.fusion.top_k, judge.main
-    rankings = {model: trial.alone(model) for model in trial.lists} | {FUSED: trial.fused(trial.votes, trial.fusion)}
+def evaluate(query_lists: QueryLists, judge: Judge, reranked: Rankings | None = None) -> Evaluation:
+    require_overlap(query_lists, judge)
+    depth, main = query_lists.fusion.top_k, judge.main
+    rankings = {model: query_lists.alone(model) for model in query_lists.lists} | {
+        FUSED: query_lists.fused(query_lists.votes, query_lists.fusion)
+    }
     rankings |= {} if reranked is None else {RERANKED: reranked}
-    measured = {name: judge.measure(own, depth) for name, own in rankings.items()}
+    measured = {name: judge.measure(system, depth) for name, system in rankings.items()}
 
     def compare(ours: str, theirs: np.ndarray, against: str) -> Verdict:
         return paired.compare(measured[ours][main], theirs, judge.queries, against, main)
 
-    best = max(trial.lists, key=lambda model: measured[model][main].mean())
-    voters = [model for model in trial.lists if trial.votes[model].weight]
+    best = max(query_lists.lists, key=lambda model: measured[model][main].mean())
+    voters = [model for model in query_lists.lists if query_lists.votes[model].weight]
     without = {}
     for model in voters if len(voters) > 1 else []:
-        votes = {**trial.votes, model: trial.votes[model].model_copy(update={"weight": 0.0})}
+        votes = {**query_lists.votes, model: query_lists.votes[model].model_copy(update={"weight": 0.0})}
         without[model] = compare(
-            FUSED, judge.measure(trial.fused(votes, trial.fusion), depth)[main], f"without {model}"
+            FUSED, judge.measure(query_lists.fused(votes, query_lists.fusion), depth)[main], f"without {model}"
         )
     return Evaluation(
         judged_queries=len(judge.queries),
-        unanswered={name: sum(not own.get(query) for query in judge.queries) for name, own in rankings.items()},
-        systems={name: {measure: values.mean() for measure, values in own.items()} for name, own in measured.items()},
+        unanswered={name: sum(not system.get(query) for query in judge.queries) for name, system in rankings.items()},
+        systems={
+            name: {measure: values.mean() for measure, values in system.items()} for name, system in measured.items()
+        },
         verdict=compare(FUSED, measured[best][main], f"the best single model, {best}"),
         leave_one_out=without,
         rerank=None if reranked is None else compare(RERANKED, measured[FUSED][main], "the fused order"),
@@ -81,9 +89,12 @@ def evaluate(trial: Trial, judge: Judge, reranked: Rankings | None = None) -> Ev
 
 
 def published(store: str, release: Manifest, judge: Judge) -> Rankings:
-    return {query: rows["doc_id"].to_pylist() for query, rows in Published(store, release).get(judge.queries).items()}
+    return {
+        query: rows["doc_id"].to_pylist()
+        for query, rows in PublishedRankings(store, release).get(judge.queries).items()
+    }
 
 
 def of_release(store: str, release: Manifest, judge: Judge) -> Evaluation:
     reranked = published(store, release, judge) if release.rerank else None
-    return evaluate(Trial.of_release(store, release, judge.queries), judge, reranked)
+    return evaluate(QueryLists.of_release(store, release, judge.queries), judge, reranked)

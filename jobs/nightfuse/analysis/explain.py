@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from nightfuse.analysis.query_lists import Trial
+from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.config.settings import MAX_RANK
 from nightfuse.errors import NightfuseError, UnknownQueryError
-from nightfuse.store.lookup import Rankings
+from nightfuse.store.lookup import PublishedRankings
 from nightfuse.store.manifest import Manifest
 
 
 @dataclass(frozen=True)
-class Part:
+class ModelShare:
     model: str
     rank: int | None
     score: float | None
@@ -32,7 +32,7 @@ class Standing:
     rerank_score: float | None
     gap_above: float | None
     gap_below: float | None
-    parts: list[Part]
+    parts: list[ModelShare]
     reasons: list[str]
 
 
@@ -56,18 +56,18 @@ def explain(store: str, release: Manifest, query_id: str, doc_id: str | None = N
 class _Query:
     def __init__(self, store: str, release: Manifest, query_id: str) -> None:
         self.id, self._release = query_id, release
-        trial = Trial.of_release(store, release, [query_id])
+        query_lists = QueryLists.of_release(store, release, [query_id])
         self._listed = {
             model: {doc: (rank, score) for doc, rank, score in zip(*list(row.values())[1:], strict=True)}
-            for model, lists in trial.lists.items()
+            for model, lists in query_lists.lists.items()
             for row in lists.to_pylist()
         }
         if not self._listed:
             raise UnknownQueryError(f"The query {query_id!r} is not in the night {release.night}.")
         everything = release.fusion.model_copy(update={"top_k": MAX_RANK, "score_details": True})
-        self._order = trial.rows(trial.votes, everything).to_pylist()
+        self._order = query_lists.rows(query_lists.votes, everything).to_pylist()
         self._fused = {row["doc_id"]: row for row in self._order}
-        rows = Rankings(store, release).get([query_id]).get(query_id)
+        rows = PublishedRankings(store, release).get([query_id]).get(query_id)
         self.published = {row["doc_id"]: row for row in (rows.to_pylist() if rows else [])}
         if any(self._fused.get(doc, {}).get("score") != row["score"] for doc, row in self.published.items()):
             raise NightfuseError(f"The lists of release {release.release_id} do not give its stored scores.")
@@ -99,7 +99,7 @@ class _Query:
             reasons,
         )
 
-    def _part(self, model: str, doc: str, fused: dict[str, Any] | None) -> Part:
+    def _part(self, model: str, doc: str, fused: dict[str, Any] | None) -> ModelShare:
         member = self._release.models[model]
         rank, score = self._listed.get(model, {}).get(doc, (None, None))
         note = ""
@@ -115,9 +115,9 @@ class _Query:
             note = f"past its depth limit of {member.vote.depth}"
         details = fused["details"] if fused else []
         contribution = next((part["contribution"] for part in details if part["model"] == model), 0.0)
-        return Part(model, rank, score if score == score else None, member.vote.weight, contribution, note)
+        return ModelShare(model, rank, score if score == score else None, member.vote.weight, contribution, note)
 
-    def _why_no_candidate(self, parts: list[Part]) -> list[str]:
+    def _why_no_candidate(self, parts: list[ModelShare]) -> list[str]:
         reasons = [
             f"{part.model} returned it at rank {part.rank}, but {_is(part.note)}." for part in parts if part.rank
         ]

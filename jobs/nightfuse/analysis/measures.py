@@ -27,7 +27,7 @@ class Judge:
         lists = [rankings.get(query, ())[:depth] for query in self.queries]
         lengths = np.array([len(docs) for docs in lists])
         judged = (self.qrels[query] for query in self.queries)
-        grades = np.array([own.get(doc, 0) for own, docs in zip(judged, lists, strict=True) for doc in docs], int)
+        grades = np.array([graded.get(doc, 0) for graded, docs in zip(judged, lists, strict=True) for doc in docs], int)
         query, rank = owners(lengths), positions(lengths)
         top, relevant = rank <= self.cutoff, grades >= self.threshold
         so_far = offsets_of(relevant)

@@ -18,31 +18,36 @@ from nightfuse.store.records import DumpSummary, with_distances
 
 
 @dataclass(frozen=True)
-class Trial:
+class QueryLists:
     lists: dict[str, pa.RecordBatch]
     summaries: dict[str, DumpSummary]
     votes: Mapping[str, Vote]
     fusion: Fusion
 
     @classmethod
-    def of_release(cls, store: str, release: Manifest, query_ids: Iterable[str]) -> "Trial":
+    def of_release(cls, store: str, release: Manifest, query_ids: Iterable[str]) -> "QueryLists":
         wanted, known = list(query_ids), {}
         for name, member in release.models.items():
             # A model of weight 0 is no part of the release, and may have arrived after it.
             late = [] if member.lists or member.vote.weight else stored.kept(store, release.night, name)
-            if own := member.lists or next(iter(late), None):
-                known[name] = own
-        found = {name: lookup.lists_for(store, own, wanted) for name, own in known.items()}
-        return cls(found, {name: own.summary for name, own in known.items()}, release.votes, release.fusion)
+            if model_lists := member.lists or next(iter(late), None):
+                known[name] = model_lists
+        found = {name: lookup.lists_for(store, model_lists, wanted) for name, model_lists in known.items()}
+        return cls(
+            found, {name: model_lists.summary for name, model_lists in known.items()}, release.votes, release.fusion
+        )
 
     @classmethod
     def of_dumps(
         cls, dumps: Mapping[str, Compacted], votes: Mapping[str, Vote], fusion: Fusion, query_ids: Iterable[str]
-    ) -> "Trial":
+    ) -> "QueryLists":
         wanted = pa.array(list(query_ids), pa.string())
         found = {
             name: packed.joined(
-                [own.filter(pc.is_in(own["query_id"], wanted)) for own in map(dump.lists, range(dump.buckets))]
+                [
+                    model_lists.filter(pc.is_in(model_lists["query_id"], wanted))
+                    for model_lists in map(dump.lists, range(dump.buckets))
+                ]
             ).sort_by("query_id")
             for name, dump in dumps.items()
         }
@@ -60,5 +65,5 @@ class Trial:
         return rankings
 
     def alone(self, model: str) -> Rankings:
-        own = self.lists[model]
-        return dict(zip(own["query_id"].to_pylist(), own["doc_ids"].to_pylist(), strict=True))
+        model_lists = self.lists[model]
+        return dict(zip(model_lists["query_id"].to_pylist(), model_lists["doc_ids"].to_pylist(), strict=True))

@@ -9,7 +9,7 @@ from nightfuse.analysis import paired
 from nightfuse.analysis.evaluate import require_overlap
 from nightfuse.analysis.measures import Judge
 from nightfuse.analysis.paired import Verdict
-from nightfuse.analysis.query_lists import Trial
+from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.config.ranking import Fusion
 from nightfuse.errors import NightfuseError
 
@@ -46,18 +46,20 @@ class Tuned:
     verdict: Verdict
 
 
-def tune(trial: Trial, judge: Judge, progress: Callable[[int, int], None] = lambda done, total: None) -> Tuned:
-    require_overlap(trial, judge)
+def tune(
+    query_lists: QueryLists, judge: Judge, progress: Callable[[int, int], None] = lambda done, total: None
+) -> Tuned:
+    require_overlap(query_lists, judge)
     count = len(judge.queries)
-    if count < LEAST_QUERIES or len(trial.lists) < 2:
+    if count < LEAST_QUERIES or len(query_lists.lists) < 2:
         raise NightfuseError(f"Tuning needs at least two models and {LEAST_QUERIES} judged queries.")
-    settings, rows = _settings(trial), []
+    settings, rows = _settings(query_lists), []
     for setting in settings:
         votes = {
-            name: trial.votes[name].model_copy(update={"weight": weight, "normalize": None})
+            name: query_lists.votes[name].model_copy(update={"weight": weight, "normalize": None})
             for name, weight in setting.weights.items()
         }
-        rankings = trial.fused(votes, Fusion(**setting.fusion, top_k=min(judge.cutoff, trial.fusion.top_k)))
+        rankings = query_lists.fused(votes, Fusion(**setting.fusion, top_k=min(judge.cutoff, query_lists.fusion.top_k)))
         rows.append(judge.measure(rankings, judge.cutoff)[judge.main])
         progress(len(rows), len(settings))
     scores, complexity = np.array(rows), np.array([setting.complexity for setting in settings])
@@ -69,7 +71,7 @@ def tune(trial: Trial, judge: Judge, progress: Callable[[int, int], None] = lamb
             choices.append(_choose(np.delete(scores, fold, axis=1), complexity))
             held_out[fold] += scores[choices[-1], fold] / REPEATS
     chosen = _choose(scores, complexity)
-    singles = {model: judge.measure(trial.alone(model), judge.cutoff)[judge.main] for model in trial.lists}
+    singles = {model: judge.measure(query_lists.alone(model), judge.cutoff)[judge.main] for model in query_lists.lists}
     best = max(singles, key=lambda model: singles[model].mean())
     return Tuned(
         judge.main,
@@ -98,10 +100,10 @@ def _choose(scores: np.ndarray, complexity: np.ndarray) -> int:
     return chosen
 
 
-def _settings(trial: Trial) -> list[Setting]:
+def _settings(query_lists: QueryLists) -> list[Setting]:
     """The same for any judgements, so that no fold's queries have a say in what is tried."""
-    models = sorted(trial.lists)
-    scored = all(summary.scores and not summary.first_without_score for summary in trial.summaries.values())
+    models = sorted(query_lists.lists)
+    scored = all(summary.scores and not summary.first_without_score for summary in query_lists.summaries.values())
     plain, other = ([one for one in group if scored or one["method"] == "rrf"] for group in (_PLAIN, _OTHER))
     equal = np.ones(len(models))
     weightings = [equal + (weight - 1) * one for one in np.eye(len(models)) for weight in (0, 0.5, 2, 4)]

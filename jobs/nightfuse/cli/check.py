@@ -59,7 +59,7 @@ def check(
                 "coverage": dump.summary.queries / max(queries, 1),
                 "shared_hits": shared[name] / max(dump.summary.rows_kept, 1) if len(dumps) > 1 else None,
                 "sample": _sample(dump),
-                "bad_rows": [vars(row) for row in dump.facts.bad_rows[:5]],
+                "bad_rows": [vars(row) for row in dump.evidence.bad_rows[:5]],
             }
     if json:
         output.as_json({"queries": queries, "models": report})

@@ -63,18 +63,18 @@ def readings(models: Mapping[str, str], scores: list[str] | None, settings: list
     wanted = options.pairs(settings, "--set")
     directions = options.pairs(scores, "--scores")
     require_known(directions, models, "--scores")
-    own: dict[str, dict[str, Any]] = {name: {"columns": {}} for name in models}
+    given: dict[str, dict[str, Any]] = {name: {"columns": {}} for name in models}
     for key, value in sorted(wanted.items(), key=lambda item: len(item[0])):
         parts = re.fullmatch(r"(?:(.+?)\.)??(?:columns\.(\w+)|(\w+))", key)
         if not parts or parts[3] == "columns":
             raise NightfuseError(f"--set takes NAME.SETTING=VALUE, such as e5.columns.doc_id=docno, not {key!r}.")
         require_known({parts[1]: value} if parts[1] else {}, models, "--set")
         for name in [parts[1]] if parts[1] else models:
-            target = own[name]["columns"] if parts[2] else own[name]
+            target = given[name]["columns"] if parts[2] else given[name]
             target[parts[2] or parts[3]] = None if value in ("", "null") else value
     for name, direction in directions.items():
-        own[name]["scores"] = direction
-    return {name: Reading.checked(own[name], name) for name in models}
+        given[name]["scores"] = direction
+    return {name: Reading.checked(given[name], name) for name in models}
 
 
 def votes(models: Mapping[str, str], weights: list[str] | None, depth: list[str] | None) -> dict[str, "Vote"]:
@@ -127,8 +127,8 @@ def read_all(
             if votes[name].weight and (unfit := dump.summary.unfit_for(fusion)):
                 raise NightfuseError(f"{name}, {paths[name]}: {unfit}")
             output.say(f"{name}: {dump.summary.accounting}")
-            if dump.facts.bad_rows:
+            if dump.evidence.bad_rows:
                 with NamedTemporaryFile(prefix="nightfuse-bad-rows-", suffix=".jsonl", delete=False) as file:
-                    file.write(bad_rows_text(dump.facts))
+                    file.write(bad_rows_text(dump.evidence))
                 output.say(f"{name}: the bad rows are in {file.name}")
         yield dumps

@@ -91,9 +91,9 @@ def backfill(
     with _session(loaded, config) as session, output.progress("Spark", session.progress):
         for day in range((end - start).days + 1):
             night = start + timedelta(days=day)
-            own = request.model_copy(update={"night": night})
+            nightly = request.model_copy(update={"night": night})
             try:
-                outcomes.append(forecast(loaded, own) if plan else run_night(loaded, own, session))
+                outcomes.append(forecast(loaded, nightly) if plan else run_night(loaded, nightly, session))
             except NightfuseError as error:
                 output.say(f"Error: {error}")
                 outcomes.append(Outcome(night, "failed", None, " ".join(str(error).split())))

@@ -12,7 +12,7 @@ from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
     from nightfuse.analysis.measures import Judge
-    from nightfuse.analysis.query_lists import Trial
+    from nightfuse.analysis.query_lists import QueryLists
     from nightfuse.store.manifest import Manifest
 
 Paths = Annotated[list[str] | None, Argument(metavar=dump_arguments.PATHS, help="Default: a published night.")]
@@ -25,12 +25,12 @@ def _judge(configured: dict[str, Any], **given: object) -> "Judge":
     from nightfuse.analysis import qrels
     from nightfuse.analysis.measures import Judge
     from nightfuse.config.loading import absolute
-    from nightfuse.config.project import Evaluation
+    from nightfuse.config.project import Judgements
 
     wanted = configured | options.given(**given)
     if "qrels" not in wanted:
         raise NightfuseError("This needs relevance judgements. Name them with --qrels, or `evaluation.qrels`.")
-    settings = Evaluation.checked(wanted, "evaluation")
+    settings = Judgements.checked(wanted, "evaluation")
     return Judge(qrels.read(absolute(settings.qrels)), settings.cutoff, settings.threshold)
 
 
@@ -44,8 +44,10 @@ def _of_night(config: Path | None, night: str | None, **given: object) -> tuple[
     return loaded.store, catalog.find(Snapshot(loaded.store), night), judge
 
 
-def _of_files(paths: list[str], night: str | None, judge: "Judge", fusion: dict[str, object], **given: Any) -> "Trial":
-    from nightfuse.analysis.query_lists import Trial
+def _of_files(
+    paths: list[str], night: str | None, judge: "Judge", fusion: dict[str, object], **given: Any
+) -> "QueryLists":
+    from nightfuse.analysis.query_lists import QueryLists
     from nightfuse.config.ranking import Fusion
     from nightfuse.lists.packed import lengths_of
 
@@ -57,9 +59,9 @@ def _of_files(paths: list[str], night: str | None, judge: "Judge", fusion: dict[
     votes = dump_arguments.votes(models, given.get("weight"), given["depth"])
     readings = dump_arguments.readings(models, given["scores"], given["settings"])
     with dump_arguments.read_all(models, readings, votes, settings) as dumps:
-        trial = Trial.of_dumps(dumps, votes, settings, judge.queries)
-    longest = max(int(lengths_of(own).max(initial=judge.cutoff)) for own in trial.lists.values())
-    return replace(trial, fusion=settings.model_copy(update={"top_k": fusion.get("top_k", longest)}))
+        query_lists = QueryLists.of_dumps(dumps, votes, settings, judge.queries)
+    longest = max(int(lengths_of(lists).max(initial=judge.cutoff)) for lists in query_lists.lists.values())
+    return replace(query_lists, fusion=settings.model_copy(update={"top_k": fusion.get("top_k", longest)}))
 
 
 def evaluate(
@@ -87,8 +89,10 @@ def evaluate(
     judging = {"qrels": qrels, "cutoff": cutoff, "threshold": threshold}
     if paths:
         judge = _judge({}, **judging)
-        trial = _of_files(paths, night, judge, fusion, weight=weight, depth=depth, scores=scores, settings=settings)
-        result = evaluate.evaluate(trial, judge)
+        query_lists = _of_files(
+            paths, night, judge, fusion, weight=weight, depth=depth, scores=scores, settings=settings
+        )
+        result = evaluate.evaluate(query_lists, judge)
     elif fusion or weight or depth or scores or settings:
         raise NightfuseError("A published night is evaluated as it was fused. To try other settings, give paths.")
     else:
@@ -126,18 +130,18 @@ def tune(
 ) -> None:
     """Search method, k and weights, with cross-validation."""
     from nightfuse.analysis import tune
-    from nightfuse.analysis.query_lists import Trial
+    from nightfuse.analysis.query_lists import QueryLists
 
     if paths:
         judge = _judge({}, qrels=qrels, cutoff=cutoff)
-        trial = _of_files(paths, night, judge, {}, depth=depth, scores=scores, settings=settings)
+        query_lists = _of_files(paths, night, judge, {}, depth=depth, scores=scores, settings=settings)
     elif depth or scores or settings:
         raise NightfuseError("A published night's lists are tuned as they were read. For other settings, give paths.")
     else:
         store, release, judge = _of_night(config, night, qrels=qrels, cutoff=cutoff)
-        trial = Trial.of_release(store, release, judge.queries)
+        query_lists = QueryLists.of_release(store, release, judge.queries)
     with output.progress("tuning") as advance:
-        tuned = tune.tune(trial, judge, advance)
+        tuned = tune.tune(query_lists, judge, advance)
     if json:
         output.as_json(asdict(tuned) | {"verdict": tuned.verdict.model_dump(mode="json")})
         return

@@ -58,5 +58,5 @@ def export(
         file,
         format,
         schema,
-        (rows for own in release.files for rows in table_files.read(store, own.path, schema.names)),
+        (rows for stored in release.files for rows in table_files.read(store, stored.path, schema.names)),
     )

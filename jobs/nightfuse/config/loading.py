@@ -21,17 +21,17 @@ class _Loader(yaml.BaseLoader):
         return None if not node.style and node.value in ("", "~", "null", "Null", "NULL") else node.value
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        own: dict[Any, Any] = {}
+        written: dict[Any, Any] = {}
         merged: dict[Any, Any] = {}
         for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode) or key.value in own:
+            if not isinstance(key, yaml.ScalarNode) or key.value in written:
                 problem = f"{key.value!r} is given twice" if isinstance(key.value, str) else "a key must be a name"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             if key.value == "<<" and isinstance(value, yaml.MappingNode):
                 merged |= self.construct_mapping(value)
             else:
-                own[key.value] = self.construct_object(value, deep=True)
-        return merged | own
+                written[key.value] = self.construct_object(value, deep=True)
+        return merged | written
 
 
 def find(given: Path | str | None = None) -> Path:
@@ -70,7 +70,9 @@ def load(given: Path | str | None = None) -> Config:
     for name, model in config.models.items():
         location = absolute(model.path, path.parent)
         if Path(os.path.realpath(location)).is_relative_to(os.path.realpath(store)):
-            raise NightfuseError(f"{path}: models.{name}.path lies inside the store. Give the store its own folder.")
+            raise NightfuseError(
+                f"{path}: models.{name}.path lies inside the store. Give the store its written folder."
+            )
         models[name] = model.model_copy(update={"path": location, "encoder": _from_folder(model.encoder, path.parent)})
     judging = config.evaluation
     resolved = {

@@ -112,7 +112,7 @@ class Audit(Settings):
     allow_downgrade: bool = False
 
 
-class Evaluation(Settings):
+class Judgements(Settings):
     qrels: Location
     cutoff: Annotated[int, Field(ge=1, le=1_000_000)] = 10
     threshold: Count = 1
@@ -148,7 +148,7 @@ class Config(Settings):
     retention: Retention = Retention()
     spark: Spark = Spark()
     texts: Texts = Texts()
-    evaluation: Evaluation | None = None
+    evaluation: Judgements | None = None
     rerank: Rerank | None = None
     ask: Chat | None = None
 

@@ -1,4 +1,4 @@
-"""Check a file's rows, drop those that are no hits, and pack the rest into pieces of lists."""
+"""Check a file's rows, drop those that are no hits, and pack the rest into partial lists."""
 
 from dataclasses import replace
 from math import inf
@@ -11,7 +11,7 @@ from nightfuse.arrays import changes, codes, mask, owners, stable_order
 from nightfuse.config.ranking import Reading
 from nightfuse.config.settings import MAX_RANK
 from nightfuse.dumps import columns, values
-from nightfuse.dumps.evidence import Facts, widened
+from nightfuse.dumps.evidence import Evidence, widened
 from nightfuse.dumps.rows import BadRow, Rows
 from nightfuse.errors import DumpError
 from nightfuse.lists.packed import pack
@@ -19,8 +19,10 @@ from nightfuse.lists.packed import pack
 STRAY_HEADER = "a header stands among the hits, so the file probably holds two dumps in one, each with its own ranks"
 
 
-def clean(rows: Rows, file: str, reading: Reading, facts: Facts, breaks: np.ndarray | None = None) -> pa.RecordBatch:
-    """A packed row for each run of neighbouring hits of one query, still in file order. Adds to `facts`.
+def clean(
+    rows: Rows, file: str, reading: Reading, evidence: Evidence, breaks: np.ndarray | None = None
+) -> pa.RecordBatch:
+    """A packed row for each run of neighbouring hits of one query, still in file order. Adds to `evidence`.
 
     A run also starts at each of `breaks`.
     """
@@ -42,7 +44,7 @@ def clean(rows: Rows, file: str, reading: Reading, facts: Facts, breaks: np.ndar
     ranked = rows.ranks is not None and reading.order == "rank"
     if ranked:
         ranks = _ranks(rows, faults)
-        facts.has_rank_zero |= bool((ranks == 0).any())
+        evidence.has_rank_zero |= bool((ranks == 0).any())
     elif rows.scores is None:
         raise DumpError("it has no scores, which `order: score` needs.")
     else:
@@ -55,12 +57,12 @@ def clean(rows: Rows, file: str, reading: Reading, facts: Facts, breaks: np.ndar
     for flags in faults.values():
         bad |= flags
     bad &= ~filler
-    _count(rows, file, reading, facts, faults, np.flatnonzero(bad))
-    facts.fillers += int(np.count_nonzero(filler))
+    _count(rows, file, reading, evidence, faults, np.flatnonzero(bad))
+    evidence.fillers += int(np.count_nonzero(filler))
     kept = ~(bad | filler)
-    if ranked and facts.scoreless is None and (kept & ~scored).any():
+    if ranked and evidence.scoreless is None and (kept & ~scored).any():
         row = int(np.argmax(kept & ~scored))
-        facts.scoreless = BadRow(rows.place(row), "the score is missing, infinite or not a number", "", file)
+        evidence.scoreless = BadRow(rows.place(row), "the score is missing, infinite or not a number", "", file)
     if not kept.all():
         # A run of nothing but padding stays as an empty list: its query was asked, and has no hits.
         real = np.bincount(owners(lengths)[~bad], minlength=len(lengths)) > 0
@@ -70,15 +72,15 @@ def clean(rows: Rows, file: str, reading: Reading, facts: Facts, breaks: np.ndar
         doc_ids, ranks, scores = doc_ids.filter(kept), ranks[kept], scores[kept]
 
     if len(doc_ids):
-        facts.note_layout(rows.layout, file)
+        evidence.note_layout(rows.layout, file)
         if ranked:
-            facts.ranks = widened(facts.ranks, ranks.min(), ranks.max())
+            evidence.ranks = widened(evidence.ranks, ranks.min(), ranks.max())
         if rows.scores is not None:
-            facts.scores = widened(
-                facts.scores, np.fmin.reduce(scores, initial=inf), np.fmax.reduce(scores, initial=-inf)
+            evidence.scores = widened(
+                evidence.scores, np.fmin.reduce(scores, initial=inf), np.fmax.reduce(scores, initial=-inf)
             )
-            if not facts.falls and facts.ranks[0] >= facts.ranks[1]:
-                _note_trend(query_ids, lengths, scores, facts)
+            if not evidence.falls and evidence.ranks[0] >= evidence.ranks[1]:
+                _note_trend(query_ids, lengths, scores, evidence)
     if rows.without_hits is not None and len(rows.without_hits):
         asked, invalid = values.ids(rows.without_hits, names["query_id"])
         asked = asked.filter(~np.any([np.zeros(len(asked), bool), *invalid.values()], axis=0))
@@ -109,26 +111,26 @@ def _ranks(rows: Rows, faults: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def _count(
-    rows: Rows, file: str, reading: Reading, facts: Facts, faults: dict[str, np.ndarray], bad: np.ndarray
+    rows: Rows, file: str, reading: Reading, evidence: Evidence, faults: dict[str, np.ndarray], bad: np.ndarray
 ) -> None:
-    facts.rows_read += len(rows.doc_ids) + len(rows.broken)
-    facts.bad_count += len(bad) + len(rows.broken)
-    room = reading.max_bad_rows + 1 - len(facts.bad_rows)
-    facts.bad_rows += [replace(row, file=file, text=row.text[:1000]) for row in rows.broken[:room]]
+    evidence.rows_read += len(rows.doc_ids) + len(rows.broken)
+    evidence.bad_count += len(bad) + len(rows.broken)
+    room = reading.max_bad_rows + 1 - len(evidence.bad_rows)
+    evidence.bad_rows += [replace(row, file=file, text=row.text[:1000]) for row in rows.broken[:room]]
     for row in bad[:room].tolist():
         cells = [column[row].as_py() for column in (rows.query_ids, rows.doc_ids, rows.ranks, rows.scores) if column]
         texts = ["" if cell is None else str(cell) for cell in cells]
         problem = next(problem for problem, flags in faults.items() if flags[row])
         if columns.is_header(texts, reading.columns):
             problem = STRAY_HEADER
-        facts.bad_rows.append(BadRow(rows.place(row), problem, ", ".join(texts)[:1000], file))
+        evidence.bad_rows.append(BadRow(rows.place(row), problem, ", ".join(texts)[:1000], file))
 
 
-def _note_trend(query_ids: pa.Array, lengths: np.ndarray, scores: np.ndarray, facts: Facts) -> None:
+def _note_trend(query_ids: pa.Array, lengths: np.ndarray, scores: np.ndarray, evidence: Evidence) -> None:
     lists = np.repeat(codes(query_ids), lengths)
     order = stable_order(lists)
     within = ~changes(lists[order])[1:]
     before, after = scores[order[:-1]][within], scores[order[1:]][within]
-    facts.falls |= bool((after < before).any())
-    facts.rises |= bool((after > before).any())
-    facts.has_three_hits |= bool(np.bincount(lists).max() >= 3)
+    evidence.falls |= bool((after < before).any())
+    evidence.rises |= bool((after > before).any())
+    evidence.has_three_hits |= bool(np.bincount(lists).max() >= 3)

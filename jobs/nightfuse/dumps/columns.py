@@ -74,10 +74,10 @@ def _per_query(flat: list[str], lists: Sequence[str], given: Mapping[Role, str])
         return {"doc_id": candidates("doc_id", flat, given) + rivals} if rivals else None
     if not hits:
         return None
-    own_id = [name for name in flat if "id" in _keys(name) and "query_id" not in given]
+    plain_id = [name for name in flat if "id" in _keys(name) and "query_id" not in given]
     others = [name for name in lists if name not in hits]
     return {
-        "query_id": candidates("query_id", flat, given, groups=1) or own_id or candidates("query_id", flat, given),
+        "query_id": candidates("query_id", flat, given, groups=1) or plain_id or candidates("query_id", flat, given),
         "doc_id": hits,
         "rank": candidates("rank", others, given),
         "score": candidates("score", others, given),

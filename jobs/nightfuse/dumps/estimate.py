@@ -6,9 +6,9 @@ from math import ceil
 
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps import formats
-from nightfuse.dumps.evidence import Facts
+from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.listing import DumpFile
-from nightfuse.dumps.partial_lists import pieces_of
+from nightfuse.dumps.partial_lists import partial_lists_of
 from nightfuse.errors import DumpError
 from nightfuse.lists.packed import lengths_of
 
@@ -28,7 +28,7 @@ def estimate(dump: list[DumpFile], reading: Reading) -> Volume:
     by_size = sorted(dump, key=lambda file: -file.size)
     sample = by_size[:: max(1, ceil(len(dump) / _FILES_TO_SAMPLE))]
     rows = decoded = stored = whole = 0.0
-    facts = Facts()
+    evidence = Evidence()
     for file in sample:
         try:
             with formats.source_of(file) as source:
@@ -37,14 +37,16 @@ def estimate(dump: list[DumpFile], reading: Reading) -> Volume:
                     rows, decoded, stored = rows + size / 20, decoded + 2 * size, stored + file.size
                     whole = max(whole, 5 * size)
                     continue
-                with closing(pieces_of(reader(source, reading), file.location, 0, reading, facts)) as pieces:
-                    for batch in pieces:
+                with closing(
+                    partial_lists_of(reader(source, reading), file.location, 0, reading, evidence)
+                ) as partials:
+                    for batch in partials:
                         rows, decoded = rows + lengths_of(batch).sum(), decoded + batch.nbytes
                         if source.is_sampled():
                             break
                 stored += file.size * source.done
         except DumpError as error:
             raise DumpError(f"{file.location}: {error}") from None
-        facts.check_bad_rows(reading)
+        evidence.check_bad_rows(reading)
     scale = sum(file.size for file in dump) / max(stored, 1)
     return Volume(int(rows * scale), int(decoded * scale), int(whole))

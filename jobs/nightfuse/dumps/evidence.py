@@ -1,4 +1,4 @@
-"""What only a whole dump can show. Each part of the reading gathers facts; merged, they say how to rank."""
+"""What only a whole dump can show. Each part of the reading gathers evidence; merged, they say how to rank."""
 
 from dataclasses import dataclass, field
 from math import inf
@@ -9,7 +9,7 @@ from nightfuse.errors import DumpError
 
 
 @dataclass(frozen=True)
-class Rule:
+class Ordering:
     """How a dump's rows become ranked lists."""
 
     by_score: bool
@@ -18,7 +18,7 @@ class Rule:
 
 
 @dataclass
-class Facts:
+class Evidence:
     refusal: str | None = None
     layouts: list[tuple[Layout, str]] = field(default_factory=list)
     """Each layout met, with the first file that has it."""
@@ -41,7 +41,7 @@ class Facts:
         if all(layout != known for known, _ in self.layouts):
             self.layouts.append((layout, file))
 
-    def absorb(self, other: "Facts", reading: Reading) -> None:
+    def absorb(self, other: "Evidence", reading: Reading) -> None:
         self.refusal = self.refusal or other.refusal
         for layout, file in other.layouts:
             self.note_layout(layout, file)
@@ -75,7 +75,7 @@ class Facts:
             advice = f"There are more bad rows than the {reading.max_bad_rows} that `max_bad_rows` allows."
         raise DumpError(f"{first.file}, {first.place}: {first.problem} (the row: {first.text[:200]!r}). {advice}")
 
-    def rule(self, reading: Reading, file_count: int) -> Rule:
+    def ordering(self, reading: Reading, file_count: int) -> Ordering:
         """Decide how the dump is ranked, or refuse it."""
         if self.refusal:
             raise DumpError(self.refusal)
@@ -94,7 +94,7 @@ class Facts:
             )
         by_score = True not in ranked or self.ranks_unused
         direction = reading.scores or self._direction(by_score)
-        return Rule(by_score, direction == "distance", 0 if self.has_rank_zero else 1)
+        return Ordering(by_score, direction == "distance", 0 if self.has_rank_zero else 1)
 
     def _direction(self, by_score: bool) -> Direction:
         advice = "Set `scores: distance` if the lowest is best, or `scores: similarity` if the highest is."

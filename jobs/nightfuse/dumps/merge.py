@@ -1,4 +1,4 @@
-"""The second half of compaction: join a bucket's pieces into one ranked list for each query."""
+"""The second half of compaction: join a bucket's partials into one ranked list for each query."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from nightfuse.arrays import batches, changes, offsets_of, owners, positions, sorted_codes, stable_order
 from nightfuse.dumps import limits
-from nightfuse.dumps.evidence import Rule
+from nightfuse.dumps.evidence import Ordering
 from nightfuse.dumps.partial_lists import too_long
 from nightfuse.errors import DumpError
 from nightfuse.fusion.matching import representatives
@@ -18,7 +18,7 @@ from nightfuse.lists import packed
 
 
 @dataclass
-class Tally:
+class MergeCounts:
     queries: int = 0
     hits: int = 0
     duplicates: int = 0
@@ -26,45 +26,45 @@ class Tally:
     steps_up: int = 0
     """How often the score falls, and rises, from one hit of a ranked list to the next."""
 
-    def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(getattr(self, count.name) + getattr(other, count.name) for count in fields(self)))
+    def __add__(self, other: "MergeCounts") -> "MergeCounts":
+        return MergeCounts(*(getattr(self, count.name) + getattr(other, count.name) for count in fields(self)))
 
 
-def gather(
-    blocks: list[pa.RecordBatch], rule: Rule, tally: Tally, file_of: Callable[[int], str]
+def merge(
+    blocks: list[pa.RecordBatch], ordering: Ordering, counts: MergeCounts, file_of: Callable[[int], str]
 ) -> Iterator[pa.RecordBatch]:
-    """Packed lists, sorted by query id. Adds to `tally`. Empties `blocks`, so that their memory is freed early."""
+    """Packed lists, sorted by query id. Adds to `counts`. Empties `blocks`, so that their memory is freed early."""
     if not blocks:
         return
-    pieces = packed.joined(blocks)
+    partials = packed.joined(blocks)
     blocks.clear()
-    query_ids, query_of = sorted_codes(pieces["query_id"])
-    order, piece_starts = stable_order(query_of), offsets_of(np.bincount(query_of))
-    lengths = np.bincount(query_of, packed.lengths_of(pieces)).astype(np.int64)
+    query_ids, query_of = sorted_codes(partials["query_id"])
+    order, partial_starts = stable_order(query_of), offsets_of(np.bincount(query_of))
+    lengths = np.bincount(query_of, packed.lengths_of(partials)).astype(np.int64)
     if lengths.max() > limits.HITS_PER_LIST:
         raise too_long(query_ids[int(lengths.argmax())].as_py())
     for start, stop in batches(lengths):
-        own = pieces.take(order[piece_starts[start] : piece_starts[stop]])
-        yield _ranked(query_ids[start:stop], lengths[start:stop], own, rule, tally, file_of)
+        chosen = partials.take(order[partial_starts[start] : partial_starts[stop]])
+        yield _ranked(query_ids[start:stop], lengths[start:stop], chosen, ordering, counts, file_of)
 
 
 def _ranked(
     query_ids: pa.Array,
     lengths: np.ndarray,
-    pieces: pa.RecordBatch,
-    rule: Rule,
-    tally: Tally,
+    partials: pa.RecordBatch,
+    ordering: Ordering,
+    counts: MergeCounts,
     file_of: Callable[[int], str],
 ) -> pa.RecordBatch:
-    doc_ids = pieces["doc_ids"].flatten()
-    ranks, scores = pieces["ranks"].flatten().to_numpy(), pieces["scores"].flatten().to_numpy()
+    doc_ids = partials["doc_ids"].flatten()
+    ranks, scores = partials["ranks"].flatten().to_numpy(), partials["scores"].flatten().to_numpy()
     list_of = owners(lengths)
     docs = representatives(doc_ids, list_of)
     first = changes(list_of)[1:]
-    merit = -scores if rule.distances else scores
+    merit = -scores if ordering.distances else scores
 
     order = None
-    if rule.by_score:
+    if ordering.by_score:
         if not (first | (merit[1:] < merit[:-1])).all():
             order, _ = best_first(list_of, merit, doc_ids, np.arange(len(docs)), len(docs))
     elif not (first | (ranks[1:] > ranks[:-1])).all():
@@ -72,7 +72,7 @@ def _ranked(
         if not changes(list_of, ranks[order]).all():
             hits = pa.record_batch({"list": list_of, "rank": ranks, "id": doc_ids, "merit": -merit})
             order = pc.sort_indices(hits, [(name, "ascending") for name in hits.schema.names]).to_numpy()
-            _check_shared_ranks(query_ids, list_of, pieces, docs, order, file_of)
+            _check_shared_ranks(query_ids, list_of, partials, docs, order, file_of)
 
     if (docs != np.arange(len(docs))).any():
         ordered = docs if order is None else docs[order]
@@ -83,42 +83,42 @@ def _ranked(
     if order is not None:
         doc_ids, ranks, scores = doc_ids.take(order), ranks[order], scores[order]
 
-    tally.queries += int(np.count_nonzero(lengths))
-    tally.hits += len(doc_ids)
-    tally.duplicates += len(docs) - len(doc_ids)
-    tally.steps_down += int(np.count_nonzero((scores[1:] < scores[:-1]) & ~first))
-    tally.steps_up += int(np.count_nonzero((scores[1:] > scores[:-1]) & ~first))
-    ranks = positions(lengths) if rule.by_score else ranks + (1 - rule.first_rank)
+    counts.queries += int(np.count_nonzero(lengths))
+    counts.hits += len(doc_ids)
+    counts.duplicates += len(docs) - len(doc_ids)
+    counts.steps_down += int(np.count_nonzero((scores[1:] < scores[:-1]) & ~first))
+    counts.steps_up += int(np.count_nonzero((scores[1:] > scores[:-1]) & ~first))
+    ranks = positions(lengths) if ordering.by_score else ranks + (1 - ordering.first_rank)
     return packed.pack(query_ids, lengths, doc_ids, ranks, scores)
 
 
 def _check_shared_ranks(
     query_ids: pa.Array,
     list_of: np.ndarray,
-    pieces: pa.RecordBatch,
+    partials: pa.RecordBatch,
     docs: np.ndarray,
     order: np.ndarray,
     file_of: Callable[[int], str],
 ) -> None:
     """A shared rank is a tie only if the documents have one score and come from one list of one file."""
-    piece = owners(packed.lengths_of(pieces))[order]
-    ranks, scores = pieces["ranks"].flatten().to_numpy()[order], pieces["scores"].flatten().to_numpy()[order]
-    source = pieces["source"].to_numpy()[piece]
+    partial = owners(packed.lengths_of(partials))[order]
+    ranks, scores = partials["ranks"].flatten().to_numpy()[order], partials["scores"].flatten().to_numpy()[order]
+    file_number = partials["file_number"].to_numpy()[partial]
     starts = np.flatnonzero(changes(list_of, ranks))
 
     def varies(column: np.ndarray) -> np.ndarray:
         return np.fmax.reduceat(column, starts) > np.fmin.reduceat(column, starts)
 
-    by_position = np.maximum.reduceat(pieces["by_position"].to_numpy(zero_copy_only=False)[piece], starts)
-    clashes = np.flatnonzero(varies(docs[order]) & (varies(scores) | varies(source) | by_position))
+    by_position = np.maximum.reduceat(partials["by_position"].to_numpy(zero_copy_only=False)[partial], starts)
+    clashes = np.flatnonzero(varies(docs[order]) & (varies(scores) | varies(file_number) | by_position))
     if not len(clashes):
         return
     start, stop = starts[clashes[0]], np.append(starts, len(order))[clashes[0] + 1]
-    first, *_, last = pieces["doc_ids"].flatten().take(order[start:stop]).to_pylist()
-    sources = sorted(set(source[start:stop].tolist()))
-    cause = "shards that each counted from 1, or two dumps in one" if len(sources) > 1 else "two dumps in one"
+    first, *_, last = partials["doc_ids"].flatten().take(order[start:stop]).to_pylist()
+    file_numbers = sorted(set(file_number[start:stop].tolist()))
+    cause = "shards that each counted from 1, or two dumps in one" if len(file_numbers) > 1 else "two dumps in one"
     raise DumpError(
-        f"{' and '.join(map(file_of, sources[:2]))}: for query {query_ids[int(list_of[start])].as_py()!r}, the "
+        f"{' and '.join(map(file_of, file_numbers[:2]))}: for query {query_ids[int(list_of[start])].as_py()!r}, the "
         f"documents {first!r} and {last!r} both claim rank {ranks[start]} without being tied. This looks like {cause}. "
         "Keep one dump, or set `order: score` to ignore the ranks and order by score."
     )

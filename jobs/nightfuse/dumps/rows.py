@@ -40,7 +40,7 @@ class BadRow:
 
 @dataclass(frozen=True)
 class Rows:
-    """A stretch of a file, a row per hit. The arrays have the types that the file gave them."""
+    """Some rows of a file, a row per hit. The arrays have the types that the file gave them."""
 
     layout: Layout
     query_ids: pa.Array

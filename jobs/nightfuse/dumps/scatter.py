@@ -1,4 +1,4 @@
-"""The first half of compaction: cut pieces of lists into a block for each bucket."""
+"""The first half of compaction: cut partial lists into a block for each bucket."""
 
 from collections.abc import Iterable, Iterator
 
@@ -18,10 +18,10 @@ def buffer_bytes(buckets: int) -> int:
     return min(max(8 << 20, buckets << 18), 128 << 20)
 
 
-def scatter(pieces: Iterable[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
-    """Each bucket's share of the pieces, as Arrow blocks, a few megabytes at a time."""
+def scatter(partials: Iterable[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
+    """Each bucket's share of the partials, as Arrow blocks, a few megabytes at a time."""
     held, size = [], 0
-    for batch in pieces:
+    for batch in partials:
         held.append(batch)
         size += batch.nbytes
         if size >= buffer_bytes(buckets):
@@ -32,15 +32,17 @@ def scatter(pieces: Iterable[pa.RecordBatch], buckets: int) -> Iterator[tuple[in
 
 
 def _blocks(held: list[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
-    pieces = packed.joined(held)
-    pieces = pa.record_batch([*packed.narrowed(pieces).columns, *pieces.select(list(ORIGIN)).columns], schema=_BLOCK)
-    bucket = bucket_of(pieces["query_id"], buckets)
+    partials = packed.joined(held)
+    partials = pa.record_batch(
+        [*packed.narrowed(partials).columns, *partials.select(list(ORIGIN)).columns], schema=_BLOCK
+    )
+    bucket = bucket_of(partials["query_id"], buckets)
     order = stable_order(bucket)
     starts = np.flatnonzero(changes(bucket[order]))
     for chosen in np.split(order, starts[1:]):
-        yield int(bucket[chosen[0]]), pieces.take(chosen).serialize()
+        yield int(bucket[chosen[0]]), partials.take(chosen).serialize()
 
 
 def decode(block: bytes | pa.Buffer) -> pa.RecordBatch:
-    pieces = pa.ipc.read_record_batch(block if isinstance(block, pa.Buffer) else pa.py_buffer(block), _BLOCK)
-    return pa.record_batch([*packed.widened(pieces).columns, *pieces.select(list(ORIGIN)).columns], schema=SCHEMA)
+    partials = pa.ipc.read_record_batch(block if isinstance(block, pa.Buffer) else pa.py_buffer(block), _BLOCK)
+    return pa.record_batch([*packed.widened(partials).columns, *partials.select(list(ORIGIN)).columns], schema=SCHEMA)

@@ -1,7 +1,7 @@
 """Share a dump's files out among tasks of about equal size."""
 
 from nightfuse.dumps.listing import DumpFile
-from nightfuse.dumps.partial_lists import Part
+from nightfuse.dumps.partial_lists import FileSlice
 
 # Opening a file costs about as much as reading this many bytes.
 OPENING_BYTES = 64 << 10
@@ -13,18 +13,18 @@ def cost_of(dump: list[DumpFile]) -> int:
     return sum(file.size + OPENING_BYTES for file in dump)
 
 
-def share_out(dump: list[DumpFile], task_bytes: int) -> list[list[Part]]:
-    tasks: list[list[Part]] = []
+def share_out(dump: list[DumpFile], task_bytes: int) -> list[list[FileSlice]]:
+    tasks: list[list[FileSlice]] = []
     room = 0
-    for source, file in enumerate(dump):
+    for file_number, file in enumerate(dump):
         slices = min(_MOST_SLICES, file.size // task_bytes)
         if slices > 1:
-            tasks += [[Part(file, source, index, slices)] for index in range(slices)]
+            tasks += [[FileSlice(file, file_number, index, slices)] for index in range(slices)]
             room = 0
             continue
         if room <= 0:
             tasks.append([])
             room = task_bytes
-        tasks[-1].append(Part(file, source))
+        tasks[-1].append(FileSlice(file, file_number))
         room -= file.size + OPENING_BYTES
     return tasks

@@ -15,7 +15,7 @@ import pyarrow as pa
 if TYPE_CHECKING:
     from pyspark import SparkContext
 
-Parcel = bytes | tuple[str, int, int]
+SentBlock = bytes | tuple[str, int, int]
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def scratch_folder(context: "SparkContext") -> Iterator[str | None]:
         yield folder
 
 
-def send(blocks: Iterable[tuple[int, pa.Buffer]], scratch: str | None) -> Iterator[tuple[int, Parcel]]:
+def send(blocks: Iterable[tuple[int, pa.Buffer]], scratch: str | None) -> Iterator[tuple[int, SentBlock]]:
     if scratch is None:
         yield from ((bucket, block.to_pybytes()) for bucket, block in blocks)
         return
@@ -40,10 +40,10 @@ def send(blocks: Iterable[tuple[int, pa.Buffer]], scratch: str | None) -> Iterat
             yield bucket, (file.name, start, file.write(block))
 
 
-def receive(parcel: Parcel) -> bytes | pa.Buffer:
-    if isinstance(parcel, bytes):
-        return parcel
-    path, start, size = parcel
+def receive(sent: SentBlock) -> bytes | pa.Buffer:
+    if isinstance(sent, bytes):
+        return sent
+    path, start, size = sent
     with pa.OSFile(path) as file:
         file.seek(start)
         return file.read_buffer(size)

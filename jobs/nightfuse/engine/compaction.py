@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from nightfuse import files
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps import scatter, tasks
-from nightfuse.dumps.evidence import Facts, Rule
+from nightfuse.dumps.evidence import Evidence, Ordering
 from nightfuse.dumps.listing import DumpFile
-from nightfuse.dumps.merge import Tally, gather
-from nightfuse.dumps.partial_lists import Part, read_parts
+from nightfuse.dumps.merge import MergeCounts, merge
+from nightfuse.dumps.partial_lists import FileSlice, read_slices
 from nightfuse.engine import blocks, usage
 from nightfuse.errors import DumpError
 from nightfuse.store import bucket_files
@@ -34,10 +34,10 @@ class Dump:
 
 @dataclass
 class Compacted:
-    facts: Facts = field(default_factory=Facts)
-    rule: Rule | None = None
+    evidence: Evidence = field(default_factory=Evidence)
+    ordering: Ordering | None = None
     refusal: str | None = None
-    tally: Tally = field(default_factory=Tally)
+    counts: MergeCounts = field(default_factory=MergeCounts)
     buckets: list[str] = field(default_factory=list)
     bucket_rows: list[int] = field(default_factory=list)
     decoded_bytes: int = 0
@@ -53,7 +53,7 @@ def compact(
     by_score = {
         model: replace(dump, reading=dump.reading.model_copy(update={"order": "score"}))
         for model, dump in dumps.items()
-        if results[model].facts.must_reread_by_score
+        if results[model].evidence.must_reread_by_score
     }
     return results | (compact(context, store, by_score, buckets, required) if by_score else {})
 
@@ -77,30 +77,32 @@ def _compact(
     scattered = context.parallelize(shares, max(len(shares), 1)).mapPartitionsWithIndex(
         partial(_scatter, buckets, scratch)
     )
-    # The facts travel in one extra partition. Reading it first runs the shuffle, which the second step then reuses.
+    # The evidence travel in one extra partition. Reading it first runs the shuffle, which the second step then reuses.
     shuffled = scattered.partitionBy(buckets + 1, int)
     results = {model: Compacted() for model in dumps}
-    for _, model, facts, peak in sorted(context.runJob(shuffled.values(), iter, [buckets]), key=lambda said: said[0]):
-        results[model].facts.absorb(facts, dumps[model].reading)
+    for _, model, evidence, peak in sorted(
+        context.runJob(shuffled.values(), iter, [buckets]), key=lambda said: said[0]
+    ):
+        results[model].evidence.absorb(evidence, dumps[model].reading)
         results[model].peak_python = max(results[model].peak_python, peak)
 
-    for model in (model for model, result in results.items() if not result.facts.must_reread_by_score):
+    for model in (model for model, result in results.items() if not result.evidence.must_reread_by_score):
         try:
-            results[model].rule = results[model].facts.rule(dumps[model].reading, len(dumps[model].files))
+            results[model].ordering = results[model].evidence.ordering(dumps[model].reading, len(dumps[model].files))
         except DumpError as error:
             results[model].refusal = str(error)
     if any(results[model].refusal for model in required & dumps.keys()):
         return results
 
-    rules = {model: (result.rule, dumps[model].home) for model, result in results.items() if result.rule}
-    names = context.broadcast({model: [file.location for file in dumps[model].files] for model in rules})
-    written = shuffled.values().mapPartitionsWithIndex(partial(_gather, store, rules, names))
-    for model, refusal, file, size, tally, peak in context.runJob(written, iter, list(range(buckets))):
+    orderings = {model: (result.ordering, dumps[model].home) for model, result in results.items() if result.ordering}
+    names = context.broadcast({model: [file.location for file in dumps[model].files] for model in orderings})
+    written = shuffled.values().mapPartitionsWithIndex(partial(_gather, store, orderings, names))
+    for model, refusal, file, size, counts, peak in context.runJob(written, iter, list(range(buckets))):
         result = results[model]
         result.refusal = result.refusal or refusal
         result.buckets.append(file)
-        result.bucket_rows.append(tally.hits)
-        result.tally += tally
+        result.bucket_rows.append(counts.hits)
+        result.counts += counts
         result.decoded_bytes += size
         result.peak_python = max(result.peak_python, peak)
     names.destroy()
@@ -108,40 +110,40 @@ def _compact(
 
 
 def _scatter(
-    buckets: int, scratch: str | None, number: int, tasks: Iterable[tuple[str, Reading, list[Part]]]
+    buckets: int, scratch: str | None, number: int, tasks: Iterable[tuple[str, Reading, list[FileSlice]]]
 ) -> Iterator[tuple[int, Any]]:
     usage.start_task()
     for model, reading, parts in tasks:
-        facts = Facts()
+        evidence = Evidence()
         try:
-            for bucket, parcel in blocks.send(scatter.scatter(read_parts(parts, reading, facts), buckets), scratch):
-                yield bucket, (model, parcel)
+            for bucket, sent in blocks.send(scatter.scatter(read_slices(parts, reading, evidence), buckets), scratch):
+                yield bucket, (model, sent)
         except FileNotFoundError:
             lost = next((part.file.location for part in parts if not files.exists(part.file.location)), "A file")
-            facts.refusal = f"{lost} is gone, or the executors cannot see it. Under a cluster, dumps must be shared."
-        yield buckets, (number, model, facts, usage.task_peak())
+            evidence.refusal = f"{lost} is gone, or the executors cannot see it. Under a cluster, dumps must be shared."
+        yield buckets, (number, model, evidence, usage.task_peak())
 
 
 def _gather(
     store: str,
-    rules: dict[str, tuple[Rule, str]],
+    orderings: dict[str, tuple[Ordering, str]],
     names: "Broadcast[dict[str, list[str]]]",
     bucket: int,
-    arrivals: Iterable[tuple[str, blocks.Parcel]],
-) -> Iterator[tuple[str, str | None, str, int, Tally, int]]:
+    arrivals: Iterable[tuple[str, blocks.SentBlock]],
+) -> Iterator[tuple[str, str | None, str, int, MergeCounts, int]]:
     usage.start_task()
-    parcels = defaultdict(list)
-    for model, parcel in arrivals:
-        parcels[model].append(parcel)
-    for model, (rule, home) in rules.items():
-        tally, refusal, file, size = Tally(), None, "", 0
+    arrived = defaultdict(list)
+    for model, sent in arrivals:
+        arrived[model].append(sent)
+    for model, (ordering, home) in orderings.items():
+        counts, refusal, file, size = MergeCounts(), None, "", 0
         try:
-            pieces = [scatter.decode(blocks.receive(parcel)) for parcel in parcels.pop(model, [])]
-            ranked = gather(pieces, rule, tally, partial(_name, names, model))
+            partials = [scatter.decode(blocks.receive(sent)) for sent in arrived.pop(model, [])]
+            ranked = merge(partials, ordering, counts, partial(_name, names, model))
             file, size = bucket_files.write(store, home, bucket, ranked)
         except DumpError as error:
             refusal = str(error)
-        yield model, refusal, file, size, tally, usage.task_peak()
+        yield model, refusal, file, size, counts, usage.task_peak()
 
 
 def _name(names: "Broadcast[dict[str, list[str]]]", model: str, source: int) -> str:

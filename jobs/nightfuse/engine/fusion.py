@@ -39,7 +39,7 @@ class Job:
 
     def run(self, context: "SparkContext", voters: Mapping[str, Lists]) -> list[FusedBucket]:
         tasks = [
-            (bucket, {model: (lists.file_for(own, bucket), len(own.buckets)) for model, own in voters.items()})
+            (bucket, {model: (lists.file_for(stored, bucket), len(stored.buckets)) for model, stored in voters.items()})
             for bucket in range(self.buckets)
         ]
         return context.parallelize(tasks, self.buckets).map(self._fuse_bucket).collect()

@@ -16,12 +16,12 @@ import pyarrow as pa
 from nightfuse.config.ranking import Fusion, Reading, Vote
 from nightfuse.dumps import scatter
 from nightfuse.dumps.estimate import estimate
-from nightfuse.dumps.evidence import Facts
+from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.listing import DumpFile, list_dump
-from nightfuse.dumps.merge import Tally, gather
-from nightfuse.dumps.partial_lists import Part, read_parts
+from nightfuse.dumps.merge import MergeCounts, merge
+from nightfuse.dumps.partial_lists import FileSlice, read_slices
 from nightfuse.dumps.summary import summarize
-from nightfuse.errors import DumpError, PassingError
+from nightfuse.errors import DumpError, TransientError
 from nightfuse.fusion import kernel
 from nightfuse.lists import packed
 from nightfuse.store.records import DumpSummary, with_distances
@@ -55,7 +55,7 @@ class _Shelf:
 @dataclass(frozen=True)
 class Compacted:
     summary: DumpSummary
-    facts: Facts
+    evidence: Evidence
     file_count: int
     buckets: int
     _shelf: _Shelf
@@ -117,28 +117,28 @@ def _listed(path: str, reading: Reading) -> tuple[list[DumpFile], int]:
 def _compact(
     path: str, reading: Reading, dump: list[DumpFile], buckets: int, shelf: _Shelf, step: Callable[[int], None]
 ) -> Compacted:
-    def parts() -> Iterator[Part]:
+    def parts() -> Iterator[FileSlice]:
         for source, file in enumerate(dump):
-            yield Part(file, source)
+            yield FileSlice(file, source)
             step(1)
 
-    facts, tally = Facts(), Tally()
+    evidence, counts = Evidence(), MergeCounts()
     with TemporaryFile() as scratch:
-        pieces = _Shelf(scratch, Lock())
-        for bucket, block in scatter.scatter(read_parts(parts(), reading, facts), buckets):
-            pieces.put(bucket, block)
+        partials = _Shelf(scratch, Lock())
+        for bucket, block in scatter.scatter(read_slices(parts(), reading, evidence), buckets):
+            partials.put(bucket, block)
             step(0)
         if list_dump(path).files != dump:
-            raise PassingError(f"{path} changed while it was read. Try again when its producer has finished.")
-        if facts.must_reread_by_score:
+            raise TransientError(f"{path} changed while it was read. Try again when its producer has finished.")
+        if evidence.must_reread_by_score:
             return _compact(path, reading.model_copy(update={"order": "score"}), dump, buckets, shelf, step)
-        rule = facts.rule(reading, len(dump))
+        ordering = evidence.ordering(reading, len(dump))
         for bucket in range(buckets):
-            blocks = [scatter.decode(block) for block in pieces.get(bucket)]
-            for batch in gather(blocks, rule, tally, lambda source: dump[source].location):
+            blocks = [scatter.decode(block) for block in partials.get(bucket)]
+            for batch in merge(blocks, ordering, counts, lambda source: dump[source].location):
                 shelf.put(bucket, batch.serialize())
             step(1)
-    return Compacted(summarize(facts, rule, tally), facts, len(dump), buckets, shelf)
+    return Compacted(summarize(evidence, ordering, counts), evidence, len(dump), buckets, shelf)
 
 
 def fuse(dumps: Mapping[str, Compacted], votes: Mapping[str, Vote], fusion: Fusion) -> Iterator[kernel.Fused]:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from nightfuse import rerank
 from nightfuse.config.models import Rerank
 from nightfuse.dumps import tasks
-from nightfuse.dumps.partial_lists import Part
+from nightfuse.dumps.partial_lists import FileSlice
 from nightfuse.engine import usage
 from nightfuse.errors import NightfuseError
 from nightfuse.fusion import kernel
@@ -98,7 +98,7 @@ class Job:
         # The empty id fetches any fault that reading the corpus met.
         return [(doc, number) for doc in {""}.union(*self._candidates(number).values())]
 
-    def _query_rows(self, parts: list[Part]) -> Iterator[tuple[int, Text]]:
+    def _query_rows(self, parts: list[FileSlice]) -> Iterator[tuple[int, Text]]:
         rows = _corpus_rows(parts)
         while some := list(islice(rows, 10_000)):
             buckets = bucket_of(pa.array([query_id for query_id, _ in some]), len(self.fused.files)).tolist()
@@ -155,7 +155,7 @@ class Job:
         return Done(file, bucket.failures, spending.sent if spending else 0, usage.task_peak(), fault)
 
 
-def _corpus_rows(parts: list[Part]) -> Iterator[tuple[str, str]]:
+def _corpus_rows(parts: list[FileSlice]) -> Iterator[tuple[str, str]]:
     try:
         for part in parts:
             yield from (row for row in text_files.read(part.file, part.index, part.of) if row[0])

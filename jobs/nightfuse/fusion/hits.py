@@ -10,7 +10,7 @@ from nightfuse.config.ranking import Vote
 
 
 @dataclass(frozen=True)
-class Ballot:
+class ModelHits:
     """One model's hits, within its depth, for the queries of a batch."""
 
     model: str
@@ -24,7 +24,7 @@ class Ballot:
 
 @dataclass(frozen=True)
 class Candidates:
-    """The distinct documents of each query. Hits are numbered through the ballots in turn."""
+    """The distinct documents of each query. Hits are numbered through the model_hits in turn."""
 
     of_hit: np.ndarray
     hit: np.ndarray
@@ -33,7 +33,7 @@ class Candidates:
 
 
 @dataclass(frozen=True)
-class Count:
+class FusedScores:
     scores: np.ndarray
     """For each candidate."""
     contributions: Callable[[], np.ndarray]

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from nightfuse.arrays import batches, owners, positions, sorted_codes
 from nightfuse.config.ranking import Fusion, Vote
-from nightfuse.fusion.hits import Ballot, Candidates
+from nightfuse.fusion.hits import Candidates, ModelHits
 from nightfuse.fusion.matching import representatives
 from nightfuse.fusion.methods import by_score, rrf
 from nightfuse.fusion.order import best_first
@@ -56,51 +56,53 @@ def fuse(
     # Of all the votes, so that a bucket in which some model has no list is fused like any other.
     weights = sorted(vote.weight for vote in votes.values() if vote.weight)
     for start, stop in batches(lengths.sum(axis=0)):
-        ballots = []
+        model_hits = []
         for row, model in enumerate(models):
             first, last = np.searchsorted(place_of[row], (start, stop))
-            own = lists[model][first:last]
-            ballots.append(_ballot(model, votes[model], model in distances, own, lengths[row, start:stop]))
-        if any(len(ballot.ranks) for ballot in ballots):
-            yield _fuse_batch(query_ids[start:stop], ballots, fusion, weights)
+            of_model = lists[model][first:last]
+            model_hits.append(
+                _within_depth(model, votes[model], model in distances, of_model, lengths[row, start:stop])
+            )
+        if any(len(hits.ranks) for hits in model_hits):
+            yield _fuse_batch(query_ids[start:stop], model_hits, fusion, weights)
 
 
-def _ballot(model: str, vote: Vote, distances: bool, lists: pa.RecordBatch, lengths: np.ndarray) -> Ballot:
+def _within_depth(model: str, vote: Vote, distances: bool, lists: pa.RecordBatch, lengths: np.ndarray) -> ModelHits:
     doc_ids = lists["doc_ids"].flatten()
     ranks, scores = lists["ranks"].flatten().to_numpy(), lists["scores"].flatten().to_numpy()
     if vote.depth and ranks.max(initial=0) > vote.depth:
         within = np.flatnonzero(ranks <= vote.depth)
         lengths = np.bincount(owners(lengths)[within], minlength=len(lengths))
         doc_ids, ranks, scores = doc_ids.take(within), ranks[within], scores[within]
-    return Ballot(model, vote, distances, lengths, doc_ids, ranks, scores)
+    return ModelHits(model, vote, distances, lengths, doc_ids, ranks, scores)
 
 
-def _fuse_batch(query_ids: pa.Array, ballots: list[Ballot], fusion: Fusion, weights: list[float]) -> Fused:
-    doc_ids = pa.concat_arrays([ballot.doc_ids for ballot in ballots])
-    candidates = _candidates(doc_ids, np.concatenate([owners(ballot.lengths) for ballot in ballots]))
+def _fuse_batch(query_ids: pa.Array, model_hits: list[ModelHits], fusion: Fusion, weights: list[float]) -> Fused:
+    doc_ids = pa.concat_arrays([hits.doc_ids for hits in model_hits])
+    candidates = _candidates(doc_ids, np.concatenate([owners(hits.lengths) for hits in model_hits]))
     if fusion.method == "rrf":
-        count = rrf.count(ballots, candidates, fusion.k, weights)
+        fused = rrf.score(model_hits, candidates, fusion.k, weights)
     else:
-        count = by_score.count(ballots, candidates, fusion, len(weights))
-    chosen, kept = best_first(candidates.query, count.scores, doc_ids, candidates.hit, fusion.top_k)
+        fused = by_score.score(model_hits, candidates, fusion, len(weights))
+    chosen, kept = best_first(candidates.query, fused.scores, doc_ids, candidates.hit, fusion.top_k)
 
     columns = [
         query_ids.take(owners(kept)),
         doc_ids.take(candidates.hit[chosen]),
         positions(kept),
-        count.scores[chosen],
+        fused.scores[chosen],
     ]
-    ends = np.cumsum([len(ballot.ranks) for ballot in ballots])[:-1]
+    ends = np.cumsum([len(hits.ranks) for hits in model_hits])[:-1]
     if fusion.score_details:
-        row_of = np.full(len(count.scores), -1)
+        row_of = np.full(len(fused.scores), -1)
         row_of[chosen] = np.arange(len(chosen))
-        rows, contributions = np.split(row_of[candidates.of_hit], ends), np.split(count.contributions(), ends)
-        columns.append(_details(ballots, rows, contributions, len(chosen)))
+        rows, contributions = np.split(row_of[candidates.of_hit], ends), np.split(fused.contributions(), ends)
+        columns.append(_details(model_hits, rows, contributions, len(chosen)))
     shared = np.split((np.bincount(candidates.of_hit) > 1).take(candidates.of_hit), ends)
     return Fused(
         pa.record_batch(columns, schema=schema(fusion)),
         int(np.count_nonzero(kept)),
-        {ballot.model: int(np.count_nonzero(own)) for ballot, own in zip(ballots, shared, strict=True)},
+        {hits.model: int(np.count_nonzero(of_model)) for hits, of_model in zip(model_hits, shared, strict=True)},
     )
 
 
@@ -112,22 +114,24 @@ def _candidates(doc_ids: pa.Array, queries: np.ndarray) -> Candidates:
     return Candidates(number.take(found), heads, queries.take(heads))
 
 
-def _details(ballots: list[Ballot], rows: list[np.ndarray], contributions: list[np.ndarray], count: int) -> pa.Array:
+def _details(
+    model_hits: list[ModelHits], rows: list[np.ndarray], contributions: list[np.ndarray], count: int
+) -> pa.Array:
     # One more row than is needed takes the hits that missed the cut, whose row is -1.
-    shape = (count + 1, len(ballots))
+    shape = (count + 1, len(model_hits))
     rank, score, contribution = np.zeros(shape, np.int32), np.full(shape, np.nan), np.zeros(shape)
-    for column, ballot in enumerate(ballots):
-        rank[rows[column], column] = ballot.ranks
-        score[rows[column], column] = ballot.scores
+    for column, hits in enumerate(model_hits):
+        rank[rows[column], column] = hits.ranks
+        score[rows[column], column] = hits.scores
         contribution[rows[column], column] = contributions[column]
     ranks, scores = rank[:count].ravel(), score[:count].ravel()
-    model = np.tile(np.arange(len(ballots)), count)
+    model = np.tile(np.arange(len(model_hits)), count)
     fields = [
-        pa.array([ballot.model for ballot in ballots]).take(model),
+        pa.array([hits.model for hits in model_hits]).take(model),
         pa.array(ranks, mask=ranks == 0),
         pa.array(scores, mask=np.isnan(scores)),
-        pa.array(np.array([ballot.vote.weight for ballot in ballots])[model]),
+        pa.array(np.array([hits.vote.weight for hits in model_hits])[model]),
         pa.array(contribution[:count].ravel()),
     ]
-    offsets = np.arange(count + 1, dtype=np.int32) * len(ballots)
+    offsets = np.arange(count + 1, dtype=np.int32) * len(model_hits)
     return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(fields, fields=list(DETAIL)))

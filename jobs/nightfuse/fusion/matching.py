@@ -19,15 +19,15 @@ def representatives(doc_ids: pa.Array, lists: np.ndarray) -> np.ndarray:
     """
     if len(lists) < 1024:
         return _by_sorting(doc_ids, lists)
-    hashes, own = _hashes(doc_ids, lists), np.arange(len(lists), dtype=np.int32)
-    found = _last_in_slot(hashes, own)
+    hashes, itself = _hashes(doc_ids, lists), np.arange(len(lists), dtype=np.int32)
+    found = _last_in_slot(hashes, itself)
     # Equal hashes share a slot, so either all of them have met their like or none has.
     crowded_out = np.flatnonzero(hashes.take(found) != hashes)
     while len(crowded_out):
         rest = hashes.take(crowded_out)
         found[crowded_out] = again = _last_in_slot(rest * _ODD[2], crowded_out)
         crowded_out = crowded_out[hashes.take(again) != rest]
-    others = np.flatnonzero(found != own)
+    others = np.flatnonzero(found != itself)
     proposed = found.take(others)
     same = mask(pc.equal(doc_ids.take(others), doc_ids.take(proposed))) & (lists.take(others) == lists.take(proposed))
     if not same.all():

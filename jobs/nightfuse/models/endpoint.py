@@ -10,7 +10,7 @@ from threading import Event
 from typing import Any, Self
 
 from nightfuse.config.models import Remote
-from nightfuse.errors import NightfuseError, PassingError, needs_extra
+from nightfuse.errors import NightfuseError, TransientError, needs_extra
 
 with needs_extra("rag"):
     import httpx
@@ -43,12 +43,12 @@ class Endpoint:
         self._client.close()
 
     def post(self, path: str, body: dict[str, Any]) -> Any:
-        """The reply's JSON. A `PassingError` concerns this request alone; any other error concerns them all."""
+        """The reply's JSON. A `TransientError` concerns this request alone; any other error concerns them all."""
         url = f"{self.settings.endpoint}".removesuffix(path) + path
         wait = 0.0
         for attempt in range(ATTEMPTS):
             if (pause := self._not_before - time.monotonic()) > _LONGEST_WAIT:
-                raise PassingError(f"{url} asks for a pause of over {_LONGEST_WAIT} seconds.")
+                raise TransientError(f"{url} asks for a pause of over {_LONGEST_WAIT} seconds.")
             if self._stopped.wait(max(wait, pause)):
                 raise NightfuseError(self._fatal)
             self._before_request()
@@ -67,14 +67,14 @@ class Endpoint:
             if reply.is_success:
                 with suppress(ValueError):
                     return reply.json()
-                raise PassingError(f"{url} did not answer with JSON.")
+                raise TransientError(f"{url} did not answer with JSON.")
             said = reply.text.replace(self._key, "***") if self._key else reply.text
             trouble = f"answered HTTP {reply.status_code}: {' '.join(said.split())[:200]}"
             asked = _seconds(reply.headers.get("Retry-After", ""))
             self._not_before = max(self._not_before, time.monotonic() + asked)  # for every thread
             if not (reply.status_code in (408, 429) or reply.is_server_error):
                 break
-        raise PassingError(f"{url} {trouble}")
+        raise TransientError(f"{url} {trouble}")
 
     def chat(self, instruction: str, message: str) -> tuple[str, bool]:
         """The model's reply without its reasoning, and whether it was cut off."""
@@ -87,7 +87,7 @@ class Endpoint:
             text, _, unfinished = (choice["message"]["content"] or "").rpartition("</think>")[2].partition("<think>")
             return text.strip(), bool(unfinished) or choice.get("finish_reason") == "length"
         except (LookupError, TypeError, AttributeError):
-            raise PassingError(f"{self.settings.endpoint} did not answer with a chat completion.") from None
+            raise TransientError(f"{self.settings.endpoint} did not answer with a chat completion.") from None
 
 
 def _seconds(retry_after: str) -> float:

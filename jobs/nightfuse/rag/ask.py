@@ -12,7 +12,7 @@ import numpy as np
 from nightfuse import rerank
 from nightfuse.config.models import Remote, Rerank
 from nightfuse.config.project import Config
-from nightfuse.errors import NightfuseError, PassingError, UnknownQueryError
+from nightfuse.errors import NightfuseError, TransientError, UnknownQueryError
 from nightfuse.rag.search import Progress, search
 from nightfuse.rerank.bucket import Bucket
 from nightfuse.rerank.cache import Cache
@@ -86,15 +86,15 @@ def _reranked(config: Config, settings: Rerank, question: str, hits: list[Hit]) 
 
     def within_cap() -> None:
         if next(sent) >= settings.max_requests:
-            raise PassingError("it would take more than `rerank.max_requests`")
+            raise TransientError("it would take more than `rerank.max_requests`")
 
     with rerank.scorer(settings, within_cap) as scorer:
         bucket.score(scorer, cache, 0)
     if bucket.failures:
         log.warning("the passages keep their fused order: %s", *bucket.failures)
         return hits
-    own = [bucket.scores[pair] for pair in bucket.pairs[""]]
-    order, scores = reorder(np.array([hit.score for hit in top]), own, settings, config.fusion)
+    given = [bucket.scores[pair] for pair in bucket.pairs[""]]
+    order, scores = reorder(np.array([hit.score for hit in top]), given, settings, config.fusion)
     moved = [
         replace(top[place], rank=rank, fused_rank=top[place].rank, rerank_score=score)
         for rank, (place, score) in enumerate(zip(order.tolist(), scores.tolist(), strict=True), 1)

@@ -35,7 +35,7 @@ def retrieve(
         raise NightfuseError(
             "`retrieve` needs `text_files.queries`, `text_files.corpus` and a model with an `encoder` in the config."
         )
-    folders = {name: _own_folder(name, config.models[name].path_on(night)) for name in encoders}
+    folders = {name: _dump_folder(name, config.models[name].path_on(night)) for name in encoders}
     queries = text_files.read_all(paths.queries)
     corpus, corpus_file = _corpus(source, paths.corpus, paths.queries, size, overlap)
     if not (queries and corpus):
@@ -62,7 +62,7 @@ def retrieve(
     return folders
 
 
-def _own_folder(name: str, path: str) -> str:
+def _dump_folder(name: str, path: str) -> str:
     if re.search(r"\*|\.(parquet|jsonl?|[ct]sv|trec|npz|gz|zst)$", path):
         raise NightfuseError(f"{name}: `retrieve` writes a folder, so give it a path such as dumps/{name}/{{night}}.")
     for file in list_dump(path).files:

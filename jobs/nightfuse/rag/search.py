@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from nightfuse import files
 from nightfuse.config.models import Encoder
-from nightfuse.errors import NightfuseError, PassingError, needs_extra
+from nightfuse.errors import NightfuseError, TransientError, needs_extra
 from nightfuse.store.records import digest
 
 Progress = Callable[[int, int], None]
@@ -102,4 +102,4 @@ def _from_endpoint(encoder: Encoder, texts: list[str]) -> np.ndarray:
         by_index = {item["index"]: item["embedding"] for item in reply["data"]}
         return np.array([by_index[index] for index in range(len(texts))], np.float32).reshape(len(texts), -1)
     except (LookupError, TypeError, ValueError):
-        raise PassingError(f"{encoder.endpoint} did not answer with one embedding for each text.") from None
+        raise TransientError(f"{encoder.endpoint} did not answer with one embedding for each text.") from None

@@ -29,14 +29,14 @@ def releases(snapshot: Snapshot, night: date | None = None, newest: int | None =
     found = []
     nights = [night] if night else manifest.nights_under(snapshot.store, "releases", "history")
     for each in nights[-newest:] if newest else nights:
-        manifests = {own.name: own for own in manifest.of_night(snapshot.store, each)}
+        manifests = {stored.name: stored for stored in manifest.of_night(snapshot.store, each)}
         for entry in snapshot.history(each).entries:
-            own = manifests.pop(entry.manifest, None)
+            stored = manifests.pop(entry.manifest, None)
             state: str = "live" if entry.state == "current" and each == snapshot.live_night else entry.state
-            found.append(Listed(each, entry.release_id, state, entry.published_at, None if entry.vacuumed else own))
-        for own in manifests.values():
-            state = "held" if own.held else "dry run" if own.dry_run else "not published"
-            found.append(Listed(each, own.release_id, state, own.created_at, own))
+            found.append(Listed(each, entry.release_id, state, entry.published_at, None if entry.vacuumed else stored))
+        for stored in manifests.values():
+            state = "held" if stored.held else "dry run" if stored.dry_run else "not published"
+            found.append(Listed(each, stored.release_id, state, stored.created_at, stored))
     return sorted(found, key=lambda listed: (listed.night, listed.at), reverse=True)
 
 
@@ -63,8 +63,8 @@ def of_night_before(snapshot: Snapshot, night: date) -> Manifest | None:
 def predecessor(snapshot: Snapshot, release: Manifest) -> Manifest | None:
     """The release that this one replaced or would replace, else the night before's."""
     history = snapshot.history(release.night)
-    own = next((entry for entry in history.entries if entry.manifest == release.name), None)
-    index = own.replaced if own else history.current_index
+    stored = next((entry for entry in history.entries if entry.manifest == release.name), None)
+    index = stored.replaced if stored else history.current_index
     if index is not None and not history.entries[index].vacuumed:
         return manifest.load(snapshot.store, release.night, history.entries[index].manifest)
     return of_night_before(snapshot, release.night)

@@ -116,9 +116,9 @@ def _kept(
     # A model that brought no candidates can arrive after the release. Its lists may be the only copy of its dump.
     released = {model for model, _ in needed}
     for model in {name.split("/")[2] for name in found if name.startswith("lists/")}:
-        for age, own in enumerate(lists.kept(store, night, model)):
-            if own.created_at > cutoff or (history.current and age == 0 and model not in released):
-                needed.append((model, own))
-    for model, own in needed:
-        kept |= {*own.files, f"{lists.folder(night, model)}/{own.id}.json"}
+        for age, model_lists in enumerate(lists.kept(store, night, model)):
+            if model_lists.created_at > cutoff or (history.current and age == 0 and model not in released):
+                needed.append((model, model_lists))
+    for model, model_lists in needed:
+        kept |= {*model_lists.files, f"{lists.folder(night, model)}/{model_lists.id}.json"}
     return kept

@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from nightfuse.analysis import diff
 from nightfuse.analysis.diff import TOP, Churn
-from nightfuse.analysis.query_lists import Trial
+from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.arrays import owners, sorted_codes
 from nightfuse.fusion.matching import representatives
 from nightfuse.lists.packed import lengths_of
-from nightfuse.store.lookup import Rankings
+from nightfuse.store.lookup import PublishedRankings
 from nightfuse.store.manifest import Manifest
 
 _ROW_GROUPS = 5
@@ -31,12 +31,12 @@ class Survey:
 
 
 def survey(store: str, release: Manifest, previous: Manifest | None) -> Survey | None:
-    rankings = Rankings(store, release)
+    rankings = PublishedRankings(store, release)
     sample = rankings.sample(_ROW_GROUPS)
     if not sample:
         return None
-    trial = Trial.of_release(store, release, sample)
-    top = trial.rows(trial.votes, release.fusion.model_copy(update={"top_k": TOP, "score_details": True}))
+    query_lists = QueryLists.of_release(store, release, sample)
+    top = query_lists.rows(query_lists.votes, release.fusion.model_copy(update={"top_k": TOP, "score_details": True}))
     parts = top["details"].combine_chunks().flatten()
     listed, contributed = Counter[str](), dict.fromkeys(release.voters, 0.0)
     for model, rank, part in zip(
@@ -45,24 +45,24 @@ def survey(store: str, release: Manifest, previous: Manifest | None) -> Survey |
         listed[model] += rank is not None
         contributed[model] += abs(part)
 
-    def tops(own: Rankings) -> dict[str, list[str]]:
-        return {query: rows["doc_id"][:TOP].to_pylist() for query, rows in own.get(sample).items()}
+    def tops(each: PublishedRankings) -> dict[str, list[str]]:
+        return {query: rows["doc_id"][:TOP].to_pylist() for query, rows in each.get(sample).items()}
 
     return Survey(
         len(sample),
-        _overlap(trial.lists),
+        _overlap(query_lists.lists),
         {model: listed[model] / len(top) for model in contributed},
         {model: part / (sum(contributed.values()) or 1) for model, part in contributed.items()},
-        diff.churn_of([(tops(Rankings(store, previous)), tops(rankings))]) if previous else None,
+        diff.churn_of([(tops(PublishedRankings(store, previous)), tops(rankings))]) if previous else None,
     )
 
 
 def _overlap(lists: dict[str, pa.RecordBatch]) -> dict[str, dict[str, float]]:
-    lengths = [lengths_of(own) for own in lists.values()]
-    _, queries = sorted_codes(pa.concat_arrays([own["query_id"] for own in lists.values()]))
-    doc_ids = pa.concat_arrays([own["doc_ids"].flatten() for own in lists.values()])
+    lengths = [lengths_of(each) for each in lists.values()]
+    _, queries = sorted_codes(pa.concat_arrays([each["query_id"] for each in lists.values()]))
+    doc_ids = pa.concat_arrays([each["doc_ids"].flatten() for each in lists.values()])
     found = representatives(doc_ids, np.repeat(queries, np.concatenate(lengths)))
-    model = owners(np.array([own.sum() for own in lengths]))
+    model = owners(np.array([each.sum() for each in lengths]))
     has = np.zeros((len(lists), len(found)), bool)
     has[model, found] = True
     return {

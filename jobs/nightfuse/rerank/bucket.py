@@ -39,7 +39,7 @@ class Bucket:
         return cls(pairs, [query for query in candidates if query not in whole])
 
     def load(self, cache: Cache | None) -> None:
-        self.scores = cache.get(pair for own in self.pairs.values() for pair in own) if cache else {}
+        self.scores = cache.get(pair for of_query in self.pairs.values() for pair in of_query) if cache else {}
 
     def unscored(self, queries: list[str]) -> list[Pair]:
         return list(dict.fromkeys(pair for query in queries for pair in self.pairs[query] if pair not in self.scores))
@@ -75,8 +75,8 @@ class Bucket:
             for start, query in zip(starts, batch["query_id"].take(starts).to_pylist(), strict=True):
                 if query in self.pairs and not self.unscored([query]):
                     top = slice(start, start + len(self.pairs[query]))
-                    own = [self.scores[pair] for pair in self.pairs[query]]
-                    places, rerank_scores[top] = reorder(scores[top], own, rerank, fusion)
+                    of_query = [self.scores[pair] for pair in self.pairs[query]]
+                    places, rerank_scores[top] = reorder(scores[top], of_query, rerank, fusion)
                     order[top] = start + places
             unmoved = np.isnan(rerank_scores)
             rows = batch.take(order).set_column(2, "rank", pa.array(positions(np.diff(starts, append=len(batch)))))

@@ -13,7 +13,7 @@ from threading import Lock
 from uuid import uuid4
 
 from nightfuse import files
-from nightfuse.errors import NightfuseError, PassingError
+from nightfuse.errors import NightfuseError, TransientError
 
 _LOT = 8
 
@@ -61,15 +61,15 @@ class Spending:
                 self._write(self.sent + _LOT)
                 grant = self._grant
                 # Spark may have run this task before, or be running it twice.
-                own = f"{grant.task}-"
+                prefix = f"{grant.task}-"
                 others = sum(
-                    n for name, n in _counts(self._folder).items() if name.startswith(own) and name != self._name
+                    n for name, n in _counts(self._folder).items() if name.startswith(prefix) and name != self._name
                 )
                 if files.exists(f"{grant.folder}/reserved/{grant.reservation}"):
                     self._granted = min(self._written, grant.requests - others)
                 self._granted = max(self._granted, self.sent)
                 if self.sent == self._granted:
-                    raise PassingError("the requests reserved for this attempt are used up")
+                    raise TransientError("the requests reserved for this attempt are used up")
             self.sent += 1
 
     def close(self) -> None:
@@ -105,7 +105,7 @@ def reserve(store: str, budget: str, night: date, needs: list[int], cap: int) ->
     files.write(f"{folder}/reserved/{reservation}", b"")
     try:
         if needed and _used(folder) > cap:
-            raise PassingError(f"Another run has just reserved the requests that were left for {budget}.")
+            raise TransientError(f"Another run has just reserved the requests that were left for {budget}.")
         yield [Grant(folder, reservation, task, share) for task, share in enumerate(shares)]
     finally:
         files.delete(f"{folder}/reserved/{reservation}")

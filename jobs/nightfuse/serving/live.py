@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.config.ranking import Direction, Fusion, Reading, Role, Vote, require_known, votes_of
-from nightfuse.dumps.evidence import Facts
-from nightfuse.dumps.merge import Tally, gather
-from nightfuse.dumps.partial_lists import pieces_of
+from nightfuse.dumps.evidence import Evidence
+from nightfuse.dumps.merge import MergeCounts, merge
+from nightfuse.dumps.partial_lists import partial_lists_of
 from nightfuse.dumps.rows import Layout, Rows
 from nightfuse.dumps.summary import summarize
 from nightfuse.errors import DumpError
@@ -78,7 +78,9 @@ def _ranked(model: str, ranking: Ranking, reading: Reading) -> tuple[pa.RecordBa
         pa.array([None if score is None else float(score) for _, score in pairs], pa.float64()),
         lambda row: f"hit {row + 1}",
     )
-    facts = Facts()
-    pieces = list(pieces_of([rows], model, 0, reading, facts))
-    rule, tally = facts.rule(reading, 1), Tally()
-    return packed.joined(list(gather(pieces, rule, tally, lambda _: model))), summarize(facts, rule, tally)
+    evidence = Evidence()
+    partials = list(partial_lists_of([rows], model, 0, reading, evidence))
+    ordering, counts = evidence.ordering(reading, 1), MergeCounts()
+    return packed.joined(list(merge(partials, ordering, counts, lambda _: model))), summarize(
+        evidence, ordering, counts
+    )

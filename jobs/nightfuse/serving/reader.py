@@ -9,7 +9,7 @@ from pathlib import Path
 from nightfuse.config.loading import absolute, parse_night
 from nightfuse.errors import NightfuseError, UnknownQueryError
 from nightfuse.serving.hit import Hit, hits_of
-from nightfuse.store.lookup import Asked, Rankings
+from nightfuse.store.lookup import Asked, PublishedRankings
 from nightfuse.store.manifest import Manifest
 from nightfuse.store.records import now
 from nightfuse.store.table import Snapshot
@@ -25,11 +25,11 @@ class _Release:
     manifest: Manifest
     published_at: datetime
     corpus_location: str | None
-    rankings: Rankings = field(init=False)
+    rankings: PublishedRankings = field(init=False)
     asked: Asked = field(init=False)
 
     def __post_init__(self) -> None:
-        self.rankings, self.asked = Rankings(self.store, self.manifest), Asked(self.store, self.manifest)
+        self.rankings, self.asked = PublishedRankings(self.store, self.manifest), Asked(self.store, self.manifest)
 
     @cached_property
     def corpus(self) -> Corpus:

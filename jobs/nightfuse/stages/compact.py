@@ -8,7 +8,7 @@ from nightfuse.dumps import READER_VERSION
 from nightfuse.dumps.summary import bad_rows_text, summarize
 from nightfuse.engine import compaction
 from nightfuse.engine.usage import Meter
-from nightfuse.errors import DumpError, PassingError
+from nightfuse.errors import DumpError, TransientError
 from nightfuse.stages import ingest, size, wait
 from nightfuse.stages.ingest import Ingested, Pending
 from nightfuse.store import lists, table
@@ -31,7 +31,7 @@ def has_work(run: Run) -> bool:
         # A retry takes the files as they are now, or it would meet the same change again.
         if ingest.has_changed(run, name, dump.inputs):
             if run.models[name].holds_up_night and not wait.wait(run, name):
-                raise PassingError(f"{name}: its dump is being written again. Run again when it is complete.")
+                raise TransientError(f"{name}: its dump is being written again. Run again when it is complete.")
             ingest.ingest(run, name)
     return bool(_pending(run))
 
@@ -46,11 +46,11 @@ def compact(run: Run, context: "SparkContext") -> None:
     required = {name for name, model in run.models.items() if model.holds_up_night}
     results = compaction.compact(context, run.store, dumps, sizing.buckets, required)
 
-    failures: list[DumpError | PassingError] = []
+    failures: list[DumpError | TransientError] = []
     for name, result in results.items():
         try:
             ingest.record(run, name, _outcome(run, name, pending[name], dumps[name].home, result))
-        except (DumpError, PassingError) as error:
+        except (DumpError, TransientError) as error:
             failures.append(error)  # raised once the other models' work is kept for the next attempt
     if failures:
         raise failures[0]
@@ -64,19 +64,19 @@ def _outcome(run: Run, name: str, dump: Pending, home: str, result: compaction.C
     if ingest.has_changed(run, name, dump.inputs):
         message = f"{dump.inputs.path} changed while it was read. Run again when its producer has finished."
         if run.models[name].holds_up_night:
-            raise PassingError(f"{name}: {message}")
+            raise TransientError(f"{name}: {message}")
         return Ingested(absent=message)
     if result.refusal:
         return Ingested(absent=result.refusal)
-    if not (result.rule and result.buckets):
+    if not (result.ordering and result.buckets):
         return Ingested(pending=dump)  # another model's refusal stopped the job
     if lost := files.missing(run.store, result.buckets):
         raise table.unseen(f"{run.store}/{lost[0]}")
-    summary = summarize(result.facts, result.rule, result.tally)
+    summary = summarize(result.evidence, result.ordering, result.counts)
     log.info("%s: %s", name, summary.accounting)
-    bad_rows = f"{home}/bad_rows.jsonl" if result.facts.bad_rows else None
+    bad_rows = f"{home}/bad_rows.jsonl" if result.evidence.bad_rows else None
     if bad_rows:
-        files.write(f"{run.store}/{bad_rows}", bad_rows_text(result.facts))
+        files.write(f"{run.store}/{bad_rows}", bad_rows_text(result.evidence))
         log.warning("%s: the bad rows are in %s/%s", name, run.store, bad_rows)
     compacted = Lists(
         id=dump.id,

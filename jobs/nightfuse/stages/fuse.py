@@ -39,8 +39,8 @@ def identify(run: Run, ingested: Mapping[str, Ingested]) -> tuple[str, str]:
     settings = [
         run.night,
         {
-            name: [part.model_dump(exclude_defaults=True) for part in (own.vote, own.reading)]
-            for name, own in voters.items()
+            name: [part.model_dump(exclude_defaults=True) for part in (model.vote, model.reading)]
+            for name, model in voters.items()
         },
         run.fusion.model_dump(exclude_defaults=True),
         run.rerank and run.rerank.model_dump(include={"method", "model", "endpoint", "top_n", "keep"}),

@@ -6,7 +6,7 @@ from datetime import date
 
 from nightfuse.config.project import Config
 from nightfuse.engine.session import Session
-from nightfuse.errors import DumpError, NightfuseError, PassingError
+from nightfuse.errors import DumpError, NightfuseError, TransientError
 from nightfuse.stages import audit, fuse, ingest, publish, report, size, submit, wait
 from nightfuse.stages.resolve_night import Request, resolve_night, settle
 from nightfuse.store.runs import Run
@@ -88,7 +88,7 @@ def _on_spark(stage: str, run: Run, session: Session) -> None:
                 print(said, file=file)
             session.stop()
             if attempt == _MEMORY_ATTEMPTS or not submit.ran_out_of_memory(said):
-                raise PassingError(f"{submit.summary(stage, said)}\nSee {session.log_file}.") from None
+                raise TransientError(f"{submit.summary(stage, said)}\nSee {session.log_file}.") from None
             size.grow(run)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from nightfuse import files
 from nightfuse.engine.reranking import Job
 from nightfuse.engine.usage import Meter
-from nightfuse.errors import NightfuseError, PassingError
+from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.rerank import budget
 from nightfuse.stages import fuse, size
 from nightfuse.stages.ingest import all_ingested
@@ -57,7 +57,7 @@ def rerank(run: Run, context: "SparkContext") -> None:
     failures = sum((result.failures for result in results), Counter[str]())
     reasons = "; ".join(f"{reason} ({count:,})" for reason, count in failures.most_common(3))
     if failures.total() + without_text > allowed:
-        raise PassingError(
+        raise TransientError(
             f"At least {failures.total() + without_text:,} queries were not reranked; {limit}. {reasons}"
         )
     if fuse.identify(run, all_ingested(run))[0] != fused.release_id:

@@ -52,9 +52,9 @@ def settle(config: Config, request: Request, moment: datetime | None = None, may
     for name, model in config.models.items():
         # Only where hits without a score may be set aside do the lists depend on the method.
         strict = model.require_scores or (config.fusion.method != "rrf" and model.max_bad_rows > 0)
-        own = {"weight": request.weights.get(name, model.weight), "require_scores": strict}
+        changed = {"weight": request.weights.get(name, model.weight), "require_scores": strict}
         if (model.first_night or night) <= night:
-            models[name] = Model.checked(model.model_dump() | own, name)
+            models[name] = Model.checked(model.model_dump() | changed, name)
     if not any(model.weight for model in models.values()):
         raise NightfuseError(f"No model has a weight above 0 on {night}. Check the weights, and each `first_night`.")
     changed = request.model_dump(include={"k", "top_k"}, exclude_none=True)

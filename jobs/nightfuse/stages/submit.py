@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from nightfuse.errors import NightfuseError, PassingError
+from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.stages import compact, fuse, rerank
 from nightfuse.store.records import Record
 from nightfuse.store.runs import Run
@@ -63,7 +63,7 @@ def main(stage: str, location: str) -> int:
         try:
             JOBS[stage][1](run, context)
         except NightfuseError as error:
-            run.put("failure", Failure(message=str(error), passing=isinstance(error, PassingError)))
+            run.put("failure", Failure(message=str(error), passing=isinstance(error, TransientError)))
             return 1
         except Exception as error:
             logging.exception("the job failed")

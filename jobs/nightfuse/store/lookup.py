@@ -60,7 +60,7 @@ class _File:
                 yield from parquet.read_row_group(group, columns, use_threads=False).combine_chunks().to_batches()
 
 
-class Rankings:
+class PublishedRankings:
     """A release's rankings. The hash names the file, and its footer the one row group that holds a query."""
 
     def __init__(self, store: str, release: Manifest) -> None:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from nightfuse import files
 from nightfuse.config.models import Rerank
-from nightfuse.config.project import Audit, Evaluation, Model, Retention, Texts
+from nightfuse.config.project import Audit, Judgements, Model, Retention, Texts
 from nightfuse.config.ranking import Fusion
 from nightfuse.store.records import Record
 
@@ -24,7 +24,7 @@ class Run(Record):
     audit: Audit
     retention: Retention
     texts: Texts
-    evaluation: Evaluation | None
+    evaluation: Judgements | None
     rerank: Rerank | None
     budget: str
     """Runs that have the same budget share one cap on remote requests."""

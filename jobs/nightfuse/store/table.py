@@ -18,7 +18,7 @@ from deltalake.exceptions import DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction
 
 from nightfuse import files
-from nightfuse.errors import NightfuseError, PassingError
+from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.store import manifest, table_files
 from nightfuse.store.history import History
 from nightfuse.store.manifest import DataFile, Manifest
@@ -46,7 +46,7 @@ class Snapshot:
             except TableNotFoundError:
                 pass  # another writer is creating it
             except DeltaError as error:
-                raise PassingError(f"The Delta table at {location(store)} cannot be read: {error}") from None
+                raise TransientError(f"The Delta table at {location(store)} cannot be read: {error}") from None
 
     def refreshed(self) -> "Snapshot":
         """The newest version, which is this one, at the cost of one look, if nothing was committed since."""
@@ -139,7 +139,7 @@ def change(store: str, night: date, decide: Callable[[Snapshot], History | None]
         except (DeltaError, OSError) as error:
             failure = error
             time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
-    raise PassingError(f"Could not commit {night} to {location(store)}: {failure}. Try again.")
+    raise TransientError(f"Could not commit {night} to {location(store)}: {failure}. Try again.")
 
 
 def _commit(snapshot: Snapshot, delta: DeltaTable, night: date, history: History, marker: int) -> None:

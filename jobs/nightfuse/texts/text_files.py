@@ -64,7 +64,7 @@ def _from_lines(source: Source) -> Iterator[tuple[str, str]]:
     is_json = source.ending in (".jsonl", ".json") or source.head.lstrip().startswith('{"')
     if source.ending == ".csv":
         raise DumpError("texts are JSON Lines, Parquet, id<tab>text in a .tsv, or one question a line; not CSV.")
-    for chunk in source.own_chunks():
+    for chunk in source.sliced_chunks():
         for number, line in enumerate(chunk.data.decode().split("\n"), chunk.first_line):
             if not (line := line.strip(SPACES)):
                 continue

@@ -21,7 +21,7 @@ _STOP_LIST = """
     他们 一个 这个 那个 什么 怎么 怎样 如何 哪 哪些 为什么 请问
 """
 _STOP_WORDS = frozenset(_STOP_LIST.split())
-_own = threading.local()  # a stemmer must not be shared between threads
+_per_thread = threading.local()  # a stemmer must not be shared between threads
 
 
 def words(text: str) -> list[str | None]:
@@ -29,10 +29,11 @@ def words(text: str) -> list[str | None]:
     found: list[str] = []
     for chinese, other in _WORD.findall(unicodedata.normalize("NFKC", text).casefold()):
         found += _segmented(chinese) if chinese else [other]
-    if not hasattr(_own, "stemmer"):
-        _own.stemmer = Stemmer.Stemmer("english")
+    if not hasattr(_per_thread, "stemmer"):
+        _per_thread.stemmer = Stemmer.Stemmer("english")
     return [
-        None if word in _STOP_WORDS else stem for word, stem in zip(found, _own.stemmer.stemWords(found), strict=True)
+        None if word in _STOP_WORDS else stem
+        for word, stem in zip(found, _per_thread.stemmer.stemWords(found), strict=True)
     ]
 
 

@@ -17,7 +17,7 @@ _DECODER = json.JSONDecoder(**json_records.AS_WRITTEN)
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
-    for chunk in source.own_chunks():
+    for chunk in source.sliced_chunks():
         yield _regular(chunk, reading) or _line_by_line(chunk, reading)
 
 

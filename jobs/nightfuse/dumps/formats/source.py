@@ -1,4 +1,4 @@
-"""An open dump file, as bytes or as stretches of whole lines."""
+"""An open dump file, as bytes or as chunks of whole lines."""
 
 import io
 import re
@@ -57,7 +57,7 @@ class Source:
     def __init__(self, raw: pa.NativeFile, name: str, size: int, index: int, of: int) -> None:
         self.raw, self.size = raw, size
         self.index, self.of = index, of
-        """Of every `of` stretches of the file, this reader takes number `index`."""
+        """Of every `of` chunks of the file, this reader takes number `index`."""
         self.done = 1.0
         """The share of the file that has been read."""
         self.partitions = {unquote(key): unquote(value) for key, value in re.findall("([^/=]+)=([^/]*)/", name)}
@@ -97,11 +97,11 @@ class Source:
     def chunks(self) -> Iterator[Chunk]:
         text, raw = self._text()
         line = 1
-        while stretch := text.read(CHUNK_CHARACTERS):
+        while start := text.read(CHUNK_CHARACTERS):
             rest = text.readline(limits.LINE_BYTES + 1)
-            if len(stretch) - stretch.rfind("\n") + len(rest) - 2 > limits.LINE_BYTES:
-                raise too_long(line + stretch.count("\n"))
-            data = (stretch + rest).encode()
+            if len(start) - start.rfind("\n") + len(rest) - 2 > limits.LINE_BYTES:
+                raise too_long(line + start.count("\n"))
+            data = (start + rest).encode()
             if (zero := data.find(0)) >= 0:
                 line += data.count(b"\n", 0, zero)
                 raise DumpError(f"line {line} holds zero bytes, so the file is damaged or is not UTF-8 text.")
@@ -110,7 +110,7 @@ class Source:
             yield Chunk(data + b"\n" if unterminated else data, line, unterminated)
             line += data.count(b"\n")
 
-    def own_chunks(self) -> Iterator[Chunk]:
+    def sliced_chunks(self) -> Iterator[Chunk]:
         return (chunk for number, chunk in enumerate(self.chunks()) if number % self.of == self.index)
 
 

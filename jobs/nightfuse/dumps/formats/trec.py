@@ -19,7 +19,7 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
     # Some runs have no tag. In one that has, a line without it has lost its end.
     lines = [line.split() for line in source.head.split("\n", 20)[:20] if not line.startswith("# ")]
     needed = 6 if any(len(fields) > 5 for fields in lines) else 5
-    for chunk in source.own_chunks():
+    for chunk in source.sliced_chunks():
         yield _rows(chunk, needed)
 
 

@@ -4,40 +4,40 @@ import numpy as np
 
 from nightfuse.config.ranking import Fusion
 from nightfuse.errors import DumpError
-from nightfuse.fusion.hits import Ballot, Candidates, Count
+from nightfuse.fusion.hits import Candidates, FusedScores, ModelHits
 from nightfuse.fusion.methods.normalize import NORMALIZATIONS, per_list
 
 _LARGEST_TERM = 1e290
 
 
-def count(ballots: list[Ballot], candidates: Candidates, fusion: Fusion, voters: int) -> Count:
-    terms, of_hit = np.concatenate([_terms(ballot, fusion) for ballot in ballots]), candidates.of_hit
+def score(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, voters: int) -> FusedScores:
+    terms, of_hit = np.concatenate([_terms(hits, fusion) for hits in model_hits]), candidates.of_hit
     if fusion.method == "max":
         best = np.full(len(candidates.hit), -np.inf)
         np.maximum.at(best, of_hit, terms)
-        return Count(best + 0.0, lambda: _only_the_best(terms, best, of_hit))
+        return FusedScores(best + 0.0, lambda: _only_the_best(terms, best, of_hit))
     sums = _exact_sums(terms, of_hit, len(candidates.hit), voters)
     if fusion.method == "avg":
-        return Count(sums / voters, lambda: terms / voters)
+        return FusedScores(sums / voters, lambda: terms / voters)
     if fusion.method == "mnz":
         listings = np.bincount(of_hit)
-        return Count(sums * listings, lambda: terms * listings[of_hit])
-    return Count(sums, lambda: terms)
+        return FusedScores(sums * listings, lambda: terms * listings[of_hit])
+    return FusedScores(sums, lambda: terms)
 
 
-def _terms(ballot: Ballot, fusion: Fusion) -> np.ndarray:
-    if not len(ballot.scores):
-        return ballot.scores
-    if np.isnan(ballot.scores).any():
-        raise DumpError(f"{ballot.model}: `method: {fusion.method}` needs a score for every hit. RRF needs none.")
-    normalize = NORMALIZATIONS[ballot.vote.normalize or fusion.normalize or "minmax"]
-    scores = normalize(-ballot.scores if ballot.distances else ballot.scores, ballot.lengths)
+def _terms(hits: ModelHits, fusion: Fusion) -> np.ndarray:
+    if not len(hits.scores):
+        return hits.scores
+    if np.isnan(hits.scores).any():
+        raise DumpError(f"{hits.model}: `method: {fusion.method}` needs a score for every hit. RRF needs none.")
+    normalize = NORMALIZATIONS[hits.vote.normalize or fusion.normalize or "minmax"]
+    scores = normalize(-hits.scores if hits.distances else hits.scores, hits.lengths)
     if np.abs(scores).max() > _LARGEST_TERM:
-        raise DumpError(f"{ballot.model}: its scores are too large to add up. Choose a `normalize` that scales them.")
+        raise DumpError(f"{hits.model}: its scores are too large to add up. Choose a `normalize` that scales them.")
     if fusion.negatives == "shift" and scores.min() < 0:
         # An absent document gets 0, so a listed one must not get less.
-        scores = scores - np.minimum(per_list(np.minimum, scores, ballot.lengths), 0)
-    return ballot.vote.weight * scores
+        scores = scores - np.minimum(per_list(np.minimum, scores, hits.lengths), 0)
+    return hits.vote.weight * scores
 
 
 def _exact_sums(terms: np.ndarray, of_hit: np.ndarray, size: int, most_terms: int) -> np.ndarray:

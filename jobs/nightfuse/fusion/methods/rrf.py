@@ -10,32 +10,32 @@ from math import frexp
 
 import numpy as np
 
-from nightfuse.fusion.hits import Ballot, Candidates, Count
+from nightfuse.fusion.hits import Candidates, FusedScores, ModelHits
 
 _TABLED_RANKS = 1 << 14
 
 
-def count(ballots: list[Ballot], candidates: Candidates, k: float, weights: list[float]) -> Count:
+def score(model_hits: list[ModelHits], candidates: Candidates, k: float, weights: list[float]) -> FusedScores:
     coarse_bits, fine_bits = 52 - frexp(sum(weights) / (k + 1))[1], 53 - len(weights).bit_length()
-    parts = [_terms(ballot, k, coarse_bits, fine_bits) for ballot in ballots]
+    parts = [_terms(hits, k, coarse_bits, fine_bits) for hits in model_hits]
     coarse, fine = (np.concatenate(part) for part in zip(*parts, strict=True))
 
     def nearest(coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:
         return (coarse + fine * 2.0**-fine_bits) * 2.0**-coarse_bits
 
     sums = nearest(np.bincount(candidates.of_hit, coarse), np.bincount(candidates.of_hit, fine))
-    return Count(sums, lambda: nearest(coarse, fine))
+    return FusedScores(sums, lambda: nearest(coarse, fine))
 
 
-def _terms(ballot: Ballot, k: float, coarse_bits: int, fine_bits: int) -> tuple[np.ndarray, np.ndarray]:
-    highest = int(ballot.ranks.max(initial=1))
+def _terms(hits: ModelHits, k: float, coarse_bits: int, fine_bits: int) -> tuple[np.ndarray, np.ndarray]:
+    highest = int(hits.ranks.max(initial=1))
     needed: range | tuple[int, ...]
     if highest < _TABLED_RANKS:
-        needed, index = range(1 << highest.bit_length()), ballot.ranks.astype(np.intp)
+        needed, index = range(1 << highest.bit_length()), hits.ranks.astype(np.intp)
     else:
-        distinct, index = np.unique(ballot.ranks, return_inverse=True)
+        distinct, index = np.unique(hits.ranks, return_inverse=True)
         needed = tuple(distinct.tolist())
-    coarse, fine = _table(ballot.vote.weight, k, needed, coarse_bits, fine_bits)
+    coarse, fine = _table(hits.vote.weight, k, needed, coarse_bits, fine_bits)
     return coarse.take(index), fine.take(index)
 
 

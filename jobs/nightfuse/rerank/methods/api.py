@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import isfinite
 
-from nightfuse.errors import PassingError
+from nightfuse.errors import TransientError
 from nightfuse.models.endpoint import Endpoint
 from nightfuse.rerank.methods import remote
 
@@ -23,7 +23,7 @@ def score(endpoint: Endpoint, pairs: Sequence[tuple[str, str]]) -> list[float | 
                 return {text: scores[index] for index, text in enumerate(documents)}
         except (LookupError, TypeError, ValueError):
             pass
-        raise PassingError("the reply does not hold one score for each document")
+        raise TransientError("the reply does not hold one score for each document")
 
     answers = dict(zip(texts, remote.each(endpoint, ask, list(texts)), strict=True))
     return [answer if isinstance(answer := answers[query], str) else answer[text] for query, text in pairs]

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from html import escape
 
-from nightfuse.errors import PassingError
+from nightfuse.errors import TransientError
 from nightfuse.models.endpoint import Endpoint
 from nightfuse.rerank.methods import remote
 
@@ -44,7 +44,9 @@ def score(endpoint: Endpoint, pairs: Sequence[tuple[str, str]]) -> list[float | 
         message = f"<query>{query}</query>\n<document>{text}</document>\nRating from 0 to 10:"
         reply, cut_off = endpoint.chat(_RUBRIC, message)
         if cut_off or (value := parse(reply)) is None:
-            raise PassingError("the model's reply was cut off" if cut_off else f"no score in the reply {reply[:60]!r}")
+            raise TransientError(
+                "the model's reply was cut off" if cut_off else f"no score in the reply {reply[:60]!r}"
+            )
         return value
 
     return remote.each(endpoint, ask, pairs)

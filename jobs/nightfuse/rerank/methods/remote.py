@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from nightfuse.errors import PassingError
+from nightfuse.errors import TransientError
 from nightfuse.models.endpoint import Endpoint
 
 T = TypeVar("T")
@@ -17,7 +17,7 @@ def each(endpoint: Endpoint, ask: Callable[[T], R], items: Sequence[T]) -> list[
     def attempt(item: T) -> R | str:
         try:
             return ask(item)
-        except PassingError as error:
+        except TransientError as error:
             return str(error)
 
     # An endpoint's very first request goes alone, so that a wrong key is sent once.
