@@ -9,11 +9,22 @@ from benchmarks.night import Shape
 
 SUITES = {
     suite.__name__: suite
-    for suite in (suites.night, suites.ranx, suites.lookup, suites.dag, suites.shapes, suites.memory, suites.large)
+    for suite in (
+        suites.night,
+        suites.released,
+        suites.ranx,
+        suites.lookup,
+        suites.dag,
+        suites.shapes,
+        suites.memory,
+        suites.large,
+    )
 }
 
 parser = ArgumentParser(description="; ".join(f"{name}: {suite.__doc__}" for name, suite in SUITES.items()))
-parser.add_argument("suites", nargs="*", default=["night", "ranx"], metavar="SUITE", help="default: night ranx")
+parser.add_argument(
+    "suites", nargs="*", default=["night", "released", "ranx"], metavar="SUITE", help="default: night released ranx"
+)
 parser.add_argument("--queries", type=int, default=100_000, help="the night's size; a multiple of 10,000")
 parser.add_argument("--folder", type=Path, help="keep the generated nights here, to use them again")
 arguments = parser.parse_args()

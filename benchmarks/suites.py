@@ -5,6 +5,7 @@ import random
 import shutil
 import socket
 import statistics
+import subprocess
 import sys
 import time
 import timeit
@@ -12,13 +13,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from benchmarks.bench import NIGHTFUSE, Bench, require_agreement
 from benchmarks.measure import Measured, measure
 from benchmarks.night import NIGHT, Shape
-from nightfuse.engine.sizing import LEAST_HEAP_MIB
+from nightfuse.engine.offer import LEAST_HEAP_MIB
 
 Table = Iterator[list[str]]
+_EVENT_LOG = {"enabled": "true", "compress": "false"}
+_RELEASED = "ed7551e"
 _COLUMNS = ["Seconds", "Without Spark's start", "Peak GB"]
 
 
@@ -31,7 +35,10 @@ def _cells(measured: Measured) -> list[str]:
 def night(root: Path, shape: Shape) -> Table:
     """The whole night, against every peer."""
     bench = Bench(root / "night", shape)
-    results = {"`nightfuse run`": bench.run()}
+    results = {"`nightfuse run --engine local`": bench.run("--engine", "local")}
+    results["The same again, with new weights"] = bench.run("--engine", "local", "--weight", "m0=2")
+    bench.configure()
+    results["`nightfuse run`"] = bench.run()
     ours = bench.published()
     results["`nightfuse run` again, with new weights"] = bench.run("--weight", "m0=2")
     out = bench.root / "fused.parquet"
@@ -43,6 +50,22 @@ def night(root: Path, shape: Shape) -> Table:
     yield [f"{shape.rows:,} rows", *_COLUMNS, "Times the textbook's speed"]
     for name, measured in results.items():
         yield [name, *_cells(measured), f"{results['textbook PySpark'].net / measured.net:.1f}"]
+
+
+def released(root: Path, shape: Shape) -> Table:
+    """The night on Spark, against version 0.1.0 from this checkout's history. The median of three, taken in turns."""
+    bench, times = Bench(root / "night", shape), dict[str, list[Measured]]()
+    with TemporaryDirectory() as old:
+        archive = subprocess.run(["git", "archive", _RELEASED, "jobs"], capture_output=True, check=True).stdout
+        subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
+        for name, variables in 3 * [("0.1.0", [f"PYTHONPATH={old}/jobs"]), ("This version", [])]:
+            bench.configure()
+            command = ["env", *variables, *NIGHTFUSE, "run", "--night", NIGHT]
+            times.setdefault(name, []).append(measure(*command, cwd=bench.root))
+    medians = {name: sorted(runs, key=lambda run: run.seconds)[1] for name, runs in times.items()}
+    yield [f"{shape.rows:,} rows on Spark", *_COLUMNS, "Times the time of 0.1.0"]
+    for name, measured in medians.items():
+        yield [name, *_cells(measured), f"{measured.seconds / medians['0.1.0'].seconds:.2f}"]
 
 
 def dag(root: Path, shape: Shape) -> Table:
@@ -130,15 +153,27 @@ def memory(root: Path, shape: Shape) -> Table:
             bench = Bench(
                 root / "shape", replace(variant, queries=variant.queries // share, files=shape.files // share)
             )
-            bench.configure(spark={"master": "local-cluster[2,1,1024]"})
-            bench.run()
+            with TemporaryDirectory() as events:
+                conf = {f"spark.eventLog.{key}": value for key, value in {**_EVENT_LOG, "dir": events}.items()}
+                conf["spark.executor.metrics.pollingInterval"] = "100ms"
+                bench.configure(spark={"master": "local-cluster[2,1,2048]", "conf": conf})
+                bench.run()
+                heap = _peak_heap(Path(events))
             jobs = list(bench.release().usage.values())
-            python, heap = max(job.peak_python for job in jobs), max(job.peak_heap or 0 for job in jobs)
-            plan = jobs[0]
+            python, plan = max(job.peak_python for job in jobs), jobs[0]
+            planned_heap = plan.planned_heap or 0
             holds = python <= plan.planned_python <= 2 * python
-            holds &= heap <= plan.planned_heap <= max(2 * heap, LEAST_HEAP_MIB)
-            figures = [bench.shape.rows, plan.buckets, plan.planned_python, python, plan.planned_heap, heap]
+            holds &= heap <= planned_heap <= max(2 * heap, LEAST_HEAP_MIB)
+            figures = [bench.shape.rows, plan.buckets, plan.planned_python, python, planned_heap, heap]
             yield [name, *(f"{figure:,}" for figure in figures), "yes" if holds else "NO"]
+
+
+def _peak_heap(events: Path) -> int:
+    """The executors' highest, in MiB, as Spark's event log has it."""
+    tasks = [json.loads(line) for path in events.rglob("events_*") for line in path.read_text().splitlines()]
+    return (
+        max(task["Task Executor Metrics"]["JVMHeapMemory"] for task in tasks if "Task Executor Metrics" in task) >> 20
+    )
 
 
 def ranx(root: Path, shape: Shape) -> Table:

@@ -6,7 +6,7 @@ release.
 |---|---|---|
 | `ingest_*`, `compact` | A required dump is missing or bad. | `nightfuse check --night N`, mend, trigger again. |
 | `audit` | The release looks wrong and is held. | Read the log. If it is fine, trigger with *Skip the audit*. |
-| `compact`, `fuse`, `rerank` | Spark or an endpoint failed on every retry. | Read the log, then clear the task. |
+| `compact`, `fuse`, `rerank` | The engine or an endpoint failed on every retry. | Read the log, then clear the task. |
 
 To undo a published night, trigger the Airflow DAG `nightfuse_rollback`.
 """
@@ -17,10 +17,11 @@ from airflow.sdk import DAG, chain
 
 from nightfuse.config.loading import find, load
 from nightfuse_airflow import tasks
-from nightfuse_airflow.operators import DumpSensor, SparkStage
+from nightfuse_airflow.installer import config_of
+from nightfuse_airflow.operators import DumpSensor, EngineStage
 from nightfuse_airflow.triggering import form, timetable
 
-CONFIG = str(find(None))
+CONFIG = str(find(config_of(__file__)))
 config = load(CONFIG)
 
 with DAG(
@@ -39,9 +40,9 @@ with DAG(
         wait = DumpSensor(task_id=f"wait_{model}", run=run, model=model)
         wait >> tasks.ingest.override(task_id=f"ingest_{model}")(run, model) >> size
     # A task with nothing to do is skipped, so those that must go on after one have the rule `none_failed`.
-    compact = SparkStage(task_id="compact", run=run, spark=config.spark)
-    fuse = SparkStage(task_id="fuse", run=run, spark=config.spark, trigger_rule="none_failed")
-    rerank = [SparkStage(task_id="rerank", run=run, spark=config.spark)] if config.rerank else []
+    compact = EngineStage(task_id="compact", run=run, spark=config.spark)
+    fuse = EngineStage(task_id="fuse", run=run, spark=config.spark, trigger_rule="none_failed")
+    rerank = [EngineStage(task_id="rerank", run=run, spark=config.spark)] if config.rerank else []
     audit = tasks.audit.override(trigger_rule="none_failed")(run)
     publish = tasks.Publish(task_id="publish", run=run)
     report = tasks.report.override(trigger_rule="all_done")(run)  # a held release gets one too

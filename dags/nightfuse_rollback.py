@@ -12,8 +12,9 @@ from airflow.sdk import DAG, Param
 
 from nightfuse.config.loading import find
 from nightfuse_airflow import tasks
+from nightfuse_airflow.installer import config_of
 
-CONFIG = str(find(None))
+CONFIG = str(find(config_of(__file__)))
 
 with DAG(
     "nightfuse_rollback",

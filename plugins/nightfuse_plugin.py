@@ -5,8 +5,7 @@ from typing import Any
 from airflow.plugins_manager import AirflowPlugin
 
 from nightfuse_airflow import links
-
-CONFIG = None
+from nightfuse_airflow.installer import config_of
 
 
 class _Pages:
@@ -17,7 +16,7 @@ class _Pages:
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         from nightfuse_airflow import web
 
-        self.app = self.app or web.create(CONFIG)
+        self.app = self.app or web.create(config_of(__file__))
         await self.app(scope, receive, send)
 
 

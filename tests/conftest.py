@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from nightfuse import cli
 from nightfuse.config.project import Spark
-from nightfuse.engine.session import Session
+from nightfuse.engine.engines import Engines
 from tests.support.project import Project
 
 settings.register_profile(
@@ -25,14 +25,19 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def session(tmp_path_factory):
-    with Session(Spark(master="local[2]"), tmp_path_factory.mktemp("spark") / "spark.log") as started:
+def engines(tmp_path_factory):
+    with Engines(Spark(master="local[2]"), tmp_path_factory.mktemp("spark") / "spark.log") as started:
         yield started
 
 
 @pytest.fixture
-def project(tmp_path, session):
-    return Project(tmp_path, session)
+def project(tmp_path, engines):
+    return Project(tmp_path, engines, "local")
+
+
+@pytest.fixture(params=["local", "spark"])
+def on_each_engine(request, tmp_path, engines):
+    return Project(tmp_path, engines, request.param)
 
 
 @dataclass

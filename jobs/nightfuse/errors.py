@@ -1,11 +1,41 @@
 """Errors whose message is written for the user: what is wrong, where, and what to do next."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A setting that would mend an error. A switch has the value True, and None leaves the value to the user."""
+
+    setting: str
+    value: str | bool | None = None
+
+    def __str__(self) -> str:
+        """As the config has it."""
+        section, _, name = self.setting.rpartition(".")
+        if self.value is None:
+            return f"`{self.setting}`"
+        pair = f"{name}: {'true' if self.value is True else self.value}"
+        return f"`{section}: {{{pair}}}`" if section else f"`{pair}`"
 
 
 class NightfuseError(Exception):
-    """Something that a person must put right. Trying again unchanged would fail the same way."""
+    """Something that a person must put right. Trying again unchanged would fail the same way.
+
+    Its arguments are the message's words, with a `Remedy` wherever it offers a setting.
+    """
+
+    def __str__(self) -> str:
+        return self.spelled(str)
+
+    def spelled(self, spell: Callable[[Remedy], str]) -> str:
+        return "".join(spell(part) if isinstance(part, Remedy) else str(part) for part in self.args)
+
+    def within(self, place: str) -> Self:
+        return type(self)(f"{place}: ", *self.args)
 
 
 class DumpError(NightfuseError):
@@ -16,8 +46,21 @@ class TransientError(NightfuseError):
     """A fault that another attempt may not meet, such as a dump that changed while it was read."""
 
 
+class OutOfMemoryError(TransientError):
+    """A job needs more buckets or more memory than it was given."""
+
+
 class UnknownQueryError(NightfuseError, LookupError):
     """No model's dump had this query. A query that was asked but has no hits gives an empty list instead."""
+
+
+@contextmanager
+def about(place: str) -> Iterator[None]:
+    """Say in each error which file or model it concerns."""
+    try:
+        yield
+    except NightfuseError as error:
+        raise error.within(place) from None
 
 
 @contextmanager

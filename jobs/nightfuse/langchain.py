@@ -42,7 +42,7 @@ class NightfuseRetriever(BaseRetriever):
             found = retriever.invoke(query, {"callbacks": run_manager.get_child(name)})
             rankings[name] = [self._id_of(name, document) for document in found]
             documents = dict(zip(rankings[name], found, strict=True)) | documents
-        votes = {name: vote for name, vote in release.votes.items() if name in rankings}
+        votes = {name: member.vote for name, member in release.models.items() if name in rankings}
         hits = fuse(
             rankings,
             weights={name: vote.weight for name, vote in votes.items()},

@@ -1,31 +1,35 @@
-"""Fuse DataFrames. Their rows are packed into lists before the shuffle, and go through the same steps as files."""
+"""`nightfuse.spark.fuse`. The frames' rows are packed into lists before the shuffle, and read as dumps are."""
 
 import pickle
-import sys
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial, reduce
-from itertools import chain
 from typing import Any
-from zipimport import zipimporter
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from nightfuse.config.ranking import Fusion, Reading, Vote, require_known, votes_of
-from nightfuse.dumps import scatter, tabular, values
+from nightfuse.dumps import tabular, values
 from nightfuse.dumps.evidence import Evidence
-from nightfuse.dumps.merge import MergeCounts, merge
+from nightfuse.dumps.merge import MergeCounts
 from nightfuse.dumps.partial_lists import partial_lists_of
 from nightfuse.dumps.rows import Layout, Rows
-from nightfuse.errors import DumpError, NightfuseError
+from nightfuse.engine import exchange, in_memory, sizing
+from nightfuse.engine.protocol import Block
+from nightfuse.engine.spark import BLOCKS, Batches, as_blocks, as_rows, start_task
+from nightfuse.errors import NightfuseError, about, needs_extra
 from nightfuse.fusion import kernel
 from nightfuse.lists import packed
 
-# A row holds either a block of lists, or the evidence that one task gathered, which every bucket needs.
-_SHUFFLED = pa.schema({"bucket": pa.int32(), "model": pa.string(), "is_facts": pa.bool_(), "payload": pa.binary()})
-_ROWS_PER_STRETCH = 1 << 17
+with needs_extra("spark"):
+    from pyspark import TaskContext
+    from pyspark.sql import DataFrame
+    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+
+_ROWS_AT_ONCE = 1 << 17
+_COUNTS = -2  # a block's tag
+_DECODED_PER_STORED = 2  # Spark knows the size of compressed files
 
 
 def fuse(
@@ -39,101 +43,96 @@ def fuse(
 ) -> DataFrame:
     """Fuse a DataFrame of hits for each model into one with `query_id`, `doc_id`, `rank` and `score`.
 
-    The frames follow the orderings for dumps. `reading` gives a model the settings that a dump has in the config, as
+    The frames follow the rules for dumps. `reading` gives a model the settings that a dump has in the config, as
     in `{"faiss": {"scores": "distance"}}`. `fusion` takes the config's `fusion` settings, such as `k` and `top_k`.
     A task holds one of `buckets` buckets, a power of two. The result is lazy, so bad rows fail its first action.
     """
     votes, settings = votes_of(frames, weights, depth), Fusion.checked(fusion, "fuse")
     require_known(reading or {}, frames, "reading")
-    readings = {
-        name: Reading.checked(dict((reading or {}).get(name, {})), name) for name in frames if votes[name].weight
+    blank = {
+        name: Evidence(Reading.checked(dict((reading or {}).get(name, {})), name).for_fusion(settings))
+        for name in frames
+        if votes[name].weight
     }
     if buckets is None:
-        partitions = int(next(iter(frames.values())).sparkSession.conf.get("spark.sql.shuffle.partitions") or 200)
-        buckets = 1 << max(partitions // 8, 1).bit_length() - 1
-    if buckets < 1 or buckets & buckets - 1:
-        raise NightfuseError(f"buckets must be a power of two, not {buckets}.")
-    blocks = reduce(
-        DataFrame.union, (_scattered(name, frames[name], of_model, buckets) for name, of_model in readings.items())
-    )
-    fused = partial(_fuse_bucket, readings, votes, settings)
-    return blocks.repartitionById(buckets, "bucket").mapInArrow(fused, from_arrow_schema(kernel.schema(settings)))
+        buckets = buckets_for([frames[name] for name in blank])
+    if not isinstance(buckets, int) or buckets < 1 or buckets & buckets - 1:
+        raise NightfuseError(f"buckets must be a power of two, not {buckets!r}.")
+    sent = [_sent(number, name, frames[name], blank[name].reading, buckets) for number, name in enumerate(blank)]
+    blocks = reduce(lambda first, second: first.union(second), sent).repartitionById(buckets, "bucket")
+    if settings.traits.needs_scores:
+        blocks = blocks.mapInArrow(partial(_with_counts, blank, buckets), BLOCKS).repartitionById(buckets, "bucket")
+    schema = from_arrow_schema(kernel.schema(settings.score_details))
+    return blocks.mapInArrow(partial(_fuse_bucket, blank, votes, settings), schema)
 
 
-def _scattered(model: str, frame: DataFrame, reading: Reading, buckets: int) -> DataFrame:
+def buckets_for(frames: list[DataFrame]) -> int:
+    partitions = frames[0].sparkSession.conf.get("spark.sql.shuffle.partitions") or ""
+    slots = 1 << max(int(partitions if partitions.isdigit() else 200) // 8, 1).bit_length() - 1
+    sizes = [size for size in map(_bytes_of, frames) if size is not None]
+    return sizing.buckets_for(_DECODED_PER_STORED * sum(sizes), slots, 1 if len(sizes) == len(frames) else slots)
+
+
+def _bytes_of(frame: DataFrame) -> float | None:
+    plan = frame.sparkSession.sql("EXPLAIN COST SELECT * FROM {frame}", frame=frame).collect()[0][0]
+    # Spark says 8 EiB where it does not know, and for a join the product of both sides.
+    size = re.search(r"sizeInBytes=([\d.]+) (\w)", plan)
+    if not size or size[2] not in "BKMGT" or "Join" in plan:
+        return None
+    return float(size[1]) * 1024 ** "BKMGT".index(size[2])
+
+
+def _sent(number: int, model: str, frame: DataFrame, reading: Reading, buckets: int) -> DataFrame:
     schema = to_arrow_schema(frame.schema, timezone="UTC")
-    try:
+    with about(model):
         layout = tabular.layout_of(schema, "dataframe", reading)
         empty = tabular.rows_of(pa.RecordBatch.from_pylist([], schema), layout, str)
         values.ids(empty.query_ids, layout.columns["query_id"])
         values.ids(empty.doc_ids, layout.columns["doc_id"])
-    except DumpError as error:
-        raise DumpError(f"{model}: {error}") from None
     needed = frame.select(["`" + name.replace("`", "``") + "`" for name in tabular.top_columns(schema, layout)])
-    return needed.mapInArrow(partial(_scatter, model, layout, reading, buckets), from_arrow_schema(_SHUFFLED))
+    return needed.mapInArrow(partial(_send, number, layout, reading, buckets), BLOCKS)
 
 
-def _forget_archives() -> None:
-    """Before each task, PySpark has every cached importer read its archive's directory again, for over 0.1 s."""
-    for path, importer in list(sys.path_importer_cache.items()):
-        if isinstance(importer, zipimporter):
-            del sys.path_importer_cache[path]
-
-
-def _row_batches(batches: Iterable[pa.RecordBatch], layout: Layout) -> Iterator[Rows]:
+def _rows(batches: Batches, layout: Layout) -> Iterator[Rows]:
     """Spark's batches are too small to make up for the checks' fixed costs, so several are joined."""
     held: list[pa.RecordBatch] = []
-    for batch in chain(batches, [None]):
-        held += [] if batch is None else [batch]
-        if held and (batch is None or sum(map(len, held)) >= _ROWS_PER_STRETCH or layout.by_position):
+    for batch in batches:
+        held.append(batch)
+        if sum(map(len, held)) >= _ROWS_AT_ONCE or layout.by_position:
             yield tabular.rows_of(packed.joined(held), layout, lambda _: "a row")
             held = []
+    if held:
+        yield tabular.rows_of(packed.joined(held), layout, lambda _: "a row")
 
 
-def _scatter(
-    model: str, layout: Layout, reading: Reading, buckets: int, batches: Iterable[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    _forget_archives()
-    evidence = Evidence()
+def _send(dump: int, layout: Layout, reading: Reading, buckets: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+    start_task()
+    evidence, task = Evidence(reading), TaskContext.get()
     # A DataFrame's partitions are no producer's shards, so all its rows count as one file.
-    partials = partial_lists_of(_row_batches(batches, layout), model, 0, reading, evidence)
-    for bucket, block in scatter.scatter(partials, buckets):
-        yield pa.record_batch([[bucket], [model], [False], [block.to_pybytes()]], schema=_SHUFFLED)
-    evidence.check_bad_rows(reading)
-    columns = [range(buckets), [model] * buckets, [True] * buckets, [pickle.dumps(evidence)] * buckets]
-    yield pa.record_batch([list(column) for column in columns], schema=_SHUFFLED)
+    partials = partial_lists_of(_rows(batches, layout), "its DataFrame", 0, evidence)
+    return as_rows(exchange.send(task.partitionId() if task else 0, dump, partials, evidence, buckets))
+
+
+def _with_counts(blank: dict[str, Evidence], buckets: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+    """The same blocks, and this bucket's counts for every bucket: all the ranks decide which way scores run."""
+    start_task()
+    blocks = list(as_blocks(batches))
+    arrivals, counts = exchange.Arrivals(list(blank.values()), blocks), {}
+    for number, model in enumerate(blank):
+        merge = arrivals.take(number)
+        in_memory.lists_of(model, merge)
+        counts[model] = merge.counts
+    told = exchange.pickled(counts)
+    return as_rows([*blocks, *(Block(bucket, _COUNTS, told) for bucket in range(buckets))])
 
 
 def _fuse_bucket(
-    readings: dict[str, Reading], votes: dict[str, Vote], fusion: Fusion, batches: Iterable[pa.RecordBatch]
+    blank: dict[str, Evidence], votes: dict[str, Vote], fusion: Fusion, batches: Batches
 ) -> Iterator[pa.RecordBatch]:
-    _forget_archives()
-    blocks, evidence = defaultdict(list), defaultdict[str, Evidence](Evidence)
-    for batch in batches:
-        for model, is_facts, payload in zip(*(batch[name] for name in _SHUFFLED.names[1:]), strict=True):
-            name = model.as_py()
-            if is_facts.as_py():
-                evidence[name].absorb(pickle.loads(payload.as_py()), readings[name])
-            else:
-                blocks[name].append(scatter.decode(payload.as_py()))
-    ranked, distances = {}, []
-    for model, of_model in blocks.items():
-        if evidence[model].must_reread_by_score:
-            raise DumpError(f"{model}: its ranks are all the same, so the scores give the order, but some are missing.")
-        ordering, counts = evidence[model].ordering(readings[model], 1), MergeCounts()
-        ranked[model] = packed.joined(list(merge(of_model, ordering, counts, partial(_name, model))))
-        distances += [model] * ordering.distances
-        # No bucket sees all the ranks, so here they can contradict the scores' direction but not decide it.
-        if (
-            fusion.method != "rrf"
-            and (counts.steps_up > counts.steps_down) != ordering.distances
-            and counts.steps_up != counts.steps_down
-        ):
-            other = "similarity" if ordering.distances else "distance"
-            raise DumpError(f"{model}: its ranks show that the scores are {other} values. Say so in `reading`.")
-    for fused in kernel.fuse(ranked, votes, fusion, distances):
-        yield fused.rows
-
-
-def _name(model: str, _: int) -> str:
-    return model
+    start_task()
+    blocks, totals = list(as_blocks(batches)), defaultdict[str, MergeCounts](MergeCounts)
+    for block in (block for block in blocks if block.tag == _COUNTS):
+        for model, counts in pickle.loads(block.data).items():
+            totals[model] += counts
+    arrivals = exchange.Arrivals(list(blank.values()), (block for block in blocks if block.tag != _COUNTS))
+    return in_memory.fuse({model: arrivals.take(number) for number, model in enumerate(blank)}, votes, fusion, totals)

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from airflow.sdk.exceptions import AirflowFailException
 
 from nightfuse.errors import NightfuseError, TransientError
+from nightfuse_airflow.triggering import in_the_forms_words
 
 
 @contextmanager
 def no_retry_on_bad_input() -> Iterator[None]:
     try:
         yield
-    except TransientError:
-        raise
     except NightfuseError as error:
-        raise AirflowFailException(str(error)) from None
+        kind = TransientError if isinstance(error, TransientError) else AirflowFailException
+        raise kind(error.spelled(in_the_forms_words)) from None

@@ -1,7 +1,6 @@
-"""Copy the DAGs and the plugin into an Airflow, each pointing at one config."""
+"""Copy the DAGs and the plugin into an Airflow, each with a note beside it that names the config."""
 
 import os
-import re
 from configparser import ConfigParser
 from pathlib import Path
 
@@ -11,6 +10,12 @@ _HEADING = "# Written by `nightfuse airflow install`, which overwrites any chang
 _PACKAGE = Path(__file__).parent
 # A wheel holds the files inside this package. In a checkout they lie at the top.
 _ROOT = _PACKAGE if (_PACKAGE / "dags").is_dir() else _PACKAGE.parents[1]
+
+
+def config_of(file: str) -> str | None:
+    """The config that an installed DAG or plugin was installed for. Otherwise the usual places apply."""
+    note = Path(file).with_suffix(".config")
+    return note.read_text("utf-8").removesuffix("\n") if note.exists() else None
 
 
 def folders_of(home: Path) -> tuple[Path, Path]:
@@ -40,7 +45,6 @@ def install(config: Path, dags: Path, plugins: Path) -> list[Path]:
             raise NightfuseError(f"{target} was not written by this command, and is left as it is. Move it away first.")
     for target, source in sources.items():
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_text(
-            _HEADING + re.sub("(?m)^(CONFIG = .*)None", lambda line: line[1] + repr(str(config)), source.read_text())
-        )
+        target.with_suffix(".config").write_text(f"{config}\n", "utf-8")
+        target.write_text(_HEADING + source.read_text())
     return list(sources)

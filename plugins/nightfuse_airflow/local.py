@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from nightfuse.config.loading import load, work_folder
-from nightfuse.engine import launch
 from nightfuse.errors import NightfuseError
 from nightfuse_airflow import installer
 
@@ -84,6 +83,8 @@ class LocalAirflow:
 
     @contextmanager
     def _started(self, arguments: list[str], output: IO[Any] | int) -> Iterator[subprocess.Popen]:
+        from nightfuse.engine import processes  # psutil comes with Airflow
+
         process = subprocess.Popen(
             [sys.executable, "-m", "airflow", *arguments],
             env=self.environment,
@@ -96,7 +97,8 @@ class LocalAirflow:
         try:
             yield process
         finally:
-            _stop(process)
+            with processes.ending(process, patience=15):
+                process.terminate()
 
     def command(self, *arguments: str) -> None:
         path = self.logs / "airflow.log"
@@ -163,20 +165,3 @@ class LocalAirflow:
                     return
             time.sleep(0.5)
         raise NightfuseError(f"Airflow did not start within {_START_SECONDS} seconds. See the logs in {self.logs}.")
-
-
-def _stop(process: subprocess.Popen) -> None:
-    import psutil
-
-    if process.poll() is not None:
-        return
-    family = psutil.Process(process.pid).children(recursive=True)
-    process.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        process.wait(15)
-    for member in family:
-        if member.is_running():
-            launch.kill_tree(member.pid)
-    if process.poll() is None:
-        launch.kill_tree(process.pid)
-        process.wait()

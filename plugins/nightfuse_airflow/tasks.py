@@ -1,6 +1,6 @@
-"""The tasks that need no JVM. Each hands over to the stage of the same name, imported only when the task runs."""
+"""The tasks that need no engine. Each hands over to the stage of the same name, imported only when the task runs."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from airflow.sdk import Asset, BaseOperator, Context, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
@@ -10,55 +10,70 @@ from nightfuse.errors import NightfuseError
 from nightfuse_airflow import triggering
 from nightfuse_airflow.failures import no_retry_on_bad_input
 from nightfuse_airflow.links import ReportLink
-from nightfuse_airflow.operators import master_of
+from nightfuse_airflow.spark_submit import with_master
 
 if TYPE_CHECKING:
+    from nightfuse.stages.outcomes import Skip
     from nightfuse.store.runs import Run
 
+T = TypeVar("T")
 FUSED = Asset("nightfuse_fused")
 
 
 def _load(location: Any) -> "Run":
     from nightfuse.store.runs import Run
 
-    return Run.load(location)
+    return Run.at(location)
+
+
+def _unless_skipped(planned: "Skip | T") -> T:
+    from nightfuse.stages.outcomes import Skip
+
+    if isinstance(planned, Skip):
+        raise AirflowSkipException(str(planned))
+    return planned
 
 
 @task
 @no_retry_on_bad_input()
 def resolve_night(config: str) -> str:
-    from nightfuse.stages.resolve_night import Request, resolve_night
+    from nightfuse.stages import resolve_night
 
     loaded, dag_run = load(config), get_current_context()["dag_run"]
     is_backfill = dag_run.run_type == "backfill"
-    request = Request.checked(triggering.wishes(loaded, dag_run.conf or {}, is_backfill), "The run's conf")
-    return resolve_night(loaded, request, dag_run.logical_date or dag_run.run_after, not is_backfill).location
+    wishes = triggering.wishes(loaded, dag_run.conf or {}, is_backfill)
+    request = resolve_night.Request.checked(wishes, "The run's conf")
+    run = resolve_night.plan(loaded, request, dag_run.logical_date or dag_run.run_after, not is_backfill)
+    resolve_night.work(run)
+    return run.location
 
 
 @task
 @no_retry_on_bad_input()
-def ingest(run: Any, model: str) -> None:
-    from nightfuse.stages.ingest import ingest
+def ingest(location: Any, model: str) -> None:
+    from nightfuse.stages import ingest
 
-    ingest(_load(run), model)
-
-
-@task
-@no_retry_on_bad_input()
-def size(run: Any, config: str) -> None:
-    from nightfuse.stages.size import size
-
-    spark = load(config).spark
-    size(_load(run), master_of(spark), spark.conf)
+    run = _load(location)
+    if model in run.models:  # otherwise its first night is later
+        ingest.work(run, model, ingest.plan(run, model))
 
 
 @task
 @no_retry_on_bad_input()
-def audit(run: Any) -> None:
-    from nightfuse.stages.audit import audit
+def size(location: Any, config: str) -> None:
+    from nightfuse.stages import size
 
-    if not audit(_load(run)):
-        raise AirflowSkipException("There is no new release.")
+    run, spark = _load(location), load(config).spark
+    size.work(run, size.plan(run, spark if run.engine == "local" else with_master(spark)))
+
+
+@task
+@no_retry_on_bad_input()
+def audit(location: Any) -> None:
+    from nightfuse.stages import audit
+
+    run = _load(location)
+    audit.work(run, _unless_skipped(audit.plan(run)))
 
 
 class Publish(BaseOperator):
@@ -71,33 +86,36 @@ class Publish(BaseOperator):
 
     @no_retry_on_bad_input()
     def execute(self, context: Context) -> None:
-        from nightfuse.stages.fuse import draft
-        from nightfuse.stages.publish import announcement, publish
+        from nightfuse.stages import publish, report
 
         run = _load(self.run)
-        if release := draft(run):
-            self.page = f"/reports/{run.night}/{release.name}"
-        if publish(run) is None:
-            raise AirflowSkipException("Nothing was committed.")  # a skipped task sends no Asset event
-        context["outlet_events"][FUSED].extra = announcement(run.store, run.night, "publish")
+        planned = publish.plan(run)
+        self.page = f"/reports/{run.night}/{_unless_skipped(report.plan(run)).name}"  # a dry run has one too
+        _unless_skipped(publish.work(run, _unless_skipped(planned)))  # a skipped task sends no Asset event
+        context["outlet_events"][FUSED].extra = publish.announcement(run.store, run.night, "publish")
 
 
 @task
 @no_retry_on_bad_input()
-def report(run: Any) -> None:
-    from nightfuse.stages.report import report
+def report(location: Any) -> None:
+    """It runs however the tasks before it ended, so it is also the one to mark the run as finished."""
+    from nightfuse.stages import report
 
-    if not (run and report(_load(run))):
-        raise AirflowSkipException("There is no new release.")
+    if location is None:
+        raise AirflowSkipException("The run did not start.")
+    run = _load(location)
+    try:
+        report.work(run, _unless_skipped(report.plan(run)))
+    finally:
+        run.finish()
 
 
 @task
 @no_retry_on_bad_input()
-def vacuum(run: Any) -> None:
-    from nightfuse.release.vacuum import vacuum
+def vacuum(location: Any) -> None:
+    from nightfuse.stages import vacuum
 
-    loaded = _load(run)
-    vacuum(loaded.store, loaded.retention, loaded.dry_run)
+    vacuum.work(_load(location))
 
 
 # A retry after the commit had landed would undo a second release.
@@ -106,10 +124,11 @@ def vacuum(run: Any) -> None:
 def rollback(config: str) -> None:
     from nightfuse.release.rollback import rollback
     from nightfuse.stages.publish import announcement
+    from nightfuse.store.store import Store
 
     context = get_current_context()
     store, night, action = (
-        load(config).store,
+        Store(load(config).store),
         parse_night(context["params"]["night"]),
         context["params"]["action"],
     )

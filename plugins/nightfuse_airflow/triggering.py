@@ -7,9 +7,21 @@ from airflow.sdk import CronTriggerTimetable, Param
 
 from nightfuse.config.project import Config, Schedule
 from nightfuse.config.settings import unknown
-from nightfuse.errors import NightfuseError
+from nightfuse.errors import NightfuseError, Remedy
 
 _WEIGHT = "weight_"
+_SWITCHES = {
+    "dry_run": ("Dry run", "Fuse and audit, but publish nothing."),
+    "skip_audit": ("Skip the audit", "Publish even if the audit would hold the release."),
+    "republish": ("Republish", "Publish even a release that was rolled back."),
+    "skip_rerank": ("Skip reranking", "Publish the fused order."),
+}
+
+
+def in_the_forms_words(remedy: Remedy) -> str:
+    if remedy.setting in _SWITCHES:
+        return f'"{_SWITCHES[remedy.setting][0]}" switched on'
+    return f"the action `{remedy.setting}`" if remedy.value is True else str(remedy)
 
 
 def timetable(schedule: Schedule) -> CronTriggerTimetable | None:
@@ -26,13 +38,14 @@ def form(config: Config) -> dict[str, Any]:
         hint = f"Empty: {configured:g}, from the config."
         return Param(None, type=["null", kind], minimum=minimum, maximum=1_000_000, title=title, description=hint)
 
-    def switch(title: str, description: str) -> Param:
+    def switch(name: str) -> Param:
+        title, description = _SWITCHES[name]
         return Param(False, type="boolean", title=title, description=description)
 
     night = f"Empty: the night of the run's logical date, in {config.schedule.timezone}. Leave it empty in a backfill."
     shared = "Runs with one name share `rerank.max_requests`. Empty: each night has its own, and backfills share one."
     reranking = {
-        "skip_rerank": switch("Skip reranking", "Publish the fused order."),
+        "skip_rerank": switch("skip_rerank"),
         "budget": Param(None, type=["null", "string"], title="Budget", description=shared),
     }
     return {
@@ -40,9 +53,7 @@ def form(config: Config) -> dict[str, Any]:
         **{_WEIGHT + name: number(f"Weight of {name}", model.weight) for name, model in config.models.items()},
         "k": number("k", config.fusion.k),
         "top_k": number("top_k", config.fusion.top_k, "integer", 1),
-        "dry_run": switch("Dry run", "Fuse and audit, but publish nothing."),
-        "skip_audit": switch("Skip the audit", "Publish even if the audit would hold the release."),
-        "republish": switch("Republish", "Publish even a release that was rolled back."),
+        **{name: switch(name) for name in ("dry_run", "skip_audit", "republish")},
         **(reranking if config.rerank else {}),
     }
 

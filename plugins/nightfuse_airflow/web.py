@@ -8,13 +8,12 @@ from fastapi import Depends, FastAPI, Request
 from fastapi import Path as InPath
 from fastapi.responses import HTMLResponse
 
-from nightfuse import files
 from nightfuse.analysis.explain import explain
 from nightfuse.config.loading import load
 from nightfuse.errors import NightfuseError
 from nightfuse.release import catalog
 from nightfuse.report import render
-from nightfuse.store import manifest
+from nightfuse.store.store import Store
 from nightfuse.store.table import Snapshot
 
 _NIGHTS = 60
@@ -33,19 +32,20 @@ def create(config: str | None) -> FastAPI:
 
     @app.get("/", response_class=HTMLResponse)
     def releases(request: Request) -> str:
-        found = catalog.releases(Snapshot(load(config).store), newest=_NIGHTS)
+        found = catalog.releases(Snapshot(Store(load(config).store)), newest=_NIGHTS)
         return render("releases", root=request.scope["root_path"], releases=found, nights=_NIGHTS, problem=None)
 
     @app.get("/reports/{night}/{name}", response_class=HTMLResponse)
     def report(night: date, name: Annotated[str, InPath(pattern="^[0-9a-f-]+$")]) -> bytes:
         try:
-            return files.read(manifest.report_location(load(config).store, night, name))
+            store = Store(load(config).store)
+            return store.read(store.report(night, name))
         except FileNotFoundError:
             raise NightfuseError("That report is not written yet, or was removed by vacuum.") from None
 
     @app.get("/explain")
     def explained(request: Request, query_id: str, doc_id: str = "", release: str = "") -> HTMLResponse:
-        snapshot, explanation, trouble = Snapshot(load(config).store), None, None
+        snapshot, explanation, trouble = Snapshot(Store(load(config).store)), None, None
         try:
             explanation = explain(snapshot.store, catalog.find(snapshot, release), query_id, doc_id.strip(), top=50)
         except NightfuseError as error:

@@ -1,19 +1,16 @@
 import json
-from contextlib import nullcontext
+import subprocess
+import sys
+import tomllib
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
-from nightfuse.cli import nights
 from tests.support import oracle
-from tests.support.project import NIGHT
+from tests.support.project import NIGHT, Project
 
 DAYS = [NIGHT + timedelta(days=day) for day in range(4)]
-
-
-@pytest.fixture(autouse=True)
-def one_spark_session(monkeypatch, session):
-    monkeypatch.setattr(nights, "_session", lambda *_: nullcontext(session))
 
 
 def states(said):
@@ -78,10 +75,41 @@ def test_releases_diff_and_rollback(nightfuse, project):
     assert project.data_files() == set()
 
 
-def test_missing_java_is_one_clear_message(project):
+@pytest.mark.parametrize(("lacking", "words"), [("java", "Spark needs Java 17"), ("pyspark", "extra [spark]")])
+def test_without_java_or_spark_the_error_offers_the_local_engine(lacking, words, nightfuse, tmp_path, monkeypatch):
+    project = Project(tmp_path)
+    runs = project.fill()
+    monkeypatch.setattr(sys, "prefix", str(tmp_path / "venv"))  # so that no Java that `make` has fetched is found
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    if lacking == "pyspark":
+        monkeypatch.setitem(sys.modules, "pyspark", None)
+    said = nightfuse("run", "--night", NIGHT)
+    assert said.code == 1 and words in said.err and "--engine local" in said.err
+    assert nightfuse("run", "--night", NIGHT, "--engine", "local").code == 0
+    assert project.published() == oracle.rrf(runs)
+
+
+def test_the_local_engine_needs_no_extra(project):
+    runs = project.fill()
+    code = """
+import sys
+class Absent:
+    def find_spec(name, *_):
+        if name in ("pyspark", "airflow", "psutil", "pandas", "httpx"):
+            raise ModuleNotFoundError(name=name)
+sys.meta_path.insert(0, Absent)
+import nightfuse.__main__
+"""
+    subprocess.run([sys.executable, "-c", code, "run", "--night", str(NIGHT)], cwd=project.root, env={}, check=True)
+    assert project.published() == oracle.rrf(runs)
+
+
+def test_a_remedy_is_spelled_as_an_argument(nightfuse, project):
     project.fill()
-    done = project.command("run", "--night", NIGHT, PATH="/nowhere", JAVA_HOME="")
-    if done.returncode == 0:
-        pytest.skip("this checkout has its own Java, in .java")
-    assert done.stderr.splitlines()[-1].startswith("Error: Spark needs Java 17")
-    assert "Traceback" not in done.stderr
+    project.dump("b", {"q0": {"stranger": 1}})
+    assert "run again with --skip-audit." in nightfuse("run", "--night", NIGHT).err
+
+
+def test_version(nightfuse):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert nightfuse("--version").out == f"nightfuse {project['version']}\n"

@@ -59,20 +59,27 @@ def test_marks_line_ends_and_blank_rows_change_nothing(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", formats.ALL)
-def test_damaged_bytes_are_refused_or_read_but_never_crash(name, tmp_path):
+def test_damaged_bytes_are_refused_or_change_no_more_than_they_touch(name, tmp_path):
     run, chance = oracle.random_run(2, queries=4), random.Random(name)
     whole, refused = formats.ALL[name](run), 0
     for _ in range(30):
         at = chance.randrange(len(whole))
-        noise = chance.randbytes(chance.choice([1, 1, 8]))
-        (tmp_path / name).write_bytes(chance.choice([whole[:at], whole[:at] + noise + whole[at + len(noise) :]]))
+        noise, cut = chance.randbytes(chance.choice([1, 1, 8])), chance.random() < 0.5
+        (tmp_path / name).write_bytes(whole[:at] if cut else whole[:at] + noise + whole[at + len(noise) :])
         try:
             got = read(tmp_path / name)[0]
         except DumpError as error:
             assert name in str(error)
             refused += 1
-        else:
-            assert got == run or not name.endswith((".gz", ".npz"))  # these two carry checksums
+            continue
+        hits = {(query, doc) for query, docs in got.items() for doc in docs}
+        invented = hits - {hit[:2] for hit in formats.hits(run)}
+        if name.endswith((".gz", ".npz")):  # these two carry checksums
+            assert got == run
+        elif cut:
+            assert name in formats.TEXT and len(invented) <= 1  # plain text can end inside its last id
+        elif name in formats.TEXT:
+            assert len(hits) >= 48 - 12 and len(invented) <= 12  # at most one list, under a changed query id
     assert refused
 
 
@@ -82,8 +89,8 @@ def test_small_chunks_and_slices_lose_no_row(name, tmp_path, monkeypatch):
     run = oracle.random_run(3)
     (tmp_path / name).write_bytes(formats.ALL[name](run))
     assert read(tmp_path / name)[0] == run
-    file, evidence = list_dump(str(tmp_path / name)).files[0], Evidence()
-    partials = read_slices([FileSlice(file, 0, index, 3) for index in range(3)], Reading(), evidence)
+    file, evidence = list_dump(str(tmp_path / name)).files[0], Evidence(Reading())
+    partials = read_slices([FileSlice(file, 0, index, 3) for index in range(3)], evidence)
     hits = [(row["query_id"], doc) for batch in partials for row in batch.to_pylist() for doc in row["doc_ids"]]
     assert sorted(hits) == sorted(hit[:2] for hit in formats.hits(run))
 

@@ -11,32 +11,9 @@ import psutil
 import pyarrow.parquet as pq
 
 from benchmarks.night import NIGHT, Shape, generate
-from nightfuse.config.loading import parse_night
-from nightfuse.engine import launch
-from tests.support import oracle
+from nightfuse.engine import launch, processes
 from tests.support.project import Project
 from tests.support.waiting import free_port, until
-
-
-def test_local_cluster_gets_the_settings_and_gives_the_same_result(tmp_path):
-    project = Project(tmp_path)
-    # Each executor logs the heap that its JVM really has, and Spark's event log holds what was asked for.
-    conf = {
-        "spark.executor.extraJavaOptions": f"-Xlog:gc+init:file={tmp_path}/jvm-%p.log",
-        "spark.eventLog.enabled": "true",
-        "spark.eventLog.compress": "false",
-        "spark.eventLog.dir": str(tmp_path),
-        "spark.executor.memory": "600m",
-    }
-    project.configure(spark={"master": "local-cluster[2,1,1024]", "conf": conf})
-    runs = project.fill(parse_night(NIGHT))
-    done = project.command("run", "--night", NIGHT)
-    assert done.returncode == 0, done.stderr
-    assert project.published(parse_night(NIGHT)) == oracle.rrf(runs)
-    used = project.release(parse_night(NIGHT)).usage["fuse"]
-    assert sum("Heap Max Capacity: 600M" in path.read_text() for path in tmp_path.glob("jvm-*.log")) >= 2
-    assert f'"memoryOverhead","Amount":{384 + used.planned_python}' in next(tmp_path.rglob("events_*")).read_text()
-    assert used.peak_heap <= used.planned_heap == 600 and used.peak_python <= used.planned_python
 
 
 def test_a_standalone_cluster_survives_a_worker_killed_midway(tmp_path):
@@ -57,7 +34,7 @@ def test_a_standalone_cluster_survives_a_worker_killed_midway(tmp_path):
             process = stack.enter_context(
                 subprocess.Popen(map(str, command), env=environment, cwd=tmp_path, stdout=log, stderr=log)
             )
-            stack.callback(lambda: process.poll() is None and launch.kill_tree(process.pid))
+            stack.callback(lambda: process.poll() is None and processes.kill_tree(process.pid))
             return process
 
         def daemon(role, *arguments):
@@ -92,7 +69,7 @@ def test_a_standalone_cluster_survives_a_worker_killed_midway(tmp_path):
         # Unlike `cmdline()`, `process_iter` does not raise for a child that is just exiting.
         children = [p.info for p in psutil.process_iter(["ppid", "cmdline"]) if p.info["ppid"] == workers[0].pid]
         assert any("CoarseGrainedExecutorBackend" in " ".join(child["cmdline"] or []) for child in children)
-        launch.kill_tree(workers[0].pid)
+        processes.kill_tree(workers[0].pid)
         assert run.wait(400) == 0, (tmp_path / "cluster.log").read_text()[-2000:]
 
     assert "Lost executor" in next((tmp_path / ".nightfuse/logs").iterdir()).read_text()

@@ -11,8 +11,8 @@ from threading import Event
 import polars
 import pytest
 
-from nightfuse.stages import audit, compact, fuse, ingest, size
-from nightfuse.stages.resolve_night import Request, resolve_night
+from nightfuse.stages import audit, ingest, on_engine, resolve_night, size
+from nightfuse.stages.resolve_night import Request
 from tests.support import oracle
 from tests.support.project import NIGHT
 
@@ -34,12 +34,12 @@ cli.main()
 """
 PUBLISHES = """
 import sys
-from nightfuse.stages.publish import publish
+from nightfuse.stages import publish
 from nightfuse.store.runs import Run
-run = Run.load(sys.argv[1])
+run = Run.at(sys.argv[1])
 print(flush=True)
 input()
-publish(run)
+publish.work(run, publish.plan(run))
 """
 
 
@@ -72,7 +72,8 @@ def read_throughout(project, allowed):
 
 
 @pytest.mark.parametrize(
-    "step", ["/run.json", "/ingest-b", "/size.json", "/lists/", "/fuse.json", "/releases/", "/history/", "the commit"]
+    "step",
+    ["/run.json", "/ingested-b", "/sizing.json", "/lists/", "/draft.json", "/releases/", "/history/", "the commit"],
 )
 def test_a_rerun_finishes_what_a_killed_run_began(step, project):
     old = project.fill()
@@ -90,14 +91,14 @@ def test_a_rerun_finishes_what_a_killed_run_began(step, project):
 
 
 def audited(project, **request):
-    run = resolve_night(project.config, Request(**request))
+    run = resolve_night.plan(project.config, Request(**request))
+    resolve_night.work(run)
     for model in run.models:
-        ingest.ingest(run, model)
-    context = project.session.context(size.size(run, "local[2]", {}))
-    if compact.has_work(run):
-        compact.compact(run, context)
-    fuse.fuse(run, context)
-    audit.audit(run)
+        ingest.work(run, model, ingest.plan(run, model))
+    size.work(run, size.plan(run, project.engines.spark))
+    for stage in on_engine.STAGES:
+        on_engine.attend_here(stage, run, project.engines)
+    audit.work(run, audit.plan(run))
     return run
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import yaml
 
+from nightfuse_airflow.installer import config_of
 from tests.support.project import Project
 
 ROOT = Path(__file__).parents[2]
@@ -29,7 +30,8 @@ def test_the_wheel_installs_its_dags_into_an_airflow_and_overwrites_no_other_fil
     arguments, wheel = ("airflow", "install", "--home", home), {"PYTHONPATH": str(tmp_path / "site")}
     assert project.command(*arguments, **wheel).returncode == 0
     dag = tmp_path / "their dags/nightfuse_nightly.py"
-    assert f"CONFIG = str(find({str(project.file)!r}))" in dag.read_text()
+    assert dag.read_text().endswith((ROOT / "dags/nightfuse_nightly.py").read_text())
+    assert config_of(dag) == config_of(home / "plugins/nightfuse_plugin.py") == str(project.file)
     dag.write_text("theirs")
     assert "left as it is" in project.command(*arguments, **wheel).stderr
     assert dag.read_text() == "theirs"

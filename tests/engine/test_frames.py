@@ -1,16 +1,22 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import nightfuse
 from nightfuse import NightfuseError
-from nightfuse.engine import sizing
+from nightfuse.engine import launch
 from tests.support import formats, oracle
 
 
-@pytest.fixture
-def spark(session):
+@pytest.fixture(scope="module")
+def spark():
     from pyspark.sql import SparkSession
 
-    return SparkSession(session.context(sizing.plan(0, 0, sizing.offer_of("local[2]", {}))))
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in launch.environment("local").items():
+            patch.setenv(name, value)
+        with SparkSession.builder.master("local[2]").config("spark.ui.enabled", "false").getOrCreate() as session:
+            yield session
 
 
 def ranking(frame):
@@ -46,3 +52,47 @@ def test_wrong_types_are_refused_at_once_and_bad_rows_on_the_first_action(spark)
     frame = spark.createDataFrame([("q", "x", float("nan"))], "qid string, id string, score double")
     with pytest.raises(Exception, match="score is missing, infinite or not a number"):
         nightfuse.spark.fuse({"a": frame}, buckets=1).collect()
+
+
+@pytest.mark.parametrize("buckets", [1, 8])
+def test_frames_and_files_agree_in_every_rule(buckets, spark, nightfuse_on_files):
+    def hits(rows):
+        return pa.table(dict(zip(("qid", "id", "rank", "score"), zip(*rows, strict=True), strict=True)))
+
+    queries = [f"q{number}" for number in range(12)]
+    tables = {
+        "constant": hits([(q, d, 0, s) for q in queries for d, s in (("x", 2.0), ("y", 1.0))] + [("q0", "z", 0, None)]),
+        "lone": hits([("q0", "y", 1, 1.0)]),
+        # Most lists show that these are distances. One, alone in its bucket or not, runs the other way.
+        "rising": hits([(q, d, r, float(-r if q == "q1" else r)) for q in queries for r, d in enumerate("zyx", 1)]),
+    }
+    reading = {"constant": {"max_bad_rows": 1}}
+    frames = {name: spark.createDataFrame(table).repartition(3) for name, table in tables.items()}
+    for method in ("rrf", "sum"):
+        fused = nightfuse.spark.fuse(frames, method=method, score_details=True, reading=reading, buckets=buckets)
+        rows = fused.orderBy("query_id", "rank").toArrow().to_pylist()
+        assert rows == nightfuse_on_files(tables, "--method", method, "--set", "constant.max_bad_rows=1")
+        assert {tuple(part["model"] for part in row["details"]) for row in rows} == {tuple(tables)}
+
+
+@pytest.fixture
+def nightfuse_on_files(request, tmp_path):
+    def fuse(tables, *arguments):
+        for name, table in tables.items():
+            pq.write_table(table, tmp_path / f"{name}.parquet")
+        paths = [f"{name}.parquet" for name in tables]
+        said = request.getfixturevalue("nightfuse")("fuse", *paths, "--score-details", "-o", "out.parquet", *arguments)
+        assert said.code == 0, said.err
+        return pq.read_table(tmp_path / "out.parquet").to_pylist()
+
+    return fuse
+
+
+def test_buckets_follow_the_size_where_spark_knows_it(spark):
+    def hits(rows):
+        return spark.range(rows).selectExpr("id as qid", "id as doc_id", "1 as rank")
+
+    unknown = spark.createDataFrame([(1, 1, 1)], "qid long, id long, rank int")
+    counts = [nightfuse.spark.fuse({"a": frame}).rdd.getNumPartitions() for frame in (hits(10), unknown)]
+    assert counts == [1, 16]
+    assert nightfuse.spark.buckets_for([hits(10**9)]) == 512

@@ -1,49 +1,78 @@
-import os
 import signal
+from functools import partial
+
+import pytest
 
 from nightfuse.engine import fusion, sizing
-from nightfuse.engine.sizing import MIB, offer_of, plan
+from nightfuse.engine.offer import MIB, of_spark
+from nightfuse.engine.sizing import Need, plan
+from nightfuse.errors import OutOfMemoryError
 from tests.support import oracle
 
 GIB = 1024 * MIB
 
 
 def test_memory_stays_flat_while_buckets_grow_with_the_night():
-    plans = [plan(size * GIB, 0, offer_of("local[2]", {})) for size in (1, 8, 64)]
+    plans = [plan(Need(size * GIB), of_spark("local[2]", {})) for size in (1, 8, 64)]
     assert [one.buckets for one in plans] == [16, 128, 1024]
     assert max(one.heap + 2 * one.python for one in plans) < 2500
     assert plans[0].conf["spark.driver.memory"] == "512m" and "spark.executor.memory" not in plans[0].conf
 
 
-def test_an_executors_overhead_holds_all_its_python_workers():
-    one = plan(GIB, 0, offer_of("yarn", {"spark.executor.cores": "4"}))
-    assert one.conf["spark.executor.memoryOverhead"] == f"{384 + 4 * one.python}m"
+def test_an_executor_is_sized_for_the_cores_that_the_cluster_or_the_config_gives(tmp_path, monkeypatch):
+    (tmp_path / "spark-defaults.conf").write_text("# ours\nspark.executor.cores   4\nspark.executor.memory=30g\n")
+    monkeypatch.setenv("SPARK_CONF_DIR", str(tmp_path))
+    for cores, conf in ((4, {}), (2, {"spark.executor.cores": "2"})):
+        yarn, standalone = (plan(Need(GIB), of_spark(master, conf)) for master in ("yarn", "spark://master:7077"))
+        assert yarn.conf["spark.executor.cores"] == str(cores) and yarn.conf["spark.executor.memory"] == f"{yarn.heap}m"
+        assert yarn.conf["spark.executor.memoryOverhead"] == f"{384 + cores * yarn.python}m"
+        assert standalone.conf["spark.executor.memory"] == f"{standalone.heap + cores * standalone.python}m"
+        assert yarn.heap < 1024
 
 
 def test_the_users_limits_shape_the_plan():
     conf = {"spark.executor.cores": "4", "spark.executor.memory": "2g", "spark.executor.memoryOverhead": "1g"}
-    one = plan(GIB, 0, offer_of("yarn", conf))
+    one = plan(Need(GIB), of_spark("yarn", conf))
     assert one.heap == 2048 and one.buckets > 16
     assert one.python * (4 // int(one.conf["spark.task.cpus"])) <= 1024 - 384
 
 
-def test_the_manifest_has_planned_and_measured_memory(project):
-    project.fill()
+def test_the_manifest_has_memory_and_the_skew_of_the_fullest_bucket(on_each_engine, monkeypatch):
+    project = on_each_engine
+    monkeypatch.setattr(sizing, "buckets_for", lambda *_: 4)
+    project.fill(queries=1)
     project.run()
+    assert list(project.release().usage) == ["compact", "fuse"]
     for used in project.release().usage.values():
-        assert used.peak_python > 0 and used.planned_python > 0 and (used.skew, used.spilled) == (1, 0)
+        assert used.peak_python > 50 and used.planned_python >= 160 and (used.buckets, used.skew) == (4, 4)
 
 
-def test_after_running_out_of_memory_the_retry_gets_more(project, monkeypatch):
-    runs, real = project.fill(), fusion.Job.run
+def test_after_running_out_of_memory_the_retry_gets_more(on_each_engine, monkeypatch):
+    project = on_each_engine
+    runs, real = project.fill(), fusion.fuse
+    dies = partial(signal.raise_signal, signal.SIGKILL) if project.engine == "spark" else partial(bytearray, 1 << 60)
 
-    def killed_while_too_coarse(job, context, voters):
-        if job.buckets == 1:
-            context.parallelize([0], 1).foreach(lambda _: os.kill(os.getpid(), signal.SIGKILL))
-        return real(job, context, voters)
+    def dies_while_too_coarse(engine, buckets, *release):
+        if len(buckets) == 1:
+            engine.map([dies])
+        return real(engine, buckets, *release)
 
-    monkeypatch.setattr(fusion.Job, "run", killed_while_too_coarse)
+    monkeypatch.setattr(fusion, "fuse", dies_while_too_coarse)
     project.run()
     used = project.release().usage["fuse"]
-    assert (used.buckets, used.planned_heap) == (2, 2 * sizing.LEAST_HEAP_MIB)
+    assert (used.buckets, used.planned_heap) == (2, 1024 if project.engine == "spark" else None)
     assert project.published() == oracle.rrf(runs)
+
+
+def test_memory_is_doubled_twice_at_most(project, monkeypatch):
+    project.fill()
+    tried = []
+
+    def never_enough(engine, buckets, *_):
+        tried.append(len(buckets))
+        engine.map([partial(bytearray, 1 << 60)])
+
+    monkeypatch.setattr(fusion, "fuse", never_enough)
+    with pytest.raises(OutOfMemoryError, match="fuse"):
+        project.run()
+    assert tried == [1, 2, 4]

@@ -12,7 +12,7 @@ from nightfuse.config.ranking import Fusion, Reading, votes_of
 from nightfuse.dumps import scatter
 from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.listing import list_dump
-from nightfuse.dumps.merge import MergeCounts, merge
+from nightfuse.dumps.merge import Merge
 from nightfuse.dumps.partial_lists import FileSlice, read_slices
 from nightfuse.fusion import kernel
 from nightfuse.lists import packed
@@ -37,7 +37,7 @@ def fuse(runs, weights=None, depth=None, **fusion):
     fused = kernel.fuse(
         {name: packed_lists(run) for name, run in runs.items()}, votes_of(runs, weights, depth), Fusion(**fusion)
     )
-    return oracle.ranking_of(row for batch in fused for row in batch.rows.to_pylist())
+    return oracle.ranking_of(row for batch in fused for row in batch.to_pylist())
 
 
 docs = st.sampled_from(["a", "B", "b", "é", "\uff5e", "😀", "10", "9", "long-" * 9 + "1", "long-" * 9 + "2"])
@@ -86,22 +86,20 @@ def test_same_bits_for_any_row_order_layout_model_order_and_bucket_count(
             (folder / f"{name}{shard}").write_bytes(
                 chance.choice([formats.parquet, formats.jsonl])(rows[shard::shards])
             )
-        evidence = Evidence()
+        evidence = Evidence(reading)
         parts = [FileSlice(file, n) for n, file in enumerate(list_dump(f"{folder}/{name}*").files)]
-        blocks = [block for part in parts for block in scatter.scatter(read_slices([part], reading, evidence), buckets)]
-        shuffled[name] = (chance.sample(blocks, len(blocks)), evidence.ordering(reading, shards))
+        blocks = [block for part in parts for block in scatter.scatter(read_slices([part], evidence), buckets)]
+        shuffled[name] = (chance.sample(blocks, len(blocks)), evidence)
     rows = []
     for bucket in range(buckets):
         ranked = {
-            name: packed.joined(
-                list(merge([scatter.decode(b) for at, b in blocks if at == bucket], ordering, MergeCounts(), str))
-            )
-            for name, (blocks, ordering) in shuffled.items()
+            name: packed.joined(list(Merge(evidence, [scatter.decode(b) for at, b in blocks if at == bucket]).lists()))
+            for name, (blocks, evidence) in shuffled.items()
         }
         rows += [
             row
             for fused in kernel.fuse(ranked, votes_of(models, {"a": 0.3}, None), Fusion())
-            for row in fused.rows.to_pylist()
+            for row in fused.to_pylist()
         ]
     assert oracle.ranking_of(rows) == oracle.rrf(models, {"a": 0.3})
 

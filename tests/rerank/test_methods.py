@@ -3,9 +3,10 @@ import time
 import numpy as np
 import pytest
 
-from nightfuse import NightfuseError, rerank
+from nightfuse import NightfuseError
 from nightfuse.config.models import Rerank
 from nightfuse.config.ranking import Fusion
+from nightfuse.rerank import scoring
 from nightfuse.rerank.methods import llm
 from nightfuse.rerank.order import reorder
 from tests.support.server import chat, endpoint
@@ -14,7 +15,7 @@ PAIRS = [("q", f"text {number}") for number in range(6)]
 
 
 def scored(pairs, **settings):
-    with rerank.scorer(Rerank(**settings)) as scorer:
+    with scoring.scorer(Rerank(**settings)) as scorer:
         return scorer(pairs)
 
 

@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from nightfuse.dumps import tasks
 from nightfuse.engine import compaction, sizing
 from nightfuse.errors import DumpError, TransientError
 from tests.support import formats, oracle
@@ -11,7 +12,8 @@ from tests.support.cases import ACCEPTED, REFUSED
 from tests.support.project import NIGHT
 
 
-def test_every_case_gets_the_same_verdict_through_spark(project):
+def test_every_case_gets_the_same_verdict_in_the_pipeline(on_each_engine):
+    project = on_each_engine
     cases = ACCEPTED | REFUSED
     project.configure(
         {name: {"required": False, **case.settings} for name, case in cases.items()}, fusion={"score_details": True}
@@ -36,7 +38,8 @@ def test_every_case_gets_the_same_verdict_through_spark(project):
     assert sorted(json.loads(line)["place"] for line in set_aside.splitlines()) == ["line 2", "line 4", "line 5"]
 
 
-def test_every_format_in_many_buckets_and_slices(project, monkeypatch):
+def test_every_format_in_many_buckets(on_each_engine, monkeypatch):
+    project = on_each_engine
     monkeypatch.setattr(sizing, "_BUCKET_MIB", 0.05)
     runs = {name.replace(".", "-"): oracle.random_run(name) for name in formats.ALL}
     project.configure({model: {} for model in runs})
@@ -47,8 +50,23 @@ def test_every_format_in_many_buckets_and_slices(project, monkeypatch):
     assert project.published() == oracle.rrf(runs)
 
 
+@pytest.mark.parametrize("name", ["flat.parquet", "flat.jsonl"])
+def test_a_large_file_is_read_in_slices_that_hold_each_row_once(name, on_each_engine, monkeypatch):
+    project, real, shares = on_each_engine, tasks.share_out, []
+    monkeypatch.setattr(compaction, "_LEAST_TASK_BYTES", 1)
+    monkeypatch.setattr(tasks, "share_out", lambda *arguments: shares.extend(real(*arguments)) or shares)
+    run = oracle.random_run(1, queries=700 if "json" in name else 50, hits=100, pool=200)  # several chunks of text
+    project.configure({"a": {}})
+    project.put("a", {name: formats.ALL[name](run)})
+    project.run()
+    assert len(shares) > 2 and all(only.of == len(shares) for (only,) in shares)
+    assert project.release().voters["a"].summary.rows_read == 100 * len(run)
+    assert project.published() == oracle.rrf({"a": run})
+
+
 @pytest.mark.parametrize("fault", ["shards-each-from-one", "cut-gzip", "rising-scores"])
-def test_a_bad_required_dump_leaves_what_was_published(fault, project):
+def test_a_bad_required_dump_leaves_what_was_published(fault, on_each_engine):
+    project = on_each_engine
     runs = project.fill()
     project.run()
     project.put("b", REFUSED[fault].files)
@@ -84,7 +102,8 @@ def test_a_rewrite_that_keeps_size_and_time_is_noticed(project):
     assert project.published() == {"q": [("y", 1 / 61)]}
 
 
-def test_new_weights_and_depths_reuse_the_lists_even_without_the_dumps(project, monkeypatch):
+def test_new_weights_and_depths_reuse_the_lists_even_without_the_dumps(on_each_engine, monkeypatch):
+    project = on_each_engine
     runs = project.fill()
     project.run()
     lists = set(project.store.rglob("*.arrow"))

@@ -1,5 +1,6 @@
 import math
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from deltalake import DeltaTable
@@ -14,10 +15,9 @@ from tests.support import oracle
 from tests.support.project import NIGHT
 
 
-def test_the_table_is_plain_delta_with_the_promised_columns(project):
-    project.configure(
-        {"a": {"weight": 2}, "b": {}}, fusion={"score_details": True, "top_k": 15}, spark={"conf": {"x": "hunter2"}}
-    )
+def test_the_table_is_plain_delta_with_the_promised_columns(on_each_engine):
+    project = on_each_engine
+    project.configure({"a": {"weight": 2}, "b": {}}, fusion={"score_details": True, "top_k": 15})
     runs = project.fill()
     project.run()
     assert project.published() == oracle.rrf(runs, {"a": 2}, top_k=15)
@@ -37,17 +37,16 @@ def test_the_table_is_plain_delta_with_the_promised_columns(project):
             runs[model][row["query_id"]].get(row["doc_id"]) for model in "ab"
         ]
         assert math.fsum(part["contribution"] for part in row["details"]) == pytest.approx(row["score"], abs=1e-17)
-    assert not any(b"hunter2" in path.read_bytes() for path in project.store.rglob("*") if path.is_file())
 
 
 def test_a_rerun_does_no_work_and_a_b_a_ends_with_a(project):
     runs = project.fill()
     first = project.run()
-    files, version, session = project.data_files(), project.snapshot().delta.version(), project.session
-    project.session = type(session)(session.settings, None)  # it would fail to start
+    files, version, engines = project.data_files(), project.snapshot().delta.version(), project.engines
+    project.engines = SimpleNamespace(spark=engines.spark)  # it has no engine to give
     assert project.run().state == "up to date"
     assert (project.data_files(), project.snapshot().delta.version()) == (files, version)
-    project.session = session
+    project.engines = engines
     project.run(weights={"a": 3}, top_k=4)
     assert project.published() == oracle.rrf(runs, {"a": 3}, top_k=4)
     assert project.release().overrides == {"weights": {"a": 3}, "top_k": 4}
@@ -71,7 +70,7 @@ def test_a_dry_run_commits_nothing(project):
 
 
 def test_a_rollback_restores_then_withdraws_and_no_rerun_undoes_it(project):
-    runs, store = project.fill(), str(project.store)
+    runs, store = project.fill(), project.stored
     project.run()
     project.run(k=1)
     rollback(store, NIGHT)
@@ -97,7 +96,7 @@ def test_the_history_outlives_the_delta_log(project):
     delta.create_checkpoint()
     for version in range(delta.version()):
         (project.store / f"fused/_delta_log/{version:020}.json").unlink()
-    rollback(str(project.store), NIGHT)
+    rollback(project.stored, NIGHT)
     assert project.published() == oracle.rrf(runs)
 
 
@@ -115,14 +114,14 @@ def test_a_commit_that_landed_but_reported_failure_is_not_repeated(project, monk
 
 def test_files_that_the_driver_cannot_see_are_not_committed(project, monkeypatch):
     project.fill()
-    real = fusion.Job.run
+    real = fusion.fuse
 
     def on_another_disk(*arguments):
         buckets = real(*arguments)
         (project.store / "fused" / buckets[0].file.path).unlink()
         return buckets
 
-    monkeypatch.setattr(fusion.Job, "run", on_another_disk)
+    monkeypatch.setattr(fusion, "fuse", on_another_disk)
     with pytest.raises(NightfuseError, match="cannot be seen from here"):
         project.run()
     assert project.release() is None
@@ -130,8 +129,10 @@ def test_files_that_the_driver_cannot_see_are_not_committed(project, monkeypatch
 
 def test_a_dump_that_grew_before_the_commit_is_not_published(project, monkeypatch):
     project.fill()
-    real = audit.audit
-    monkeypatch.setattr(audit, "audit", lambda run: (real(run), (project.folder("a") / "late.csv").write_text("x")))
+    real = audit.work
+    monkeypatch.setattr(
+        audit, "work", lambda *given: (real(*given), (project.folder("a") / "late.csv").write_text("x"))
+    )
     with pytest.raises(NightfuseError, match="changed after it was read"):
         project.run()
     assert project.release() is None

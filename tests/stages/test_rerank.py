@@ -9,7 +9,7 @@ from threading import Event
 import pytest
 
 from nightfuse import NightfuseError
-from nightfuse.engine import launch, sizing
+from nightfuse.engine import processes, sizing
 from tests.support import formats, oracle
 from tests.support.project import NIGHT, write_files
 from tests.support.server import chat, endpoint
@@ -34,7 +34,8 @@ def reranked(hits):
     return sorted(hits[:5], key=lambda hit: -(int(hit[0][1:]) % 4)) + hits[5:]
 
 
-def test_the_top_is_reordered_the_rest_follows_and_no_pair_is_paid_twice(project, nightfuse, monkeypatch):
+def test_the_top_is_reordered_the_rest_follows_and_no_pair_is_paid_twice(on_each_engine, nightfuse, monkeypatch):
+    project = on_each_engine
     monkeypatch.setattr(sizing, "_BUCKET_MIB", 0.008)
     fused = oracle.rrf(project.fill())
 
@@ -91,7 +92,8 @@ def test_keyword_reranking_that_hurts_is_called_so(project, nightfuse):
         ('{"_id": "d1", "text": "a"}\n{"_id"', "line 2"),
     ],
 )
-def test_faulty_texts_fail_the_stage(corpus, words, project):
+def test_faulty_texts_fail_the_stage(corpus, words, on_each_engine):
+    project = on_each_engine
     project.fill()
     write_files(project.root, {"corpus.jsonl": corpus})
     prepare(project, method="keyword")
@@ -103,7 +105,8 @@ def test_faulty_texts_fail_the_stage(corpus, words, project):
 @pytest.mark.parametrize(
     ("reply", "words", "most"), [((401, {}), "401", 1), (chat("banana"), "no score in the reply", 40)]
 )
-def test_a_failing_endpoint_fails_the_stage_early(reply, words, most, project):
+def test_a_failing_endpoint_fails_the_stage_early(reply, words, most, on_each_engine):
+    project = on_each_engine
     project.fill()
     with endpoint(lambda _: reply) as (url, requests), pytest.raises(NightfuseError, match=words):
         prepare(project, method="llm", model="m", endpoint=url)
@@ -127,7 +130,8 @@ def test_the_cap_is_checked_beforehand_counts_retries_and_spans_a_backfill(proje
         assert (len(requests), project.release().rerank.failed) == (110, 20)
 
 
-def test_a_kill_and_a_retry_stay_within_the_cap(project):
+def test_a_kill_and_a_retry_stay_within_the_cap(on_each_engine):
+    project = on_each_engine
     fused, killed = oracle.rrf(project.fill()), Event()
 
     def reply(request):
@@ -140,7 +144,7 @@ def test_a_kill_and_a_retry_stay_within_the_cap(project):
         command = [sys.executable, "-m", "nightfuse", "run", "--night", str(NIGHT)]
         with subprocess.Popen(command, cwd=project.root, stderr=subprocess.DEVNULL) as process:
             until(lambda: len(requests) > 85)
-            launch.kill_tree(process.pid)
+            processes.kill_tree(process.pid)
         killed.set()
         project.run()
     assert 100 < len(requests) <= 125
@@ -159,6 +163,7 @@ def test_a_real_cross_encoder(project):
         "corpus.jsonl": formats.jsonl({"_id": k, "text": v} for k, v in texts.items()),
     }
     write_files(project.root, files)
+    project.engine = "spark"
     rerank = {"method": "cross-encoder", "model": "cross-encoder/ms-marco-MiniLM-L6-v2"}
     project.configure({"a": {}}, texts={"queries": "queries.txt", "corpus": "corpus.jsonl"}, rerank=rerank)
     project.dump("a", {"What is the capital of France?": {doc: rank for rank, doc in enumerate(texts, 1)}})

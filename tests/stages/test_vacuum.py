@@ -14,7 +14,7 @@ from tests.support.project import NIGHT
 
 
 def clean(project, dry_run=False, **retention):
-    return vacuum.vacuum(str(project.store), Retention(**retention), dry_run)
+    return vacuum.vacuum(project.stored, Retention(**retention), dry_run)
 
 
 def in_days(monkeypatch, days):
@@ -30,23 +30,24 @@ def test_superseded_and_held_files_go_after_fourteen_days_and_the_current_never(
     with pytest.raises(NightfuseError, match="held"):
         project.run()
     before, release = project.data_files(), project.release()
+    needed = [f"fused/{file.path}" for file in release.files] + [
+        name for own in release.voters.values() for name in own.files
+    ]
     in_days(monkeypatch, 13)
     assert clean(project).files == []
     in_days(monkeypatch, 15)
     foreseen = clean(project, dry_run=True).files
     assert project.data_files() == before
-    assert set(foreseen) <= set(clean(project).files)
+    assert {project.store / name for name in foreseen} >= before - {project.store / name for name in needed}
+    assert clean(project).files == foreseen
 
-    needed = [f"fused/{file.path}" for file in release.files] + [
-        name for own in release.voters.values() for name in own.files
-    ]
     assert project.data_files() == {project.store / name for name in needed}
     assert [(one.state, bool(one.manifest)) for one in catalog.releases(project.snapshot())] == [
         ("live", True),
         ("superseded", False),
     ]
     with pytest.raises(NightfuseError, match="removed by vacuum"):
-        rollback(str(project.store), NIGHT)
+        rollback(project.stored, NIGHT)
     shutil.rmtree(project.root / "dumps")
     project.run(k=5)
     assert project.published() == oracle.rrf(runs, k=5)
@@ -59,14 +60,14 @@ def test_the_days_count_from_when_a_release_stopped_being_current(project, monke
     project.run(k=1)
     in_days(monkeypatch, 31)
     clean(project)
-    rollback(str(project.store), NIGHT)
+    rollback(project.stored, NIGHT)
     assert project.published() == oracle.rrf(runs)
 
 
 def test_work_in_progress_is_left_even_with_no_days_to_keep(project, monkeypatch):
-    runs, real = project.fill(), audit.audit
+    runs, real = project.fill(), audit.work
     monkeypatch.setattr(
-        audit, "audit", lambda run: (clean(project, keep_days=0), real(run), clean(project, keep_days=0))
+        audit, "work", lambda *given: (clean(project, keep_days=0), real(*given), clean(project, keep_days=0))
     )
     project.run()
     assert project.published() == oracle.rrf(runs)
@@ -74,7 +75,7 @@ def test_work_in_progress_is_left_even_with_no_days_to_keep(project, monkeypatch
 
 def test_an_abandoned_run_leaves_nothing(project, monkeypatch):
     project.fill()
-    monkeypatch.setattr(audit, "audit", lambda run: 1 / 0)
+    monkeypatch.setattr(audit, "work", lambda *_: 1 / 0)
     monkeypatch.setattr("nightfuse.store.runs.Run.finish", lambda run: None)
     with pytest.raises(ZeroDivisionError):
         project.run()

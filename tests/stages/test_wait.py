@@ -3,7 +3,7 @@ import os
 import pytest
 
 from nightfuse.errors import DumpError
-from nightfuse.stages.resolve_night import Request, settle
+from nightfuse.stages.resolve_night import Request, plan
 from nightfuse.stages.wait import look, wait
 from nightfuse.store.records import now
 from tests.support import oracle
@@ -12,7 +12,7 @@ HITS = {"a.csv": "qid,id,rank\nq,x,1\n"}
 
 
 def tonight(project, may_wait=True):
-    return settle(project.config, Request(), may_wait=may_wait)
+    return plan(project.config, Request(), may_wait=may_wait)
 
 
 def test_a_folder_is_awaited_until_it_has_its_marker(project):

@@ -12,6 +12,7 @@ import yaml
 from nightfuse.config import loading
 from nightfuse.stages.pipeline import run_night
 from nightfuse.stages.resolve_night import Request
+from nightfuse.store.store import Store
 from nightfuse.store.table import Snapshot
 from tests.support import formats, oracle
 
@@ -25,15 +26,15 @@ def write_files(folder, files):
 
 
 class Project:
-    def __init__(self, root, session=None):
-        self.root, self.session = root, session
+    def __init__(self, root, engines=None, engine="spark"):
+        self.root, self.engines, self.engine = root, engines, engine
         self.file, self.store = root / "nightfuse.yaml", root / "store"
         self.configure()
 
     def configure(self, models=None, **sections):
         models = models or {"a": {}, "b": {}}
-        paths = {name: {"path": f"dumps/{name}/{{night}}", **own} for name, own in models.items()}
-        self.file.write_text(yaml.safe_dump({"store": "store", "models": paths, **sections}))
+        paths = {name: {"path": f"dumps/{name}/{{night}}", **settings} for name, settings in models.items()}
+        self.file.write_text(yaml.safe_dump({"store": "store", "models": paths, "engine": self.engine, **sections}))
 
     @property
     def config(self):
@@ -57,10 +58,10 @@ class Project:
         return runs
 
     def run(self, night=NIGHT, **request):
-        return run_night(self.config, Request(night=night, **request), self.session)
+        return run_night(self.config, Request(night=night, **request), self.engines)
 
     def command(self, *arguments, **environment):
-        """The command line, in a process of its own."""
+        """The command line, in a process of its settings."""
         return subprocess.run(
             [sys.executable, "-m", "nightfuse", *map(str, arguments)],
             cwd=self.root,
@@ -76,8 +77,12 @@ class Project:
     def published(self, night=NIGHT):
         return oracle.ranking_of(self.rows(night))
 
+    @property
+    def stored(self):
+        return Store(self.config.store)
+
     def snapshot(self):
-        return Snapshot(self.config.store)
+        return Snapshot(self.stored)
 
     def release(self, night=NIGHT):
         return self.snapshot().current(night)

@@ -1,8 +1,8 @@
 """Files through the reading path, without Spark."""
 
 from nightfuse.config.ranking import Reading
-from nightfuse.engine import local
-from nightfuse.errors import DumpError
+from nightfuse.engine import scratch
+from nightfuse.store import bucket_files
 
 
 def run_of(lists):
@@ -11,8 +11,8 @@ def run_of(lists):
 
 def read(path, **settings):
     """The run that a dump holds, and its summary."""
-    with local.compacted({"m": (str(path), Reading(**settings))}) as results:
-        dump = results["m"]
-        if isinstance(dump, DumpError):
-            raise dump
-        return run_of(row for bucket in range(dump.buckets) for row in dump.lists(bucket).to_pylist()), dump.summary
+    with scratch.compacted({"m": (str(path), Reading(**settings))}) as dumps:
+        if dumps.refusals:
+            raise dumps.refusals["m"]
+        batches = [bucket_files.read(dumps.store, file, 0, 1, 1) for file in dumps.lists["m"].buckets]
+        return run_of(row for batch in batches for row in batch.to_pylist()), dumps.lists["m"].summary

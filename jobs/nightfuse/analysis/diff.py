@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 
 from nightfuse.analysis.measures import Rankings
 from nightfuse.lists.buckets import bucket_of
+from nightfuse.release import identity
 from nightfuse.store import table_files
 from nightfuse.store.manifest import Manifest
+from nightfuse.store.store import Store
 
 TOP = 10
 
@@ -41,9 +43,7 @@ def settings_of(release: Manifest) -> dict[str, Any]:
     if release.rerank:
         found |= {f"rerank.{name}": getattr(release.rerank, name) for name in ("method", "model", "top_n", "keep")}
     for name, member in release.models.items():
-        settings = member.vote.model_dump() | (
-            member.lists.reading.model_dump(exclude_defaults=True) if member.lists else {}
-        )
+        settings = member.vote.model_dump() | (identity.resolved(member.lists.reading) if member.lists else {})
         found |= {f"{name}.{setting}": value for setting, value in settings.items()}
     return found
 
@@ -62,7 +62,7 @@ def changed(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, An
     return {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
 
 
-def churn(store: str, old: Manifest, new: Manifest) -> Churn:
+def churn(store: Store, old: Manifest, new: Manifest) -> Churn:
     """Compare the top 10s of all queries, a bucket at a time."""
     buckets = max(len(old.files), len(new.files))
     return churn_of(
@@ -93,7 +93,7 @@ def _moved(query_id: str, before: Sequence[str], after: Sequence[str]) -> Moved:
     return Moved(query_id, len(now.keys() - was.keys()) / len(now), places)
 
 
-def _tops(store: str, release: Manifest, bucket: int, buckets: int) -> Rankings:
+def _tops(store: Store, release: Manifest, bucket: int, buckets: int) -> Rankings:
     tops: dict[str, list[str]] = {}
     for rows in table_files.read(
         store, release.files[bucket % len(release.files)].path, ["query_id", "doc_id", "rank"]

@@ -8,8 +8,9 @@ from nightfuse.analysis.paired import Verdict
 from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.errors import NightfuseError
 from nightfuse.store.lookup import PublishedRankings
-from nightfuse.store.manifest import Manifest
+from nightfuse.store.manifest import Draft
 from nightfuse.store.records import Record
+from nightfuse.store.store import Store
 
 FUSED, RERANKED = "fused", "fused+rerank"
 
@@ -88,13 +89,13 @@ def evaluate(query_lists: QueryLists, judge: Judge, reranked: Rankings | None = 
     )
 
 
-def published(store: str, release: Manifest, judge: Judge) -> Rankings:
+def published(store: Store, release: Draft, judge: Judge) -> Rankings:
     return {
         query: rows["doc_id"].to_pylist()
         for query, rows in PublishedRankings(store, release).get(judge.queries).items()
     }
 
 
-def of_release(store: str, release: Manifest, judge: Judge) -> Evaluation:
+def of_release(store: Store, release: Draft, judge: Judge) -> Evaluation:
     reranked = published(store, release, judge) if release.rerank else None
     return evaluate(QueryLists.of_release(store, release, judge.queries), judge, reranked)

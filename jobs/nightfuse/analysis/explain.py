@@ -9,6 +9,7 @@ from nightfuse.config.settings import MAX_RANK
 from nightfuse.errors import NightfuseError, UnknownQueryError
 from nightfuse.store.lookup import PublishedRankings
 from nightfuse.store.manifest import Manifest
+from nightfuse.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -45,16 +46,16 @@ class Explanation:
     documents: list[Standing]
 
 
-def explain(store: str, release: Manifest, query_id: str, doc_id: str | None = None, top: int = 10) -> Explanation:
+def explain(store: Store, release: Manifest, query_id: str, doc_id: str | None = None, top: int = 10) -> Explanation:
     """The top of the published ranking, or one document, listed or not."""
     query = _Query(store, release, query_id.strip())
     doc_ids = [doc_id.strip()] if doc_id else list(query.published)[:top]
     documents = [query.standing(doc) for doc in doc_ids]
-    return Explanation(query.id, release.night, release.release_id, release.fusion.formula, documents)
+    return Explanation(query.id, release.night, release.release_id, release.fusion.settings.formula, documents)
 
 
 class _Query:
-    def __init__(self, store: str, release: Manifest, query_id: str) -> None:
+    def __init__(self, store: Store, release: Manifest, query_id: str) -> None:
         self.id, self._release = query_id, release
         query_lists = QueryLists.of_release(store, release, [query_id])
         self._listed = {
@@ -64,7 +65,7 @@ class _Query:
         }
         if not self._listed:
             raise UnknownQueryError(f"The query {query_id!r} is not in the night {release.night}.")
-        everything = release.fusion.model_copy(update={"top_k": MAX_RANK, "score_details": True})
+        everything = query_lists.fusion.model_copy(update={"top_k": MAX_RANK, "score_details": True})
         self._order = query_lists.rows(query_lists.votes, everything).to_pylist()
         self._fused = {row["doc_id"]: row for row in self._order}
         rows = PublishedRankings(store, release).get([query_id]).get(query_id)

@@ -4,17 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nightfuse.analysis.measures import Rankings
 from nightfuse.config.ranking import Fusion, Vote
-from nightfuse.engine.local import Compacted
 from nightfuse.fusion import kernel
-from nightfuse.lists import packed
-from nightfuse.store import lists as stored
 from nightfuse.store import lookup
-from nightfuse.store.manifest import Manifest
-from nightfuse.store.records import DumpSummary, with_distances
+from nightfuse.store.lists import Compacted, DumpSummary, with_distances
+from nightfuse.store.manifest import Draft
+from nightfuse.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -25,37 +22,30 @@ class QueryLists:
     fusion: Fusion
 
     @classmethod
-    def of_release(cls, store: str, release: Manifest, query_ids: Iterable[str]) -> "QueryLists":
-        wanted, known = list(query_ids), {}
-        for name, member in release.models.items():
-            # A model of weight 0 is no part of the release, and may have arrived after it.
-            late = [] if member.lists or member.vote.weight else stored.kept(store, release.night, name)
-            if model_lists := member.lists or next(iter(late), None):
-                known[name] = model_lists
-        found = {name: lookup.lists_for(store, model_lists, wanted) for name, model_lists in known.items()}
-        return cls(
-            found, {name: model_lists.summary for name, model_lists in known.items()}, release.votes, release.fusion
-        )
+    def of(
+        cls,
+        store: Store,
+        lists: Mapping[str, Compacted],
+        votes: Mapping[str, Vote],
+        fusion: Fusion,
+        query_ids: list[str],
+    ) -> "QueryLists":
+        found = {name: lookup.lists_for(store, compacted, query_ids) for name, compacted in lists.items()}
+        return cls(found, {name: compacted.summary for name, compacted in lists.items()}, votes, fusion)
 
     @classmethod
-    def of_dumps(
-        cls, dumps: Mapping[str, Compacted], votes: Mapping[str, Vote], fusion: Fusion, query_ids: Iterable[str]
-    ) -> "QueryLists":
-        wanted = pa.array(list(query_ids), pa.string())
-        found = {
-            name: packed.joined(
-                [
-                    model_lists.filter(pc.is_in(model_lists["query_id"], wanted))
-                    for model_lists in map(dump.lists, range(dump.buckets))
-                ]
-            ).sort_by("query_id")
-            for name, dump in dumps.items()
-        }
-        return cls(found, {name: dump.summary for name, dump in dumps.items()}, votes, fusion)
+    def of_release(cls, store: Store, release: Draft, query_ids: Iterable[str]) -> "QueryLists":
+        known = {}
+        for name, member in release.models.items():
+            # A model of weight 0 is no part of the release, and may have arrived after it.
+            late = [] if member.lists or member.vote.weight else store.lists_of(release.night, name)
+            if lists := member.lists or next(iter(late), None):
+                known[name] = lists
+        return cls.of(store, known, release.votes, release.fusion.settings, list(query_ids))
 
     def rows(self, votes: Mapping[str, Vote], fusion: Fusion) -> pa.Table:
-        batches = [fused.rows for fused in kernel.fuse(self.lists, votes, fusion, with_distances(self.summaries))]
-        return pa.Table.from_batches(batches, kernel.schema(fusion))
+        batches = kernel.fuse(self.lists, votes, fusion, with_distances(self.summaries))
+        return pa.Table.from_batches(batches, kernel.schema(fusion.score_details))
 
     def fused(self, votes: Mapping[str, Vote], fusion: Fusion) -> Rankings:
         rows = self.rows(votes, fusion.model_copy(update={"score_details": False}))

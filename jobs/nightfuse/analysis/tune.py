@@ -12,6 +12,7 @@ from nightfuse.analysis.paired import Verdict
 from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.config.ranking import Fusion
 from nightfuse.errors import NightfuseError
+from nightfuse.fusion.methods import METHODS
 
 FOLDS, REPEATS, LEAST_QUERIES = 5, 20, 10
 _RANDOM_WEIGHTINGS = 30
@@ -103,8 +104,10 @@ def _choose(scores: np.ndarray, complexity: np.ndarray) -> int:
 def _settings(query_lists: QueryLists) -> list[Setting]:
     """The same for any judgements, so that no fold's queries have a say in what is tried."""
     models = sorted(query_lists.lists)
-    scored = all(summary.scores and not summary.first_without_score for summary in query_lists.summaries.values())
-    plain, other = ([one for one in group if scored or one["method"] == "rrf"] for group in (_PLAIN, _OTHER))
+    scored = all(summary.has_all_scores for summary in query_lists.summaries.values())
+    plain, other = (
+        [one for one in group if scored or not METHODS[one["method"]].needs_scores] for group in (_PLAIN, _OTHER)
+    )
     equal = np.ones(len(models))
     weightings = [equal + (weight - 1) * one for one in np.eye(len(models)) for weight in (0, 0.5, 2, 4)]
     weightings += [

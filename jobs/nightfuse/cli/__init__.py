@@ -3,11 +3,11 @@
 import os
 import signal
 import sys
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
-from nightfuse.cli import airflow, check, explain, fuse, nights, output, project, quality, rag, read, releases
+from nightfuse.cli import airflow, check, explain, fuse, nights, options, output, project, quality, rag, read, releases
 from nightfuse.errors import NightfuseError
 
 app = typer.Typer(
@@ -31,8 +31,20 @@ for panel, commands in _PANELS.items():
 app.add_typer(airflow.app, name="airflow", rich_help_panel="Publish")
 
 
+def _version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        output.line(f"nightfuse {version('nightfuse')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _before_any_command() -> None:
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     from nightfuse.arrays import do_without_pandas
 
     do_without_pandas()
@@ -48,5 +60,5 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except (NightfuseError, OSError) as error:
-        output.say(f"Error: {error}")
+        output.say(f"Error: {options.spelled(error)}")
         sys.exit(1)

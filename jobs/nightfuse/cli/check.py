@@ -1,15 +1,16 @@
 """`nightfuse check`."""
 
-from collections import Counter
+import json as jsonlib
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
 from nightfuse.cli import dump_arguments, options, output
-from nightfuse.errors import DumpError, NightfuseError
+from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.engine.local import Compacted
+    from nightfuse.engine.scratch import Scratch
+    from nightfuse.store.lists import DumpSummary
 
 
 def check(
@@ -22,7 +23,7 @@ def check(
 ) -> None:
     """Show how dumps are read, and what is wrong with them."""
     from nightfuse.config.ranking import Fusion, Vote
-    from nightfuse.engine import local
+    from nightfuse.fusion.kernel import FusionCounts
 
     waiting: dict[str, str] = {}
     if (paths and night) or (not paths and (scores or settings)):
@@ -33,48 +34,49 @@ def check(
         wanted = {name: (path, readings[name]) for name, path in models.items()}
     else:
         from nightfuse.config.loading import load, parse_night
-        from nightfuse.stages import wait
-        from nightfuse.stages.resolve_night import Request, settle
+        from nightfuse.stages import resolve_night, wait
+        from nightfuse.stages.resolve_night import Request
 
-        run = settle(load(config), Request(night=parse_night(night) if night else None))
+        run = resolve_night.plan(load(config), Request(night=parse_night(night) if night else None))
         wanted = {name: (model.path_on(run.night), model.reading) for name, model in run.models.items()}
         waiting = {name: lack for name in run.models if (lack := wait.unmarked(run, name))}
 
-    with dump_arguments.read_each(wanted) as results:
-        dumps = {name: dump for name, dump in results.items() if not isinstance(dump, DumpError)}
-        queries, shared = 0, Counter[str]()
-        for fused in local.fuse(dumps, dict.fromkeys(dumps, Vote()), Fusion(top_k=1)):
-            queries += fused.queries
-            shared.update(fused.shared_hits)
-        report: dict[str, dict[str, Any]] = {}
-        for name, dump in results.items():
-            if isinstance(dump, DumpError):
-                report[name] = {"problem": dump_arguments.refusal(name, dump) if paths else f"{name}: {dump}"}
+    with dump_arguments.read_each(wanted) as dumps:
+        counts, report = FusionCounts(), dict[str, dict[str, Any]]()
+        for _ in dumps.fused(dict.fromkeys(dumps.lists, Vote()), Fusion(top_k=1), counts):
+            pass
+        queries = counts.queries
+        for name in wanted:
+            if name in dumps.refusals:
+                report[name] = {"problem": f"{name}: {options.spelled(dumps.refusals[name], name if paths else None)}"}
                 continue
-            problem = waiting.get(name) or (None if dump.summary.rows_kept else "It holds no hits.")
+            summary, bad_rows = dumps.lists[name].summary, dumps.lists[name].bad_rows
+            problem = waiting.get(name) or (None if summary.rows_kept else "It holds no hits.")
             report[name] = {
                 "problem": problem and f"{name}: {problem}",
-                "files": dump.file_count,
-                **dump.summary.model_dump(),
-                "coverage": dump.summary.queries / max(queries, 1),
-                "shared_hits": shared[name] / max(dump.summary.rows_kept, 1) if len(dumps) > 1 else None,
-                "sample": _sample(dump),
-                "bad_rows": [vars(row) for row in dump.evidence.bad_rows[:5]],
+                "files": len(dumps.files[name]),
+                **summary.model_dump(),
+                "coverage": summary.queries / max(queries, 1),
+                "shared_hits": counts.shared_hits[name] / max(summary.rows_kept, 1) if len(dumps.lists) > 1 else None,
+                "sample": _sample(dumps, name),
+                "bad_rows": list(map(jsonlib.loads, dumps.store.read(bad_rows).splitlines()[:5])) if bad_rows else [],
             }
     if json:
         output.as_json({"queries": queries, "models": report})
     else:
-        for name, dump in dumps.items():
-            _describe(name, dump, report[name], queries)
+        for name, lists in dumps.lists.items():
+            _describe(name, lists.summary, report[name], queries)
     problems = [entry["problem"] for entry in report.values() if entry["problem"]]
     for problem in problems:
         output.say(f"Error: {problem}")
     raise Exit(1 if problems else 0)
 
 
-def _sample(dump: "Compacted") -> list[dict[str, Any]]:
-    for bucket in range(dump.buckets):
-        for first in dump.lists(bucket)[:1].to_pylist():
+def _sample(dumps: "Scratch", name: str) -> list[dict[str, Any]]:
+    from nightfuse.store import bucket_files
+
+    for file in dumps.lists[name].buckets:
+        for first in bucket_files.read(dumps.store, file, 0, 1, 1)[:1].to_pylist():
             hits = list(zip(first["doc_ids"], first["ranks"], first["scores"], strict=True))[:3]
             return [
                 {"query_id": first["query_id"], "doc_id": doc, "rank": rank, "score": score if score == score else None}
@@ -83,12 +85,11 @@ def _sample(dump: "Compacted") -> list[dict[str, Any]]:
     return []
 
 
-def _describe(name: str, dump: "Compacted", entry: dict[str, Any], queries: int) -> None:
-    summary = dump.summary
+def _describe(name: str, summary: "DumpSummary", entry: dict[str, Any], queries: int) -> None:
     orders = {"rank": f"by rank, counted from {summary.first_rank}", "position": "by position", "score": "by score"}
     directions = {"distance": "distances: lowest is best", "similarity": "similarities: highest is best", None: "none"}
     facts = {
-        "format": f"{', '.join(summary.formats)}, in {dump.file_count:,} file{'s' * (dump.file_count != 1)}",
+        "format": f"{', '.join(summary.formats)}, in {entry['files']:,} file{'s' * (entry['files'] != 1)}",
         "columns": ", ".join(f"{role} = {column}" for role, column in summary.columns.items()),
         "order": orders[summary.order],
         "scores": directions[summary.scores],

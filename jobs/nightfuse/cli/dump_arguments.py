@@ -16,7 +16,7 @@ from nightfuse.errors import DumpError, NightfuseError
 
 if TYPE_CHECKING:
     from nightfuse.config.ranking import Fusion, Reading, Vote
-    from nightfuse.engine.local import Compacted
+    from nightfuse.engine.scratch import Scratch
 
 PATHS = "[NAME=]PATH..."
 Scores = Annotated[
@@ -86,49 +86,39 @@ def votes(models: Mapping[str, str], weights: list[str] | None, depth: list[str]
     return votes_of(models, options.pairs(weights, "--weight"), depths)
 
 
-def refusal(name: str, error: DumpError) -> str:
-    """The message, with the config's settings that it offers also spelled as arguments."""
-    offered = re.findall(r"`(?:columns: \{(\w+): ([^}]+)\}|(\w+)(?:: (\w+))?)`", str(error))
-    arguments = [
-        f"--scores {name}={value}"
-        if setting == "scores"
-        else f"--set {name}.{f'columns.{role}' if role else setting}={column or value or 'VALUE'}"
-        for role, column, setting, value in offered
-        if role or setting in ("scores", "order", "format", "max_bad_rows")
-    ]
-    return f"{name}: {error}" + (f" On the command line: {' or '.join(arguments)}" if arguments else "")
-
-
 @contextmanager
-def read_each(dumps: Mapping[str, tuple[str, "Reading"]]) -> Iterator[dict[str, "Compacted | DumpError"]]:
-    from nightfuse.engine import local
+def read_each(dumps: Mapping[str, tuple[str, "Reading"]]) -> Iterator["Scratch"]:
+    from nightfuse.engine import scratch
 
     with ExitStack() as stack:
         with output.progress("reading") as advance:
-            results = stack.enter_context(local.compacted(dumps, advance))
+            results = stack.enter_context(scratch.compacted(dumps, advance))
         yield results
 
 
 @contextmanager
 def read_all(
     paths: Mapping[str, str], readings: Mapping[str, "Reading"], votes: Mapping[str, "Vote"], fusion: "Fusion"
-) -> Iterator[dict[str, "Compacted"]]:
+) -> Iterator["Scratch"]:
     """Every dump's lists, or an error that names each dump that was refused."""
-    from nightfuse.dumps.summary import bad_rows_text
-
-    strict = {"require_scores": True} if fusion.method != "rrf" else {}
-    with read_each({name: (path, readings[name].model_copy(update=strict)) for name, path in paths.items()}) as results:
-        if refused := [refusal(name, error) for name, error in results.items() if isinstance(error, DumpError)]:
-            raise NightfuseError("\n".join(refused))
-        dumps = {name: dump for name, dump in results.items() if not isinstance(dump, DumpError)}
-        for name, dump in dumps.items():
-            if not dump.summary.rows_kept:
-                raise NightfuseError(f"{name}: {paths[name]} holds no hits. Leave it out, or have it written again.")
-            if votes[name].weight and (unfit := dump.summary.unfit_for(fusion)):
-                raise NightfuseError(f"{name}, {paths[name]}: {unfit}")
-            output.say(f"{name}: {dump.summary.accounting}")
-            if dump.evidence.bad_rows:
+    with read_each({name: (path, readings[name].for_fusion(fusion)) for name, path in paths.items()}) as dumps:
+        refusals = dict(dumps.refusals)
+        for name, lists in dumps.lists.items():
+            try:
+                if not lists.summary.rows_kept:
+                    raise DumpError("it holds no hits. Leave it out, or have it written again.")
+                if votes[name].weight:
+                    lists.summary.require_fit_for(fusion)
+            except DumpError as error:
+                refusals[name] = error.within(paths[name])
+        if refusals:
+            raise NightfuseError(
+                "\n".join(f"{name}: {options.spelled(error, name)}" for name, error in refusals.items())
+            )
+        for name, lists in dumps.lists.items():
+            output.say(f"{name}: {lists.summary.accounting}")
+            if lists.bad_rows:
                 with NamedTemporaryFile(prefix="nightfuse-bad-rows-", suffix=".jsonl", delete=False) as file:
-                    file.write(bad_rows_text(dump.evidence))
+                    file.write(dumps.store.read(lists.bad_rows))
                 output.say(f"{name}: the bad rows are in {file.name}")
         yield dumps

@@ -21,11 +21,10 @@ def explain(
 ) -> None:
     """Why a document stands where it does, or is missing."""
     from nightfuse.analysis.explain import explain
-    from nightfuse.config.loading import load
     from nightfuse.release import catalog
     from nightfuse.store.table import Snapshot
 
-    store = load(config).store
+    store = options.store_of(config)
     told = explain(store, catalog.find(Snapshot(store), night), query_id, doc_id, top_k)
     if json:
         output.as_json(asdict(told))

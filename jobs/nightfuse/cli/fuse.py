@@ -1,15 +1,10 @@
 """`nightfuse fuse`."""
 
-from collections import Counter
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from nightfuse.cli import dump_arguments, options, output
-
-if TYPE_CHECKING:
-    import pyarrow as pa
 
 
 def fuse(
@@ -30,7 +25,6 @@ def fuse(
     """Fuse dumps at once. By default: RRF with k = 60, equal weights, the top 100."""
     from nightfuse.cli import results
     from nightfuse.config.ranking import Fusion
-    from nightfuse.engine import local
     from nightfuse.fusion import kernel
 
     models = dump_arguments.named(paths)
@@ -43,17 +37,9 @@ def fuse(
         "fuse",
     )
     format = results.format_of(file, format, models.values())
-    shared = Counter[str]()
-    with dump_arguments.read_all(
-        {name: models[name] for name in models if votes[name].weight}, readings, votes, fusion
-    ) as dumps:
-
-        def rows() -> Iterator["pa.RecordBatch"]:
-            for fused in local.fuse(dumps, votes, fusion):
-                shared.update(fused.shared_hits)
-                yield fused.rows
-
-        results.deliver(file, format, kernel.schema(fusion), rows())
-    for name in dumps if len(dumps) > 1 else []:
-        if not shared[name]:
+    counts, voters = kernel.FusionCounts(), {name: path for name, path in models.items() if votes[name].weight}
+    with dump_arguments.read_all(voters, readings, votes, fusion) as dumps:
+        results.deliver(file, format, kernel.schema(fusion.score_details), dumps.fused(votes, fusion, counts))
+    for name in voters if len(voters) > 1 else []:
+        if not counts.shared_hits[name]:
             output.say(f"warning: {name} shares no hit with any other model. Do they use the same query and doc ids?")

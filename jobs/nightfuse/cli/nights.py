@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Exit, Option
 
@@ -11,21 +11,24 @@ from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
     from nightfuse.config.project import Config
-    from nightfuse.engine.session import Session
+    from nightfuse.engine.engines import Engines
 
 DryRun = Annotated[bool, Option("--dry-run", help="Fuse and audit, but publish nothing.")]
 SkipAudit = Annotated[bool, Option("--skip-audit", help="Publish even if the audit would hold the release.")]
 Republish = Annotated[bool, Option("--republish", help="Publish even a release that was rolled back.")]
 SkipRerank = Annotated[bool, Option("--skip-rerank", help="Publish the fused order, without the configured reranker.")]
+EngineOption = Annotated[
+    Literal["spark", "local"] | None, Option("--engine", help="Default: the config's, or spark. local needs no Java.")
+]
 _MOST_NIGHTS = 3660
 
 
-def _session(config: "Config", file: Path | None) -> "Session":
+def _engines(config: "Config", file: Path | None) -> "Engines":
     from nightfuse.config.loading import work_folder
-    from nightfuse.engine.session import Session
+    from nightfuse.engine.engines import Engines
     from nightfuse.store.records import now
 
-    return Session(config.spark, work_folder(file) / "logs" / f"spark-{now():%Y%m%d-%H%M%S}.log")
+    return Engines(config.spark, work_folder(file) / "logs" / f"spark-{now():%Y%m%d-%H%M%S}.log")
 
 
 def run(
@@ -37,6 +40,7 @@ def run(
     skip_audit: SkipAudit = False,
     republish: Republish = False,
     skip_rerank: SkipRerank = False,
+    engine: EngineOption = None,
     config: options.ConfigFile = None,
     json: options.Json = False,
 ) -> None:
@@ -48,10 +52,10 @@ def run(
     loaded = load(config)
     flags = {"dry_run": dry_run, "skip_audit": skip_audit, "republish": republish, "skip_rerank": skip_rerank}
     wishes = options.given(
-        night=night and parse_night(night), weights=options.pairs(weight, "--weight"), k=k, top_k=top_k
+        night=night and parse_night(night), weights=options.pairs(weight, "--weight"), k=k, top_k=top_k, engine=engine
     )
-    with _session(loaded, config) as session, output.progress("Spark", session.progress):
-        outcome = run_night(loaded, Request.checked(wishes | flags, "run"), session)
+    with _engines(loaded, config) as engines, output.progress("working", engines.progress):
+        outcome = run_night(loaded, Request.checked(wishes | flags, "run"), engines)
     if json:
         output.as_json(vars(outcome))
     else:
@@ -68,37 +72,40 @@ def backfill(
     skip_audit: SkipAudit = False,
     republish: Republish = False,
     skip_rerank: SkipRerank = False,
+    engine: EngineOption = None,
     config: options.ConfigFile = None,
     json: options.Json = False,
 ) -> None:
     """Bring a range of nights up to date, oldest first. A night that fails does not stop the others."""
     from nightfuse.config.loading import load, parse_night
-    from nightfuse.stages.pipeline import Outcome, forecast, run_night
-    from nightfuse.stages.resolve_night import Request, settle
+    from nightfuse.stages import resolve_night
+    from nightfuse.stages.outcomes import Outcome, State
+    from nightfuse.stages.pipeline import forecast, run_night
+    from nightfuse.stages.resolve_night import Request
 
     loaded, start, end = load(config), parse_night(first), parse_night(last)
     if not 0 <= (end - start).days < _MOST_NIGHTS:
         raise NightfuseError(f"--from must not be after --to, and a backfill takes at most {_MOST_NIGHTS:,} nights.")
     wishes = options.given(
-        budget=f"backfill-{start}-{end}", weights=options.pairs(weight, "--weight"), k=k, top_k=top_k
+        budget=f"backfill-{start}-{end}", weights=options.pairs(weight, "--weight"), k=k, top_k=top_k, engine=engine
     )
     request = Request.checked(
         wishes | {"night": end, "skip_audit": skip_audit, "republish": republish, "skip_rerank": skip_rerank},
         "backfill",
     )
-    settle(loaded, request)  # wrong settings are refused before any work
+    resolve_night.plan(loaded, request)  # wrong settings are refused before any work
     outcomes = []
-    with _session(loaded, config) as session, output.progress("Spark", session.progress):
+    with _engines(loaded, config) as engines, output.progress("working", engines.progress):
         for day in range((end - start).days + 1):
             night = start + timedelta(days=day)
             nightly = request.model_copy(update={"night": night})
             try:
-                outcomes.append(forecast(loaded, nightly) if plan else run_night(loaded, nightly, session))
+                outcomes.append(forecast(loaded, nightly) if plan else run_night(loaded, nightly, engines))
             except NightfuseError as error:
-                output.say(f"Error: {error}")
-                outcomes.append(Outcome(night, "failed", None, " ".join(str(error).split())))
+                output.say(f"Error: {options.spelled(error)}")
+                outcomes.append(Outcome(night, State.FAILED, None, " ".join(options.spelled(error).split())))
     if json:
         output.as_json([vars(outcome) for outcome in outcomes])
     else:
         output.table(["night", "state", "release", ""], [list(vars(outcome).values()) for outcome in outcomes])
-    raise Exit(1 if any(outcome.state == "failed" for outcome in outcomes) else 0)
+    raise Exit(1 if any(outcome.state == State.FAILED for outcome in outcomes) else 0)

@@ -1,11 +1,15 @@
 """Options that several commands share."""
 
+import shlex
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
-from nightfuse.errors import NightfuseError
+from nightfuse.errors import NightfuseError, Remedy
+
+if TYPE_CHECKING:
+    from nightfuse.store.store import Store
 
 ConfigFile = Annotated[
     Path | None, Option("--config", "-c", help="The config. Default: $NIGHTFUSE_CONFIG, then ./nightfuse.yaml.")
@@ -30,6 +34,31 @@ Format = Annotated[
     Option("--format", help="Default: by the file's ending, else trec."),
 ]
 OutputFile = Annotated[Path | None, Option("--output", "-o", help="Default: standard output.")]
+
+
+def store_of(config: Path | None) -> "Store":
+    from nightfuse.config.loading import load
+    from nightfuse.store.store import Store
+
+    return Store(load(config).store)
+
+
+def spelled(error: Exception, model: str | None = None) -> str:
+    """A message with its remedies as arguments. `model` is given where the command line names the dumps."""
+
+    def spell(remedy: Remedy) -> str:
+        if remedy.value is True:
+            return f"--{remedy.setting.replace('_', '-')}"
+        if remedy.setting == "engine":
+            return f"--engine {remedy.value}, or {remedy} in the config"
+        value = remedy.value or "VALUE"
+        if model is None:
+            return str(remedy)
+        if remedy.setting == "scores":
+            return f"--scores {shlex.quote(f'{model}={remedy.value}')}"
+        return f"--set {shlex.quote(f'{model}.{remedy.setting}={value}')}"
+
+    return error.spelled(spell) if isinstance(error, NightfuseError) else str(error)
 
 
 def pairs(given: list[str] | None, option: str) -> dict[str, str]:

@@ -22,6 +22,7 @@ models:                           # a folder, file or glob for each; a folder is
 
 fusion: {method: rrf, k: 60, top_k: 100, score_details: false}
 schedule: {cron: "0 2 * * *", timezone: UTC}
+engine: spark                     # or local, which needs no Java
 spark: {master: "local[*]"}       # memory and buckets are sized from the data
 
 # evaluation: {qrels: qrels.tsv}                          # says each night whether fusion helps
@@ -43,9 +44,7 @@ def init(config: options.ConfigFile = None) -> None:
 def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo")) -> None:
     """Write a sample project, run the real DAG on it and show the result."""
     from nightfuse.cli import sample
-    from nightfuse.config.loading import load
     from nightfuse.engine import launch
-    from nightfuse.store import table
     from nightfuse.store.records import now
     from nightfuse_airflow.local import LocalAirflow
 
@@ -62,7 +61,7 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo")) -> N
     command = (
         "nightfuse" if shutil.which("nightfuse") else shlex.quote(str(Path(sys.executable).with_name("nightfuse")))
     )
-    output.line(f"\nThe Delta table is {table.location(load(config).store)}\n\nTry next:")
+    output.line(f"\nThe Delta table is {options.store_of(config).table}\n\nTry next:")
     output.line(f"  cd {shlex.quote(str(folder))}")
     for arguments, purpose in {
         f"explain {sample.QUERY}": "why each hit stands where it does",

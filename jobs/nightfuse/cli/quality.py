@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from nightfuse.analysis.measures import Judge
     from nightfuse.analysis.query_lists import QueryLists
     from nightfuse.store.manifest import Manifest
+    from nightfuse.store.store import Store
 
 Paths = Annotated[list[str] | None, Argument(metavar=dump_arguments.PATHS, help="Default: a published night.")]
 QrelsFile = Annotated[str | None, Option("--qrels", metavar="FILE", help="TREC, BEIR or CSV. Default: the config's.")]
@@ -34,14 +35,16 @@ def _judge(configured: dict[str, Any], **given: object) -> "Judge":
     return Judge(qrels.read(absolute(settings.qrels)), settings.cutoff, settings.threshold)
 
 
-def _of_night(config: Path | None, night: str | None, **given: object) -> tuple[str, "Manifest", "Judge"]:
+def _of_night(config: Path | None, night: str | None, **given: object) -> tuple["Store", "Manifest", "Judge"]:
     from nightfuse.config.loading import load
     from nightfuse.release import catalog
+    from nightfuse.store.store import Store
     from nightfuse.store.table import Snapshot
 
     loaded = load(config)
     judge = _judge(loaded.evaluation.model_dump() if loaded.evaluation else {}, **given)
-    return loaded.store, catalog.find(Snapshot(loaded.store), night), judge
+    store = Store(loaded.store)
+    return store, catalog.find(Snapshot(store), night), judge
 
 
 def _of_files(
@@ -59,7 +62,7 @@ def _of_files(
     votes = dump_arguments.votes(models, given.get("weight"), given["depth"])
     readings = dump_arguments.readings(models, given["scores"], given["settings"])
     with dump_arguments.read_all(models, readings, votes, settings) as dumps:
-        query_lists = QueryLists.of_dumps(dumps, votes, settings, judge.queries)
+        query_lists = QueryLists.of(dumps.store, dumps.lists, votes, settings, judge.queries)
     longest = max(int(lengths_of(lists).max(initial=judge.cutoff)) for lists in query_lists.lists.values())
     return replace(query_lists, fusion=settings.model_copy(update={"top_k": fusion.get("top_k", longest)}))
 

@@ -16,10 +16,9 @@ def show(
     json: options.Json = False,
 ) -> None:
     """Show a query's published ranking."""
-    from nightfuse.config.loading import load
     from nightfuse.serving import reader
 
-    opened = reader.open(load(config).store, night)
+    opened = reader.open(options.store_of(config).root, night)
     release, hits = opened.manifest, opened.top_k(query_id, top_k)
     if json:
         about = {"night": release.night, "release_id": release.release_id, "degraded": release.degraded}
@@ -45,13 +44,12 @@ def export(
 ) -> None:
     """Write a published night as one file."""
     from nightfuse.cli import results
-    from nightfuse.config.loading import load
     from nightfuse.release import catalog
     from nightfuse.store import table_files
     from nightfuse.store.table import Snapshot
 
-    store = load(config).store
-    format = results.format_of(file, format, [store])
+    store = options.store_of(config)
+    format = results.format_of(file, format, [store.root])
     release = catalog.find(Snapshot(store), night)
     schema = table_files.schema_of(release)
     results.deliver(

@@ -15,11 +15,11 @@ def releases(
     json: options.Json = False,
 ) -> None:
     """List the releases and their states, newest first."""
-    from nightfuse.config.loading import load, parse_night
+    from nightfuse.config.loading import parse_night
     from nightfuse.release import catalog
     from nightfuse.store.table import Snapshot
 
-    found = catalog.releases(Snapshot(load(config).store), parse_night(night) if night else None)
+    found = catalog.releases(Snapshot(options.store_of(config)), parse_night(night) if night else None)
     if json:
         output.as_json(
             [vars(one) | {"manifest": one.manifest and one.manifest.model_dump(mode="json")} for one in found]
@@ -46,11 +46,10 @@ def diff(
 ) -> None:
     """Compare two releases: settings, inputs and the top 10."""
     from nightfuse.analysis import diff
-    from nightfuse.config.loading import load
     from nightfuse.release import catalog
     from nightfuse.store.table import Snapshot
 
-    snapshot, names = Snapshot(load(config).store), [*(names or []), *([night] if night else [])]
+    snapshot, names = Snapshot(options.store_of(config)), [*(names or []), *([night] if night else [])]
     if len(names) > 2:
         raise NightfuseError("Name at most two releases.")
     new = catalog.find(snapshot, names[-1]) if names else snapshot.release()
@@ -91,11 +90,11 @@ def rollback(
     json: options.Json = False,
 ) -> None:
     """Restore a night's previous release, or withdraw the night if it has none."""
-    from nightfuse.config.loading import load, parse_night
+    from nightfuse.config.loading import parse_night
     from nightfuse.release.rollback import rollback
     from nightfuse.store.table import Snapshot
 
-    store, day = load(config).store, parse_night(night)
+    store, day = options.store_of(config), parse_night(night)
     undone, restored = rollback(store, day, withdraw)
     live = Snapshot(store).live_night
     if json:
@@ -116,10 +115,11 @@ def vacuum(
     from nightfuse.config.loading import load
     from nightfuse.config.project import Retention
     from nightfuse.release.vacuum import vacuum
+    from nightfuse.store.store import Store
 
     loaded = load(config)
     retention = Retention.checked(loaded.retention.model_dump() | options.given(keep_days=keep_days), "vacuum")
-    removed = vacuum(loaded.store, retention, dry_run)
+    removed = vacuum(Store(loaded.store), retention, dry_run)
     if json:
         output.as_json(vars(removed))
     elif dry_run:

@@ -2,11 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from nightfuse.config.settings import Count, Settings
+from nightfuse.config.settings import Count, Settings, one_of
+from nightfuse.rerank.methods import RERANKERS, Reranker
 
 
 class Remote(Settings):
@@ -57,15 +58,19 @@ class Chat(Remote):
 
 
 class Rerank(Remote):
-    method: Literal["keyword", "cross-encoder", "llm", "api"]
+    method: Annotated[str, one_of("method", RERANKERS)]
     top_n: Annotated[int, Field(ge=1, le=1000)] = 20
     keep: Count | None = None
     max_failed: Annotated[float, Field(ge=0, le=1)] = 0.05
     max_requests: Annotated[int, Field(ge=0)] = 10_000
 
+    @property
+    def traits(self) -> Reranker:
+        return RERANKERS[self.method]
+
     @model_validator(mode="after")
     def _fits_the_method(self) -> Self:
-        for name, needed in {"model": self.method != "keyword", "endpoint": self.method in ("llm", "api")}.items():
+        for name, needed in {"model": self.traits.needs_model, "endpoint": bool(self.traits.request_per)}.items():
             if bool(getattr(self, name)) != needed:
                 raise ValueError(f"`method: {self.method}` {'needs' if needed else 'takes no'} `{name}`")
         return self

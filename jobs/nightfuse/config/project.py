@@ -2,7 +2,7 @@
 
 import re
 from datetime import date, datetime, timedelta
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
@@ -12,6 +12,7 @@ from nightfuse.config.ranking import Fusion, Reading, Vote
 from nightfuse.config.settings import Count, Settings, unknown
 
 _NIGHT = re.compile(r"\{night(?::([^{}]+))?\}")
+EngineName = Literal["spark", "local"]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -133,7 +134,7 @@ class Retention(Settings):
 
 
 class Spark(Settings):
-    master: str = "local[*]"
+    master: str = Field(default="local[*]", repr=False)  # a Connect address can hold a token
     connection: str | None = None
     timeout_minutes: Annotated[float, Field(gt=0, le=24 * 60)] = 360
     conf: dict[str, str] = Field(default={}, repr=False)
@@ -142,6 +143,7 @@ class Spark(Settings):
 class Config(Settings):
     store: Location
     models: Annotated[dict[Annotated[str, AfterValidator(_model_name)], Model], Field(min_length=1)]
+    engine: EngineName = "spark"
     schedule: Schedule = Schedule()
     fusion: Fusion = Fusion()
     audit: Audit = Audit()
@@ -160,6 +162,6 @@ class Config(Settings):
             raise ValueError("two models' names differ only in letter case, so they could share a folder")
         if self.rerank and not (self.texts.queries and self.texts.corpus):
             raise ValueError("`rerank` needs `texts: {queries: FILE, corpus: FILE}`")
-        if self.fusion.method == "rrf" and any(model.normalize for model in self.models.values()):
-            raise ValueError("RRF uses no scores, so a model's `normalize` needs another `fusion.method`")
+        if not self.fusion.traits.needs_scores and any(model.normalize for model in self.models.values()):
+            raise ValueError("a model's `normalize` needs a `fusion.method` that uses scores")
         return self

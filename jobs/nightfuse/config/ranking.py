@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from nightfuse.config.settings import Count, Settings, unknown
+from nightfuse.config.settings import Count, Settings, one_of, unknown
+from nightfuse.dumps.formats import FORMATS
 from nightfuse.errors import NightfuseError
+from nightfuse.fusion.methods import METHODS, Method
 
-Format = Literal["parquet", "jsonl", "json", "csv", "trec", "msmarco", "colbert", "npz"]
 Role = Literal["query_id", "doc_id", "rank", "score"]
 Direction = Literal["similarity", "distance"]
 Normalization = Literal["minmax", "zscore", "dbsf", "sigmoid", "none"]
@@ -17,7 +18,7 @@ Normalization = Literal["minmax", "zscore", "dbsf", "sigmoid", "none"]
 class Reading(Settings):
     """How one model's dump is read. The defaults work it out from the files."""
 
-    format: Format | None = None
+    format: Annotated[str, one_of("format", FORMATS)] | None = None
     columns: dict[Role, str] = {}
     scores: Direction | None = None
     order: Literal["rank", "score"] = "rank"
@@ -30,6 +31,11 @@ class Reading(Settings):
     @classmethod
     def _tsv_is_csv(cls, name: Any) -> Any:
         return "csv" if name == "tsv" else name
+
+    def for_fusion(self, fusion: "Fusion") -> Self:
+        """Lists depend on the method only where hits without a score may be set aside. Otherwise they serve any."""
+        sets_aside = fusion.traits.needs_scores and self.max_bad_rows > 0
+        return self.model_copy(update={"require_scores": True}) if sets_aside else self
 
 
 class Vote(Settings):
@@ -48,7 +54,7 @@ class Vote(Settings):
 
 
 class Fusion(Settings):
-    method: Literal["rrf", "sum", "avg", "max", "mnz"] = "rrf"
+    method: Annotated[str, one_of("method", METHODS)] = "rrf"
     normalize: Normalization | None = None
     negatives: Literal["shift", "keep"] = "shift"
     k: Annotated[float, Field(ge=0, le=1e6)] = 60.0
@@ -57,17 +63,19 @@ class Fusion(Settings):
 
     @model_validator(mode="after")
     def _fits_the_method(self) -> Self:
-        if self.method == "rrf" and (self.normalize or self.negatives != "shift"):
-            raise ValueError("RRF uses no scores, so `normalize` and `negatives` need `method: sum`, avg, max or mnz")
-        if self.method != "rrf" and self.k != 60:
+        if not self.traits.needs_scores and (self.normalize or self.negatives != "shift"):
+            raise ValueError(f"{self.method.upper()} uses no scores, so it takes no `normalize` or `negatives`")
+        if not self.traits.takes_k and self.k != 60:
             raise ValueError(f"`k` belongs to RRF, and has no effect with `method: {self.method}`")
         return self
 
     @property
+    def traits(self) -> Method:
+        return METHODS[self.method]
+
+    @property
     def formula(self) -> str:
-        if self.method == "rrf":
-            return f"RRF, the sum of weight / ({self.k:g} + rank)"
-        return f"{self.method} of weight x score, with normalize: {self.normalize or 'minmax'}"
+        return self.traits.formula.format(k=self.k, normalize=self.normalize or "minmax")
 
 
 def require_known(names: Mapping[str, Any], models: Iterable[str], where: str) -> None:

@@ -1,10 +1,10 @@
 """What all settings share: an unknown or wrong one is refused by name."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from nightfuse.errors import NightfuseError
 
@@ -39,6 +39,15 @@ class Settings(BaseModel):
                     problem = "expected settings of the form `name: value`"
                 faults.append(f"{place}: {problem}" if place else problem)
             raise NightfuseError(f"{where}: " + "\n  ".join(faults)) from None
+
+
+def one_of(kind: str, table: Collection[str]) -> AfterValidator:
+    def known(name: str) -> str:
+        if name not in table:
+            raise ValueError(unknown(kind, name, table))
+        return name
+
+    return AfterValidator(known)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

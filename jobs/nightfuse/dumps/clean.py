@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse.arrays import changes, codes, mask, owners, stable_order
-from nightfuse.config.ranking import Reading
 from nightfuse.config.settings import MAX_RANK
 from nightfuse.dumps import columns, values
 from nightfuse.dumps.evidence import Evidence, widened
@@ -19,14 +18,12 @@ from nightfuse.lists.packed import pack
 STRAY_HEADER = "a header stands among the hits, so the file probably holds two dumps in one, each with its own ranks"
 
 
-def clean(
-    rows: Rows, file: str, reading: Reading, evidence: Evidence, breaks: np.ndarray | None = None
-) -> pa.RecordBatch:
+def clean(rows: Rows, file: str, evidence: Evidence, breaks: np.ndarray | None = None) -> pa.RecordBatch:
     """A packed row for each run of neighbouring hits of one query, still in file order. Adds to `evidence`.
 
     A run also starts at each of `breaks`.
     """
-    names, count = rows.layout.columns, len(rows.doc_ids)
+    names, count, reading = rows.layout.columns, len(rows.doc_ids), evidence.reading
     heads = _run_starts(rows.query_ids)
     if breaks is not None:
         heads = np.union1d(heads, breaks[breaks < count])
@@ -46,7 +43,7 @@ def clean(
         ranks = _ranks(rows, faults)
         evidence.has_rank_zero |= bool((ranks == 0).any())
     elif rows.scores is None:
-        raise DumpError("it has no scores, which `order: score` needs.")
+        raise DumpError("it has no scores, so the setting `order` cannot be `score`.")
     else:
         ranks = np.zeros(count, np.int32)
     if rows.scores is not None and (reading.require_scores or not ranked):
@@ -57,12 +54,10 @@ def clean(
     for flags in faults.values():
         bad |= flags
     bad &= ~filler
-    _count(rows, file, reading, evidence, faults, np.flatnonzero(bad))
+    _count(rows, file, evidence, faults, np.flatnonzero(bad))
     evidence.fillers += int(np.count_nonzero(filler))
     kept = ~(bad | filler)
-    if ranked and evidence.scoreless is None and (kept & ~scored).any():
-        row = int(np.argmax(kept & ~scored))
-        evidence.scoreless = BadRow(rows.place(row), "the score is missing, infinite or not a number", "", file)
+    scoreless = kept & ~scored
     if not kept.all():
         # A run of nothing but padding stays as an empty list: its query was asked, and has no hits.
         real = np.bincount(owners(lengths)[~bad], minlength=len(lengths)) > 0
@@ -75,6 +70,12 @@ def clean(
         evidence.note_layout(rows.layout, file)
         if ranked:
             evidence.ranks = widened(evidence.ranks, ranks.min(), ranks.max())
+            evidence.scoreless_count += int(np.count_nonzero(scoreless))
+            for row in np.flatnonzero(scoreless)[: evidence.room_for_scoreless] if evidence.room_for_scoreless else []:
+                problem = f"{names.get('score', 'the score')} is missing, infinite or not a number"
+                evidence.scoreless.append(
+                    BadRow(rows.place(int(row)), problem, ", ".join(_cells(rows, row))[:1000], file)
+                )
         if rows.scores is not None:
             evidence.scores = widened(
                 evidence.scores, np.fmin.reduce(scores, initial=inf), np.fmax.reduce(scores, initial=-inf)
@@ -110,27 +111,30 @@ def _ranks(rows: Rows, faults: dict[str, np.ndarray]) -> np.ndarray:
     return np.where(valid, ranks.astype(np.float64), -1).astype(np.int32)
 
 
-def _count(
-    rows: Rows, file: str, reading: Reading, evidence: Evidence, faults: dict[str, np.ndarray], bad: np.ndarray
-) -> None:
+def _cells(rows: Rows, row: int) -> list[str]:
+    cells = [column[row].as_py() for column in (rows.query_ids, rows.doc_ids, rows.ranks, rows.scores) if column]
+    return ["" if cell is None else str(cell) for cell in cells]
+
+
+def _count(rows: Rows, file: str, evidence: Evidence, faults: dict[str, np.ndarray], bad: np.ndarray) -> None:
     evidence.rows_read += len(rows.doc_ids) + len(rows.broken)
     evidence.bad_count += len(bad) + len(rows.broken)
-    room = reading.max_bad_rows + 1 - len(evidence.bad_rows)
+    room = max(evidence.room_for_bad_rows, 0)
     evidence.bad_rows += [replace(row, file=file, text=row.text[:1000]) for row in rows.broken[:room]]
     for row in bad[:room].tolist():
-        cells = [column[row].as_py() for column in (rows.query_ids, rows.doc_ids, rows.ranks, rows.scores) if column]
-        texts = ["" if cell is None else str(cell) for cell in cells]
+        texts = _cells(rows, row)
         problem = next(problem for problem, flags in faults.items() if flags[row])
-        if columns.is_header(texts, reading.columns):
+        if columns.is_header(texts, evidence.reading.columns):
             problem = STRAY_HEADER
         evidence.bad_rows.append(BadRow(rows.place(row), problem, ", ".join(texts)[:1000], file))
 
 
 def _note_trend(query_ids: pa.Array, lengths: np.ndarray, scores: np.ndarray, evidence: Evidence) -> None:
-    lists = np.repeat(codes(query_ids), lengths)
+    scored = ~np.isnan(scores)
+    lists, scores = np.repeat(codes(query_ids), lengths)[scored], scores[scored]
     order = stable_order(lists)
     within = ~changes(lists[order])[1:]
     before, after = scores[order[:-1]][within], scores[order[1:]][within]
     evidence.falls |= bool((after < before).any())
     evidence.rises |= bool((after > before).any())
-    evidence.has_three_hits |= bool(np.bincount(lists).max() >= 3)
+    evidence.has_three_hits |= bool(np.bincount(lists).max(initial=0) >= 3)

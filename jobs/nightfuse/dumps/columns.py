@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from nightfuse.config.ranking import Role
-from nightfuse.errors import DumpError
+from nightfuse.errors import DumpError, Remedy
 
 # A later group counts only where no earlier one matches: beside `query_id`, a column `query` is the query's text.
 _USUAL: dict[Role, tuple[str, ...]] = {
@@ -91,14 +91,16 @@ def choose(names: Sequence[str], given: Mapping[Role, str], lists: Sequence[str]
     for role, matches in found.items():
         if len(matches) > 1:
             raise DumpError(
-                f"the columns {' and '.join(map(repr, matches))} could each be the {role}. "
-                f"Choose with `columns: {{{role}: {matches[0].strip()}}}`."
+                f"the columns {' and '.join(map(repr, matches))} could each be the {role}. Choose with ",
+                Remedy(f"columns.{role}", matches[0].strip()),
+                ".",
             )
         if not matches and (role in given or role in ("query_id", "doc_id")):
             wanted = f"{given[role]!r} " if role in given else ""
             raise DumpError(
-                f"no column {wanted}holds the {role}; it has {', '.join(map(repr, names[:20]))}. "
-                f"Name it with `columns: {{{role}: NAME}}`."
+                f"no column {wanted}holds the {role}; it has {', '.join(map(repr, names[:20]))}. Name it with ",
+                Remedy(f"columns.{role}", "NAME"),
+                ".",
             )
     chosen = {role: matches[0] for role, matches in found.items() if matches}
     if len(set(chosen.values())) < len(chosen):
@@ -106,6 +108,7 @@ def choose(names: Sequence[str], given: Mapping[Role, str], lists: Sequence[str]
     if chosen["doc_id"] not in lists and not chosen.keys() & {"rank", "score"}:
         raise DumpError(
             f"no column holds a rank or a score, so the hits have no order; it has {', '.join(map(repr, names[:20]))}. "
-            "Name one with `columns: {rank: NAME}` or `columns: {score: NAME}`."
+            "Name one with ",
+            *(Remedy("columns.rank", "NAME"), " or ", Remedy("columns.score", "NAME"), "."),
         )
     return chosen

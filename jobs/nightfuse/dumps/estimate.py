@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from math import ceil
 
 from nightfuse.config.ranking import Reading
-from nightfuse.dumps import formats
+from nightfuse.dumps import opening
 from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.listing import DumpFile
 from nightfuse.dumps.partial_lists import partial_lists_of
-from nightfuse.errors import DumpError
+from nightfuse.errors import about
 from nightfuse.lists.packed import lengths_of
 
 _FILES_TO_SAMPLE = 4
@@ -28,25 +28,22 @@ def estimate(dump: list[DumpFile], reading: Reading) -> Volume:
     by_size = sorted(dump, key=lambda file: -file.size)
     sample = by_size[:: max(1, ceil(len(dump) / _FILES_TO_SAMPLE))]
     rows = decoded = stored = whole = 0.0
-    evidence = Evidence()
+    evidence = Evidence(reading)
     for file in sample:
-        try:
-            with formats.source_of(file) as source:
-                reader = formats.reader_of(source, reading)
-                if reader is formats.READERS["json"] and (size := source.expected_size()) > 1 << 20:
-                    rows, decoded, stored = rows + size / 20, decoded + 2 * size, stored + file.size
-                    whole = max(whole, 5 * size)
-                    continue
-                with closing(
-                    partial_lists_of(reader(source, reading), file.location, 0, reading, evidence)
-                ) as partials:
-                    for batch in partials:
-                        rows, decoded = rows + lengths_of(batch).sum(), decoded + batch.nbytes
-                        if source.is_sampled():
-                            break
-                stored += file.size * source.done
-        except DumpError as error:
-            raise DumpError(f"{file.location}: {error}") from None
-        evidence.check_bad_rows(reading)
+        with about(file.location), opening.source_of(file) as source:
+            format = opening.format_of(source, reading)
+            if format == "json" and (size := source.expected_size()) > 1 << 20:
+                rows, decoded, stored = rows + size / 20, decoded + 2 * size, stored + file.size
+                whole = max(whole, 5 * size)
+                continue
+            with closing(
+                partial_lists_of(opening.rows_of(source, format, reading), file.location, 0, evidence)
+            ) as partials:
+                for batch in partials:
+                    rows, decoded = rows + lengths_of(batch).sum(), decoded + batch.nbytes
+                    if source.is_sampled():
+                        break
+            stored += file.size * source.done
+        evidence.check_bad_rows()
     scale = sum(file.size for file in dump) / max(stored, 1)
     return Volume(int(rows * scale), int(decoded * scale), int(whole))

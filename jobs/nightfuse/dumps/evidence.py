@@ -1,11 +1,15 @@
-"""What only a whole dump can show. Each part of the reading gathers evidence; merged, they say how to rank."""
+"""What only a whole dump can show. Each reading task gathers evidence, and all of it together says how to rank."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import inf
 
 from nightfuse.config.ranking import Direction, Reading
 from nightfuse.dumps.rows import ROW_NUMBER, BadRow, Layout
-from nightfuse.errors import DumpError
+from nightfuse.errors import DumpError, Remedy
+
+BY_SCORE = Remedy("order", "score")
+_LOWEST, _HIGHEST = Remedy("scores", "distance"), Remedy("scores", "similarity")
+_DECLARE = ("Set ", _LOWEST, " if the lowest is best, or ", _HIGHEST, " if the highest is.")
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,9 @@ class Ordering:
 
 @dataclass
 class Evidence:
-    refusal: str | None = None
+    reading: Reading
+    file_count: int = 1
+    refusal: DumpError | None = None
     layouts: list[tuple[Layout, str]] = field(default_factory=list)
     """Each layout met, with the first file that has it."""
     rows_read: int = 0
@@ -30,8 +36,9 @@ class Evidence:
     ranks: tuple[float, float] = (inf, -inf)
     scores: tuple[float, float] = (inf, -inf)
     """The lowest and highest of each, among the rows kept."""
-    scoreless: BadRow | None = None
-    """The first row that was kept for its rank although it has no score."""
+    scoreless_count: int = 0
+    scoreless: list[BadRow] = field(default_factory=list)
+    """Rows that were kept for their rank although they have no score. They are bad if the ranks mean nothing."""
     falls: bool = False
     rises: bool = False
     has_three_hits: bool = False
@@ -41,17 +48,18 @@ class Evidence:
         if all(layout != known for known, _ in self.layouts):
             self.layouts.append((layout, file))
 
-    def absorb(self, other: "Evidence", reading: Reading) -> None:
+    def absorb(self, other: "Evidence") -> None:
         self.refusal = self.refusal or other.refusal
         for layout, file in other.layouts:
             self.note_layout(layout, file)
         self.rows_read += other.rows_read
         self.fillers += other.fillers
         self.bad_count += other.bad_count
-        self.bad_rows += other.bad_rows[: reading.max_bad_rows + 1 - len(self.bad_rows)]
+        self.bad_rows += other.bad_rows[: self.room_for_bad_rows]
         self.has_rank_zero |= other.has_rank_zero
         self.ranks, self.scores = widened(self.ranks, *other.ranks), widened(self.scores, *other.scores)
-        self.scoreless = self.scoreless or other.scoreless
+        self.scoreless_count += other.scoreless_count
+        self.scoreless += other.scoreless[: self.room_for_scoreless]
         self.falls |= other.falls
         self.rises |= other.rises
         self.has_three_hits |= other.has_three_hits
@@ -62,50 +70,66 @@ class Evidence:
         return self.ranks[0] == self.ranks[1] and self.scores[0] < self.scores[1]
 
     @property
-    def must_reread_by_score(self) -> bool:
-        """Rows were kept for ranks that turn out to mean nothing, and have no score to fall back on."""
-        return self.ranks_unused and self.scoreless is not None and not self.refusal
+    def room_for_bad_rows(self) -> int:
+        return self.reading.max_bad_rows + 1 - len(self.bad_rows)
 
-    def check_bad_rows(self, reading: Reading) -> None:
-        if self.bad_count <= reading.max_bad_rows:
+    @property
+    def room_for_scoreless(self) -> int:
+        """Once the ranks have varied, they are in use, and one example is enough."""
+        wanted = 1 if self.ranks[0] < self.ranks[1] else self.reading.max_bad_rows + 1
+        return max(wanted - len(self.scoreless), 0)
+
+    def brief(self) -> "Evidence":
+        """All that a decision needs."""
+        return replace(self, bad_rows=self.bad_rows[:1], scoreless=self.scoreless[:1])
+
+    def set_aside(self) -> tuple[int, list[BadRow]]:
+        """The whole dump's bad rows: how many, and those that were kept."""
+        if self.ranks_unused:
+            return self.bad_count + self.scoreless_count, self.bad_rows + self.scoreless
+        return self.bad_count, self.bad_rows
+
+    def check_bad_rows(self) -> None:
+        self._allow(self.bad_count, self.bad_rows)
+
+    def _allow(self, count: int, rows: list[BadRow]) -> None:
+        if count <= (allowed := self.reading.max_bad_rows):
             return
-        first = self.bad_rows[0]
-        advice = "Mend it, or set such rows aside with `max_bad_rows`."
-        if reading.max_bad_rows:
-            advice = f"There are more bad rows than the {reading.max_bad_rows} that `max_bad_rows` allows."
-        raise DumpError(f"{first.file}, {first.place}: {first.problem} (the row: {first.text[:200]!r}). {advice}")
+        fault = f"{rows[0].file}, {rows[0].place}: {rows[0].problem} (the row: {rows[0].text[:200]!r}). "
+        if allowed:
+            raise DumpError(
+                fault, f"There are more bad rows than the {allowed} that ", Remedy("max_bad_rows"), " allows."
+            )
+        raise DumpError(fault, "Mend it, or set such rows aside with ", Remedy("max_bad_rows"), ".")
 
-    def ordering(self, reading: Reading, file_count: int) -> Ordering:
+    def ordering(self) -> Ordering:
         """Decide how the dump is ranked, or refuse it."""
         if self.refusal:
-            raise DumpError(self.refusal)
-        self.check_bad_rows(reading)
+            raise self.refusal
+        self._allow(*self.set_aside())
         for layout, file in self.layouts:
-            if layout.columns["query_id"] == ROW_NUMBER and file_count > 1:
+            if layout.columns["query_id"] == ROW_NUMBER and self.file_count > 1:
                 raise DumpError(
                     f"{file} has no query ids, and its row numbers cannot serve where a dump has several files. "
                     "Save a `query_ids` array in each."
                 )
-        ranked = {layout.has_ranks and reading.order == "rank": file for layout, file in self.layouts}
+        ranked = {layout.has_ranks and self.reading.order == "rank": file for layout, file in self.layouts}
         if len(ranked) > 1:
-            raise DumpError(
-                f"{ranked[True]} has ranks but {ranked[False]} has only scores, so they cannot form one ranking. "
-                "Set `order: score` to order both by score."
-            )
+            fault = f"{ranked[True]} has ranks but {ranked[False]} has only scores, so they cannot form one ranking. "
+            raise DumpError(fault, "Set ", BY_SCORE, " to order both by score.")
         by_score = True not in ranked or self.ranks_unused
-        direction = reading.scores or self._direction(by_score)
+        direction = self.reading.scores or self._direction(by_score)
         return Ordering(by_score, direction == "distance", 0 if self.has_rank_zero else 1)
 
     def _direction(self, by_score: bool) -> Direction:
-        advice = "Set `scores: distance` if the lowest is best, or `scores: similarity` if the highest is."
         named = {layout.names_distances: file for layout, file in self.layouts if "score" in layout.columns}
         if by_score and len(named) > 1:
-            raise DumpError(f"{named[True]} calls its scores distances, but {named[False]} does not. {advice}")
+            raise DumpError(f"{named[True]} calls its scores distances, but {named[False]} does not. ", *_DECLARE)
         if True in named:
             return "distance"
         if by_score and self.rises and self.has_three_hits and not self.falls:
             raise DumpError(
-                f"{named[False]}: the scores rise down every list, so they are probably distances. {advice}"
+                f"{named[False]}: the scores rise down every list, so they are probably distances. ", *_DECLARE
             )
         return "similarity"
 

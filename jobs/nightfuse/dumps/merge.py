@@ -1,7 +1,7 @@
-"""The second half of compaction: join a bucket's partials into one ranked list for each query."""
+"""The second half of compaction: join a bucket's partial lists into one ranked list for each query."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from nightfuse.arrays import batches, changes, offsets_of, owners, positions, sorted_codes, stable_order
 from nightfuse.dumps import limits
-from nightfuse.dumps.evidence import Ordering
+from nightfuse.dumps.evidence import BY_SCORE, Evidence, Ordering
 from nightfuse.dumps.partial_lists import too_long
 from nightfuse.errors import DumpError
 from nightfuse.fusion.matching import representatives
@@ -30,31 +30,51 @@ class MergeCounts:
         return MergeCounts(*(getattr(self, count.name) + getattr(other, count.name) for count in fields(self)))
 
 
-def merge(
-    blocks: list[pa.RecordBatch], ordering: Ordering, counts: MergeCounts, file_of: Callable[[int], str]
-) -> Iterator[pa.RecordBatch]:
-    """Packed lists, sorted by query id. Adds to `counts`. Empties `blocks`, so that their memory is freed early."""
-    if not blocks:
-        return
-    partials = packed.joined(blocks)
-    blocks.clear()
-    query_ids, query_of = sorted_codes(partials["query_id"])
-    order, partial_starts = stable_order(query_of), offsets_of(np.bincount(query_of))
-    lengths = np.bincount(query_of, packed.lengths_of(partials)).astype(np.int64)
-    if lengths.max() > limits.HITS_PER_LIST:
-        raise too_long(query_ids[int(lengths.argmax())].as_py())
-    for start, stop in batches(lengths):
-        chosen = partials.take(order[partial_starts[start] : partial_starts[stop]])
-        yield _ranked(query_ids[start:stop], lengths[start:stop], chosen, ordering, counts, file_of)
+class SharedRankError(DumpError):
+    """Names its files by number, since a bucket does not know their names."""
+
+    file_numbers: list[int]
+
+
+@dataclass
+class Merge:
+    """One dump's partial lists of one bucket, and the evidence of the whole dump."""
+
+    evidence: Evidence
+    partials: list[pa.RecordBatch] = field(default_factory=list)
+    counts: MergeCounts = field(default_factory=MergeCounts)
+
+    def lists(self) -> Iterator[pa.RecordBatch]:
+        """Packed lists, sorted by query id, or the dump's refusal. It uses up `partials`, and adds to `counts`."""
+        ordering = self.evidence.ordering()
+        if not self.partials:
+            return
+        partials, self.partials = packed.joined(self.partials), []
+        if self.evidence.ranks_unused and self.evidence.scoreless_count:
+            partials = _with_scores(partials)
+        query_ids, query_of = sorted_codes(partials["query_id"])
+        order, starts = stable_order(query_of), offsets_of(np.bincount(query_of))
+        lengths = np.bincount(query_of, packed.lengths_of(partials)).astype(np.int64)
+        if lengths.max(initial=0) > limits.HITS_PER_LIST:
+            raise too_long(query_ids[int(lengths.argmax())].as_py())
+        for start, stop in batches(lengths):
+            chosen = partials.take(order[starts[start] : starts[stop]])
+            yield _ranked(query_ids[start:stop], lengths[start:stop], chosen, ordering, self.counts)
+
+
+def _with_scores(partials: pa.RecordBatch) -> pa.RecordBatch:
+    """Without the hits that have no score, and the lists that had no others."""
+    lengths, scores = packed.lengths_of(partials), partials["scores"].flatten().to_numpy()
+    scored = ~np.isnan(scores)
+    left = np.bincount(owners(lengths)[scored], minlength=len(lengths))
+    doc_ids, ranks = partials["doc_ids"].flatten().filter(scored), partials["ranks"].flatten().to_numpy()[scored]
+    lists = packed.pack(partials["query_id"], left, doc_ids, ranks, scores[scored])
+    whole = pa.record_batch([*lists.columns, *partials.columns[lists.num_columns :]], schema=partials.schema)
+    return whole.filter((left > 0) | (lengths == 0))
 
 
 def _ranked(
-    query_ids: pa.Array,
-    lengths: np.ndarray,
-    partials: pa.RecordBatch,
-    ordering: Ordering,
-    counts: MergeCounts,
-    file_of: Callable[[int], str],
+    query_ids: pa.Array, lengths: np.ndarray, partials: pa.RecordBatch, ordering: Ordering, counts: MergeCounts
 ) -> pa.RecordBatch:
     doc_ids = partials["doc_ids"].flatten()
     ranks, scores = partials["ranks"].flatten().to_numpy(), partials["scores"].flatten().to_numpy()
@@ -72,7 +92,7 @@ def _ranked(
         if not changes(list_of, ranks[order]).all():
             hits = pa.record_batch({"list": list_of, "rank": ranks, "id": doc_ids, "merit": -merit})
             order = pc.sort_indices(hits, [(name, "ascending") for name in hits.schema.names]).to_numpy()
-            _check_shared_ranks(query_ids, list_of, partials, docs, order, file_of)
+            _check_shared_ranks(query_ids, list_of, partials, docs, order)
 
     if (docs != np.arange(len(docs))).any():
         ordered = docs if order is None else docs[order]
@@ -93,12 +113,7 @@ def _ranked(
 
 
 def _check_shared_ranks(
-    query_ids: pa.Array,
-    list_of: np.ndarray,
-    partials: pa.RecordBatch,
-    docs: np.ndarray,
-    order: np.ndarray,
-    file_of: Callable[[int], str],
+    query_ids: pa.Array, list_of: np.ndarray, partials: pa.RecordBatch, docs: np.ndarray, order: np.ndarray
 ) -> None:
     """A shared rank is a tie only if the documents have one score and come from one list of one file."""
     partial = owners(packed.lengths_of(partials))[order]
@@ -117,8 +132,11 @@ def _check_shared_ranks(
     first, *_, last = partials["doc_ids"].flatten().take(order[start:stop]).to_pylist()
     file_numbers = sorted(set(file_number[start:stop].tolist()))
     cause = "shards that each counted from 1, or two dumps in one" if len(file_numbers) > 1 else "two dumps in one"
-    raise DumpError(
-        f"{' and '.join(map(file_of, file_numbers[:2]))}: for query {query_ids[int(list_of[start])].as_py()!r}, the "
-        f"documents {first!r} and {last!r} both claim rank {ranks[start]} without being tied. This looks like {cause}. "
-        "Keep one dump, or set `order: score` to ignore the ranks and order by score."
+    error = SharedRankError(
+        f"for query {query_ids[int(list_of[start])].as_py()!r}, the documents {first!r} and {last!r} both claim rank "
+        f"{ranks[start]} without being tied. This looks like {cause}. Keep one dump, or set ",
+        BY_SCORE,
+        " to ignore the ranks and order by score.",
     )
+    error.file_numbers = file_numbers[:2]
+    raise error

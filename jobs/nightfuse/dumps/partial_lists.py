@@ -1,7 +1,6 @@
 """Read files into checked partial lists, each of which knows the file that it came from."""
 
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
@@ -9,16 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.arrays import offsets_of
-from nightfuse.config.ranking import Reading
-from nightfuse.dumps import formats, limits
+from nightfuse.dumps import limits, opening
 from nightfuse.dumps.clean import clean
 from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.listing import DumpFile
 from nightfuse.dumps.rows import Rows
-from nightfuse.errors import DumpError
+from nightfuse.errors import DumpError, about
 from nightfuse.lists import packed
 
-# `file_number` is the number of the file that a partial came from, which `merge` needs to judge a shared rank.
+# `file_number` is the number of the file that a list came from, which `merge` needs to judge a shared rank.
 ORIGIN = {"file_number": pa.int32(), "by_position": pa.bool_()}
 SCHEMA = pa.schema([*packed.SCHEMA, *ORIGIN.items()])
 _SMALL_FILE_BYTES, _SMALL_FILES_AT_ONCE = 64 << 10, 64
@@ -41,53 +39,40 @@ def too_long(query_id: str) -> DumpError:
     )
 
 
-def read_slices(slices: Iterable[FileSlice], reading: Reading, evidence: Evidence) -> Iterator[pa.RecordBatch]:
-    """The slices' checked hits. A refusal goes into `evidence`, so that Spark does not retry bad data."""
+def read_slices(slices: Iterable[FileSlice], evidence: Evidence) -> Iterator[pa.RecordBatch]:
+    """The slices' checked hits."""
     small: list[tuple[FileSlice, Rows]] = []
-    try:
-        for file_slice in slices:
-            batches = formats.read(file_slice.file, reading, file_slice.index, file_slice.of)
-            if file_slice.file.size > _SMALL_FILE_BYTES:
-                yield from _of_file(file_slice, batches, reading, evidence)
-                continue
-            with _naming(file_slice):
-                first = list(islice(batches, 2))
-            if len(first) == 1 and len(first[0].doc_ids) <= _SMALL_FILE_BYTES // 8:
-                small.append((file_slice, first[0]))
-            else:
-                yield from _of_file(file_slice, chain(first, batches), reading, evidence)
-            if len(small) == _SMALL_FILES_AT_ONCE:
-                yield from _of_small_files(small, reading, evidence)
-                small = []
-        yield from _of_small_files(small, reading, evidence)
-    except DumpError as error:
-        evidence.refusal = str(error)
+    for file_slice in slices:
+        batches = opening.read(file_slice.file, evidence.reading, file_slice.index, file_slice.of)
+        if file_slice.file.size > _SMALL_FILE_BYTES:
+            yield from _of_file(file_slice, batches, evidence)
+            continue
+        with about(file_slice.file.location):
+            first = list(islice(batches, 2))
+        if len(first) == 1 and len(first[0].doc_ids) <= _SMALL_FILE_BYTES // 8:
+            small.append((file_slice, first[0]))
+        else:
+            yield from _of_file(file_slice, chain(first, batches), evidence)
+        if len(small) == _SMALL_FILES_AT_ONCE:
+            yield from _of_small_files(small, evidence)
+            small = []
+    yield from _of_small_files(small, evidence)
 
 
-@contextmanager
-def _naming(file_slice: FileSlice) -> Iterator[None]:
-    try:
-        yield
-    except DumpError as error:
-        raise DumpError(f"{file_slice.file.location}: {error}") from None
-
-
-def _of_file(
-    file_slice: FileSlice, batches: Iterable[Rows], reading: Reading, evidence: Evidence
-) -> Iterator[pa.RecordBatch]:
-    with _naming(file_slice):
-        yield from partial_lists_of(batches, file_slice.file.location, file_slice.file_number, reading, evidence)
-    evidence.check_bad_rows(reading)
+def _of_file(file_slice: FileSlice, batches: Iterable[Rows], evidence: Evidence) -> Iterator[pa.RecordBatch]:
+    with about(file_slice.file.location):
+        yield from partial_lists_of(batches, file_slice.file.location, file_slice.file_number, evidence)
+    evidence.check_bad_rows()
 
 
 def partial_lists_of(
-    batches: Iterable[Rows], file: str, file_number: int, reading: Reading, evidence: Evidence
+    batches: Iterable[Rows], file: str, file_number: int, evidence: Evidence
 ) -> Generator[pa.RecordBatch, None, None]:
     """One file's checked hits. Stops at the first bad row too many."""
     last_query, run = None, 0
     for rows in batches:
-        partials = clean(rows, file, reading, evidence)
-        if evidence.bad_count > reading.max_bad_rows:
+        partials = clean(rows, file, evidence)
+        if evidence.bad_count > evidence.reading.max_bad_rows:
             return
         if not len(partials):
             continue
@@ -104,35 +89,39 @@ def _with_origin(partials: pa.RecordBatch, file_numbers: np.ndarray, rows: Rows)
     return pa.record_batch([*partials.columns, *origin], schema=SCHEMA)
 
 
-def _of_small_files(
-    small: list[tuple[FileSlice, Rows]], reading: Reading, evidence: Evidence
-) -> Iterator[pa.RecordBatch]:
+def _of_small_files(small: list[tuple[FileSlice, Rows]], evidence: Evidence) -> Iterator[pa.RecordBatch]:
     """Checking a small file costs as much as reading it, so they are checked together where that changes nothing."""
-    if len(small) > 1 and (partials := _together(small, reading, evidence)):
+    if len(small) > 1 and (partials := _together(small, evidence)):
         yield partials
     else:
         for file_slice, rows in small:
-            yield from _of_file(file_slice, [rows], reading, evidence)
+            yield from _of_file(file_slice, [rows], evidence)
 
 
-def _together(small: list[tuple[FileSlice, Rows]], reading: Reading, evidence: Evidence) -> pa.RecordBatch | None:
+def _together(small: list[tuple[FileSlice, Rows]], evidence: Evidence) -> pa.RecordBatch | None:
     """None unless the files are alike and hold nothing that must be traced to one of them."""
     batches, first = [rows for _, rows in small], small[0][1]
     # The trend of the scores counts within a file only.
     trend_matters = not (
-        evidence.falls or evidence.ranks[0] < evidence.ranks[1] or reading.scores or first.layout.names_distances
+        evidence.falls
+        or evidence.ranks[0] < evidence.ranks[1]
+        or evidence.reading.scores
+        or first.layout.names_distances
     )
     if trend_matters or any(rows.layout != first.layout or rows.broken or rows.without_hits for rows in batches):
         return None
-    starts, found = offsets_of(np.array([len(rows.doc_ids) for rows in batches]))[:-1], Evidence(falls=True)
+    starts, found = (
+        offsets_of(np.array([len(rows.doc_ids) for rows in batches]))[:-1],
+        Evidence(evidence.reading, falls=True),
+    )
     try:
         names = [name for name in ("query_ids", "doc_ids", "ranks", "scores") if getattr(first, name) is not None]
         joined = {name: pa.concat_arrays([getattr(rows, name) for rows in batches]) for name in names}
-        partials = clean(replace(first, **joined, place=str), small[0][0].file.location, reading, found, starts)
+        partials = clean(replace(first, **joined, place=str), small[0][0].file.location, found, starts)
     except (DumpError, pa.ArrowInvalid):
         return None
-    if found.bad_count or found.fillers or (found.scoreless and not evidence.scoreless) or not len(partials):
+    if found.bad_count or found.fillers or (found.scoreless and evidence.room_for_scoreless) or not len(partials):
         return None
-    evidence.absorb(replace(found, falls=False), reading)
+    evidence.absorb(replace(found, falls=False))
     files = np.searchsorted(starts, partials["doc_ids"].offsets.to_numpy()[:-1], "right") - 1
     return _with_origin(partials, np.array([file_slice.file_number for file_slice, _ in small])[files], first)

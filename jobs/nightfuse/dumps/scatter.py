@@ -19,7 +19,7 @@ def buffer_bytes(buckets: int) -> int:
 
 
 def scatter(partials: Iterable[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
-    """Each bucket's share of the partials, as Arrow blocks, a few megabytes at a time."""
+    """Each bucket's share of the partial lists, as Arrow blocks, a few megabytes at a time."""
     held, size = [], 0
     for batch in partials:
         held.append(batch)
@@ -43,6 +43,6 @@ def _blocks(held: list[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.
         yield int(bucket[chosen[0]]), partials.take(chosen).serialize()
 
 
-def decode(block: bytes | pa.Buffer) -> pa.RecordBatch:
-    partials = pa.ipc.read_record_batch(block if isinstance(block, pa.Buffer) else pa.py_buffer(block), _BLOCK)
+def decode(block: pa.Buffer) -> pa.RecordBatch:
+    partials = pa.ipc.read_record_batch(block, _BLOCK)
     return pa.record_batch([*packed.widened(partials).columns, *partials.select(list(ORIGIN)).columns], schema=SCHEMA)

@@ -3,16 +3,17 @@
 import json
 from dataclasses import asdict
 
-from nightfuse.dumps.evidence import Evidence, Ordering
+from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.merge import MergeCounts
-from nightfuse.store.records import DumpSummary
+from nightfuse.store.lists import DumpSummary
 
 
-def summarize(evidence: Evidence, ordering: Ordering, counts: MergeCounts) -> DumpSummary:
+def summarize(evidence: Evidence, counts: MergeCounts) -> DumpSummary:
+    ordering = evidence.ordering()
     layouts = [layout for layout, _ in evidence.layouts]
     # Where ranks give the order they also show which way the scores run, whatever the column is called.
     distances = ordering.distances if counts.steps_up == counts.steps_down else counts.steps_up > counts.steps_down
-    scoreless = evidence.scoreless
+    scoreless = None if evidence.ranks_unused else next(iter(evidence.scoreless), None)
     return DumpSummary(
         formats=sorted({layout.format for layout in layouts}),
         columns={str(role): name for layout in reversed(layouts) for role, name in layout.columns.items()},
@@ -23,10 +24,10 @@ def summarize(evidence: Evidence, ordering: Ordering, counts: MergeCounts) -> Du
         queries=counts.queries,
         rows_read=evidence.rows_read,
         rows_kept=counts.hits,
-        dropped={"filler": evidence.fillers, "duplicate": counts.duplicates, "bad_row": evidence.bad_count},
+        dropped={"filler": evidence.fillers, "duplicate": counts.duplicates, "bad_row": evidence.set_aside()[0]},
     )
 
 
 def bad_rows_text(evidence: Evidence) -> bytes:
     """The rows that were set aside, as JSON Lines."""
-    return "".join(json.dumps(asdict(row), ensure_ascii=False) + "\n" for row in evidence.bad_rows).encode()
+    return "".join(json.dumps(asdict(row), ensure_ascii=False) + "\n" for row in evidence.set_aside()[1]).encode()

@@ -1,1 +1,1 @@
-"""Compaction, fusion and reranking, and the engines that run them."""
+"""`compaction`, `fusion` and `reranking` are written once, against `protocol.Engine`. `local` and `spark` run them."""

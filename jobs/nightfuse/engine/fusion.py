@@ -1,66 +1,67 @@
 """The fusion job. Lists are partitioned by query already, so a task fuses one bucket and nothing is shuffled."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
-from typing import TYPE_CHECKING
+from functools import partial
 
 import pyarrow as pa
 
 from nightfuse.config.ranking import Fusion, Vote
 from nightfuse.engine import usage
+from nightfuse.engine.protocol import Engine
 from nightfuse.fusion import kernel
-from nightfuse.store import bucket_files, lists, table_files
-from nightfuse.store.lists import Lists
+from nightfuse.store import bucket_files, table_files
+from nightfuse.store.lists import Compacted, with_distances
 from nightfuse.store.manifest import DataFile
+from nightfuse.store.store import Store
 
-if TYPE_CHECKING:
-    from pyspark import SparkContext
+
+@dataclass(frozen=True)
+class BucketToFuse:
+    store: Store
+    number: int
+    of: int
+    files: dict[str, tuple[str, int]]
+    """For each model, the file that holds the bucket, and how many buckets its lists were written in."""
+    votes: Mapping[str, Vote]
+    fusion: Fusion
+    distances: list[str]
+
+    def rows(self, counts: kernel.FusionCounts) -> Iterator[pa.RecordBatch]:
+        lists = {
+            model: bucket_files.read(self.store, file, self.number, self.of, stored)
+            for model, (file, stored) in self.files.items()
+        }
+        return kernel.fuse(lists, self.votes, self.fusion, self.distances, counts)
 
 
 @dataclass(frozen=True)
 class FusedBucket:
     file: DataFile
-    queries: int
-    shared_hits: Counter[str]
+    counts: kernel.FusionCounts
     peak_python: int
 
 
-@dataclass(frozen=True)
-class Job:
-    store: str
-    night: date
-    release_id: str
-    votes: Mapping[str, Vote]
-    fusion: Fusion
-    buckets: int
-    distances: list[str]
+def buckets_of(
+    store: Store, voters: Mapping[str, Compacted], votes: Mapping[str, Vote], fusion: Fusion, least: int = 1
+) -> list[BucketToFuse]:
+    count = max([least, *(len(lists.buckets) for lists in voters.values())])
+    distances = with_distances({model: lists.summary for model, lists in voters.items()})
 
-    def run(self, context: "SparkContext", voters: Mapping[str, Lists]) -> list[FusedBucket]:
-        tasks = [
-            (bucket, {model: (lists.file_for(stored, bucket), len(stored.buckets)) for model, stored in voters.items()})
-            for bucket in range(self.buckets)
-        ]
-        return context.parallelize(tasks, self.buckets).map(self._fuse_bucket).collect()
-
-    def _fuse_bucket(self, task: tuple[int, dict[str, tuple[str, int]]]) -> FusedBucket:
-        usage.start_task()
-        bucket, sources = task
-        loaded = {
-            model: bucket_files.read(f"{self.store}/{file}", bucket, self.buckets, stored)
-            for model, (file, stored) in sources.items()
+    def files(number: int) -> dict[str, tuple[str, int]]:
+        return {
+            model: (lists.buckets[number % len(lists.buckets)], len(lists.buckets)) for model, lists in voters.items()
         }
-        queries, shared = 0, Counter[str]()
 
-        def rows() -> Iterator[pa.RecordBatch]:
-            nonlocal queries
-            for fused in kernel.fuse(loaded, self.votes, self.fusion, self.distances):
-                queries += fused.queries
-                shared.update(fused.shared_hits)
-                yield fused.rows
+    return [BucketToFuse(store, number, count, files(number), votes, fusion, distances) for number in range(count)]
 
-        file = table_files.write(
-            self.store, self.night, self.release_id, bucket, self.buckets, kernel.schema(self.fusion), rows()
-        )
-        return FusedBucket(file, queries, shared, usage.task_peak())
+
+def fuse(engine: Engine, buckets: list[BucketToFuse], night: date, release_id: str) -> list[FusedBucket]:
+    return engine.map([partial(_write, bucket, night, release_id) for bucket in buckets])
+
+
+def _write(bucket: BucketToFuse, night: date, release_id: str) -> FusedBucket:
+    counts, schema = kernel.FusionCounts(), kernel.schema(bucket.fusion.score_details)
+    file = table_files.write(bucket.store, night, release_id, bucket.number, bucket.of, schema, bucket.rows(counts))
+    return FusedBucket(file, counts, usage.peak())

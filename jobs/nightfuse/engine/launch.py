@@ -3,17 +3,43 @@
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from nightfuse.errors import NightfuseError
+from nightfuse.errors import NightfuseError, Remedy
 
+# Set in Python workers that run nothing but our tasks.
+WORKER_VARIABLE = "NIGHTFUSE_WORKER"
+_WITHOUT_SPARK = (" Or do without Spark and Java: ", Remedy("engine", "local"), ".")
+_PREFERRED = {
+    "spark.ui.showConsoleProgress": "false",
+    f"spark.executorEnv.{WORKER_VARIABLE}": "1",
+    # Otherwise glibc hands NumPy's temporaries back to the kernel after every batch, and faults them in again.
+    "spark.executorEnv.MALLOC_TOP_PAD_": str(16 << 20),
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(4 << 20),
+    # A task has one core.
+    "spark.executorEnv.OMP_NUM_THREADS": "1",
+    # A row is a whole block, so the default of 10,000 rows or 64 MiB would hold much of a bucket in the JVM.
+    "spark.sql.execution.arrow.maxBytesPerBatch": "4m",
+    # The partitions are chosen already, and planning again after each stage only takes time.
+    "spark.sql.adaptive.enabled": "false",
+}
+_PREFERRED_HERE = {
+    "spark.ui.enabled": "false",
+    "spark.shuffle.compress": "false",
+    # This JVM only passes notes. Generating, verifying or optimising its code, or collecting its garbage in parallel,
+    # would take longer than running it.
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.sql.artifact.isolation.enabled": "false",
+    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+IgnoreUnrecognizedVMOptions "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
+}
 _INSTALL_JAVA = (
     "Install it with `sudo apt-get install default-jre-headless`, `brew install openjdk@17` or "
     "`conda install -c conda-forge openjdk=17`, or point JAVA_HOME at it."
@@ -24,11 +50,25 @@ def is_on_this_machine(master: str) -> bool:
     return master.startswith("local")
 
 
+def is_connect(master: str) -> bool:
+    return master.startswith("sc://")
+
+
 def spark_home() -> Path:
     spec = find_spec("pyspark")
     if spec is None or spec.origin is None:
-        raise NightfuseError("This needs Spark. Install nightfuse with the extra [spark], or [airflow], which has it.")
+        raise NightfuseError("This needs Spark. Install nightfuse with the extra [spark].", *_WITHOUT_SPARK)
     return Path(os.environ.get("SPARK_HOME") or Path(spec.origin).parent)
+
+
+def _defaults_text() -> str:
+    path = Path(os.environ.get("SPARK_CONF_DIR") or spark_home() / "conf", "spark-defaults.conf")
+    return path.read_text("utf-8") if path.is_file() else ""
+
+
+def defaults() -> dict[str, str]:
+    """The cluster's own settings."""
+    return dict(re.findall(r"(?m)^[ \t]*([\w.]+)[ \t=:]+(.*)", _defaults_text()))
 
 
 def _java_home() -> str | None:
@@ -40,17 +80,21 @@ def require_java() -> None:
     home = _java_home()
     java = shutil.which(f"{home}/bin/java" if home else "java")
     if java is None:
-        raise NightfuseError(f"Spark needs Java 17 or later, and there is none in {home or 'PATH'}. {_INSTALL_JAVA}")
+        raise NightfuseError(
+            f"Spark needs Java 17 or later, and there is none in {home or 'PATH'}. {_INSTALL_JAVA}", *_WITHOUT_SPARK
+        )
     answer = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
     version = re.search(r'version "(?:1\.)?(\d+)', answer)
     if not version or int(version[1]) < 17:
         found = f"is version {version[1]}" if version else "does not run"
-        raise NightfuseError(f"Spark needs Java 17 or later, but {java} {found}. {_INSTALL_JAVA}")
+        raise NightfuseError(f"Spark needs Java 17 or later, but {java} {found}. {_INSTALL_JAVA}", *_WITHOUT_SPARK)
 
 
 def environment(master: str) -> dict[str, str]:
     """The variables to add for `spark-submit`."""
     variables = {"SPARK_HOME": str(spark_home()), "PYSPARK_DRIVER_PYTHON": sys.executable}
+    if is_connect(master):
+        return {}
     require_java()
     if home := _java_home():
         variables["JAVA_HOME"] = home
@@ -62,31 +106,20 @@ def environment(master: str) -> dict[str, str]:
 
 
 @contextmanager
-def properties_file(conf: Mapping[str, str]) -> Iterator[str]:
-    """Settings in a file that only this user can read. As arguments, they would show in logs and in `ps`."""
+def properties_file(master: str, conf: Mapping[str, str]) -> Iterator[str]:
+    """Our preferences, overruled by the cluster's defaults, overruled by `conf`.
+
+    They are in a file that only this user can read. As arguments, they would show in logs and in `ps`.
+    """
 
     def escaped(text: str) -> str:
         return re.sub(r"[\\ :=#!]", r"\\\g<0>", text).replace("\n", "\\n").replace("\r", "\\r")
 
+    def lines(settings: Mapping[str, str]) -> str:
+        return "".join(f"{escaped(key)}={escaped(value)}\n" for key, value in settings.items())
+
+    preferred = _PREFERRED | (_PREFERRED_HERE if is_on_this_machine(master) else {})
     with NamedTemporaryFile("w", encoding="utf-8", prefix="nightfuse-", suffix=".conf") as file:
-        file.writelines(f"{escaped(key)}={escaped(value)}\n" for key, value in conf.items())
+        file.write(f"{lines(preferred)}{_defaults_text()}\n\n{lines(conf)}")
         file.flush()
         yield file.name
-
-
-def kill_children(pid: int) -> None:
-    """End all that a process of ours has started: left alone, a killed JVM's Python driver would write on."""
-    import psutil
-
-    with suppress(psutil.NoSuchProcess):
-        root = psutil.Process(pid)
-        root.suspend()  # so that it starts nothing new before it is killed too
-        for process in root.children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-
-
-def kill_tree(pid: int) -> None:
-    kill_children(pid)
-    with suppress(ProcessLookupError):
-        os.kill(pid, signal.SIGKILL)

@@ -24,7 +24,7 @@ class ModelHits:
 
 @dataclass(frozen=True)
 class Candidates:
-    """The distinct documents of each query. Hits are numbered through the model_hits in turn."""
+    """The distinct documents of each query. Hits are numbered through the models in turn."""
 
     of_hit: np.ndarray
     hit: np.ndarray

@@ -1,16 +1,18 @@
 """Fuse packed lists, a cache-sized batch of queries at a time."""
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pkgutil import resolve_name
 
 import numpy as np
 import pyarrow as pa
 
 from nightfuse.arrays import batches, owners, positions, sorted_codes
 from nightfuse.config.ranking import Fusion, Vote
-from nightfuse.fusion.hits import Candidates, ModelHits
+from nightfuse.fusion.hits import Candidates, FusedScores, ModelHits
 from nightfuse.fusion.matching import representatives
-from nightfuse.fusion.methods import by_score, rrf
 from nightfuse.fusion.order import best_first
 from nightfuse.lists.packed import lengths_of
 
@@ -25,25 +27,28 @@ DETAIL = pa.struct(
 )
 
 
-def schema(fusion: Fusion) -> pa.Schema:
+def schema(details: bool) -> pa.Schema:
     columns = {"query_id": pa.string(), "doc_id": pa.string(), "rank": pa.int32(), "score": pa.float64()}
-    return pa.schema(columns | ({"details": pa.list_(DETAIL)} if fusion.score_details else {}))
+    return pa.schema(columns | ({"details": pa.list_(DETAIL)} if details else {}))
 
 
-@dataclass(frozen=True)
-class Fused:
-    rows: pa.RecordBatch
-    queries: int
-    shared_hits: dict[str, int]
+@dataclass
+class FusionCounts:
+    queries: int = 0
+    shared_hits: Counter[str] = field(default_factory=Counter)
     """For each model, its hits that another model also returned for the same query."""
 
 
 def fuse(
-    lists: Mapping[str, pa.RecordBatch], votes: Mapping[str, Vote], fusion: Fusion, distances: Collection[str] = ()
-) -> Iterator[Fused]:
+    lists: Mapping[str, pa.RecordBatch],
+    votes: Mapping[str, Vote],
+    fusion: Fusion,
+    distances: Collection[str] = (),
+    counts: FusionCounts | None = None,
+) -> Iterator[pa.RecordBatch]:
     """Fuse each model's packed lists, which are sorted by query id. The rows come sorted by query id and rank.
 
-    `distances` names the models whose lowest score is best.
+    `distances` names the models whose lowest score is best. It adds to `counts`.
     """
     models = sorted(model for model in lists if votes[model].weight > 0)
     if not models:
@@ -53,7 +58,7 @@ def fuse(
     lengths = np.zeros((len(models), len(query_ids)), np.int64)
     for row, model in enumerate(models):
         lengths[row, place_of[row]] = lengths_of(lists[model])
-    # Of all the votes, so that a bucket in which some model has no list is fused like any other.
+    # Of all the votes, so that an absent model scales `avg` as one without hits does.
     weights = sorted(vote.weight for vote in votes.values() if vote.weight)
     for start, stop in batches(lengths.sum(axis=0)):
         model_hits = []
@@ -64,7 +69,7 @@ def fuse(
                 _within_depth(model, votes[model], model in distances, of_model, lengths[row, start:stop])
             )
         if any(len(hits.ranks) for hits in model_hits):
-            yield _fuse_batch(query_ids[start:stop], model_hits, fusion, weights)
+            yield _fuse_batch(query_ids[start:stop], model_hits, fusion, weights, counts)
 
 
 def _within_depth(model: str, vote: Vote, distances: bool, lists: pa.RecordBatch, lengths: np.ndarray) -> ModelHits:
@@ -77,13 +82,12 @@ def _within_depth(model: str, vote: Vote, distances: bool, lists: pa.RecordBatch
     return ModelHits(model, vote, distances, lengths, doc_ids, ranks, scores)
 
 
-def _fuse_batch(query_ids: pa.Array, model_hits: list[ModelHits], fusion: Fusion, weights: list[float]) -> Fused:
+def _fuse_batch(
+    query_ids: pa.Array, model_hits: list[ModelHits], fusion: Fusion, weights: list[float], counts: FusionCounts | None
+) -> pa.RecordBatch:
     doc_ids = pa.concat_arrays([hits.doc_ids for hits in model_hits])
     candidates = _candidates(doc_ids, np.concatenate([owners(hits.lengths) for hits in model_hits]))
-    if fusion.method == "rrf":
-        fused = rrf.score(model_hits, candidates, fusion.k, weights)
-    else:
-        fused = by_score.score(model_hits, candidates, fusion, len(weights))
+    fused = _function(fusion.traits.score)(model_hits, candidates, fusion, weights)
     chosen, kept = best_first(candidates.query, fused.scores, doc_ids, candidates.hit, fusion.top_k)
 
     columns = [
@@ -98,12 +102,17 @@ def _fuse_batch(query_ids: pa.Array, model_hits: list[ModelHits], fusion: Fusion
         row_of[chosen] = np.arange(len(chosen))
         rows, contributions = np.split(row_of[candidates.of_hit], ends), np.split(fused.contributions(), ends)
         columns.append(_details(model_hits, rows, contributions, len(chosen)))
-    shared = np.split((np.bincount(candidates.of_hit) > 1).take(candidates.of_hit), ends)
-    return Fused(
-        pa.record_batch(columns, schema=schema(fusion)),
-        int(np.count_nonzero(kept)),
-        {hits.model: int(np.count_nonzero(of_model)) for hits, of_model in zip(model_hits, shared, strict=True)},
-    )
+    if counts:
+        counts.queries += int(np.count_nonzero(kept))
+        shared = np.split((np.bincount(candidates.of_hit) > 1).take(candidates.of_hit), ends)
+        for hits, flags in zip(model_hits, shared, strict=True):
+            counts.shared_hits[hits.model] += int(np.count_nonzero(flags))
+    return pa.record_batch(columns, schema=schema(fusion.score_details))
+
+
+@cache
+def _function(name: str) -> Callable[..., FusedScores]:
+    return resolve_name(f"nightfuse.fusion.methods.{name}")
 
 
 def _candidates(doc_ids: pa.Array, queries: np.ndarray) -> Candidates:

@@ -9,17 +9,18 @@ from itertools import count
 
 import numpy as np
 
-from nightfuse import rerank
 from nightfuse.config.models import Remote, Rerank
 from nightfuse.config.project import Config
 from nightfuse.errors import NightfuseError, TransientError, UnknownQueryError
 from nightfuse.rag.search import Progress, search
+from nightfuse.rerank import scoring
 from nightfuse.rerank.bucket import Bucket
 from nightfuse.rerank.cache import Cache
 from nightfuse.rerank.order import reorder
 from nightfuse.serving import live, reader
 from nightfuse.serving.hit import Hit
 from nightfuse.store.records import now
+from nightfuse.store.store import Store
 from nightfuse.store.table import Snapshot
 from nightfuse.texts import text_files
 
@@ -44,7 +45,7 @@ class Answer:
 def ask(config: Config, question: str, wanted: int, progress: Progress) -> Answer:
     if not question.strip():
         raise NightfuseError("The question is empty.")
-    night = Snapshot(config.store).live_night
+    night = Snapshot(Store(config.store)).live_night
     corpus = config.texts.on(night or config.schedule.night_of(now())).corpus
     if corpus is None:
         raise NightfuseError("`ask` needs the passages' texts. Name them as `text_files.corpus` in the config.")
@@ -66,7 +67,7 @@ def ask(config: Config, question: str, wanted: int, progress: Progress) -> Answe
 def _searched(config: Config, corpus: dict[str, str], question: str, progress: Progress) -> list[Hit]:
     voters = {name: model for name, model in config.models.items() if model.weight}
     rankings = {
-        name: next(search(config.store, model.encoder, corpus, [question], model.depth or _DEPTH, progress))
+        name: next(search(Store(config.store), model.encoder, corpus, [question], model.depth or _DEPTH, progress))
         for name, model in voters.items()
         if model.encoder and corpus
     }
@@ -80,7 +81,7 @@ def _searched(config: Config, corpus: dict[str, str], question: str, progress: P
 def _reranked(config: Config, settings: Rerank, question: str, hits: list[Hit]) -> list[Hit]:
     top = hits[: settings.top_n]
     bucket = Bucket({"": [(question, hit.text or "") for hit in top]}, [])
-    cache = Cache(config.store, settings) if settings.model else None
+    cache = Cache(Store(config.store), settings) if settings.model else None
     bucket.load(cache)
     sent = count()
 
@@ -88,7 +89,7 @@ def _reranked(config: Config, settings: Rerank, question: str, hits: list[Hit]) 
         if next(sent) >= settings.max_requests:
             raise TransientError("it would take more than `rerank.max_requests`")
 
-    with rerank.scorer(settings, within_cap) as scorer:
+    with scoring.scorer(settings, within_cap) as scorer:
         bucket.score(scorer, cache, 0)
     if bucket.failures:
         log.warning("the passages keep their fused order: %s", *bucket.failures)

@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from nightfuse import files
 from nightfuse.config.models import Encoder
 from nightfuse.errors import NightfuseError, TransientError, needs_extra
 from nightfuse.store.records import digest
+from nightfuse.store.store import Store
 
 Progress = Callable[[int, int], None]
 _TEXTS_PER_CALL, _SCORES_AT_ONCE = 64, 1 << 24
 
 
 def search(
-    store: str, encoder: Encoder, corpus: Mapping[str, str], queries: list[str], k: int, progress: Progress
+    store: Store, encoder: Encoder, corpus: Mapping[str, str], queries: list[str], k: int, progress: Progress
 ) -> Iterator[list[tuple[str, float]]]:
     """Each query's best documents. Equal scores are ordered by id."""
     doc_ids = sorted(corpus, key=str.encode)
@@ -41,7 +41,7 @@ def _bm25(texts: list[str], queries: list[str]) -> Iterator[np.ndarray]:
 
 
 def _cosines(
-    store: str, encoder: Encoder, texts: list[str], queries: list[str], progress: Progress
+    store: Store, encoder: Encoder, texts: list[str], queries: list[str], progress: Progress
 ) -> Iterator[np.ndarray]:
     vectors = _kept_vectors(store, encoder, texts, progress)
     step = max(1, min(_TEXTS_PER_CALL, _SCORES_AT_ONCE // len(texts)))
@@ -51,12 +51,12 @@ def _cosines(
         )
 
 
-def _kept_vectors(store: str, encoder: Encoder, texts: list[str], progress: Progress) -> np.ndarray:
+def _kept_vectors(store: Store, encoder: Encoder, texts: list[str], progress: Progress) -> np.ndarray:
     """Only texts without a kept vector are embedded. What was embedded is kept even if a later call fails."""
-    location = f"{store}/vectors/{digest([encoder.identity, encoder.endpoint, encoder.passage_prefix])}.arrow"
+    name = store.vectors(digest([encoder.identity, encoder.endpoint, encoder.passage_prefix]))
     keys, known = [digest(text) for text in texts], {}
-    if files.exists(location):
-        kept = pa.ipc.open_file(pa.py_buffer(files.read(location))).get_batch(0)
+    if store.exists(name):
+        kept = pa.ipc.open_file(pa.py_buffer(store.read(name))).get_batch(0)
         known = dict(
             zip(kept["key"].to_pylist(), kept["vector"].flatten().to_numpy().reshape(len(kept), -1), strict=True)
         )
@@ -75,7 +75,7 @@ def _kept_vectors(store: str, encoder: Encoder, texts: list[str], progress: Prog
             batch = pa.record_batch(
                 {"key": current, "vector": pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])}
             )
-            with files.create(location) as file, pa.ipc.new_file(file, batch.schema) as writer:
+            with store.create(name) as file, pa.ipc.new_file(file, batch.schema) as writer:
                 writer.write_batch(batch)
     return np.stack([known[key] for key in keys])
 

@@ -5,8 +5,8 @@ from datetime import date, datetime
 
 from nightfuse.config.loading import parse_night
 from nightfuse.errors import NightfuseError
-from nightfuse.store import manifest
-from nightfuse.store.manifest import Manifest
+from nightfuse.store.history import ReleaseState
+from nightfuse.store.manifest import Draft, Manifest
 from nightfuse.store.table import Snapshot
 
 
@@ -14,28 +14,38 @@ from nightfuse.store.table import Snapshot
 class Listed:
     night: date
     release_id: str
-    state: str
+    state: ReleaseState
     at: datetime
     manifest: Manifest | None
     """None once vacuum has removed the release."""
 
     @property
     def is_live(self) -> bool:
-        return self.state == "live"
+        return self.state == ReleaseState.LIVE
 
 
 def releases(snapshot: Snapshot, night: date | None = None, newest: int | None = None) -> list[Listed]:
     """Those of one night, of the `newest` nights or of all; the newest night first, and in it the newest release."""
     found = []
-    nights = [night] if night else manifest.nights_under(snapshot.store, "releases", "history")
+    nights = [night] if night else snapshot.store.nights()
     for each in nights[-newest:] if newest else nights:
-        manifests = {stored.name: stored for stored in manifest.of_night(snapshot.store, each)}
+        manifests = {stored.name: stored for stored in snapshot.store.manifests(each)}
         for entry in snapshot.history(each).entries:
             stored = manifests.pop(entry.manifest, None)
-            state: str = "live" if entry.state == "current" and each == snapshot.live_night else entry.state
+            state = (
+                ReleaseState.LIVE
+                if entry.state == ReleaseState.CURRENT and each == snapshot.live_night
+                else entry.state
+            )
             found.append(Listed(each, entry.release_id, state, entry.published_at, None if entry.vacuumed else stored))
         for stored in manifests.values():
-            state = "held" if stored.held else "dry run" if stored.dry_run else "not published"
+            state = (
+                ReleaseState.HELD
+                if stored.held
+                else ReleaseState.DRY_RUN
+                if stored.dry_run
+                else ReleaseState.NOT_PUBLISHED
+            )
             found.append(Listed(each, stored.release_id, state, stored.created_at, stored))
     return sorted(found, key=lambda listed: (listed.night, listed.at), reverse=True)
 
@@ -49,7 +59,7 @@ def find(snapshot: Snapshot, name: str | None) -> Manifest:
     matches = [listed for listed in releases(snapshot) if listed.release_id.startswith(name)]
     if len({listed.release_id for listed in matches}) != 1:
         raise NightfuseError(f"{name!r} is not a night, nor the start of exactly one id in `nightfuse releases`.")
-    for listed in sorted(matches, key=lambda listed: listed.state not in ("live", "current")):
+    for listed in sorted(matches, key=lambda listed: listed.state not in (ReleaseState.LIVE, ReleaseState.CURRENT)):
         if listed.manifest:
             return listed.manifest
     raise NightfuseError(f"Release {matches[0].release_id} was removed by vacuum.")
@@ -60,11 +70,11 @@ def of_night_before(snapshot: Snapshot, night: date) -> Manifest | None:
     return snapshot.current(before) if before else None
 
 
-def predecessor(snapshot: Snapshot, release: Manifest) -> Manifest | None:
+def predecessor(snapshot: Snapshot, release: Draft) -> Manifest | None:
     """The release that this one replaced or would replace, else the night before's."""
     history = snapshot.history(release.night)
     stored = next((entry for entry in history.entries if entry.manifest == release.name), None)
     index = stored.replaced if stored else history.current_index
     if index is not None and not history.entries[index].vacuumed:
-        return manifest.load(snapshot.store, release.night, history.entries[index].manifest)
+        return snapshot.store.manifest(release.night, history.entries[index].manifest).load()
     return of_night_before(snapshot, release.night)

@@ -10,11 +10,12 @@ from pyarrow import fs
 
 from nightfuse import files
 from nightfuse.config.project import Retention
-from nightfuse.store import lists, manifest, table
-from nightfuse.store.history import History
+from nightfuse.store import table
+from nightfuse.store.history import History, ReleaseState
 from nightfuse.store.lists import Lists
 from nightfuse.store.records import now
-from nightfuse.store.runs import FINISHED
+from nightfuse.store.runs import Finished, note_of
+from nightfuse.store.store import Store
 
 log = logging.getLogger("nightfuse.vacuum")
 
@@ -31,15 +32,16 @@ class Removed:
     nights: list[date] = field(default_factory=list)
 
 
-def vacuum(store: str, retention: Retention, dry_run: bool = False) -> Removed:
+def vacuum(store: Store, retention: Retention, dry_run: bool = False) -> Removed:
     cutoff = now() - timedelta(days=retention.keep_days)
     snapshot, removed = table.Snapshot(store), Removed()
     removed.nights = list(snapshot.files)[: -retention.keep_nights] if retention.keep_nights else []
-    for night in manifest.nights_under(store, "releases", "lists", "runs"):
+    for night in store.nights():
         # Listed before the history is read: a file that comes later is not touched, and one that came earlier is
         # either in that history or belongs to a run that was unfinished when it was listed.
-        found = _files_of(store, night)
-        if _in_progress(found, _files_of(store, night, "runs"), min(cutoff, now() - _ABANDONED_AFTER)):
+        found, notes = store.files_of(night), store.notes_of(night)
+        found |= {name: entry for of_run in notes.values() for name, entry in of_run.items()}
+        if _in_progress(store, night, found, min(cutoff, now() - _ABANDONED_AFTER)):
             removed.nights = [other for other in removed.nights if other != night]
             continue
         expire = partial(_expired, night, cutoff, retention.keep_nights)
@@ -48,16 +50,16 @@ def vacuum(store: str, retention: Retention, dry_run: bool = False) -> Removed:
             table.change(store, night, expire)
         snapshot = snapshot.refreshed()
         history = (expire(snapshot) if dry_run else None) or snapshot.history(night)
-        kept = _kept(snapshot, night, history, found, cutoff)
+        kept = _kept(snapshot, night, history, cutoff)
         # Records go before the files that they name.
         for name in sorted(found.keys() - kept, key=lambda name: not name.endswith(".json")):
             if found[name].mtime <= cutoff:
                 removed.files.append(name)
                 removed.bytes += found[name].size
                 if not dry_run:
-                    files.delete(f"{store}/{name}")
+                    store.delete(name)
     if not dry_run:
-        files.delete_empty_folders(store, removed.files)
+        files.delete_empty_folders(store.root, removed.files)
     verb = "would remove" if dry_run else "removed"
     log.info("%s %s files, %s MB", verb, f"{len(removed.files):,}", f"{removed.bytes / 1e6:,.1f}")
     for night in removed.nights:
@@ -65,23 +67,11 @@ def vacuum(store: str, retention: Retention, dry_run: bool = False) -> Removed:
     return removed
 
 
-def _files_of(store: str, night: date, *only: str) -> dict[str, fs.FileInfo]:
-    folders = {name: f"{name}/{night}" for name in ("lists", "releases", "history", "runs")}
-    folders["fused"] = f"fused/night={night}"
-    return {
-        f"{folders[kind]}/{name}": entry
-        for kind in only or folders
-        for name, entry in files.listing(f"{store}/{folders[kind]}").items()
-        if entry.is_file
-    }
-
-
-def _in_progress(found: dict[str, fs.FileInfo], later: dict[str, fs.FileInfo], since: datetime) -> bool:
+def _in_progress(store: Store, night: date, found: dict[str, fs.FileInfo], since: datetime) -> bool:
     """Whether a run was unfinished at any time while the files were listed."""
-    notes = {name: entry for name, entry in (found | later).items() if name.startswith("runs/")}
-    for name, entry in notes.items():
-        finished = found.get(f"{name.rpartition('/')[0]}/{FINISHED}.json")
-        if entry.mtime > since and (finished is None or finished.mtime_ns < entry.mtime_ns):
+    for run_id, notes in store.notes_of(night).items():
+        finished = found.get(note_of(store, night, run_id, Finished).name)
+        if any(note.mtime > since and not (finished and finished.mtime_ns >= note.mtime_ns) for note in notes.values()):
             return True
     return False
 
@@ -93,32 +83,30 @@ def _expired(night: date, cutoff: datetime, keep_nights: int | None, snapshot: t
         if entry.ended_at and entry.ended_at <= cutoff and not entry.vacuumed:
             history = history.changed(index, vacuumed=True)
     if keep_nights and night in list(snapshot.files)[:-keep_nights]:
-        history = history.ended("expired")
+        history = history.ended(ReleaseState.EXPIRED)
     return None if history is before else history
 
 
-def _kept(
-    snapshot: table.Snapshot, night: date, history: History, found: dict[str, fs.FileInfo], cutoff: datetime
-) -> set[str]:
+def _kept(snapshot: table.Snapshot, night: date, history: History, cutoff: datetime) -> set[str]:
     store = snapshot.store
-    kept = {f"fused/{path}" for path in snapshot.files.get(night, [])}
+    kept = set(map(store.table_file, snapshot.files.get(night, [])))
     if marker := snapshot.marker(night):
-        kept.add(table.history_location(store, night, marker).removeprefix(f"{store}/"))
+        kept.add(store.history(night, marker).name)
         if time.time_ns() - marker < _READERS_NS:  # a marker is the time of its commit
-            kept |= {name for name in found if name.startswith("history/")}
+            kept |= store.files_in(store.history_folder(night)).keys()
     vacuumed = {entry.manifest: entry.vacuumed for entry in history.entries}
     needed: list[tuple[str, Lists]] = []
-    for release in manifest.of_night(store, night):
+    for release in store.manifests(night):
         if not vacuumed.get(release.name, release.created_at <= cutoff):
-            kept |= {name for name in found if name.startswith(f"releases/{night}/{release.name}.")}
-            kept |= {f"fused/{file.path}" for file in release.files}
+            kept |= {store.manifest(night, release.name).name, store.report(night, release.name)}
+            kept |= {store.table_file(file.path) for file in release.files}
             needed += [(model, member.lists) for model, member in release.models.items() if member.lists]
     # A model that brought no candidates can arrive after the release. Its lists may be the only copy of its dump.
     released = {model for model, _ in needed}
-    for model in {name.split("/")[2] for name in found if name.startswith("lists/")}:
-        for age, model_lists in enumerate(lists.kept(store, night, model)):
-            if model_lists.created_at > cutoff or (history.current and age == 0 and model not in released):
-                needed.append((model, model_lists))
-    for model, model_lists in needed:
-        kept |= {*model_lists.files, f"{lists.folder(night, model)}/{model_lists.id}.json"}
+    for model in store.models_with_lists(night):
+        for age, lists in enumerate(store.lists_of(night, model)):
+            if lists.created_at > cutoff or (history.current and age == 0 and model not in released):
+                needed.append((model, lists))
+    for model, lists in needed:
+        kept |= {*lists.files, store.lists(night, model, lists.id).name}
     return kept

@@ -14,6 +14,7 @@ from nightfuse.fusion.matching import representatives
 from nightfuse.lists.packed import lengths_of
 from nightfuse.store.lookup import PublishedRankings
 from nightfuse.store.manifest import Manifest
+from nightfuse.store.store import Store
 
 _ROW_GROUPS = 5
 
@@ -30,13 +31,15 @@ class Survey:
     churn: Churn | None
 
 
-def survey(store: str, release: Manifest, previous: Manifest | None) -> Survey | None:
+def survey(store: Store, release: Manifest, previous: Manifest | None) -> Survey | None:
     rankings = PublishedRankings(store, release)
     sample = rankings.sample(_ROW_GROUPS)
     if not sample:
         return None
     query_lists = QueryLists.of_release(store, release, sample)
-    top = query_lists.rows(query_lists.votes, release.fusion.model_copy(update={"top_k": TOP, "score_details": True}))
+    top = query_lists.rows(
+        query_lists.votes, query_lists.fusion.model_copy(update={"top_k": TOP, "score_details": True})
+    )
     parts = top["details"].combine_chunks().flatten()
     listed, contributed = Counter[str](), dict.fromkeys(release.voters, 0.0)
     for model, rank, part in zip(

@@ -11,9 +11,9 @@ import pyarrow as pa
 from nightfuse.arrays import positions
 from nightfuse.config.models import Rerank
 from nightfuse.config.ranking import Fusion
-from nightfuse.rerank import Scorer
 from nightfuse.rerank.cache import Cache, Pair
 from nightfuse.rerank.order import reorder
+from nightfuse.rerank.scoring import Scorer
 
 # Scores are saved after so many queries, which is the most that a killed task loses.
 _QUERIES_PER_STEP = 8
@@ -46,10 +46,10 @@ class Bucket:
 
     def requests(self, rerank: Rerank) -> int:
         """How many the scoring will send, if none fails."""
-        if rerank.method == "llm":
+        if rerank.traits.request_per == "pair":
             return len(self.unscored(list(self.pairs)))
         unscored = {tuple(pairs) for query in self.pairs if (pairs := self.unscored([query]))}
-        return len(unscored) if rerank.method == "api" else 0
+        return len(unscored) if rerank.traits.request_per else 0
 
     def score(self, scorer: Scorer, cache: Cache | None, most_failures: int) -> None:
         """Gives up once more queries have failed than the whole night may have."""

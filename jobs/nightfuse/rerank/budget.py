@@ -12,16 +12,16 @@ from datetime import date
 from threading import Lock
 from uuid import uuid4
 
-from nightfuse import files
 from nightfuse.errors import NightfuseError, TransientError
+from nightfuse.store.store import Store
 
 _LOT = 8
 
 
-def _counts(folder: str) -> dict[str, int]:
+def _counts(store: Store, folder: str) -> dict[str, int]:
     """A file's name ends in its count, so one listing reads them all."""
     counts: dict[str, int] = {}
-    for name in files.listing(folder):
+    for name in store.listing(folder):
         if "=" in name and not name.rpartition("/")[2].startswith("."):
             writer, _, count = name.rpartition("=")
             counts[writer] = max(counts.get(writer, 0), int(count))
@@ -32,6 +32,7 @@ def _counts(folder: str) -> dict[str, int]:
 class Grant:
     """One task's part of a reservation."""
 
+    store: Store
     folder: str
     reservation: str
     task: int
@@ -39,7 +40,7 @@ class Grant:
 
     def revoke_all(self) -> None:
         """Stop every task of this attempt at its next lot."""
-        files.delete(f"{self.folder}/reserved/{self.reservation}")
+        self.store.delete(f"{self.folder}/reserved/{self.reservation}")
 
 
 class Spending:
@@ -51,8 +52,8 @@ class Spending:
 
     def _write(self, count: int) -> None:
         if count != self._written:
-            files.write(f"{self._folder}/{self._name}={count}", b"")
-            files.delete(f"{self._folder}/{self._name}={self._written}")
+            self._grant.store.write(f"{self._folder}/{self._name}={count}", b"")
+            self._grant.store.delete(f"{self._folder}/{self._name}={self._written}")
             self._written = count
 
     def before_request(self) -> None:
@@ -63,9 +64,11 @@ class Spending:
                 # Spark may have run this task before, or be running it twice.
                 prefix = f"{grant.task}-"
                 others = sum(
-                    n for name, n in _counts(self._folder).items() if name.startswith(prefix) and name != self._name
+                    n
+                    for name, n in _counts(grant.store, self._folder).items()
+                    if name.startswith(prefix) and name != self._name
                 )
-                if files.exists(f"{grant.folder}/reserved/{grant.reservation}"):
+                if grant.store.exists(f"{grant.folder}/reserved/{grant.reservation}"):
                     self._granted = min(self._written, grant.requests - others)
                 self._granted = max(self._granted, self.sent)
                 if self.sent == self._granted:
@@ -76,23 +79,23 @@ class Spending:
         self._write(self.sent)
 
 
-def _used(folder: str) -> int:
+def _used(store: Store, folder: str) -> int:
     # In this order: a reservation that is gone by now can no longer be spent from.
-    reserved, spent = _counts(f"{folder}/reserved"), Counter[str]()
-    for name, count in _counts(f"{folder}/spent").items():
+    reserved, spent = _counts(store, f"{folder}/reserved"), Counter[str]()
+    for name, count in _counts(store, f"{folder}/spent").items():
         spent[name.partition("/")[0]] += count
     return sum(reserved.get(attempt, spent[attempt]) for attempt in reserved.keys() | spent.keys())
 
 
 @contextmanager
-def reserve(store: str, budget: str, night: date, needs: list[int], cap: int) -> Iterator[list[Grant]]:
+def reserve(store: Store, budget: str, night: date, needs: list[int], cap: int) -> Iterator[list[Grant]]:
     """A grant for each task, with room for retries if the cap leaves any."""
-    folder = f"{store}/rerank/budgets/{budget}"
+    folder = store.rerank_budget(budget)
     # What an earlier attempt at this night reserved, but had not spent when it died, is free again.
-    for name in files.listing(f"{folder}/reserved"):
+    for name in store.listing(f"{folder}/reserved"):
         if name.startswith(str(night)):
-            files.delete(f"{folder}/reserved/{name}")
-    needed, left = sum(needs), max(cap - _used(folder), 0)
+            store.delete(f"{folder}/reserved/{name}")
+    needed, left = sum(needs), max(cap - _used(store, folder), 0)
     if needed > left:
         raise NightfuseError(
             f"Reranking {night} needs {needed:,} requests, but {left:,} of the {cap:,} in `rerank.max_requests` are "
@@ -102,10 +105,10 @@ def reserve(store: str, budget: str, night: date, needs: list[int], cap: int) ->
     spare = min(left - needed, 3 * needed)
     shares = [need + spare * need // max(needed, 1) for need in needs]
     reservation = f"{night}-{uuid4().hex[:8]}={sum(shares)}"
-    files.write(f"{folder}/reserved/{reservation}", b"")
+    store.write(f"{folder}/reserved/{reservation}", b"")
     try:
-        if needed and _used(folder) > cap:
+        if needed and _used(store, folder) > cap:
             raise TransientError(f"Another run has just reserved the requests that were left for {budget}.")
-        yield [Grant(folder, reservation, task, share) for task, share in enumerate(shares)]
+        yield [Grant(store, folder, reservation, task, share) for task, share in enumerate(shares)]
     finally:
-        files.delete(f"{folder}/reserved/{reservation}")
+        store.delete(f"{folder}/reserved/{reservation}")

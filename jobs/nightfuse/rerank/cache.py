@@ -8,10 +8,10 @@ from uuid import uuid4
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse import files
 from nightfuse.config.models import Rerank
-from nightfuse.rerank import RERANK_VERSION
+from nightfuse.rerank.scoring import RERANK_VERSION
 from nightfuse.store.records import digest
+from nightfuse.store.store import Store
 
 Pair = tuple[str, str]
 _SCHEMA = pa.schema({"key": pa.binary(16), "score": pa.float64()})
@@ -25,19 +25,24 @@ def _key(pair: Pair) -> bytes:
 class Cache:
     """Files are only added, or merged into a new one before they are removed, so writers need no lock."""
 
-    def __init__(self, store: str, settings: Rerank) -> None:
+    def __init__(self, store: Store, settings: Rerank) -> None:
         model = [settings.method, settings.identity, settings.endpoint, RERANK_VERSION]
-        self._folder = f"{store}/rerank/cache/{digest(model)}"
+        self._store, self._folder = store, store.rerank_cache(digest(model))
 
     def _names(self) -> dict[str, int]:
-        return {name: entry.size for name, entry in files.listing(self._folder).items() if name.endswith(".arrow")}
+        return {
+            name: entry.size for name, entry in self._store.listing(self._folder).items() if name.endswith(".arrow")
+        }
 
     def _batches(self, name: str) -> Iterator[pa.RecordBatch]:
-        with suppress(FileNotFoundError), files.open_file(f"{self._folder}/{name}") as file:
+        with suppress(FileNotFoundError), self._store.open(f"{self._folder}/{name}") as file:
             yield from pa.ipc.open_stream(file)
 
     def _write(self, batches: Iterable[pa.RecordBatch]) -> None:
-        with files.create(f"{self._folder}/{uuid4().hex}.arrow") as file, pa.ipc.new_stream(file, _SCHEMA) as writer:
+        with (
+            self._store.create(f"{self._folder}/{uuid4().hex}.arrow") as file,
+            pa.ipc.new_stream(file, _SCHEMA) as writer,
+        ):
             for batch in batches:
                 writer.write_batch(batch)
 
@@ -64,4 +69,4 @@ class Cache:
             batches = [batch for name in names for batch in self._batches(name)]
             self._write(pa.Table.from_batches(batches, _SCHEMA).combine_chunks().to_batches())
             for name in names:
-                files.delete(f"{self._folder}/{name}")
+                self._store.delete(f"{self._folder}/{name}")

@@ -13,9 +13,9 @@ def reorder(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The candidates' new order, and their rerank scores in that order. Equal scores keep the fused order."""
     final = np.array(scores, float)
-    if rerank.method == "keyword":
+    if rerank.traits.is_bonus:
         # A raw RRF score would be swamped by the bonuses. Other methods' scores can be 0 or below.
-        low = 0 if fusion.method == "rrf" else fused.min()
+        low = fused.min() if fusion.traits.needs_scores else 0
         final += ((fused - low) / (fused.max() - low) if fused.max() > low else 1) / 2
     order = np.argsort(-final, kind="stable")
     return order, final[order]

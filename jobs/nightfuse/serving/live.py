@@ -10,15 +10,12 @@ import pyarrow as pa
 
 from nightfuse.config.ranking import Direction, Fusion, Reading, Role, Vote, require_known, votes_of
 from nightfuse.dumps.evidence import Evidence
-from nightfuse.dumps.merge import MergeCounts, merge
+from nightfuse.dumps.merge import Merge
 from nightfuse.dumps.partial_lists import partial_lists_of
 from nightfuse.dumps.rows import Layout, Rows
-from nightfuse.dumps.summary import summarize
+from nightfuse.engine import in_memory
 from nightfuse.errors import DumpError
-from nightfuse.fusion import kernel
-from nightfuse.lists import packed
 from nightfuse.serving.hit import Hit, hits_of
-from nightfuse.store.records import DumpSummary, with_distances
 
 Ranking = Iterable[str | int | tuple[str | int, float]] | Mapping[Any, float]
 
@@ -44,17 +41,16 @@ def fuse(
 def fuse_with(
     rankings: Mapping[str, Ranking], votes: Mapping[str, Vote], fusion: Fusion, scores: Mapping[str, Direction]
 ) -> list[Hit]:
-    ranked, summaries = {}, {}
+    merges = {}
     for model in (model for model in rankings if votes[model].weight):
-        ranked[model], summaries[model] = _ranked(
-            model, rankings[model], Reading.checked({"scores": scores.get(model)}, model)
+        evidence = Evidence(Reading.checked({"scores": scores.get(model)}, model))
+        merges[model] = Merge(
+            evidence, list(partial_lists_of([_rows(model, rankings[model])], "its ranking", 0, evidence))
         )
-    return [
-        hit for fused in kernel.fuse(ranked, votes, fusion, with_distances(summaries)) for hit in hits_of(fused.rows)
-    ]
+    return [hit for rows in in_memory.fuse(merges, votes, fusion) for hit in hits_of(rows)]
 
 
-def _ranked(model: str, ranking: Ranking, reading: Reading) -> tuple[pa.RecordBatch, DumpSummary]:
+def _rows(model: str, ranking: Ranking) -> Rows:
     if (
         isinstance(ranking, str | bytes | set | frozenset)
         or not isinstance(ranking, Iterable)
@@ -70,17 +66,11 @@ def _ranked(model: str, ranking: Ranking, reading: Reading) -> tuple[pa.RecordBa
         if not isinstance(score, Real | None):
             raise DumpError(f"{model}: the score of {doc_id!r}, {score!r}, is not a number.")
     columns: dict[Role, str] = {"query_id": "query", "doc_id": "the id", "score": "the score"}
-    rows = Rows(
+    return Rows(
         Layout("python", columns, by_position),
         pa.array(np.zeros(len(pairs), np.int8)),
         pa.array([str(doc_id) for doc_id, _ in pairs], pa.string()),
         pa.array(np.arange(1, len(pairs) + 1)) if by_position else None,
         pa.array([None if score is None else float(score) for _, score in pairs], pa.float64()),
         lambda row: f"hit {row + 1}",
-    )
-    evidence = Evidence()
-    partials = list(partial_lists_of([rows], model, 0, reading, evidence))
-    ordering, counts = evidence.ordering(reading, 1), MergeCounts()
-    return packed.joined(list(merge(partials, ordering, counts, lambda _: model))), summarize(
-        evidence, ordering, counts
     )

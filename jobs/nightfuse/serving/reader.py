@@ -12,6 +12,7 @@ from nightfuse.serving.hit import Hit, hits_of
 from nightfuse.store.lookup import Asked, PublishedRankings
 from nightfuse.store.manifest import Manifest
 from nightfuse.store.records import now
+from nightfuse.store.store import Store
 from nightfuse.store.table import Snapshot
 from nightfuse.texts import text_files as text_files
 from nightfuse.texts.corpus import Corpus
@@ -21,7 +22,7 @@ from nightfuse.texts.corpus import Corpus
 class _Release:
     """All that belongs to one release, so that `refresh` swaps it in one step under other threads' feet."""
 
-    store: str
+    store: Store
     manifest: Manifest
     published_at: datetime
     corpus_location: str | None
@@ -48,7 +49,7 @@ class _Release:
 class Reader:
     """Stays on one release until `refresh` is called. Threads may share it."""
 
-    def __init__(self, store: str, night: date | None, corpus: str | None) -> None:
+    def __init__(self, store: Store, night: date | None, corpus: str | None) -> None:
         self._store, self._night, self._corpus = store, night, corpus
         self._release = self._current()
 
@@ -128,4 +129,4 @@ class Reader:
 
 def open(store: str | Path, night: date | str | None = None, corpus: str | Path | None = None) -> Reader:
     """The live release, or a night's current one. `corpus` replaces the one that the release names, for texts."""
-    return Reader(absolute(store), parse_night(night) if night else None, absolute(corpus) if corpus else None)
+    return Reader(Store(absolute(store)), parse_night(night) if night else None, absolute(corpus) if corpus else None)

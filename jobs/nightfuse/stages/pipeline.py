@@ -1,110 +1,81 @@
-"""The DAG's stages in order, without a scheduler, in one Spark session."""
+"""The DAG's stages in order, without a scheduler."""
 
 import time
-from dataclasses import dataclass
-from datetime import date
 
 from nightfuse.config.project import Config
-from nightfuse.engine.session import Session
-from nightfuse.errors import DumpError, NightfuseError, TransientError
-from nightfuse.stages import audit, fuse, ingest, publish, report, size, submit, wait
-from nightfuse.stages.resolve_night import Request, resolve_night, settle
+from nightfuse.engine.engines import Engines
+from nightfuse.errors import DumpError
+from nightfuse.stages import audit, fuse, ingest, on_engine, publish, report, resolve_night, size, wait
+from nightfuse.stages.ingest import Absent, Pending
+from nightfuse.stages.outcomes import Outcome, Skip, State
+from nightfuse.stages.resolve_night import Request
 from nightfuse.store.runs import Run
 from nightfuse.store.table import Snapshot
 
 # Nobody waits here for a dump. One without a marker is watched this long, and again before the commit.
 _QUIET_SECONDS = 2
-_MEMORY_ATTEMPTS = 3
 
 
-@dataclass(frozen=True)
-class Outcome:
-    night: date
-    state: str
-    release_id: str | None
-    detail: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.night}: {self.state}, release {self.release_id}" + (f" ({self.detail})" if self.detail else "")
-
-
-def _without_waiting(config: Config) -> Config:
-    quiet = min(config.schedule.quiet_seconds, _QUIET_SECONDS)
-    return config.model_copy(update={"schedule": config.schedule.model_copy(update={"quiet_seconds": quiet})})
-
-
-def _let_settle(run: Run) -> None:
+def _settled(config: Config, request: Request) -> Run:
+    run = resolve_night.plan(config, request)
+    run = run.model_copy(update={"quiet_seconds": min(run.quiet_seconds, _QUIET_SECONDS)})
     for name in run.models:
         try:
             time.sleep(min(wait.look(run, name).settles_in, run.quiet_seconds))
         except DumpError:
             continue  # `ingest` says what it means for the night
+    return run
 
 
-def run_night(config: Config, request: Request, session: Session) -> Outcome:
-    run = resolve_night(_without_waiting(config), request)
+def run_night(config: Config, request: Request, engines: Engines) -> Outcome:
+    run = _settled(config, request)
+    resolve_night.work(run)
     try:
-        _let_settle(run)
         for name in run.models:
-            ingest.ingest(run, name)
-        size.size(run, session.settings.master, session.settings.conf)
-        for stage in submit.JOBS:
-            _on_spark(stage, run, session)
-        try:
-            published = audit.audit(run) and publish.publish(run)
-        finally:
-            report.report(run)
-        if (release := fuse.draft(run)) and (published or run.dry_run):
-            degraded = f"; degraded, without {', '.join(release.missing)}" if release.degraded else ""
-            detail = f"{release.rows:,} rows for {release.queries:,} queries{degraded}"
-            return Outcome(run.night, "dry run" if run.dry_run else "published", release.release_id, detail)
-        release_id, lineage = fuse.identify(run, ingest.all_ingested(run))
-        return _unchanged(run, release_id, fuse.reason_to_skip(run, Snapshot(run.store), release_id, lineage))
+            ingest.work(run, name, ingest.plan(run, name))
+        size.work(run, size.plan(run, engines.spark))
+        for stage in on_engine.STAGES:
+            on_engine.attend_here(stage, run, engines)
+        return _release(run)
     finally:
         run.finish()
 
 
-def _unchanged(run: Run, release_id: str, reason: str | None) -> Outcome:
-    detail = "--republish would publish it again" if reason == "rolled back" else ""
-    return Outcome(run.night, reason or "superseded", release_id, detail)
+def _release(run: Run) -> Outcome:
+    draft = audit.plan(run)
+    if isinstance(draft, Skip):
+        return _unchanged(run, draft)
+    try:
+        audit.work(run, draft)
+        release = publish.plan(run)
+        skip = release if isinstance(release, Skip) else publish.work(run, release)
+    finally:
+        if not isinstance(audited := report.plan(run), Skip):
+            report.work(run, audited)
+    if skip and skip.state is not State.DRY_RUN:
+        return _unchanged(run, skip)
+    degraded = f"; degraded, without {', '.join(draft.missing)}" if draft.degraded else ""
+    detail = f"{draft.rows:,} rows for {draft.queries:,} queries{degraded}"
+    return Outcome(run.night, skip.state if skip else State.PUBLISHED, draft.release_id, detail)
 
 
-def _on_spark(stage: str, run: Run, session: Session) -> None:
-    has_work, work = submit.JOBS[stage]
-    if not has_work(run):
-        return
-    for attempt in range(1, _MEMORY_ATTEMPTS + 1):
-        context = session.context(size.planned(run))
-        try:
-            work(run, context)
-            break
-        except NightfuseError:
-            raise
-        except Exception as error:
-            if not type(error).__module__.startswith(("py4j", "pyspark")) and not isinstance(error, ConnectionError):
-                raise
-            said = submit.text_of(error)
-            with session.log_file.open("a") as file:
-                print(said, file=file)
-            session.stop()
-            if attempt == _MEMORY_ATTEMPTS or not submit.ran_out_of_memory(said):
-                raise TransientError(f"{submit.summary(stage, said)}\nSee {session.log_file}.") from None
-            size.grow(run)
+def _unchanged(run: Run, skip: Skip) -> Outcome:
+    detail = "--republish would publish it again" if skip.state is State.ROLLED_BACK else ""
+    return Outcome(run.night, skip.state, skip.release_id, detail)
 
 
 def forecast(config: Config, request: Request) -> Outcome:
     """What a run would do, and why. Nothing is written."""
-    run = settle(_without_waiting(config), request)
-    _let_settle(run)
-    ingested = {name: ingest.inspect(run, name) for name in run.models}
-    voters = {name: ingested[name] for name, model in run.models.items() if model.weight}
-    absent = {name: model.absent for name, model in voters.items() if model.absent}
+    run = _settled(config, request)
+    dumps = {name: ingest.plan(run, name) for name in run.models}
+    voters = {name: dumps[name] for name, model in run.models.items() if model.weight}
+    absent = {name: dump.reason for name, dump in voters.items() if isinstance(dump, Absent)}
     if len(absent) == len(voters) or any(run.models[name].holds_up_night for name in absent):
-        return Outcome(run.night, "lacks dumps", None, " ".join(f"{name}: {why}" for name, why in absent.items()))
-    release, lineage = fuse.identify(run, ingested)
-    if reason := fuse.reason_to_skip(run, Snapshot(run.store), release, lineage):
-        return _unchanged(run, release, reason)
-    fresh = [name for name, model in ingested.items() if model.pending]
+        return Outcome(run.night, State.LACKS_DUMPS, None, " ".join(f"{name}: {why}" for name, why in absent.items()))
+    identity = fuse.identity_of(run, dumps)
+    if skip := fuse.reason_to_skip(run, Snapshot(run.store), identity):
+        return _unchanged(run, skip)
+    fresh = [name for name, dump in dumps.items() if isinstance(dump, Pending)]
     work = f"compact {', '.join(fresh)}, then fuse" if fresh else "fuse only, from the compacted lists"
     degraded = f"; degraded, without {', '.join(absent)}" if absent else ""
-    return Outcome(run.night, "would change", release, work + degraded)
+    return Outcome(run.night, State.WOULD_CHANGE, identity.release_id, work + degraded)

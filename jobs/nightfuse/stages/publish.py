@@ -4,41 +4,45 @@ import logging
 from datetime import date
 from typing import Any
 
-from nightfuse.errors import NightfuseError
-from nightfuse.stages import audit, fuse, ingest
-from nightfuse.store import manifest, table
+from nightfuse.errors import NightfuseError, Remedy
+from nightfuse.release.checks import downgrade
+from nightfuse.release.identity import Identity
+from nightfuse.stages import fuse, ingest
+from nightfuse.stages.outcomes import Skip, State
+from nightfuse.store import table
 from nightfuse.store.history import History
 from nightfuse.store.manifest import Manifest
 from nightfuse.store.runs import Run
+from nightfuse.store.store import Store
 
 log = logging.getLogger("nightfuse.publish")
 
 
-def publish(run: Run) -> Manifest | None:
-    """The release, if this run committed it, in this attempt or in one that died before it could say so."""
-    draft = fuse.draft(run)
-    if draft is None:
-        return None
-    name = draft.name
-    release = Manifest.find(manifest.location(run.store, run.night, name))
+def plan(run: Run) -> Skip | Manifest:
+    draft = fuse.result(run)
+    if isinstance(draft, Skip):
+        return draft
+    release = run.store.manifest(run.night, draft.name).find()
     if release is None or release.held:
-        raise NightfuseError("This release has not passed `audit`. To publish it anyway, run again with --skip-audit.")
-    if run.dry_run:
-        log.info("dry run: release %s of %s is not published", release.release_id, run.night)
-        run.finish()
-        return None
+        advice = "To publish it anyway, run again with ", Remedy("skip_audit", True), "."
+        raise NightfuseError("This release has not passed `audit`. ", *advice)
+    return Skip(state=State.DRY_RUN, release_id=release.release_id) if run.dry_run else release
+
+
+def work(run: Run, release: Manifest) -> Skip | None:
+    """None if this run committed the release, in this attempt or in one that died before it could say so."""
+    identity = Identity(release.release_id, release.lineage)
 
     def decide(snapshot: table.Snapshot) -> History | None:
         history = snapshot.history(run.night)
-        if any(entry.manifest == name for entry in history.entries):
-            return None
-        if reason := fuse.reason_to_skip(run, snapshot, release.release_id, release.lineage):
-            log.info("the release of %s is %s", run.night, reason)
+        if any(entry.manifest == release.name for entry in history.entries) or fuse.reason_to_skip(
+            run, snapshot, identity
+        ):
             return None
         # Asked again here, since another run may have published since the audit.
-        check = audit.downgrade(release, run.audit, snapshot)
-        if check and not (check.passed or run.skip_audit):
-            raise NightfuseError(f"Release {release.release_id} of {run.night} is not published. {check.finding}")
+        for check in downgrade.check(release, run.audit, snapshot):
+            if not (check.passed or run.skip_audit):
+                raise NightfuseError(f"Release {release.release_id} of {run.night} is not published. {check.finding}")
         for model, lists in release.voters.items():
             if ingest.has_changed(run, model, lists.inputs, may_be_deleted=True):
                 raise NightfuseError(
@@ -47,16 +51,16 @@ def publish(run: Run) -> Manifest | None:
         return history.published(release)
 
     table.change(run.store, run.night, decide)
-    run.finish()
-    current = table.Snapshot(run.store).history(run.night).current
-    if not current or current.manifest != name:
-        return None
+    after = table.Snapshot(run.store)
+    current = after.history(run.night).current
+    if not current or current.manifest != release.name:
+        return fuse.reason_to_skip(run, after, identity) or Skip(state=State.SUPERSEDED, release_id=release.release_id)
     without = f", degraded: without {', '.join(release.missing)}" if release.degraded else ""
-    log.info("release %s of %s is in %s%s", release.release_id, run.night, table.location(run.store), without)
-    return release
+    log.info("release %s of %s is in %s%s", release.release_id, run.night, run.store.table, without)
+    return None
 
 
-def announcement(store: str, night: date, action: str) -> dict[str, Any]:
+def announcement(store: Store, night: date, action: str) -> dict[str, Any]:
     """What consumers are told after a commit: the night's state now."""
     snapshot = table.Snapshot(store)
     release = snapshot.current(night)

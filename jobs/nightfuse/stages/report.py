@@ -2,27 +2,26 @@
 
 import logging
 
-from nightfuse import files
 from nightfuse.release import catalog
 from nightfuse.report import render
 from nightfuse.report.survey import survey
-from nightfuse.stages import fuse
 from nightfuse.stages.audit import Quality
-from nightfuse.store import manifest
-from nightfuse.store.manifest import Manifest
+from nightfuse.stages.outcomes import Skip
+from nightfuse.store.manifest import Draft, Manifest
 from nightfuse.store.runs import Run
 from nightfuse.store.table import Snapshot
 
 log = logging.getLogger("nightfuse.report")
 
 
-def report(run: Run) -> str | None:
-    """The report's location, or None if the run did not get as far as a release."""
-    draft = fuse.draft(run)
-    release = Manifest.find(manifest.location(run.store, run.night, draft.name)) if draft else None
-    if release is None:
-        return None
-    previous, quality = catalog.of_night_before(Snapshot(run.store), run.night), run.get("quality", Quality)
+def plan(run: Run) -> Skip | Manifest:
+    """A run that did not get as far as the audit has no report."""
+    draft = None if run.note(Skip, "fuse").find() else run.note(Draft).find()
+    return (run.store.manifest(run.night, draft.name).find() if draft else None) or Skip()
+
+
+def work(run: Run, release: Manifest) -> None:
+    previous, quality = catalog.of_night_before(Snapshot(run.store), run.night), run.note(Quality).load()
     page = render(
         "release",
         release=release,
@@ -31,7 +30,6 @@ def report(run: Run) -> str | None:
         evaluation=quality.evaluation,
         no_verdict=quality.problem,
     )
-    location = manifest.report_location(run.store, run.night, release.name)
-    files.write(location, page.encode())
-    log.info("%s", location)
-    return location
+    name = run.store.report(run.night, release.name)
+    run.store.write(name, page.encode())
+    log.info("%s", run.store.locate(name))

@@ -7,12 +7,13 @@ from uuid import uuid4
 
 from pydantic import Field
 
-from nightfuse.config.project import Config, Model
+from nightfuse.config.project import Config, EngineName, Model
 from nightfuse.config.ranking import Fusion, require_known
 from nightfuse.config.settings import Settings
 from nightfuse.errors import NightfuseError
 from nightfuse.store.records import now
 from nightfuse.store.runs import Run
+from nightfuse.store.store import Store
 
 log = logging.getLogger("nightfuse.resolve_night")
 
@@ -21,6 +22,7 @@ class Request(Settings):
     """What a trigger form or a command line may change for one run."""
 
     night: date | None = None
+    engine: EngineName | None = None
     weights: dict[str, float] = {}
     k: float | None = None
     top_k: int | None = None
@@ -31,14 +33,7 @@ class Request(Settings):
     budget: Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w-]{0,80}$")] | None = None
 
 
-def resolve_night(config: Config, request: Request, moment: datetime | None = None, may_wait: bool = False) -> Run:
-    run = settle(config, request, moment, may_wait)
-    run.put("run", run)
-    log.info("%s, with %s", run.night, ", ".join(run.models))
-    return run
-
-
-def settle(config: Config, request: Request, moment: datetime | None = None, may_wait: bool = False) -> Run:
+def plan(config: Config, request: Request, moment: datetime | None = None, may_wait: bool = False) -> Run:
     """The night is the one requested, else the one that `moment` falls on in the configured time zone."""
     schedule = config.schedule
     night = request.night or schedule.night_of(moment or now())
@@ -48,34 +43,42 @@ def settle(config: Config, request: Request, moment: datetime | None = None, may
             "Published, it would stay the live night until then."
         )
     require_known(request.weights, config.models, "weights")
-    models = {}
-    for name, model in config.models.items():
-        # Only where hits without a score may be set aside do the lists depend on the method.
-        strict = model.require_scores or (config.fusion.method != "rrf" and model.max_bad_rows > 0)
-        changed = {"weight": request.weights.get(name, model.weight), "require_scores": strict}
-        if (model.first_night or night) <= night:
-            models[name] = Model.checked(model.model_dump() | changed, name)
+    fusion = Fusion.checked(
+        config.fusion.model_dump() | request.model_dump(include={"k", "top_k"}, exclude_none=True), "fusion"
+    )
+    models = {
+        name: Model.checked(model.model_dump() | {"weight": request.weights.get(name, model.weight)}, name).for_fusion(
+            fusion
+        )
+        for name, model in config.models.items()
+        if (model.first_night or night) <= night
+    }
     if not any(model.weight for model in models.values()):
         raise NightfuseError(f"No model has a weight above 0 on {night}. Check the weights, and each `first_night`.")
-    changed = request.model_dump(include={"k", "top_k"}, exclude_none=True)
     # The dumps of a night long past are there or will never come.
     waits = may_wait and night >= schedule.night_of(now() - timedelta(minutes=schedule.wait_minutes))
     return Run(
         id=f"{now():%Y%m%dT%H%M%S}-{uuid4().hex[:8]}",
-        store=config.store,
+        store=Store(config.store),
+        engine=request.engine or config.engine,
         night=night,
         deadline=now() + timedelta(minutes=schedule.wait_minutes if waits else 0),
         quiet_seconds=schedule.quiet_seconds,
         models=models,
-        fusion=Fusion.checked(config.fusion.model_dump() | changed, "fusion"),
+        fusion=fusion,
         audit=config.audit,
         retention=config.retention,
         texts=config.texts.on(night),
         evaluation=config.evaluation,
         rerank=None if request.skip_rerank else config.rerank,
         budget=request.budget or f"night-{night}",
-        overrides=request.model_dump(exclude={"night", "budget"}, exclude_defaults=True),
+        overrides=request.model_dump(exclude={"night", "budget", "engine"}, exclude_defaults=True),
         dry_run=request.dry_run,
         skip_audit=request.skip_audit,
         republish=request.republish,
     )
+
+
+def work(run: Run) -> None:
+    run.note(Run).save(run)
+    log.info("%s, with %s", run.night, ", ".join(run.models))

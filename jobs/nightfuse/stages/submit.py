@@ -1,74 +1,49 @@
-"""The application that `spark-submit` starts: `submit.py STAGE RUN` runs one of the Spark stages."""
+"""The application that `spark-submit` starts: `submit.py STAGE RUN` does the work of a stage on an engine."""
 
 import logging
-import re
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from nightfuse.errors import NightfuseError, TransientError
-from nightfuse.stages import compact, fuse, rerank
+from nightfuse.engine.sizing import Sizing
+from nightfuse.engine.spark import SparkEngine
+from nightfuse.errors import NightfuseError, OutOfMemoryError, Remedy, TransientError
+from nightfuse.stages.on_engine import STAGES
+from nightfuse.stages.outcomes import Skip
 from nightfuse.store.records import Record
 from nightfuse.store.runs import Run
 
-if TYPE_CHECKING:
-    from pyspark import SparkContext
-
-# For each Spark stage: whether it has work, which is known without a JVM, and the work.
-JOBS: dict[str, tuple[Callable[[Run], bool], Callable[[Run, "SparkContext"], None]]] = {
-    "compact": (compact.has_work, compact.compact),
-    "fuse": (fuse.has_work, fuse.fuse),
-    "rerank": (rerank.has_work, rerank.rerank),
-}
-
-_OUT_OF_MEMORY = re.compile(
-    r"OutOfMemory|MemoryError|ArrowCapacityError|offset overflow|OOMKilled|exceeding (physical )?memory"
-    r"|worker exited unexpectedly|(exit|exited with|Error) code( is)?:? (52|137|-9)\b|Py4JNetworkError",
-    re.IGNORECASE,
-)
+_KINDS = (OutOfMemoryError, TransientError, NightfuseError)
 
 
 class Failure(Record):
     """Why a job stopped. Nothing but an exit code comes back from `spark-submit`."""
 
-    message: str
-    passing: bool
-    memory: bool = False
+    kind: str
+    parts: list[Remedy | str]
 
+    @classmethod
+    def of(cls, error: NightfuseError) -> "Failure":
+        return cls(kind=next(kind.__name__ for kind in _KINDS if isinstance(error, kind)), parts=list(error.args))
 
-def text_of(error: Exception) -> str:
-    try:
-        return f"{type(error).__name__}: {error}"
-    except Exception:  # a Java error's text is fetched from the JVM, which may be gone
-        return "Py4JNetworkError: the JVM is gone"
-
-
-def summary(stage: str, said: str) -> str:
-    causes = re.findall(r"^[\w.]*(?:Error|Exception): .*", said, re.MULTILINE) or [said]
-    return f"Spark failed in `{stage}`: {causes[-1][:300]}"
-
-
-def ran_out_of_memory(said: str) -> bool:
-    """Whether an error's text points to lack of memory. A process that the kernel killed for it just disappears."""
-    return bool(_OUT_OF_MEMORY.search(said))
+    @property
+    def error(self) -> NightfuseError:
+        return next(kind for kind in _KINDS if kind.__name__ == self.kind)(*self.parts)
 
 
 def main(stage: str, location: str) -> int:
-    from pyspark import SparkContext
+    from pyspark.sql import SparkSession
 
     logging.basicConfig(format="%(name)s: %(message)s")
     logging.getLogger("nightfuse").setLevel(logging.INFO)
-    run = Run.load(location)
-    with SparkContext(appName=f"nightfuse {stage} {run.night}") as context:
+    run = Run.at(location)
+    job = f"{stage} {run.night}"
+    with SparkSession.builder.appName(f"nightfuse {job}").getOrCreate() as spark:
         try:
-            JOBS[stage][1](run, context)
+            if isinstance(planned := STAGES[stage].plan(run), Skip):  # another run has done it meanwhile
+                run.note(Skip, stage).save(planned)
+            else:
+                STAGES[stage].work(run, planned, run.note(Sizing).load(), SparkEngine(spark, job))
         except NightfuseError as error:
-            run.put("failure", Failure(message=str(error), passing=isinstance(error, TransientError)))
-            return 1
-        except Exception as error:
-            logging.exception("the job failed")
-            said = text_of(error)
-            run.put("failure", Failure(message=summary(stage, said), passing=True, memory=ran_out_of_memory(said)))
+            run.note(Failure).save(Failure.of(error))
             return 1
     return 0
 

@@ -8,7 +8,6 @@ from datetime import timedelta
 from nightfuse import files
 from nightfuse.dumps.listing import DumpFile, list_dump
 from nightfuse.errors import DumpError
-from nightfuse.store import lists
 from nightfuse.store.records import now
 from nightfuse.store.runs import Run
 
@@ -56,7 +55,7 @@ def wait(run: Run, name: str) -> bool:
         arrival = look(run, name)
     except DumpError:
         return True
-    if not arrival.lacks or (arrival.nothing_there and lists.kept(run.store, run.night, name)):
+    if not arrival.lacks or (arrival.nothing_there and run.store.lists_of(run.night, name)):
         return True
     deadline = run.deadline + timedelta(seconds=2 * run.quiet_seconds if arrival.settles_in else 0)
     log.info("%s: %s Waiting until %s.", name, arrival.lacks, f"{deadline:%Y-%m-%d %H:%M %Z}")

@@ -1,12 +1,22 @@
 """A night's ordered history of releases, and the changes that can be made to it."""
 
 from datetime import datetime
-from typing import Literal
+from enum import StrEnum
 
 from nightfuse.store.manifest import Manifest
 from nightfuse.store.records import Record, now
 
-State = Literal["current", "superseded", "rolled back", "expired"]
+
+class ReleaseState(StrEnum):
+    CURRENT = "current"
+    SUPERSEDED = "superseded"
+    ROLLED_BACK = "rolled back"
+    EXPIRED = "expired"
+    # A history never holds the rest.
+    LIVE = "live"
+    HELD = "held"
+    DRY_RUN = "dry run"
+    NOT_PUBLISHED = "not published"
 
 
 class Entry(Record):
@@ -17,7 +27,7 @@ class Entry(Record):
     published_at: datetime
     replaced: int | None
     """The entry that was current before this one, which a rollback restores."""
-    state: State = "current"
+    state: ReleaseState = ReleaseState.CURRENT
     ended_at: datetime | None = None
     vacuumed: bool = False
 
@@ -27,7 +37,7 @@ class History(Record):
 
     @property
     def current_index(self) -> int | None:
-        return next((index for index, entry in enumerate(self.entries) if entry.state == "current"), None)
+        return next((index for index, entry in enumerate(self.entries) if entry.state == ReleaseState.CURRENT), None)
 
     @property
     def current(self) -> Entry | None:
@@ -35,14 +45,16 @@ class History(Record):
 
     def was_rolled_back(self, lineage: str) -> bool:
         entries = [entry for entry in self.entries if entry.lineage == lineage]
-        return bool(entries) and max(entries, key=lambda entry: entry.ended_at or now()).state == "rolled back"
+        return (
+            bool(entries) and max(entries, key=lambda entry: entry.ended_at or now()).state == ReleaseState.ROLLED_BACK
+        )
 
     def changed(self, index: int, **fields: object) -> "History":
         entries = list(self.entries)
         entries[index] = entries[index].model_copy(update=fields)
-        return History(entries=entries)
+        return self.model_copy(update={"entries": entries})
 
-    def ended(self, state: State) -> "History":
+    def ended(self, state: ReleaseState) -> "History":
         """With no release current."""
         return self if self.current_index is None else self.changed(self.current_index, state=state, ended_at=now())
 
@@ -54,4 +66,4 @@ class History(Record):
             published_at=now(),
             replaced=self.current_index,
         )
-        return History(entries=[*self.ended("superseded").entries, entry])
+        return self.model_copy(update={"entries": [*self.ended(ReleaseState.SUPERSEDED).entries, entry]})

@@ -1,10 +1,54 @@
-"""One model's compacted lists for one night: an Arrow file for each bucket, and a record that names them."""
+"""The record of one model's compacted lists for one night. It names an Arrow file for each bucket."""
 
-from datetime import date, datetime
+from collections.abc import Mapping
+from datetime import datetime
 
-from nightfuse import files
-from nightfuse.config.ranking import Reading
-from nightfuse.store.records import DumpSummary, Record
+from nightfuse.config.ranking import Fusion
+from nightfuse.errors import DumpError, Remedy
+from nightfuse.store.records import Record, StoredSettings
+
+
+class DumpSummary(Record):
+    formats: list[str]
+    columns: dict[str, str]
+    order: str
+    """By `rank`, `position` or `score`."""
+    first_rank: int | None
+    scores: str | None
+    """`similarity` or `distance`."""
+    first_without_score: str | None
+    queries: int
+    rows_read: int
+    rows_kept: int
+    dropped: dict[str, int]
+
+    @property
+    def has_all_scores(self) -> bool:
+        return not self.rows_kept or bool(self.scores and not self.first_without_score)
+
+    def require_fit_for(self, fusion: Fusion) -> None:
+        if self.has_all_scores or not fusion.traits.needs_scores:
+            return
+        if not self.scores:
+            raise DumpError(
+                f"It has no scores, which `method: {fusion.method}` needs. Use RRF, which needs only ranks."
+            )
+        raise DumpError(
+            f"{self.first_without_score}: the score, which `method: {fusion.method}` needs, is missing, infinite or "
+            "not a number. Mend it, or set such rows aside with ",
+            Remedy("max_bad_rows"),
+            ".",
+        )
+
+    @property
+    def accounting(self) -> str:
+        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items() if count)
+        dropped = f"{sum(self.dropped.values()):,} dropped" + (f" ({reasons})" if reasons else "")
+        return f"{self.rows_read:,} rows read = {self.rows_kept:,} kept + {dropped}; {self.queries:,} queries"
+
+
+def with_distances(summaries: Mapping[str, DumpSummary]) -> list[str]:
+    return [name for name, summary in summaries.items() if summary.scores == "distance"]
 
 
 class Inputs(Record):
@@ -17,16 +61,28 @@ class Inputs(Record):
     """The same without the time of the last change of status, which `chmod` moves too."""
 
 
-class Lists(Record):
+class StoredReading(StoredSettings):
+    format: str | None
+    columns: dict[str, str]
+    scores: str | None
+    order: str
+    filler: str | None
+    max_bad_rows: int
+    require_scores: bool
+
+
+class DumpVersion(Record):
+    """A dump's files as they were listed, and how they are to be read."""
+
     id: str
-    created_at: datetime
     inputs: Inputs
-    reading: Reading
-    reader_version: int
+
+
+class Compacted(Record):
     summary: DumpSummary
     decoded_bytes: int
     buckets: list[str]
-    """Each bucket's file, relative to the store."""
+    """Each bucket's file."""
     bad_rows: str | None
 
     @property
@@ -34,25 +90,7 @@ class Lists(Record):
         return [*self.buckets, *filter(None, [self.bad_rows])]
 
 
-def folder(night: date, model: str) -> str:
-    return f"lists/{night}/{model}"
-
-
-def record_location(store: str, night: date, model: str, lists_id: str) -> str:
-    return f"{store}/{folder(night, model)}/{lists_id}.json"
-
-
-def kept(store: str, night: date, model: str) -> list[Lists]:
-    """The model's compactions of that night, newest first."""
-    home = f"{store}/{folder(night, model)}"
-    names = [name for name in files.listing(home, recursive=False) if name.endswith(".json")]
-    found = filter(None, (Lists.find(f"{home}/{name}") for name in names))
-    return sorted(found, key=lambda lists: lists.created_at, reverse=True)
-
-
-def is_whole(store: str, lists: Lists) -> bool:
-    return not files.missing(store, lists.buckets)
-
-
-def file_for(lists: Lists, bucket: int) -> str:
-    return lists.buckets[bucket % len(lists.buckets)]
+class Lists(Compacted, DumpVersion):
+    created_at: datetime
+    reading: StoredReading
+    reader_version: int

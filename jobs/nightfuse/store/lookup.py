@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from nightfuse import files
 from nightfuse.lists import packed as packed
 from nightfuse.lists.buckets import bucket_of
 from nightfuse.store import bucket_files, table_files
-from nightfuse.store.lists import Lists
-from nightfuse.store.manifest import Manifest
+from nightfuse.store.lists import Compacted
+from nightfuse.store.manifest import Draft
+from nightfuse.store.store import Store
 
 
 def _by_bucket(query_ids: Iterable[str], buckets: int) -> dict[int, list[str]]:
@@ -25,23 +25,23 @@ def _by_bucket(query_ids: Iterable[str], buckets: int) -> dict[int, list[str]]:
     return found
 
 
-def lists_for(store: str, lists: Lists, query_ids: Iterable[str]) -> pa.RecordBatch:
+def lists_for(store: Store, lists: Compacted, query_ids: Iterable[str]) -> pa.RecordBatch:
     """Sorted by query id, as the kernel wants them."""
     found = [
         batch
         for bucket, wanted in _by_bucket(query_ids, len(lists.buckets)).items()
-        for batch in bucket_files.lists_of(f"{store}/{lists.buckets[bucket]}", pa.array(wanted))
+        for batch in bucket_files.lists_of(store, lists.buckets[bucket], pa.array(wanted))
     ]
     return packed.joined(found).sort_by("query_id")
 
 
 class _File:
-    def __init__(self, location: str) -> None:
-        self._location = location
+    def __init__(self, store: Store, path: str) -> None:
+        self._store, self._name = store, store.table_file(path)
 
     @cached_property
     def metadata(self) -> pq.FileMetaData:
-        with files.open_file(self._location) as file:
+        with self._store.open(self._name) as file:
             return pq.read_metadata(file)
 
     @cached_property
@@ -52,7 +52,7 @@ class _File:
 
     def read(self, groups: Iterable[int], columns: list[str]) -> Iterable[pa.RecordBatch]:
         # Opened for each call, so that threads share nothing but the footer.
-        with files.open_file(self._location) as file:
+        with self._store.open(self._name) as file:
             parquet = pq.ParquetFile(
                 file, metadata=self.metadata, read_dictionary=["query_id"], page_checksum_verification=True
             )
@@ -63,8 +63,8 @@ class _File:
 class PublishedRankings:
     """A release's rankings. The hash names the file, and its footer the one row group that holds a query."""
 
-    def __init__(self, store: str, release: Manifest) -> None:
-        self._files = [_File(f"{store}/fused/{file.path}") for file in release.files]
+    def __init__(self, store: Store, release: Draft) -> None:
+        self._files = [_File(store, file.path) for file in release.files]
         self._columns = table_files.schema_of(release).names
 
     def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]:
@@ -93,16 +93,16 @@ class PublishedRankings:
 class Asked:
     """The queries that any of a release's dumps had, with hits or without."""
 
-    def __init__(self, store: str, release: Manifest) -> None:
-        self._store, self._lists = store, [member.lists for member in release.models.values() if member.lists]
+    def __init__(self, store: Store, release: Draft) -> None:
+        self._lists = [member.lists for member in release.models.values() if member.lists]
         self._query_ids = lru_cache(maxsize=256)(
-            lambda location: pa.chunked_array(bucket_files.query_ids_of(location), pa.string())
+            lambda name: pa.chunked_array(bucket_files.query_ids_of(store, name), pa.string())
         )
 
     def among(self, query_ids: set[str]) -> set[str]:
         found: set[str] = set()
         for lists in self._lists if query_ids else []:
             for bucket, wanted in _by_bucket(query_ids - found, len(lists.buckets)).items():
-                stored = self._query_ids(f"{self._store}/{lists.buckets[bucket]}")
+                stored = self._query_ids(lists.buckets[bucket])
                 found.update(stored.filter(pc.is_in(stored, pa.array(wanted))).to_pylist())
         return found

@@ -3,15 +3,36 @@
 It has named fields only. Spark's `conf` has no place in it, because that often holds credentials.
 """
 
-import re
 from datetime import date, datetime
 from typing import Any
 
-from nightfuse import files
-from nightfuse.config.project import Texts
 from nightfuse.config.ranking import Fusion, Vote
 from nightfuse.store.lists import Lists
-from nightfuse.store.records import Record
+from nightfuse.store.records import Record, StoredSettings
+
+
+class StoredFusion(StoredSettings):
+    method: str
+    normalize: str | None
+    negatives: str
+    k: float
+    top_k: int
+    score_details: bool
+
+    @property
+    def settings(self) -> Fusion:
+        return self.as_settings(Fusion)
+
+
+class StoredVote(StoredSettings):
+    weight: float
+    depth: int | None
+    normalize: str | None
+
+
+class StoredTexts(StoredSettings):
+    queries: str | None
+    corpus: str | None
 
 
 class DataFile(Record):
@@ -26,7 +47,7 @@ class DataFile(Record):
 class Member(Record):
     """A model's part in a release."""
 
-    vote: Vote
+    vote: StoredVote
     lists: Lists | None
     absent: str | None = None
     """Why the model was left out."""
@@ -40,17 +61,15 @@ class Check(Record):
 
 
 class Usage(Record):
-    """What one Spark job took. Memory is in MiB."""
+    """What one job took. Memory is in MiB."""
 
     seconds: float
     buckets: int
     skew: float
     """The rows of the fullest bucket over those of the mean."""
-    planned_heap: int
-    peak_heap: int | None
+    planned_heap: int | None
     planned_python: int
     peak_python: int
-    spilled: int
 
 
 class Reranked(Record):
@@ -67,7 +86,9 @@ class Reranked(Record):
     requests: int
 
 
-class Manifest(Record):
+class Draft(Record):
+    """A release that has been computed, but not audited."""
+
     name: str
     """The release id and a token, since one release can be computed more than once."""
     release_id: str
@@ -75,7 +96,7 @@ class Manifest(Record):
     night: date
     created_at: datetime
     kernel_version: int
-    fusion: Fusion
+    fusion: StoredFusion
     models: dict[str, Member]
     overrides: dict[str, Any]
     dry_run: bool
@@ -83,12 +104,8 @@ class Manifest(Record):
     rows: int
     files: list[DataFile]
     usage: dict[str, Usage]
-    texts: Texts = Texts()
+    texts: StoredTexts
     rerank: Reranked | None = None
-    quality: dict[str, dict[str, float]] | None = None
-    """With judgements: each system's measures."""
-    checks: list[Check] = []
-    held: bool = False
 
     @property
     def voters(self) -> dict[str, Lists]:
@@ -96,7 +113,7 @@ class Manifest(Record):
 
     @property
     def votes(self) -> dict[str, Vote]:
-        return {name: member.vote for name, member in self.models.items()}
+        return {name: member.vote.as_settings(Vote) for name, member in self.models.items()}
 
     @property
     def missing(self) -> list[str]:
@@ -106,6 +123,13 @@ class Manifest(Record):
     @property
     def degraded(self) -> bool:
         return bool(self.missing)
+
+
+class Manifest(Draft):
+    quality: dict[str, dict[str, float]] | None = None
+    """With judgements: each system's measures."""
+    checks: list[Check] = []
+    held: bool = False
 
     @property
     def notes(self) -> list[str]:
@@ -119,27 +143,3 @@ class Manifest(Record):
             *([f"failed {failed}"] if failed else []),
             *(name if value is True else f"{name}={value}" for name, value in overrides.items()),
         ]
-
-
-def location(store: str, night: date, name: str) -> str:
-    return f"{store}/releases/{night}/{name}.json"
-
-
-def report_location(store: str, night: date, name: str) -> str:
-    return f"{store}/releases/{night}/{name}.html"
-
-
-def load(store: str, night: date, name: str) -> Manifest:
-    return Manifest.load(location(store, night, name))
-
-
-def of_night(store: str, night: date) -> list[Manifest]:
-    """Every manifest of a night, published or not, oldest first."""
-    home = f"{store}/releases/{night}"
-    names = [name for name in files.listing(home) if name.endswith(".json")]
-    return sorted(filter(None, (Manifest.find(f"{home}/{name}") for name in names)), key=lambda m: m.created_at)
-
-
-def nights_under(store: str, *folders: str) -> list[date]:
-    names = {name for folder in folders for name in files.listing(f"{store}/{folder}", recursive=False)}
-    return sorted(date.fromisoformat(name) for name in names if re.fullmatch(r"\d{4}-\d\d-\d\d", name))

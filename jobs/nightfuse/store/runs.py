@@ -1,22 +1,27 @@
 """A run's frozen settings, and the notes that its stages leave for each other."""
 
 from datetime import date, datetime
-from typing import Any, TypeVar
+from typing import Any
 
-from nightfuse import files
 from nightfuse.config.models import Rerank
-from nightfuse.config.project import Audit, Judgements, Model, Retention, Texts
+from nightfuse.config.project import Audit, EngineName, Judgements, Model, Retention, Texts
 from nightfuse.config.ranking import Fusion
+from nightfuse.errors import NightfuseError
 from nightfuse.store.records import Record
+from nightfuse.store.store import R, RecordFile, Store
 
-R = TypeVar("R", bound=Record)
-FINISHED = "finished"
+
+class Finished(Record):
+    """Tells vacuum that no work of a run is in progress."""
 
 
 class Run(Record):
+    """Unlike other records it holds the config's strict types: a task must not pass over a setting that it lacks."""
+
     id: str
-    store: str
+    store: Store
     night: date
+    engine: EngineName
     deadline: datetime
     quiet_seconds: float
     models: dict[str, Model]
@@ -33,26 +38,31 @@ class Run(Record):
     skip_audit: bool
     republish: bool
 
+    @classmethod
+    def at(cls, location: str) -> "Run":
+        folder, _, name = location.rpartition("/")
+        try:
+            return RecordFile(Store(folder), name, cls).load()
+        except (NightfuseError, FileNotFoundError):
+            raise NightfuseError(f"{location} is gone, damaged or from another version. Start a new run.") from None
+
     @property
     def location(self) -> str:
         """All that passes between the DAG's tasks."""
-        return self._note("run")
+        return self.store.locate(self.note(Run).name)
 
-    def _note(self, name: str) -> str:
-        return f"{self.store}/runs/{self.night}/{self.id}/{name}.json"
+    @property
+    def folder(self) -> str:
+        return self.store.run_folder(self.night, self.id)
 
-    def put(self, name: str, note: Record) -> None:
-        note.save(self._note(name))
-
-    def get(self, name: str, kind: type[R]) -> R:
-        return kind.load(self._note(name))
-
-    def peek(self, name: str, kind: type[R]) -> R | None:
-        return kind.find(self._note(name))
-
-    def drop(self, name: str) -> None:
-        files.delete(self._note(name))
+    def note(self, kind: type[R], about: str = "") -> RecordFile[R]:
+        return note_of(self.store, self.night, self.id, kind, about)
 
     def finish(self) -> None:
-        """Tell vacuum that no work of this run is in progress."""
-        self.put(FINISHED, Record())
+        self.note(Finished).save(Finished())
+
+
+def note_of(store: Store, night: date, run_id: str, kind: type[R], about: str = "") -> RecordFile[R]:
+    """A run has one note of each type, or one about each model or stage."""
+    name = kind.__name__.lower() + (f"-{about}" if about else "")
+    return RecordFile(store, f"{store.run_folder(night, run_id)}/{name}.json", kind)

@@ -5,7 +5,6 @@ commit metadata, outlives the log's clean-up. So the rows and the history cannot
 """
 
 import json
-import os
 import random
 import time
 from collections.abc import Callable
@@ -17,40 +16,32 @@ from deltalake import CommitProperties, DeltaTable, Transaction
 from deltalake.exceptions import DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction
 
-from nightfuse import files
 from nightfuse.errors import NightfuseError, TransientError
-from nightfuse.store import manifest, table_files
-from nightfuse.store.history import History
+from nightfuse.store import table_files
+from nightfuse.store.history import History, ReleaseState
 from nightfuse.store.manifest import DataFile, Manifest
+from nightfuse.store.store import Store
 
 _ATTEMPTS = 12
-
-
-def location(store: str) -> str:
-    return f"{store}/fused"
-
-
-def _options() -> dict[str, str]:
-    return {"allow_http": "true"} if os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://") else {}
 
 
 class Snapshot:
     """The table at one version."""
 
-    def __init__(self, store: str) -> None:
+    def __init__(self, store: Store) -> None:
         self.store = store
         self.delta: DeltaTable | None = None
-        if files.exists(f"{location(store)}/_delta_log"):
+        if store.exists(store.delta_log()):
             try:
-                self.delta = DeltaTable(location(store), storage_options=_options())
+                self.delta = DeltaTable(store.table, storage_options=store.delta_options)
             except TableNotFoundError:
                 pass  # another writer is creating it
             except DeltaError as error:
-                raise TransientError(f"The Delta table at {location(store)} cannot be read: {error}") from None
+                raise TransientError(f"The Delta table at {store.table} cannot be read: {error}") from None
 
     def refreshed(self) -> "Snapshot":
         """The newest version, which is this one, at the cost of one look, if nothing was committed since."""
-        if self.delta and not files.exists(f"{location(self.store)}/_delta_log/{self.delta.version() + 1:020}.json"):
+        if self.delta and not self.store.exists(self.store.delta_log(self.delta.version() + 1)):
             return self
         return Snapshot(self.store)
 
@@ -75,18 +66,18 @@ class Snapshot:
         marker = self.marker(night)
         if marker is None:
             return History()
-        history = History.load(history_location(self.store, night, marker))
+        history = self.store.history(night, marker).load()
         # Another tool may have deleted the night's rows. A run must then publish them again.
-        return history if night in self.files else history.ended("expired")
+        return history if night in self.files else history.ended(ReleaseState.EXPIRED)
 
     def current(self, night: date) -> Manifest | None:
         entry = self.history(night).current
-        return manifest.load(self.store, night, entry.manifest) if entry else None
+        return self.store.manifest(night, entry.manifest).load() if entry else None
 
     def release(self, night: date | None = None) -> Manifest:
         """A night's current release; by default the live night's."""
         if self.live_night is None:
-            raise NightfuseError(f"Nothing is published in {self.store}. Publish a night with `nightfuse run`.")
+            raise NightfuseError(f"Nothing is published in {self.store.root}. Publish a night with `nightfuse run`.")
         found = self.current(night or self.live_night)
         if found is None:
             nights = f"{min(self.files)} to {self.live_night}"
@@ -100,11 +91,7 @@ def _app(night: date) -> str:
     return f"nightfuse/{night}"
 
 
-def history_location(store: str, night: date, marker: int) -> str:
-    return f"{store}/history/{night}/{marker}.json"
-
-
-def change(store: str, night: date, decide: Callable[[Snapshot], History | None]) -> bool:
+def change(store: Store, night: date, decide: Callable[[Snapshot], History | None]) -> bool:
     """Commit the history that `decide` gives, with the files of its current release. None commits nothing.
 
     Delta's own retry would let two writers of a new night both add their rows. So a commit goes through only on
@@ -126,27 +113,27 @@ def change(store: str, night: date, decide: Callable[[Snapshot], History | None]
         try:
             if snapshot.delta is None:
                 DeltaTable.create(
-                    location(store),
+                    store.table,
                     table_files.SCHEMA,
                     partition_by=["night"],
                     mode="ignore",
-                    storage_options=_options(),
+                    storage_options=store.delta_options,
                 )
                 continue
-            history.save(history_location(store, night, marker))
+            store.history(night, marker).save(history)
             _commit(snapshot, snapshot.delta, night, history, marker)
             return True
         except (DeltaError, OSError) as error:
             failure = error
             time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
-    raise TransientError(f"Could not commit {night} to {location(store)}: {failure}. Try again.")
+    raise TransientError(f"Could not commit {night} to {store.table}: {failure}. Try again.")
 
 
 def _commit(snapshot: Snapshot, delta: DeltaTable, night: date, history: History, marker: int) -> None:
     before, after = snapshot.history(night).current, history.current
     swaps = (before and before.manifest) != (after and after.manifest)
-    added = manifest.load(snapshot.store, night, after.manifest).files if after and swaps else []
-    require_visible(snapshot.store, added)
+    added = snapshot.store.manifest(night, after.manifest).load().files if after and swaps else []
+    snapshot.store.require_visible(snapshot.store.table_file(file.path) for file in added)
     delta.create_write_transaction(
         [_add(file, night) for file in added],
         "overwrite" if swaps else "append",
@@ -154,18 +141,6 @@ def _commit(snapshot: Snapshot, delta: DeltaTable, night: date, history: History
         ["night"],
         [("night", "=", str(night))] if swaps else None,
         commit_properties=CommitProperties(max_commit_retries=0, app_transactions=[Transaction(_app(night), marker)]),
-    )
-
-
-def require_visible(store: str, added: list[DataFile]) -> None:
-    if lost := files.missing(location(store), (file.path for file in added)):
-        raise unseen(f"{location(store)}/{lost[0]}")
-
-
-def unseen(file: str) -> NightfuseError:
-    return NightfuseError(
-        f"{file} was written but cannot be seen from here. Under a cluster, the store must be on S3, or on a file "
-        "system that the driver and every executor mount at the same path."
     )
 
 

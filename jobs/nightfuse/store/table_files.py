@@ -3,15 +3,14 @@
 from collections.abc import Iterable, Iterator
 from datetime import date
 from itertools import pairwise
-from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nightfuse import files
 from nightfuse.fusion import kernel
-from nightfuse.store.manifest import DataFile, Manifest
+from nightfuse.store.manifest import DataFile, Draft
+from nightfuse.store.store import Store
 
 SCHEMA = pa.schema(
     {
@@ -37,13 +36,14 @@ def with_rerank(schema: pa.Schema) -> pa.Schema:
     return schema.append(SCHEMA.field("fused_rank")).append(SCHEMA.field("rerank_score"))
 
 
-def schema_of(release: Manifest) -> pa.Schema:
+def schema_of(release: Draft) -> pa.Schema:
     """The columns that hold a release's rankings."""
-    return with_rerank(kernel.schema(release.fusion)) if release.rerank else kernel.schema(release.fusion)
+    fused = kernel.schema(release.fusion.score_details)
+    return with_rerank(fused) if release.rerank else fused
 
 
 def write(
-    store: str,
+    store: Store,
     night: date,
     release_id: str,
     bucket: int,
@@ -56,9 +56,9 @@ def write(
     Columns that `schema` lacks are left out of the file, and Delta readers give null for them.
     """
     stored = schema.insert(0, pa.field("release_id", pa.dictionary(pa.int8(), pa.string())))
-    path = f"night={night}/{release_id}-b{bucket:05}of{buckets:05}-{uuid4().hex[:12]}.parquet"
+    path = store.new_table_path(night, release_id, bucket, buckets)
     rows, first, last = 0, None, None
-    with files.create(f"{store}/fused/{path}") as file:
+    with store.create(store.table_file(path)) as file:
         with pq.ParquetWriter(
             file,
             stored,
@@ -92,9 +92,9 @@ def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held)
 
 
-def read(store: str, path: str, columns: list[str]) -> Iterator[pa.RecordBatch]:
+def read(store: Store, path: str, columns: list[str]) -> Iterator[pa.RecordBatch]:
     """A file's rows, a row group at a time. In our files, a row group holds whole rankings."""
-    with files.open_file(f"{store}/fused/{path}") as file:
+    with store.open(store.table_file(path)) as file:
         parquet = pq.ParquetFile(file, page_checksum_verification=True)
         for group in range(parquet.num_row_groups):
             yield from parquet.read_row_group(group, columns, use_threads=False).combine_chunks().to_batches()

@@ -6,11 +6,11 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from nightfuse.dumps import formats
+from nightfuse.dumps import opening
 from nightfuse.dumps.formats.source import Source
 from nightfuse.dumps.listing import DumpFile, list_dump
 from nightfuse.dumps.values import SPACES
-from nightfuse.errors import DumpError, NightfuseError
+from nightfuse.errors import DumpError, NightfuseError, about
 
 _IDS = ("_id", "id", "doc_id", "docid", "pid", "query_id", "qid")
 _TEXTS = ("text", "contents", "query", "question")
@@ -42,14 +42,8 @@ def one_line(question: str) -> str:
 
 def read(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[tuple[str, str]]:
     """Each id and its text, with the title in front. A question that has a line to itself is its own id."""
-    try:
-        with formats.source_of(file, index, of) as source:
-            if source.ending == ".parquet":
-                yield from _from_parquet(source)
-            else:
-                yield from _from_lines(source)
-    except DumpError as error:
-        raise NightfuseError(f"{file.location}: {error}") from None
+    with about(file.location), opening.source_of(file, index, of) as source:
+        yield from _from_parquet(source) if source.ending == ".parquet" else _from_lines(source)
 
 
 def _from_parquet(source: Source) -> Iterator[tuple[str, str]]:

@@ -1,59 +1,16 @@
-"""A reader for each format of dump. A new format is one module and one line in `READERS`."""
+"""The formats of dumps. A new one is a module here, a line in `FORMATS`, and its signature in `detect`.
 
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from zipfile import BadZipFile
+The config reads this table while Airflow parses the DAG, so a format's module is named here but not imported.
+"""
 
-import pyarrow as pa
-
-from nightfuse import files
-from nightfuse.config.ranking import Format, Reading
-from nightfuse.dumps.formats import delimited, json_lines, npz, parquet, trec, whole_json
-from nightfuse.dumps.formats.detect import detect
-from nightfuse.dumps.formats.source import Source
-from nightfuse.dumps.listing import DumpFile
-from nightfuse.dumps.rows import Rows
-from nightfuse.errors import DumpError
-
-Reader = Callable[[Source, Reading], Iterator[Rows]]
-
-READERS: dict[Format, Reader] = {
-    "parquet": parquet.read,
-    "jsonl": json_lines.read,
-    "json": whole_json.read,
-    "csv": delimited.read,
-    "msmarco": delimited.read_msmarco,
-    "colbert": delimited.read_colbert,
-    "trec": trec.read,
-    "npz": npz.read,
+# Each `module:function` takes a `Source` and a `Reading`, and yields `Rows`.
+FORMATS = {
+    "parquet": "parquet:read",
+    "jsonl": "json_lines:read",
+    "json": "whole_json:read",
+    "csv": "delimited:read",
+    "msmarco": "delimited:read_msmarco",
+    "colbert": "delimited:read_colbert",
+    "trec": "trec:read",
+    "npz": "npz:read",
 }
-
-
-@contextmanager
-def source_of(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[Source]:
-    """An open file. Inside, what the libraries raise for damaged bytes becomes a `DumpError`."""
-    try:
-        with files.open_file(file.location) as raw:
-            # A small file is fetched in one read, which matters most on S3.
-            whole = pa.BufferReader(raw.read_buffer()) if file.size < 1 << 18 else raw
-            yield Source(whole, file.name, file.size, index, of)
-    except UnicodeError:
-        raise DumpError("it is damaged, or is not UTF-8 text. Save it as UTF-8.") from None
-    except MemoryError:
-        raise
-    except (OSError, pa.ArrowException, BadZipFile, zlib.error, EOFError) as error:
-        # Arrow raises OSError both for damaged bytes and for a failing disk or network, which is worth a retry.
-        if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
-            raise
-        cause = " ".join(str(error).split()).rstrip(".")[:200]
-        raise DumpError(f"it is cut off or damaged ({cause}). Have its producer write it again.") from None
-
-
-def reader_of(source: Source, reading: Reading) -> Reader:
-    return READERS[reading.format or detect(source, reading)]
-
-
-def read(file: DumpFile, reading: Reading, index: int = 0, of: int = 1) -> Iterator[Rows]:
-    with source_of(file, index, of) as source:
-        yield from reader_of(source, reading)(source, reading)

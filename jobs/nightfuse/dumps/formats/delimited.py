@@ -19,7 +19,7 @@ from nightfuse.dumps.clean import STRAY_HEADER
 from nightfuse.dumps.formats.quoting import Quoting
 from nightfuse.dumps.formats.source import Chunk, Source, too_long
 from nightfuse.dumps.rows import BadRow, Layout, Rows
-from nightfuse.errors import DumpError
+from nightfuse.errors import DumpError, Remedy
 
 _DELIMITERS = "\t,;| "
 # What pandas writes above columns that have no names.
@@ -84,7 +84,9 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
             columns.choose(names, reading.columns)
         raise DumpError(
             f"its first line, {first[:100]!r}, is neither a header nor a hit in a known format. Add a header such as "
-            "query_id,doc_id,rank, or name the `format`. If the file is no dump, leave it out with a glob as the path."
+            "query_id,doc_id,rank, or set ",
+            Remedy("format"),
+            ". If the file is no dump, leave it out with a glob as the path.",
         )
     yield from _read(source, header, Layout("csv", columns.choose(header.names, reading.columns)))
 

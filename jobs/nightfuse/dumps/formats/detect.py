@@ -3,7 +3,7 @@
 import json
 import re
 
-from nightfuse.config.ranking import Format, Reading
+from nightfuse.config.ranking import Reading
 from nightfuse.dumps import columns
 from nightfuse.dumps.formats import delimited
 from nightfuse.dumps.formats.source import Source
@@ -12,7 +12,7 @@ from nightfuse.errors import DumpError
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d\.?([eE][+-]?\d+)?")
 
 
-def detect(source: Source, reading: Reading) -> Format:
+def detect(source: Source, reading: Reading) -> str:
     if source.ending in (".parquet", ".pq"):
         return "parquet"
     magic = source.raw.read_at(4, 0)
@@ -53,7 +53,7 @@ def _is_record(text: str, reading: Reading) -> bool:
     return bool(columns.candidates("query_id", fields, reading.columns) or "id" in fields)
 
 
-def _headerless(lines: list[str]) -> Format | None:
+def _headerless(lines: list[str]) -> str | None:
     rows = [line.split() for line in lines]
     if all(len(row) == 4 and row[1] in ("Q0", "0") for row in rows) and (len(rows) > 2 or rows[0][1] == "Q0"):
         raise DumpError("it looks like relevance judgements (query, 0, document, grade), not like a run.")

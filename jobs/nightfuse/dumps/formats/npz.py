@@ -15,7 +15,7 @@ from nightfuse.config.ranking import Reading, Role
 from nightfuse.dumps import columns, limits
 from nightfuse.dumps.formats.source import Source
 from nightfuse.dumps.rows import ROW_NUMBER, Layout, Rows
-from nightfuse.errors import DumpError
+from nightfuse.errors import DumpError, Remedy
 
 _FAISS_NAMES: dict[Role, tuple[str, ...]] = {"query_id": (), "doc_id": ("i", "indices", "labels"), "score": ("d",)}
 
@@ -75,8 +75,9 @@ def _read(archive: ZipFile, source: Source, reading: Reading) -> Iterator[Rows]:
             found = [name for name in found if _Array(archive, name).dtype.kind != "f" or "id" in name.lower()]
         if len(found) > 1 or (not found and (role == "doc_id" or role in reading.columns)):
             raise DumpError(
-                f"no single array holds the {role}; it has {', '.join(map(repr, names[:20]))}. "
-                f"Name it with `columns: {{{role}: NAME}}`."
+                f"no single array holds the {role}; it has {', '.join(map(repr, names[:20]))}. Name it with ",
+                Remedy(f"columns.{role}", "NAME"),
+                ".",
             )
         if found:
             chosen[role] = found[0]

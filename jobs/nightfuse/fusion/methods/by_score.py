@@ -10,26 +10,32 @@ from nightfuse.fusion.methods.normalize import NORMALIZATIONS, per_list
 _LARGEST_TERM = 1e290
 
 
-def score(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, voters: int) -> FusedScores:
-    terms, of_hit = np.concatenate([_terms(hits, fusion) for hits in model_hits]), candidates.of_hit
-    if fusion.method == "max":
-        best = np.full(len(candidates.hit), -np.inf)
-        np.maximum.at(best, of_hit, terms)
-        return FusedScores(best + 0.0, lambda: _only_the_best(terms, best, of_hit))
-    sums = _exact_sums(terms, of_hit, len(candidates.hit), voters)
-    if fusion.method == "avg":
-        return FusedScores(sums / voters, lambda: terms / voters)
-    if fusion.method == "mnz":
-        listings = np.bincount(of_hit)
-        return FusedScores(sums * listings, lambda: terms * listings[of_hit])
-    return FusedScores(sums, lambda: terms)
+def total(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
+    terms = np.concatenate([_terms(hits, fusion) for hits in model_hits])
+    return FusedScores(_exact_sums(terms, candidates.of_hit, len(candidates.hit), len(weights)), lambda: terms)
+
+
+def average(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
+    sums = total(model_hits, candidates, fusion, weights)
+    return FusedScores(sums.scores / len(weights), lambda: sums.contributions() / len(weights))
+
+
+def total_times_listings(
+    model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]
+) -> FusedScores:
+    sums, listings = total(model_hits, candidates, fusion, weights), np.bincount(candidates.of_hit)
+    return FusedScores(sums.scores * listings, lambda: sums.contributions() * listings[candidates.of_hit])
+
+
+def highest(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, _: list[float]) -> FusedScores:
+    terms, best = np.concatenate([_terms(hits, fusion) for hits in model_hits]), np.full(len(candidates.hit), -np.inf)
+    np.maximum.at(best, candidates.of_hit, terms)
+    return FusedScores(best + 0.0, lambda: _only_the_best(terms, best, candidates.of_hit))
 
 
 def _terms(hits: ModelHits, fusion: Fusion) -> np.ndarray:
     if not len(hits.scores):
         return hits.scores
-    if np.isnan(hits.scores).any():
-        raise DumpError(f"{hits.model}: `method: {fusion.method}` needs a score for every hit. RRF needs none.")
     normalize = NORMALIZATIONS[hits.vote.normalize or fusion.normalize or "minmax"]
     scores = normalize(-hits.scores if hits.distances else hits.scores, hits.lengths)
     if np.abs(scores).max() > _LARGEST_TERM:

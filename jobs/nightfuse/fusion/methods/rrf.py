@@ -10,12 +10,14 @@ from math import frexp
 
 import numpy as np
 
+from nightfuse.config.ranking import Fusion
 from nightfuse.fusion.hits import Candidates, FusedScores, ModelHits
 
 _TABLED_RANKS = 1 << 14
 
 
-def score(model_hits: list[ModelHits], candidates: Candidates, k: float, weights: list[float]) -> FusedScores:
+def score(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
+    k = fusion.k
     coarse_bits, fine_bits = 52 - frexp(sum(weights) / (k + 1))[1], 53 - len(weights).bit_length()
     parts = [_terms(hits, k, coarse_bits, fine_bits) for hits in model_hits]
     coarse, fine = (np.concatenate(part) for part in zip(*parts, strict=True))

@@ -1,0 +1,51 @@
+"""Open a dump's file, and read it in its format."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pkgutil import resolve_name
+from zipfile import BadZipFile
+
+import pyarrow as pa
+
+from nightfuse import files
+from nightfuse.config.ranking import Reading
+from nightfuse.dumps.formats import FORMATS
+from nightfuse.dumps.formats.detect import detect
+from nightfuse.dumps.formats.source import Source
+from nightfuse.dumps.listing import DumpFile
+from nightfuse.dumps.rows import Rows
+from nightfuse.errors import DumpError
+
+
+@contextmanager
+def source_of(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[Source]:
+    """An open file. Inside, what the libraries raise for damaged bytes becomes a `DumpError`."""
+    try:
+        with files.open_file(file.location) as raw:
+            # A small file is fetched in one read, which matters most on S3.
+            whole = pa.BufferReader(raw.read_buffer()) if file.size < 1 << 18 else raw
+            yield Source(whole, file.name, file.size, index, of)
+    except UnicodeError:
+        raise DumpError("it is damaged, or is not UTF-8 text. Save it as UTF-8.") from None
+    except MemoryError:
+        raise
+    except (OSError, pa.ArrowException, BadZipFile, zlib.error, EOFError) as error:
+        # Arrow raises OSError both for damaged bytes and for a failing disk or network, which is worth a retry.
+        if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
+            raise
+        cause = " ".join(str(error).split()).rstrip(".")[:200]
+        raise DumpError(f"it is cut off or damaged ({cause}). Have its producer write it again.") from None
+
+
+def format_of(source: Source, reading: Reading) -> str:
+    return reading.format or detect(source, reading)
+
+
+def rows_of(source: Source, format: str, reading: Reading) -> Iterator[Rows]:
+    return resolve_name(f"nightfuse.dumps.formats.{FORMATS[format]}")(source, reading)
+
+
+def read(file: DumpFile, reading: Reading, index: int = 0, of: int = 1) -> Iterator[Rows]:
+    with source_of(file, index, of) as source:
+        yield from rows_of(source, format_of(source, reading), reading)

@@ -1,0 +1,66 @@
+"""What crosses compaction's shuffle: partial lists to their bucket, and each task's evidence to every bucket.
+
+So every bucket makes the same decision about a dump, and none has to wait for a driver.
+"""
+
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from nightfuse.dumps import scatter
+from nightfuse.dumps.evidence import Evidence
+from nightfuse.dumps.merge import Merge
+from nightfuse.engine import usage
+from nightfuse.engine.protocol import Block
+from nightfuse.errors import DumpError
+
+# Any other tag is the number of the dump whose partial lists a block holds.
+_REPORT = -1
+
+
+class _Report(NamedTuple):
+    task: int
+    dump: int
+    evidence: Evidence
+    peak: int
+
+
+def pickled(value: Any) -> pa.Buffer:
+    """Padded, so that blocks behind it in the same buffer stay aligned."""
+    data = pickle.dumps(value)
+    return pa.py_buffer(data + bytes(-len(data) % 8))
+
+
+def send(task: int, dump: int, partials: Iterable[pa.RecordBatch], evidence: Evidence, buckets: int) -> Iterator[Block]:
+    """`partials` add to `evidence` as they are read. A refusal goes there too, so that no engine retries bad data."""
+    try:
+        for bucket, data in scatter.scatter(partials, buckets):
+            yield Block(bucket, dump, data)
+    except DumpError as error:
+        evidence.refusal = error
+    yield Block(0, _REPORT, pickled(_Report(task, dump, evidence, usage.peak())))
+    brief = pickled(_Report(task, dump, evidence.brief(), 0))
+    yield from (Block(bucket, _REPORT, brief) for bucket in range(1, buckets))
+
+
+class Arrivals:
+    """One bucket's blocks. Only bucket 0 gets every bad row, and the senders' peak memory."""
+
+    def __init__(self, blank: Sequence[Evidence], blocks: Iterable[Block]) -> None:
+        self._evidence = [Evidence(evidence.reading, evidence.file_count) for evidence in blank]
+        self._blocks: list[list[pa.Buffer]] = [[] for _ in blank]
+        reports: list[_Report] = []
+        for block in blocks:
+            if block.tag == _REPORT:
+                reports.append(pickle.loads(block.data))
+            else:
+                self._blocks[block.tag].append(block.data)
+        for report in sorted(reports, key=lambda report: report.task):
+            self._evidence[report.dump].absorb(report.evidence)
+        self.senders_peak = max((report.peak for report in reports), default=0)
+
+    def take(self, dump: int) -> Merge:
+        blocks, self._blocks[dump] = self._blocks[dump], []
+        return Merge(self._evidence[dump], [scatter.decode(block) for block in blocks])

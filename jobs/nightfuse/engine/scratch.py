@@ -1,0 +1,69 @@
+"""Compact dumps that belong to no night, into a store that lasts as long as one command."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from tempfile import TemporaryDirectory
+
+import pyarrow as pa
+
+from nightfuse.config.ranking import Fusion, Reading, Vote
+from nightfuse.dumps.estimate import estimate
+from nightfuse.dumps.listing import DumpFile, list_dump
+from nightfuse.engine import compaction, fusion, offer, sizing
+from nightfuse.engine.local import LocalEngine
+from nightfuse.errors import DumpError, TransientError
+from nightfuse.fusion.kernel import FusionCounts
+from nightfuse.store.lists import Compacted
+from nightfuse.store.store import Store
+
+# Below this, even a hundredfold compression leaves a dump that fits in memory, so it is not sampled.
+_SMALL_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Scratch:
+    store: Store
+    lists: dict[str, Compacted]
+    refusals: dict[str, DumpError]
+    files: dict[str, list[DumpFile]]
+
+    def fused(self, votes: Mapping[str, Vote], settings: Fusion, counts: FusionCounts) -> Iterator[pa.RecordBatch]:
+        for bucket in fusion.buckets_of(self.store, self.lists, votes, settings):
+            yield from bucket.rows(counts)
+
+
+@contextmanager
+def compacted(
+    dumps: Mapping[str, tuple[str, Reading]], progress: Callable[[int, int], None] = lambda done, total: None
+) -> Iterator[Scratch]:
+    with TemporaryDirectory(prefix="nightfuse-") as folder:
+        scratch, decoded, readable = Scratch(Store(folder), {}, {}, {}), 0, {}
+        for number, (name, (path, reading)) in enumerate(dumps.items()):
+            try:
+                scratch.files[name] = found = _complete(path)
+                size = sum(file.size for file in found)
+                decoded += size if size < _SMALL_BYTES else estimate(found, reading).decoded_bytes
+                readable[name] = compaction.Dump(found, reading, str(number))
+            except DumpError as error:
+                scratch.refusals[name] = error
+        plan = sizing.plan(sizing.Need(decoded), offer.of_machine())
+        engine = LocalEngine(plan.tasks_at_once, "compact", progress)
+        for name, outcome in compaction.compact(engine, scratch.store, readable, plan.buckets).dumps.items():
+            path = dumps[name][0]
+            if list_dump(path).files != scratch.files[name]:
+                raise TransientError(f"{path} changed while it was read. Try again when its producer has finished.")
+            if isinstance(outcome, DumpError):
+                scratch.refusals[name] = outcome
+            else:
+                scratch.lists[name] = outcome
+        yield scratch
+
+
+def _complete(path: str) -> list[DumpFile]:
+    listing = list_dump(path)
+    if listing.unfinished:
+        raise DumpError(f"{path} is still being written: it holds {listing.unfinished[0]}.")
+    if not listing.files:
+        raise DumpError(f"There is no dump at {path}.")
+    return listing.files

@@ -1,0 +1,16 @@
+"""The audit's checks. A new one is a module here with a function `check`, and a line in `CHECKS`."""
+
+from collections.abc import Callable, Iterator
+
+from nightfuse.config.project import Audit
+from nightfuse.release.checks import coverage, downgrade, empty, overlap, volume
+from nightfuse.store.manifest import Check, Draft
+from nightfuse.store.table import Snapshot
+
+CHECKS: list[Callable[[Draft, Audit, Snapshot], Iterator[Check]]] = [
+    empty.check,
+    coverage.check,
+    overlap.check,
+    volume.check,
+    downgrade.check,
+]

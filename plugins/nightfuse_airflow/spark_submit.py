@@ -1,0 +1,79 @@
+"""Hand a stage to `spark-submit`, through the provider's hook."""
+
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import psutil
+from airflow.providers.apache.spark.hooks.spark_connect import SparkConnectHook
+from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
+from airflow.sdk import Connection
+from airflow.sdk.exceptions import AirflowException, AirflowNotFoundException
+
+from nightfuse.config.project import Spark
+from nightfuse.engine import launch, processes
+from nightfuse.errors import NightfuseError
+
+if TYPE_CHECKING:
+    from nightfuse.store.runs import Run
+
+_CONNECTION = "nightfuse_spark"
+
+
+def _connection(spark: Spark) -> Connection:
+    """The provider takes a missing connection to mean YARN, so it is looked up here."""
+    name = spark.connection or _CONNECTION
+    with suppress(AirflowNotFoundException):
+        return Connection.get(name)
+    if spark.connection:
+        raise NightfuseError(
+            f"Airflow has no connection {name!r}, which `spark.connection` names. Add it with the type Spark "
+            "and the master, such as spark://host:7077, as its host."
+        )
+    return Connection(conn_id=name, conn_type="spark", host=spark.master)
+
+
+def with_master(spark: Spark) -> Spark:
+    """The settings with the connection's master, where there is one."""
+    connection = _connection(spark)
+    if not connection.host:
+        raise NightfuseError(f"The connection {connection.conn_id!r} names no master. Give the master as its host.")
+    if connection.conn_type == "spark_connect":
+        return spark.model_copy(update={"master": SparkConnectHook(connection.conn_id).get_connection_url()})
+    whole = connection.conn_type == "spark" and ("://" in connection.host or not connection.port)
+    master = connection.host if whole else f"{connection.conn_type}://{connection.host}"
+    return spark.model_copy(update={"master": f"{master}:{connection.port}" if connection.port else master})
+
+
+class StageHook(SparkSubmitHook):
+    def __init__(self, stage: str, run: "Run", spark: Spark, properties_file: str) -> None:
+        self.run, self.spark, self.job, self.killed = run, spark, f"{stage} {run.night}", False
+        arguments = [stage, run.location]
+        super().__init__(properties_file=properties_file, application_args=arguments, name=f"nightfuse {self.job}")
+
+    def get_connection(self, conn_id: str) -> Connection:  # type: ignore[override]
+        return _connection(self.spark)
+
+    def perform(self, master: str) -> None:
+        from nightfuse.engine.protocol import failure_of
+        from nightfuse.stages import submit
+
+        failure = self.run.note(submit.Failure)
+        failure.delete()
+        path = os.pathsep.join([str(launch.spark_home() / "bin"), os.environ.get("PATH", "")])
+        try:
+            self.submit(submit.__file__, env=os.environ | launch.environment(master) | {"PATH": path})
+        except AirflowException as error:
+            if self.killed:
+                raise
+            told = failure.find()
+            raise told.error if told else failure_of(self.job, str(error)) from None
+
+    def on_kill(self) -> None:
+        """The provider ends the JVM, but not the Python driver and the workers below it."""
+        self.killed = True
+        for child in psutil.Process().children():
+            with suppress(psutil.NoSuchProcess):
+                if self.run.location in child.cmdline():
+                    processes.kill_children(child.pid)
+        super().on_kill()

@@ -1,0 +1,140 @@
+"""Every way to run a night publishes the same bits, and a Spark team can see what ran."""
+
+import json
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from nightfuse.config.project import Spark
+from nightfuse.engine import sizing
+from nightfuse.engine.engines import Engines
+from nightfuse.engine.offer import of_spark
+from nightfuse_airflow.local import LocalAirflow
+from tests.support import formats, oracle
+from tests.support.project import NIGHT, Project, write_files
+from tests.support.spark import connect_server, event_log, events, job_names
+from tests.support.waiting import free_port
+
+JOBS = {f"nightfuse {stage} {NIGHT}" for stage in ("compact", "fuse", "rerank")}
+SECRET = {"spark.hadoop.fs.s3a.secret.key": "hunter2"}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("connect")
+    with connect_server(folder) as address:
+        yield address, folder / "events"
+
+
+def prepared(folder, engine="spark", **spark):
+    project = Project(folder, engine=engine)
+    project.configure(
+        {"a": {"weight": 0.3}, "b": {}},
+        fusion={"score_details": True},
+        texts={"queries": "queries.jsonl", "corpus": "corpus.jsonl"},
+        rerank={"method": "keyword", "top_n": 5},
+        spark=spark,
+    )
+    texts = {
+        "queries.jsonl": formats.jsonl({"_id": f"q{n}", "text": f"word{n % 7}"} for n in range(20)),
+        "corpus.jsonl": formats.jsonl({"_id": f"d{n}", "text": f"word{n % 7} 文档"} for n in range(25)),
+    }
+    write_files(folder, texts)
+    project.fill()
+    return project
+
+
+def rows_of(project):
+    rows = [{name: value for name, value in row.items() if name != "release_id"} for row in project.rows()]
+    return sorted(rows, key=lambda row: (row["query_id"], row["rank"]))
+
+
+def published(project, **environment):
+    done = project.command("run", "--night", NIGHT, **environment)
+    assert done.returncode == 0 and "hunter2" not in done.stderr, done.stderr
+    return rows_of(project)
+
+
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory):
+    project = prepared(tmp_path_factory.mktemp("local"), "local")
+    rows, fused = published(project), oracle.rrf(project.fill(), {"a": 0.3})
+    assert {query: dict(hits) for query, hits in project.published().items()} == {q: dict(h) for q, h in fused.items()}
+    assert project.published() != fused
+    return rows
+
+
+def with_secret(folder):
+    return [path for path in folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+def test_local_spark_follows_the_clusters_event_log_and_keeps_secrets(expected, tmp_path):
+    defaults = "".join(f"{key} {value}\n" for key, value in event_log(tmp_path / "events").items())
+    write_files(tmp_path, {"conf/spark-defaults.conf": defaults})
+    project = prepared(tmp_path, conf=SECRET)
+    assert published(project, SPARK_CONF_DIR=str(tmp_path / "conf")) == expected
+    assert job_names(tmp_path / "events") == JOBS
+    settings = events(tmp_path / "events", "EnvironmentUpdate")[0]["Spark Properties"]
+    assert SECRET.keys() <= settings.keys() and settings["spark.ui.enabled"] == "false"
+    assert with_secret(tmp_path) == [project.file]
+
+
+def test_local_cluster_reserves_pythons_memory_and_keeps_the_heap_out_of_it(expected, tmp_path):
+    conf = {"spark.executor.extraJavaOptions": f"-Xlog:gc+init:file={tmp_path}/jvm-%p.log"}
+    project = prepared(tmp_path, master="local-cluster[2,1,1024]", conf=conf | event_log(tmp_path / "events"))
+    assert published(project) == expected
+    used = project.release().usage["fuse"]
+    (profile,) = events(tmp_path / "events", "ResourceProfileAdded")
+    assert profile["Executor Resource Requests"]["memory"]["Amount"] == used.planned_heap + used.planned_python
+    assert sum(f"Heap Max Capacity: {used.planned_heap}M" in path.read_text() for path in tmp_path.glob("jvm-*")) >= 2
+    assert used.peak_python <= used.planned_python
+
+
+def test_spark_connect_needs_no_java_here(expected, server, tmp_path):
+    project = prepared(tmp_path, master=f"{server[0]}/;user_id=hunter2")
+    assert published(project, JAVA_HOME=str(tmp_path)) == expected
+    assert job_names(server[1]) >= JOBS
+    assert with_secret(tmp_path) == [project.file]
+
+
+def test_a_connect_server_that_is_away_is_one_quick_message(tmp_path):
+    done = prepared(tmp_path, master=f"sc://127.0.0.1:{free_port()}").command("run", "--night", NIGHT)
+    assert done.returncode == 1 and "No Spark Connect server answers" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize("way", ["local", "connect", "spark-submit"])
+def test_the_dag(way, expected, server, tmp_path):
+    spark = {"master": server[0]} if way == "connect" else {"conf": SECRET | event_log(tmp_path / "events")}
+    project = prepared(tmp_path, "local" if way == "local" else "spark", **spark)
+    LocalAirflow(project.file).run_once({"night": str(NIGHT)})
+    assert rows_of(project) == expected
+    assert job_names(tmp_path / "events") == (JOBS if way == "spark-submit" else set())
+    for settings in events(tmp_path / "events", "EnvironmentUpdate"):
+        assert SECRET.keys() <= settings["Spark Properties"].keys()
+    assert set(with_secret(tmp_path)) <= {project.file}
+
+
+def test_a_ui_that_is_asked_for_in_local_mode_listens_on_loopback(tmp_path):
+    port, before = free_port(), set(psutil.Process().children(recursive=True))
+    spark = Spark(master="local[1]", conf={"spark.ui.enabled": "true", "spark.ui.port": str(port)})
+    with Engines(spark, tmp_path / "spark.log") as engines:
+        engines.get(sizing.plan(sizing.Need(0), of_spark(spark.master, {})), "test")
+        family = set(psutil.Process().children(recursive=True)) - before
+        listening = [c.laddr for member in family for c in member.net_connections() if c.status == "LISTEN"]
+    assert port in {address.port for address in listening}
+    assert {address.ip.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
+    assert [member for member in family if member.is_running() and member.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_frames_are_fused_on_connect(server):
+    code = f"""
+import json, nightfuse
+from pyspark.sql import SparkSession
+spark = SparkSession.builder.remote({server[0]!r}).getOrCreate()
+frame = spark.createDataFrame([("q", "x", 1), ("q", "y", 2)], "qid string, id string, rank int")
+print(json.dumps(nightfuse.spark.fuse({{"a": frame}}).collect()))
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
+    assert json.loads(done.stdout) == [["q", "x", 1, 1 / 61], ["q", "y", 2, 1 / 62]]

@@ -1,0 +1,108 @@
+"""The store that version 0.1.0 wrote, and records from versions yet to come."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import nightfuse
+from nightfuse import NightfuseError
+from nightfuse.analysis.explain import explain
+from nightfuse.config.ranking import Fusion
+from nightfuse.release import catalog, identity
+from nightfuse.release.rollback import rollback
+from tests import stores
+from tests.stores import HELD, RERANKED, ROLLED_BACK, WITHDRAWN, runs_of
+from tests.support import oracle
+
+
+@pytest.fixture
+def old(project):
+    shutil.copytree(Path(stores.__file__).with_name("format-1"), project.store)
+    stores.write_project(project.root)
+    project.file.write_text(project.file.read_text() + "engine: local\n")
+    return project
+
+
+def states(project):
+    return [(listed.night, listed.state) for listed in catalog.releases(project.snapshot())]
+
+
+def test_it_opens_and_explains_every_release(old):
+    assert states(old) == [
+        (HELD, "held"),
+        (RERANKED, "live"),
+        (WITHDRAWN, "rolled back"),
+        (ROLLED_BACK, "rolled back"),
+        (ROLLED_BACK, "current"),
+        (ROLLED_BACK, "superseded"),
+    ]
+    for night in (ROLLED_BACK, RERANKED):
+        hits = nightfuse.open(old.store, night).top_k("q1")
+        assert [(hit.doc_id, hit.score) for hit in hits] == old.published(night)["q1"]
+        assert dict(old.published(night)["q1"]) == dict(oracle.rrf(runs_of(night), top_k=5)["q1"])
+    for listed in catalog.releases(old.snapshot())[1:]:
+        told = explain(old.stored, listed.manifest, "q2").documents
+        fused = oracle.rrf(runs_of(listed.night), k=listed.manifest.fusion.k, top_k=5)["q2"]
+        assert {document.doc_id: document.score for document in told} == dict(fused)
+    assert old.release(ROLLED_BACK).model_dump()["usage"]["fuse"]["spilled"] == 0
+
+
+def test_it_takes_new_weights_without_its_dumps(old):
+    assert old.run(ROLLED_BACK, skip_rerank=True).state == "up to date"
+    old.run(ROLLED_BACK, skip_rerank=True, weights={"a": 3})
+    assert old.published(ROLLED_BACK) == oracle.rrf(runs_of(ROLLED_BACK), {"a": 3}, top_k=5)
+    for k in (60, 1):
+        rollback(old.stored, ROLLED_BACK)
+        assert old.published(ROLLED_BACK) == oracle.rrf(runs_of(ROLLED_BACK), k=k, top_k=5)
+
+
+@pytest.mark.parametrize("with_dumps", [False, True])
+def test_its_rollbacks_hold(with_dumps, old):
+    if with_dumps:
+        stores.write_dumps(old.root)
+    assert old.run(ROLLED_BACK, skip_rerank=True, k=5).state == "rolled back"
+    assert old.run(WITHDRAWN, skip_rerank=True).state == "rolled back"
+    assert old.rows(WITHDRAWN) == []
+
+
+def rewrite_records(project, change):
+    for path in project.store.rglob("*.json"):
+        if "_delta_log" not in path.parts:
+            path.write_text(json.dumps(change(json.loads(path.read_text()))))
+
+
+def with_more(value, key=""):
+    if isinstance(value, list):
+        return [with_more(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    is_table = key in ("models", "usage", "dropped", "columns", "overrides", "reading")
+    return {name: with_more(inner, name) for name, inner in value.items()} | ({} if is_table else {"later": [1]})
+
+
+def test_unknown_fields_are_accepted_and_kept(old):
+    rewrite_records(old, with_more)
+    assert len(nightfuse.open(old.store).top_k("q1")) == len(explain(old.stored, old.release(RERANKED), "q1").documents)
+    old.run(ROLLED_BACK, skip_rerank=True, k=2)
+    assert old.snapshot().history(ROLLED_BACK).entries[0].later == [1]
+
+
+def test_a_newer_format_or_method_asks_for_an_upgrade(old):
+    rewrite_records(
+        old, lambda record: record | ({"fusion": record["fusion"] | {"method": "new"}} if "fusion" in record else {})
+    )
+    assert nightfuse.open(old.store).top_k("q1")
+    with pytest.raises(NightfuseError, match="upgrade nightfuse"):
+        explain(old.stored, old.release(RERANKED), "q1")
+    rewrite_records(old, lambda _: {"format_version": 99})
+    with pytest.raises(NightfuseError, match="upgrade nightfuse"):
+        nightfuse.open(old.store)
+
+
+def test_a_changed_default_shows_in_an_id():
+    class Later(Fusion):
+        k: float = 20
+
+    assert (identity.resolved(Fusion()), identity.resolved(Later())) == ({}, {"k": 20})

@@ -1,0 +1,54 @@
+"""Spark's servers on loopback, and its event log."""
+
+import json
+import os
+import socket
+import subprocess
+from contextlib import contextmanager
+
+from nightfuse.engine import launch, processes
+from tests.support.waiting import free_port, until
+
+
+def event_log(folder):
+    folder.mkdir(exist_ok=True)
+    return {"spark.eventLog.enabled": "true", "spark.eventLog.compress": "false", "spark.eventLog.dir": str(folder)}
+
+
+def events(folder, kind):
+    lines = [json.loads(line) for path in folder.rglob("events_*") for line in path.read_text().splitlines()]
+    return [event for event in lines if event["Event"] == f"SparkListener{kind}"]
+
+
+def job_names(folder):
+    return {job["Properties"].get("spark.job.description") for job in events(folder, "JobStart")}
+
+
+@contextmanager
+def connect_server(folder):
+    port = free_port()
+    conf = {
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": port,
+        "spark.ui.enabled": "false",
+        **event_log(folder / "events"),
+    }
+    command = [launch.spark_home() / "bin/spark-submit", "--master", "local[2]"]
+    command += [f"--conf={key}={value}" for key, value in conf.items()]
+    command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
+    with (folder / "server.log").open("wb") as log:
+        server = subprocess.Popen(
+            command, env=os.environ | launch.environment("local"), cwd=folder, stdout=log, stderr=log
+        )
+
+    def is_listening():
+        assert server.poll() is None, (folder / "server.log").read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    try:
+        until(is_listening)
+        yield f"sc://127.0.0.1:{port}"
+    finally:
+        with processes.ending(server, patience=20):
+            server.terminate()
