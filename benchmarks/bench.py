@@ -11,6 +11,7 @@ import yaml
 from benchmarks.measure import Measured, measure
 from benchmarks.night import NIGHT, Shape, generate
 from nightfuse.store.manifest import Manifest
+from nightfuse.store.outside import served
 from nightfuse.store.store import Store
 from nightfuse.store.table import Snapshot
 
@@ -36,7 +37,7 @@ class Bench:
         return measure(*NIGHTFUSE, "run", "--night", NIGHT, *arguments, cwd=self.root)
 
     def release(self) -> Manifest:
-        return Snapshot(Store(str(self.root / "store"))).release()
+        return served(Snapshot(Store(str(self.root / "store"))))
 
     def published(self) -> list[str]:
         return [str(self.root / "store/fused" / file.path) for file in self.release().files]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 
@@ -42,6 +43,14 @@ class DumpError(NightfuseError):
     """A dump cannot be trusted. It fails the night if its model is required, and is left out otherwise."""
 
 
+class DamagedError(NightfuseError):
+    """A file of the store is missing, or is not what was written."""
+
+    @classmethod
+    def of(cls, location: str, problem: str = "is damaged") -> Self:
+        return cls(f"{location} {problem}.", " Run `nightfuse verify --repair`.")
+
+
 class TransientError(NightfuseError):
     """A fault that another attempt may not meet, such as a dump that changed while it was read."""
 
@@ -55,12 +64,13 @@ class UnknownQueryError(NightfuseError, LookupError):
 
 
 @contextmanager
-def about(place: str) -> Iterator[None]:
-    """Say in each error which file or model it concerns."""
+def about(place: str, spell: Callable[[str, Remedy], str] | None = None) -> Iterator[None]:
+    """Say in each error which file or model it concerns. `spell` puts its remedies into the caller's words."""
     try:
         yield
     except NightfuseError as error:
-        raise error.within(place) from None
+        told = type(error)(error.spelled(partial(spell, place))) if spell else error
+        raise told.within(place) from None
 
 
 @contextmanager

@@ -5,7 +5,8 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+from tempfile import NamedTemporaryFile
 from uuid import uuid4
 
 import pyarrow as pa
@@ -69,28 +70,57 @@ def read_text(location: str) -> str:
 
 
 @contextmanager
-def create(location: str) -> Iterator[pa.NativeFile]:
-    """A file that appears whole or not at all."""
-    system, path = _resolve(location)
-    folder, _, name = path.rpartition("/")
-    remote = is_remote(location)
-    if not remote:
-        system.create_dir(folder)
-    draft = path if remote else f"{folder}/.{name}.{uuid4().hex[:8]}"
+def create(location: str, flush: bool = False) -> Iterator[pa.NativeFile]:
+    """A file that appears whole or not at all. With `flush`, it is on the disk by then."""
+    if is_remote(location):
+        # Arrow cannot abort an upload: closing it would put half a file in the old one's place.
+        with NamedTemporaryFile() as draft:
+            with pa.OSFile(draft.name, "wb") as file:
+                yield file
+            system, path = _resolve(location)
+            fs.copy_files(draft.name, path, source_filesystem=_LOCAL, destination_filesystem=system, chunk_size=8 << 20)
+        return
+    target = Path(location)
+    hidden = target.with_name(f".{target.name}.{uuid4().hex[:8]}")
+    new_folders = [folder for folder in target.parents if not folder.exists()]
     try:
-        with system.open_output_stream(draft, compression=None) as file:
+        with _new_file(hidden) as file:
             yield file
+            if flush:
+                os.fsync(file.fileno())
+        hidden.replace(target)
     except BaseException:
         with suppress(OSError):
-            system.delete_file(draft)
+            hidden.unlink()
         raise
-    if not remote:
-        system.move(draft, path)
+    for entry in [target, *new_folders] if flush else []:
+        flush_to_disk(str(entry.parent))
 
 
-def write(location: str, content: bytes) -> None:
-    with create(location) as file:
+def _new_file(path: Path) -> pa.NativeFile:
+    with suppress(FileNotFoundError):  # vacuum removes empty folders, and may take this one just now
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return pa.OSFile(str(path), "wb")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return pa.OSFile(str(path), "wb")
+
+
+def flush_to_disk(location: str) -> None:
+    if not is_remote(location):
+        descriptor = os.open(location, os.O_RDONLY)
+        with suppress(OSError):  # some mounts cannot flush a folder
+            os.fsync(descriptor)
+        os.close(descriptor)
+
+
+def write(location: str, content: bytes | pa.Buffer, flush: bool = False) -> None:
+    with create(location, flush) as file:
         file.write(content)
+
+
+def is_outage(error: Exception) -> bool:
+    """Arrow raises OSError both for damaged bytes and for a failing disk or network, which is worth a retry."""
+    return isinstance(error, OSError) and bool(error.errno or "AWS Error" in str(error))
 
 
 def delete(location: str) -> None:
@@ -98,14 +128,6 @@ def delete(location: str) -> None:
     system, path = _resolve(location)
     with suppress(FileNotFoundError):
         (system.delete_dir if info(location).type == fs.FileType.Directory else system.delete_file)(path)
-
-
-def missing(root: str, names: Iterable[str]) -> list[str]:
-    """Those of the files, named relative to `root`, that are not there. Lists each folder once."""
-    wanted = list(names)
-    folders = {name.rpartition("/")[0] for name in wanted}
-    there = {f"{folder}/{name}" for folder in folders for name in listing(f"{root}/{folder}", recursive=False)}
-    return [name for name in wanted if name not in there]
 
 
 def delete_empty_folders(root: str, names: Iterable[str]) -> None:

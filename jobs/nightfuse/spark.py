@@ -18,7 +18,7 @@ from nightfuse.dumps.rows import Layout, Rows
 from nightfuse.engine import exchange, in_memory, sizing
 from nightfuse.engine.protocol import Block
 from nightfuse.engine.spark import BLOCKS, Batches, as_blocks, as_rows, start_task
-from nightfuse.errors import NightfuseError, about, needs_extra
+from nightfuse.errors import NightfuseError, Remedy, about, needs_extra
 from nightfuse.fusion import kernel
 from nightfuse.lists import packed
 
@@ -66,6 +66,12 @@ def fuse(
     return blocks.mapInArrow(partial(_fuse_bucket, blank, votes, settings), schema)
 
 
+def _as_argument(model: str, remedy: Remedy) -> str:
+    section, _, name = remedy.setting.rpartition(".")
+    setting: dict[str, Any] = {name: remedy.value or ...}
+    return f"`reading={ {model: {section: setting} if section else setting}!r}`"
+
+
 def buckets_for(frames: list[DataFrame]) -> int:
     partitions = frames[0].sparkSession.conf.get("spark.sql.shuffle.partitions") or ""
     slots = 1 << max(int(partitions if partitions.isdigit() else 200) // 8, 1).bit_length() - 1
@@ -84,7 +90,7 @@ def _bytes_of(frame: DataFrame) -> float | None:
 
 def _sent(number: int, model: str, frame: DataFrame, reading: Reading, buckets: int) -> DataFrame:
     schema = to_arrow_schema(frame.schema, timezone="UTC")
-    with about(model):
+    with about(model, _as_argument):
         layout = tabular.layout_of(schema, "dataframe", reading)
         empty = tabular.rows_of(pa.RecordBatch.from_pylist([], schema), layout, str)
         values.ids(empty.query_ids, layout.columns["query_id"])
@@ -120,7 +126,9 @@ def _with_counts(blank: dict[str, Evidence], buckets: int, batches: Batches) -> 
     arrivals, counts = exchange.Arrivals(list(blank.values()), blocks), {}
     for number, model in enumerate(blank):
         merge = arrivals.take(number)
-        in_memory.lists_of(model, merge)
+        with about(model, _as_argument):
+            for _ in merge.lists():
+                pass
         counts[model] = merge.counts
     told = exchange.pickled(counts)
     return as_rows([*blocks, *(Block(bucket, _COUNTS, told) for bucket in range(buckets))])
@@ -135,4 +143,6 @@ def _fuse_bucket(
         for model, counts in pickle.loads(block.data).items():
             totals[model] += counts
     arrivals = exchange.Arrivals(list(blank.values()), (block for block in blocks if block.tag != _COUNTS))
-    return in_memory.fuse({model: arrivals.take(number) for number, model in enumerate(blank)}, votes, fusion, totals)
+    return in_memory.fuse(
+        {model: arrivals.take(number) for number, model in enumerate(blank)}, votes, fusion, _as_argument, totals
+    )

@@ -47,4 +47,4 @@ def install(config: Path, dags: Path, plugins: Path) -> list[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         target.with_suffix(".config").write_text(f"{config}\n", "utf-8")
         target.write_text(_HEADING + source.read_text())
-    return list(sources)
+    return [path for target in sources for path in (target, target.with_suffix(".config"))]

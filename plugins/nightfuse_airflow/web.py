@@ -38,8 +38,7 @@ def create(config: str | None) -> FastAPI:
     @app.get("/reports/{night}/{name}", response_class=HTMLResponse)
     def report(night: date, name: Annotated[str, InPath(pattern="^[0-9a-f-]+$")]) -> bytes:
         try:
-            store = Store(load(config).store)
-            return store.read(store.report(night, name))
+            return Store(load(config).store).read_report(night, name)
         except FileNotFoundError:
             raise NightfuseError("That report is not written yet, or was removed by vacuum.") from None
 
@@ -47,7 +46,7 @@ def create(config: str | None) -> FastAPI:
     def explained(request: Request, query_id: str, doc_id: str = "", release: str = "") -> HTMLResponse:
         snapshot, explanation, trouble = Snapshot(Store(load(config).store)), None, None
         try:
-            explanation = explain(snapshot.store, catalog.find(snapshot, release), query_id, doc_id.strip(), top=50)
+            explanation = explain(snapshot, catalog.find(snapshot, release), query_id, doc_id.strip(), top=50)
         except NightfuseError as error:
             trouble = str(error)
         page = render(

@@ -28,7 +28,7 @@ def dying(real, name_of):
         if step in name_of(*arguments):
             os.kill(os.getpid(), signal.SIGKILL)
     return call
-files.write = dying(files.write, lambda location, _: location)
+files.write = dying(files.write, lambda location, *_: location)
 DeltaTable.create_write_transaction = dying(DeltaTable.create_write_transaction, lambda *_: "the commit")
 cli.main()
 """

@@ -99,6 +99,13 @@ def test_spark_connect_needs_no_java_here(expected, server, tmp_path):
     assert with_secret(tmp_path) == [project.file]
 
 
+def test_a_setting_that_the_connect_server_refuses_is_named_but_not_shown(server, tmp_path):
+    project = prepared(tmp_path, master=server[0], conf={"spark.sql.shuffle.partitions": "hunter2"})
+    done = project.command("run", "--night", NIGHT)
+    assert done.returncode == 1 and "spark.sql.shuffle.partitions" in done.stderr
+    assert with_secret(tmp_path) == [project.file]
+
+
 def test_a_connect_server_that_is_away_is_one_quick_message(tmp_path):
     done = prepared(tmp_path, master=f"sc://127.0.0.1:{free_port()}").command("run", "--night", NIGHT)
     assert done.returncode == 1 and "No Spark Connect server answers" in done.stderr.splitlines()[-1]

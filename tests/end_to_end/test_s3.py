@@ -1,6 +1,9 @@
 """Dumps and the store on S3, against moto on loopback."""
 
 import json
+import os
+import subprocess
+import sys
 
 import boto3
 import polars
@@ -57,9 +60,37 @@ def test_publish_roll_back_and_vacuum_on_s3(tmp_path, request):
     call("run", "--night", NIGHT, "--k", 1)
     assert published() == oracle.rrf(runs, k=1)
     call("rollback", "--night", NIGHT)
+    call("verify")
     call("vacuum", "--keep-days", 0)
     assert published() == oracle.rrf(runs)
     assert json.loads(call("show", "q1", "--json"))["hits"][0]["doc_id"] == oracle.rrf(runs)["q1"][0][0]
     assert (
         sum(key["Size"] > 0 for key in s3.list_objects_v2(Bucket="team", Prefix="store/fused/night=")["Contents"]) == 1
     )
+
+    interrupted = """
+from nightfuse import files
+files.write("s3://team/object", b"old")
+try:
+    with files.create("s3://team/object") as file:
+        file.write(b"half")
+        raise KeyboardInterrupt
+except KeyboardInterrupt:
+    assert files.read("s3://team/object") == b"old"
+"""
+    outage = """
+import nightfuse, pytest
+reader = nightfuse.open("s3://team/store")
+print(flush=True)
+input()
+for attempt in (lambda: reader.top_k("q1"), reader.refresh):
+    with pytest.raises(nightfuse.NightfuseError):
+        attempt()
+"""
+    subprocess.run([sys.executable, "-c", interrupted], env=os.environ | access, check=True)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", outage], env=os.environ | access, **pipes) as reader:
+        reader.stdout.readline()
+        server.stop()
+        reader.communicate(b"\n")
+    assert reader.returncode == 0

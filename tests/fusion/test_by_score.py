@@ -13,6 +13,7 @@ from nightfuse import NightfuseError
 from nightfuse.config.ranking import Fusion, Vote
 from nightfuse.serving.live import fuse_with
 from tests.support import formats, oracle
+from tests.support.project import NIGHT
 
 METHODS, NORMS = ["sum", "avg", "max", "mnz"], ["minmax", "zscore", "dbsf", "sigmoid", "none"]
 
@@ -153,7 +154,7 @@ def test_pyserini_numbers(verify, flags, data, nightfuse):
     }
 
 
-def test_the_pipeline_gives_the_live_functions_bits_and_refuses_dumps_without_scores(project):
+def test_the_pipeline_gives_the_live_functions_bits_and_refuses_dumps_without_scores(project, request):
     runs = {name: oracle.random_run(name) for name in "ab"}
     project.configure(fusion={"method": "mnz", "normalize": "dbsf"})
     project.put("a", {"a": formats.ALL["parallel.jsonl"](runs["a"])})
@@ -169,6 +170,7 @@ def test_the_pipeline_gives_the_live_functions_bits_and_refuses_dumps_without_sc
     project.put("b", {"b": formats.ALL["msmarco.tsv"](runs["b"])})
     with pytest.raises(NightfuseError, match="has no scores"):
         project.run()
+    assert "has no scores" in request.getfixturevalue("nightfuse")("check", "--night", NIGHT).err
     project.put("b", {"b": formats.ALL["run"](runs["b"]) + b"q0 Q0 x 13 nan tag\n"})
     with pytest.raises(NightfuseError, match="line 241"):
         project.run()

@@ -40,6 +40,7 @@ def test_details_name_every_model():
         (pd.Series({"a": 3}), {}, "list of ids"),
         (["a"], {"weights": [1]}, "dict by model name"),
         ([1.0], {}, "no id"),
+        ({"a": 1, "b": 2, "c": 3}, {}, "scores={'m': 'distance'}"),
         ([""], {}, "empty"),
         ({"a": float("nan")}, {}, "not a number"),
         (["a"], {"weights": {"n": 1}}, "unknown model 'n'"),

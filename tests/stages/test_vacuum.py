@@ -3,10 +3,11 @@ from datetime import timedelta
 
 import pytest
 
-from nightfuse import NightfuseError
+from nightfuse import NightfuseError, files
 from nightfuse.config.project import Retention
 from nightfuse.release import catalog, vacuum
 from nightfuse.release.rollback import rollback
+from nightfuse.release.verify import verify
 from nightfuse.stages import audit
 from nightfuse.store import records
 from tests.support import oracle
@@ -31,7 +32,7 @@ def test_superseded_and_held_files_go_after_fourteen_days_and_the_current_never(
         project.run()
     before, release = project.data_files(), project.release()
     needed = [f"fused/{file.path}" for file in release.files] + [
-        name for own in release.voters.values() for name in own.files
+        name for lists in release.voters.values() for name in lists.buckets
     ]
     in_days(monkeypatch, 13)
     assert clean(project).files == []
@@ -96,3 +97,50 @@ def test_whole_nights_expire_only_with_keep_nights(project, monkeypatch):
     assert list(project.snapshot().files) == nights[1:]
     clean(project, keep_nights=2)
     assert not any(str(NIGHT) in str(path) for path in project.data_files())
+
+
+def test_with_one_night_kept_a_rollback_brings_back_the_night_before(project):
+    nights = {NIGHT + timedelta(days=day): None for day in range(3)}
+    for night in nights:
+        nights[night] = oracle.rrf(project.fill(night))
+        project.run(night)
+        for _ in range(2):
+            clean(project, keep_days=0, keep_nights=1)
+    assert len({path.parent.name for path in project.data_files() if path.suffix == ".parquet"}) == 2
+    rollback(project.stored, max(nights))
+    assert project.served() == nights[NIGHT + timedelta(days=1)]
+
+
+def test_a_run_that_starts_during_a_vacuum_keeps_the_lists_that_it_takes_up(project, monkeypatch):
+    runs = project.fill()
+    project.run()
+    project.fill(hits=11)
+    project.run()
+    project.fill()
+    project.run(dry_run=True)
+    real = vacuum.retained
+
+    def while_a_run_starts(*arguments):
+        found = real(*arguments)
+        if arguments[2].entries[0].vacuumed:
+            monkeypatch.setattr(vacuum, "retained", real)
+            project.run(k=1)
+        return found
+
+    monkeypatch.setattr(vacuum, "retained", while_a_run_starts)
+    clean(project, keep_days=0)
+    assert (project.published(), verify(project.stored)) == (oracle.rrf(runs, k=1), [])
+
+
+def test_settled_nights_are_not_listed_again_until_they_change(project, monkeypatch):
+    project.fill()
+    project.run()
+    in_days(monkeypatch, 15)
+    clean(project)
+    listed, real = [], files.listing
+    monkeypatch.setattr(files, "listing", lambda folder, *more: listed.append(folder) or real(folder, *more))
+    clean(project)
+    assert listed and [folder for folder in listed if str(NIGHT) in folder] == []
+    rollback(project.stored, NIGHT)
+    clean(project)
+    assert project.data_files() == set()

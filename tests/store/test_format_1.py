@@ -1,6 +1,7 @@
 """The store that version 0.1.0 wrote, and records from versions yet to come."""
 
 import json
+import random
 import shutil
 from pathlib import Path
 
@@ -9,12 +10,18 @@ import pytest
 import nightfuse
 from nightfuse import NightfuseError
 from nightfuse.analysis.explain import explain
+from nightfuse.config.project import Retention
 from nightfuse.config.ranking import Fusion
 from nightfuse.release import catalog, identity
+from nightfuse.release.repair import repair
 from nightfuse.release.rollback import rollback
+from nightfuse.release.vacuum import vacuum
+from nightfuse.release.verify import Kind, verify
+from nightfuse.report.release import write
 from tests import stores
 from tests.stores import HELD, RERANKED, ROLLED_BACK, WITHDRAWN, runs_of
 from tests.support import oracle
+from tests.support.damage import flip, flip_in
 
 
 @pytest.fixture
@@ -43,7 +50,7 @@ def test_it_opens_and_explains_every_release(old):
         assert [(hit.doc_id, hit.score) for hit in hits] == old.published(night)["q1"]
         assert dict(old.published(night)["q1"]) == dict(oracle.rrf(runs_of(night), top_k=5)["q1"])
     for listed in catalog.releases(old.snapshot())[1:]:
-        told = explain(old.stored, listed.manifest, "q2").documents
+        told = explain(old.snapshot(), listed.manifest, "q2").documents
         fused = oracle.rrf(runs_of(listed.night), k=listed.manifest.fusion.k, top_k=5)["q2"]
         assert {document.doc_id: document.score for document in told} == dict(fused)
     assert old.release(ROLLED_BACK).model_dump()["usage"]["fuse"]["spilled"] == 0
@@ -63,8 +70,49 @@ def test_its_rollbacks_hold(with_dumps, old):
     if with_dumps:
         stores.write_dumps(old.root)
     assert old.run(ROLLED_BACK, skip_rerank=True, k=5).state == "rolled back"
-    assert old.run(WITHDRAWN, skip_rerank=True).state == "rolled back"
+    assert old.run(WITHDRAWN, skip_rerank=True, top_k=3).state == "rolled back"
+    vacuum(old.stored, Retention(keep_days=0))
+    stores.write_dumps(old.root)
+    for path in (old.root / "dumps").rglob("*"):
+        path.touch()
+    for path in (old.root / "dumps").rglob("_SUCCESS"):
+        path.touch()
+    assert old.run(WITHDRAWN, skip_rerank=True, k=2).state == "rolled back"
     assert old.rows(WITHDRAWN) == []
+
+
+def test_a_repair_adds_the_checksums(old):
+    before = {night: old.served(night) for night in (ROLLED_BACK, RERANKED)}
+    assert {finding.kind for finding in verify(old.stored)} == {Kind.UNSUMMED}
+    assert (repair(old.stored, None, write)[1], verify(old.stored)) == ([], [])
+    assert {night: old.served(night) for night in before} == before
+    assert old.run(ROLLED_BACK, skip_rerank=True).state == "up to date"
+    flip_in(old.store / old.release(RERANKED).voters["a"].buckets[0], b"d3")
+    assert Kind.RELEASE in {finding.kind for finding in verify(old.stored)}
+
+
+def test_lists_without_checksums_give_way_to_their_dump_and_are_compared_with_the_rows(old):
+    path = old.store / old.release(ROLLED_BACK).voters["a"].buckets[0]
+    flip_in(path, "".join(list(runs_of(ROLLED_BACK)["a"]["q0"])[:2]).encode())
+    assert Kind.RELEASE in {finding.kind for finding in repair(old.stored, None, write)[1]}
+    stores.write_dumps(old.root)
+    old.run(ROLLED_BACK, skip_rerank=True, weights={"a": 3})
+    assert old.published(ROLLED_BACK) == oracle.rrf(runs_of(ROLLED_BACK), {"a": 3}, top_k=5)
+
+
+def test_damage_without_checksums_crashes_nothing(old):
+    chance, release, refused = random.Random(1), old.release(ROLLED_BACK), 0
+    paths = [old.store / release.voters["a"].buckets[0], old.store / "fused" / release.files[0].path]
+    for path in 150 * paths:
+        whole = path.read_bytes()
+        flip(path, chance.randrange(len(whole)), chance.randrange(8))
+        try:
+            old.served(ROLLED_BACK)
+            explain(old.snapshot(), release, "q1")
+        except NightfuseError:
+            refused += 1
+        path.write_bytes(whole)
+    assert refused > 50
 
 
 def rewrite_records(project, change):
@@ -84,7 +132,9 @@ def with_more(value, key=""):
 
 def test_unknown_fields_are_accepted_and_kept(old):
     rewrite_records(old, with_more)
-    assert len(nightfuse.open(old.store).top_k("q1")) == len(explain(old.stored, old.release(RERANKED), "q1").documents)
+    assert len(nightfuse.open(old.store).top_k("q1")) == len(
+        explain(old.snapshot(), old.release(RERANKED), "q1").documents
+    )
     old.run(ROLLED_BACK, skip_rerank=True, k=2)
     assert old.snapshot().history(ROLLED_BACK).entries[0].later == [1]
 
@@ -95,7 +145,7 @@ def test_a_newer_format_or_method_asks_for_an_upgrade(old):
     )
     assert nightfuse.open(old.store).top_k("q1")
     with pytest.raises(NightfuseError, match="upgrade nightfuse"):
-        explain(old.stored, old.release(RERANKED), "q1")
+        explain(old.snapshot(), old.release(RERANKED), "q1")
     rewrite_records(old, lambda _: {"format_version": 99})
     with pytest.raises(NightfuseError, match="upgrade nightfuse"):
         nightfuse.open(old.store)

@@ -9,6 +9,7 @@ from datetime import date
 import polars
 import yaml
 
+import nightfuse
 from nightfuse.config import loading
 from nightfuse.stages.pipeline import run_night
 from nightfuse.stages.resolve_night import Request
@@ -86,6 +87,11 @@ class Project:
 
     def release(self, night=NIGHT):
         return self.snapshot().current(night)
+
+    def served(self, night=None, queries=range(20)):
+        """The rankings as our reader gives them."""
+        found = nightfuse.open(self.store, night).top_k_many([f"q{number}" for number in queries], k=1000)
+        return {query: [(hit.doc_id, hit.score) for hit in hits] for query, hits in found.items()}
 
     def data_files(self):
         return {path for ending in ("*.parquet", "*.arrow") for path in self.store.rglob(ending)}

@@ -14,5 +14,5 @@ def read(path, **settings):
     with scratch.compacted({"m": (str(path), Reading(**settings))}) as dumps:
         if dumps.refusals:
             raise dumps.refusals["m"]
-        batches = [bucket_files.read(dumps.store, file, 0, 1, 1) for file in dumps.lists["m"].buckets]
+        batches = [bucket_files.read(dumps.store, file) for file in dumps.lists["m"].bucket_files]
         return run_of(row for batch in batches for row in batch.to_pylist()), dumps.lists["m"].summary

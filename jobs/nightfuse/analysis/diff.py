@@ -53,7 +53,7 @@ def inputs_of(release: Manifest) -> dict[str, Any]:
         name: "absent"
         if member.lists is None
         else f"{member.lists.inputs.files:,} files, {member.lists.summary.rows_kept:,} hits, "
-        f"fingerprint {member.lists.inputs.fingerprint[:8]}"
+        f"fingerprint {(member.lists.content or member.lists.inputs.fingerprint)[:8]}"
         for name, member in release.models.items()
     }
 
@@ -95,9 +95,7 @@ def _moved(query_id: str, before: Sequence[str], after: Sequence[str]) -> Moved:
 
 def _tops(store: Store, release: Manifest, bucket: int, buckets: int) -> Rankings:
     tops: dict[str, list[str]] = {}
-    for rows in table_files.read(
-        store, release.files[bucket % len(release.files)].path, ["query_id", "doc_id", "rank"]
-    ):
+    for rows in table_files.read(store, release.files[bucket % len(release.files)], ["query_id", "doc_id", "rank"]):
         top = rows.filter(pc.less_equal(rows["rank"], TOP))
         top = top.filter(bucket_of(top["query_id"], buckets) == bucket)
         for query_id, doc_id in zip(top["query_id"].to_pylist(), top["doc_id"].to_pylist(), strict=True):

@@ -1,5 +1,7 @@
 """Each model and the fusion over the same judged queries, and the verdict."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from nightfuse.analysis import paired
@@ -7,7 +9,7 @@ from nightfuse.analysis.measures import Judge, Rankings
 from nightfuse.analysis.paired import Verdict
 from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.errors import NightfuseError
-from nightfuse.store.lookup import PublishedRankings
+from nightfuse.store.lookup import FileRankings
 from nightfuse.store.manifest import Draft
 from nightfuse.store.records import Record
 from nightfuse.store.store import Store
@@ -91,11 +93,10 @@ def evaluate(query_lists: QueryLists, judge: Judge, reranked: Rankings | None = 
 
 def published(store: Store, release: Draft, judge: Judge) -> Rankings:
     return {
-        query: rows["doc_id"].to_pylist()
-        for query, rows in PublishedRankings(store, release).get(judge.queries).items()
+        query: rows["doc_id"].to_pylist() for query, rows in FileRankings(store, release).get(judge.queries).items()
     }
 
 
-def of_release(store: Store, release: Draft, judge: Judge) -> Evaluation:
+def of_release(store: Store, release: Draft, judge: Judge, idle: Iterable[str] = ()) -> Evaluation:
     reranked = published(store, release, judge) if release.rerank else None
-    return evaluate(QueryLists.of_release(store, release, judge.queries), judge, reranked)
+    return evaluate(QueryLists.of_release(store, release, judge.queries, idle), judge, reranked)

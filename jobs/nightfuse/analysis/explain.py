@@ -7,9 +7,9 @@ from typing import Any
 from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.config.settings import MAX_RANK
 from nightfuse.errors import NightfuseError, UnknownQueryError
-from nightfuse.store.lookup import PublishedRankings
 from nightfuse.store.manifest import Manifest
-from nightfuse.store.store import Store
+from nightfuse.store.outside import rankings_of
+from nightfuse.store.table import Snapshot
 
 
 @dataclass(frozen=True)
@@ -46,18 +46,20 @@ class Explanation:
     documents: list[Standing]
 
 
-def explain(store: Store, release: Manifest, query_id: str, doc_id: str | None = None, top: int = 10) -> Explanation:
+def explain(
+    snapshot: Snapshot, release: Manifest, query_id: str, doc_id: str | None = None, top: int = 10
+) -> Explanation:
     """The top of the published ranking, or one document, listed or not."""
-    query = _Query(store, release, query_id.strip())
+    query = _Query(snapshot, release, query_id.strip())
     doc_ids = [doc_id.strip()] if doc_id else list(query.published)[:top]
     documents = [query.standing(doc) for doc in doc_ids]
     return Explanation(query.id, release.night, release.release_id, release.fusion.settings.formula, documents)
 
 
 class _Query:
-    def __init__(self, store: Store, release: Manifest, query_id: str) -> None:
+    def __init__(self, snapshot: Snapshot, release: Manifest, query_id: str) -> None:
         self.id, self._release = query_id, release
-        query_lists = QueryLists.of_release(store, release, [query_id])
+        query_lists = QueryLists.of_release(snapshot.store, release, [query_id])
         self._listed = {
             model: {doc: (rank, score) for doc, rank, score in zip(*list(row.values())[1:], strict=True)}
             for model, lists in query_lists.lists.items()
@@ -68,10 +70,12 @@ class _Query:
         everything = query_lists.fusion.model_copy(update={"top_k": MAX_RANK, "score_details": True})
         self._order = query_lists.rows(query_lists.votes, everything).to_pylist()
         self._fused = {row["doc_id"]: row for row in self._order}
-        rows = PublishedRankings(store, release).get([query_id]).get(query_id)
+        rows = rankings_of(snapshot, release).get([query_id]).get(query_id)
         self.published = {row["doc_id"]: row for row in (rows.to_pylist() if rows else [])}
         if any(self._fused.get(doc, {}).get("score") != row["score"] for doc, row in self.published.items()):
-            raise NightfuseError(f"The lists of release {release.release_id} do not give its stored scores.")
+            raise NightfuseError(
+                f"The lists of release {release.release_id} do not give its stored scores. Run `nightfuse verify`."
+            )
 
     def standing(self, doc: str) -> Standing:
         fused, stored = self._fused.get(doc), self.published.get(doc, {})
@@ -129,6 +133,9 @@ class _Query:
 
     def _why_cut(self, fused: dict[str, Any]) -> str:
         cut, place = self._release.fusion.top_k, fused["rank"]
+        keep = self._release.rerank.keep if self._release.rerank else None
+        if place <= cut and len(self.published) < min(cut, keep or cut, len(self._order)):
+            return f"It was fused at {place}, but another writer has deleted rows of this query from the table."
         if place <= cut:
             return (
                 f"It was fused at {place}, but is not among the {len(self.published)} that were kept after reranking."

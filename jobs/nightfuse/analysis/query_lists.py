@@ -34,14 +34,17 @@ class QueryLists:
         return cls(found, {name: compacted.summary for name, compacted in lists.items()}, votes, fusion)
 
     @classmethod
-    def of_release(cls, store: Store, release: Draft, query_ids: Iterable[str]) -> "QueryLists":
-        known = {}
-        for name, member in release.models.items():
-            # A model of weight 0 is no part of the release, and may have arrived after it.
-            late = [] if member.lists or member.vote.weight else store.lists_of(release.night, name)
-            if lists := member.lists or next(iter(late), None):
-                known[name] = lists
-        return cls.of(store, known, release.votes, release.fusion.settings, list(query_ids))
+    def of_release(
+        cls, store: Store, release: Draft, query_ids: Iterable[str], idle: Iterable[str] = ()
+    ) -> "QueryLists":
+        """A model of weight 0 is no part of a release. It may have come later, or as `idle` been added since."""
+        votes = release.votes | {name: Vote(weight=0) for name in idle if name not in release.models}
+        known = {name: member.lists for name, member in release.models.items() if member.lists}
+        for name in (name for name, vote in votes.items() if not vote.weight and name not in known):
+            if late := store.lists_of(release.night, name):
+                known[name] = late[0]
+        known = {name: known[name] for name in votes if name in known}
+        return cls.of(store, known, votes, release.fusion.settings, list(query_ids))
 
     def rows(self, votes: Mapping[str, Vote], fusion: Fusion) -> pa.Table:
         batches = kernel.fuse(self.lists, votes, fusion, with_distances(self.summaries))

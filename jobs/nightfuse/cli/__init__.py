@@ -7,7 +7,21 @@ from typing import Annotated, Any
 
 import typer
 
-from nightfuse.cli import airflow, check, explain, fuse, nights, options, output, project, quality, rag, read, releases
+from nightfuse.cli import (
+    airflow,
+    check,
+    explain,
+    fuse,
+    nights,
+    options,
+    output,
+    project,
+    quality,
+    rag,
+    read,
+    releases,
+    verify,
+)
 from nightfuse.errors import NightfuseError
 
 app = typer.Typer(
@@ -23,7 +37,7 @@ _PANELS: dict[str, list[Any]] = {
     "Read": [read.show, explain.explain, read.export],
     "Measure": [quality.evaluate, quality.tune],
     "From documents to answers": [rag.retrieve, rag.ask],
-    "Look after the store": [releases.releases, releases.diff, releases.rollback, releases.vacuum],
+    "Look after the store": [releases.releases, releases.diff, releases.rollback, releases.vacuum, verify.verify],
 }
 for panel, commands in _PANELS.items():
     for command in commands:

@@ -34,10 +34,14 @@ def install(
     from nightfuse.config.loading import find, load
     from nightfuse_airflow import installer
 
-    connection = load(config).spark.connection
+    loaded = load(config)
+    connection = loaded.spark.connection
     folders = installer.folders_of(home or Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser())
     for path in installer.install(find(config), *folders):
         output.line(f"Wrote {path}")
+    output.line("Restart Airflow's API server, so that it loads the pages.")
+    if loaded.engine == "local":
+        return
     output.line(f"The Airflow connection {connection or 'nightfuse_spark'} chooses the Spark master.")
     if connection is None:
         output.line("Without it, the config's `spark.master` does.")

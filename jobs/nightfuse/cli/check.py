@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Exit, Option
 
 from nightfuse.cli import dump_arguments, options, output
-from nightfuse.errors import NightfuseError
+from nightfuse.errors import DumpError, NightfuseError
 
 if TYPE_CHECKING:
     from nightfuse.engine.scratch import Scratch
@@ -26,6 +26,7 @@ def check(
     from nightfuse.fusion.kernel import FusionCounts
 
     waiting: dict[str, str] = {}
+    run = None
     if (paths and night) or (not paths and (scores or settings)):
         raise NightfuseError("Give either paths with their settings, or --night, which takes both from the config.")
     if paths:
@@ -51,7 +52,13 @@ def check(
                 report[name] = {"problem": f"{name}: {options.spelled(dumps.refusals[name], name if paths else None)}"}
                 continue
             summary, bad_rows = dumps.lists[name].summary, dumps.lists[name].bad_rows
-            problem = waiting.get(name) or (None if summary.rows_kept else "It holds no hits.")
+            is_empty = not (summary.rows_kept or (run and run.audit.allow_empty))
+            problem = waiting.get(name) or ("It holds no hits." if is_empty else None)
+            try:
+                if run and run.models[name].weight:
+                    summary.require_fit_for(run.fusion)
+            except DumpError as error:
+                problem = str(error)
             report[name] = {
                 "problem": problem and f"{name}: {problem}",
                 "files": len(dumps.files[name]),
@@ -75,8 +82,8 @@ def check(
 def _sample(dumps: "Scratch", name: str) -> list[dict[str, Any]]:
     from nightfuse.store import bucket_files
 
-    for file in dumps.lists[name].buckets:
-        for first in bucket_files.read(dumps.store, file, 0, 1, 1)[:1].to_pylist():
+    for file in dumps.lists[name].bucket_files:
+        for first in bucket_files.read(dumps.store, file)[:1].to_pylist():
             hits = list(zip(first["doc_ids"], first["ranks"], first["scores"], strict=True))[:3]
             return [
                 {"query_id": first["query_id"], "doc_id": doc, "rank": rank, "score": score if score == score else None}

@@ -38,13 +38,15 @@ Depth = Annotated[
 
 def named(arguments: list[str]) -> dict[str, str]:
     """Each model's path. A name defaults to the file's name up to the first dot, or the path where those collide."""
+    from nightfuse.config.loading import absolute
+
     explicit = [None if os.path.exists(text) else re.fullmatch(r"([\w.-]+)=(.+)", text) for text in arguments]
     paths = [match[2] if match else text for match, text in zip(explicit, arguments, strict=True)]
     names = [match[1] if match else _stem(path) for match, path in zip(explicit, paths, strict=True)]
     uses = Counter(names)
     found: dict[str, str] = {}
     for match, name, path in zip(explicit, names, paths, strict=True):
-        location = path.rstrip("/") if path.startswith("s3://") else os.path.abspath(os.path.expanduser(path))
+        location = absolute(path)
         key = name if match or (name and uses[name] == 1) else path
         if key in found or (not match and location in found.values()):
             raise NightfuseError(f"{key} is given twice, and would vote twice. To count it more, use --weight.")
@@ -106,11 +108,11 @@ def read_all(
         for name, lists in dumps.lists.items():
             try:
                 if not lists.summary.rows_kept:
-                    raise DumpError("it holds no hits. Leave it out, or have it written again.")
+                    raise DumpError(f"{paths[name]} holds no hits. Leave it out, or have it written again.")
                 if votes[name].weight:
                     lists.summary.require_fit_for(fusion)
             except DumpError as error:
-                refusals[name] = error.within(paths[name])
+                refusals[name] = error
         if refusals:
             raise NightfuseError(
                 "\n".join(f"{name}: {options.spelled(error, name)}" for name, error in refusals.items())

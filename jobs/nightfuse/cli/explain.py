@@ -24,8 +24,8 @@ def explain(
     from nightfuse.release import catalog
     from nightfuse.store.table import Snapshot
 
-    store = options.store_of(config)
-    told = explain(store, catalog.find(Snapshot(store), night), query_id, doc_id, top_k)
+    snapshot = Snapshot(options.store_of(config))
+    told = explain(snapshot, catalog.find(snapshot, night), query_id, doc_id, top_k)
     if json:
         output.as_json(asdict(told))
         return

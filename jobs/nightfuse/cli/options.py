@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from nightfuse.errors import NightfuseError, Remedy
+from nightfuse.fusion.methods import METHODS
 
 if TYPE_CHECKING:
     from nightfuse.store.store import Store
@@ -18,7 +19,7 @@ Night = Annotated[str | None, Option("--night", metavar="YYYY-MM-DD", help="Defa
 Release = Annotated[
     str | None, Option("--night", metavar="YYYY-MM-DD", help="A night, or a release's id. Default: the live night.")
 ]
-Method = Annotated[str | None, Option("--method", help="rrf (the default), or by score: sum, avg, max or mnz.")]
+Method = Annotated[str | None, Option("--method", help=f"One of {', '.join(METHODS)}. Default: rrf.")]
 Normalize = Annotated[
     str | None, Option("--normalize", help="By score: minmax (the default), zscore, dbsf, sigmoid or none.")
 ]

@@ -54,6 +54,15 @@ def show_logs() -> None:
 
 
 @contextmanager
+def without_logs(name: str) -> Iterator[None]:
+    logging.getLogger(name).disabled = True
+    try:
+        yield
+    finally:
+        logging.getLogger(name).disabled = False
+
+
+@contextmanager
 def progress(what: str, asked: Callable[[], tuple[int, int]] | None = None) -> Iterator[Callable[[int, int], None]]:
     """Once work has taken a second, show a bar on a terminal; elsewhere, print a line every half minute.
 

@@ -35,7 +35,9 @@ def _judge(configured: dict[str, Any], **given: object) -> "Judge":
     return Judge(qrels.read(absolute(settings.qrels)), settings.cutoff, settings.threshold)
 
 
-def _of_night(config: Path | None, night: str | None, **given: object) -> tuple["Store", "Manifest", "Judge"]:
+def _of_night(
+    config: Path | None, night: str | None, **given: object
+) -> tuple["Store", "Manifest", "Judge", list[str]]:
     from nightfuse.config.loading import load
     from nightfuse.release import catalog
     from nightfuse.store.store import Store
@@ -44,7 +46,12 @@ def _of_night(config: Path | None, night: str | None, **given: object) -> tuple[
     loaded = load(config)
     judge = _judge(loaded.evaluation.model_dump() if loaded.evaluation else {}, **given)
     store = Store(loaded.store)
-    return store, catalog.find(Snapshot(store), night), judge
+    return (
+        store,
+        catalog.find(Snapshot(store), night),
+        judge,
+        [name for name, model in loaded.models.items() if not model.weight],
+    )
 
 
 def _of_files(
@@ -141,8 +148,8 @@ def tune(
     elif depth or scores or settings:
         raise NightfuseError("A published night's lists are tuned as they were read. For other settings, give paths.")
     else:
-        store, release, judge = _of_night(config, night, qrels=qrels, cutoff=cutoff)
-        query_lists = QueryLists.of_release(store, release, judge.queries)
+        store, release, judge, idle = _of_night(config, night, qrels=qrels, cutoff=cutoff)
+        query_lists = QueryLists.of_release(store, release, judge.queries, idle)
     with output.progress("tuning") as advance:
         tuned = tune.tune(query_lists, judge, advance)
     if json:

@@ -45,16 +45,11 @@ def export(
     """Write a published night as one file."""
     from nightfuse.cli import results
     from nightfuse.release import catalog
-    from nightfuse.store import table_files
+    from nightfuse.store import outside, table_files
     from nightfuse.store.table import Snapshot
 
     store = options.store_of(config)
     format = results.format_of(file, format, [store.root])
-    release = catalog.find(Snapshot(store), night)
-    schema = table_files.schema_of(release)
-    results.deliver(
-        file,
-        format,
-        schema,
-        (rows for stored in release.files for rows in table_files.read(store, stored.path, schema.names)),
-    )
+    snapshot = Snapshot(store)
+    release = catalog.find(snapshot, night)
+    results.deliver(file, format, table_files.schema_of(release), outside.rankings_of(snapshot, release).batches())

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from nightfuse.cli import options, output
 from nightfuse.errors import NightfuseError
@@ -30,7 +30,7 @@ def releases(
         rows = []
         for one in found:
             counts = [f"{one.manifest.queries:,}", f"{one.manifest.rows:,}"] if one.manifest else [None, None]
-            notes = "; ".join(one.manifest.notes) if one.manifest else "removed by vacuum"
+            notes = "; ".join(one.notes)
             rows.append([one.night, one.release_id, one.state, f"{one.at:%Y-%m-%d %H:%M}", *counts, notes])
         output.table(["night", "release", "state", "time (UTC)", "queries", "rows", "notes"], rows)
 
@@ -52,7 +52,7 @@ def diff(
     snapshot, names = Snapshot(options.store_of(config)), [*(names or []), *([night] if night else [])]
     if len(names) > 2:
         raise NightfuseError("Name at most two releases.")
-    new = catalog.find(snapshot, names[-1]) if names else snapshot.release()
+    new = catalog.find(snapshot, names[-1]) if names else catalog.find(snapshot, None)
     old = catalog.find(snapshot, names[0]) if len(names) == 2 else catalog.predecessor(snapshot, new)
     if old is None:
         raise NightfuseError(f"No release before {new.release_id} of {new.night} is kept, so there is none to compare.")
@@ -125,3 +125,4 @@ def vacuum(
     elif dry_run:
         for name in removed.files:
             output.line(name)
+    raise Exit(1 if removed.damaged else 0)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse.arrays import mask, text_bytes
+from nightfuse.arrays import changes, codes, mask, text_bytes
 from nightfuse.errors import NightfuseError
 
 Output = Literal["trec", "jsonl", "csv", "parquet"]
@@ -60,18 +60,18 @@ def _trec(batch: pa.RecordBatch) -> pa.Array:
         if data.min(initial=0x21) <= 0x20 or data.max(initial=0) >= 0x80:
             spaced = mask(pc.match_substring_regex(batch[column], r"[\x00-\x20\x{85}\p{Z}]"))
             _refuse(batch, column, spaced, "has a space in it, which TREC's format cannot hold")
-    scores = pa.array(_strictly_falling(batch["score"].to_numpy(), batch["rank"].to_numpy()))
+    scores = pa.array(_strictly_falling(batch["score"].to_numpy(), changes(codes(batch["query_id"]))))
     return _joined(batch["query_id"], " Q0 ", batch["doc_id"], " ", batch["rank"], " ", scores, " nightfuse\n")
 
 
-def _strictly_falling(scores: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+def _strictly_falling(scores: np.ndarray, firsts: np.ndarray) -> np.ndarray:
     """Lower each score that does not fall by the least that single precision shows.
 
     trec_eval ignores ranks, reads scores in single precision and breaks ties its own way.
     """
     bits = scores.astype(np.float32).view(np.int32).astype(np.int64)
     steps = np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
-    slope = ranks - (np.cumsum(ranks == 1) << 34)  # each list lies wholly below the one before it
+    slope = np.arange(len(scores)) - (np.cumsum(firsts) << 34)  # each list lies wholly below the one before it
     lowered = np.minimum.accumulate(steps + slope) - slope
     singles = np.where(lowered < 0, -lowered | 0x80000000, lowered).astype(np.uint32).view(np.float32)
     return np.where(lowered == steps, scores, singles)

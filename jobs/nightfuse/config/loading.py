@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from nightfuse.config.models import Remote
-from nightfuse.config.project import Config, Texts
+from nightfuse.config.project import Config, Texts, supported
 from nightfuse.errors import NightfuseError
 
 CONFIG_VARIABLE = "NIGHTFUSE_CONFIG"
@@ -94,8 +94,11 @@ def _from_folder(settings: Remote | None, base: Path) -> Remote | None:
 
 
 def absolute(location: str | Path, base: Path = Path()) -> str:
-    text = str(location)
-    return text.rstrip("/") if text.startswith("s3://") else os.path.abspath(base / os.path.expanduser(text))
+    try:
+        text = supported(str(location)) or str(location)
+    except ValueError as error:
+        raise NightfuseError(f"{error}.") from None
+    return text if text.startswith("s3://") else os.path.abspath(base / os.path.expanduser(text))
 
 
 def parse_night(text: str | date) -> date:

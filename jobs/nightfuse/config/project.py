@@ -16,10 +16,12 @@ EngineName = Literal["spark", "local"]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-def _location(location: str) -> str:
-    scheme = re.match(r"(\w+)://([^/]*)", location)
-    if scheme and scheme[1] != "s3":
-        raise ValueError(f"{scheme[1]}:// is not supported. Use a local or mounted path, or s3://bucket/prefix")
+def supported(location: str) -> str:
+    scheme = re.match(r"([A-Za-z][\w+.-]+):(?://([^/]*)|/)|(dbfs):", location)
+    if scheme and not location.startswith("s3://"):
+        raise ValueError(
+            f"{scheme[1] or scheme[3]}: is not supported. Use a local or mounted path, or s3://bucket/prefix"
+        )
     if scheme and ("@" in scheme[2] or "?" in location):
         raise ValueError("give S3 credentials and options in the AWS_* environment variables, not in the address")
     return location.rstrip("/")
@@ -31,7 +33,7 @@ def _model_name(name: str) -> str:
     return name
 
 
-Location = Annotated[str, Field(min_length=1), AfterValidator(_location)]
+Location = Annotated[str, Field(min_length=1), AfterValidator(supported)]
 
 
 class Model(Reading, Vote):

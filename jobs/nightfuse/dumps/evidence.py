@@ -100,7 +100,7 @@ class Evidence:
             raise DumpError(
                 fault, f"There are more bad rows than the {allowed} that ", Remedy("max_bad_rows"), " allows."
             )
-        raise DumpError(fault, "Mend it, or set such rows aside with ", Remedy("max_bad_rows"), ".")
+        raise DumpError(fault, "Mend it, or set such rows aside with ", Remedy("max_bad_rows", "100"), ".")
 
     def ordering(self) -> Ordering:
         """Decide how the dump is ranked, or refuse it."""

@@ -31,8 +31,7 @@ def source_of(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[Source]:
     except MemoryError:
         raise
     except (OSError, pa.ArrowException, BadZipFile, zlib.error, EOFError) as error:
-        # Arrow raises OSError both for damaged bytes and for a failing disk or network, which is worth a retry.
-        if isinstance(error, OSError) and (error.errno or "AWS Error" in str(error)):
+        if files.is_outage(error):
             raise
         cause = " ".join(str(error).split()).rstrip(".")[:200]
         raise DumpError(f"it is cut off or damaged ({cause}). Have its producer write it again.") from None

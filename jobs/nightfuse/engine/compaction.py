@@ -17,6 +17,7 @@ from nightfuse.dumps.summary import bad_rows_text, summarize
 from nightfuse.engine import exchange, usage
 from nightfuse.engine.protocol import Block, Engine
 from nightfuse.errors import DumpError
+from nightfuse.lists.content import content_of
 from nightfuse.store import bucket_files
 from nightfuse.store.lists import Compacted
 from nightfuse.store.store import Store
@@ -42,8 +43,7 @@ class Compaction:
 
 @dataclass(frozen=True)
 class _Written:
-    file: str
-    decoded_bytes: int
+    lists: bucket_files.BucketFile
     counts: MergeCounts
     evidence: Evidence | None
     """From bucket 0."""
@@ -94,8 +94,8 @@ def _write(
     for number, folder in enumerate(folders):
         merge = arrivals.take(number)
         try:
-            file, size = bucket_files.write(store, folder, bucket, merge.lists())
-            results.append(_Written(file, size, merge.counts, None if bucket else merge.evidence))
+            lists = bucket_files.write(store, folder, bucket, merge.lists())
+            results.append(_Written(lists, merge.counts, None if bucket else merge.evidence))
         except DumpError as error:
             results.append(error)
     return results, max(usage.peak(), arrivals.senders_peak)
@@ -109,14 +109,17 @@ def _outcome(store: Store, dump: Dump, buckets: list[_Written | DumpError]) -> C
         if isinstance(bucket, DumpError):
             return bucket
         written.append(bucket)
-    store.require_visible(bucket.file for bucket in written)
-    evidence, bad_rows = written[0].evidence, None
+    stored, evidence = [bucket.lists.file for bucket in written], written[0].evidence
     assert evidence
-    if text := bad_rows_text(evidence):
-        store.write(bad_rows := f"{dump.folder}/bad_rows.jsonl", text)
+    store.require_visible(stored)
+    text = bad_rows_text(evidence)
+    bad_rows = [store.write(f"{dump.folder}/bad_rows.jsonl", text)] if text else []
+    summary = summarize(evidence, sum((bucket.counts for bucket in written), MergeCounts()))
     return Compacted(
-        summary=summarize(evidence, sum((bucket.counts for bucket in written), MergeCounts())),
-        decoded_bytes=sum(bucket.decoded_bytes for bucket in written),
-        buckets=[bucket.file for bucket in written],
-        bad_rows=bad_rows,
+        summary=summary,
+        decoded_bytes=sum(bucket.lists.decoded_bytes for bucket in written),
+        buckets=[file.name for file in stored],
+        bad_rows=bad_rows[0].name if bad_rows else None,
+        checksums={file.name: str(file.checksum) for file in stored + bad_rows},
+        content=content_of(sum(bucket.lists.content_sum for bucket in written), summary.scores),
     )

@@ -65,7 +65,7 @@ class Driver:
                 self._ask("start", settings)
             except BaseException as error:
                 self.stop(gently=False)
-                if isinstance(error, NightfuseError):
+                if isinstance(error, TransientError):
                     message = f"Spark did not start on {address}. Check its settings, and see {log_file}."
                     raise NightfuseError(message) from None
                 raise
@@ -111,18 +111,23 @@ def _require_listening(address: str) -> None:
         parts = urlsplit(address)
         socket.create_connection((parts.hostname, parts.port or 15002), timeout=10).close()
     except (OSError, ValueError) as error:
-        raise TransientError(f"No Spark Connect server answers at {address}: {error}.") from None
+        raise TransientError(
+            f"No Spark Connect server answers at {address}: {error}. Start it, or mend `spark.master`."
+        ) from None
 
 
-def _builder(settings: Spark) -> Any:
-    from pyspark.sql import SparkSession
-
-    builder = SparkSession.builder.appName("nightfuse")
-    return (
-        builder.remote(settings.master).config(map=dict(settings.conf))
-        if launch.is_connect(settings.master)
-        else builder
-    )
+def _start(builder: Any, settings: Spark) -> Any:
+    if not launch.is_connect(settings.master):
+        return builder.getOrCreate()
+    spark = builder.remote(settings.master).getOrCreate()
+    for key, value in settings.conf.items():
+        try:
+            spark.conf.set(key, value)
+        except Exception:  # its message would show the value
+            raise NightfuseError(
+                f"The Connect server does not take {key} as `spark.conf` gives it. Set it there."
+            ) from None
+    return spark
 
 
 def _progress(spark: Any) -> Progress:
@@ -150,7 +155,9 @@ def _serve(pipe: Connection) -> None:
     def call(job: str, method: str, arguments: tuple) -> Any:
         return getattr(SparkEngine(started, job), method)(*arguments)
 
-    starting = pool.submit(_builder(settings := pipe.recv()).getOrCreate)
+    from pyspark.sql import SparkSession
+
+    starting = pool.submit(_start, SparkSession.builder.appName("nightfuse"), settings := pipe.recv())
     # While the JVM starts. PySpark would import pandas just afterwards.
     import pandas  # noqa: F401
 
@@ -163,7 +170,9 @@ def _serve(pipe: Connection) -> None:
             request = pipe.recv()
             pipe.send(result(request[0], pool.submit(partial(call, *request))))
     finally:
-        if launch.is_connect(settings.master):  # or the server would keep the session and its jobs
+        if launch.is_connect(settings.master) and not isinstance(
+            started, NightfuseError
+        ):  # or the server would keep the session and its jobs
             wait([ThreadPoolExecutor(1).submit(started.stop)], 3)
 
 

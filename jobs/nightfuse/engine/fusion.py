@@ -14,6 +14,7 @@ from nightfuse.fusion import kernel
 from nightfuse.store import bucket_files, table_files
 from nightfuse.store.lists import Compacted, with_distances
 from nightfuse.store.manifest import DataFile
+from nightfuse.store.records import StoredFile
 from nightfuse.store.store import Store
 
 
@@ -22,7 +23,7 @@ class BucketToFuse:
     store: Store
     number: int
     of: int
-    files: dict[str, tuple[str, int]]
+    files: dict[str, tuple[StoredFile, int]]
     """For each model, the file that holds the bucket, and how many buckets its lists were written in."""
     votes: Mapping[str, Vote]
     fusion: Fusion
@@ -49,9 +50,10 @@ def buckets_of(
     count = max([least, *(len(lists.buckets) for lists in voters.values())])
     distances = with_distances({model: lists.summary for model, lists in voters.items()})
 
-    def files(number: int) -> dict[str, tuple[str, int]]:
+    def files(number: int) -> dict[str, tuple[StoredFile, int]]:
         return {
-            model: (lists.buckets[number % len(lists.buckets)], len(lists.buckets)) for model, lists in voters.items()
+            model: (lists.file(lists.buckets[number % len(lists.buckets)]), len(lists.buckets))
+            for model, lists in voters.items()
         }
 
     return [BucketToFuse(store, number, count, files(number), votes, fusion, distances) for number in range(count)]

@@ -81,7 +81,7 @@ class Reranking:
 
     def _candidates(self, number: int) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
-        for rows in table_files.read(self.store, self.fused.files[number].path, ["query_id", "doc_id", "rank"]):
+        for rows in table_files.read(self.store, self.fused.files[number], ["query_id", "doc_id", "rank"]):
             top = rows.filter(pc.less_equal(rows["rank"], self.settings.top_n))
             for query_id, doc_id in zip(top["query_id"].to_pylist(), top["doc_id"].to_pylist(), strict=True):
                 found.setdefault(query_id, []).append(doc_id)
@@ -106,13 +106,13 @@ class Reranking:
                 if kind == _FAULT:
                     raise NightfuseError(row["text"])
                 text_files.keep(texts[kind], text_id, row["text"], self._locations[kind])
-        self.store.write(f"{self.folder}/{number}", json.dumps(texts).encode())
+        self.store.write_sealed(f"{self.folder}/{number}", json.dumps(texts).encode())
         bucket = self._bucket(number, texts)
         pairs = len(bucket.unscored(list(bucket.pairs))) + len(bucket.scores)
         return Estimate(bucket.without_text, pairs, len(bucket.scores), bucket.requests(self.settings))
 
     def _rerank(self, number: int, grant: Grant | None, most_failures: int) -> RerankedBucket:
-        bucket = self._bucket(number, json.loads(self.store.read(f"{self.folder}/{number}")))
+        bucket = self._bucket(number, json.loads(self.store.read_sealed(f"{self.folder}/{number}")))
         spending, file = Spending(grant) if grant else None, None
         try:
             with ExitStack() as stack:
@@ -130,7 +130,7 @@ class Reranking:
 
     def _write(self, number: int, bucket: Bucket) -> DataFile:
         fused, schema = self.fused, kernel.schema(self.fused.fusion.score_details)
-        before = table_files.read(self.store, fused.files[number].path, schema.names)
+        before = table_files.read(self.store, fused.files[number], schema.names)
         rows, reranked = bucket.rows(before, self.settings, fused.fusion.settings), table_files.with_rerank(schema)
         return table_files.write(self.store, fused.night, fused.release_id, number, len(fused.files), reranked, rows)
 

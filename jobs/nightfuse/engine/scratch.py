@@ -38,7 +38,7 @@ def compacted(
     dumps: Mapping[str, tuple[str, Reading]], progress: Callable[[int, int], None] = lambda done, total: None
 ) -> Iterator[Scratch]:
     with TemporaryDirectory(prefix="nightfuse-") as folder:
-        scratch, decoded, readable = Scratch(Store(folder), {}, {}, {}), 0, {}
+        scratch, decoded, readable = Scratch(Store(folder, is_scratch=True), {}, {}, {}), 0, {}
         for number, (name, (path, reading)) in enumerate(dumps.items()):
             try:
                 scratch.files[name] = found = _complete(path)

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from nightfuse.config.models import Encoder
 from nightfuse.errors import NightfuseError, TransientError, needs_extra
+from nightfuse.store import caches
 from nightfuse.store.records import digest
 from nightfuse.store.store import Store
 
@@ -55,11 +56,9 @@ def _kept_vectors(store: Store, encoder: Encoder, texts: list[str], progress: Pr
     """Only texts without a kept vector are embedded. What was embedded is kept even if a later call fails."""
     name = store.vectors(digest([encoder.identity, encoder.endpoint, encoder.passage_prefix]))
     keys, known = [digest(text) for text in texts], {}
-    if store.exists(name):
-        kept = pa.ipc.open_file(pa.py_buffer(store.read(name))).get_batch(0)
-        known = dict(
-            zip(kept["key"].to_pylist(), kept["vector"].flatten().to_numpy().reshape(len(kept), -1), strict=True)
-        )
+    if kept := caches.find(store, name + caches.SEALED) or caches.find(store, name + caches.UNSEALED):
+        vectors = kept["vector"].combine_chunks().flatten().to_numpy().reshape(len(kept), -1)
+        known = dict(zip(kept["key"].to_pylist(), vectors, strict=True))
     fresh = sorted(
         {key: text for key, text in zip(keys, texts, strict=True) if key not in known}.items(),
         key=lambda item: len(item[1]),
@@ -72,11 +71,9 @@ def _kept_vectors(store: Store, encoder: Encoder, texts: list[str], progress: Pr
     finally:
         if fresh and (current := [key for key in dict.fromkeys(keys) if key in known]):
             matrix = np.stack([known[key] for key in current])
-            batch = pa.record_batch(
-                {"key": current, "vector": pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])}
-            )
-            with store.create(name) as file, pa.ipc.new_file(file, batch.schema) as writer:
-                writer.write_batch(batch)
+            rows = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
+            caches.write(store, name, pa.table({"key": current, "vector": rows}))
+            store.delete(name + caches.UNSEALED)
     return np.stack([known[key] for key in keys])
 
 

@@ -1,13 +1,17 @@
 """Every release that the store knows, with its state."""
 
+import logging
 from dataclasses import dataclass
 from datetime import date, datetime
 
 from nightfuse.config.loading import parse_night
-from nightfuse.errors import NightfuseError
+from nightfuse.errors import DamagedError, NightfuseError
+from nightfuse.store import outside
 from nightfuse.store.history import ReleaseState
 from nightfuse.store.manifest import Draft, Manifest
 from nightfuse.store.table import Snapshot
+
+log = logging.getLogger("nightfuse.store")
 
 
 @dataclass(frozen=True)
@@ -17,57 +21,84 @@ class Listed:
     state: ReleaseState
     at: datetime
     manifest: Manifest | None
-    """None once vacuum has removed the release."""
+    """None once vacuum has removed the release, or if it is damaged."""
+    problem: str | None = None
 
     @property
     def is_live(self) -> bool:
         return self.state == ReleaseState.LIVE
 
+    @property
+    def notes(self) -> list[str]:
+        notes = [self.problem] if self.problem else []
+        return notes + self.manifest.notes if self.manifest else notes or ["removed by vacuum"]
+
 
 def releases(snapshot: Snapshot, night: date | None = None, newest: int | None = None) -> list[Listed]:
     """Those of one night, of the `newest` nights or of all; the newest night first, and in it the newest release."""
-    found = []
+    found: list[Listed] = []
     nights = [night] if night else snapshot.store.nights()
     for each in nights[-newest:] if newest else nights:
-        manifests = {stored.name: stored for stored in snapshot.store.manifests(each)}
-        for entry in snapshot.history(each).entries:
-            stored = manifests.pop(entry.manifest, None)
-            state = (
-                ReleaseState.LIVE
-                if entry.state == ReleaseState.CURRENT and each == snapshot.live_night
-                else entry.state
-            )
-            found.append(Listed(each, entry.release_id, state, entry.published_at, None if entry.vacuumed else stored))
-        for stored in manifests.values():
-            state = (
-                ReleaseState.HELD
-                if stored.held
-                else ReleaseState.DRY_RUN
-                if stored.dry_run
-                else ReleaseState.NOT_PUBLISHED
-            )
-            found.append(Listed(each, stored.release_id, state, stored.created_at, stored))
+        try:
+            found += _of_night(snapshot, each)
+        except DamagedError as error:
+            log.warning("%s is not listed: %s", each, error)
     return sorted(found, key=lambda listed: (listed.night, listed.at), reverse=True)
+
+
+def _of_night(snapshot: Snapshot, night: date) -> list[Listed]:
+    files, history, found = snapshot.store.manifest_files(night), snapshot.recorded_history(night), []
+    for entry in history.entries:
+        file = files.pop(entry.manifest, None)
+        if entry.state == ReleaseState.REBUILT:
+            continue
+        release = file.find_sound() if file and not entry.vacuumed else None
+        problem = None if release or entry.vacuumed else "its manifest is damaged; run `nightfuse verify --repair`"
+        state = ReleaseState.LIVE if entry is history.current and night == snapshot.live_night else entry.state
+        # The note goes to the current release, or to one that is in the table although it is not current.
+        if release and (entry is history.current) != snapshot.shows(release):
+            problem = f"the table was changed by {outside.outside_commit(snapshot, night) or 'damage to its log'}"
+            state = state if night in snapshot.files else ReleaseState.EXPIRED
+        found.append(Listed(night, entry.release_id, state, entry.published_at, release, problem))
+    for release in filter(None, (file.find_sound() for file in files.values())):
+        unaudited = ReleaseState.DRY_RUN if release.dry_run else ReleaseState.NOT_PUBLISHED
+        found.append(
+            Listed(
+                night, release.release_id, ReleaseState.HELD if release.held else unaudited, release.created_at, release
+            )
+        )
+    return found
 
 
 def find(snapshot: Snapshot, name: str | None) -> Manifest:
     """A night's current release, a release by the start of its id, or by default the live one."""
     if not name:
-        return snapshot.release()
+        return outside.served(snapshot)
     if len(name) == 10 and name[4] == "-":
-        return snapshot.release(parse_night(name))
+        return outside.served(snapshot, parse_night(name))
     matches = [listed for listed in releases(snapshot) if listed.release_id.startswith(name)]
     if len({listed.release_id for listed in matches}) != 1:
         raise NightfuseError(f"{name!r} is not a night, nor the start of exactly one id in `nightfuse releases`.")
     for listed in sorted(matches, key=lambda listed: listed.state not in (ReleaseState.LIVE, ReleaseState.CURRENT)):
         if listed.manifest:
             return listed.manifest
-    raise NightfuseError(f"Release {matches[0].release_id} was removed by vacuum.")
+    raise NightfuseError(f"Release {matches[0].release_id} cannot be read: {matches[0].notes[0]}.")
 
 
 def of_night_before(snapshot: Snapshot, night: date) -> Manifest | None:
-    before = max((other for other in snapshot.files if other < night), default=None)
-    return snapshot.current(before) if before else None
+    """A night that is damaged is passed over, so that it holds up no other."""
+    for before in reversed([other for other in snapshot.files if other < night]):
+        if found := sound_current(snapshot, before):
+            return found
+    return None
+
+
+def sound_current(snapshot: Snapshot, night: date) -> Manifest | None:
+    try:
+        return snapshot.current(night)
+    except DamagedError as error:
+        log.warning("%s", error)
+        return None
 
 
 def predecessor(snapshot: Snapshot, release: Draft) -> Manifest | None:
@@ -75,6 +106,6 @@ def predecessor(snapshot: Snapshot, release: Draft) -> Manifest | None:
     history = snapshot.history(release.night)
     stored = next((entry for entry in history.entries if entry.manifest == release.name), None)
     index = stored.replaced if stored else history.current_index
-    if index is not None and not history.entries[index].vacuumed:
-        return snapshot.store.manifest(release.night, history.entries[index].manifest).load()
-    return of_night_before(snapshot, release.night)
+    entry = None if index is None or history.entries[index].vacuumed else history.entries[index]
+    replaced = snapshot.store.manifest(release.night, entry.manifest).find_sound() if entry else None
+    return replaced or of_night_before(snapshot, release.night)

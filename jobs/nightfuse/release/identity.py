@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel
+from xxhash import xxh3_64
 
+from nightfuse import files
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps import READER_VERSION
 from nightfuse.dumps.listing import DumpFile
 from nightfuse.fusion import KERNEL_VERSION
 from nightfuse.rerank.scoring import RERANK_VERSION
-from nightfuse.store.lists import DumpVersion
+from nightfuse.store.history import Hold
+from nightfuse.store.lists import Lists
 from nightfuse.store.records import digest
 from nightfuse.store.runs import Run
 from nightfuse.texts import text_files
@@ -29,8 +33,17 @@ _UNSAID: dict[str, Any] = {
 @dataclass(frozen=True)
 class Identity:
     release_id: str
-    lineage: str
-    """Unmoved by new texts or by a change of the files' permissions. A rollback holds for it."""
+    dumps: dict[str, str]
+    """The content of each voting model's lists."""
+    format_1_id: str
+    format_1_lineage: str
+    """What format 1 called this release, and held its rollbacks by. Both follow from files' sizes and times."""
+
+    def names(self, release_id: str) -> bool:
+        return release_id in (self.release_id, self.format_1_id)
+
+    def is_kept_out_by(self, hold: Hold) -> bool:
+        return self.names(hold.release_id) or hold.lineage == self.format_1_lineage or hold.keeps_out(self.dumps)
 
 
 def resolved(settings: BaseModel) -> dict[str, Any]:
@@ -45,17 +58,40 @@ def lists_id(dump: list[DumpFile], reading: Reading) -> str:
     return digest([fingerprint(dump), resolved(reading), READER_VERSION])
 
 
-def identify(run: Run, dumps: Mapping[str, DumpVersion]) -> Identity:
-    """`dumps` are those of the voting models that have one."""
-    settings = [
-        run.night,
-        {name: [resolved(model.vote), resolved(model.reading)] for name, model in run.models.items() if model.weight},
-        resolved(run.fusion),
-        run.rerank and run.rerank.model_dump(include={"method", "model", "endpoint", "top_n", "keep"}),
+def identify(run: Run, voters: Mapping[str, Lists]) -> Identity:
+    """`voters` are the voting models that have lists."""
+    dumps = {name: str(lists.content) for name, lists in voters.items()}
+    models = {name: model for name, model in run.models.items() if model.weight}
+    rerank = run.rerank and run.rerank.model_dump(include={"method", "model", "endpoint", "top_n", "keep"})
+    texts = [text_files.files_of(path) for _, path in run.texts] if run.rerank else []
+
+    def with_reranker(versions: list[str]) -> list[object]:
+        return [run.rerank.identity, versions, RERANK_VERSION] if run.rerank else []
+
+    votes = {name: resolved(model.vote) for name, model in models.items()}
+    contents = [_content(tuple(found)) for found in texts]
+    release_id = digest(
+        [run.night, votes, resolved(run.fusion), rerank, dumps, KERNEL_VERSION, with_reranker(contents)]
+    )
+
+    read = {name: [votes[name], resolved(model.reading)] for name, model in models.items()}
+    settings = [run.night, read, resolved(run.fusion), rerank]
+    exact = [
+        {name: lists.id for name, lists in voters.items()},
+        KERNEL_VERSION,
+        *with_reranker([*map(fingerprint, texts)]),
     ]
-    exact: list[object] = [{name: dump.id for name, dump in dumps.items()}, KERNEL_VERSION]
-    if run.rerank:
-        texts = [fingerprint(text_files.files_of(path)) for _, path in run.texts]
-        exact += [run.rerank.identity, texts, RERANK_VERSION]
-    as_written = {name: dump.inputs.as_written for name, dump in dumps.items()}
-    return Identity(digest([settings, exact]), digest([settings, as_written]))
+    as_written = {name: lists.inputs.as_written for name, lists in voters.items()}
+    return Identity(release_id, dumps, digest([settings, exact]), digest([settings, as_written]))
+
+
+@lru_cache(maxsize=16)
+def _content(texts: tuple[DumpFile, ...]) -> str:
+    hashes = []
+    for file in texts:
+        with files.open_file(file.location) as opened:
+            hashed = xxh3_64()
+            while chunk := opened.read(8 << 20):
+                hashed.update(chunk)
+        hashes.append(hashed.hexdigest())
+    return digest(sorted(hashes))

@@ -1,45 +1,102 @@
 """Undo a night's current release."""
 
+import logging
+from contextlib import suppress
 from datetime import date
 
-from nightfuse.errors import NightfuseError, Remedy
-from nightfuse.store import table
+from nightfuse.errors import DamagedError, NightfuseError, Remedy
+from nightfuse.release import holds
+from nightfuse.store import table, table_files
 from nightfuse.store.history import Entry, History, ReleaseState
+from nightfuse.store.records import now
 from nightfuse.store.store import Store
+
+log = logging.getLogger("nightfuse.rollback")
+_OR_WITHDRAW = (" Or take the night out of the table with ", Remedy("withdraw", True), ".")
 
 
 def rollback(store: Store, night: date, withdraw: bool = False) -> tuple[Entry, Entry | None]:
     """Restore the release that the current one replaced, or withdraw the night. Returns both releases."""
-    start = table.Snapshot(store).history(night)
+    snapshot = table.Snapshot(store)
+    start = snapshot.history(night)
     undone, index = start.current, start.current_index
-    if undone is None:
+    if undone is None or index is None:
         raise NightfuseError(f"The night {night} has no current release to roll back. See `nightfuse releases`.")
     previous = None if withdraw else undone.replaced
+    restored = None if previous is None else start.entries[previous]
+    if restored is None and list(snapshot.files) == [night]:
+        _bring_back_night_before(snapshot, night)
 
     def decide(snapshot: table.Snapshot) -> History | None:
         history = snapshot.history(night)
         if history.current_index != index:
-            if history.entries[index or 0].state == ReleaseState.ROLLED_BACK:
+            if history.entries[index].state == ReleaseState.ROLLED_BACK:
                 return None
             raise NightfuseError(f"Another release of {night} was published just now. See `nightfuse releases`.")
-        history = history.ended(ReleaseState.ROLLED_BACK)
-        if previous is None:
-            # Or the next run with an earlier release's settings would bring the night back.
-            for earlier, entry in enumerate(history.entries):
-                history = (
-                    history.changed(earlier, state=ReleaseState.ROLLED_BACK)
-                    if entry.state == ReleaseState.SUPERSEDED
-                    else history
-                )
-            return history
-        if history.entries[previous].vacuumed:
-            raise NightfuseError(
-                f"The previous release of {night}, {history.entries[previous].release_id}, was removed by vacuum. "
-                "Run the night with its settings, or take the night out of the table with ",
-                Remedy("withdraw", True),
-                ".",
-            )
-        return history.changed(previous, state=ReleaseState.CURRENT, ended_at=None)
+        held = holds.of(store, night, history)
+        if previous is not None:
+            _require_restorable(store, night, history.entries[previous])
+            held = [*held, holds.hold_for(store, night, undone, history.entries[previous])]
+            history = history.ended(ReleaseState.ROLLED_BACK).holding(held)
+            return history.changed(previous, state=ReleaseState.CURRENT, ended_at=None)
+        # All of them, or the next run with an earlier release's dumps would bring the night back.
+        for number, entry in enumerate(history.entries):
+            if entry.state in (ReleaseState.CURRENT, ReleaseState.SUPERSEDED):
+                held = [*held, holds.hold_for(store, night, entry, None)]
+                history = history.changed(number, state=ReleaseState.ROLLED_BACK, ended_at=entry.ended_at or now())
+        return history.holding(held)
 
     table.change(store, night, decide)
-    return undone, None if previous is None else start.entries[previous]
+    if restored:
+        log.info("rolled back %s of %s, and restored %s", undone.release_id, night, restored.release_id)
+    else:
+        log.info("withdrew %s, whose release was %s", night, undone.release_id)
+    return undone, restored
+
+
+def _require_restorable(store: Store, night: date, entry: Entry) -> None:
+    about = f"The previous release of {night}, {entry.release_id},"
+    if entry.vacuumed:
+        raise NightfuseError(f"{about} was removed by vacuum. Run the night with its settings.", *_OR_WITHDRAW)
+    try:
+        table_files.require_sound(store, store.manifest(night, entry.manifest).load())
+    except DamagedError as error:
+        raise DamagedError(f"{about} is not restored: ", *error.args, *_OR_WITHDRAW) from None
+
+
+def _bring_back_night_before(snapshot: table.Snapshot, night: date) -> None:
+    """`keep_nights` may have taken it out, and readers would be left with nothing."""
+    if (before := last_expired(snapshot, night)) is None:
+        return
+
+    def decide(snapshot: table.Snapshot) -> History | None:
+        history = snapshot.recorded_history(before)
+        index = expired_index(history)
+        return None if index is None else history.changed(index, state=ReleaseState.CURRENT, ended_at=None)
+
+    with suppress(DamagedError):
+        if table.change(snapshot.store, before, decide):
+            log.info("%s is back in the table", before)
+
+
+def expired_index(history: History) -> int | None:
+    """The release that `keep_nights` took out, if it is the night's last word and its files are still there."""
+    ended = [
+        (entry.ended_at, n)
+        for n, entry in enumerate(history.entries)
+        if entry.ended_at and entry.state != ReleaseState.REBUILT
+    ]
+    last = max(ended)[1] if ended and not history.current else None
+    if last is not None and history.entries[last].state == ReleaseState.EXPIRED and not history.entries[last].vacuumed:
+        return last
+    return None
+
+
+def last_expired(snapshot: table.Snapshot, night: date) -> date | None:
+    """The newest night before this one that could be brought back. Withdrawn nights are passed over."""
+    for before in reversed([other for other in snapshot.store.nights() if other < night]):
+        with suppress(DamagedError):
+            history = snapshot.recorded_history(before)
+            if any(entry.state == ReleaseState.EXPIRED for entry in history.entries):
+                return before if expired_index(history) is not None else None
+    return None

@@ -1,28 +1,33 @@
-"""Remove what has not been current for a while: superseded, held and abandoned files."""
+"""Remove what has not been current for a while: superseded, held and abandoned files. In doubt, a file stays."""
 
 import logging
-import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
-from functools import partial
 
 from pyarrow import fs
 
 from nightfuse import files
 from nightfuse.config.project import Retention
+from nightfuse.errors import DamagedError, TransientError
+from nightfuse.release import holds, rollback
+from nightfuse.release.retained import ABANDONED_AFTER, retained
 from nightfuse.store import table
 from nightfuse.store.history import History, ReleaseState
-from nightfuse.store.lists import Lists
-from nightfuse.store.records import now
+from nightfuse.store.records import Record, digest, now
 from nightfuse.store.runs import Finished, note_of
-from nightfuse.store.store import Store
+from nightfuse.store.store import RecordFile, Store
 
 log = logging.getLogger("nightfuse.vacuum")
 
-# A run that has left no note for this long is taken to be dead. It waits, and each job runs, for a day at most.
-_ABANDONED_AFTER = timedelta(days=2)
-# A reader that loaded the table just before a commit has yet to open the history that it names.
-_READERS_NS = 3600 * 10**9
+
+class Ledger(Record):
+    settled: dict[date, str] = {}
+    """Nights with nothing left to run out, and a digest of their files in the table. A run or commit stirs one."""
+
+
+def ledger_of(store: Store) -> RecordFile[Ledger]:
+    return RecordFile(store, store.vacuum_ledger(), Ledger)
 
 
 @dataclass
@@ -30,36 +35,32 @@ class Removed:
     files: list[str] = field(default_factory=list)
     bytes: int = 0
     nights: list[date] = field(default_factory=list)
+    damaged: list[str] = field(default_factory=list)
+    """Why nights were left as they are."""
 
 
 def vacuum(store: Store, retention: Retention, dry_run: bool = False) -> Removed:
-    cutoff = now() - timedelta(days=retention.keep_days)
     snapshot, removed = table.Snapshot(store), Removed()
-    removed.nights = list(snapshot.files)[: -retention.keep_nights] if retention.keep_nights else []
+    known, settled = (ledger_of(store).find_sound() or Ledger()).settled, {}
+    stirred, cutoff = store.nights_with_notes(), now() - timedelta(days=retention.keep_days)
     for night in store.nights():
-        # Listed before the history is read: a file that comes later is not touched, and one that came earlier is
-        # either in that history or belongs to a run that was unfinished when it was listed.
-        found, notes = store.files_of(night), store.notes_of(night)
-        found |= {name: entry for of_run in notes.values() for name, entry in of_run.items()}
-        if _in_progress(store, night, found, min(cutoff, now() - _ABANDONED_AFTER)):
-            removed.nights = [other for other in removed.nights if other != night]
+        sweep = _Sweep(store, night, cutoff, retention.keep_nights)
+        state = digest(snapshot.files.get(night))
+        if known.get(night) == state and str(night) not in stirred and not sweep.is_surplus(snapshot):
+            settled[night] = state
             continue
-        expire = partial(_expired, night, cutoff, retention.keep_nights)
-        if expire(snapshot) and not dry_run:
-            # Recorded before anything is deleted, so that a rollback cannot restore files that are going.
-            table.change(store, night, expire)
-        snapshot = snapshot.refreshed()
-        history = (expire(snapshot) if dry_run else None) or snapshot.history(night)
-        kept = _kept(snapshot, night, history, cutoff)
-        # Records go before the files that they name.
-        for name in sorted(found.keys() - kept, key=lambda name: not name.endswith(".json")):
-            if found[name].mtime <= cutoff:
-                removed.files.append(name)
-                removed.bytes += found[name].size
-                if not dry_run:
-                    store.delete(name)
+        try:
+            snapshot = snapshot.refreshed()
+            if sweep.run(snapshot, removed, dry_run):
+                settled[night] = digest(snapshot.refreshed().files.get(night))
+        except DamagedError as error:
+            log.warning("%s is left as it is: %s", night, error)
+            removed.damaged.append(str(error))
     if not dry_run:
         files.delete_empty_folders(store.root, removed.files)
+        if settled != known and snapshot.delta:
+            with suppress(OSError):
+                ledger_of(store).save(Ledger(settled=settled))
     verb = "would remove" if dry_run else "removed"
     log.info("%s %s files, %s MB", verb, f"{len(removed.files):,}", f"{removed.bytes / 1e6:,.1f}")
     for night in removed.nights:
@@ -67,46 +68,105 @@ def vacuum(store: Store, retention: Retention, dry_run: bool = False) -> Removed
     return removed
 
 
-def _in_progress(store: Store, night: date, found: dict[str, fs.FileInfo], since: datetime) -> bool:
-    """Whether a run was unfinished at any time while the files were listed."""
-    for run_id, notes in store.notes_of(night).items():
-        finished = found.get(note_of(store, night, run_id, Finished).name)
-        if any(note.mtime > since and not (finished and finished.mtime_ns >= note.mtime_ns) for note in notes.values()):
-            return True
-    return False
+@dataclass(frozen=True)
+class _Sweep:
+    store: Store
+    night: date
+    cutoff: datetime
+    keep_nights: int | None
+
+    def is_surplus(self, snapshot: table.Snapshot) -> bool:
+        return bool(self.keep_nights) and self.night in list(snapshot.files)[: -(self.keep_nights or 0)]
+
+    def run(self, snapshot: table.Snapshot, removed: Removed, dry_run: bool) -> bool:
+        """Whether the night is settled afterwards."""
+        store, night = self.store, self.night
+        # The notes come first, and are looked at again before anything goes: a run leaves one before it does anything.
+        notes = self._notes()
+        found = store.files_of(night) | notes
+        if self._in_progress(notes):
+            return False
+        snapshot = snapshot.refreshed()
+        snapshot.require_whole(night)
+        retained(
+            snapshot, night, snapshot.history(night), found, self.cutoff
+        )  # nothing is recorded for a night with a damaged record
+        history = self._marked(snapshot)
+        removed.nights += [night] * self.is_surplus(snapshot)
+        if history and not dry_run:
+            try:
+                # Recorded before anything is deleted, so that a rollback cannot restore files that are going.
+                table.change(store, night, self._marked)
+            except (OSError, TransientError):
+                # The disk is probably full. A rollback checks its files, so make room first and record it then.
+                self._delete(snapshot.refreshed(), self._marked(snapshot.refreshed()), found, notes, removed, dry_run)
+                table.change(store, night, self._marked)
+                return False
+            snapshot, history = snapshot.refreshed(), None
+        return self._delete(snapshot, history, found, notes, removed, dry_run)
+
+    def _notes(self) -> dict[str, fs.FileInfo]:
+        return {name: entry for notes in self.store.notes_of(self.night).values() for name, entry in notes.items()}
+
+    def _in_progress(self, notes: dict[str, fs.FileInfo]) -> bool:
+        since = min(self.cutoff, now() - ABANDONED_AFTER)
+        for run_id, of_run in self.store.notes_of(self.night).items():
+            finished = notes.get(note_of(self.store, self.night, run_id, Finished).name)
+            if any(
+                note.mtime > since and not (finished and finished.mtime_ns >= note.mtime_ns) for note in of_run.values()
+            ):
+                return True
+        return False
+
+    def _marked(self, snapshot: table.Snapshot) -> History | None:
+        """The night's history with what has run out marked, or None if nothing has."""
+        history = before = snapshot.history(self.night)
+        # While the table has one night, withdrawing that must be able to bring back the one before.
+        spare = rollback.expired_index(before) if len(snapshot.files) == 1 else None
+        if spare is not None and rollback.last_expired(snapshot, max(snapshot.files)) != self.night:
+            spare = None
+        for index, entry in enumerate(before.entries):
+            if entry.ended_at and entry.ended_at <= self.cutoff and not entry.vacuumed and index != spare:
+                history = history.changed(index, vacuumed=True)
+        if self.is_surplus(snapshot):
+            history = history.ended(ReleaseState.EXPIRED)
+        return None if history is before else history.holding(holds.of(self.store, self.night, before))
+
+    def _delete(
+        self,
+        snapshot: table.Snapshot,
+        history: History | None,
+        found: dict[str, fs.FileInfo],
+        notes: dict[str, fs.FileInfo],
+        removed: Removed,
+        dry_run: bool,
+    ) -> bool:
+        store, history = self.store, history or snapshot.history(self.night)
+        needed, waiting = retained(snapshot, self.night, history, found, self.cutoff)
+        staying = needed | waiting
+        doomed = [name for name, entry in found.items() if name not in staying and entry.mtime <= self.cutoff]
+        if not dry_run:
+            # A run finds lists by their record. Once that is gone, a run that has not shown itself cannot find them.
+            records = {
+                file.name
+                for model in store.models_with_lists(self.night)
+                for file in store.lists_files(self.night, model)
+            }
+            taken = {name: store.read(name) for name in records.intersection(doomed)}
+            for name in taken:
+                store.delete(name)
+            if _times(self._notes()) != _times(notes):
+                for name in (name for name in taken if not store.exists(name)):
+                    store.write(name, taken[name])
+                return False
+            # Records go before the files that they name, and a run's last note last.
+            for name in sorted(doomed, key=lambda name: (".json" not in name, found[name].mtime_ns)):
+                store.delete(name)
+        removed.files += doomed
+        removed.bytes += sum(found[name].size for name in doomed)
+        is_all_marked = all(entry.vacuumed or not entry.ended_at for entry in history.entries)
+        return is_all_marked and not dry_run and found.keys() <= needed.union(doomed)
 
 
-def _expired(night: date, cutoff: datetime, keep_nights: int | None, snapshot: table.Snapshot) -> History | None:
-    """The night's history with what has run out marked, or None if nothing has."""
-    history = before = snapshot.history(night)
-    for index, entry in enumerate(before.entries):
-        if entry.ended_at and entry.ended_at <= cutoff and not entry.vacuumed:
-            history = history.changed(index, vacuumed=True)
-    if keep_nights and night in list(snapshot.files)[:-keep_nights]:
-        history = history.ended(ReleaseState.EXPIRED)
-    return None if history is before else history
-
-
-def _kept(snapshot: table.Snapshot, night: date, history: History, cutoff: datetime) -> set[str]:
-    store = snapshot.store
-    kept = set(map(store.table_file, snapshot.files.get(night, [])))
-    if marker := snapshot.marker(night):
-        kept.add(store.history(night, marker).name)
-        if time.time_ns() - marker < _READERS_NS:  # a marker is the time of its commit
-            kept |= store.files_in(store.history_folder(night)).keys()
-    vacuumed = {entry.manifest: entry.vacuumed for entry in history.entries}
-    needed: list[tuple[str, Lists]] = []
-    for release in store.manifests(night):
-        if not vacuumed.get(release.name, release.created_at <= cutoff):
-            kept |= {store.manifest(night, release.name).name, store.report(night, release.name)}
-            kept |= {store.table_file(file.path) for file in release.files}
-            needed += [(model, member.lists) for model, member in release.models.items() if member.lists]
-    # A model that brought no candidates can arrive after the release. Its lists may be the only copy of its dump.
-    released = {model for model, _ in needed}
-    for model in store.models_with_lists(night):
-        for age, lists in enumerate(store.lists_of(night, model)):
-            if lists.created_at > cutoff or (history.current and age == 0 and model not in released):
-                needed.append((model, lists))
-    for model, lists in needed:
-        kept |= {*lists.files, store.lists(night, model, lists.id).name}
-    return kept
+def _times(notes: dict[str, fs.FileInfo]) -> dict[str, int]:
+    return {name: entry.mtime_ns for name, entry in notes.items()}

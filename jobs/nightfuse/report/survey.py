@@ -1,6 +1,7 @@
 """How the models overlap, who decides the top 10, and how much it moved. On a large night, from a sample."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +11,10 @@ from nightfuse.analysis import diff
 from nightfuse.analysis.diff import TOP, Churn
 from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.arrays import owners, sorted_codes
+from nightfuse.errors import DamagedError
 from nightfuse.fusion.matching import representatives
 from nightfuse.lists.packed import lengths_of
-from nightfuse.store.lookup import PublishedRankings
+from nightfuse.store.lookup import FileRankings
 from nightfuse.store.manifest import Manifest
 from nightfuse.store.store import Store
 
@@ -32,7 +34,7 @@ class Survey:
 
 
 def survey(store: Store, release: Manifest, previous: Manifest | None) -> Survey | None:
-    rankings = PublishedRankings(store, release)
+    rankings = FileRankings(store, release)
     sample = rankings.sample(_ROW_GROUPS)
     if not sample:
         return None
@@ -48,15 +50,18 @@ def survey(store: Store, release: Manifest, previous: Manifest | None) -> Survey
         listed[model] += rank is not None
         contributed[model] += abs(part)
 
-    def tops(each: PublishedRankings) -> dict[str, list[str]]:
+    def tops(each: FileRankings) -> dict[str, list[str]]:
         return {query: rows["doc_id"][:TOP].to_pylist() for query, rows in each.get(sample).items()}
 
+    churn = None
+    with suppress(DamagedError):  # an earlier night's damage must not fail this one
+        churn = diff.churn_of([(tops(FileRankings(store, previous)), tops(rankings))]) if previous else None
     return Survey(
         len(sample),
         _overlap(query_lists.lists),
         {model: listed[model] / len(top) for model in contributed},
         {model: part / (sum(contributed.values()) or 1) for model, part in contributed.items()},
-        diff.churn_of([(tops(PublishedRankings(store, previous)), tops(rankings))]) if previous else None,
+        churn,
     )
 
 

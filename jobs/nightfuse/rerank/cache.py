@@ -1,8 +1,7 @@
 """Model scores, kept in the store by texts, model and prompt, so that an unchanged pair is paid for once."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from uuid import uuid4
 
 import pyarrow as pa
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 
 from nightfuse.config.models import Rerank
 from nightfuse.rerank.scoring import RERANK_VERSION
+from nightfuse.store import caches
 from nightfuse.store.records import digest
 from nightfuse.store.store import Store
 
@@ -30,21 +30,11 @@ class Cache:
         self._store, self._folder = store, store.rerank_cache(digest(model))
 
     def _names(self) -> dict[str, int]:
-        return {
-            name: entry.size for name, entry in self._store.listing(self._folder).items() if name.endswith(".arrow")
-        }
+        found = self._store.files_in(self._folder)
+        return {name: entry.size for name, entry in found.items() if name.endswith((caches.SEALED, caches.UNSEALED))}
 
-    def _batches(self, name: str) -> Iterator[pa.RecordBatch]:
-        with suppress(FileNotFoundError), self._store.open(f"{self._folder}/{name}") as file:
-            yield from pa.ipc.open_stream(file)
-
-    def _write(self, batches: Iterable[pa.RecordBatch]) -> None:
-        with (
-            self._store.create(f"{self._folder}/{uuid4().hex}.arrow") as file,
-            pa.ipc.new_stream(file, _SCHEMA) as writer,
-        ):
-            for batch in batches:
-                writer.write_batch(batch)
+    def _write(self, table: pa.Table) -> None:
+        caches.write(self._store, f"{self._folder}/{uuid4().hex}", table)
 
     def get(self, pairs: Iterable[Pair]) -> dict[Pair, float]:
         wanted = {_key(pair): pair for pair in pairs}
@@ -53,20 +43,20 @@ class Cache:
         for _ in range(2):
             for name in self._names().keys() - seen:
                 seen.add(name)
-                for batch in self._batches(name):
-                    for row in batch.filter(pc.is_in(batch["key"], keys)).to_pylist():
+                if table := caches.find(self._store, name):
+                    for row in table.filter(pc.is_in(table["key"], keys)).to_pylist():
                         found[wanted[row["key"]]] = row["score"]
         return found
 
     def put(self, scores: Mapping[Pair, float]) -> None:
         if scores:
-            self._write([pa.record_batch([list(map(_key, scores)), list(scores.values())], schema=_SCHEMA)])
+            self._write(pa.table([list(map(_key, scores)), list(scores.values())], schema=_SCHEMA))
 
     def merge(self) -> None:
         small = [name for name, size in self._names().items() if size < _SMALL_BYTES]
         for start in range(0, len(small) - 1, 1000):
-            names = small[start : start + 1000]
-            batches = [batch for name in names for batch in self._batches(name)]
-            self._write(pa.Table.from_batches(batches, _SCHEMA).combine_chunks().to_batches())
-            for name in names:
-                self._store.delete(f"{self._folder}/{name}")
+            sound = {name: table for name in small[start : start + 1000] if (table := caches.find(self._store, name))}
+            if len(sound) > 1:
+                self._write(pa.concat_tables(sound.values()))
+                for name in sound:
+                    self._store.delete(name)

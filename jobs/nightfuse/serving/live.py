@@ -14,7 +14,7 @@ from nightfuse.dumps.merge import Merge
 from nightfuse.dumps.partial_lists import partial_lists_of
 from nightfuse.dumps.rows import Layout, Rows
 from nightfuse.engine import in_memory
-from nightfuse.errors import DumpError
+from nightfuse.errors import DumpError, Remedy
 from nightfuse.serving.hit import Hit, hits_of
 
 Ranking = Iterable[str | int | tuple[str | int, float]] | Mapping[Any, float]
@@ -47,7 +47,11 @@ def fuse_with(
         merges[model] = Merge(
             evidence, list(partial_lists_of([_rows(model, rankings[model])], "its ranking", 0, evidence))
         )
-    return [hit for rows in in_memory.fuse(merges, votes, fusion) for hit in hits_of(rows)]
+    return [hit for rows in in_memory.fuse(merges, votes, fusion, _as_argument) for hit in hits_of(rows)]
+
+
+def _as_argument(model: str, remedy: Remedy) -> str:
+    return f"`scores={ {model: remedy.value}!r}`" if remedy.setting == "scores" else "a filter before the call"
 
 
 def _rows(model: str, ranking: Ranking) -> Rows:

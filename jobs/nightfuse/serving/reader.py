@@ -1,15 +1,20 @@
 """Look up fused rankings in the published table."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from datetime import date, datetime, timedelta
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import date, timedelta
+from functools import cached_property, partial
+from numbers import Integral
 from pathlib import Path
 
+import pyarrow as pa
+
 from nightfuse.config.loading import absolute, parse_night
-from nightfuse.errors import NightfuseError, UnknownQueryError
+from nightfuse.errors import DamagedError, NightfuseError, TransientError, UnknownQueryError
 from nightfuse.serving.hit import Hit, hits_of
-from nightfuse.store.lookup import Asked, PublishedRankings
+from nightfuse.store import outside
+from nightfuse.store.lookup import Asked, FileRankings
 from nightfuse.store.manifest import Manifest
 from nightfuse.store.records import now
 from nightfuse.store.store import Store
@@ -18,19 +23,28 @@ from nightfuse.texts import text_files as text_files
 from nightfuse.texts.corpus import Corpus
 
 
-@dataclass
+@contextmanager
+def _only_our_errors() -> Iterator[None]:
+    try:
+        yield
+    except DamagedError as error:
+        raise DamagedError(*error.args, " If the release has been superseded since, call refresh().") from None
+    except (OSError, pa.ArrowException) as error:
+        raise TransientError(f"The store cannot be read just now: {error}") from error
+
+
 class _Release:
     """All that belongs to one release, so that `refresh` swaps it in one step under other threads' feet."""
 
-    store: Store
-    manifest: Manifest
-    published_at: datetime
-    corpus_location: str | None
-    rankings: PublishedRankings = field(init=False)
-    asked: Asked = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.rankings, self.asked = PublishedRankings(self.store, self.manifest), Asked(self.store, self.manifest)
+    def __init__(self, store: Store, night: date | None, corpus: str | None) -> None:
+        snapshot = Snapshot(store)
+        self.manifest = release = outside.served(snapshot, night)
+        entries = [entry for entry in snapshot.history(release.night).entries if entry.manifest == release.name]
+        self.published_at = entries[0].published_at if entries else release.created_at
+        is_ours = snapshot.shows(release)
+        self.rankings = FileRankings(store, release) if is_ours else outside.TableRankings(snapshot, release)
+        self.version = release, None if is_ours or not snapshot.delta else snapshot.delta.version()
+        self.asked, self.corpus_location = Asked(store, release), corpus
 
     @cached_property
     def corpus(self) -> Corpus:
@@ -49,20 +63,16 @@ class _Release:
 class Reader:
     """Stays on one release until `refresh` is called. Threads may share it."""
 
+    @_only_our_errors()
     def __init__(self, store: Store, night: date | None, corpus: str | None) -> None:
-        self._store, self._night, self._corpus = store, night, corpus
+        self._current = partial(_Release, store, night, corpus)
         self._release = self._current()
 
-    def _current(self) -> _Release:
-        snapshot = Snapshot(self._store)
-        manifest = snapshot.release(self._night)
-        entry = snapshot.history(manifest.night).current
-        return _Release(self._store, manifest, entry.published_at if entry else manifest.created_at, self._corpus)
-
+    @_only_our_errors()
     def refresh(self) -> bool:
-        """Move to the release that is current now. Returns whether that is another one."""
+        """Move to the rows that the table holds now. Returns whether those may be others."""
         current = self._current()
-        moved = current.manifest.name != self.manifest.name
+        moved = current.version != self._release.version
         if moved:
             self._release = current
         return moved
@@ -96,20 +106,20 @@ class Reader:
             raise UnknownQueryError(f"The query {query_id!r} is not in the night {self.night}.")
         return hits
 
+    @_only_our_errors()
     def top_k_many(
         self, query_ids: Iterable[str | int], k: int = 10, texts: bool = False
     ) -> dict[str | int, list[Hit]]:
         """The hits of each query that the release knows. Unknown queries are left out."""
-        if k < 1 or isinstance(query_ids, str):
+        if not isinstance(k, Integral) or k < 1 or isinstance(query_ids, str):
             raise NightfuseError("Give a list of query ids, and a k of at least 1.")
         release, keys = self._release, {given: str(given).strip() for given in query_ids}
         try:
-            rows = release.rankings.get(keys.values())
-            empty = release.asked.among(set(keys.values()) - rows.keys())
-        except FileNotFoundError:
-            raise NightfuseError(
-                f"The files of release {release.manifest.release_id} are gone. Call refresh()."
-            ) from None
+            "".join(keys.values()).encode()
+        except UnicodeError:
+            raise NightfuseError("A query id is not valid Unicode.") from None
+        rows = release.rankings.get(keys.values())
+        empty = release.asked.among(set(keys.values()) - rows.keys())
         found = {
             given: hits_of(rows[key][:k]) if key in rows else []
             for given, key in keys.items()
@@ -121,6 +131,7 @@ class Reader:
             given: [replace(hit, text=release.corpus.get(hit.doc_id)) for hit in hits] for given, hits in found.items()
         }
 
+    @_only_our_errors()
     def query_id_of(self, question: str) -> str:
         """The id that `texts.queries` has for a question, whatever its case and spacing; else the question itself."""
         line = text_files.one_line(question)

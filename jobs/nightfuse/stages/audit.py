@@ -5,7 +5,7 @@ import logging
 from nightfuse.analysis import evaluate, qrels
 from nightfuse.analysis.evaluate import Evaluation
 from nightfuse.analysis.measures import Judge
-from nightfuse.errors import NightfuseError, Remedy
+from nightfuse.errors import DamagedError, NightfuseError, Remedy
 from nightfuse.release import catalog
 from nightfuse.release.checks import CHECKS
 from nightfuse.stages import fuse
@@ -72,8 +72,13 @@ def _quality(run: Run, release: Draft, snapshot: Snapshot) -> tuple[Quality, lis
     previous = catalog.predecessor(snapshot, release)
     if settings.max_drop is None or previous is None:
         return Quality(evaluation=evaluation), []
-    # Measured again, since the judgements may have changed since then.
-    before = judge.measure(evaluate.published(run.store, previous, judge), judge.cutoff)[judge.main].mean()
+    try:
+        # Measured again, since the judgements may have changed since then.
+        before = judge.measure(evaluate.published(run.store, previous, judge), judge.cutoff)[judge.main].mean()
+    except DamagedError as error:
+        log.warning("%s", error)
+        measured = (previous.quality or {}).get(evaluate.RERANKED if previous.rerank else evaluate.FUSED, {})
+        before = measured.get(judge.main, 0)
     finding = (
         f"{judge.main} is {evaluation.published:.4f}, and was {before:.4f} in {previous.release_id} of {previous.night}"
     )

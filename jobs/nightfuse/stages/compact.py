@@ -1,14 +1,15 @@
 """Turn the ingested files of all models, however many and small, into packed, bucketed lists."""
 
 import logging
+from contextlib import suppress
 
 from nightfuse.dumps import READER_VERSION
 from nightfuse.engine import compaction
 from nightfuse.engine.protocol import Engine
 from nightfuse.engine.sizing import Sizing
 from nightfuse.engine.usage import Meter
-from nightfuse.errors import DumpError, TransientError
-from nightfuse.stages import ingest, wait
+from nightfuse.errors import DamagedError, DumpError, TransientError
+from nightfuse.stages import fuse, ingest, wait
 from nightfuse.stages.ingest import Absent, DumpState, Pending
 from nightfuse.stages.outcomes import Skip
 from nightfuse.store.lists import Compacted, Lists, StoredReading
@@ -21,14 +22,20 @@ log = logging.getLogger("nightfuse.compact")
 
 def plan(run: Run) -> Skip | dict[str, DumpState]:
     """The dumps that await compaction, as they are now: a retry would otherwise meet the same change again."""
-    waiting: dict[str, DumpState] = {}
-    for name, dump in ingest.dumps_of(run).items():
+    dumps, waiting = ingest.dumps_of(run), dict[str, DumpState]()
+    is_pending = any(isinstance(dump, Pending) for dump in dumps.values())
+    if not is_pending and not run.republish and fuse.seems_done(run, dumps):
+        return Skip()
+    for name, dump in dumps.items():
+        # Lists that will be fused are checked first, while their dump can still be compacted again.
+        if isinstance(dump, Lists) and (checked := ingest.plan(run, name, thorough=True)) != dump:
+            waiting[name] = checked
         if not isinstance(dump, Pending):
             continue
         changed = ingest.has_changed(run, name, dump.inputs)
         if changed and run.models[name].holds_up_night and not wait.wait(run, name):
             raise TransientError(f"{name}: its dump is being written again. Run again when it is complete.")
-        waiting[name] = ingest.plan(run, name) if changed else dump
+        waiting[name] = ingest.plan(run, name, thorough=True) if changed else dump
     return waiting or Skip()
 
 
@@ -65,6 +72,7 @@ def _kept(run: Run, name: str, dump: Pending, outcome: Compacted | DumpError) ->
     if isinstance(outcome, DumpError):
         return Absent(reason=str(outcome))
     log.info("%s: %s", name, outcome.summary.accounting)
+    outcome = _stored_once(run, name, outcome)
     if outcome.bad_rows:
         log.warning("%s: the bad rows are in %s", name, run.store.locate(outcome.bad_rows))
     reading = StoredReading.of(run.models[name].reading)
@@ -78,3 +86,16 @@ def _kept(run: Run, name: str, dump: Pending, outcome: Compacted | DumpError) ->
     )
     run.store.lists(run.night, name, dump.id).save(lists)
     return ingest.if_usable(run, name, lists)
+
+
+def _stored_once(run: Run, name: str, fresh: Compacted) -> Compacted:
+    """A dump that was only copied or touched keeps the files that it has."""
+    for twin in (lists for lists in run.store.lists_of(run.night, name) if lists.content == fresh.content):
+        with suppress(DamagedError):
+            run.store.require_sound(twin.bucket_files)
+            for file in fresh.buckets:
+                run.store.delete(file)
+            sums = {file: twin.checksums[file] for file in twin.buckets}
+            sums |= {file: checksum for file, checksum in fresh.checksums.items() if file == fresh.bad_rows}
+            return fresh.model_copy(update={"buckets": twin.buckets, "checksums": sums})
+    return fresh

@@ -9,12 +9,15 @@ from nightfuse.engine import fusion
 from nightfuse.engine.protocol import Engine
 from nightfuse.engine.sizing import Sizing
 from nightfuse.engine.usage import Meter
-from nightfuse.errors import NightfuseError
+from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.fusion import KERNEL_VERSION
+from nightfuse.release import holds
 from nightfuse.release.identity import Identity, identify
 from nightfuse.stages import ingest
 from nightfuse.stages.ingest import Absent, DumpState
 from nightfuse.stages.outcomes import Skip, State
+from nightfuse.store import outside, table_files
+from nightfuse.store.history import Entry
 from nightfuse.store.lists import Lists
 from nightfuse.store.manifest import Draft, Member, StoredFusion, StoredTexts, StoredVote, Usage
 from nightfuse.store.records import now
@@ -36,21 +39,47 @@ def plan(run: Run) -> Skip | Identity:
 
 def identity_of(run: Run, dumps: Mapping[str, DumpState]) -> Identity:
     voters = {name: dumps[name] for name, model in run.models.items() if model.weight}
-    present = {name: dump for name, dump in voters.items() if not isinstance(dump, Absent)}
+    present = {name: dump for name, dump in voters.items() if isinstance(dump, Lists)}
     if not present:
         reasons = " ".join(f"{name}: {dump.reason}" for name, dump in voters.items() if isinstance(dump, Absent))
         raise NightfuseError(f"No model has a usable dump for {run.night}. {reasons}")
     return identify(run, present)
 
 
-def reason_to_skip(run: Run, snapshot: Snapshot, identity: Identity) -> Skip | None:
-    current = snapshot.current(run.night)
-    if current and current.release_id == identity.release_id:
-        retries_reranking = run.republish and current.rerank and current.rerank.failed
-        return None if retries_reranking else Skip(state=State.UP_TO_DATE, release_id=identity.release_id)
-    if snapshot.history(run.night).was_rolled_back(identity.lineage) and not run.republish:
+def seems_done(run: Run, dumps: Mapping[str, DumpState]) -> bool:
+    """Without reading any rows."""
+    return reason_to_skip(run, Snapshot(run.store), identity_of(run, dumps), thorough=False) is not None
+
+
+def reason_to_skip(run: Run, snapshot: Snapshot, identity: Identity, thorough: bool = True) -> Skip | None:
+    snapshot.require_whole(run.night)
+    history = snapshot.history(run.night)
+    if history.current and identity.names(history.current.release_id):
+        return _as_published(run, snapshot, history.current, thorough)
+    if not run.republish and any(map(identity.is_kept_out_by, holds.of(run.store, run.night, history))):
         return Skip(state=State.ROLLED_BACK, release_id=identity.release_id)
     return None
+
+
+def _as_published(run: Run, snapshot: Snapshot, entry: Entry, thorough: bool) -> Skip | None:
+    """None if the current release must be made again."""
+    try:
+        release = run.store.manifest(run.night, entry.manifest).load()
+        if not snapshot.shows(release):
+            commit = outside.outside_commit(snapshot, run.night)
+            altered = Skip(state=State.ALTERED, release_id=entry.release_id, cause=commit)
+            return altered if commit and not run.republish else None
+        if run.republish and release.rerank and release.rerank.failed:
+            return None
+        lists = [file for lists in release.voters.values() for file in lists.files]
+        if run.republish or run.store.missing(lists):
+            run.store.require_sound(lists)
+        if thorough or run.store.missing(map(run.store.data_file, release.files)):
+            table_files.require_sound(run.store, release)
+    except DamagedError as error:
+        log.warning("%s The release is rebuilt.", error.args[0])
+        return None
+    return Skip(state=State.UP_TO_DATE, release_id=entry.release_id)
 
 
 def result(run: Run) -> Skip | Draft:
@@ -68,7 +97,7 @@ def work(run: Run, identity: Identity, sizing: Sizing, engine: Engine) -> None:
     buckets = fusion.buckets_of(run.store, voters, votes, run.fusion, sizing.buckets)
     fused = fusion.fuse(engine, buckets, run.night, identity.release_id)
     files = [bucket.file for bucket in fused]
-    run.store.require_visible(run.store.table_file(file.path) for file in files)
+    run.store.require_visible(map(run.store.data_file, files))
 
     shared = sum((bucket.counts.shared_hits for bucket in fused), Counter[str]())
     usage = {
@@ -78,7 +107,6 @@ def work(run: Run, identity: Identity, sizing: Sizing, engine: Engine) -> None:
     draft = Draft(
         name=f"{identity.release_id}-{uuid4().hex[:8]}",
         release_id=identity.release_id,
-        lineage=identity.lineage,
         night=run.night,
         created_at=now(),
         kernel_version=KERNEL_VERSION,

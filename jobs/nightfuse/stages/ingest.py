@@ -1,12 +1,15 @@
 """List and check one model's files, and see whether they have been compacted before."""
 
 import logging
+import time
 
+from nightfuse import files
 from nightfuse.dumps.estimate import Volume, estimate
 from nightfuse.dumps.listing import DumpFile, list_dump
-from nightfuse.errors import DumpError, NightfuseError
-from nightfuse.release import identity
+from nightfuse.errors import DamagedError, DumpError, NightfuseError
+from nightfuse.release import catalog, identity
 from nightfuse.stages import wait
+from nightfuse.store import bucket_files
 from nightfuse.store.lists import DumpVersion, Inputs, Lists
 from nightfuse.store.records import Record, digest
 from nightfuse.store.runs import Run
@@ -33,9 +36,10 @@ class Ingested(Record):
     dump: DumpState
 
 
-def plan(run: Run, name: str) -> DumpState:
+def plan(run: Run, name: str, thorough: bool = False) -> DumpState:
+    """Lists from an earlier run are taken by their sizes, or with `thorough` by their checksums."""
     try:
-        dump = _inspect(run, name)
+        dump = _inspect(run, name, thorough)
     except DumpError as error:
         return Absent(reason=str(error))
     return if_usable(run, name, dump) if isinstance(dump, Lists) else dump
@@ -59,10 +63,10 @@ def record(run: Run, name: str, dump: DumpState) -> None:
 
 
 def dumps_of(run: Run) -> dict[str, DumpState]:
-    try:
-        return {name: run.note(Ingested, name).load().dump for name in run.models}
-    except FileNotFoundError:
-        raise NightfuseError("Not every model of this run has been ingested. Start a new run.") from None
+    notes = {name: run.note(Ingested, name).find() for name in run.models}
+    if lacking := [name for name, note in notes.items() if note is None]:
+        raise NightfuseError(f"This run has not ingested {', '.join(lacking)}. Start a new run.")
+    return {name: note.dump for name, note in notes.items() if note}
 
 
 def if_usable(run: Run, name: str, lists: Lists) -> Lists | Absent:
@@ -74,18 +78,26 @@ def if_usable(run: Run, name: str, lists: Lists) -> Lists | Absent:
     return lists
 
 
-def _inspect(run: Run, name: str) -> DumpState:
+def _inspect(run: Run, name: str, thorough: bool) -> DumpState:
     model, arrival = run.models[name], wait.look(run, name)
-    if arrival.nothing_there and (earlier := _earlier_lists(run, name)):
-        return earlier
+    if arrival.nothing_there:
+        return _earlier_lists(run, name, thorough, str(arrival.lacks))
     if arrival.lacks:
         return Absent(reason=arrival.lacks)
     dump, lists_id = arrival.files, identity.lists_id(arrival.files, model.reading)
-    known = run.store.lists(run.night, name, lists_id).find()
-    if known and not run.store.missing(known.buckets):
-        return known
+    known = run.store.lists(run.night, name, lists_id).find_sound()
+    # Nothing vouches for lists of format 1, so where there is work to do, the dump is read again.
+    if known and (known.content or not thorough):
+        try:
+            return sound(run, known, thorough)
+        except DamagedError as error:
+            log.warning("%s: %s Its dump is compacted again.", name, error.args[0])
+    if dump and files.is_remote(dump[0].location):
+        # Times there are whole seconds. Once the last has passed, any rewrite will show.
+        time.sleep(min(max(max(file.modified_ns for file in dump) / 1e9 + 1.1 - time.time(), 0), 2))
     inputs = Inputs(
         path=model.path_on(run.night),
+        place=wait.place_of(run, name),
         files=len(dump),
         bytes=sum(file.size for file in dump),
         fingerprint=identity.fingerprint(dump),
@@ -94,14 +106,30 @@ def _inspect(run: Run, name: str) -> DumpState:
     return Pending(id=lists_id, inputs=inputs, files=dump, volume=estimate(dump, model.reading))
 
 
-def _earlier_lists(run: Run, name: str) -> Lists | None:
+def sound(run: Run, lists: Lists, thorough: bool) -> Lists:
+    if lists.content and (thorough or run.store.missing(lists.files)):
+        run.store.require_sound(lists.files)
+    return bucket_files.with_sums(run.store, lists)
+
+
+def _earlier_lists(run: Run, name: str, thorough: bool, lack: str) -> Lists | Absent:
     """For a dump that its producer has deleted: the lists behind the night's release, else the newest."""
-    release, reading = Snapshot(run.store).current(run.night), identity.resolved(run.models[name].reading)
+    release, reading = (
+        catalog.sound_current(Snapshot(run.store), run.night),
+        identity.resolved(run.models[name].reading),
+    )
     member = release.models.get(name) if release else None
-    for earlier in filter(None, [member.lists if member else None, *run.store.lists_of(run.night, name)]):
-        if identity.resolved(earlier.reading) == reading and not run.store.missing(earlier.buckets):
-            return earlier
-    return None
+    known = [*filter(None, [member.lists if member else None]), *run.store.lists_of(run.night, name)]
+    fitting = [
+        lists for lists in known if wait.is_from_here(run, name, lists) and identity.resolved(lists.reading) == reading
+    ]
+    for lists in fitting:
+        if (lists.content or lists.id) == (fitting[0].content or fitting[0].id):  # older dumps must not stand in
+            try:
+                return sound(run, lists, thorough)
+            except DamagedError as error:
+                lack += f" Its compacted lists cannot stand in: {error.args[0]}"
+    return Absent(reason=lack)
 
 
 def has_changed(run: Run, name: str, inputs: Inputs, may_be_deleted: bool = False) -> bool:

@@ -12,6 +12,7 @@ class State(StrEnum):
     DRY_RUN = "dry run"
     UP_TO_DATE = "up to date"
     ROLLED_BACK = "rolled back"
+    ALTERED = "changed by another writer"
     SUPERSEDED = "superseded"
     FAILED = "failed"
     LACKS_DUMPS = "lacks dumps"
@@ -22,12 +23,18 @@ class State(StrEnum):
 class Skip(Record):
     state: State = State.NOTHING_TO_DO
     release_id: str | None = None
+    cause: str | None = None
+
+    @property
+    def needs_republishing(self) -> bool:
+        return self.state in (State.ROLLED_BACK, State.ALTERED)
 
     def __str__(self) -> str:
         if self.release_id is None:
             return "There is nothing to do."
-        held = ", and stays so unless it is republished" * (self.state is State.ROLLED_BACK)
-        return f"Release {self.release_id} is {'a ' * (self.state is State.DRY_RUN)}{self.state}{held}."
+        held = ", and stays so unless it is republished" * self.needs_republishing
+        cause = f" in {self.cause}" if self.cause else ""
+        return f"Release {self.release_id} is {'a ' * (self.state is State.DRY_RUN)}{self.state}{cause}{held}."
 
 
 @dataclass(frozen=True)

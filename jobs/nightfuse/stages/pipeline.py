@@ -60,7 +60,7 @@ def _release(run: Run) -> Outcome:
 
 
 def _unchanged(run: Run, skip: Skip) -> Outcome:
-    detail = "--republish would publish it again" if skip.state is State.ROLLED_BACK else ""
+    detail = "; ".join(filter(None, [skip.cause, "--republish would publish it again" * skip.needs_republishing]))
     return Outcome(run.night, skip.state, skip.release_id, detail)
 
 
@@ -72,10 +72,11 @@ def forecast(config: Config, request: Request) -> Outcome:
     absent = {name: dump.reason for name, dump in voters.items() if isinstance(dump, Absent)}
     if len(absent) == len(voters) or any(run.models[name].holds_up_night for name in absent):
         return Outcome(run.night, State.LACKS_DUMPS, None, " ".join(f"{name}: {why}" for name, why in absent.items()))
+    degraded = f"; degraded, without {', '.join(absent)}" if absent else ""
+    if fresh := [name for name, dump in voters.items() if isinstance(dump, Pending)]:
+        work = f"compact {', '.join(fresh)}, then fuse unless their content is known"
+        return Outcome(run.night, State.WOULD_CHANGE, None, work + degraded)
     identity = fuse.identity_of(run, dumps)
     if skip := fuse.reason_to_skip(run, Snapshot(run.store), identity):
         return _unchanged(run, skip)
-    fresh = [name for name, dump in dumps.items() if isinstance(dump, Pending)]
-    work = f"compact {', '.join(fresh)}, then fuse" if fresh else "fuse only, from the compacted lists"
-    degraded = f"; degraded, without {', '.join(absent)}" if absent else ""
-    return Outcome(run.night, State.WOULD_CHANGE, identity.release_id, work + degraded)
+    return Outcome(run.night, State.WOULD_CHANGE, identity.release_id, "fuse only, from the compacted lists" + degraded)

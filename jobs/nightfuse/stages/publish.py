@@ -5,8 +5,8 @@ from datetime import date
 from typing import Any
 
 from nightfuse.errors import NightfuseError, Remedy
+from nightfuse.release import catalog, holds
 from nightfuse.release.checks import downgrade
-from nightfuse.release.identity import Identity
 from nightfuse.stages import fuse, ingest
 from nightfuse.stages.outcomes import Skip, State
 from nightfuse.store import table
@@ -31,7 +31,9 @@ def plan(run: Run) -> Skip | Manifest:
 
 def work(run: Run, release: Manifest) -> Skip | None:
     """None if this run committed the release, in this attempt or in one that died before it could say so."""
-    identity = Identity(release.release_id, release.lineage)
+    identity = fuse.identity_of(run, ingest.dumps_of(run))
+    if identity.release_id != release.release_id:
+        raise NightfuseError("The dumps or the texts changed after they were read, so nothing is published. Run again.")
 
     def decide(snapshot: table.Snapshot) -> History | None:
         history = snapshot.history(run.night)
@@ -48,16 +50,36 @@ def work(run: Run, release: Manifest) -> Skip | None:
                 raise NightfuseError(
                     f"{model}: its dump changed after it was read, so nothing is published. Run again."
                 )
-        return history.published(release)
+        held = [
+            hold
+            for hold in holds.of(run.store, run.night, history)
+            if not (run.republish and identity.is_kept_out_by(hold))
+        ]
+        index = history.current_index
+        if (
+            index is not None
+            and identity.names(history.entries[index].release_id)
+            and not _retries_reranking(snapshot, run)
+        ):
+            return history.rebuilt(index, release).holding(held)
+        return history.published(release).holding(held)
 
     table.change(run.store, run.night, decide)
     after = table.Snapshot(run.store)
     current = after.history(run.night).current
     if not current or current.manifest != release.name:
-        return fuse.reason_to_skip(run, after, identity) or Skip(state=State.SUPERSEDED, release_id=release.release_id)
+        return fuse.reason_to_skip(run, after, identity, thorough=False) or Skip(
+            state=State.SUPERSEDED, release_id=release.release_id
+        )
     without = f", degraded: without {', '.join(release.missing)}" if release.degraded else ""
     log.info("release %s of %s is in %s%s", release.release_id, run.night, run.store.table, without)
     return None
+
+
+def _retries_reranking(snapshot: table.Snapshot, run: Run) -> bool:
+    """That gives other rows under the same id, so a rollback can go back to the first attempt."""
+    current = catalog.sound_current(snapshot, run.night)
+    return bool(run.republish and current and current.rerank and current.rerank.failed and snapshot.shows(current))
 
 
 def announcement(store: Store, night: date, action: str) -> dict[str, Any]:

@@ -2,14 +2,11 @@
 
 import logging
 
-from nightfuse.release import catalog
-from nightfuse.report import render
-from nightfuse.report.survey import survey
+from nightfuse.report.release import write
 from nightfuse.stages.audit import Quality
 from nightfuse.stages.outcomes import Skip
 from nightfuse.store.manifest import Draft, Manifest
 from nightfuse.store.runs import Run
-from nightfuse.store.table import Snapshot
 
 log = logging.getLogger("nightfuse.report")
 
@@ -21,15 +18,5 @@ def plan(run: Run) -> Skip | Manifest:
 
 
 def work(run: Run, release: Manifest) -> None:
-    previous, quality = catalog.of_night_before(Snapshot(run.store), run.night), run.note(Quality).load()
-    page = render(
-        "release",
-        release=release,
-        previous=previous,
-        survey=survey(run.store, release, previous),
-        evaluation=quality.evaluation,
-        no_verdict=quality.problem,
-    )
-    name = run.store.report(run.night, release.name)
-    run.store.write(name, page.encode())
-    log.info("%s", run.store.locate(name))
+    quality = run.note(Quality).load()
+    log.info("%s", write(run.store, release, quality.evaluation, quality.problem))

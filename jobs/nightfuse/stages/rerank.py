@@ -34,7 +34,7 @@ def work(run: Run, job: Reranking, sizing: Sizing, engine: Engine) -> None:
             job.cache.merge()
     if fuse.identity_of(run, ingest.dumps_of(run)).release_id != draft.release_id:
         raise NightfuseError("The texts changed while they were read, so nothing is published. Run again.")
-    run.store.require_visible(run.store.table_file(file.path) for file in draft.files)
+    run.store.require_visible(map(run.store.data_file, draft.files))
     run.note(Draft).save(draft)
     for file in job.fused.files:
         run.store.delete(run.store.table_file(file.path))

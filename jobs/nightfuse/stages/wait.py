@@ -1,6 +1,7 @@
 """Tell whether a model's dump is complete, and whether it is worth waiting for."""
 
 import logging
+import os
 import time
 from dataclasses import dataclass
 from datetime import timedelta
@@ -8,6 +9,7 @@ from datetime import timedelta
 from nightfuse import files
 from nightfuse.dumps.listing import DumpFile, list_dump
 from nightfuse.errors import DumpError
+from nightfuse.store.lists import Lists
 from nightfuse.store.records import now
 from nightfuse.store.runs import Run
 
@@ -47,6 +49,19 @@ def look(run: Run, name: str) -> Arrival:
     return Arrival(data)
 
 
+def place_of(run: Run, name: str) -> str:
+    path = run.models[name].path_on(run.night)
+    return path if files.is_remote(path) or files.is_remote(run.store.root) else os.path.relpath(path, run.store.root)
+
+
+def is_from_here(run: Run, name: str, lists: Lists) -> bool:
+    """Whether lists were made from the model's present path, also if the whole project has been moved since."""
+    place, inputs = place_of(run, name), lists.inputs
+    if inputs.path == run.models[name].path_on(run.night):
+        return True
+    return inputs.place == place if inputs.place else inputs.path.endswith("/" + place.rpartition("../")[2])
+
+
 def wait(run: Run, name: str) -> bool:
     """Whether the waiting is over. What a dump that never came means for the night is for `ingest` to say."""
     if name not in run.models or not run.models[name].weight:
@@ -55,7 +70,8 @@ def wait(run: Run, name: str) -> bool:
         arrival = look(run, name)
     except DumpError:
         return True
-    if not arrival.lacks or (arrival.nothing_there and run.store.lists_of(run.night, name)):
+    known = run.store.lists_of(run.night, name) if arrival.nothing_there else []
+    if not arrival.lacks or any(is_from_here(run, name, lists) for lists in known):
         return True
     deadline = run.deadline + timedelta(seconds=2 * run.quiet_seconds if arrival.settles_in else 0)
     log.info("%s: %s Waiting until %s.", name, arrival.lacks, f"{deadline:%Y-%m-%d %H:%M %Z}")

@@ -2,58 +2,120 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import NamedTuple
 from uuid import uuid4
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse.lists import packed
+from nightfuse.errors import DamagedError
+from nightfuse.lists import content, packed
 from nightfuse.lists.buckets import bucket_of
+from nightfuse.store.checksums import checksum_of
+from nightfuse.store.lists import Lists
+from nightfuse.store.records import StoredFile
 from nightfuse.store.store import Store
 
 # Ids longer than this, such as URLs, are worth compressing.
 _LONG_ID_BYTES = 24
+_ALL_COLUMNS = pa.ipc.IpcReadOptions(use_threads=False)
+_QUERY_IDS = pa.ipc.IpcReadOptions(use_threads=False, included_fields=[0])
 
 
-def write(store: Store, folder: str, bucket: int, batches: Iterable[pa.RecordBatch]) -> tuple[str, int]:
-    """Returns the file and its decoded size. The name is unique, so attempts of one task cannot collide."""
-    name, size, rest = f"{folder}/{bucket:05}-{uuid4().hex[:12]}.arrow", 0, iter(batches)
+class BucketFile(NamedTuple):
+    file: StoredFile
+    decoded_bytes: int
+    content_sum: int
+
+
+def write(store: Store, folder: str, bucket: int, batches: Iterable[pa.RecordBatch]) -> BucketFile:
+    """The name is unique, so attempts of one task cannot collide."""
+    size, total, rest, output = 0, 0, iter(batches), pa.BufferOutputStream()
     first = next(rest, packed.joined([]))
     doc_ids = first["doc_ids"].flatten()
     codec = "lz4" if doc_ids.nbytes > (4 + _LONG_ID_BYTES) * len(doc_ids) else None
-    options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
-    with store.create(name) as file, pa.ipc.new_file(file, packed.NARROW, options=options) as writer:
+    with pa.ipc.new_file(
+        output, packed.NARROW, options=pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
+    ) as writer:
         for batch in filter(len, chain([first], rest)):
             writer.write_batch(packed.narrowed(batch))
-            size += batch.nbytes
-    return name, size
+            size, total = size + batch.nbytes, total + content.sum_of(batch)
+    return BucketFile(store.write(f"{folder}/{bucket:05}-{uuid4().hex[:12]}.arrow", output.getvalue()), size, total)
 
 
-def read(store: Store, name: str, bucket: int, buckets: int, stored_buckets: int) -> pa.RecordBatch:
+def read(store: Store, file: StoredFile, bucket: int = 0, buckets: int = 1, stored_buckets: int = 1) -> pa.RecordBatch:
     """The lists of one of `buckets` buckets, from the file that holds it, which may hold other buckets too."""
-    found = _batches_of(store, name)
-    if stored_buckets < buckets:
-        found = (batch.filter(bucket_of(batch["query_id"], buckets) == bucket) for batch in found)
-    return packed.joined(list(found))
+    with store.open(file, whole=True) as opened:
+        reader = pa.ipc.open_file(opened, options=_ALL_COLUMNS)
+        found = (_batch(reader, number, file) for number in range(reader.num_record_batches))
+        if stored_buckets < buckets:
+            found = (batch.filter(bucket_of(batch["query_id"], buckets) == bucket) for batch in found)
+        return packed.joined([packed.widened(batch) for batch in found])
 
 
-def _batches_of(store: Store, name: str) -> Iterator[pa.RecordBatch]:
-    with store.open(name) as file:
-        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-        for number in range(reader.num_record_batches):
-            yield packed.widened(reader.get_batch(number))
-
-
-def query_ids_of(store: Store, name: str) -> list[pa.Array]:
+def query_ids_of(store: Store, file: StoredFile) -> list[pa.Array]:
     """Each batch's query ids, without reading its lists."""
-    with store.open(name) as file:
-        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=[0]))
-        return [reader.get_batch(number).column(0) for number in range(reader.num_record_batches)]
+    with store.open(file) as opened:
+        reader = pa.ipc.open_file(opened, options=_QUERY_IDS)
+        return [_batch(reader, number, file).column(0) for number in range(reader.num_record_batches)]
 
 
-def lists_of(store: Store, name: str, query_ids: pa.Array) -> Iterator[pa.RecordBatch]:
-    with store.open(name) as file:
-        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
-        for number, stored in enumerate(query_ids_of(store, name)):
+def lists_of(store: Store, file: StoredFile, query_ids: pa.Array) -> Iterator[pa.RecordBatch]:
+    stored_ids = query_ids_of(store, file)
+    with store.open(file) as opened:
+        reader = pa.ipc.open_file(opened, options=_ALL_COLUMNS)
+        for number, stored in enumerate(stored_ids):
             if (wanted := pc.is_in(stored, query_ids)).true_count:
-                yield packed.widened(reader.get_batch(number).filter(wanted))
+                yield packed.widened(_batch(reader, number, file).filter(wanted))
+
+
+def _batch(reader: pa.ipc.RecordBatchFileReader, number: int, file: StoredFile) -> pa.RecordBatch:
+    batch = reader.get_batch(number)
+    if file.checksum is None:
+        _validate(batch)
+    return batch
+
+
+def _validate(batch: pa.RecordBatch) -> None:
+    """All that can be known of a batch without a checksum. Offsets that point astray would crash the process."""
+    batch.validate(full=True)
+    query_ids = batch.column(0)
+    is_sound = batch.schema.types == packed.NARROW.types[: batch.num_columns] and not query_ids.null_count
+    is_sound = is_sound and not pc.greater_equal(query_ids[:-1], query_ids[1:]).true_count
+    if is_sound and batch.num_columns > 1:
+        lengths = packed.lengths_of(batch)
+        for column in (column for column in batch.columns[1:] if column.null_count < len(column)):
+            is_sound &= not column.null_count and not column.flatten().null_count
+            is_sound &= np.array_equal(np.diff(column.offsets.to_numpy()), lengths)
+        is_sound = is_sound and packed.widened(batch)["ranks"].flatten().to_numpy().min(initial=1) >= 1
+    if not is_sound:
+        raise ValueError("not packed lists")
+
+
+def with_sums(store: Store, lists: Lists) -> Lists:
+    """Lists of format 1, validated, with the checksums and the content that they have now."""
+    if lists.content:
+        return lists
+    hits, total = 0, 0
+    for number, file in enumerate(lists.bucket_files):
+        batch = read(store, file)
+        if (bucket_of(batch["query_id"], len(lists.buckets)) != number).any():
+            raise DamagedError.of(store.locate(file.name))
+        hits, total = hits + packed.lengths_of(batch).sum(), total + content.sum_of(batch)
+    if hits != lists.summary.rows_kept:
+        raise DamagedError.of(
+            store.locate(lists.buckets[0].rpartition("/")[0]), "does not hold the hits that it should"
+        )
+    sums = {}
+    for file in lists.files:
+        with store.open(file, whole=True) as opened:
+            sums[file.name] = checksum_of(opened.read_buffer())
+    return lists.model_copy(update={"checksums": sums, "content": content.content_of(total, lists.summary.scores)})
+
+
+def require_sound(store: Store, lists: Lists) -> None:
+    if lists.content:
+        store.require_sound(lists.files)
+    else:
+        with_sums(store, lists)

@@ -1,5 +1,6 @@
 """A night's ordered history of releases, and the changes that can be made to it."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 
@@ -12,6 +13,8 @@ class ReleaseState(StrEnum):
     SUPERSEDED = "superseded"
     ROLLED_BACK = "rolled back"
     EXPIRED = "expired"
+    REBUILT = "rebuilt"
+    """A release's earlier manifest and files, which wait for vacuum."""
     # A history never holds the rest.
     LIVE = "live"
     HELD = "held"
@@ -21,8 +24,6 @@ class ReleaseState(StrEnum):
 
 class Entry(Record):
     release_id: str
-    lineage: str
-    """Like the id, but unmoved by new texts or by a change of the files' permissions. A rollback holds for it."""
     manifest: str
     published_at: datetime
     replaced: int | None
@@ -30,10 +31,29 @@ class Entry(Record):
     state: ReleaseState = ReleaseState.CURRENT
     ended_at: datetime | None = None
     vacuumed: bool = False
+    dumps: dict[str, str] | None = None
+    """The content of each voting model's lists. Format 1 has `lineage` in its place."""
+    lineage: str | None = None
+
+
+class Hold(Record):
+    """What a rollback keeps out until it is republished."""
+
+    release_id: str
+    dumps: dict[str, str] = {}
+    """Those that the restored release does not have."""
+    lineage: str | None = None
+
+    def keeps_out(self, dumps: Mapping[str, str]) -> bool:
+        """Nobody has said which of several dumps was bad, so mending any one lets the others back in."""
+        mended = any(dumps.get(model, content) != content for model, content in self.dumps.items())
+        return not mended and not set(dumps.values()).isdisjoint(self.dumps.values())
 
 
 class History(Record):
     entries: list[Entry] = []
+    holds: list[Hold] | None = None
+    """None in format 1."""
 
     @property
     def current_index(self) -> int | None:
@@ -42,12 +62,6 @@ class History(Record):
     @property
     def current(self) -> Entry | None:
         return None if self.current_index is None else self.entries[self.current_index]
-
-    def was_rolled_back(self, lineage: str) -> bool:
-        entries = [entry for entry in self.entries if entry.lineage == lineage]
-        return (
-            bool(entries) and max(entries, key=lambda entry: entry.ended_at or now()).state == ReleaseState.ROLLED_BACK
-        )
 
     def changed(self, index: int, **fields: object) -> "History":
         entries = list(self.entries)
@@ -58,12 +72,21 @@ class History(Record):
         """With no release current."""
         return self if self.current_index is None else self.changed(self.current_index, state=state, ended_at=now())
 
+    def holding(self, holds: list[Hold]) -> "History":
+        return self.model_copy(update={"holds": holds})
+
     def published(self, release: Manifest) -> "History":
         entry = Entry(
             release_id=release.release_id,
-            lineage=release.lineage,
             manifest=release.name,
             published_at=now(),
             replaced=self.current_index,
+            dumps=release.dumps,
         )
         return self.model_copy(update={"entries": [*self.ended(ReleaseState.SUPERSEDED).entries, entry]})
+
+    def rebuilt(self, index: int, release: Manifest) -> "History":
+        """The same release in the same place, from other files."""
+        before = self.entries[index].model_copy(update={"state": ReleaseState.REBUILT, "ended_at": now()})
+        after = self.changed(index, release_id=release.release_id, manifest=release.name, dumps=release.dumps)
+        return after.model_copy(update={"entries": [*after.entries, before]})

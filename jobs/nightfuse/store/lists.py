@@ -5,7 +5,7 @@ from datetime import datetime
 
 from nightfuse.config.ranking import Fusion
 from nightfuse.errors import DumpError, Remedy
-from nightfuse.store.records import Record, StoredSettings
+from nightfuse.store.records import Record, StoredFile, StoredSettings
 
 
 class DumpSummary(Record):
@@ -36,7 +36,7 @@ class DumpSummary(Record):
         raise DumpError(
             f"{self.first_without_score}: the score, which `method: {fusion.method}` needs, is missing, infinite or "
             "not a number. Mend it, or set such rows aside with ",
-            Remedy("max_bad_rows"),
+            Remedy("max_bad_rows", "100"),
             ".",
         )
 
@@ -53,12 +53,14 @@ def with_distances(summaries: Mapping[str, DumpSummary]) -> list[str]:
 
 class Inputs(Record):
     path: str
+    place: str | None = None
+    """The path from the store, which stays the same when a whole project is moved."""
     files: int
     bytes: int
     fingerprint: str
     """Of each file's name, size and times."""
     as_written: str
-    """The same without the time of the last change of status, which `chmod` moves too."""
+    """The same without the time of the last change of status. Format 1 holds its rollbacks by it."""
 
 
 class StoredReading(StoredSettings):
@@ -84,10 +86,20 @@ class Compacted(Record):
     buckets: list[str]
     """Each bucket's file."""
     bad_rows: str | None
+    checksums: dict[str, str] = {}
+    content: str | None = None
+    """A digest of the lists themselves, whatever their files and buckets. Format 1 has none."""
+
+    def file(self, name: str) -> StoredFile:
+        return StoredFile(name, self.checksums.get(name))
 
     @property
-    def files(self) -> list[str]:
-        return [*self.buckets, *filter(None, [self.bad_rows])]
+    def bucket_files(self) -> list[StoredFile]:
+        return [self.file(name) for name in self.buckets]
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return [self.file(name) for name in filter(None, [*self.buckets, self.bad_rows])]
 
 
 class Lists(Compacted, DumpVersion):

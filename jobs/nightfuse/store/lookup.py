@@ -1,7 +1,7 @@
 """A few queries' rows and lists, read without going through a whole night."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -12,8 +12,10 @@ import pyarrow.parquet as pq
 from nightfuse.lists import packed as packed
 from nightfuse.lists.buckets import bucket_of
 from nightfuse.store import bucket_files, table_files
+from nightfuse.store.checksums import checksum_of
 from nightfuse.store.lists import Compacted
-from nightfuse.store.manifest import Draft
+from nightfuse.store.manifest import DataFile, Draft
+from nightfuse.store.records import StoredFile
 from nightfuse.store.store import Store
 
 
@@ -30,41 +32,53 @@ def lists_for(store: Store, lists: Compacted, query_ids: Iterable[str]) -> pa.Re
     found = [
         batch
         for bucket, wanted in _by_bucket(query_ids, len(lists.buckets)).items()
-        for batch in bucket_files.lists_of(store, lists.buckets[bucket], pa.array(wanted))
+        for batch in bucket_files.lists_of(store, lists.file(lists.buckets[bucket]), pa.array(wanted))
     ]
     return packed.joined(found).sort_by("query_id")
 
 
 class _File:
-    def __init__(self, store: Store, path: str) -> None:
-        self._store, self._name = store, store.table_file(path)
+    def __init__(self, store: Store, file: DataFile, release: Draft) -> None:
+        self._store, self._file, self._release = store, file, release
+
+    @cached_property
+    def _stored(self) -> StoredFile:
+        """A file of format 1 is validated once, and must stay as it is from then on."""
+        stored = self._store.data_file(self._file)
+        if stored.checksum:
+            return stored
+        with self._store.open(stored, whole=True) as opened:
+            checksum = checksum_of(opened.read_buffer())
+        table_files.require_sound(self._store, self._release.model_copy(update={"files": [self._file]}))
+        return stored._replace(checksum=checksum)
 
     @cached_property
     def metadata(self) -> pq.FileMetaData:
-        with self._store.open(self._name) as file:
+        with self._store.open(self._stored) as file:
             return pq.read_metadata(file)
 
     @cached_property
     def last_queries(self) -> list[str]:
         """Each row group's last query id."""
+        if not self._file.checksum:  # nothing vouches for the statistics, and a damaged one can abort the process
+            return [rows["query_id"][-1].as_py() for rows in table_files.read(self._store, self._file, ["query_id"])]
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
         return [group.column(table_files.QUERY_COLUMN).statistics.max for group in groups]
 
     def read(self, groups: Iterable[int], columns: list[str]) -> Iterable[pa.RecordBatch]:
         # Opened for each call, so that threads share nothing but the footer.
-        with self._store.open(self._name) as file:
-            parquet = pq.ParquetFile(
-                file, metadata=self.metadata, read_dictionary=["query_id"], page_checksum_verification=True
-            )
+        with self._store.open(self._stored) as file:
+            parquet = pq.ParquetFile(file, metadata=self.metadata, read_dictionary=["query_id"], pre_buffer=False)
             for group in groups:
                 yield from parquet.read_row_group(group, columns, use_threads=False).combine_chunks().to_batches()
 
 
-class PublishedRankings:
-    """A release's rankings. The hash names the file, and its footer the one row group that holds a query."""
+class FileRankings:
+    """A release's rankings, from its files. The hash names a query's file, and its footer the row group."""
 
     def __init__(self, store: Store, release: Draft) -> None:
-        self._files = [_File(store, file.path) for file in release.files]
+        self._store, self._release = store, release
+        self._files = [_File(store, file, release) for file in release.files]
         self._columns = table_files.schema_of(release).names
 
     def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]:
@@ -82,6 +96,10 @@ class PublishedRankings:
                         found[name] = rest[start:stop]
         return found
 
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        for file in self._release.files:
+            yield from table_files.read(self._store, file, self._columns)
+
     def sample(self, groups: int) -> Sequence[str]:
         """The queries of a few row groups, spread over one bucket. In a small night, that is all of them."""
         file = max(self._files[:8], key=lambda file: file.metadata.num_rows)
@@ -96,13 +114,13 @@ class Asked:
     def __init__(self, store: Store, release: Draft) -> None:
         self._lists = [member.lists for member in release.models.values() if member.lists]
         self._query_ids = lru_cache(maxsize=256)(
-            lambda name: pa.chunked_array(bucket_files.query_ids_of(store, name), pa.string())
+            lambda file: pa.chunked_array(bucket_files.query_ids_of(store, file), pa.string())
         )
 
     def among(self, query_ids: set[str]) -> set[str]:
         found: set[str] = set()
         for lists in self._lists if query_ids else []:
             for bucket, wanted in _by_bucket(query_ids - found, len(lists.buckets)).items():
-                stored = self._query_ids(lists.buckets[bucket])
+                stored = self._query_ids(lists.file(lists.buckets[bucket]))
                 found.update(stored.filter(pc.is_in(stored, pa.array(wanted))).to_pylist())
         return found

@@ -42,6 +42,7 @@ class DataFile(Record):
     rows: int
     first_query: str | None
     last_query: str | None
+    checksum: str | None = None
 
 
 class Member(Record):
@@ -92,7 +93,6 @@ class Draft(Record):
     name: str
     """The release id and a token, since one release can be computed more than once."""
     release_id: str
-    lineage: str
     night: date
     created_at: datetime
     kernel_version: int
@@ -110,6 +110,12 @@ class Draft(Record):
     @property
     def voters(self) -> dict[str, Lists]:
         return {name: member.lists for name, member in self.models.items() if member.lists and member.vote.weight}
+
+    @property
+    def dumps(self) -> dict[str, str] | None:
+        """Each voter's content, where all are known."""
+        known = {name: lists.content for name, lists in self.voters.items() if lists.content}
+        return known if len(known) == len(self.voters) else None
 
     @property
     def votes(self) -> dict[str, Vote]:

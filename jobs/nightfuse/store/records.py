@@ -3,15 +3,15 @@
 import hashlib
 import json
 from datetime import UTC, datetime
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from nightfuse.config.settings import Settings
-from nightfuse.errors import NightfuseError
+from nightfuse.errors import DamagedError, NightfuseError
 
 # Raise it only for a change that an older reader would misread. A new field is none.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 S = TypeVar("S", bound=Settings)
 
 
@@ -22,18 +22,23 @@ class Record(BaseModel):
 
     def encoded(self) -> bytes:
         document = {"format_version": FORMAT_VERSION, **self.model_dump(mode="json")}
-        return json.dumps(document, ensure_ascii=False, indent=1).encode()
+        return json.dumps(document | {"checksum": digest(document)}, ensure_ascii=False, indent=1).encode()
 
     @classmethod
     def decoded(cls, content: bytes, location: str) -> Self:
         try:
             document = json.loads(content)
-            if document["format_version"] > FORMAT_VERSION:
-                raise NightfuseError(f"{location} is in a newer format. To read it, upgrade nightfuse.")
-            del document["format_version"]
-            return cls.model_validate(document)
-        except (ValueError, KeyError, TypeError):
-            raise NightfuseError(f"{location} is damaged. Restore it from a backup of the store.") from None
+            checksum, version = document.pop("checksum", None), document.pop("format_version")
+            is_ours = checksum == digest(document | {"format_version": FORMAT_VERSION})
+            if version > FORMAT_VERSION:
+                # If the checksum is right for our format, the version itself was hit, and the file can be repaired.
+                kind = DamagedError if is_ours else NightfuseError
+                raise kind(f"{location} says that it is in a newer format. To read it, upgrade nightfuse.")
+            if is_ours if version == FORMAT_VERSION else (version, checksum) == (1, None):
+                return cls.model_validate(document)
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            pass
+        raise DamagedError.of(location)
 
 
 class StoredSettings(Record):
@@ -50,6 +55,12 @@ class StoredSettings(Record):
             raise NightfuseError(
                 "This release has a setting from a later version. To use it, upgrade nightfuse."
             ) from None
+
+
+class StoredFile(NamedTuple):
+    name: str
+    checksum: str | None
+    """Format 1 has none, so what is read from such a file is validated instead."""
 
 
 def digest(value: Any) -> str:

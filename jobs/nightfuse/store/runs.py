@@ -43,7 +43,7 @@ class Run(Record):
         folder, _, name = location.rpartition("/")
         try:
             return RecordFile(Store(folder), name, cls).load()
-        except (NightfuseError, FileNotFoundError):
+        except NightfuseError:
             raise NightfuseError(f"{location} is gone, damaged or from another version. Start a new run.") from None
 
     @property

@@ -1,11 +1,14 @@
 """The store: where each of its files lies, and how it is read and written. Names are relative to its root."""
 
+import logging
 import os
 import re
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from typing import Generic, TypeVar
 from uuid import uuid4
 
@@ -13,14 +16,16 @@ import pyarrow as pa
 from pyarrow import fs
 
 from nightfuse import files
-from nightfuse.errors import NightfuseError
+from nightfuse.errors import DamagedError, NightfuseError
+from nightfuse.store import checksums
 from nightfuse.store.history import History
 from nightfuse.store.lists import Lists
-from nightfuse.store.manifest import Manifest
-from nightfuse.store.records import Record
+from nightfuse.store.manifest import DataFile, Manifest
+from nightfuse.store.records import Record, StoredFile, now
 
 R = TypeVar("R", bound=Record)
-_TABLE = "fused"
+_TABLE, _COPY = "fused", ".copy"
+log = logging.getLogger("nightfuse.store")
 
 
 @dataclass(frozen=True)
@@ -28,18 +33,46 @@ class RecordFile(Generic[R]):
     store: "Store"
     name: str
     kind: type[R]
+    is_kept_twice: bool = False
+    """For a record that nothing else could give back."""
+
+    @property
+    def primary(self) -> "RecordFile[R]":
+        return RecordFile(self.store, self.name, self.kind)
+
+    @property
+    def copy(self) -> "RecordFile[R]":
+        return RecordFile(self.store, self.name + _COPY, self.kind)
 
     def save(self, record: R) -> None:
-        self.store.write(self.name, record.encoded())
-
-    def load(self) -> R:
-        return self.kind.decoded(self.store.read(self.name), self.store.locate(self.name))
+        for file in [self, self.copy] if self.is_kept_twice else [self]:
+            self.store.write(file.name, record.encoded())
 
     def find(self) -> R | None:
+        """None if there is no such record."""
         try:
-            return self.load()
-        except FileNotFoundError:
+            found = self.kind.decoded(self.store.read(self.name), self.store.locate(self.name))
+        except (FileNotFoundError, DamagedError) as error:
+            if self.is_kept_twice and (found := self.copy.find()):  # type: ignore[assignment]
+                log.warning("%s is damaged or missing, so its copy is used", self.store.locate(self.name))
+            elif isinstance(error, FileNotFoundError):
+                return None
+            else:
+                raise
+        return found
+
+    def find_sound(self) -> R | None:
+        """None also if it is damaged."""
+        try:
+            return self.find()
+        except DamagedError as error:
+            log.warning("%s", error)
             return None
+
+    def load(self) -> R:
+        if (found := self.find()) is None:
+            raise DamagedError.of(self.store.locate(self.name), "is missing")
+        return found
 
     def delete(self) -> None:
         self.store.delete(self.name)
@@ -48,6 +81,8 @@ class RecordFile(Generic[R]):
 @dataclass(frozen=True)
 class Store:
     root: str
+    is_scratch: bool = False
+    """Its files need not outlast a power cut."""
 
     # The table
 
@@ -66,6 +101,16 @@ class Store:
         """The name of a file that the Delta log or a manifest gives relative to the table."""
         return f"{_TABLE}/{path}"
 
+    def data_file(self, file: DataFile) -> StoredFile:
+        return StoredFile(self.table_file(file.path), file.checksum)
+
+    def night_folder(self, night: date) -> str:
+        return f"{_TABLE}/night={night}"
+
+    def is_foreign(self, name: str) -> bool:
+        """Whether another writer has put this file into the table's folder."""
+        return name.startswith(f"{_TABLE}/") and not re.search(r"/\.?[0-9a-f]{16}-b\d+of\d+-[^/]*$", name)
+
     def new_table_path(self, night: date, release_id: str, bucket: int, buckets: int) -> str:
         """Unique, so that attempts of one task cannot collide."""
         return f"night={night}/{release_id}-b{bucket:05}of{buckets:05}-{uuid4().hex[:12]}.parquet"
@@ -73,20 +118,29 @@ class Store:
     # Releases
 
     def history(self, night: date, marker: int) -> RecordFile[History]:
-        return RecordFile(self, f"history/{night}/{marker}.json", History)
+        return RecordFile(self, f"history/{night}/{marker}.json", History, is_kept_twice=True)
 
     def history_folder(self, night: date) -> str:
         return f"history/{night}"
 
+    def markers(self, night: date) -> dict[int, bool]:
+        """Each history that was written, and whether its copy is there, which follows only a commit that landed."""
+        names = self.listing(self.history_folder(night), recursive=False)
+        found = [re.fullmatch(rf"(\d+)\.json({_COPY})?", name) for name in names]
+        return {int(name[1]): bool(name[2]) for name in found if name}
+
+    def has_history(self) -> bool:
+        return any(self.files_in(f"history/{night}") for night in self.listing("history", recursive=False))
+
     def manifest(self, night: date, name: str) -> RecordFile[Manifest]:
-        return RecordFile(self, f"releases/{night}/{name}.json", Manifest)
+        return RecordFile(self, f"releases/{night}/{name}.json", Manifest, is_kept_twice=True)
 
     def report(self, night: date, name: str) -> str:
         return f"releases/{night}/{name}.html"
 
-    def manifests(self, night: date) -> list[Manifest]:
-        """Published or not, oldest first."""
-        return sorted(self._records(f"releases/{night}", Manifest), key=lambda release: release.created_at)
+    def manifest_files(self, night: date) -> dict[str, RecordFile[Manifest]]:
+        """Published or not, by name."""
+        return {name: self.manifest(night, name) for name in self._record_names(f"releases/{night}")}
 
     # Lists
 
@@ -96,9 +150,12 @@ class Store:
     def lists_folder(self, night: date, model: str, lists_id: str) -> str:
         return f"lists/{night}/{model}/{lists_id}"
 
+    def lists_files(self, night: date, model: str) -> list[RecordFile[Lists]]:
+        return [self.lists(night, model, name) for name in self._record_names(f"lists/{night}/{model}")]
+
     def lists_of(self, night: date, model: str) -> list[Lists]:
-        """The model's compactions of that night, newest first."""
-        found = self._records(f"lists/{night}/{model}", Lists)
+        """The model's compactions of that night whose record is sound, newest first."""
+        found = filter(None, (file.find_sound() for file in self.lists_files(night, model)))
         return sorted(found, key=lambda lists: lists.created_at, reverse=True)
 
     def models_with_lists(self, night: date) -> list[str]:
@@ -109,14 +166,18 @@ class Store:
     def run_folder(self, night: date, run_id: str) -> str:
         return f"runs/{night}/{run_id}"
 
-    def rerank_cache(self, model: str) -> str:
-        return f"rerank/cache/{model}"
+    def rerank_cache(self, model: str = "") -> str:
+        return f"rerank/cache/{model}".rstrip("/")
 
     def rerank_budget(self, budget: str) -> str:
         return f"rerank/budgets/{budget}"
 
-    def vectors(self, model: str) -> str:
-        return f"vectors/{model}.arrow"
+    def vectors(self, model: str = "") -> str:
+        """Without its ending."""
+        return f"vectors/{model}".rstrip("/")
+
+    def vacuum_ledger(self) -> str:
+        return "vacuum.json"
 
     # Nights
 
@@ -128,7 +189,7 @@ class Store:
 
     def files_of(self, night: date) -> dict[str, fs.FileInfo]:
         """All but the runs' notes."""
-        folders = (f"lists/{night}", f"releases/{night}", self.history_folder(night), f"{_TABLE}/night={night}")
+        folders = (f"lists/{night}", f"releases/{night}", self.history_folder(night), self.night_folder(night))
         return {name: entry for folder in folders for name, entry in self.files_in(folder).items()}
 
     def notes_of(self, night: date) -> dict[str, dict[str, fs.FileInfo]]:
@@ -137,22 +198,71 @@ class Store:
             run: self.files_in(self.run_folder(night, run)) for run in self.listing(f"runs/{night}", recursive=False)
         }
 
+    def nights_with_notes(self) -> set[str]:
+        return {name.split("/")[1] for name in self.files_in("runs")}
+
     # Files
 
     def locate(self, name: str) -> str:
         return f"{self.root}/{name}"
 
-    def open(self, name: str) -> pa.NativeFile:
-        return files.open_file(self.locate(name))
+    @contextmanager
+    def open(self, file: StoredFile, whole: bool = False) -> Iterator[pa.NativeFile]:
+        """Inside, bytes are checked before they are seen. `whole` is quicker for a file that is read to its end."""
+        location, checksum = self.locate(file.name), file.checksum
+        damaged = partial(DamagedError.of, location)
+        try:
+            with files.open_file(location) as raw:
+                if checksum and raw.size() != checksums.size_in(checksum):
+                    raise damaged(f"is damaged: it has {raw.size():,} bytes, not {checksums.size_in(checksum):,}")
+                if whole:
+                    content = raw.read_buffer()
+                    if checksum and checksums.checksum_of(content) != checksum:
+                        raise damaged()
+                    yield pa.BufferReader(content)
+                else:
+                    yield pa.PythonFile(checksums.CheckedFile(raw, checksum, damaged), "r") if checksum else raw
+        except FileNotFoundError:
+            raise damaged("is missing") from None
+        except (OSError, ValueError, LookupError, TypeError, pa.ArrowException) as error:
+            if checksum or files.is_outage(error):
+                raise
+            raise damaged() from None
+
+    def require_sound(self, stored: Iterable[StoredFile]) -> None:
+        def check(file: StoredFile) -> None:
+            with self.open(file, whole=True):
+                pass
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(check, stored))
 
     def read(self, name: str) -> bytes:
         return files.read(self.locate(name))
 
-    def create(self, name: str) -> AbstractContextManager[pa.NativeFile]:
-        return files.create(self.locate(name))
+    def write(self, name: str, content: bytes | pa.Buffer) -> StoredFile:
+        files.write(self.locate(name), content, flush=not self.is_scratch)
+        return StoredFile(name, checksums.checksum_of(content))
 
-    def write(self, name: str, content: bytes) -> None:
-        files.write(self.locate(name), content)
+    def read_sealed(self, name: str) -> bytes:
+        """A file that no record names, and which so holds its checksum itself."""
+        if (content := checksums.unsealed(self.read(name))) is None:
+            raise DamagedError.of(self.locate(name))
+        return content
+
+    def write_sealed(self, name: str, content: bytes) -> None:
+        self.write(name, checksums.sealed(content))
+
+    def read_report(self, night: date, name: str) -> bytes:
+        page = self.read(self.report(night, name))
+        return page if page.endswith(b"</html>") else self.read_sealed(self.report(night, name))  # format 1 has no seal
+
+    def set_aside(self, name: str, keep: bool = False) -> None:
+        """Keep a damaged file as evidence, where nothing reads or removes it."""
+        if self.exists(name):
+            self.write(f"damaged/{now():%Y%m%dT%H%M%S%f}/{name}", self.read(name))
+            if not keep:
+                self.delete(name)
 
     def delete(self, name: str) -> None:
         files.delete(self.locate(name))
@@ -166,17 +276,28 @@ class Store:
     def files_in(self, folder: str) -> dict[str, fs.FileInfo]:
         return {f"{folder}/{name}": entry for name, entry in self.listing(folder).items() if entry.is_file}
 
-    def missing(self, names: Iterable[str]) -> list[str]:
-        return files.missing(self.root, names)
+    def missing(self, stored: Iterable[StoredFile]) -> list[str]:
+        """The files that are gone or have another size. Lists each folder once, and reads none."""
+        wanted = list(stored)
+        there = {
+            name: entry.size
+            for folder in {file.name.rpartition("/")[0] for file in wanted}
+            for name, entry in self.files_in(folder).items()
+        }
+        return [
+            name
+            for name, checksum in wanted
+            if name not in there or (checksum and there[name] != checksums.size_in(checksum))
+        ]
 
-    def require_visible(self, names: Iterable[str]) -> None:
+    def require_visible(self, stored: Iterable[StoredFile]) -> None:
         """Of files that tasks have written."""
-        if lost := self.missing(names):
+        if lost := self.missing(stored):
             raise NightfuseError(
                 f"{self.locate(lost[0])} was written but cannot be seen from here. Under a cluster, the store must be "
                 "on S3, or on a file system that the driver and every executor mount at the same path."
             )
 
-    def _records(self, folder: str, kind: type[R]) -> list[R]:
-        names = [name for name in self.listing(folder, recursive=False) if name.endswith(".json")]
-        return [record for name in names if (record := RecordFile(self, f"{folder}/{name}", kind).find())]
+    def _record_names(self, folder: str) -> list[str]:
+        names = {name.removesuffix(_COPY) for name in self.listing(folder, recursive=False)}
+        return sorted(name.removesuffix(".json") for name in names if name.endswith(".json"))

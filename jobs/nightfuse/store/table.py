@@ -2,24 +2,28 @@
 
 A night's history is an immutable file. Each commit names the new one in a Delta transaction marker, which, unlike
 commit metadata, outlives the log's clean-up. So the rows and the history cannot disagree, whenever a writer dies.
+A copy of the history follows the commit, and is the proof of it should the log ever lose it.
 """
 
 import json
 import random
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date
+from errno import EDQUOT, ENOSPC
 from functools import cached_property
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, Transaction
-from deltalake.exceptions import DeltaError, TableNotFoundError
-from deltalake.transaction import AddAction
+from deltalake import CommitProperties, Transaction
+from deltalake.exceptions import DeltaError
+from deltalake.transaction import AddAction, RemoveAction
 
-from nightfuse.errors import NightfuseError, TransientError
-from nightfuse.store import table_files
+from nightfuse import files
+from nightfuse.errors import DamagedError, NightfuseError, TransientError
+from nightfuse.store import delta, table_files
 from nightfuse.store.history import History, ReleaseState
-from nightfuse.store.manifest import DataFile, Manifest
+from nightfuse.store.manifest import DataFile, Draft, Manifest
 from nightfuse.store.store import Store
 
 _ATTEMPTS = 12
@@ -29,15 +33,7 @@ class Snapshot:
     """The table at one version."""
 
     def __init__(self, store: Store) -> None:
-        self.store = store
-        self.delta: DeltaTable | None = None
-        if store.exists(store.delta_log()):
-            try:
-                self.delta = DeltaTable(store.table, storage_options=store.delta_options)
-            except TableNotFoundError:
-                pass  # another writer is creating it
-            except DeltaError as error:
-                raise TransientError(f"The Delta table at {store.table} cannot be read: {error}") from None
+        self.store, self.delta = store, delta.open_table(store)
 
     def refreshed(self) -> "Snapshot":
         """The newest version, which is this one, at the cost of one look, if nothing was committed since."""
@@ -46,45 +42,75 @@ class Snapshot:
         return Snapshot(self.store)
 
     @cached_property
+    def added(self) -> pa.Table:
+        """What the log says of each file."""
+        assert self.delta
+        with delta.reading(self.store):
+            return pa.table(self.delta.get_add_actions(flatten=True))
+
+    @cached_property
     def files(self) -> dict[date, list[str]]:
         """Each night's files, relative to the table, oldest night first."""
         nights: dict[date, list[str]] = {}
-        if self.delta:
-            added = pa.table(self.delta.get_add_actions(flatten=True))
-            for night, path in zip(added["partition.night"].to_pylist(), added["path"].to_pylist(), strict=True):
-                nights.setdefault(night, []).append(path)
+        with delta.reading(self.store):
+            for file in self.added.select(["partition.night", "path"]).to_pylist() if self.delta else []:
+                nights.setdefault(date.fromisoformat(str(file["partition.night"])), []).append(file["path"])
         return {night: sorted(nights[night]) for night in sorted(nights)}
+
+    @cached_property
+    def _masked(self) -> set[str]:
+        """The names of files of which another writer has hidden rows behind a deletion vector."""
+        with delta.reading(self.store):
+            if not self.delta or "deletionVectors" not in (self.delta.protocol().reader_features or []):
+                return set()
+            return {path.rpartition("/")[2] for path in pa.table(self.delta.deletion_vectors())["filepath"].to_pylist()}
+
+    def shows(self, release: Draft) -> bool:
+        """Whether the night's rows are exactly those of the release's files."""
+        paths = sorted(file.path for file in release.files)
+        return self.files.get(release.night) == paths and not any(p.rpartition("/")[2] in self._masked for p in paths)
 
     @property
     def live_night(self) -> date | None:
         return max(self.files, default=None)
 
     def marker(self, night: date) -> int | None:
-        return self.delta.transaction_version(_app(night)) if self.delta else None
+        with delta.reading(self.store):
+            return self.delta.transaction_version(_app(night)) if self.delta else None
+
+    def recorded_history(self, night: date) -> History:
+        marker = self.marker(night)
+        return History(holds=[]) if marker is None else self.store.history(night, marker).load()
 
     def history(self, night: date) -> History:
-        marker = self.marker(night)
-        if marker is None:
-            return History()
-        history = self.store.history(night, marker).load()
         # Another tool may have deleted the night's rows. A run must then publish them again.
+        history = self.recorded_history(night)
         return history if night in self.files else history.ended(ReleaseState.EXPIRED)
+
+    def lost_commit(self, night: date) -> int | None:
+        """The marker of a commit that landed but is not in the log, as after a partial copy."""
+        landed = max((marker for marker, has_landed in self.store.markers(night).items() if has_landed), default=0)
+        is_lost = landed > (self.marker(night) or 0) and landed > (self.refreshed().marker(night) or 0)
+        return landed if is_lost else None
+
+    def require_whole(self, night: date) -> None:
+        if self.lost_commit(night):
+            raise DamagedError.of(self.store.locate(self.store.delta_log()), f"lacks the last commit of {night}")
 
     def current(self, night: date) -> Manifest | None:
         entry = self.history(night).current
         return self.store.manifest(night, entry.manifest).load() if entry else None
 
-    def release(self, night: date | None = None) -> Manifest:
-        """A night's current release; by default the live night's."""
+    def published_night(self, night: date | None) -> date:
+        """By default the live one."""
         if self.live_night is None:
             raise NightfuseError(f"Nothing is published in {self.store.root}. Publish a night with `nightfuse run`.")
-        found = self.current(night or self.live_night)
-        if found is None:
+        if night and night not in self.files:
             nights = f"{min(self.files)} to {self.live_night}"
             raise NightfuseError(
                 f"The night {night} is not published. See `nightfuse releases` for those from {nights}."
             )
-        return found
+        return night or self.live_night
 
 
 def _app(night: date) -> str:
@@ -97,51 +123,79 @@ def change(store: Store, night: date, decide: Callable[[Snapshot], History | Non
     Delta's own retry would let two writers of a new night both add their rows. So a commit goes through only on
     the very version that was decided on; otherwise the table is read again and `decide` is asked again.
     """
-    tried: set[int | None] = set()
+    tried: set[int] = set()
     failure: Exception | None = None
     for attempt in range(_ATTEMPTS + 1):
         snapshot = Snapshot(store)
-        if snapshot.marker(night) in tried:
-            return True  # the commit landed, although it reported a failure
+        if (marker := snapshot.marker(night) or 0) in tried:  # the commit landed, although it reported a failure
+            _confirm(store, night, marker, store.history(night, marker).load())
+            return True
+        snapshot.require_whole(night)
         history = decide(snapshot)
         if history is None:
             return False
         if attempt == _ATTEMPTS:
             break
-        marker = max(time.time_ns() + random.getrandbits(10), (snapshot.marker(night) or 0) + 1)
-        tried.add(marker)
+        tried.add(marker := next_marker(marker))
         try:
             if snapshot.delta is None:
-                DeltaTable.create(
-                    store.table,
-                    table_files.SCHEMA,
-                    partition_by=["night"],
-                    mode="ignore",
-                    storage_options=store.delta_options,
-                )
+                delta.create_table(store)
                 continue
-            store.history(night, marker).save(history)
-            _commit(snapshot, snapshot.delta, night, history, marker)
+            before, after = snapshot.history(night).current, history.current
+            commit(snapshot, night, history, marker, swaps=(before and before.manifest) != (after and after.manifest))
             return True
         except (DeltaError, OSError) as error:
+            if isinstance(error, OSError) and error.errno in (ENOSPC, EDQUOT):
+                raise
             failure = error
             time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
     raise TransientError(f"Could not commit {night} to {store.table}: {failure}. Try again.")
 
 
-def _commit(snapshot: Snapshot, delta: DeltaTable, night: date, history: History, marker: int) -> None:
-    before, after = snapshot.history(night).current, history.current
-    swaps = (before and before.manifest) != (after and after.manifest)
-    added = snapshot.store.manifest(night, after.manifest).load().files if after and swaps else []
-    snapshot.store.require_visible(snapshot.store.table_file(file.path) for file in added)
-    delta.create_write_transaction(
-        [_add(file, night) for file in added],
-        "overwrite" if swaps else "append",
-        delta.schema(),
+def next_marker(last: int | None) -> int:
+    """A marker is the time of its commit, in nanoseconds."""
+    return max(time.time_ns() + random.getrandbits(10), (last or 0) + 1)
+
+
+def commit(snapshot: Snapshot, night: date, history: History, marker: int, swaps: bool) -> None:
+    """One attempt. With `swaps`, the night's files become those of the current release, which are checked first."""
+    store, table, added = snapshot.store, snapshot.delta, []
+    assert table
+    if swaps and history.current:
+        release = store.manifest(night, history.current.manifest).load()
+        table_files.require_sound(store, release)
+        added = release.files
+    actions: list[AddAction | RemoveAction] = [_add(file, night) for file in added]
+    there, wanted = set(snapshot.files.get(night, [])), {file.path for file in added}
+    # After an outside RESTORE some files are there already, and an overwrite would both add and remove them.
+    overwrites = swaps and there.isdisjoint(wanted)
+    if swaps and not overwrites:
+        actions += [
+            RemoveAction(path, True, time.time_ns() // 10**6, partition_values={"night": str(night)})
+            for path in there - wanted
+        ]
+    store.history(night, marker).primary.save(history)
+    table.create_write_transaction(
+        actions,
+        "overwrite" if overwrites else "append",
+        table.schema(),
         ["night"],
-        [("night", "=", str(night))] if swaps else None,
-        commit_properties=CommitProperties(max_commit_retries=0, app_transactions=[Transaction(_app(night), marker)]),
+        [("night", "=", str(night))] if overwrites else None,
+        commit_properties=CommitProperties(
+            custom_metadata={"nightfuse": str(night)},
+            max_commit_retries=0,
+            app_transactions=[Transaction(_app(night), marker)],
+        ),
     )
+    for name in (store.delta_log(table.version() + 1), store.delta_log()):
+        with suppress(FileNotFoundError):
+            files.flush_to_disk(store.locate(name))
+    _confirm(store, night, marker, history)
+
+
+def _confirm(store: Store, night: date, marker: int, history: History) -> None:
+    with suppress(OSError):  # the commit stands without it
+        store.history(night, marker).copy.save(history)
 
 
 def _add(file: DataFile, night: date) -> AddAction:

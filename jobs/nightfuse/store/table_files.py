@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nightfuse.errors import DamagedError
 from nightfuse.fusion import kernel
 from nightfuse.store.manifest import DataFile, Draft
 from nightfuse.store.store import Store
@@ -57,24 +58,22 @@ def write(
     """
     stored = schema.insert(0, pa.field("release_id", pa.dictionary(pa.int8(), pa.string())))
     path = store.new_table_path(night, release_id, bucket, buckets)
-    rows, first, last = 0, None, None
-    with store.create(store.table_file(path)) as file:
-        with pq.ParquetWriter(
-            file,
-            stored,
-            use_dictionary=_REPEATING,
-            write_statistics=["query_id"],
-            store_schema=False,
-            write_page_checksum=True,
-        ) as writer:
-            for group in _row_groups(batches):
-                rows, first, last = rows + len(group), first or group["query_id"][0], group["query_id"][-1]
-                release = pa.DictionaryArray.from_arrays(np.zeros(len(group), np.int8), [release_id])
-                writer.write_table(pa.table([release, *group.columns], schema=stored), row_group_size=len(group))
-        size = file.tell()
-    return DataFile(
-        path=path, bytes=size, rows=rows, first_query=first and first.as_py(), last_query=last and last.as_py()
-    )
+    rows, first, last, output = 0, None, None, pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        output,
+        stored,
+        use_dictionary=_REPEATING,
+        write_statistics=["query_id"],
+        store_schema=False,
+        write_page_checksum=True,
+    ) as writer:
+        for group in _row_groups(batches):
+            rows, first, last = rows + len(group), first or group["query_id"][0].as_py(), group["query_id"][-1].as_py()
+            release = pa.DictionaryArray.from_arrays(np.zeros(len(group), np.int8), [release_id])
+            writer.write_table(pa.table([release, *group.columns], schema=stored), row_group_size=len(group))
+    content = output.getvalue()
+    checksum = store.write(store.table_file(path), content).checksum
+    return DataFile(path=path, bytes=len(content), rows=rows, first_query=first, last_query=last, checksum=checksum)
 
 
 def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
@@ -92,9 +91,31 @@ def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(held)
 
 
-def read(store: Store, path: str, columns: list[str]) -> Iterator[pa.RecordBatch]:
+def read(store: Store, file: DataFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
     """A file's rows, a row group at a time. In our files, a row group holds whole rankings."""
-    with store.open(store.table_file(path)) as file:
-        parquet = pq.ParquetFile(file, page_checksum_verification=True)
+    with store.open(store.data_file(file), whole=True) as opened:
+        parquet, rows = pq.ParquetFile(opened, page_checksum_verification=not file.checksum), 0
         for group in range(parquet.num_row_groups):
-            yield from parquet.read_row_group(group, columns, use_threads=False).combine_chunks().to_batches()
+            table = parquet.read_row_group(group, columns, use_threads=False)
+            if not file.checksum:
+                _validate(table, columns)
+            rows += len(table)
+            yield from table.combine_chunks().to_batches()
+        if (rows, opened.size()) != (file.rows, file.bytes):
+            raise DamagedError.of(store.locate(store.table_file(file.path)))
+
+
+def _validate(rows: pa.Table, columns: list[str]) -> None:
+    """Format 1 has checksums for its pages, but not for their headers or for the footer."""
+    rows.validate(full=True)
+    kinds = [SCHEMA.field(name).type for name in columns]
+    has_gaps = any(rows[name].null_count for name in ("query_id", "doc_id", "rank", "score") if name in columns)
+    if rows.schema.names != columns or rows.schema.types != kinds or has_gaps:
+        raise ValueError("not the table's rows")
+
+
+def require_sound(store: Store, release: Draft) -> None:
+    store.require_sound(store.data_file(file) for file in release.files if file.checksum)
+    for file in (file for file in release.files if not file.checksum):
+        for _ in read(store, file, schema_of(release).names):
+            pass

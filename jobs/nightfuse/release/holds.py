@@ -1,0 +1,44 @@
+"""What a rollback keeps out."""
+
+from contextlib import suppress
+from datetime import date
+
+from nightfuse.errors import DamagedError
+from nightfuse.store import bucket_files
+from nightfuse.store.history import Entry, History, Hold, ReleaseState
+from nightfuse.store.store import Store
+
+
+def hold_for(store: Store, night: date, undone: Entry, restored: Entry | None) -> Hold:
+    """The release itself, and under any settings those of its dumps that the restored one lacks."""
+    innocent = _contents(store, night, restored, voters_only=False).values() if restored else []
+    dumps = {model: content for model, content in _contents(store, night, undone).items() if content not in innocent}
+    is_same_line = restored and restored.lineage == undone.lineage
+    return Hold(release_id=undone.release_id, dumps=dumps, lineage=None if is_same_line else undone.lineage)
+
+
+def _contents(store: Store, night: date, entry: Entry, voters_only: bool = True) -> dict[str, str]:
+    found = dict(entry.dumps or {})
+    if not (entry.dumps and voters_only):
+        with suppress(DamagedError):
+            for model, member in store.manifest(night, entry.manifest).load().models.items():
+                if member.lists and (member.vote.weight or not voters_only):
+                    found[model] = str(bucket_files.with_sums(store, member.lists).content)
+    return found
+
+
+def of(store: Store, night: date, history: History) -> list[Hold]:
+    """Format 1 has no holds, so they are worked out from the releases that it rolled back and did not publish again."""
+    if history.holds is not None:
+        return history.holds
+    holds = []
+    for entry in (entry for entry in history.entries if entry.state == ReleaseState.ROLLED_BACK):
+        later = [other for other in history.entries if entry.ended_at and other.published_at > entry.ended_at]
+        if all(other.lineage != entry.lineage for other in later):
+            restored = None if entry.replaced is None else history.entries[entry.replaced]
+            hold = hold_for(store, night, entry, restored)
+            # Format 1 let other settings publish the same dumps, and what it published is not kept out now.
+            is_overtaken = any(hold.keeps_out(_contents(store, night, other)) for other in later)
+            is_unknown = restored and not _contents(store, night, restored)
+            holds.append(hold.model_copy(update={"dumps": {}}) if is_overtaken or is_unknown else hold)
+    return holds

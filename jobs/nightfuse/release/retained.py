@@ -1,0 +1,83 @@
+"""Which of a night's files are still of use. A record that cannot be read raises, since it may name any of them."""
+
+import time
+from collections.abc import Mapping
+from datetime import date, datetime, timedelta
+from typing import NamedTuple
+
+from pyarrow import fs
+
+from nightfuse.store import outside
+from nightfuse.store.history import History, ReleaseState
+from nightfuse.store.manifest import Manifest
+from nightfuse.store.records import now
+from nightfuse.store.store import Store
+from nightfuse.store.table import Snapshot
+
+# A writer that has been silent for this long is taken to be dead. A run waits, and each job runs, for a day at most.
+ABANDONED_AFTER = timedelta(days=2)
+# A reader that loaded the table just before a commit has yet to open the history that it names.
+_READERS_NS = 3600 * 10**9
+
+
+class Retained(NamedTuple):
+    needed: set[str]
+    """For as long as the history stays as it is."""
+    waiting: set[str]
+    """Only until some time has passed."""
+
+
+def retained(
+    snapshot: Snapshot, night: date, history: History, found: Mapping[str, fs.FileInfo], cutoff: datetime
+) -> Retained:
+    store, marker = snapshot.store, snapshot.marker(night) or 0
+    in_table = set(map(store.table_file, snapshot.files.get(night, [])))
+    kept = Retained(set(in_table), set())
+    is_kept = {entry.manifest: not entry.vacuumed for entry in history.entries}
+    for other in store.markers(night):
+        file = store.history(night, other)
+        if other >= marker:
+            kept.needed.update([file.name, file.copy.name])
+        elif time.time_ns() - marker < _READERS_NS:
+            kept.waiting.update([file.name, file.copy.name])
+        # Its writer probably died before the commit. But the log may also have lost the commit.
+        if other > marker and (entry := file.load().current):
+            is_kept.setdefault(entry.manifest, True)
+
+    is_altered = night in snapshot.files and outside.is_altered(snapshot, night)
+    for name in filter(store.is_foreign, found):  # another writer may yet commit it, or readers may still be on it
+        if is_altered or marker > cutoff.timestamp() * 1e9 or found[name].mtime > now() - ABANDONED_AFTER:
+            kept.waiting.add(name)
+
+    released: set[str] = set()
+    replaced = {entry.manifest for entry in history.entries if entry.state == ReleaseState.REBUILT}
+    for name, manifest in store.manifest_files(night).items():
+        if is_kept.get(name) is False and not is_altered:  # a RESTORE can bring back any release
+            continue
+        release = manifest.find_sound() if name in replaced else manifest.load()
+        if release is None:
+            kept.waiting.update([manifest.name, manifest.copy.name])
+        elif name in is_kept or release.created_at > cutoff:
+            (kept.needed if is_kept.get(name) else kept.waiting).update(_files_of(store, release))
+            released.update(model for model, member in release.models.items() if member.lists)
+    for entry in history.entries:
+        if not (entry.vacuumed or entry.manifest in replaced):
+            store.manifest(night, entry.manifest).load()  # if it is gone, nothing says which files are that release's
+
+    for model in store.models_with_lists(night):
+        records = [file.load() for file in store.lists_files(night, model)]
+        for age, lists in enumerate(sorted(records, key=lambda lists: lists.created_at, reverse=True)):
+            names = {store.lists(night, model, lists.id).name, *(file.name for file in lists.files)}
+            # A model that brought no candidates can arrive after the release. These may be the only copy of its dump.
+            if kept.needed.issuperset(lists.buckets) or (history.current and age == 0 and model not in released):
+                kept.needed.update(names)
+            elif lists.created_at > cutoff or kept.waiting.issuperset(lists.buckets):
+                kept.waiting.update(names)
+    return kept
+
+
+def _files_of(store: Store, release: Manifest) -> set[str]:
+    manifest = store.manifest(release.night, release.name)
+    lists = [file.name for member in release.models.values() if member.lists for file in member.lists.files]
+    data = [store.table_file(file.path) for file in release.files]
+    return {manifest.name, manifest.copy.name, store.report(release.night, release.name), *lists, *data}

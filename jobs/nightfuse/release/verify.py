@@ -1,0 +1,178 @@
+"""Look for all that is wrong in a store. It changes nothing."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date
+from enum import StrEnum
+
+import pyarrow as pa
+
+from nightfuse.engine import fusion
+from nightfuse.errors import DamagedError
+from nightfuse.fusion import kernel
+from nightfuse.store import bucket_files, caches, delta, outside, table_files
+from nightfuse.store.history import History, ReleaseState
+from nightfuse.store.manifest import Manifest
+from nightfuse.store.records import Record
+from nightfuse.store.store import RecordFile, Store
+from nightfuse.store.table import Snapshot
+
+
+class Kind(StrEnum):
+    LOG = "Delta log"
+    COMMIT = "commit"
+    OUTSIDE = "outside commit"
+    HISTORY = "history"
+    MANIFEST = "manifest"
+    RELEASE = "release"
+    LISTS = "lists"
+    REPORT = "report"
+    SPARE = "spare file"
+    """One that nothing depends on, such as a cache or a run's note."""
+    UNSUMMED = "no checksums"
+    """Not a fault: format 1 has none."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    night: date | None
+    subject: str
+    """A release's name, a history's marker or a file's name, as the kind has it."""
+    problem: str
+
+
+def _fault(attempt: Callable[..., object], *arguments: object) -> str | None:
+    try:
+        attempt(*arguments)
+    except DamagedError as error:
+        return error.args[0]
+    return None
+
+
+def verify(store: Store, night: date | None = None) -> list[Finding]:
+    try:
+        snapshot = Snapshot(store)
+        nights = [night] if night else sorted({*store.nights(), *snapshot.files})
+        _require_our_table(snapshot, nights)
+    except DamagedError as error:
+        return [Finding(Kind.LOG, None, store.delta_log(), error.args[0])]
+    findings = [finding for each in nights for finding in _of_night(snapshot, each)]
+    if night is None:
+        if fault := _fault(RecordFile(store, store.vacuum_ledger(), Record).find):
+            findings.append(Finding(Kind.SPARE, None, store.vacuum_ledger(), fault))
+        for name in store.files_in(store.rerank_cache()) | store.files_in(store.vectors()):
+            if name.endswith((caches.SEALED, caches.UNSEALED)) and (fault := _fault(caches.read, store, name)):
+                findings.append(Finding(Kind.SPARE, None, name, fault))
+            elif name.endswith(caches.UNSEALED):
+                findings.append(Finding(Kind.UNSUMMED, None, name, f"{store.locate(name)} has no checksum."))
+    return findings
+
+
+def _require_our_table(snapshot: Snapshot, nights: list[date]) -> None:
+    for night in nights:
+        snapshot.marker(night)
+    if snapshot.delta:
+        with delta.reading(snapshot.store):
+            columns = pa.schema(snapshot.delta.schema().to_arrow())
+            for field in table_files.SCHEMA:
+                if columns.field(field.name).type != field.type:
+                    raise ValueError(f"the column {field.name} has another type")
+
+
+def _of_night(snapshot: Snapshot, night: date) -> Iterator[Finding]:
+    store, marker = snapshot.store, snapshot.marker(night)
+    markers = store.markers(night)
+    if lost := snapshot.lost_commit(night) or (marker and marker not in markers and max(markers, default=0)):
+        yield Finding(Kind.COMMIT, night, str(lost), f"The Delta log lacks the last commit of {night}.")
+        return
+    for each in {*markers, *filter(None, [marker])}:
+        file = store.history(night, each)
+        for one in (file.primary, file.copy):
+            fault = _fault(one.load if each == marker and one.name == file.name else one.find)
+            if fault:
+                yield Finding(
+                    Kind.HISTORY if each == marker else Kind.SPARE,
+                    night,
+                    str(each) if each == marker else one.name,
+                    fault,
+                )
+    if _fault(snapshot.recorded_history, night):
+        return
+    history = snapshot.recorded_history(night)
+    yield from _of_releases(store, night, history)
+    yield from _of_table(snapshot, night, history)
+    for model in store.models_with_lists(night):
+        for record in store.lists_files(night, model):
+            fault = _fault(lambda record=record: bucket_files.require_sound(store, record.load()))
+            if fault:
+                yield Finding(Kind.LISTS, night, record.name, fault)
+    for name in (name for notes in store.notes_of(night).values() for name in notes if name.endswith(".json")):
+        if fault := _fault(RecordFile(store, name, Record).find):
+            yield Finding(Kind.SPARE, night, name, fault)
+
+
+def _of_releases(store: Store, night: date, history: History) -> Iterator[Finding]:
+    gone = {entry.manifest for entry in history.entries if entry.vacuumed or entry.state == ReleaseState.REBUILT}
+    published = {entry.manifest for entry in history.entries} - gone
+    for name in sorted(published | store.manifest_files(night).keys() - gone):
+        file = store.manifest(night, name)
+        if fault := _fault(file.primary.load) or _fault(file.copy.find):
+            yield Finding(Kind.MANIFEST, night, name, fault)
+        if _fault(file.load):
+            continue
+        release = file.load()
+        if fault := _fault(require_sound, store, release):
+            yield Finding(Kind.RELEASE, night, name, fault)
+        elif name in published and not all(data.checksum for data in release.files):
+            yield Finding(Kind.UNSUMMED, night, name, f"Release {release.release_id} has no checksums.")
+        if store.exists(store.report(night, name)) and (fault := _fault(store.read_report, night, name)):
+            yield Finding(Kind.REPORT, night, name, fault)
+
+
+def require_sound(store: Store, release: Manifest) -> None:
+    table_files.require_sound(store, release)
+    for member in release.models.values():
+        if member.lists:
+            bucket_files.require_sound(store, member.lists)
+    if not all(data.checksum for data in release.files):
+        _require_agreement(store, release)
+
+
+def _require_agreement(store: Store, release: Manifest) -> None:
+    """Without checksums, the lists and the rows vouch for each other: fused again, the one must give the other."""
+    columns = ["query_id", "doc_id", "score"]
+    buckets = fusion.buckets_of(store, release.voters, release.votes, release.fusion.settings, len(release.files))
+    for bucket, file in zip(buckets, release.files, strict=True):
+        schema = kernel.schema(release.fusion.score_details)
+        fused = pa.Table.from_batches(bucket.rows(kernel.FusionCounts()), schema).select(columns)
+        stored = pa.Table.from_batches(table_files.read(store, file, columns), fused.schema)
+        if len(stored.join(fused, columns, join_type="left anti", use_threads=False)):
+            raise DamagedError.of(f"Release {release.release_id}", "has rows that its lists do not give")
+
+
+def _of_table(snapshot: Snapshot, night: date, history: History) -> Iterator[Finding]:
+    """Whether the log says of the night what its manifest does."""
+    entry = history.current
+    release = snapshot.store.manifest(night, entry.manifest).find_sound() if entry else None
+    if entry and not release:
+        return
+    if release and snapshot.shows(release):
+        told = {row["path"]: row for row in snapshot.added.to_pylist()}
+        for file in release.files:
+            said = [told[file.path].get(name) for name in ("size_bytes", "num_records", "min.query_id", "max.query_id")]
+            if said != [file.bytes, file.rows, file.first_query, file.last_query]:
+                yield Finding(
+                    Kind.COMMIT, night, str(snapshot.marker(night)), f"The Delta log is wrong about {file.path}."
+                )
+    elif release or night in snapshot.files:
+        if commit := outside.outside_commit(snapshot, night):
+            advice = f"Readers get what it left. `nightfuse run --night {night} --republish` undoes it."
+            yield Finding(Kind.OUTSIDE, night, commit, f"The rows of {night} were changed by {commit}. {advice}")
+        else:
+            yield Finding(
+                Kind.LOG,
+                night,
+                snapshot.store.delta_log(),
+                f"The Delta log names other files for {night} than were committed.",
+            )

@@ -1,0 +1,125 @@
+"""What other Delta writers have done to a night, and its rows as they have left them."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nightfuse.arrays import changes, codes
+from nightfuse.errors import NightfuseError, Remedy
+from nightfuse.store import delta, table_files
+from nightfuse.store.lookup import FileRankings
+from nightfuse.store.manifest import Draft, Manifest
+from nightfuse.store.table import Snapshot
+
+_ORDER = [("query_id", "ascending"), ("rank", "ascending")]
+
+
+def outside_commit(snapshot: Snapshot, night: date) -> str | None:
+    """The last one that touched the night since nightfuse put its files there. None if there surely is none."""
+    store, folder = snapshot.store, f"night={night}/"
+    for version in range(snapshot.delta.version() if snapshot.delta else -1, -1, -1):
+        try:
+            actions = [json.loads(line) for line in store.read(store.delta_log(version)).splitlines()]
+        except (FileNotFoundError, ValueError):
+            return "a commit that the Delta log no longer holds"
+        paths = [action[kind].get("path", "") for action in actions for kind in ("add", "remove") if kind in action]
+        info: dict = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+        is_ours = "nightfuse" in info or any(
+            action.get("txn", {}).get("appId", "").startswith("nightfuse/") for action in actions
+        )
+        touches = any(folder in path or "night=" not in path for path in paths)
+        if touches:
+            return None if is_ours else f"the outside commit {version} ({info.get('operation', 'unnamed')})"
+    return None
+
+
+def is_removed_in(log: bytes, night: date) -> bool:
+    """Whether, in the text of a log that no longer opens, another writer was the last to touch the night."""
+    commits = [commit for commit in log.split(b'{"commitInfo"') if f"night={night}/".encode() in commit]
+    return bool(commits) and re.search(rb'"operation":\s*"(DELETE|RESTORE|UPDATE|MERGE)"', commits[-1]) is not None
+
+
+def is_altered(snapshot: Snapshot, night: date) -> bool:
+    """Whether the table shows anything but the night's current release."""
+    entry = snapshot.recorded_history(night).current
+    return (
+        not snapshot.shows(snapshot.store.manifest(night, entry.manifest).load()) if entry else night in snapshot.files
+    )
+
+
+def served(snapshot: Snapshot, night: date | None = None) -> Manifest:
+    """The release whose rows the table holds for a night; by default for the live one."""
+    night = snapshot.published_night(night)
+    current = snapshot.current(night)
+    if current and snapshot.shows(current):
+        return current
+    known = [file.find_sound() for file in snapshot.store.manifest_files(night).values()]
+    releases = [release for release in [current, *known] if release and not release.held]
+    if shown := next(filter(snapshot.shows, releases), None):
+        return shown
+    ids = {
+        name for rows in _scan(snapshot, night, ["release_id"]) for name in pc.unique(rows["release_id"]).to_pylist()
+    }
+    if found := next((release for release in releases if ids <= {release.release_id}), None):
+        return found
+    raise NightfuseError(
+        f"After {outside_commit(snapshot, night) or 'damage to the Delta log'}, the rows of {night} are not those of "
+        "one known release. See `nightfuse verify`, or run the night with ",
+        Remedy("republish", True),
+        ".",
+    )
+
+
+def _scan(snapshot: Snapshot, night: date, columns: list[str], condition: str = "true") -> Iterator[pa.RecordBatch]:
+    assert snapshot.delta
+    schema = pa.schema([table_files.SCHEMA.field(name) for name in columns])
+    with delta.reading(snapshot.store):
+        for batch in snapshot.delta.scan(columns, f"night = '{night}' AND {condition}"):
+            yield pa.record_batch(batch).cast(schema)
+
+
+@dataclass(frozen=True)
+class TableRankings:
+    """The slower way, through a Delta scan, to files that we did not write."""
+
+    snapshot: Snapshot
+    release: Draft
+
+    def _sorted(self, condition: str = "true") -> pa.Table:
+        schema = table_files.schema_of(self.release)
+        batches = _scan(self.snapshot, self.release.night, schema.names, condition)
+        return pa.Table.from_batches(batches, schema).sort_by(_ORDER)
+
+    def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]:
+        quoted = ", ".join("'" + query_id.replace("'", "''") + "'" for query_id in query_ids)
+        rows = self._sorted(f"query_id IN ({quoted})") if quoted else []
+        return {batch["query_id"][0].as_py(): batch.drop_columns(["query_id"]) for batch in _rankings(rows)}
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        return _rankings(self._sorted(), 1000)
+
+
+def _rankings(rows: pa.Table, at_once: int = 1) -> Iterator[pa.RecordBatch]:
+    if len(rows):
+        starts = np.flatnonzero(changes(codes(rows["query_id"].combine_chunks())))[::at_once].tolist()
+        for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
+            yield from rows[start:stop].combine_chunks().to_batches()
+
+
+PublishedRankings = FileRankings | TableRankings
+
+
+def rankings_of(snapshot: Snapshot, release: Draft) -> PublishedRankings:
+    """As the table has them, if it is the release that the table holds. Otherwise as they were written."""
+    if release.night in snapshot.files and not snapshot.shows(release):
+        with suppress(NightfuseError):
+            if served(snapshot, release.night).name == release.name:
+                return TableRankings(snapshot, release)
+    return FileRankings(snapshot.store, release)
