@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 # At this size a batch stays in cache, and the fixed cost of each NumPy call is small beside its work.
-BATCH_HITS = 1 << 16
+BATCH_HITS, _BATCH_BYTES = 1 << 16, 4 << 20
 
 
 def do_without_pandas() -> None:
@@ -69,6 +69,11 @@ def batches(lengths: np.ndarray, size: int = BATCH_HITS) -> Iterator[tuple[int, 
         stop = max(start + 1, int(np.searchsorted(offsets, offsets[start] + size, "right")) - 1)
         yield start, stop
         start = stop
+
+
+def hits_at_once(size: int, lengths: np.ndarray) -> int:
+    """Fewer where ids are long, for lists of `size` bytes in all."""
+    return max(1, min(BATCH_HITS, int(_BATCH_BYTES * lengths.sum() / max(size, 1))))
 
 
 def stable_order(keys: np.ndarray) -> np.ndarray:

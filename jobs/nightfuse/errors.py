@@ -16,7 +16,7 @@ class Remedy:
 
     def __str__(self) -> str:
         """As the config has it."""
-        section, _, name = self.setting.rpartition(".")
+        section, _, name = self.setting.partition(".") if "." in self.setting else ("", "", self.setting)
         if self.value is None:
             return f"`{self.setting}`"
         pair = f"{name}: {'true' if self.value is True else self.value}"

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -116,6 +117,12 @@ def flush_to_disk(location: str) -> None:
 def write(location: str, content: bytes | pa.Buffer, flush: bool = False) -> None:
     with create(location, flush) as file:
         file.write(content)
+
+
+def is_denied(error: Exception) -> bool:
+    return isinstance(error, PermissionError) or bool(
+        re.search(r"AWS Error (ACCESS_DENIED|.*HTTP status 403)", str(error))
+    )
 
 
 def is_outage(error: Exception) -> bool:

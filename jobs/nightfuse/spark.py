@@ -14,7 +14,7 @@ from nightfuse.dumps import tabular, values
 from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.merge import MergeCounts
 from nightfuse.dumps.partial_lists import partial_lists_of
-from nightfuse.dumps.rows import Layout, Rows
+from nightfuse.dumps.rows import Rows
 from nightfuse.engine import exchange, in_memory, sizing
 from nightfuse.engine.protocol import Block
 from nightfuse.engine.spark import BLOCKS, Batches, as_blocks, as_rows, start_task
@@ -67,7 +67,8 @@ def fuse(
 
 
 def _as_argument(model: str, remedy: Remedy) -> str:
-    section, _, name = remedy.setting.rpartition(".")
+    section, _, name = remedy.setting.partition(".")
+    section, name = (section, name) if name else ("", section)
     setting: dict[str, Any] = {name: remedy.value or ...}
     return f"`reading={ {model: {section: setting} if section else setting}!r}`"
 
@@ -91,31 +92,33 @@ def _bytes_of(frame: DataFrame) -> float | None:
 def _sent(number: int, model: str, frame: DataFrame, reading: Reading, buckets: int) -> DataFrame:
     schema = to_arrow_schema(frame.schema, timezone="UTC")
     with about(model, _as_argument):
-        layout = tabular.layout_of(schema, "dataframe", reading)
-        empty = tabular.rows_of(pa.RecordBatch.from_pylist([], schema), layout, str)
-        values.ids(empty.query_ids, layout.columns["query_id"])
-        values.ids(empty.doc_ids, layout.columns["doc_id"])
-    needed = frame.select(["`" + name.replace("`", "``") + "`" for name in tabular.top_columns(schema, layout)])
-    return needed.mapInArrow(partial(_send, number, layout, reading, buckets), BLOCKS)
+        shape = tabular.shape_of(schema, "dataframe", reading)
+        empty = tabular.rows_of(pa.RecordBatch.from_pylist([], schema), shape, str)
+        values.ids(empty.query_ids, shape.layout.columns["query_id"], reading.float_ids)
+        values.ids(empty.doc_ids, shape.layout.columns["doc_id"], reading.float_ids)
+    needed = frame.select(["`" + name.replace("`", "``") + "`" for name in shape.top_columns])
+    return needed.mapInArrow(partial(_send, number, shape, reading, buckets), BLOCKS)
 
 
-def _rows(batches: Batches, layout: Layout) -> Iterator[Rows]:
+def _rows(batches: Batches, shape: tabular.Shape) -> Iterator[Rows]:
     """Spark's batches are too small to make up for the checks' fixed costs, so several are joined."""
     held: list[pa.RecordBatch] = []
     for batch in batches:
         held.append(batch)
-        if sum(map(len, held)) >= _ROWS_AT_ONCE or layout.by_position:
-            yield tabular.rows_of(packed.joined(held), layout, lambda _: "a row")
+        if sum(map(len, held)) >= _ROWS_AT_ONCE or shape.roles["doc_id"].depth:
+            yield tabular.rows_of(packed.joined(held), shape, lambda _: "a row")
             held = []
     if held:
-        yield tabular.rows_of(packed.joined(held), layout, lambda _: "a row")
+        yield tabular.rows_of(packed.joined(held), shape, lambda _: "a row")
 
 
-def _send(dump: int, layout: Layout, reading: Reading, buckets: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+def _send(
+    dump: int, shape: tabular.Shape, reading: Reading, buckets: int, batches: Batches
+) -> Iterator[pa.RecordBatch]:
     start_task()
     evidence, task = Evidence(reading), TaskContext.get()
     # A DataFrame's partitions are no producer's shards, so all its rows count as one file.
-    partials = partial_lists_of(_rows(batches, layout), "its DataFrame", 0, evidence)
+    partials = partial_lists_of(_rows(batches, shape), "its DataFrame", 0, evidence)
     return as_rows(exchange.send(task.partitionId() if task else 0, dump, partials, evidence, buckets))
 
 

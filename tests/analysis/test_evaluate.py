@@ -60,6 +60,10 @@ def test_measures_equal_trec_evals(output, judgements, results, threshold, data)
         "\ufeff;Relevance;DocID;QID\r\n0;2.0; 042 ;q\r\n;;;\r\n1;0;b;q\r\n",
         'qid,docid,label\n"q","042",2E+00\nq,b,0\nq,b,0',
         "q\t042\t2\nq\tb\t0\n",
+        "Labels, March\n\nquery_id,doc_id,relevance\nq,042,2\nq,b,0\n",
+        '{"q": {"042": 2, "b": 0}}',
+        '{"query-id": "q", "corpus-id": "042", "score": 2}\n{"query-id": "q", "corpus-id": "b", "score": 0}\n',
+        formats.parquet({"qid": ["q", "q"], "docno": ["042", "b"], "label": [2, 0]}),
         '"",""\nq\t042\t2\t\nq\tb\t0\t\n',
     ],
 )
@@ -82,6 +86,19 @@ def test_faulty_judgements_are_refused(text, words, tmp_path):
     write_files(tmp_path, {"qrels": text})
     with pytest.raises(NightfuseError, match=words):
         qrels.read(str(tmp_path / "qrels"))
+
+
+@pytest.mark.parametrize("text", ["query_id,doc_id\nq1,a\nq1,b\n", "q1\ta\nq1\tb\n", '{"q1": ["a", "b"]}'])
+def test_pairs_without_grades_are_relevant(text, tmp_path):
+    write_files(tmp_path, {"qrels": text})
+    assert qrels.read(str(tmp_path / "qrels")) == {"q1": {"a": 1, "b": 1}}
+
+
+def test_ids_that_match_nothing_are_named(nightfuse, tmp_path):
+    write_files(tmp_path, {"a": "q Q0 x 1 1 t\n", "b": "q Q0 doc_x 1 1 t\n", "qrels": "q 0 x 1\n"})
+    assert "No hit of b is a judged document" in nightfuse("evaluate", "a", "b", "--qrels", "qrels").out
+    said = nightfuse("check", "a", "b")
+    assert (said.code, "b: It shares no hit" in said.err) == (1, True)
 
 
 def test_an_index_column_or_a_space_in_an_id_does_not_shift_judgements(tmp_path):

@@ -1,9 +1,11 @@
 import pytest
 
 from nightfuse.errors import DumpError
-from tests.support.cases import ACCEPTED, REFUSED
+from tests.support import cases, export_cases
 from tests.support.project import write_files
 from tests.support.reading import read
+
+ACCEPTED, REFUSED = cases.ACCEPTED | export_cases.ACCEPTED, cases.REFUSED | export_cases.REFUSED
 
 
 @pytest.mark.parametrize("name", ACCEPTED)
@@ -25,10 +27,21 @@ def test_is_refused_with_its_cause(name, tmp_path):
     assert [words for words in case.expect if words not in str(refusal.value).replace(str(tmp_path), "")] == []
 
 
+@pytest.mark.parametrize(
+    ("name", "useless"),
+    [("unknown-columns", "max_bad_rows"), ("headerless-whole-scores", "max_bad_rows"), ("two-methods", "order: score")],
+)
+def test_a_refusal_offers_nothing_that_would_misread(name, useless, tmp_path):
+    write_files(tmp_path, REFUSED[name].files)
+    with pytest.raises(DumpError) as refusal:
+        read(tmp_path)
+    assert useless not in str(refusal.value)
+
+
 def test_ranks_show_which_way_the_scores_run(tmp_path):
     write_files(
         tmp_path,
-        {"up.csv": "qid,id,rank,score\nq,x,1,1\nq,y,2,2\n", "down.csv": "qid,id,rank,distance\nq,x,1,2\nq,y,2,1\n"},
+        {"up.csv": "qid,id,rank,score\nq,x,1,1\nq,y,2,2\n", "down.csv": "qid,id,rank,score\nq,x,1,2\nq,y,2,1\n"},
     )
     assert read(tmp_path / "up.csv")[1].scores == "distance"
     assert read(tmp_path / "down.csv")[1].scores == "similarity"

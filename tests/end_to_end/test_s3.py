@@ -61,6 +61,8 @@ def test_publish_roll_back_and_vacuum_on_s3(tmp_path, request):
     assert published() == oracle.rrf(runs, k=1)
     call("rollback", "--night", NIGHT)
     call("verify")
+    call("export", "-o", "s3://team/out/fused.jsonl")
+    assert b'"doc_id"' in s3.get_object(Bucket="team", Key="out/fused.jsonl")["Body"].read()
     call("vacuum", "--keep-days", 0)
     assert published() == oracle.rrf(runs)
     assert json.loads(call("show", "q1", "--json"))["hits"][0]["doc_id"] == oracle.rrf(runs)["q1"][0][0]

@@ -40,6 +40,15 @@ def test_frames_follow_the_rules_for_dumps(spark):
     assert ranking(fused) == oracle.rrf(runs, {"a": 2}, top_k=7, depth={"c": 5})
 
 
+def test_nested_and_mixed_frames(spark):
+    rows = [("q", "dense", [("x", 0.9), ("y", 0.8)]), ("q", "sparse", [("z", 17.0)])]
+    frame = spark.createDataFrame(rows, "qid string, method string, hits array<struct<id: string, score: double>>")
+    with pytest.raises(Exception, match=r"'where': \{'method': 'dense'"):
+        nightfuse.spark.fuse({"a": frame}, buckets=1).collect()
+    fused = nightfuse.spark.fuse({"a": frame}, reading={"a": {"where": {"method": "dense"}}}, buckets=1)
+    assert ranking(fused) == oracle.rrf({"a": {"q": {"x": 1, "y": 2}}})
+
+
 def test_details_and_integer_ids(spark):
     frame = spark.createDataFrame([(1, 42, 0.5)], "query_id long, doc_id long, score float")
     (row,) = nightfuse.spark.fuse({"a": frame}, score_details=True).collect()

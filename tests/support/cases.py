@@ -173,7 +173,7 @@ REFUSED = {
         {"1.csv": RANKS + "q,w,1\nq,x,2\n", "2.csv": RANKS + "q,y,1\nq,z,2\n"}, ["1.csv", "2.csv", "order: score"]
     ),
     "two-dumps-in-one": one(
-        "a.trec", "q Q0 x 1 9 t\nq Q0 y 2 8 t\nq Q0 y 1 7 t\n", ["a.trec", "two dumps", "order: score"]
+        "a.trec", "q Q0 x 1 9 t\nq Q0 y 2 8 t\nq Q0 y 1 7 t\n", ["a.trec", "two dumps", "Keep one"]
     ),
     "two-lists-for-a-query": one(
         "a.jsonl", jsonl([{"qid": "q", "ids": ["x", "y"]}, {"qid": "q", "ids": ["y", "x"]}]), ["two dumps"]
@@ -203,7 +203,9 @@ REFUSED = {
     "too-many-bad-rows": one("a.csv", RANKS + "q,,1\nq,,2\n", ["line 2", "than the 1"], settings={"max_bad_rows": 1}),
     "float-ids": one("a.parquet", table(doc_id=[1.0], rank=[1]), ["a.parquet", "doc_id", "floating-point"]),
     "float-ids-in-json": one("a.jsonl", '{"qid":1,"id":1,"rank":1}\n{"qid":1,"id":2.0,"rank":2}\n', ["floating-point"]),
-    "two-id-columns": one("a.csv", "qid,docid,docno,rank\nq,1,x,1\n", ["'docid' and 'docno'", "columns"]),
+    "two-id-columns": one(
+        "a.csv", "qid,docid,docno,rank\nq,1,x,1\n", ["'docid' and 'docno'", "with `columns: {doc_id: docno}`"]
+    ),
     "unknown-columns": one("a.csv", "topic_no,thing,place\nq,x,1\n", ["topic_no", "columns"]),
     "no-order": one("a.csv", "qid,docid\nq,x\n", ["no order"]),
     "uneven-lists": one(
@@ -216,8 +218,6 @@ REFUSED = {
     "qrels": one("a.txt", "1 0 184 2\n1 0 29 1\n1 0 31 0\n", ["judgements"]),
     "arrays-without-query-ids": Case({"1.npz": npz(I=[[1, 2]]), "2.npz": npz(I=[[3, 4]])}, ["query_ids"]),
     "positions-and-their-ids": one("a.npz", npz(I=[[0]], doc_ids=["x"]), ["doc_id", "columns"]),
-    "table-by-column": one("a.json", '{"qid": {"0": 1}, "docid": {"0": 2}, "score": {"0": 0.5}}', ["records"]),
-    "table-by-row": one("a.json", '{"0": {"qid": 1, "docid": 2, "score": 0.5}}', ["records"]),
     "pickled-array": one("a.npz", npz(I=[[1]], query_ids=np.array(["q"], object)), ["pickled"]),
     "two-mteb-splits": one(
         "a.json", '{"default": {"dev": {"q": {"x": 1}}, "test": {"q": {"x": 1}}}}', ["'dev', 'test'"]
@@ -234,6 +234,6 @@ REFUSED = {
     "open-quote": one("a.csv", 'qid,id,rank,text\nq,x,1,"a\nq,y,2,b\n', ["line 2", "quote"]),
     "utf-16": one("a.csv", (RANKS + "q,x,1\n").encode("utf-16"), ["a.csv", "UTF-8"]),
     "still-being-written": Case({"1.csv": RANKS + "q,x,1\n", "_temporary/0/2.csv": RANKS}, ["still being written"]),
-    "delta-table": Case({"1.parquet": table(doc_id=["x"], rank=[1]), "_delta_log/0.json": "{}"}, ["Delta table"]),
+    "broken-delta-log": Case({"1.parquet": table(doc_id=["x"], rank=[1]), "_delta_log/0.json": "{}"}, ["Delta table"]),
     "long-id": one("a.csv", RANKS + f"q,{'x' * 5000},1\n", ["limit of 4,096"]),
 }

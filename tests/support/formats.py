@@ -6,7 +6,9 @@ import json
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.orc
 import pyarrow.parquet as pq
+from pyarrow import feather as arrow_file
 
 
 def hits(run):
@@ -16,6 +18,24 @@ def hits(run):
 def parquet(columns, **options):
     buffer = io.BytesIO()
     pq.write_table(pa.Table.from_pylist(columns) if isinstance(columns, list) else pa.table(columns), buffer, **options)
+    return buffer.getvalue()
+
+
+def feather(records):
+    buffer = io.BytesIO()
+    arrow_file.write_feather(pa.Table.from_pylist(records), buffer)
+    return buffer.getvalue()
+
+
+def orc(records):
+    buffer = pa.BufferOutputStream()
+    pyarrow.orc.write_table(pa.Table.from_pylist(records), buffer)
+    return buffer.getvalue().to_pybytes()
+
+
+def npy(array):
+    buffer = io.BytesIO()
+    np.save(buffer, array)
     return buffer.getvalue()
 
 
@@ -67,6 +87,8 @@ BINARY = {
     "ids.parquet": lambda run: parquet(_ids(run)),
     "parallel.parquet": lambda run: parquet(_parallel(run)),
     "faiss.npz": _faiss,
+    "flat.feather": lambda run: feather(flat(run)),
+    "nested.orc": lambda run: orc(_nested(run)),
 }
 TEXT = {
     "flat.jsonl": lambda run: jsonl(flat(run)),
@@ -74,6 +96,9 @@ TEXT = {
     "ids.ndjson": lambda run: jsonl(_ids(run)),
     "parallel.jsonl": lambda run: jsonl(_parallel(run)),
     "from-spark.json": lambda run: jsonl(flat(run)),
+    "response.jsonl": lambda run: jsonl(
+        {"qid": row["qid"], "hits": {"total": {"value": 9}, "hits": row["hits"]}} for row in _nested(run)
+    ),
     "records.json": lambda run: json.dumps(flat(run), indent=1).encode(),
     "beir.json": lambda run: json.dumps(_scores(run)).encode(),
     "ranx.json": lambda run: json.dumps(_scores(run), indent=2).encode(),

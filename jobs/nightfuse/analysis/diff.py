@@ -43,7 +43,7 @@ def settings_of(release: Manifest) -> dict[str, Any]:
     if release.rerank:
         found |= {f"rerank.{name}": getattr(release.rerank, name) for name in ("method", "model", "top_n", "keep")}
     for name, member in release.models.items():
-        settings = member.vote.model_dump() | (identity.resolved(member.lists.reading) if member.lists else {})
+        settings = member.vote.model_dump() | (identity.reading_of(member.lists.reading) if member.lists else {})
         found |= {f"{name}.{setting}": value for setting, value in settings.items()}
     return found
 

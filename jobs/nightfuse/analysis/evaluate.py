@@ -27,6 +27,8 @@ class Evaluation(Record):
     """For each model, the fusion against the fusion without it."""
     rerank: Verdict | None = None
     """The reranked order against the fused one."""
+    unmatched: list[str] = []
+    """The models of which no hit is a judged document."""
 
     @property
     def published(self) -> float:
@@ -38,16 +40,24 @@ class Evaluation(Record):
         if self.rerank:
             hurts = "Reranking hurts. " if self.rerank.verdict == "worse" else ""
             found.append(hurts + self.rerank.sentence("Reranking"))
+        if self.unmatched:
+            found.append(
+                f"No hit of {' or '.join(self.unmatched)} is a judged document. Do the ids match the judgements'?"
+            )
         if idle := [name for name, verdict in self.leave_one_out.items() if verdict.difference <= 0]:
             found.append(f"Adds nothing: {', '.join(idle)}. Left out one at a time, the fusion is no worse.")
         return found
 
 
-def require_overlap(query_lists: QueryLists, judge: Judge) -> None:
-    """Ids that do not match would give zeros that look like a result."""
-    for model in query_lists.lists:
-        if any(doc in judge.qrels[query] for query, docs in query_lists.alone(model).items() for doc in docs):
-            return
+def require_overlap(query_lists: QueryLists, judge: Judge) -> list[str]:
+    """Ids that do not match would give zeros that look like a result. Returns such models, unless all are."""
+    unmatched = [
+        model
+        for model in query_lists.lists
+        if not any(doc in judge.qrels[query] for query, docs in query_lists.alone(model).items() for doc in docs)
+    ]
+    if len(unmatched) < len(query_lists.lists):
+        return unmatched
     query = judge.queries[0]
     what = (
         "No hit is a judged document"
@@ -60,7 +70,7 @@ def require_overlap(query_lists: QueryLists, judge: Judge) -> None:
 
 
 def evaluate(query_lists: QueryLists, judge: Judge, reranked: Rankings | None = None) -> Evaluation:
-    require_overlap(query_lists, judge)
+    unmatched = require_overlap(query_lists, judge)
     depth, main = query_lists.fusion.top_k, judge.main
     rankings = {model: query_lists.alone(model) for model in query_lists.lists} | {
         FUSED: query_lists.fused(query_lists.votes, query_lists.fusion)
@@ -87,6 +97,7 @@ def evaluate(query_lists: QueryLists, judge: Judge, reranked: Rankings | None = 
         },
         verdict=compare(FUSED, measured[best][main], f"the best single model, {best}"),
         leave_one_out=without,
+        unmatched=unmatched,
         rerank=None if reranked is None else compare(RERANKED, measured[FUSED][main], "the fused order"),
     )
 

@@ -39,7 +39,7 @@ def check(
         from nightfuse.stages.resolve_night import Request
 
         run = resolve_night.plan(load(config), Request(night=parse_night(night) if night else None))
-        wanted = {name: (model.path_on(run.night), model.reading) for name, model in run.models.items()}
+        wanted = {name: (model.path_on(run.night), model.reading_on(run.night)) for name, model in run.models.items()}
         waiting = {name: lack for name in run.models if (lack := wait.unmarked(run, name))}
 
     with dump_arguments.read_each(wanted) as dumps:
@@ -54,6 +54,13 @@ def check(
             summary, bad_rows = dumps.lists[name].summary, dumps.lists[name].bad_rows
             is_empty = not (summary.rows_kept or (run and run.audit.allow_empty))
             problem = waiting.get(name) or ("It holds no hits." if is_empty else None)
+            if (
+                len(dumps.lists) > 1
+                and summary.rows_kept
+                and not counts.shared_hits[name]
+                and (not run or run.audit.min_shared_hits)
+            ):
+                problem = problem or "It shares no hit with any other model. Do they use the same query and doc ids?"
             try:
                 if run and run.models[name].weight:
                     summary.require_fit_for(run.fusion)
@@ -61,7 +68,9 @@ def check(
                 problem = str(error)
             report[name] = {
                 "problem": problem and f"{name}: {problem}",
-                "files": len(dumps.files[name]),
+                "files": len(dumps.listings[name].files),
+                "passed_over": dumps.listings[name].passed_over,
+                "pins": _pins(summary),
                 **summary.model_dump(),
                 "coverage": summary.queries / max(queries, 1),
                 "shared_hits": counts.shared_hits[name] / max(summary.rows_kept, 1) if len(dumps.lists) > 1 else None,
@@ -73,10 +82,29 @@ def check(
     else:
         for name, lists in dumps.lists.items():
             _describe(name, lists.summary, report[name], queries)
+        if pins := {name: report[name]["pins"] for name, lists in dumps.lists.items() if lists.summary.rows_kept}:
+            import yaml
+
+            output.line("# To keep these readings, merge this into the config.")
+            output.line(
+                yaml.safe_dump(
+                    {"models": pins}, default_flow_style=None, sort_keys=False, allow_unicode=True, width=200
+                )
+            )
     problems = [entry["problem"] for entry in report.values() if entry["problem"]]
     for problem in problems:
         output.say(f"Error: {problem}")
     raise Exit(1 if problems else 0)
+
+
+def _pins(summary: "DumpSummary") -> dict[str, Any]:
+    """The settings that leave nothing to be guessed."""
+    columns = {
+        role: name for role, name in summary.columns.items() if summary.formats != ["trec"] and name != "(row number)"
+    }
+    first_rank = summary.first_rank if summary.order == "rank" else None
+    order = "score" if summary.order == "score" else "rank"
+    return options.given(columns=columns or None, order=order, first_rank=first_rank, scores=summary.scores)
 
 
 def _sample(dumps: "Scratch", name: str) -> list[dict[str, Any]]:
@@ -105,6 +133,8 @@ def _describe(name: str, summary: "DumpSummary", entry: dict[str, Any], queries:
     }
     if entry["shared_hits"] is not None:
         facts["overlap"] = f"{entry['shared_hits']:.1%} of its hits are also another model's for the same query"
+    if passed := entry["passed_over"]:
+        facts["not read"] = ", ".join(passed[:10]) + (f" and {len(passed) - 10:,} more" if len(passed) > 10 else "")
     output.line(name)
     for label, fact in facts.items():
         output.line(f"  {label:9} {fact}")

@@ -27,7 +27,7 @@ Set = Annotated[
     Option(
         "--set",
         metavar="NAME.SETTING=VALUE",
-        help="A dump's setting, as in the config: order, format, filler, max_bad_rows, columns.doc_id and so on. "
+        help="A dump's setting, as in the config: order, format, columns.doc_id, where.model and so on. "
         "Without NAME, for all.",
     ),
 ]
@@ -65,15 +65,18 @@ def readings(models: Mapping[str, str], scores: list[str] | None, settings: list
     wanted = options.pairs(settings, "--set")
     directions = options.pairs(scores, "--scores")
     require_known(directions, models, "--scores")
-    given: dict[str, dict[str, Any]] = {name: {"columns": {}} for name in models}
+    given: dict[str, dict[str, Any]] = {name: {"columns": {}, "where": {}} for name in models}
     for key, value in sorted(wanted.items(), key=lambda item: len(item[0])):
-        parts = re.fullmatch(r"(?:(.+?)\.)??(?:columns\.(\w+)|(\w+))", key)
-        if not parts or parts[3] == "columns":
+        parts = re.fullmatch(r"(?:(.+?)\.)??(?:((?:columns|where)\..+)|(\w+))", key)
+        if not parts or parts[3] in ("columns", "where"):
             raise NightfuseError(f"--set takes NAME.SETTING=VALUE, such as e5.columns.doc_id=docno, not {key!r}.")
         require_known({parts[1]: value} if parts[1] else {}, models, "--set")
         for name in [parts[1]] if parts[1] else models:
-            target = given[name]["columns"] if parts[2] else given[name]
-            target[parts[2] or parts[3]] = None if value in ("", "null") else value
+            if parts[2]:
+                section, _, column = parts[2].partition(".")
+                given[name][section][column] = value
+            else:
+                given[name][parts[3]] = None if value in ("", "null") else value
     for name, direction in directions.items():
         given[name]["scores"] = direction
     return {name: Reading.checked(given[name], name) for name in models}

@@ -34,7 +34,7 @@ Format = Annotated[
     Literal["trec", "jsonl", "csv", "parquet"] | None,
     Option("--format", help="Default: by the file's ending, else trec."),
 ]
-OutputFile = Annotated[Path | None, Option("--output", "-o", help="Default: standard output.")]
+OutputFile = Annotated[str | None, Option("--output", "-o", help="A file, also on S3. Default: standard output.")]
 
 
 def store_of(config: Path | None) -> "Store":

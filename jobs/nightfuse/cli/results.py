@@ -11,28 +11,34 @@ import pyarrow as pa
 
 from nightfuse import files
 from nightfuse.cli import output, writers
+from nightfuse.config.loading import absolute
 from nightfuse.errors import NightfuseError
 
 
-def format_of(path: Path | None, format: writers.Output | None, protected: Iterable[str]) -> writers.Output:
+def format_of(given: str | None, format: writers.Output | None, protected: Iterable[str]) -> writers.Output:
     """Check the destination before any work. `protected` are inputs, which must not be written to."""
-    if path is None:
+    if given is None:
         if format == "parquet" and sys.stdout.isatty():
             raise NightfuseError("Parquet is not for a terminal. Name a file with -o.")
-    elif path.is_dir():
-        raise NightfuseError(f"{path} is a folder. Name a file with -o.")
-    else:
-        for source in protected:
-            if path.resolve().is_relative_to(os.path.realpath(source)) or path.absolute().match(source):
-                raise NightfuseError(f"{path} would overwrite or become part of {source}. Name another file with -o.")
-    return format or writers.format_for(path)
+        return format or writers.format_for(None)
+    location = absolute(given)
+    if os.path.isdir(location):
+        raise NightfuseError(f"{given} is a folder. Name a file with -o.")
+    for source in protected:
+        if Path(os.path.realpath(location)).is_relative_to(os.path.realpath(source)) or Path(location).match(source):
+            raise NightfuseError(f"{given} would overwrite or become part of {source}. Name another file with -o.")
+    return format or writers.format_for(Path(location))
 
 
-def deliver(path: Path | None, format: writers.Output, schema: pa.Schema, rows: Iterable[pa.RecordBatch]) -> None:
-    if path and (path.is_file() or not path.exists()):
-        with output.progress("writing"), files.create(str(path.resolve())) as file:
+def deliver(given: str | None, format: writers.Output, schema: pa.Schema, rows: Iterable[pa.RecordBatch]) -> None:
+    path = given and absolute(given)
+    if path and (os.path.isfile(path) or not os.path.exists(path)):
+        with (
+            output.progress("writing"),
+            files.create(path if files.is_remote(path) else os.path.realpath(path)) as file,
+        ):
             writers.write(file, format, schema, rows)
-        output.say(f"wrote {path}")
+        output.say(f"wrote {given}")
         return
     # A refusal halfway must not leave half a ranking in a pipe.
     with TemporaryFile() as spool:

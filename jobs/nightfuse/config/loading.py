@@ -60,6 +60,8 @@ def load(given: Path | str | None = None) -> Config:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         advice = 'Check the indentation, and put quotes around a path, as in "dumps/{night}".'
         raise NightfuseError(f"{path}, line {line}: {error.problem}. {advice}") from None
+    except RecursionError:
+        raise NightfuseError(f"{path} is nested too deeply to be a config.") from None
     except yaml.YAMLError:
         raise NightfuseError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     if isinstance(document, dict):

@@ -48,13 +48,17 @@ class Model(Reading, Vote):
     def _a_name_will_do(cls, encoder: Any) -> Any:
         return {"model": encoder} if isinstance(encoder, str) else encoder
 
-    @field_validator("path")
-    @classmethod
-    def _names_the_night(cls, path: str) -> str:
+    @model_validator(mode="after")
+    def _names_the_night(self) -> Self:
         nights = (date(2001, 2, 3), date(2001, 2, 4), date(2001, 3, 3))
-        if len({_on(path, night) for night in nights}) < len(nights):
+        if len({_on(" ".join([self.path, *self.where.values()]), night) for night in nights}) < len(nights):
             raise ValueError("a path must contain {night}, or a form with month and day such as {night:%Y%m%d}")
-        return path
+        return self
+
+    def reading_on(self, night: date) -> Reading:
+        return self.reading.model_copy(
+            update={"where": {name: _on(value, night) for name, value in self.where.items()}}
+        )
 
     @property
     def reading(self) -> Reading:

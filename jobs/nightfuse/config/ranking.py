@@ -1,7 +1,7 @@
 """The settings that decide a ranking, checked the same way for the config file, the command line and Python calls."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -18,10 +18,15 @@ Normalization = Literal["minmax", "zscore", "dbsf", "sigmoid", "none"]
 class Reading(Settings):
     """How one model's dump is read. The defaults work it out from the files."""
 
+    holds: ClassVar[Literal["hits", "judgements", "texts"]] = "hits"
+
     format: Annotated[str, one_of("format", FORMATS)] | None = None
     columns: dict[Role, str] = {}
     scores: Direction | None = None
-    order: Literal["rank", "score"] = "rank"
+    order: Literal["rank", "score"] | None = None
+    first_rank: Annotated[int, Field(ge=0, le=1)] | None = None
+    where: dict[str, str] = {}
+    float_ids: Literal["refuse", "whole", "keep"] = "refuse"
     filler: str | None = "-1"
     max_bad_rows: Annotated[int, Field(ge=0, le=100_000)] = 0
     require_scores: bool = False

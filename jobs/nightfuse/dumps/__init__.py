@@ -1,8 +1,8 @@
 """From a model's files to its ranked lists. Every entry point reads through here.
 
-listing -> formats -> clean -> partial_lists -> scatter -> (an engine's shuffle) -> merge, with `evidence` deciding
-before the merge what only the whole dump can show.
+listing -> formats -> tabular -> clean -> partial_lists -> scatter -> (an engine's shuffle) -> merge,
+with `evidence` deciding before the merge what only the whole dump can show.
 """
 
 # Part of the id of compacted lists. Raise it when the same files and settings would give other lists.
-READER_VERSION = 1
+READER_VERSION = 2

@@ -7,29 +7,33 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse.arrays import changes, codes, mask, owners, stable_order
+from nightfuse.arrays import codes, mask, owners, stable_order
 from nightfuse.config.settings import MAX_RANK
-from nightfuse.dumps import columns, values
-from nightfuse.dumps.evidence import Evidence, widened
+from nightfuse.dumps import columns, labels, suspicions, values
+from nightfuse.dumps.evidence import STRAY_HEADER, Evidence, widened
 from nightfuse.dumps.rows import BadRow, Rows
-from nightfuse.errors import DumpError
+from nightfuse.dumps.trend import Steps
+from nightfuse.errors import DumpError, Remedy
 from nightfuse.lists.packed import pack
 
-STRAY_HEADER = "a header stands among the hits, so the file probably holds two dumps in one, each with its own ranks"
+_ENOUGH_STEPS = 10_000
 
 
 def clean(rows: Rows, file: str, evidence: Evidence, breaks: np.ndarray | None = None) -> pa.RecordBatch:
     """A packed row for each run of neighbouring hits of one query, still in file order. Adds to `evidence`.
 
-    A run also starts at each of `breaks`.
+    A run also starts at each of `breaks`, and where its label, which is the last column, changes.
     """
     names, count, reading = rows.layout.columns, len(rows.doc_ids), evidence.reading
     heads = _run_starts(rows.query_ids)
     if breaks is not None:
         heads = np.union1d(heads, breaks[breaks < count])
-    lengths = np.diff(heads, append=count)
-    query_ids, query_faults = values.ids(rows.query_ids.take(heads), names["query_id"])
-    doc_ids, faults = values.ids(rows.doc_ids, names["doc_id"])
+    if rows.others and count:
+        heads = np.union1d(heads, labels.starts_of(dict(rows.others)))
+    lengths, label = np.diff(heads, append=count), labels.joined(dict(rows.others), heads)
+    query_ids, query_faults = values.ids(rows.query_ids.take(heads), names["query_id"], reading.float_ids)
+    doc_ids, faults = values.ids(rows.doc_ids, names["doc_id"], reading.float_ids)
+    _vouch_for_ids(rows, doc_ids, query_ids, lengths)
     faults |= {problem: np.repeat(flags, lengths) for problem, flags in query_faults.items()}
 
     scores = np.full(count, np.nan)
@@ -38,10 +42,12 @@ def clean(rows: Rows, file: str, evidence: Evidence, breaks: np.ndarray | None =
     scored = np.isfinite(scores)
     if rows.scores is not None and not scored.all():
         scores = np.where(scored, scores, np.nan)
-    ranked = rows.ranks is not None and reading.order == "rank"
+    ranked = rows.ranks is not None and reading.order != "score"
     if ranked:
         ranks = _ranks(rows, faults)
         evidence.has_rank_zero |= bool((ranks == 0).any())
+        if reading.first_rank == 1 and not rows.layout.by_position:
+            faults["the rank is 0, although `first_rank` is 1"] = ranks == 0
     elif rows.scores is None:
         raise DumpError("it has no scores, so the setting `order` cannot be `score`.")
     else:
@@ -49,7 +55,11 @@ def clean(rows: Rows, file: str, evidence: Evidence, breaks: np.ndarray | None =
     if rows.scores is not None and (reading.require_scores or not ranked):
         faults[f"{names['score']} is missing, infinite or not a number"] = ~scored
 
-    filler = mask(pc.equal(doc_ids, reading.filler)) if reading.filler else np.zeros(count, bool)
+    lowest, highest = np.fmin.reduce(scores, initial=inf), np.fmax.reduce(scores, initial=-inf)
+    if max(-lowest, highest) > 1e38:
+        faults[f"{names.get('score')} is at the limit of a float, so the hit is padding"] = values.at_the_limit(scores)
+
+    filler = values.padding(doc_ids, reading.filler)
     bad = np.zeros(count, bool)
     for flags in faults.values():
         bad |= flags
@@ -64,7 +74,8 @@ def clean(rows: Rows, file: str, evidence: Evidence, breaks: np.ndarray | None =
         for flags in query_faults.values():
             real &= ~flags
         query_ids, lengths = query_ids.filter(real), np.bincount(owners(lengths)[kept], minlength=len(lengths))[real]
-        doc_ids, ranks, scores = doc_ids.filter(kept), ranks[kept], scores[kept]
+        doc_ids, ranks, scores, label = doc_ids.filter(kept), ranks[kept], scores[kept], label.filter(real)
+        lowest, highest = np.fmin.reduce(scores, initial=inf), np.fmax.reduce(scores, initial=-inf)
 
     if len(doc_ids):
         evidence.note_layout(rows.layout, file)
@@ -77,16 +88,27 @@ def clean(rows: Rows, file: str, evidence: Evidence, breaks: np.ndarray | None =
                     BadRow(rows.place(int(row)), problem, ", ".join(_cells(rows, row))[:1000], file)
                 )
         if rows.scores is not None:
-            evidence.scores = widened(
-                evidence.scores, np.fmin.reduce(scores, initial=inf), np.fmax.reduce(scores, initial=-inf)
-            )
-            if not evidence.falls and evidence.ranks[0] >= evidence.ranks[1]:
-                _note_trend(query_ids, lengths, scores, evidence)
+            evidence.scores = widened(evidence.scores, lowest, highest)
+            _note_steps(query_ids, lengths, ranks, scores, evidence, breaks is None)
     if rows.without_hits is not None and len(rows.without_hits):
-        asked, invalid = values.ids(rows.without_hits, names["query_id"])
+        asked, invalid = values.ids(rows.without_hits, names["query_id"], reading.float_ids)
         asked = asked.filter(~np.any([np.zeros(len(asked), bool), *invalid.values()], axis=0))
         query_ids, lengths = pa.concat_arrays([query_ids, asked]), np.append(lengths, np.zeros(len(asked), int))
-    return pack(query_ids, lengths, doc_ids, ranks, scores)
+        label = pa.concat_arrays([label, pa.nulls(len(asked), pa.string())])
+    return pack(query_ids, lengths, doc_ids, ranks, scores).append_column("label", label)
+
+
+def _vouch_for_ids(rows: Rows, doc_ids: pa.Array, query_ids: pa.Array, lengths: np.ndarray) -> None:
+    if rows.layout.rivals is None:
+        return
+    queries = np.repeat(codes(query_ids), lengths)[: suspicions.SAMPLE_ROWS]
+    if suspicions.is_serial(doc_ids[: len(queries)], queries):
+        column = rows.layout.columns["doc_id"]
+        fault = f"the column {column!r} counts the rows, so it is probably no doc id. Name the column that is with "
+        others = [
+            part for name in rows.layout.rivals[:3] or ["NAME"] for part in (Remedy("columns.doc_id", name), " or ")
+        ]
+        raise DumpError(fault, *others, Remedy("columns.doc_id", column), ".")
 
 
 def _run_starts(query_ids: pa.Array) -> np.ndarray:
@@ -118,23 +140,36 @@ def _cells(rows: Rows, row: int) -> list[str]:
 
 def _count(rows: Rows, file: str, evidence: Evidence, faults: dict[str, np.ndarray], bad: np.ndarray) -> None:
     evidence.rows_read += len(rows.doc_ids) + len(rows.broken)
+    evidence.unselected += rows.unselected
     evidence.bad_count += len(bad) + len(rows.broken)
     room = max(evidence.room_for_bad_rows, 0)
     evidence.bad_rows += [replace(row, file=file, text=row.text[:1000]) for row in rows.broken[:room]]
     for row in bad[:room].tolist():
         texts = _cells(rows, row)
         problem = next(problem for problem, flags in faults.items() if flags[row])
-        if columns.is_header(texts, evidence.reading.columns):
+        if columns.is_header(texts, evidence.reading):
             problem = STRAY_HEADER
         evidence.bad_rows.append(BadRow(rows.place(row), problem, ", ".join(texts)[:1000], file))
 
 
-def _note_trend(query_ids: pa.Array, lengths: np.ndarray, scores: np.ndarray, evidence: Evidence) -> None:
-    scored = ~np.isnan(scores)
-    lists, scores = np.repeat(codes(query_ids), lengths)[scored], scores[scored]
-    order = stable_order(lists)
-    within = ~changes(lists[order])[1:]
-    before, after = scores[order[:-1]][within], scores[order[1:]][within]
-    evidence.falls |= bool((after < before).any())
-    evidence.rises |= bool((after > before).any())
-    evidence.has_three_hits |= bool(np.bincount(lists).max(initial=0) >= 3)
+def _note_steps(
+    query_ids: pa.Array,
+    lengths: np.ndarray,
+    ranks: np.ndarray,
+    scores: np.ndarray,
+    evidence: Evidence,
+    is_one_file: bool,
+) -> None:
+    """Between neighbouring hits of one query. Where queries are interleaved, they are sorted out for a while."""
+    if is_one_file and evidence.in_file.total < _ENOUGH_STEPS:
+        lists = np.repeat(codes(query_ids), lengths)
+        order = stable_order(lists)
+        order = order[~np.isnan(scores[order])]
+        lengths, ranks, scores = np.bincount(lists[order]), ranks[order], scores[order]
+    with np.errstate(over="ignore"):
+        steps = np.sign(np.diff(scores))
+    ends = np.cumsum(lengths)
+    steps[ends[(ends > 0) & (ends < len(scores))] - 1] = 0
+    evidence.in_file += Steps.of(steps)
+    evidence.by_rank += Steps.of(steps * np.diff(ranks))
+    evidence.has_three_hits |= bool(lengths.max(initial=0) >= 3)

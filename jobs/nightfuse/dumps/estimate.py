@@ -26,7 +26,8 @@ class Volume:
 def estimate(dump: list[DumpFile], reading: Reading) -> Volume:
     """Raises `DumpError` for what the sample shows to be wrong, long before Spark has started."""
     by_size = sorted(dump, key=lambda file: -file.size)
-    sample = by_size[:: max(1, ceil(len(dump) / _FILES_TO_SAMPLE))]
+    by_size = [file for file in by_size if not file.is_read_with_another]
+    sample = by_size[:: max(1, ceil(len(by_size) / _FILES_TO_SAMPLE))]
     rows = decoded = stored = whole = 0.0
     evidence = Evidence(reading)
     for file in sample:
@@ -45,5 +46,5 @@ def estimate(dump: list[DumpFile], reading: Reading) -> Volume:
                         break
             stored += file.size * source.done
         evidence.check_bad_rows()
-    scale = sum(file.size for file in dump) / max(stored, 1)
+    scale = sum(file.size for file in by_size) / max(stored, 1)
     return Volume(int(rows * scale), int(decoded * scale), int(whole))

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 from math import inf
 
 from nightfuse.config.ranking import Direction, Reading
+from nightfuse.dumps import trend
 from nightfuse.dumps.rows import ROW_NUMBER, BadRow, Layout
-from nightfuse.errors import DumpError, Remedy
+from nightfuse.dumps.trend import BY_RANK, BY_SCORE, Steps
+from nightfuse.errors import DumpError, Remedy, about
 
-BY_SCORE = Remedy("order", "score")
-_LOWEST, _HIGHEST = Remedy("scores", "distance"), Remedy("scores", "similarity")
-_DECLARE = ("Set ", _LOWEST, " if the lowest is best, or ", _HIGHEST, " if the highest is.")
+STRAY_HEADER = "a header stands among the hits, so the file probably holds two dumps in one, each with its own ranks"
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,8 @@ class Ordering:
     """How a dump's rows become ranked lists."""
 
     by_score: bool
-    distances: bool
+    direction: Direction | None
+    """None where the ranks give the order, and only they can show which way the scores run."""
     first_rank: int
 
 
@@ -39,10 +40,11 @@ class Evidence:
     scoreless_count: int = 0
     scoreless: list[BadRow] = field(default_factory=list)
     """Rows that were kept for their rank although they have no score. They are bad if the ranks mean nothing."""
-    falls: bool = False
-    rises: bool = False
+    in_file: Steps = field(default_factory=Steps)
+    by_rank: Steps = field(default_factory=Steps)
+    """What the scores do down a list: in the order of the rows, and in that of the ranks."""
     has_three_hits: bool = False
-    """What the scores do down a list, in file order."""
+    unselected: int = 0
 
     def note_layout(self, layout: Layout, file: str) -> None:
         if all(layout != known for known, _ in self.layouts):
@@ -60,8 +62,8 @@ class Evidence:
         self.ranks, self.scores = widened(self.ranks, *other.ranks), widened(self.scores, *other.scores)
         self.scoreless_count += other.scoreless_count
         self.scoreless += other.scoreless[: self.room_for_scoreless]
-        self.falls |= other.falls
-        self.rises |= other.rises
+        self.in_file, self.by_rank = self.in_file + other.in_file, self.by_rank + other.by_rank
+        self.unselected += other.unselected
         self.has_three_hits |= other.has_three_hits
 
     @property
@@ -100,6 +102,10 @@ class Evidence:
             raise DumpError(
                 fault, f"There are more bad rows than the {allowed} that ", Remedy("max_bad_rows"), " allows."
             )
+        if rows[0].problem == STRAY_HEADER:
+            raise DumpError(fault, "Keep one of them.")
+        if count == self.rows_read or count > max(self.rows_read / 2, 2):
+            raise DumpError(fault, "Most rows are bad, so its columns or its format are probably not what they seem.")
         raise DumpError(fault, "Mend it, or set such rows aside with ", Remedy("max_bad_rows", "100"), ".")
 
     def ordering(self) -> Ordering:
@@ -113,25 +119,55 @@ class Evidence:
                     f"{file} has no query ids, and its row numbers cannot serve where a dump has several files. "
                     "Save a `query_ids` array in each."
                 )
-        ranked = {layout.has_ranks and self.reading.order == "rank": file for layout, file in self.layouts}
+        ranked = {layout.has_ranks and self.reading.order != "score": file for layout, file in self.layouts}
         if len(ranked) > 1:
             fault = f"{ranked[True]} has ranks but {ranked[False]} has only scores, so they cannot form one ranking. "
             raise DumpError(fault, "Set ", BY_SCORE, " to order both by score.")
         by_score = True not in ranked or self.ranks_unused
-        direction = self.reading.scores or self._direction(by_score)
-        return Ordering(by_score, direction == "distance", 0 if self.has_rank_zero else 1)
+        first_rank = self.reading.first_rank if self.reading.first_rank is not None else int(not self.has_rank_zero)
+        if any(layout.by_position for layout, _ in self.layouts):
+            first_rank = int(not self.has_rank_zero)
+        if not by_score:
+            self._vouch_for_ranks()
+        return Ordering(by_score, self.reading.scores or (self._direction() if by_score else None), first_rank)
 
-    def _direction(self, by_score: bool) -> Direction:
-        named = {layout.names_distances: file for layout, file in self.layouts if "score" in layout.columns}
-        if by_score and len(named) > 1:
-            raise DumpError(f"{named[True]} calls its scores distances, but {named[False]} does not. ", *_DECLARE)
-        if True in named:
-            return "distance"
-        if by_score and self.rises and self.has_three_hits and not self.falls:
+    @property
+    def scored(self) -> list[tuple[Layout, str]]:
+        return [(layout, file) for layout, file in self.layouts if "score" in layout.columns]
+
+    def _direction(self) -> Direction:
+        named = {layout.named_direction == "distance": file for layout, file in self.scored}
+        if len(named) > 1:
             raise DumpError(
-                f"{named[False]}: the scores rise down every list, so they are probably distances. ", *_DECLARE
+                f"{named[True]} calls its scores distances, but {named[False]} does not. ", *trend.declare("distance")
             )
+        for layout, file in self.scored[:1]:
+            is_telling = self.has_three_hits or self.in_file.total >= 8
+            with about(file):
+                return trend.of_scores_alone(
+                    layout.columns["score"], layout.named_direction, self.in_file if is_telling else Steps()
+                )
         return "similarity"
+
+    def _vouch_for_ranks(self) -> None:
+        if self.reading.order == "rank":
+            return
+        for layout, file in self.layouts:
+            if (layout.rank_is_guessed or layout.rank_is_unnamed) and self.ranks[0] > 1:
+                column = layout.columns["rank"]
+                fault = f"{file}: the column {column!r} has no 0 or 1, so it is probably no rank. If it is, set "
+                raise DumpError(fault, BY_RANK, "; if it is a score, set ", Remedy("columns.score", column), ".")
+        for layout, file in self.scored:
+            declared, is_guess = self.reading.scores, layout.by_position or layout.rank_is_guessed
+            with about(file):
+                trend.require_agreement(
+                    layout.columns["score"],
+                    declared or layout.named_direction,
+                    bool(declared),
+                    self.by_rank,
+                    self.in_file,
+                    is_guess,
+                )
 
 
 def widened(bounds: tuple[float, float], low: float, high: float) -> tuple[float, float]:

@@ -2,12 +2,14 @@
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 from pyarrow import fs
 
 from nightfuse import files
+from nightfuse.dumps import names, tables
 from nightfuse.errors import DumpError
 
 _BESIDE_THE_DATA = re.compile(r"(^|/)([._]|(success|done|readme)(\.\w+)?$)|\.(crc|md5|sha\d+|log|done)$|\$$", re.I)
@@ -23,6 +25,14 @@ class DumpFile:
     modified_ns: int
     changed_ns: int
     """When its inode last changed, which shows a rewrite that kept the size and restored the time."""
+    partitions: tuple[tuple[str, str], ...] = ()
+    """The columns that are in its folders' names, or in a Delta log."""
+    arrays: tuple[str, ...] = ()
+    """For one of several `.npy` files that belong together, the locations of all."""
+
+    @property
+    def is_read_with_another(self) -> bool:
+        return self.location in self.arrays[1:]
 
 
 @dataclass(frozen=True)
@@ -32,34 +42,72 @@ class Listing:
     """Set where the dump's path names a folder."""
     unfinished: list[str]
     """Files that a producer is still writing."""
+    passed_over: list[str] = field(default_factory=list)
+    is_committed: bool = False
+    """A table's log says that the files are complete."""
 
 
-def list_dump(path: str) -> Listing:
-    """The data files at a path: a file, a folder at any depth, or a glob."""
+def list_dump(path: str, where: Mapping[str, str] = {}) -> Listing:
+    """The data files at a path: a file, a folder at any depth, a glob, or a Delta table. `where` selects partitions."""
+    try:
+        listing = _list(path, where)
+    except OSError as error:
+        if not files.is_denied(error):
+            raise
+        raise DumpError(f"{path} may not be read from here: {error}") from None
+    return replace(
+        listing,
+        files=_with_arrays([file for file in listing.files if tables.is_selected(dict(file.partitions), where)]),
+    )
+
+
+def _list(path: str, where: Mapping[str, str]) -> Listing:
     found = files.info(path)
     if found.type == fs.FileType.File:
         return Listing([_described(path, found.base_name, found)], None, [])
     is_folder = found.type == fs.FileType.Directory
     root, pattern = (path, []) if is_folder else _split_glob(path)
+    if table := tables.delta_table_around(root):
+        if pattern:
+            raise DumpError(
+                f"{table} is a Delta table, whose folder also holds deleted rows. Name it or a partition, not a glob."
+            )
+        logged = [
+            DumpFile(f"{table}/{name}", name, size, time, time, partitions)
+            for name, size, time, partitions in tables.delta_files(table, root, where)
+        ]
+        return Listing(logged, None, [], is_committed=True)
     entries = files.listing(root) if is_folder else _glob(root, pattern)
-    if files.exists(f"{root}/_delta_log") or any("_delta_log/" in name for name in entries):
-        raise DumpError(f"{root} is a Delta table, whose folder also holds deleted rows. Export it to plain files.")
-    data, unfinished = [], []
+    tables.require_plain_files(root, entries)
+    listing = Listing([], path if is_folder else None, [])
     for name, entry in entries.items():
         if entry.type == fs.FileType.Directory:
             continue
         if _BEING_WRITTEN.search(name) and not entry.base_name.startswith("."):
-            unfinished.append(name)
-        elif not _BESIDE_THE_DATA.search(name):
-            if entry.type != fs.FileType.File:
-                raise DumpError(f"{root}/{name} is not a readable file. Is it a broken link?")
-            data.append(_described(f"{root}/{name}", name, entry))
-    return Listing(data, path if is_folder else None, unfinished)
+            listing.unfinished.append(name)
+        elif _BESIDE_THE_DATA.search(name):
+            listing.passed_over.append(name)
+        elif entry.type != fs.FileType.File:
+            raise DumpError(f"{root}/{name} is not a readable file. Is it a broken link?")
+        else:
+            listing.files.append(_described(f"{root}/{name}", name, entry))
+    return listing
 
 
 def _described(location: str, name: str, entry: fs.FileInfo) -> DumpFile:
     changed = entry.mtime_ns if files.is_remote(location) else os.stat(location).st_ctime_ns
-    return DumpFile(location, name, entry.size, entry.mtime_ns, changed)
+    partitions = tables.partitions_in(location.rpartition("/")[0], name.count("/")) if "=" in location else {}
+    return DumpFile(location, name, entry.size, entry.mtime_ns, changed, tuple(partitions.items()))
+
+
+def _with_arrays(dump: list[DumpFile]) -> list[DumpFile]:
+    """`run_I.npy` goes with `run_D.npy`: the same name but for what the array holds."""
+    groups: dict[str, list[str]] = {}
+    for file in (file for file in dump if file.name.lower().endswith(".npy")):
+        folder, _, name = file.location.rpartition("/")
+        groups.setdefault(f"{folder}/{names.split_array_name(name[:-4])[1]}", []).append(file.location)
+    together = {location: tuple(group) for group in groups.values() for location in group}
+    return [replace(file, arrays=together[file.location]) if file.location in together else file for file in dump]
 
 
 def _split_glob(path: str) -> tuple[str, list[str]]:

@@ -7,10 +7,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse.arrays import batches, changes, offsets_of, owners, positions, sorted_codes, stable_order
-from nightfuse.dumps import limits
-from nightfuse.dumps.evidence import BY_SCORE, Evidence, Ordering
+from nightfuse.arrays import (
+    batches,
+    changes,
+    codes,
+    hits_at_once,
+    offsets_of,
+    owners,
+    positions,
+    sorted_codes,
+    stable_order,
+)
+from nightfuse.dumps import labels, limits
+from nightfuse.dumps.evidence import Evidence, Ordering
 from nightfuse.dumps.partial_lists import too_long
+from nightfuse.dumps.trend import BY_SCORE, Steps
 from nightfuse.errors import DumpError
 from nightfuse.fusion.matching import representatives
 from nightfuse.fusion.order import best_first
@@ -22,15 +33,13 @@ class MergeCounts:
     queries: int = 0
     hits: int = 0
     duplicates: int = 0
-    steps_down: int = 0
-    steps_up: int = 0
-    """How often the score falls, and rises, from one hit of a ranked list to the next."""
+    steps: Steps = field(default_factory=Steps)
 
     def __add__(self, other: "MergeCounts") -> "MergeCounts":
         return MergeCounts(*(getattr(self, count.name) + getattr(other, count.name) for count in fields(self)))
 
 
-class SharedRankError(DumpError):
+class MixedListsError(DumpError):
     """Names its files by number, since a bucket does not know their names."""
 
     file_numbers: list[int]
@@ -57,9 +66,35 @@ class Merge:
         lengths = np.bincount(query_of, packed.lengths_of(partials)).astype(np.int64)
         if lengths.max(initial=0) > limits.HITS_PER_LIST:
             raise too_long(query_ids[int(lengths.argmax())].as_py())
-        for start, stop in batches(lengths):
+        for start, stop in batches(lengths, hits_at_once(partials.nbytes, lengths)):
             chosen = partials.take(order[starts[start] : starts[stop]])
+            self._require_one_list_each(chosen, ordering)
             yield _ranked(query_ids[start:stop], lengths[start:stop], chosen, ordering, self.counts)
+
+    def _require_one_list_each(self, partials: pa.RecordBatch, ordering: Ordering) -> None:
+        """A column whose name does not give it away must also make lists that look like rivals."""
+        labelled = (
+            partials.filter(partials["label"].is_valid()) if partials["label"].null_count < len(partials) else None
+        )
+        if not labelled:
+            return
+        queries, label = codes(labelled["query_id"]), codes(labelled["label"])
+        starts = np.flatnonzero(changes(queries))
+        differs = np.maximum.reduceat(label, starts) > np.minimum.reduceat(label, starts)
+        for start, stop in zip(starts[differs], np.append(starts[1:], len(label))[differs], strict=True):
+            lists = labelled[start:stop]
+            split = labels.split_by(lists["label"].to_pylist())
+            is_open = ordering.by_score and self.evidence.reading.order is None
+            if split and (
+                split.is_certain
+                or (labels.are_rivals(lists) if is_open else not ordering.by_score and labels.rank_alike(lists))
+            ):
+                or_merge = () if split.is_certain else (" If they are shards of one index, set ", BY_SCORE, ".")
+                error = MixedListsError(
+                    f"query {lists['query_id'][0].as_py()!r} is in it more than once. ", *split.advice(), *or_merge
+                )
+                error.file_numbers = sorted(set(lists["file_number"].to_pylist()))[:2]
+                raise error
 
 
 def _with_scores(partials: pa.RecordBatch) -> pa.RecordBatch:
@@ -81,7 +116,7 @@ def _ranked(
     list_of = owners(lengths)
     docs = representatives(doc_ids, list_of)
     first = changes(list_of)[1:]
-    merit = -scores if ordering.distances else scores
+    merit = -scores if ordering.direction == "distance" else scores
 
     order = None
     if ordering.by_score:
@@ -106,8 +141,9 @@ def _ranked(
     counts.queries += int(np.count_nonzero(lengths))
     counts.hits += len(doc_ids)
     counts.duplicates += len(docs) - len(doc_ids)
-    counts.steps_down += int(np.count_nonzero((scores[1:] < scores[:-1]) & ~first))
-    counts.steps_up += int(np.count_nonzero((scores[1:] > scores[:-1]) & ~first))
+    counts.steps += Steps(
+        *(int(np.count_nonzero(flags & ~first)) for flags in (scores[1:] < scores[:-1], scores[1:] > scores[:-1]))
+    )
     ranks = positions(lengths) if ordering.by_score else ranks + (1 - ordering.first_rank)
     return packed.pack(query_ids, lengths, doc_ids, ranks, scores)
 
@@ -131,12 +167,13 @@ def _check_shared_ranks(
     start, stop = starts[clashes[0]], np.append(starts, len(order))[clashes[0] + 1]
     first, *_, last = partials["doc_ids"].flatten().take(order[start:stop]).to_pylist()
     file_numbers = sorted(set(file_number[start:stop].tolist()))
-    cause = "shards that each counted from 1, or two dumps in one" if len(file_numbers) > 1 else "two dumps in one"
-    error = SharedRankError(
-        f"for query {query_ids[int(list_of[start])].as_py()!r}, the documents {first!r} and {last!r} both claim rank "
-        f"{ranks[start]} without being tied. This looks like {cause}. Keep one dump, or set ",
-        BY_SCORE,
-        " to ignore the ranks and order by score.",
+    query = query_ids[int(list_of[start])].as_py()
+    fault = (
+        f"for query {query!r}, the documents {first!r} and {last!r} both claim rank {ranks[start]} without being tied. "
     )
+    split = labels.split_by(partials["label"].take(partial[start:stop]).to_pylist())
+    advice = split.advice() if split else ("Keep one of them.",)
+    shards = (" If they are shards that each counted from 1, set ", BY_SCORE, ".") if len(file_numbers) > 1 else ()
+    error = MixedListsError(fault, "This looks like two dumps in one. ", *advice, *shards)
     error.file_numbers = file_numbers[:2]
     raise error

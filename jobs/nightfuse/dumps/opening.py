@@ -1,5 +1,6 @@
 """Open a dump's file, and read it in its format."""
 
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,12 +26,17 @@ def source_of(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[Source]:
         with files.open_file(file.location) as raw:
             # A small file is fetched in one read, which matters most on S3.
             whole = pa.BufferReader(raw.read_buffer()) if file.size < 1 << 18 else raw
-            yield Source(whole, file.name, file.size, index, of)
+            yield Source(whole, file, index, of)
     except UnicodeError:
-        raise DumpError("it is damaged, or is not UTF-8 text. Save it as UTF-8.") from None
-    except MemoryError:
-        raise
+        raise DumpError("it is not UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise DumpError("it is nested too deeply to be a dump.") from None
     except (OSError, pa.ArrowException, BadZipFile, zlib.error, EOFError) as error:
+        # A damaged length asks for a terabyte or more. Less than that may be a true lack of memory.
+        if isinstance(error, MemoryError) and not re.search(r"size \d{13}", str(error)):
+            raise
+        if files.is_denied(error):
+            raise DumpError(f"it may not be read from here: {error}") from None
         if files.is_outage(error):
             raise
         cause = " ".join(str(error).split()).rstrip(".")[:200]

@@ -7,7 +7,7 @@ from itertools import chain, islice
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.arrays import offsets_of
+from nightfuse.arrays import offsets_of, text_bytes
 from nightfuse.dumps import limits, opening
 from nightfuse.dumps.clean import clean
 from nightfuse.dumps.evidence import Evidence
@@ -17,7 +17,7 @@ from nightfuse.errors import DumpError, about
 from nightfuse.lists import packed
 
 # `file_number` is the number of the file that a list came from, which `merge` needs to judge a shared rank.
-ORIGIN = {"file_number": pa.int32(), "by_position": pa.bool_()}
+ORIGIN = {"label": pa.string(), "file_number": pa.int32(), "by_position": pa.bool_()}
 SCHEMA = pa.schema([*packed.SCHEMA, *ORIGIN.items()])
 _SMALL_FILE_BYTES, _SMALL_FILES_AT_ONCE = 64 << 10, 64
 
@@ -34,8 +34,8 @@ class FileSlice:
 
 def too_long(query_id: str) -> DumpError:
     return DumpError(
-        f"query {query_id!r} has more hits than the limit of {limits.HITS_PER_LIST:,}. "
-        "Is the right column taken as the query id?"
+        f"query {query_id!r} has more hits than the limit of {limits.HITS_PER_LIST:,}, or of "
+        f"{limits.LIST_BYTES >> 20} MiB. Is the right column taken as the query id?"
     )
 
 
@@ -69,19 +69,27 @@ def partial_lists_of(
     batches: Iterable[Rows], file: str, file_number: int, evidence: Evidence
 ) -> Generator[pa.RecordBatch, None, None]:
     """One file's checked hits. Stops at the first bad row too many."""
-    last_query, run = None, 0
+    sizes: dict[str, np.ndarray] = {}
     for rows in batches:
         partials = clean(rows, file, evidence)
         if evidence.bad_count > evidence.reading.max_bad_rows:
             return
         if not len(partials):
             continue
-        lengths, query_ids = packed.lengths_of(partials), partials["query_id"]
-        lengths[0] += run if query_ids[0] == last_query else 0
-        if lengths.max() > limits.HITS_PER_LIST:
-            raise too_long(query_ids[int(lengths.argmax())].as_py())
-        last_query, run = query_ids[-1], lengths[-1]
+        _count_long_lists(partials, sizes)
         yield _with_origin(partials, np.full(len(partials), file_number), rows)
+
+
+def _count_long_lists(partials: pa.RecordBatch, sizes: dict[str, np.ndarray]) -> None:
+    """Add up the hits and bytes of queries that take much of a batch, to refuse a list past the limit early."""
+    queries, offsets = partials["query_id"].dictionary_encode(), partials["doc_ids"].offsets.to_numpy()
+    id_bytes = np.diff(text_bytes(partials["doc_ids"].values)[1][offsets])
+    found = np.stack([np.bincount(queries.indices.to_numpy(), each) for each in (np.diff(offsets), id_bytes)], axis=1)
+    for query in np.flatnonzero(found[:, 0] > 256):
+        name = queries.dictionary[query].as_py()
+        sizes[name] = sizes.get(name, 0) + found[query]
+        if (sizes[name] > (limits.HITS_PER_LIST, limits.LIST_BYTES)).any():
+            raise too_long(name)
 
 
 def _with_origin(partials: pa.RecordBatch, file_numbers: np.ndarray, rows: Rows) -> pa.RecordBatch:
@@ -101,18 +109,16 @@ def _of_small_files(small: list[tuple[FileSlice, Rows]], evidence: Evidence) -> 
 def _together(small: list[tuple[FileSlice, Rows]], evidence: Evidence) -> pa.RecordBatch | None:
     """None unless the files are alike and hold nothing that must be traced to one of them."""
     batches, first = [rows for _, rows in small], small[0][1]
-    # The trend of the scores counts within a file only.
-    trend_matters = not (
-        evidence.falls
-        or evidence.ranks[0] < evidence.ranks[1]
-        or evidence.reading.scores
-        or first.layout.names_distances
-    )
-    if trend_matters or any(rows.layout != first.layout or rows.broken or rows.without_hits for rows in batches):
+    # Only a file read by itself has its interleaved queries sorted out, which shows how their scores run.
+    is_early = first.scores is not None and evidence.in_file.total < 1000
+    if is_early or any(
+        rows.layout != first.layout or rows.broken or rows.without_hits or rows.others or rows.unselected
+        for rows in batches
+    ):
         return None
     starts, found = (
         offsets_of(np.array([len(rows.doc_ids) for rows in batches]))[:-1],
-        Evidence(evidence.reading, falls=True),
+        Evidence(evidence.reading),
     )
     try:
         names = [name for name in ("query_ids", "doc_ids", "ranks", "scores") if getattr(first, name) is not None]
@@ -122,6 +128,6 @@ def _together(small: list[tuple[FileSlice, Rows]], evidence: Evidence) -> pa.Rec
         return None
     if found.bad_count or found.fillers or (found.scoreless and evidence.room_for_scoreless) or not len(partials):
         return None
-    evidence.absorb(replace(found, falls=False))
+    evidence.absorb(found)
     files = np.searchsorted(starts, partials["doc_ids"].offsets.to_numpy()[:-1], "right") - 1
     return _with_origin(partials, np.array([file_slice.file_number for file_slice, _ in small])[files], first)

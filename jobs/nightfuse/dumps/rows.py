@@ -1,11 +1,12 @@
 """What a format's reader hands on: hits as they were stored, with where each came from."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from nightfuse.config.ranking import Role
+from nightfuse.config.ranking import Direction
+from nightfuse.dumps import names
 
 # Stands for the query id column of arrays that have none.
 ROW_NUMBER = "(row number)"
@@ -16,18 +17,23 @@ class Layout:
     """How a file was understood."""
 
     format: str
-    columns: dict[Role, str]
+    columns: dict[str, str]
     by_position: bool = False
     """The ranks are positions in a list or array."""
+    rank_is_guessed: bool = False
+    """They come from a column with a weak name, such as `position`."""
+    rank_is_unnamed: bool = False
+    """They come from a file without a header."""
+    rivals: tuple[str, ...] | None = None
+    """Set where the doc id is a guess from the name `id`: the other columns that could hold it."""
 
     @property
     def has_ranks(self) -> bool:
         return self.by_position or "rank" in self.columns
 
     @property
-    def names_distances(self) -> bool:
-        name = self.columns.get("score", "").lower()
-        return "distance" in name or name in ("dist", "dists", "l2")
+    def named_direction(self) -> Direction | None:
+        return names.direction_of(self.columns.get("score", ""))
 
 
 @dataclass(frozen=True)
@@ -53,3 +59,7 @@ class Rows:
     """Rows that could not be split into these columns."""
     without_hits: pa.Array | None = None
     """The queries whose list is empty."""
+    others: Mapping[str, pa.Array] = field(default_factory=dict)
+    """By name, spare columns that may say which list a row belongs to. For texts, by role, the text and its title."""
+    unselected: int = 0
+    """Rows that `where` has left out."""

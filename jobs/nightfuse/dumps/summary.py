@@ -11,20 +11,22 @@ from nightfuse.store.lists import DumpSummary
 def summarize(evidence: Evidence, counts: MergeCounts) -> DumpSummary:
     ordering = evidence.ordering()
     layouts = [layout for layout, _ in evidence.layouts]
-    # Where ranks give the order they also show which way the scores run, whatever the column is called.
-    distances = ordering.distances if counts.steps_up == counts.steps_down else counts.steps_up > counts.steps_down
+    named = next((layout.named_direction for layout, _ in evidence.scored), None)
+    # Where ranks give the order they show which way the scores run, unless those follow them only in part.
+    direction = ordering.direction or counts.steps.clearly or named or counts.steps.mostly or "similarity"
     scoreless = None if evidence.ranks_unused else next(iter(evidence.scoreless), None)
     return DumpSummary(
         formats=sorted({layout.format for layout in layouts}),
         columns={str(role): name for layout in reversed(layouts) for role, name in layout.columns.items()},
         order="score" if ordering.by_score else "position" if layouts[0].by_position else "rank",
         first_rank=None if ordering.by_score else ordering.first_rank,
-        scores=None if evidence.scores[0] > evidence.scores[1] else "distance" if distances else "similarity",
+        scores=None if evidence.scores[0] > evidence.scores[1] else direction,
         first_without_score=f"{scoreless.file}, {scoreless.place}" if scoreless else None,
         queries=counts.queries,
-        rows_read=evidence.rows_read,
+        rows_read=evidence.rows_read + evidence.unselected,
         rows_kept=counts.hits,
-        dropped={"filler": evidence.fillers, "duplicate": counts.duplicates, "bad_row": evidence.set_aside()[0]},
+        dropped={"filler": evidence.fillers, "duplicate": counts.duplicates, "bad_row": evidence.set_aside()[0]}
+        | ({"where": evidence.unselected} if evidence.unselected else {}),
     )
 
 

@@ -1,75 +1,215 @@
-"""Arrow batches with a row per hit or a row per query, as rows of hits."""
+"""Arrow batches of any shape as rows of hits. Every format, and every DataFrame, comes through here."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from types import MappingProxyType
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse.arrays import owners, positions
+from nightfuse.arrays import codes, mask, owners, positions
 from nightfuse.config.ranking import Reading
-from nightfuse.dumps import columns
+from nightfuse.dumps import columns, names, suspicions
+from nightfuse.dumps.nested import Leaf, leaves_of, values_of
 from nightfuse.dumps.rows import BadRow, Layout, Rows
+from nightfuse.dumps.suspicions import as_text
+from nightfuse.errors import DumpError
+
+Sample = Callable[[], pa.RecordBatch]
+Partitions = Mapping[str, str]
+_NONE: Partitions = MappingProxyType({})
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+@dataclass(frozen=True)
+class Shape:
+    """Where in a schema each thing is found."""
+
+    layout: Layout
+    roles: dict[str, Leaf]
+    labels: tuple[Leaf, ...] = ()
+    where: tuple[tuple[Leaf, str], ...] = ()
+
+    @property
+    def top_columns(self) -> list[str]:
+        """Those that must be read."""
+        leaves = [*self.roles.values(), *self.labels, *(leaf for leaf, _ in self.where)]
+        return list(dict.fromkeys(leaf.path[0] for leaf in leaves if leaf.steps))
 
 
-def layout_of(schema: pa.Schema, format: str, reading: Reading) -> Layout:
-    flat, lists = [], []
-    for field in schema:
-        if not _is_list(field.type):
-            flat.append(field.name)
-        elif pa.types.is_struct(field.type.value_type):
-            lists += [f"{field.name}.{inner.name}" for inner in field.type.value_type]
-        else:
-            lists.append(field.name)
-    chosen = columns.choose(flat + lists, reading.columns, lists)
-    return Layout(format, chosen, by_position=chosen["doc_id"] in lists and "rank" not in chosen)
+def shape_of(
+    schema: pa.Schema, format: str, reading: Reading, partitions: Partitions = _NONE, sample: Sample | None = None
+) -> Shape:
+    """`sample` gives the first rows, if they can be had. It is called only where names leave a doubt."""
+    leaves = leaves_of(schema) + [Leaf((name,), pa.string()) for name in partitions if name not in schema.names]
+    first_rows = cache(sample) if sample else None
+
+    def seen(query: Leaf, doc: Leaf, other: Leaf) -> tuple[np.ndarray, pa.Array, pa.Array]:
+        """The first hits' queries, doc ids and values of another column."""
+        assert first_rows
+        rows = rows_of(
+            first_rows(), Shape(Layout(format, {}), {"query_id": query, "doc_id": doc}, (other,)), str, (), partitions
+        )
+        head = slice(suspicions.SAMPLE_ROWS)
+        return codes(as_text(rows.query_ids[head])), rows.doc_ids[head], rows.others[other.name][head]
+
+    def narrowed(query: Leaf, docs: list[Leaf]) -> list[Leaf]:
+        weak = [leaf for leaf in docs if columns.is_plain_id(leaf) and leaf.path != leaf.container]
+        if not (first_rows and len(weak) == 1):
+            return docs
+        queries, ids, _ = seen(query, weak[0], weak[0])
+        rivals = [leaf for leaf in _rivals(leaves, query, weak[0]) if leaf not in docs]
+        if len(docs) > 1 and suspicions.is_serial(ids, queries):
+            return [leaf for leaf in docs if leaf != weak[0]]
+        return docs + [
+            leaf for leaf in rivals if suspicions.is_likelier_document(seen(query, weak[0], leaf)[2], ids, queries)
+        ]
+
+    roles = columns.choose(leaves, reading, narrowed)
+    if duplicated := [leaf.name for leaf in roles.values() if schema.names.count(leaf.path[0]) > 1]:
+        raise DumpError(f"it has two columns named {duplicated[0]!r}. Rename one.")
+    chosen = {role: leaf.name for role, leaf in roles.items()}
+    if reading.holds == "texts":
+        return Shape(Layout(format, chosen), {"query_id": roles["doc_id"], **roles})
+    query, doc = roles["query_id"], roles["doc_id"]
+    spare = [
+        leaf
+        for leaf in leaves
+        if _describes(leaf, doc) and leaf not in roles.values() and schema.names.count(leaf.path[0]) < 2
+    ]
+
+    def is_label(leaf: Leaf) -> bool:
+        if len(leaf.path) > len(doc.path) or names.is_shard(leaf.path[-1]):
+            return False
+        if names.is_splitter(leaf.path[-1]) or not leaf.steps:
+            return True
+        if not first_rows or pa.types.is_floating(leaf.type) or leaf.depth < doc.depth - (doc.depth > query.depth):
+            return False
+        queries, _, values = seen(query, doc, leaf)
+        return suspicions.comes_in_blocks(values, queries)
+
+    is_weak_id = columns.is_plain_id(doc) and doc.path != doc.container and "doc_id" not in reading.columns
+    layout = Layout(
+        format,
+        chosen,
+        by_position=doc.depth > query.depth and not doc.in_map and "rank" not in roles,
+        rank_is_guessed="rank" in roles.keys() - reading.columns.keys()
+        and not names.is_role(roles["rank"].path[-1], "rank", groups=1)
+        and not roles["rank"].in_map,
+        rivals=tuple(leaf.name for leaf in _rivals(leaves, query, doc)) if is_weak_id else None,
+    )
+    labels = tuple(filter(is_label, spare[:50])) if reading.holds == "hits" else ()
+    return Shape(layout, roles, labels, where_in([*spare, *roles.values()], reading))
 
 
-def top_columns(schema: pa.Schema, layout: Layout) -> list[str]:
-    """The columns that must be read."""
-    return list(dict.fromkeys(_path(schema, name)[0] for name in layout.columns.values()))
+def where_in(leaves: Sequence[Leaf], reading: Reading) -> tuple[tuple[Leaf, str], ...]:
+    found = {name: columns.named(name, leaves) for name in reading.where}
+    for name in (name for name, matches in found.items() if len(matches) != 1):
+        known = ", ".join(repr(leaf.name) for leaf in leaves[:20])
+        raise DumpError(f"`where` names {name!r}, which is not one of its columns: {known}.")
+    return tuple((matches[0], reading.where[name]) for name, matches in found.items())
 
 
-def _path(schema: pa.Schema, name: str) -> tuple[str, str | None]:
-    if name in schema.names:
-        return name, None
-    column = next(column for column in schema.names if name.startswith(f"{column}."))
-    return column, name[len(column) + 1 :]
+def _describes(leaf: Leaf, doc: Leaf) -> bool:
+    """Whether it has one value for each hit, or for a whole list of them."""
+    return doc.container[: len(leaf.container)] == leaf.container and leaf.depth <= doc.depth
 
 
-def rows_of(batch: pa.RecordBatch, layout: Layout, place: Callable[[int], str], broken: Sequence[BadRow] = ()) -> Rows:
-    paths = {role: _path(batch.schema, name) for role, name in layout.columns.items()}
-    cells = {role: batch[column] for role, (column, _) in paths.items()}
-    query_ids = cells.pop("query_id")
-    if not _is_list(cells["doc_id"].type):
-        return Rows(layout, query_ids, cells["doc_id"], cells.get("rank"), cells.get("score"), place, broken)
+def _rivals(leaves: Sequence[Leaf], query: Leaf, doc: Leaf) -> list[Leaf]:
+    beside = [leaf for leaf in leaves if (leaf.container, leaf.depth) == (doc.container, doc.depth) and leaf.steps]
+    return [leaf for leaf in beside if leaf not in (query, doc) and names.is_id(leaf.path[-1])][:20]
 
-    sizes = {role: pc.list_value_length(lists).fill_null(0).to_numpy() for role, lists in cells.items()}
-    lengths = sizes["doc_id"]
-    uneven = np.any([size != lengths for size in sizes.values()], axis=0)
-    records = np.flatnonzero(~uneven)
-    if uneven.any():
-        problem = "its parallel lists differ in length"
-        broken = [*broken, *(BadRow(place(at), problem, str(query_ids[at])) for at in np.flatnonzero(uneven).tolist())]
-        cells, lengths = {role: lists.take(records) for role, lists in cells.items()}, lengths[records]
-    hits = {}
-    for role, lists in cells.items():
-        field = paths[role][1]
-        hits[role] = lists.flatten() if field is None else pc.struct_field(lists.flatten(), field)
-    record_of, position = records[owners(lengths)], positions(lengths)
-    if pa.types.is_dictionary(query_ids.type):
-        query_ids = query_ids.dictionary_decode()
-    return Rows(
-        layout,
-        pa.DictionaryArray.from_arrays(record_of, query_ids),
-        hits["doc_id"],
-        pa.array(position) if layout.by_position else hits.get("rank"),
-        hits.get("score"),
-        lambda row: f"{place(record_of[row])}, hit {position[row]}",
-        broken,
-        query_ids.take(records[lengths == 0]),
+
+def rows_of(
+    batch: pa.RecordBatch,
+    shape: Shape,
+    place: Callable[[int], str],
+    broken: Sequence[BadRow] = (),
+    partitions: Partitions = _NONE,
+) -> Rows:
+    """`place` says where a row of the batch stands."""
+    query, doc = shape.roles["query_id"], shape.roles["doc_id"]
+    wanted = {*shape.roles.values(), *shape.labels, *(leaf for leaf, _ in shape.where)}
+    cells = {
+        leaf: values_of(batch, leaf) if leaf.steps else (pa.repeat(partitions[leaf.name], len(batch)), [])
+        for leaf in wanted
+    }
+    levels = cells[doc][1]
+    # For each depth, the row of the batch that each value there belongs to.
+    row_at = [np.arange(len(batch))] if levels or shape.where else []
+    for lengths in levels:
+        row_at.append(np.repeat(row_at[-1], lengths))
+    if levels and (uneven := _uneven(len(batch), row_at, levels, [lengths for _, lengths in cells.values()])).any():
+        kept, problem = np.flatnonzero(~uneven), "its parallel lists differ in length"
+        more = [
+            BadRow(place(row), problem, str(batch[query.path[0]][row]) if query.steps else "")
+            for row in np.flatnonzero(uneven).tolist()
+        ]
+        even = pa.concat_batches([batch[:0], *(batch[row : row + 1] for row in kept.tolist())])
+        return rows_of(even, shape, lambda row: place(kept[row]), [*broken, *more], partitions)
+
+    def per_hit(leaf: Leaf) -> pa.Array:
+        values, index = cells[leaf][0], None
+        for lengths in levels[leaf.depth :]:
+            index = owners(lengths) if index is None else np.repeat(index, lengths)
+        if index is None:
+            return values
+        return pa.DictionaryArray.from_arrays(
+            index, values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+        )
+
+    hits = {role: per_hit(leaf) for role, leaf in shape.roles.items()}
+    others = {leaf.name: per_hit(leaf) for leaf in shape.labels} | {
+        role: hits[role] for role in hits.keys() & {"text", "title"}
+    }
+    rows = Rows(
+        shape.layout, hits["query_id"], hits["doc_id"], hits.get("rank"), hits.get("score"), place, broken, None, others
+    )
+    if levels:
+        position = positions(levels[-1])
+        rows = replace(rows, place=lambda hit: f"{place(row_at[-1][hit])}, hit {position[hit]}")
+    if doc.depth > query.depth:
+        if any(lengths.max(initial=0) > 1 for lengths in levels[query.depth : -1]):
+            raise DumpError(
+                f"{'.'.join(doc.container)!r} holds several lists of hits for one query. Save one list a query."
+            )
+        is_empty = np.bincount(rows.query_ids.indices.to_numpy(), minlength=len(cells[query][0])) == 0
+        for leaf, value in (condition for condition in shape.where if condition[0].depth == query.depth):
+            is_empty &= _equals(cells[leaf][0], value)
+        ranks = pa.array(position) if shape.layout.by_position else rows.ranks
+        rows = replace(rows, ranks=ranks, without_hits=rows.query_ids.dictionary.filter(is_empty))
+    if shape.where:
+        return _selected(rows, np.all([_equals(per_hit(leaf), value) for leaf, value in shape.where], axis=0))
+    return rows
+
+
+def _uneven(
+    count: int, row_at: list[np.ndarray], levels: list[np.ndarray], others: list[list[np.ndarray]]
+) -> np.ndarray:
+    """The rows in which a list that runs beside the doc ids has another length."""
+    uneven = np.zeros(count, bool)
+    for depth, lengths in enumerate(levels):
+        for other in (other for other in others if len(other) > depth):
+            uneven[row_at[depth][other[depth] != lengths]] = True
+        if uneven.any():
+            break
+    return uneven
+
+
+def _equals(values: pa.Array, wanted: str) -> np.ndarray:
+    wanted = wanted.lower() if pa.types.is_boolean(values.type) else wanted
+    return mask(pc.equal(pc.utf8_trim_whitespace(as_text(values)), wanted))
+
+
+def _selected(rows: Rows, chosen: np.ndarray) -> Rows:
+    kept = np.flatnonzero(chosen)
+    taken = {
+        name: getattr(rows, name).take(kept)
+        for name in ("query_ids", "doc_ids", "ranks", "scores")
+        if getattr(rows, name) is not None
+    }
+    others = {name: values.take(kept) for name, values in rows.others.items()}
+    return replace(
+        rows, **taken, others=others, place=lambda row: rows.place(kept[row]), unselected=len(chosen) - len(kept)
     )

@@ -11,7 +11,7 @@ from nightfuse.config.ranking import Reading
 from nightfuse.dumps import tasks
 from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.listing import DumpFile
-from nightfuse.dumps.merge import MergeCounts, SharedRankError
+from nightfuse.dumps.merge import MergeCounts, MixedListsError
 from nightfuse.dumps.partial_lists import FileSlice, read_slices
 from nightfuse.dumps.summary import bad_rows_text, summarize
 from nightfuse.engine import exchange, usage
@@ -53,7 +53,9 @@ def compact(engine: Engine, store: Store, dumps: Mapping[str, Dump], buckets: in
     # The tasks stream, so their number follows the cores and the buckets, never the number of files.
     count = max(_TASKS_PER_SLOT * engine.slots(), buckets // 4)
     task_bytes = max(_LEAST_TASK_BYTES, sum(tasks.cost_of(dump.files) for dump in dumps.values()) // count + 1)
-    blank = [Evidence(dump.reading, len(dump.files)) for dump in dumps.values()]
+    blank = [
+        Evidence(dump.reading, sum(not file.is_read_with_another for file in dump.files)) for dump in dumps.values()
+    ]
     shares = [
         (number, slices)
         for number, dump in enumerate(dumps.values())
@@ -104,7 +106,7 @@ def _write(
 def _outcome(store: Store, dump: Dump, buckets: list[_Written | DumpError]) -> Compacted | DumpError:
     written = []
     for bucket in buckets:
-        if isinstance(bucket, SharedRankError):
+        if isinstance(bucket, MixedListsError):
             return bucket.within(" and ".join(dump.files[number].location for number in bucket.file_numbers))
         if isinstance(bucket, DumpError):
             return bucket

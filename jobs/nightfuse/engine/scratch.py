@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from nightfuse.config.ranking import Fusion, Reading, Vote
 from nightfuse.dumps.estimate import estimate
-from nightfuse.dumps.listing import DumpFile, list_dump
+from nightfuse.dumps.listing import DumpFile, Listing, list_dump
 from nightfuse.engine import compaction, fusion, offer, sizing
 from nightfuse.engine.local import LocalEngine
 from nightfuse.errors import DumpError, TransientError
@@ -17,8 +17,9 @@ from nightfuse.fusion.kernel import FusionCounts
 from nightfuse.store.lists import Compacted
 from nightfuse.store.store import Store
 
-# Below this, even a hundredfold compression leaves a dump that fits in memory, so it is not sampled.
+# Plain text below this size is not sampled.
 _SMALL_BYTES = 4 << 20
+_BUCKET_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Scratch:
     store: Store
     lists: dict[str, Compacted]
     refusals: dict[str, DumpError]
-    files: dict[str, list[DumpFile]]
+    listings: dict[str, Listing]
 
     def fused(self, votes: Mapping[str, Vote], settings: Fusion, counts: FusionCounts) -> Iterator[pa.RecordBatch]:
         for bucket in fusion.buckets_of(self.store, self.lists, votes, settings):
@@ -41,17 +42,22 @@ def compacted(
         scratch, decoded, readable = Scratch(Store(folder, is_scratch=True), {}, {}, {}), 0, {}
         for number, (name, (path, reading)) in enumerate(dumps.items()):
             try:
-                scratch.files[name] = found = _complete(path)
+                scratch.listings[name] = listing = _complete(path, reading)
+                found = listing.files
                 size = sum(file.size for file in found)
-                decoded += size if size < _SMALL_BYTES else estimate(found, reading).decoded_bytes
+                decoded += (
+                    size
+                    if size < _SMALL_BYTES and not any(map(_may_be_packed, found))
+                    else estimate(found, reading).decoded_bytes
+                )
                 readable[name] = compaction.Dump(found, reading, str(number))
             except DumpError as error:
                 scratch.refusals[name] = error
-        plan = sizing.plan(sizing.Need(decoded), offer.of_machine())
+        plan = sizing.plan(sizing.Need(decoded, least_buckets=decoded // _BUCKET_BYTES), offer.of_machine())
         engine = LocalEngine(plan.tasks_at_once, "compact", progress)
         for name, outcome in compaction.compact(engine, scratch.store, readable, plan.buckets).dumps.items():
             path = dumps[name][0]
-            if list_dump(path).files != scratch.files[name]:
+            if list_dump(path, dumps[name][1].where).files != scratch.listings[name].files:
                 raise TransientError(f"{path} changed while it was read. Try again when its producer has finished.")
             if isinstance(outcome, DumpError):
                 scratch.refusals[name] = outcome
@@ -60,10 +66,16 @@ def compacted(
         yield scratch
 
 
-def _complete(path: str) -> list[DumpFile]:
-    listing = list_dump(path)
+def _may_be_packed(file: DumpFile) -> bool:
+    return file.size > 4096 and not file.name.lower().endswith(
+        (".trec", ".res", ".run", ".txt", ".tsv", ".csv", ".jsonl")
+    )
+
+
+def _complete(path: str, reading: Reading) -> Listing:
+    listing = list_dump(path, reading.where)
     if listing.unfinished:
         raise DumpError(f"{path} is still being written: it holds {listing.unfinished[0]}.")
     if not listing.files:
         raise DumpError(f"There is no dump at {path}.")
-    return listing.files
+    return listing

@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.arrays import batches, owners, positions, sorted_codes
+from nightfuse.arrays import batches, hits_at_once, owners, positions, sorted_codes
 from nightfuse.config.ranking import Fusion, Vote
 from nightfuse.fusion.hits import Candidates, FusedScores, ModelHits
 from nightfuse.fusion.matching import representatives
@@ -60,7 +60,8 @@ def fuse(
         lengths[row, place_of[row]] = lengths_of(lists[model])
     # Of all the votes, so that an absent model scales `avg` as one without hits does.
     weights = sorted(vote.weight for vote in votes.values() if vote.weight)
-    for start, stop in batches(lengths.sum(axis=0)):
+    size = sum(lists[model]["doc_ids"].values.get_total_buffer_size() for model in models)
+    for start, stop in batches(lengths.sum(axis=0), hits_at_once(size, lengths)):
         model_hits = []
         for row, model in enumerate(models):
             first, last = np.searchsorted(place_of[row], (start, stop))

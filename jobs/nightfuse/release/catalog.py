@@ -93,6 +93,15 @@ def of_night_before(snapshot: Snapshot, night: date) -> Manifest | None:
     return None
 
 
+def last_with(snapshot: Snapshot, model: str, night: date) -> Manifest | None:
+    """The model's last published night before this one, in which it had hits. It looks back two weeks of nights."""
+    for before in [other for other in reversed(snapshot.files) if other < night][:14]:
+        release = sound_current(snapshot, before)
+        if release and model in release.voters and release.voters[model].summary.rows_kept:
+            return release
+    return None
+
+
 def sound_current(snapshot: Snapshot, night: date) -> Manifest | None:
     try:
         return snapshot.current(night)

@@ -25,8 +25,8 @@ from nightfuse.texts import text_files
 _UNSAID: dict[str, Any] = {
     **{"weight": 1.0, "depth": None, "normalize": None},
     **{"method": "rrf", "negatives": "shift", "k": 60.0, "top_k": 100, "score_details": False},
-    **{"format": None, "columns": {}, "scores": None, "order": "rank", "filler": "-1"},
-    **{"max_bad_rows": 0, "require_scores": False},
+    **{"format": None, "columns": {}, "scores": None, "order": None, "filler": "-1"},
+    **{"max_bad_rows": 0, "require_scores": False, "first_rank": None, "where": {}, "float_ids": "refuse"},
 }
 
 
@@ -48,6 +48,11 @@ class Identity:
 
 def resolved(settings: BaseModel) -> dict[str, Any]:
     return {name: value for name, value in settings.model_dump().items() if value != _UNSAID.get(name, ...)}
+
+
+def reading_of(reading: BaseModel) -> dict[str, Any]:
+    """What decides the lists. `order: rank` only lets through what would otherwise be refused."""
+    return {name: value for name, value in resolved(reading).items() if (name, value) != ("order", "rank")}
 
 
 def fingerprint(dump: list[DumpFile]) -> str:
@@ -74,10 +79,10 @@ def identify(run: Run, voters: Mapping[str, Lists]) -> Identity:
         [run.night, votes, resolved(run.fusion), rerank, dumps, KERNEL_VERSION, with_reranker(contents)]
     )
 
-    read = {name: [votes[name], resolved(model.reading)] for name, model in models.items()}
+    read = {name: [votes[name], reading_of(model.reading)] for name, model in models.items()}
     settings = [run.night, read, resolved(run.fusion), rerank]
     exact = [
-        {name: lists.id for name, lists in voters.items()},
+        {name: digest([lists.inputs.fingerprint, read[name][1], 1]) for name, lists in voters.items()},
         KERNEL_VERSION,
         *with_reranker([*map(fingerprint, texts)]),
     ]

@@ -31,10 +31,15 @@ def sound_lists(store: Store, night: date, model: str, lists: Lists, distrust: b
             return bucket_files.with_sums(store, candidate)
     inputs = lists.inputs
     moved = os.path.normpath(f"{store.root}/{inputs.place}") if (inputs.place or "").startswith("..") else inputs.path
-    found = [file for file in list_dump(moved).files or list_dump(inputs.path).files if file.size]
+    found = [
+        file
+        for file in list_dump(moved, lists.reading.where).files or list_dump(inputs.path, lists.reading.where).files
+        if file.size
+    ]
     dump = compaction.Dump(found, lists.reading.as_settings(Reading), store.lists_folder(night, model, lists.id))
     is_as_written = (
-        digest([(file.name, file.size, file.modified_ns) for file in list_dump(inputs.path).files]) == inputs.as_written
+        digest([(file.name, file.size, file.modified_ns) for file in list_dump(inputs.path, lists.reading.where).files])
+        == inputs.as_written
     )
     if found and (lists.content or is_as_written):
         engine = _engine(lists.decoded_bytes, f"compact {night}")

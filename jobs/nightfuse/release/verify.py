@@ -73,7 +73,7 @@ def _require_our_table(snapshot: Snapshot, nights: list[date]) -> None:
     for night in nights:
         snapshot.marker(night)
     if snapshot.delta:
-        with delta.reading(snapshot.store):
+        with delta.reading(snapshot.store.table):
             columns = pa.schema(snapshot.delta.schema().to_arrow())
             for field in table_files.SCHEMA:
                 if columns.field(field.name).type != field.type:

@@ -8,7 +8,7 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.config.ranking import Direction, Fusion, Reading, Role, Vote, require_known, votes_of
+from nightfuse.config.ranking import Direction, Fusion, Reading, Vote, require_known, votes_of
 from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.merge import Merge
 from nightfuse.dumps.partial_lists import partial_lists_of
@@ -18,6 +18,8 @@ from nightfuse.errors import DumpError, Remedy
 from nightfuse.serving.hit import Hit, hits_of
 
 Ranking = Iterable[str | int | tuple[str | int, float]] | Mapping[Any, float]
+# A list is best first by contract, and its ids are what the caller has typed.
+_AS_GIVEN = {"order": "rank", "float_ids": "keep"}
 
 
 def fuse(
@@ -43,7 +45,7 @@ def fuse_with(
 ) -> list[Hit]:
     merges = {}
     for model in (model for model in rankings if votes[model].weight):
-        evidence = Evidence(Reading.checked({"scores": scores.get(model)}, model))
+        evidence = Evidence(Reading.checked({"scores": scores.get(model), **_AS_GIVEN}, model))
         merges[model] = Merge(
             evidence, list(partial_lists_of([_rows(model, rankings[model])], "its ranking", 0, evidence))
         )
@@ -69,7 +71,7 @@ def _rows(model: str, ranking: Ranking) -> Rows:
             raise DumpError(f"{model}: {doc_id!r} is no id. Ids are text or integers.")
         if not isinstance(score, Real | None):
             raise DumpError(f"{model}: the score of {doc_id!r}, {score!r}, is not a number.")
-    columns: dict[Role, str] = {"query_id": "query", "doc_id": "the id", "score": "the score"}
+    columns = {"query_id": "query", "doc_id": "the id", "score": "the score"}
     return Rows(
         Layout("python", columns, by_position),
         pa.array(np.zeros(len(pairs), np.int8)),

@@ -48,7 +48,7 @@ def work(run: Run, waiting: dict[str, DumpState], sizing: Sizing, engine: Engine
     meter, dumps = Meter(sizing), {}
     for name, dump in pending.items():
         folder = run.store.lists_folder(run.night, name, dump.id)
-        dumps[name] = compaction.Dump(dump.files, run.models[name].reading, folder)
+        dumps[name] = compaction.Dump(dump.files, run.models[name].reading_on(run.night), folder)
     done = compaction.compact(engine, run.store, dumps, sizing.buckets)
 
     failures: list[DumpError | TransientError] = []
@@ -75,7 +75,7 @@ def _kept(run: Run, name: str, dump: Pending, outcome: Compacted | DumpError) ->
     outcome = _stored_once(run, name, outcome)
     if outcome.bad_rows:
         log.warning("%s: the bad rows are in %s", name, run.store.locate(outcome.bad_rows))
-    reading = StoredReading.of(run.models[name].reading)
+    reading = StoredReading.of(run.models[name].reading_on(run.night))
     lists = Lists(
         id=dump.id,
         inputs=dump.inputs,

@@ -16,7 +16,7 @@ from nightfuse.release.identity import Identity, identify
 from nightfuse.stages import ingest
 from nightfuse.stages.ingest import Absent, DumpState
 from nightfuse.stages.outcomes import Skip, State
-from nightfuse.store import outside, table_files
+from nightfuse.store import bucket_files, outside, table_files
 from nightfuse.store.history import Entry
 from nightfuse.store.lists import Lists
 from nightfuse.store.manifest import Draft, Member, StoredFusion, StoredTexts, StoredVote, Usage
@@ -55,13 +55,13 @@ def reason_to_skip(run: Run, snapshot: Snapshot, identity: Identity, thorough: b
     snapshot.require_whole(run.night)
     history = snapshot.history(run.night)
     if history.current and identity.names(history.current.release_id):
-        return _as_published(run, snapshot, history.current, thorough)
+        return _as_published(run, snapshot, history.current, identity, thorough)
     if not run.republish and any(map(identity.is_kept_out_by, holds.of(run.store, run.night, history))):
         return Skip(state=State.ROLLED_BACK, release_id=identity.release_id)
     return None
 
 
-def _as_published(run: Run, snapshot: Snapshot, entry: Entry, thorough: bool) -> Skip | None:
+def _as_published(run: Run, snapshot: Snapshot, entry: Entry, identity: Identity, thorough: bool) -> Skip | None:
     """None if the current release must be made again."""
     try:
         release = run.store.manifest(run.night, entry.manifest).load()
@@ -69,6 +69,12 @@ def _as_published(run: Run, snapshot: Snapshot, entry: Entry, thorough: bool) ->
             commit = outside.outside_commit(snapshot, run.night)
             altered = Skip(state=State.ALTERED, release_id=entry.release_id, cause=commit)
             return altered if commit and not run.republish else None
+        if entry.release_id != identity.release_id:  # format 1 named the files, which may be read otherwise now
+            contents = {
+                name: bucket_files.with_sums(run.store, lists).content for name, lists in release.voters.items()
+            }
+            if contents != identity.dumps:
+                return None
         if run.republish and release.rerank and release.rerank.failed:
             return None
         lists = [file for lists in release.voters.values() for file in lists.files]

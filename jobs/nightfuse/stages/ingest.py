@@ -84,7 +84,7 @@ def _inspect(run: Run, name: str, thorough: bool) -> DumpState:
         return _earlier_lists(run, name, thorough, str(arrival.lacks))
     if arrival.lacks:
         return Absent(reason=arrival.lacks)
-    dump, lists_id = arrival.files, identity.lists_id(arrival.files, model.reading)
+    dump, lists_id = arrival.files, identity.lists_id(arrival.files, model.reading_on(run.night))
     known = run.store.lists(run.night, name, lists_id).find_sound()
     # Nothing vouches for lists of format 1, so where there is work to do, the dump is read again.
     if known and (known.content or not thorough):
@@ -103,7 +103,7 @@ def _inspect(run: Run, name: str, thorough: bool) -> DumpState:
         fingerprint=identity.fingerprint(dump),
         as_written=digest([(file.name, file.size, file.modified_ns) for file in dump]),
     )
-    return Pending(id=lists_id, inputs=inputs, files=dump, volume=estimate(dump, model.reading))
+    return Pending(id=lists_id, inputs=inputs, files=dump, volume=estimate(dump, model.reading_on(run.night)))
 
 
 def sound(run: Run, lists: Lists, thorough: bool) -> Lists:
@@ -116,12 +116,14 @@ def _earlier_lists(run: Run, name: str, thorough: bool, lack: str) -> Lists | Ab
     """For a dump that its producer has deleted: the lists behind the night's release, else the newest."""
     release, reading = (
         catalog.sound_current(Snapshot(run.store), run.night),
-        identity.resolved(run.models[name].reading),
+        identity.reading_of(run.models[name].reading_on(run.night)),
     )
     member = release.models.get(name) if release else None
     known = [*filter(None, [member.lists if member else None]), *run.store.lists_of(run.night, name)]
     fitting = [
-        lists for lists in known if wait.is_from_here(run, name, lists) and identity.resolved(lists.reading) == reading
+        lists
+        for lists in known
+        if wait.is_from_here(run, name, lists) and identity.reading_of(lists.reading) == reading
     ]
     for lists in fitting:
         if (lists.content or lists.id) == (fitting[0].content or fitting[0].id):  # older dumps must not stand in
@@ -134,7 +136,7 @@ def _earlier_lists(run: Run, name: str, thorough: bool, lack: str) -> Lists | Ab
 
 def has_changed(run: Run, name: str, inputs: Inputs, may_be_deleted: bool = False) -> bool:
     model = run.models[name]
-    listing = list_dump(model.path_on(run.night))
+    listing = list_dump(model.path_on(run.night), model.reading_on(run.night).where)
     dump = [file for file in listing.files if file.name != model.marker]
     differs = identity.fingerprint(dump) != inputs.fingerprint
     return bool(listing.unfinished) or (differs and bool(dump or not may_be_deleted))

@@ -29,7 +29,7 @@ class Arrival:
 def look(run: Run, name: str) -> Arrival:
     model = run.models[name]
     path = model.path_on(run.night)
-    listing = list_dump(path)
+    listing = list_dump(path, model.reading_on(run.night).where)
     if listing.unfinished:
         return Arrival([], f"{path} is still being written: it holds {listing.unfinished[0]}.")
     marker = files.info(f"{listing.folder}/{model.marker}") if listing.folder and model.marker else None
@@ -40,6 +40,8 @@ def look(run: Run, name: str) -> Arrival:
     if marker and marked_at is None:
         advice = "Wait for its producer to finish, or set `marker: null` if it writes none."
         return Arrival(data, f"{path} has no {model.marker} file, so it may be incomplete. {advice}")
+    if listing.is_committed:
+        return Arrival(data)
     # A marker that is older than the files is left from an earlier attempt, and proves nothing.
     if marked_at is not None and all(file.modified_ns <= marked_at for file in data):
         return Arrival(data)

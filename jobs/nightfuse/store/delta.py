@@ -8,6 +8,7 @@ from functools import cache
 from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
+import pyarrow as pa
 from deltalake import DeltaTable
 from deltalake.exceptions import TableNotFoundError
 
@@ -20,7 +21,7 @@ _OUTAGE = re.compile(r"error sending request|Generic S3 error|timed out|os error
 
 
 @contextmanager
-def reading(store: Store) -> Iterator[None]:
+def reading(table: str) -> Iterator[None]:
     try:
         yield
     except (NightfuseError, KeyboardInterrupt, SystemExit, GeneratorExit, MemoryError):
@@ -28,8 +29,23 @@ def reading(store: Store) -> Iterator[None]:
     except BaseException as error:  # for a damaged log it raises many kinds, and even panics
         said = " ".join(str(error).split())[:200]
         if _OUTAGE.search(said):
-            raise TransientError(f"The Delta table at {store.table} cannot be read: {said}") from None
-        raise DamagedError.of(store.table, f"cannot be read as a Delta table ({said})") from None
+            raise TransientError(f"The Delta table at {table} cannot be read: {said}") from None
+        raise DamagedError.of(table, f"cannot be read as a Delta table ({said})") from None
+
+
+def open_at(table: str) -> DeltaTable:
+    return DeltaTable(_address(table), storage_options=_options())
+
+
+def _options() -> dict[str, str]:
+    return {"allow_http": "true"} if os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://") else {}
+
+
+def masked_files(table: DeltaTable) -> set[str]:
+    """The names of files of which a writer has hidden rows behind a deletion vector."""
+    if "deletionVectors" not in (table.protocol().reader_features or []):
+        return set()
+    return {path.rpartition("/")[2] for path in pa.table(table.deletion_vectors())["filepath"].to_pylist()}
 
 
 def open_table(store: Store) -> DeltaTable | None:
@@ -38,9 +54,9 @@ def open_table(store: Store) -> DeltaTable | None:
     if not store.exists(store.delta_log()) and not store.has_history():
         return None
     for is_last_look in (False, True):
-        with reading(store), suppress(TableNotFoundError):
+        with reading(store.table), suppress(TableNotFoundError):
             if store.exists(store.delta_log()):
-                return DeltaTable(_address(store), storage_options=store.delta_options)
+                return open_at(store.table)
         if not (is_last_look or store.has_history()):
             return None
     raise DamagedError.of(store.locate(store.delta_log()), "is missing or empty, although nights were published")
@@ -49,23 +65,23 @@ def open_table(store: Store) -> DeltaTable | None:
 def create_table(store: Store) -> None:
     if not files.is_remote(store.root):
         os.makedirs(store.locate(store.delta_log()), exist_ok=True)
-    options = store.delta_options
+    options = _options()
     DeltaTable.create(
-        _address(store), table_files.SCHEMA, partition_by=["night"], mode="ignore", storage_options=options
+        _address(store.table), table_files.SCHEMA, partition_by=["night"], mode="ignore", storage_options=options
     )
 
 
-def _address(store: Store) -> str:
+def _address(table: str) -> str:
     """delta-rs decodes a local path twice, even behind a link. One with `%` is shown to it as a folder of links."""
-    if files.is_remote(store.root):
-        return store.table.replace("%", quote("%"))
-    if "%" not in os.path.realpath(store.table):
-        return store.table
-    links = _links_to(store.table).name
+    if files.is_remote(table):
+        return table.replace("%", quote("%"))
+    if "%" not in os.path.realpath(table):
+        return table
+    links = _links_to(table).name
     os.makedirs(links, exist_ok=True)  # a cleaner of temporary files may have been here
-    for name in os.listdir(store.table):
+    for name in os.listdir(table):
         with suppress(FileExistsError):
-            os.symlink(f"{store.table}/{name}", f"{links}/{name}")
+            os.symlink(f"{table}/{name}", f"{links}/{name}")
     return links
 
 

@@ -67,7 +67,10 @@ class StoredReading(StoredSettings):
     format: str | None
     columns: dict[str, str]
     scores: str | None
-    order: str
+    order: str | None
+    first_rank: int | None = None
+    where: dict[str, str] = {}
+    float_ids: str = "refuse"
     filler: str | None
     max_bad_rows: int
     require_scores: bool

@@ -80,7 +80,7 @@ def served(snapshot: Snapshot, night: date | None = None) -> Manifest:
 def _scan(snapshot: Snapshot, night: date, columns: list[str], condition: str = "true") -> Iterator[pa.RecordBatch]:
     assert snapshot.delta
     schema = pa.schema([table_files.SCHEMA.field(name) for name in columns])
-    with delta.reading(snapshot.store):
+    with delta.reading(snapshot.store.table):
         for batch in snapshot.delta.scan(columns, f"night = '{night}' AND {condition}"):
             yield pa.record_batch(batch).cast(schema)
 

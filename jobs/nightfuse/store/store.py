@@ -1,7 +1,6 @@
 """The store: where each of its files lies, and how it is read and written. Names are relative to its root."""
 
 import logging
-import os
 import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -89,10 +88,6 @@ class Store:
     @property
     def table(self) -> str:
         return self.locate(_TABLE)
-
-    @property
-    def delta_options(self) -> dict[str, str]:
-        return {"allow_http": "true"} if os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://") else {}
 
     def delta_log(self, version: int | None = None) -> str:
         return f"{_TABLE}/_delta_log" + ("" if version is None else f"/{version:020}.json")

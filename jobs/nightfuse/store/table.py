@@ -45,25 +45,22 @@ class Snapshot:
     def added(self) -> pa.Table:
         """What the log says of each file."""
         assert self.delta
-        with delta.reading(self.store):
+        with delta.reading(self.store.table):
             return pa.table(self.delta.get_add_actions(flatten=True))
 
     @cached_property
     def files(self) -> dict[date, list[str]]:
         """Each night's files, relative to the table, oldest night first."""
         nights: dict[date, list[str]] = {}
-        with delta.reading(self.store):
+        with delta.reading(self.store.table):
             for file in self.added.select(["partition.night", "path"]).to_pylist() if self.delta else []:
                 nights.setdefault(date.fromisoformat(str(file["partition.night"])), []).append(file["path"])
         return {night: sorted(nights[night]) for night in sorted(nights)}
 
     @cached_property
     def _masked(self) -> set[str]:
-        """The names of files of which another writer has hidden rows behind a deletion vector."""
-        with delta.reading(self.store):
-            if not self.delta or "deletionVectors" not in (self.delta.protocol().reader_features or []):
-                return set()
-            return {path.rpartition("/")[2] for path in pa.table(self.delta.deletion_vectors())["filepath"].to_pylist()}
+        with delta.reading(self.store.table):
+            return delta.masked_files(self.delta) if self.delta else set()
 
     def shows(self, release: Draft) -> bool:
         """Whether the night's rows are exactly those of the release's files."""
@@ -75,7 +72,7 @@ class Snapshot:
         return max(self.files, default=None)
 
     def marker(self, night: date) -> int | None:
-        with delta.reading(self.store):
+        with delta.reading(self.store.table):
             return self.delta.transaction_version(_app(night)) if self.delta else None
 
     def recorded_history(self, night: date) -> History:

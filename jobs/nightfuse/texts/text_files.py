@@ -1,19 +1,23 @@
-"""Query and document texts: BEIR JSON Lines, Parquet, `id<tab>text`, or one question a line."""
+"""Query and document texts: a table with ids and texts in any form that a dump can have, or one text a line."""
 
-import json
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, ClassVar, Literal
 
-import pyarrow.parquet as pq
+import pyarrow as pa
 
-from nightfuse.dumps import opening
+from nightfuse.config.ranking import Reading
+from nightfuse.dumps import names, opening, values
+from nightfuse.dumps.formats.detect import binary_format
 from nightfuse.dumps.formats.source import Source
 from nightfuse.dumps.listing import DumpFile, list_dump
+from nightfuse.dumps.rows import Rows
+from nightfuse.dumps.suspicions import as_text
 from nightfuse.dumps.values import SPACES
 from nightfuse.errors import DumpError, NightfuseError, about
 
-_IDS = ("_id", "id", "doc_id", "docid", "pid", "query_id", "qid")
-_TEXTS = ("text", "contents", "query", "question")
+
+class _Texts(Reading):
+    holds: ClassVar[Literal["texts"]] = "texts"
 
 
 def files_of(location: str) -> list[DumpFile]:
@@ -43,45 +47,38 @@ def one_line(question: str) -> str:
 def read(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[tuple[str, str]]:
     """Each id and its text, with the title in front. A question that has a line to itself is its own id."""
     with about(file.location), opening.source_of(file, index, of) as source:
-        yield from _from_parquet(source) if source.ending == ".parquet" else _from_lines(source)
-
-
-def _from_parquet(source: Source) -> Iterator[tuple[str, str]]:
-    parquet = pq.ParquetFile(source.raw, buffer_size=1 << 20, pre_buffer=False)
-    wanted = [name for name in parquet.schema_arrow.names if name.lower() in (*_IDS, *_TEXTS, "title")]
-    for group in range(source.index, parquet.num_row_groups, source.of):
-        for batch in parquet.iter_batches(1000, [group], wanted):
-            yield from (_of_record(record, f"row group {group + 1}") for record in batch.to_pylist())
+        is_table = (
+            binary_format(source)
+            or source.ending in (".jsonl", ".json", ".csv")
+            or source.head.lstrip().startswith('{"')
+        )
+        if not is_table:
+            yield from _from_lines(source)
+            return
+        for rows in opening.rows_of(source, opening.format_of(source, _Texts()), _Texts()):
+            yield from _from_rows(rows)
 
 
 def _from_lines(source: Source) -> Iterator[tuple[str, str]]:
-    is_json = source.ending in (".jsonl", ".json") or source.head.lstrip().startswith('{"')
-    if source.ending == ".csv":
-        raise DumpError("texts are JSON Lines, Parquet, id<tab>text in a .tsv, or one question a line; not CSV.")
+    """`id<tab>text` in a .tsv, where a quote is part of the text."""
     for chunk in source.sliced_chunks():
         for number, line in enumerate(chunk.data.decode().split("\n"), chunk.first_line):
-            if not (line := line.strip(SPACES)):
-                continue
-            if is_json:
-                try:
-                    record = json.loads(line)
-                except (ValueError, RecursionError):
-                    record = None
-                yield _of_record(record, f"line {number}")
-            elif source.ending == ".tsv":
-                text_id, _, text = line.partition("\t")
-                if number > 1 or text_id.lower() not in _IDS:
-                    yield text_id.strip(SPACES), text
-            else:
+            text_id, _, text = (line := line.strip(SPACES)).partition("\t")
+            if line and source.ending != ".tsv":
                 yield one_line(line), one_line(line)
+            elif line and (number > 1 or not names.is_role(text_id, "doc_id", "texts")):
+                yield text_id.strip(SPACES), text
 
 
-def _of_record(record: Any, place: str) -> tuple[str, str]:
-    fields = {name.strip().lower(): value for name, value in record.items()} if isinstance(record, Mapping) else {}
-    text_id = next((fields[name] for name in _IDS if name in fields), None)
-    text = next((fields[name] or "" for name in _TEXTS if name in fields), None)
-    if type(text_id) not in (str, int) or not isinstance(text, str):
-        raise DumpError(f'{place} is not a record such as {{"_id": "d1", "text": "..."}}.')
-    # JSON can spell half of a surrogate pair, which no tokenizer or request takes.
-    whole = f"{fields.get('title') or ''} {text}".strip().encode(errors="replace").decode()
-    return str(text_id).strip(SPACES), whole
+def _from_rows(rows: Rows) -> Iterator[tuple[str, str]]:
+    for row in rows.broken:
+        raise DumpError(f'{row.place} is not a record such as {{"_id": "d1", "text": "..."}}.')
+    if not len(rows.doc_ids):
+        return
+    ids, faults = values.ids(rows.doc_ids, rows.layout.columns["doc_id"], "keep")
+    for problem, flags in faults.items():
+        if flags.any():
+            raise DumpError(f"{rows.place(int(flags.argmax()))}: {problem}.")
+    titles, texts = (as_text(rows.others.get(role, pa.nulls(len(ids)))).to_pylist() for role in ("title", "text"))
+    for text_id, title, text in zip(ids.to_pylist(), titles, texts, strict=True):
+        yield text_id, f"{title} {text}".strip()

@@ -6,11 +6,14 @@ The config reads this table while Airflow parses the DAG, so a format's module i
 # Each `module:function` takes a `Source` and a `Reading`, and yields `Rows`.
 FORMATS = {
     "parquet": "parquet:read",
+    "feather": "feather:read",
+    "orc": "orc:read",
     "jsonl": "json_lines:read",
     "json": "whole_json:read",
     "csv": "delimited:read",
-    "msmarco": "delimited:read_msmarco",
-    "colbert": "delimited:read_colbert",
+    "msmarco": "delimited:read",
+    "colbert": "delimited:read",
     "trec": "trec:read",
-    "npz": "npz:read",
+    "npz": "arrays:read_archive",
+    "npy": "arrays:read_files",
 }

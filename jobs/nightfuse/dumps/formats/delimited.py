@@ -1,11 +1,8 @@
-"""CSV and TSV with a header, and the headerless TSV of MS MARCO and ColBERT."""
+"""CSV and TSV, with a header or without."""
 
-import csv
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -14,105 +11,46 @@ import pyarrow.csv
 
 from nightfuse.arrays import mask
 from nightfuse.config.ranking import Reading
-from nightfuse.dumps import columns, limits, values
-from nightfuse.dumps.clean import STRAY_HEADER
+from nightfuse.dumps import limits, tabular, values
+from nightfuse.dumps.evidence import STRAY_HEADER
+from nightfuse.dumps.formats.header import DELIMITERS, Header, find_header, lines_of
+from nightfuse.dumps.formats.headerless import SHAPES, without_names
 from nightfuse.dumps.formats.quoting import Quoting
 from nightfuse.dumps.formats.source import Chunk, Source, too_long
-from nightfuse.dumps.rows import BadRow, Layout, Rows
-from nightfuse.errors import DumpError, Remedy
+from nightfuse.dumps.rows import BadRow, Rows
+from nightfuse.dumps.suspicions import SAMPLE_ROWS
+from nightfuse.errors import DumpError
 
-_DELIMITERS = "\t,;| "
-# What pandas writes above columns that have no names.
-_NUMBERED_HEADER = ["0", "1", "2", "3"]
-
-
-@dataclass(frozen=True)
-class Header:
-    names: list[str]
-    delimiter: str
-    line: int
-    """The last line before the hits."""
-
-
-def split(line: str, delimiter: str) -> list[str]:
-    mended = Quoting(delimiter).mended(line.encode() + b"\n", at_end=True).decode() if '"' in line else line
-    return [cell.strip(values.SPACES) for cell in next(csv.reader([mended], delimiter=delimiter), [""]) or [""]]
-
-
-def delimiter_of(line: str) -> str:
-    return "\t" if "\t" in line else max(",;|", key=line.count)
-
-
-def _has_number(cells: list[str]) -> bool:
-    return any(re.fullmatch(r"[\d.]+", cell) for cell in cells)
-
-
-def has_index(lines: list[str]) -> bool:
-    """Whether headerless TSV starts with row numbers. Queries count up too, where each has one hit, at one rank."""
-    rows = [line.rstrip().split("\t") for line in lines[:10] if line.strip()]
-    if len(rows) < 3 or not all(len(row) in (4, 5) and re.fullmatch("[0-9]{1,18}", row[0]) for row in rows):
-        return False
-    return (
-        len({int(row[0]) - number for number, row in enumerate(rows)}) == 1
-        and len({row[2] for row in rows}) > 1
-        and any(a[1] == b[1] for a, b in pairwise(rows))
-    )
-
-
-def find_header(head: str, reading: Reading) -> Header | None:
-    """The header, which may stand below a title or blank rows."""
-    lines = [(number, line) for number, line in enumerate(head.split("\n", 1000)[:1000], 1) if line.strip(_DELIMITERS)]
-    for number, line in lines[:10]:
-        for delimiter in filter(line.count, _DELIMITERS):
-            names = split(line, delimiter)
-            # Ids such as `q` and `doc` are column names too, so a line with numbers in it needs more to be a header.
-            if (columns.is_flat_hit if _has_number(names) else columns.is_header)(names, reading.columns):
-                return Header(names, delimiter, number)
-        if len(cells := split(line, delimiter_of(line))) > 2 and _has_number(cells):
-            break  # a hit, which must not be passed over as a title
-    return None
+# The usual shapes without a header.
+_NAMED = {name: {role: str(place) for place, role in enumerate(roles, 1)} for name, roles in SHAPES.items()}
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
-    first = source.head.lstrip().partition("\n")[0]
-    if not first:
+    if not lines_of(source.head):
         return
-    header = find_header(source.head, reading)
-    if header is None:
-        names = split(first, delimiter_of(first))
-        if len(names) > 2 and not _has_number(names):
-            columns.choose(names, reading.columns)
-        raise DumpError(
-            f"its first line, {first[:100]!r}, is neither a header nor a hit in a known format. Add a header such as "
-            "query_id,doc_id,rank, or set ",
-            Remedy("format"),
-            ". If the file is no dump, leave it out with a glob as the path.",
-        )
-    yield from _read(source, header, Layout("csv", columns.choose(header.names, reading.columns)))
-
-
-def read_msmarco(source: Source, reading: Reading) -> Iterator[Rows]:
-    return _read_headerless(source, "msmarco", ["query_id", "doc_id", "rank"], reading)
-
-
-def read_colbert(source: Source, reading: Reading) -> Iterator[Rows]:
-    return _read_headerless(source, "colbert", ["query_id", "doc_id", "rank", "score"], reading)
-
-
-def _read_headerless(source: Source, format: str, names: list[str], reading: Reading) -> Iterator[Rows]:
-    first = source.head.lstrip().partition("\n")[0]
-    delimiter = delimiter_of(first) if re.search("[\t,;|]", first) else " "
-    before = [""] * has_index(source.head.split("\n", 10))
-    after = [""] * (len(split(first, delimiter)) - len(before + names)) if first.endswith(delimiter) else []
-    numbered = source.head.partition("\n")[0].split(delimiter) == _NUMBERED_HEADER[: len(names)]
-    header = Header(before + names + after, delimiter, int(numbered))
-    return _read(source, header, Layout(format, columns.choose(names, {})))
-
-
-def _read(source: Source, header: Header, layout: Layout) -> Iterator[Rows]:
+    header = (None if reading.format in _NAMED else find_header(source, reading)) or without_names(source, reading)
+    shape = None
     for number, chunk in enumerate(_whole_records(source, header)):
+        shape = shape or _shape(source, header, chunk, reading)
         if number % source.of == source.index and chunk.data:
-            yield _rows(chunk, header, layout)
+            yield _rows(chunk, header, shape, source.partitions)
+
+
+def _shape(source: Source, header: Header, first: Chunk, reading: Reading) -> tabular.Shape:
+    schema = pa.schema([(name, pa.string()) for name in header.names])
+
+    def sample() -> pa.RecordBatch:
+        head = b"\n".join(first.data.split(b"\n", SAMPLE_ROWS)[:-1]) + b"\n"
+        return _parse(Quoting(header.delimiter).split(head)[0] or b"\n", header, header.names, [])
+
+    if header.roles is None:
+        return tabular.shape_of(schema, "csv", reading, source.partitions, sample)
+    format = next((name for name, roles in _NAMED.items() if roles == header.roles), "csv")
+    shape = tabular.shape_of(
+        schema, format, reading.model_copy(update={"columns": header.roles}), source.partitions, sample
+    )
+    is_guessed = "rank" in header.roles.keys() - reading.columns.keys() and reading.format not in _NAMED
+    return replace(shape, layout=replace(shape.layout, rank_is_unnamed=is_guessed))
 
 
 def _whole_records(source: Source, header: Header) -> Iterator[Chunk]:
@@ -131,32 +69,37 @@ def _whole_records(source: Source, header: Header) -> Iterator[Chunk]:
         yield Chunk(quoting.mended(carried, at_end=True), line, False)
 
 
-def _rows(chunk: Chunk, header: Header, layout: Layout) -> Rows:
-    invalid: list[pyarrow.csv.InvalidRow] = []
+def _parse(data: bytes, header: Header, wanted: list[str], invalid: list[pyarrow.csv.InvalidRow]) -> pa.RecordBatch:
+    """Adds to `invalid`."""
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
         invalid.append(row)
         return "skip"
 
-    wanted = {role: str(header.names.index(name)) for role, name in layout.columns.items()}
+    numbers = {name: str(header.names.index(name)) for name in wanted}
     table = pyarrow.csv.read_csv(
-        pa.BufferReader(chunk.data),
+        pa.BufferReader(data),
         pyarrow.csv.ReadOptions(
             column_names=[str(number) for number in range(len(header.names))],
             use_threads=False,
-            block_size=len(chunk.data) + 1,
+            block_size=len(data) + 1,
         ),
         pyarrow.csv.ParseOptions(
             delimiter=header.delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=set_aside
         ),
         pyarrow.csv.ConvertOptions(
-            column_types=dict.fromkeys(wanted.values(), pa.string()),
-            include_columns=list(wanted.values()),
+            column_types=dict.fromkeys(numbers.values(), pa.string()),
+            include_columns=list(numbers.values()),
             check_utf8=False,
         ),
     )
-    cells = {role: table[column].combine_chunks() for role, column in wanted.items()}
-    record_of = np.delete(np.arange(len(table) + len(invalid)), [row.number - 1 for row in invalid])
+    return pa.record_batch({name: table[number].combine_chunks() for name, number in numbers.items()})
+
+
+def _rows(chunk: Chunk, header: Header, shape: tabular.Shape, partitions: dict[str, str]) -> Rows:
+    invalid: list[pyarrow.csv.InvalidRow] = []
+    batch = _parse(chunk.data, header, shape.top_columns, invalid)
+    record_of = np.delete(np.arange(len(batch) + len(invalid)), [row.number - 1 for row in invalid])
 
     @cache
     def lines() -> np.ndarray:
@@ -167,24 +110,18 @@ def _rows(chunk: Chunk, header: Header, layout: Layout) -> Rows:
     broken = [
         chunk.broken(lines()[row.number - 1], f"{row.actual_columns} cells, not {row.expected_columns}", row.text)
         for row in invalid
-        if row.text.strip(_DELIMITERS + values.SPACES)
+        if row.text.strip(DELIMITERS + '"' + values.SPACES) and not row.text.startswith("# ")
     ]
-    dropped = _all_equal(cells, dict.fromkeys(cells, ""))
-    if layout.format == "colbert":
-        headers = _all_equal(cells, dict(zip(cells, _NUMBERED_HEADER, strict=True)))
+    dropped = _all_equal(batch, dict.fromkeys(batch.schema.names, ""))
+    if shape.layout.format == "colbert":
+        headers = _all_equal(batch, {"1": "0", "2": "1", "3": "2", "4": "3"})
         places = chunk.first_line + lines()[record_of[headers]] if headers.any() else []
         broken += [BadRow(f"line {line}", STRAY_HEADER, "0 1 2 3") for line in places]
         dropped |= headers
     if dropped.any():
-        cells, record_of = {role: column.filter(~dropped) for role, column in cells.items()}, record_of[~dropped]
-    rows = Rows(
-        layout,
-        cells["query_id"],
-        cells["doc_id"],
-        cells.get("rank"),
-        cells.get("score"),
-        lambda row: f"line {chunk.first_line + lines()[record_of[row]]}",
-        broken,
+        batch, record_of = batch.filter(~dropped), record_of[~dropped]
+    rows = tabular.rows_of(
+        batch, shape, lambda row: f"line {chunk.first_line + lines()[record_of[row]]}", broken, partitions
     )
     if header.delimiter == ";" and rows.scores is not None:
         # Spreadsheets use semicolons where the comma is the decimal mark.
@@ -192,10 +129,10 @@ def _rows(chunk: Chunk, header: Header, layout: Layout) -> Rows:
     return rows
 
 
-def _all_equal(cells: dict, texts: dict) -> np.ndarray:
+def _all_equal(cells: pa.RecordBatch, texts: dict[str, str]) -> np.ndarray:
     """The rows whose cells are these texts, but for spaces."""
-    flags = np.ones(len(cells["doc_id"]), bool)
-    for role, text in texts.items():
+    flags = np.ones(len(cells), bool)
+    for name, text in texts.items():
         if flags.any():
-            flags &= mask(pc.equal(pc.utf8_trim(cells[role], values.SPACES), text))
+            flags &= mask(pc.equal(pc.utf8_trim(cells[name], values.SPACES), text))
     return flags

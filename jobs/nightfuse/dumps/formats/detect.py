@@ -4,68 +4,104 @@ import json
 import re
 
 from nightfuse.config.ranking import Reading
-from nightfuse.dumps import columns
-from nightfuse.dumps.formats import delimited
+from nightfuse.dumps import names
+from nightfuse.dumps.formats.header import find_header, lines_of
 from nightfuse.dumps.formats.source import Source
 from nightfuse.errors import DumpError
 
-_NUMBER = re.compile(r"[+-]?[\d.,]*\d\.?([eE][+-]?\d+)?")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_ENDINGS = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".feather": "feather",
+    ".arrow": "feather",
+    ".orc": "orc",
+    ".npz": "npz",
+    ".npy": "npy",
+}
+_MAGICS = {
+    b"PAR1": "parquet",
+    b"ARROW1": "feather",
+    b"FEA1": "feather",
+    b"\xff\xff\xff\xff": "feather",
+    b"\x93NUMPY": "npy",
+}
+_NOT_READ = {
+    rb"Obj\x01": "an Avro file",
+    rb"\x80[\x02-\x05]": "a pickle, which could run code",
+    rb"\x89HDF": "an HDF5 file",
+    rb"SQLite format": "an SQLite database",
+    rb".{8}DUCK": "a DuckDB database",
+    rb"\xd0\xcf\x11\xe0": "a spreadsheet",
+    rb"\xfd7zXZ|\x04\x22\x4d\x18|7z\xbc\xaf|\xff\x06\0\0sNaPpY": "compressed in another way than gzip, zstd or bz2",
+    rb".{257}ustar": "a tar archive",
+    rb".{4}\0{4}\{\"": "a safetensors file",
+    rb"%PDF": "a PDF",
+    rb"PAR1|ARROW1|\x93NUMPY|PK\x03\x04": "a binary file that has been compressed once more",
+}
 
 
 def detect(source: Source, reading: Reading) -> str:
-    if source.ending in (".parquet", ".pq"):
-        return "parquet"
-    magic = source.raw.read_at(4, 0)
-    if magic == b"PAR1":
-        return "parquet"
-    if source.ending in (".xlsx", ".xls", ".ods"):
-        raise DumpError("it is a spreadsheet. Save it as CSV.")
-    if source.ending == ".npz" or magic == b"PK\x03\x04":
-        return "npz"
+    if binary := binary_format(source):
+        return binary
     text = source.head.lstrip()
     if "\0" in text:
         raise UnicodeError
     if source.ending in (".jsonl", ".ndjson"):
         return "json" if text.startswith("[") else "jsonl"
-    if re.match(r'\{\s*["}]|\[\s*[{\]]', text) or (text and source.ending == ".json"):
+    if re.match(r'\{\s*["}]|\[\s*[{\[\]]', text) or (text and source.ending == ".json"):
         return "jsonl" if _is_record(text, reading) else "json"
-    lines = [line for line in text.split("\n", 20)[:20] if line.strip() and not line.startswith("# ")]
-    if not lines:
+    rows = [line.split() for _, line in lines_of(source.head)[:20]]
+    if not rows:
         return "trec"
-    if delimited.find_header(source.head, reading):
+    if find_header(source, reading):
         return "csv"
-    return _headerless(lines) or "csv"
+    if all(len(row) == 4 and row[1] in ("Q0", "0") for row in rows) and (len(rows) > 2 or rows[0][1] == "Q0"):
+        if reading.holds == "hits" and not reading.columns:
+            raise DumpError("it looks like relevance judgements (query, 0, document, grade), not like a run.")
+        return "trec" if reading.holds == "judgements" else "csv"
+    if (
+        reading.holds == "judgements"
+        and all(len(row) == 4 and _NUMBER.fullmatch(row[1]) for row in rows)
+        and "\t" not in text
+    ):
+        return "trec"
+    is_by_position = any(column.isdigit() for column in reading.columns.values())
+    return "trec" if not is_by_position and any(_is_trec(line) for _, line in lines_of(source.head)[:3]) else "csv"
+
+
+def _is_trec(line: str) -> bool:
+    row = line.split()
+    if len(row) >= 5 and row[1] in ("Q0", "q0"):
+        return True
+    has_one_separator = "\t" not in line or " " not in line.strip()
+    return len(row) >= 6 and all(map(_NUMBER.fullmatch, row[3:5])) and (has_one_separator or row[1] == "0")
+
+
+def binary_format(source: Source) -> str | None:
+    if source.ending in (".xlsx", ".xls", ".ods"):
+        raise DumpError("it is a spreadsheet. Save it as CSV.")
+    if found := next((format for magic, format in _MAGICS.items() if source.magic.startswith(magic)), None):
+        return found
+    if source.magic.startswith(b"PK\x03\x04"):
+        return "npz"
+    if source.magic.startswith(b"ORC") and source.raw.read_at(3, max(source.size - 4, 0)) == b"ORC":
+        return "orc"
+    for signature, kind in _NOT_READ.items():
+        if re.match(signature, source.unpacked_magic, re.DOTALL):
+            raise DumpError(f"it is {kind}. That is not read: save it as Parquet, CSV or JSON Lines.")
+    return _ENDINGS.get(source.ending)
 
 
 def _is_record(text: str, reading: Reading) -> bool:
-    """Whether the text starts with one record of JSON Lines, and not with a document that is keyed by query id."""
+    """Whether the text is JSON Lines. One line alone is left to the reader of whole documents."""
     first, _, rest = text.partition("\n")
-    if not first.startswith("{"):
-        return False
-    if first.rstrip().endswith("}") and rest.lstrip().startswith("{"):
-        return True
+    if rest.strip():
+        return first.startswith("{") and first.rstrip().endswith("}") and rest.lstrip().startswith("{")
     try:
-        fields = [name for name, value in json.loads(first).items() if not isinstance(value, dict | list)]
+        json.loads(first)
     except (ValueError, RecursionError):
-        # The line is longer than what was looked at, or is no JSON by itself.
-        fields = re.findall(r'"([^"\\]*)"\s*:', first[1:].partition("{")[0])
-        return not rest and (len(fields) > 1 or bool(re.match(r'\{\s*"[^"]*"\s*:\s*[^{\s]', first)))
-    return bool(columns.candidates("query_id", fields, reading.columns) or "id" in fields)
-
-
-def _headerless(lines: list[str]) -> str | None:
-    rows = [line.split() for line in lines]
-    if all(len(row) == 4 and row[1] in ("Q0", "0") for row in rows) and (len(rows) > 2 or rows[0][1] == "Q0"):
-        raise DumpError("it looks like relevance judgements (query, 0, document, grade), not like a run.")
-    indexed = delimited.has_index(lines)
-    for line, row in zip(lines, rows, strict=True):
-        cells = delimited.split(line.rstrip(), delimited.delimiter_of(line))[indexed:]
-        if len(row) >= 5 and row[1] in ("Q0", "q0"):
-            return "trec"
-        if len(cells) in (3, 4) and _NUMBER.fullmatch(cells[2]) and "\t" in line:
-            return "msmarco" if len(cells) == 3 else "colbert"
-        if len(row) >= 6 and _NUMBER.fullmatch(row[3]) and _NUMBER.fullmatch(row[4]):
-            return "trec"
-        if not any(_NUMBER.fullmatch(cell) for cell in cells + row):
-            return None
-    return None
+        # The line is longer than what was looked at. A record starts with the name of a field, a document with a query.
+        key = re.match(r'\{\s*"([^"\\]*)"\s*:', first)
+        return bool(key and (names.is_role(key[1], "query_id") or key[1] in ("id", "_id", *reading.columns.values())))
+    return False

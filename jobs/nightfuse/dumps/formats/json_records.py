@@ -1,87 +1,89 @@
-"""Parsed JSON records as rows, whatever the mix of types: every value is kept as it was written."""
+"""Parsed JSON records as rows."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from nightfuse.arrays import offsets_of
 from nightfuse.config.ranking import Reading
-from nightfuse.dumps import tabular, values
-from nightfuse.dumps.columns import candidates, lists_of_hits
+from nightfuse.dumps import names, tabular, values
+from nightfuse.dumps.formats.json_values import Converter, Packed
+from nightfuse.dumps.nested import Leaf, leaves_of, values_of
 from nightfuse.dumps.rows import BadRow, Layout, Rows
+from nightfuse.dumps.suspicions import SAMPLE_ROWS
 from nightfuse.errors import DumpError
-
-_MOST_FIELDS = 1000
-
-
-class Fractional(str):
-    """A number with a fraction or an exponent, which cannot be an id."""
-
-
-AS_WRITTEN: dict[str, Any] = {"parse_int": str, "parse_float": Fractional, "parse_constant": lambda _: None}
 
 
 def rows_of(
-    records: list[dict], format: str, reading: Reading, place: Callable[[int], str], broken: Sequence[BadRow] = ()
+    records: list[dict],
+    format: str,
+    reading: Reading,
+    place: Callable[[int], str],
+    broken: Sequence[BadRow],
+    partitions: tabular.Partitions,
 ) -> Rows:
-    names = _fields(records)
-    fractional: set[str] = set()
-    columns = {name: _column(name, [record.get(name) for record in records], fractional) for name in names}
-    batch = pa.record_batch(columns)
-    if not records or _hold_no_hits(records, names, reading):
-        nothing, ids = pa.array([], pa.string()), candidates("query_id", names, reading.columns) or {"id"} & set(names)
-        layout = Layout(format, {"query_id": "query_id", "doc_id": "doc_id"}, by_position=True)
-        return Rows(layout, nothing, nothing, nothing, None, place, broken, batch[min(ids)] if ids else None)
-    layout = tabular.layout_of(batch.schema, format, reading)
-    for name in fractional & {layout.columns["query_id"], layout.columns["doc_id"]}:
+    converter = Converter(reading)
+    batch = converter.batch(records)
+    if not records or (reading.holds != "texts" and _hold_no_hits(records, batch, reading)):
+        return _without_hits(batch, format, reading, place, broken)
+    shape = tabular.shape_of(batch.schema, format, reading, partitions, lambda: batch[:SAMPLE_ROWS])
+    ids = {shape.roles[role].name for role in ("query_id", "doc_id")}
+    for name in converter.fractional & ids if reading.float_ids == "refuse" else ():
         raise values.fractional_ids(name)
-    # Arrow gives a column one shape, so a record that has the other would otherwise count as having no hits.
-    column = tabular.top_columns(batch.schema, layout)[1]
-    if pa.types.is_list(batch[column].type):
-        for number, record in enumerate(records):
-            if column not in record or not isinstance(record[column], list | None):
-                broken = [*broken, BadRow(place(number), f"it has no list {column!r}", str(record))]
-    return tabular.rows_of(batch, layout, place, broken)
+    for name in converter.broken_text & ids:
+        raise DumpError(f"the column {name!r} is not UTF-8 text.")
+    # Arrow gives a column one shape, so a record that has another would otherwise count as having no hits.
+    doc = shape.roles["doc_id"]
+    for number, record in enumerate(records if doc.depth == 1 or doc.container == doc.path[:1] else []):
+        if doc.depth and not _has_list(record, doc):
+            broken = [*broken, BadRow(place(number), f"it has no list {'.'.join(doc.container)!r}", str(record)[:1000])]
+    return tabular.rows_of(batch, shape, place, broken, partitions)
 
 
-def _hold_no_hits(records: list[dict], names: list[str], reading: Reading) -> bool:
+def _has_list(value: Any, doc: Leaf) -> bool:
+    for name in doc.container:
+        if not isinstance(value, dict) or name not in value:
+            return False
+        value = value[name]
+    return isinstance(value, (dict | Packed if doc.in_map else list) | None) or value in ([], {})
+
+
+def _hold_no_hits(records: list[dict], batch: pa.RecordBatch, reading: Reading) -> bool:
     """Whether these are rows per query whose lists are all empty or null, and so show nothing of the layout."""
-    empty = [name for name in names if all(record.get(name, 0) in (None, []) for record in records)]
-    filled = [name for name in names if name not in empty]
-    others = (
-        any(isinstance(value, list) and value for record in records for value in record.values()) if empty else True
+    leaves = leaves_of(batch.schema)
+    empty = [leaf for leaf in leaves if (found := values_of(batch, leaf)[0]).null_count == len(found)]
+    declared = reading.columns.get("doc_id", "").split(".")
+
+    def could_be_hits(leaf: Leaf) -> bool:
+        name = (leaf.container or leaf.path)[-1]
+        return names.is_hits(name) or names.is_role(name, "doc_id") or name in declared
+
+    filled = [leaf for leaf in leaves if leaf not in empty]
+    is_ordered = any(names.is_role(leaf.path[-1], role) for leaf in filled for role in ("rank", "score"))
+    everywhere = [leaf for leaf in empty if could_be_hits(leaf) and all(leaf.path[0] in record for record in records)]
+    return bool(everywhere) and not is_ordered and not any(leaf.depth and could_be_hits(leaf) for leaf in filled)
+
+
+def _without_hits(
+    batch: pa.RecordBatch, format: str, reading: Reading, place: Callable[[int], str], broken: Sequence[BadRow]
+) -> Rows:
+    """With a hit of its own in each record, the usual rules find the queries."""
+    nothing, asked = pa.array([], pa.string()), None
+    if len(batch):
+        kept = [name for name in batch.schema.names if not (names.is_hits(name) or pa.types.is_list(batch[name].type))]
+        probe = batch.select(kept).append_column("hits", pa.repeat(pa.scalar(["-"]), len(batch)))
+        given = {role: name for role, name in reading.columns.items() if role == "query_id"}
+        with suppress(DumpError):
+            shape = tabular.shape_of(probe.schema, format, reading.model_copy(update={"columns": given}))
+            asked = tabular.rows_of(probe, shape, place).query_ids
+    return Rows(
+        Layout(format, {"query_id": "query_id", "doc_id": "doc_id"}, True),
+        nothing,
+        nothing,
+        nothing,
+        None,
+        place,
+        broken,
+        asked,
     )
-    ordered = any(candidates(role, filled, reading.columns) for role in ("rank", "score"))
-    return not (others or ordered) and bool(lists_of_hits(empty, reading.columns))
-
-
-def _fields(records: list[dict]) -> list[str]:
-    names = list(dict.fromkeys(name for record in records for name in record))
-    if len(names) > _MOST_FIELDS:
-        raise DumpError(f"its records have over {_MOST_FIELDS} different fields, so they are not rows of hits.")
-    return names
-
-
-def _as_hit(item: Any) -> dict:
-    if isinstance(item, list) and len(item) == 2 and type(item[0]) is str:
-        return {"id": item[0], "score": item[1]}
-    return item if isinstance(item, dict) else {}
-
-
-def _column(name: str, cells: list[Any], fractional: set[str], nested: bool = False) -> pa.Array:
-    kinds = set(map(type, cells))
-    if list in kinds and not nested:
-        lists = [cell if isinstance(cell, list) else [] for cell in cells]
-        items = [item for cell in lists for item in cell]
-        hits = list(map(_as_hit, items))
-        if fields := _fields(hits):
-            inner = [_column(f"{name}.{field}", [hit.get(field) for hit in hits], fractional, True) for field in fields]
-            flat = pa.StructArray.from_arrays(inner, fields)
-        else:
-            flat = _column(name, items, fractional, True) if items else pa.nulls(0)
-        return pa.ListArray.from_arrays(offsets_of(np.array(list(map(len, lists)))).astype(np.int32), flat)
-    if Fractional in kinds:
-        fractional.add(name)
-    return pa.array([cell if isinstance(cell, str) else None for cell in cells], pa.string())

@@ -1,54 +1,54 @@
-"""Parquet, with a row per hit or a row per query."""
+"""Parquet. A column chunk's metadata is never asked for: in a damaged footer, that can abort the process."""
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps import tabular
-from nightfuse.dumps.columns import candidates
+from nightfuse.dumps.formats.batches import row_place
 from nightfuse.dumps.formats.source import Source
-from nightfuse.dumps.rows import Layout, Rows
+from nightfuse.dumps.rows import Rows
+from nightfuse.dumps.suspicions import SAMPLE_ROWS
 
-_HITS_PER_BATCH = 1 << 17
-_recent: list[tuple[pq.ParquetSchema, tuple, tuple[Layout, list[str]]]] = []
+_BATCH_BYTES, _MOST_HITS, _MOST_LISTS = 8 << 20, 40_960, 1024
+_recent: list[tuple[pq.ParquetSchema, tuple, tabular.Shape]] = []
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
     metadata = pq.read_metadata(source.raw)
     if not metadata.num_rows:
         return
-    in_path = {
-        name: source.partitions[name] for name in candidates("query_id", list(source.partitions), reading.columns)
-    }
-    layout, columns = _layout(metadata.schema, list(in_path), reading)
-    query = layout.columns["query_id"]
-    file = pq.ParquetFile(
+    opened = partial(
+        pq.ParquetFile,
         source.raw,
         metadata=metadata,
-        read_dictionary=[query] if query in columns else None,
         buffer_size=1 << 20,
         pre_buffer=False,
         page_checksum_verification=True,
     )
-    row = 1
+    shape = _shape(source, metadata, opened, reading)
+    query, columns = shape.roles["query_id"], shape.top_columns
+    as_dictionary = [query.name] if len(query.steps) == 1 and "." not in query.name and reading.holds == "hits" else []
+    file, row = opened(read_dictionary=as_dictionary), 1
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
         first, row = row, row + group.num_rows
         if number % source.of != source.index or not group.num_rows:
             continue
-        hits = max(group.column(column).num_values for column in range(group.num_columns))
-        size = max(1, min(group.num_rows, _HITS_PER_BATCH * group.num_rows // max(hits, 1)))
+        most = _MOST_LISTS if shape.roles["doc_id"].depth else _MOST_HITS
+        size = max(1, min(most, _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)))
         for batch in file.iter_batches(size, [number], columns, use_threads=False):
-            if query not in columns:
-                value = in_path[query].replace("__HIVE_DEFAULT_PARTITION__", "")
-                batch = batch.append_column(query, pa.repeat(value, len(batch)))
-            # Indices from a damaged page could otherwise point outside their dictionary.
-            batch[query].validate(full=True)
+            # Indices and offsets from a damaged page could otherwise point anywhere.
+            for column in batch.columns:
+                column.validate(full=pa.types.is_nested(column.type) or pa.types.is_dictionary(column.type))
+            if set(columns) - set(batch.schema.names):
+                raise pa.ArrowInvalid("it lacks a column that its footer names")
             source.done = (first - 1 + len(batch)) / metadata.num_rows
-            yield tabular.rows_of(batch, layout, partial(_place, first))
+            yield tabular.rows_of(batch, shape, partial(row_place, first), (), source.partitions)
             first += len(batch)
         if first != row:
             raise pa.ArrowInvalid("it holds fewer rows than its footer says")
@@ -56,18 +56,25 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
         raise pa.ArrowInvalid("its row groups do not add up to the rows that its footer says")
 
 
-def _layout(stored: pq.ParquetSchema, in_path: list[str], reading: Reading) -> tuple[Layout, list[str]]:
+def _shape(
+    source: Source, metadata: pq.FileMetaData, opened: partial[pq.ParquetFile], reading: Reading
+) -> tabular.Shape:
     # Thousands of small files share a schema, and matching names would take longer than decoding them.
+    key = (list(source.partitions), reading)
     for known, given, found in _recent:
-        if given == (in_path, reading.columns) and known.equals(stored):
+        if given == key and known.equals(metadata.schema):
             return found
-    schema = stored.to_arrow_schema()
-    whole = pa.schema([*schema, *((name, pa.string()) for name in in_path if name not in schema.names)])
-    layout = tabular.layout_of(whole, "parquet", reading)
-    found = layout, [name for name in tabular.top_columns(whole, layout) if name in schema.names]
-    _recent[:] = [(stored, (in_path, reading.columns), found)]
-    return found
+    sampled: list[pa.RecordBatch] = []
 
+    def sample() -> pa.RecordBatch:
+        rows = max(1, min(SAMPLE_ROWS, _BATCH_BYTES * metadata.num_rows // max(source.size, 1)))
+        sampled.extend(islice(opened().iter_batches(rows, use_threads=False), 1))
+        if not sampled:
+            raise pa.ArrowInvalid("it holds fewer rows than its footer says")
+        sampled[0].validate(full=True)
+        return sampled[0]
 
-def _place(first: int, row: int) -> str:
-    return f"row {first + row}"
+    shape = tabular.shape_of(metadata.schema.to_arrow_schema(), "parquet", reading, source.partitions, sample)
+    if not sampled:  # what rests on one file's values says nothing of the next
+        _recent[:] = [(metadata.schema, key, shape)]
+    return shape

@@ -19,6 +19,7 @@ class Quoting:
         closed = rb'(?P<closed>"%s")%s(?=[%s\n])' % (inside, spaces, mark)
         start = rb"(?<![^%s\n])%s" % (mark, spaces)
         stray = rb'(?P<stray>"[^%s\n]*+)' % mark
+        self._escaped = re.compile(rb'%s"(?:[^"\\]++|\\.)*+"(?=[%s\n])' % (start, mark), re.DOTALL)
         self._at_end = re.compile(rb"%s(?:%s|%s)" % (start, closed, stray))
         self._midway = re.compile(rb'%s(?:%s|"%s\Z|%s)' % (start, closed, inside, stray))
 
@@ -27,6 +28,12 @@ class Quoting:
         if b'"' not in data:
             return data, b""
         end = self._end(data, 0)
+        if end < len(data) and b'\\"' in data:  # as Spark writes a quote inside a quoted cell
+            doubled = self._escaped.sub(
+                lambda cell: re.sub(rb"\\([\\\"])", lambda mark: b'""' if mark[1] == b'"' else mark[1], cell[0]), data
+            )
+            if self._end(doubled, 0) > end:
+                data, end = doubled, self._end(doubled, 0)
         if end < len(data):
             data = data[:end] + self.mended(data[end:], at_end=False)
             end = self._end(data, end)

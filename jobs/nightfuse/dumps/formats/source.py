@@ -1,22 +1,22 @@
 """An open dump file, as bytes or as chunks of whole lines."""
 
 import io
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Any
-from urllib.parse import unquote
 
 import pyarrow as pa
 
 from nightfuse.dumps import limits
+from nightfuse.dumps.listing import DumpFile
 from nightfuse.dumps.rows import BadRow
 from nightfuse.errors import DumpError
 
 CHUNK_CHARACTERS = 2 << 20
 _CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+_MAGICS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
 
 
 @dataclass(frozen=True)
@@ -54,17 +54,32 @@ class _Rewound(io.RawIOBase):
 
 
 class Source:
-    def __init__(self, raw: pa.NativeFile, name: str, size: int, index: int, of: int) -> None:
-        self.raw, self.size = raw, size
+    def __init__(self, raw: pa.NativeFile, file: DumpFile, index: int, of: int) -> None:
+        self.raw, self.file, self.size, self.partitions = raw, file, file.size, dict(file.partitions)
         self.index, self.of = index, of
         """Of every `of` chunks of the file, this reader takes number `index`."""
         self.done = 1.0
         """The share of the file that has been read."""
-        self.partitions = {unquote(key): unquote(value) for key, value in re.findall("([^/=]+)=([^/]*)/", name)}
-        """The columns that Spark has moved into the folders' names."""
-        path = PurePosixPath(name.lower())
-        self._codec = _CODECS.get(path.suffix)
-        self.ending = (path.with_suffix("") if self._codec else path).suffix
+        path = PurePosixPath(file.name.lower())
+        self.ending = (path.with_suffix("") if path.suffix in _CODECS else path).suffix
+        self._named_codec = _CODECS.get(path.suffix)
+
+    @cached_property
+    def magic(self) -> bytes:
+        return self.raw.read_at(16, 0)
+
+    @cached_property
+    def _codec(self) -> str | None:
+        return self._named_codec or next(
+            (codec for magic, codec in _MAGICS.items() if self.magic.startswith(magic)), None
+        )
+
+    @cached_property
+    def unpacked_magic(self) -> bytes:
+        if not self._codec:
+            return self.raw.read_at(300, 0)
+        text, _ = self._text()
+        return bytes(text.buffer.read(300))
 
     def _text(self) -> tuple[io.TextIOWrapper, _Rewound]:
         if self._codec and not self.size:
@@ -88,10 +103,14 @@ class Source:
         """All the text, or None if it is longer than `limit`."""
         if self.size > limit:
             return None
-        text, parts, length = self._text()[0], [], 0
+        text, parts, length, in_a_row = self._text()[0], [], 0, 0
         while length <= limit and (part := text.read(CHUNK_CHARACTERS)):
             parts.append(part)
             length += len(part)
+            bracket = max(map(part.rfind, "[]{}"))
+            in_a_row = part.count(",", bracket + 1) + (in_a_row if bracket < 0 else 0)
+            if in_a_row > limits.HITS_PER_LIST:
+                raise DumpError(f"it has a list of more hits than the limit of {limits.HITS_PER_LIST:,}.")
         return "".join(parts) if length <= limit else None
 
     def chunks(self) -> Iterator[Chunk]:

@@ -1,77 +1,45 @@
-"""One JSON document: `{query: {doc: score}}` as BEIR, ranx and MTEB write it, or an array of records."""
+"""One JSON document: records, a table, or hits keyed by query, perhaps under a key or beside some settings."""
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from nightfuse.arrays import batches, owners
 from nightfuse.config.ranking import Reading
-from nightfuse.dumps import columns, limits
+from nightfuse.dumps import limits, names
 from nightfuse.dumps.formats import json_records
+from nightfuse.dumps.formats.json_values import AS_WRITTEN, Packed, members
 from nightfuse.dumps.formats.source import Source
-from nightfuse.dumps.rows import Layout, Rows
-from nightfuse.errors import DumpError
+from nightfuse.dumps.rows import Rows
+from nightfuse.errors import DumpError, Remedy
 
-_LAYOUT = Layout("json", {"query_id": "query_id", "doc_id": "doc_id", "score": "score"})
-_RECORDS_PER_BATCH = 10_000
-
-
-class _Pairs(tuple):
-    """An object's members in order. A dict would silently keep only the last of a repeated key."""
-
-
-class _Scores:
-    """An object that holds only plain values, packed as soon as it is parsed to keep memory low."""
-
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        self.doc_ids = pa.array([doc for doc, _ in pairs], pa.string())
-        self.scores = pa.array([score if isinstance(score, str) else None for _, score in pairs], pa.string())
-
-    def __repr__(self) -> str:
-        return "{...}"
-
-
-def _object(pairs: list[tuple[str, Any]]) -> _Pairs | _Scores:
-    nested = any(isinstance(value, list | _Pairs | _Scores) for _, value in pairs)
-    return _Pairs(pairs) if nested else _Scores(pairs)
+_RECORDS_AT_ONCE = 2000
+_KEY = "key"
+"""The column that holds the key above a record."""
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
     if source.index or not source.head.strip():
         return
-    is_array = source.head.lstrip().startswith("[")
-    document = _parse(source, None if is_array else _object)
-    if is_array:
-        yield from _records(document, reading)
-        return
-    queries = _queries(document)
-    for names in _first_names(queries):
-        if columns.is_flat_hit(names, reading.columns):
-            raise DumpError('it is a table keyed by column or by row number. Save it with `orient="records"`.')
-    if any(isinstance(hits, list) for _, hits in queries):
-        yield from _records([{"query_id": query, "hits": _plain(hits)} for query, hits in queries], reading)
-        return
-    for query, hits in queries:
-        if not isinstance(hits, _Scores):
-            raise DumpError(
-                f"under {query!r} there is no object of doc ids and scores, as in {{query: {{doc: score}}}}."
-            )
-    lengths = np.array([len(hits.doc_ids) for _, hits in queries])
-    for start, stop in batches(lengths, 1 << 17):
-        yield _scored(queries[start:stop], lengths[start:stop])
+    records, is_keyed = _records(_parse(source), reading)
+    for number, record in enumerate(records, 1):
+        if not isinstance(record, dict):
+            raise DumpError(f"item {number} of its array is not a JSON object.")
+    for start in range(0, len(records), _RECORDS_AT_ONCE):
+        some = records[start : start + _RECORDS_AT_ONCE]
+        place = partial(_query_place, some) if is_keyed else partial(_record_place, start + 1)
+        yield json_records.rows_of(some, "json", reading, place, (), source.partitions)
 
 
-def _first_names(queries: _Pairs) -> Iterator[list[str]]:
-    """The first few keys, of the document and of its first object."""
-    yield [name for name, _ in queries[:50]]
-    if queries and isinstance(first := queries[0][1], _Scores):
-        yield first.doc_ids[:50].to_pylist()
+def _query_place(records: list[dict], row: int) -> str:
+    return f"query {records[row]['query_id']!r}"
 
 
-def _parse(source: Source, hook: Any) -> Any:
+def _record_place(first: int, row: int) -> str:
+    return f"record {first + row}"
+
+
+def _parse(source: Source) -> Any:
     text = source.whole(limits.WHOLE_JSON_BYTES)
     if text is None:
         raise DumpError(
@@ -79,59 +47,122 @@ def _parse(source: Source, hook: Any) -> Any:
             "Save it as JSON Lines or Parquet, which are streamed."
         )
     try:
-        return json.loads(text, object_pairs_hook=hook, **json_records.AS_WRITTEN)
+        return json.loads(text, **AS_WRITTEN)
     except json.JSONDecodeError as error:
+        advice = ("If it is JSON Lines, set ", Remedy("format", "jsonl"), ".") if error.msg == "Extra data" else ()
         raise DumpError(
-            f"line {error.lineno}, column {error.colno}: it is cut off or is not JSON ({error.msg})."
+            f"line {error.lineno}, column {error.colno}: it is cut off or is not JSON ({error.msg}). ", *advice
         ) from None
-    except RecursionError:
-        raise DumpError("it is nested too deeply to be a dump.") from None
 
 
-def _queries(document: Any) -> _Pairs:
-    """The queries, from under the subset and the split where MTEB has put them."""
-    if isinstance(document, _Scores) and not len(document.doc_ids):
-        return _Pairs()
-    if not isinstance(document, _Pairs):
+def _is_container(value: Any) -> bool:
+    return isinstance(value, dict | list | Packed)
+
+
+def _names_its_query(value: Any, reading: Reading) -> bool:
+    """Whether this is a record, or a list of them, that needs no key above it."""
+    record = value[0] if isinstance(value, list) and value else value
+    if not isinstance(record, dict):
+        return False
+    if reading.holds == "texts":
+        return all(any(names.is_role(key, role, "texts") for key in record) for role in ("doc_id", "text"))
+    declared = reading.columns.get("query_id", "").split(".")[0]
+    has_query = any(key == declared or names.is_role(key, "query_id", groups=1) for key in record)
+    return has_query and len(record) > 1
+
+
+def _records(document: Any, reading: Reading, key: str | None = None) -> tuple[list[Any], bool]:
+    """The records, and whether their query ids were keys."""
+    above = {} if key is None else {_KEY: key}
+    if isinstance(document, list):
+        return [record | above if above and isinstance(record, dict) else record for record in document], False
+    if not isinstance(document, dict):
         raise DumpError("it does not have the form {query: {doc: score}}, nor is it an array of records.")
-    members = _Pairs(pair for pair in document if pair[0] != "mteb_model_meta")
-    if not members or not all(isinstance(value, _Pairs) for _, value in members):
-        return members
-    if len(members) > 1:
-        names = ", ".join(repr(name) for name, _ in members[:5])
-        raise DumpError(f"it holds several sets of results ({names}), whose query ids may collide. Save one a file.")
-    return _queries(members[0][1])
+    pairs = [pair for pair in members(document) if pair[0] != "mteb_model_meta"]
+    containers = [(name, value) for name, value in pairs if _is_container(value)]
+    if table := _table(document, reading):
+        return table, False
+    has_plain_query = any(
+        names.is_role(name, "query_id") or name == "id"
+        for name, value in pairs
+        if value is not None and not _is_container(value)
+    )
+    if _names_its_query(document, reading) or (has_plain_query and reading.holds != "texts"):
+        return [document | above], False
+    if rows := [(name, value) for name, value in containers if _names_its_query(value, reading)]:
+        return [
+            record | {_KEY: name} if isinstance(record, dict) else record
+            for name, value in rows
+            for record in (value if isinstance(value, list) else [value])
+        ], False
+    if reading.holds == "texts":
+        return [
+            {**value, "_id": name} if isinstance(value, dict) else {"_id": name, "text": value} for name, value in pairs
+        ], False
+
+    has_settings = any(value is not None and not _is_container(value) for _, value in pairs)
+    sets = [(name, value) for name, value in containers if _is_set_of_results(name, value)]
+    if sets and (has_settings or len(sets) == len(containers) or all(names.is_hits(name) for name, _ in sets)):
+        chosen = [pair for pair in sets if pair[0] == reading.where.get(_KEY)] or sets
+        if len(chosen) > 1:
+            found = ", ".join(repr(name) for name, _ in sets[:5])
+            fault = f"it holds several sets of results ({found}), whose query ids may collide. Select one with "
+            raise DumpError(fault, Remedy(f"where.{_KEY}", sets[0][0]), ".")
+        return _records(chosen[0][1], reading, chosen[0][0] if chosen[0][0] == reading.where.get(_KEY) else key)
+    for name, value in pairs:
+        if value is not None and not _is_container(value):
+            raise DumpError(f"under {name!r} there are no hits, as in {{query: {{doc: score}}}}.")
+        if names.is_role(name, "doc_id") or (names.is_hits(name) and names.is_known(name)):
+            raise DumpError(f"its hits, under {name!r}, name no query. Save them as {{query: hits}}.")
+    return [
+        {**(value if _has_fields(value) else {"hits": value}), "query_id": name, **above} for name, value in pairs
+    ], True
 
 
-def _scored(queries: tuple[tuple[str, _Scores], ...], lengths: np.ndarray) -> Rows:
-    names = pa.array([query for query, _ in queries])
-    query_ids = pa.DictionaryArray.from_arrays(owners(lengths), names)
-    doc_ids = pa.concat_arrays([hits.doc_ids for _, hits in queries])
-    scores = pa.concat_arrays([hits.scores for _, hits in queries])
-    return Rows(
-        _LAYOUT,
-        query_ids,
-        doc_ids,
-        None,
-        scores,
-        lambda row: f"query {query_ids[row].as_py()!r}",
-        (),
-        names.filter(lengths == 0),
+def _has_fields(value: Any) -> bool:
+    """Whether this is an object about one query, with its hits in one of its fields."""
+    return isinstance(value, dict) and any(
+        _is_container(inner) and names.is_known(name) and not names.is_role(name, "query_id")
+        for name, inner in value.items()
     )
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, _Scores):
-        return dict(zip(value.doc_ids.to_pylist(), value.scores.to_pylist(), strict=True))
-    if isinstance(value, _Pairs):
-        return dict(value)
-    return [_plain(item) for item in value] if isinstance(value, list) else value
+def _is_set_of_results(name: str, value: Any) -> bool:
+    """Whether this holds several queries' hits, and not one query's."""
+    if isinstance(value, list):
+        return (
+            bool(value)
+            and isinstance(value[0], dict)
+            and any(map(_is_container, value[0].values()))
+            and any(names.is_role(key, "query_id") for key in value[0])
+        )
+    if (
+        not isinstance(value, dict)
+        or not value
+        or _has_fields(value)
+        or not all(inner is None or _is_container(inner) for inner in value.values())
+    ):
+        return False
+    first = next((inner for inner in value.values() if inner is not None), None)
+    is_hit = isinstance(first, dict) and any(
+        names.is_role(key, role) and not _is_container(first[key]) for key in first for role in ("rank", "score")
+    )
+    return first is not None and not is_hit
 
 
-def _records(records: list[Any], reading: Reading) -> Iterator[Rows]:
-    for number, record in enumerate(records, 1):
-        if not isinstance(record, dict):
-            raise DumpError(f"item {number} of its array is not a JSON object.")
-    for start in range(0, len(records), _RECORDS_PER_BATCH):
-        batch = records[start : start + _RECORDS_PER_BATCH]
-        yield json_records.rows_of(batch, "json", reading, lambda row, first=start + 1: f"record {first + row}")  # type: ignore[misc]
+def _table(document: dict, reading: Reading) -> list[dict] | None:
+    """As pandas saves one: by column, or with `orient="split"`."""
+    columns, rows = document.get("columns"), document.get("data")
+    if isinstance(columns, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
+        if any(len(row) != len(columns) for row in rows):
+            raise DumpError("its rows, under 'data', do not each have a cell for each of its 'columns'.")
+        return [dict(zip(map(str, columns), row, strict=True)) for row in rows]
+    if not _names_its_query(document, reading) or not all(
+        isinstance(column, dict | Packed) for column in document.values()
+    ):
+        return None
+    cells = {name: dict(members(column)) for name, column in document.items()}
+    index = next(iter(cells.values())).keys()
+    if any(column.keys() != index for column in cells.values()):
+        return None
+    return [{name: column[row] for name, column in cells.items()} for row in index]

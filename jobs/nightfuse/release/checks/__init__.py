@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from nightfuse.config.project import Audit
-from nightfuse.release.checks import coverage, downgrade, empty, overlap, volume
+from nightfuse.release.checks import coverage, downgrade, empty, overlap, reading, volume
 from nightfuse.store.manifest import Check, Draft
 from nightfuse.store.table import Snapshot
 
@@ -11,6 +11,7 @@ CHECKS: list[Callable[[Draft, Audit, Snapshot], Iterator[Check]]] = [
     empty.check,
     coverage.check,
     overlap.check,
+    reading.check,
     volume.check,
     downgrade.check,
 ]

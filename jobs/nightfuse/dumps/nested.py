@@ -1,0 +1,71 @@
+"""Every plain value in a schema, at any depth of structs, lists and maps, and its values in a batch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nightfuse.dumps import limits
+
+_INTO_LIST = -1
+_UNVIEWED = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
+
+
+@dataclass(frozen=True)
+class Leaf:
+    path: tuple[str, ...]
+    type: pa.DataType
+    steps: tuple[int, ...] = ()
+    """Each a field's number, or a way into a list. None are needed for a partition column."""
+    container: tuple[str, ...] = ()
+    """The path of the innermost list or map."""
+    in_map: bool = False
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+    @property
+    def depth(self) -> int:
+        return self.steps.count(_INTO_LIST)
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def leaves_of(schema: pa.Schema) -> list[Leaf]:
+    return [leaf for number, field in enumerate(schema) for leaf in _below(Leaf((field.name,), field.type, (number,)))]
+
+
+def _below(node: Leaf) -> Iterator[Leaf]:
+    kind, inside = node.type, (*node.steps, _INTO_LIST)
+    if len(node.steps) > 2 * limits.DEPTH:
+        return
+    if pa.types.is_struct(kind):
+        for number, field in enumerate(kind):
+            yield from _below(Leaf((*node.path, field.name), field.type, (*node.steps, number), node.container))
+    elif pa.types.is_map(kind):
+        yield Leaf((*node.path, "key"), kind.key_type, (*inside, 0), node.path, in_map=True)
+        yield from _below(Leaf((*node.path, "value"), kind.item_type, (*inside, 1), node.path, in_map=True))
+    elif _is_list(kind):
+        yield from _below(Leaf(node.path, kind.value_type, inside, node.path))
+    else:
+        yield node
+
+
+def values_of(batch: pa.RecordBatch, leaf: Leaf) -> tuple[pa.Array, list[np.ndarray]]:
+    """The values laid end to end, and at each depth the lengths of the lists."""
+    values, lengths = batch[leaf.path[0]], []
+    for step in leaf.steps[1:]:
+        if step != _INTO_LIST:
+            values = pc.struct_field(values, [step])
+            continue
+        if pa.types.is_map(values.type):
+            values = values.cast(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))
+        lengths.append(pc.list_value_length(values).fill_null(0).to_numpy())
+        values = values.flatten()
+    # Arrow cannot yet take or filter views, in which delta-rs and Polars save text.
+    return values.cast(_UNVIEWED[values.type]) if values.type in _UNVIEWED else values, lengths

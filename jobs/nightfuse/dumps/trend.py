@@ -1,0 +1,85 @@
+"""Which way scores run, and whether that agrees with their name, the ranks and what the user has declared."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nightfuse.config.ranking import Direction
+from nightfuse.errors import DumpError, Remedy
+
+BY_SCORE, BY_RANK = Remedy("order", "score"), Remedy("order", "rank")
+_NEARLY_ALL, _STRAY = 0.9, 0.02
+_BEST = {"distance": "lowest", "similarity": "highest"}
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How often the score falls, and rises, from one hit of a list to the next."""
+
+    falls: int = 0
+    rises: int = 0
+
+    @classmethod
+    def of(cls, changes: np.ndarray) -> "Steps":
+        return cls(int(np.count_nonzero(changes < 0)), int(np.count_nonzero(changes > 0)))
+
+    def __add__(self, other: "Steps") -> "Steps":
+        return Steps(self.falls + other.falls, self.rises + other.rises)
+
+    @property
+    def total(self) -> int:
+        return self.falls + self.rises
+
+    @property
+    def mostly(self) -> Direction | None:
+        return None if self.falls == self.rises else "similarity" if self.falls > self.rises else "distance"
+
+    @property
+    def clearly(self) -> Direction | None:
+        """What the scores are if the lists start with their best."""
+        return self.mostly if max(self.falls, self.rises) >= _NEARLY_ALL * self.total else None
+
+    @property
+    def is_mixed(self) -> bool:
+        return min(self.falls, self.rises) > _STRAY * self.total
+
+
+def declare(*first: Direction) -> tuple[str | Remedy, ...]:
+    one, other = first[0], "similarity" if first[0] == "distance" else "distance"
+    return (
+        "Set ",
+        Remedy("scores", one),
+        f" if the {_BEST[one]} is best, or ",
+        Remedy("scores", other),
+        f" if the {_BEST[other]} is.",
+    )
+
+
+def of_scores_alone(column: str, named: Direction | None, in_file: Steps) -> Direction:
+    """`in_file` counts only where it is too regular for chance."""
+    shown, assumed = in_file.clearly, named or "similarity"
+    if shown == "distance" != assumed:
+        raise DumpError("the scores rise down every list, so they are probably distances. ", *declare(shown))
+    if shown == "similarity" != assumed:
+        fault = f"the column {column!r} is named as a distance, but falls down every list, as a similarity would. "
+        raise DumpError(fault, *declare("similarity"))
+    return assumed
+
+
+def require_agreement(
+    column: str, told: Direction | None, is_declared: bool, by_rank: Steps, in_file: Steps, is_guess: bool
+) -> None:
+    """`is_guess` where the ranks are only positions. An explicit rank may differ from scores, not reverse them."""
+    if is_guess and by_rank.is_mixed:
+        steps = f"falls {by_rank.falls:,} times and rises {by_rank.rises:,} times"
+        fault = f"the hits are in no order of {column!r}, which {steps}. "
+        raise DumpError(
+            fault, "Set ", BY_SCORE, " if their position is no rank, or ", BY_RANK, " if it is, as after a reranker."
+        )
+    shown = by_rank.clearly
+    # Without a name to go by, rows that are saved with their highest score first show what their producer meant.
+    meant = told or ("similarity" if in_file.clearly == "similarity" and in_file.total >= 2 else None)
+    if shown and meant and shown != meant:
+        fault = f"rank 1 has the {_BEST[shown]} {column!r}, but for a {meant} the {_BEST[meant]} is best. "
+        keep = BY_RANK if is_declared else Remedy("scores", shown)
+        raise DumpError(fault, "Set ", BY_SCORE, " if the ranks run the wrong way, or ", keep, " if they are right.")

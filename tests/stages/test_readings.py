@@ -1,0 +1,52 @@
+from datetime import timedelta
+
+import pytest
+import yaml
+
+from nightfuse import NightfuseError, files
+from tests.support import formats, oracle
+from tests.support.project import NIGHT
+
+NEXT = NIGHT + timedelta(days=1)
+RUN = oracle.random_run(1)
+
+
+def saved(doc="doc_id", first=1, sign=1):
+    rows = [(query, doc_id, rank - 1 + first, sign * score) for query, doc_id, rank, score in formats.hits(RUN)]
+    return {"hits.csv": formats.delimited([("qid", doc, "rank", "score"), *rows])}
+
+
+@pytest.mark.parametrize(
+    ("change", "pin"),
+    [({"doc": "pid"}, "doc_id: pid"), ({"first": 0}, "first_rank: 0"), ({"sign": -1}, "scores: distance")],
+)
+def test_a_changed_reading_is_held_until_the_config_pins_it(change, pin, project, nightfuse):
+    project.configure({"a": {}})
+    project.put("a", saved())
+    project.run()
+    project.put("a", saved(**change), NEXT)
+    with pytest.raises(NightfuseError, match=f"read otherwise than on {NIGHT}.*{pin}"):
+        project.run(NEXT)
+    block = nightfuse("check", "--night", NEXT).out.partition("into the config.")[2]
+    project.configure(yaml.safe_load(block)["models"])
+    project.run(NEXT)
+    assert project.published(NEXT) == oracle.rrf({"a": RUN})
+
+
+@pytest.mark.parametrize("fault", ["footer", "denied"])
+def test_an_optional_model_that_cannot_be_read_leaves_a_degraded_night(fault, project, monkeypatch):
+    project.configure({"a": {}, "b": {"required": False}})
+    runs, file, open_file = project.fill(), project.folder("b") / "part-0.parquet", files.open_file
+
+    def denied(location):
+        if location == str(file):
+            raise PermissionError(13, "Permission denied")
+        return open_file(location)
+
+    if fault == "denied":
+        monkeypatch.setattr(files, "open_file", denied)
+    else:
+        file.write_bytes(file.read_bytes()[:-300] + b"\xff" * 100 + file.read_bytes()[-200:])
+    project.run()
+    assert project.published() == oracle.rrf({"a": runs["a"]})
+    assert "part-0.parquet" in project.release().model_dump_json()
