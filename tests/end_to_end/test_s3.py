@@ -43,7 +43,7 @@ def test_publish_roll_back_and_vacuum_on_s3(tmp_path, request):
         s3.put_object(Bucket="team", Key=key, Body=body)
     project = Project(tmp_path)
     project.configure(
-        {"a": {"path": "s3://team/a/{night}"}, "b": {"path": "s3://team/b/{night}.*.gz"}}, store="s3://team/store"
+        {"a": {"path": "s3://team/a/{night}"}, "b": {"path": "s3://team/b/{night}.*.gz"}}, store="s3://team/my%2Dstore"
     )
 
     def call(*arguments):
@@ -53,7 +53,7 @@ def test_publish_roll_back_and_vacuum_on_s3(tmp_path, request):
 
     def published():
         options = access | {"AWS_ALLOW_HTTP": "true"}
-        return oracle.ranking_of(polars.read_delta("s3://team/store/fused", storage_options=options).to_dicts())
+        return oracle.ranking_of(polars.read_delta("s3://team/my-store/fused", storage_options=options).to_dicts())
 
     call("run", "--night", NIGHT)
     assert "up to date" in call("run", "--night", NIGHT)
@@ -67,7 +67,8 @@ def test_publish_roll_back_and_vacuum_on_s3(tmp_path, request):
     assert published() == oracle.rrf(runs)
     assert json.loads(call("show", "q1", "--json"))["hits"][0]["doc_id"] == oracle.rrf(runs)["q1"][0][0]
     assert (
-        sum(key["Size"] > 0 for key in s3.list_objects_v2(Bucket="team", Prefix="store/fused/night=")["Contents"]) == 1
+        sum(key["Size"] > 0 for key in s3.list_objects_v2(Bucket="team", Prefix="my-store/fused/night=")["Contents"])
+        == 1
     )
 
     interrupted = """
@@ -82,7 +83,7 @@ except KeyboardInterrupt:
 """
     outage = """
 import nightfuse, pytest
-reader = nightfuse.open("s3://team/store")
+reader = nightfuse.open("s3://team/my%2Dstore")
 print(flush=True)
 input()
 for attempt in (lambda: reader.top_k("q1"), reader.refresh):

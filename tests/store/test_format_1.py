@@ -95,6 +95,8 @@ def test_lists_without_checksums_give_way_to_their_dump_and_are_compared_with_th
     path = old.store / old.release(ROLLED_BACK).voters["a"].buckets[0]
     flip_in(path, "".join(list(runs_of(ROLLED_BACK)["a"]["q0"])[:2]).encode())
     assert Kind.RELEASE in {finding.kind for finding in repair(old.stored, None, write)[1]}
+    with pytest.raises(NightfuseError, match="do not give the rows"):
+        old.run(ROLLED_BACK, skip_rerank=True, weights={"a": 3})
     stores.write_dumps(old.root)
     old.run(ROLLED_BACK, skip_rerank=True, weights={"a": 3})
     assert old.published(ROLLED_BACK) == oracle.rrf(runs_of(ROLLED_BACK), {"a": 3}, top_k=5)

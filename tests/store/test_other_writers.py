@@ -81,7 +81,7 @@ def test_a_repair_of_rows_or_of_the_log_undoes_no_delete(project, cli):
     assert cli("verify", "--repair").code == 1 and in_table(project) == left
     (project.store / f"fused/_delta_log/{0:020}.json").write_text("{")
     said = cli("verify", "--repair")
-    assert said.code == 1 and "are not put back" in said.out and project.rows() == []
+    assert said.code == 1 and "before the Delta log was lost" in said.out and project.rows() == []
 
 
 def test_rows_of_no_known_release_are_an_error(project):

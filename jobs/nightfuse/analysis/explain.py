@@ -74,7 +74,8 @@ class _Query:
         self.published = {row["doc_id"]: row for row in (rows.to_pylist() if rows else [])}
         if any(self._fused.get(doc, {}).get("score") != row["score"] for doc, row in self.published.items()):
             raise NightfuseError(
-                f"The lists of release {release.release_id} do not give its stored scores. Run `nightfuse verify`."
+                f"The lists of release {release.release_id} do not give the table's scores, so these were damaged, or "
+                "changed by another writer. Run `nightfuse verify`."
             )
 
     def standing(self, doc: str) -> Standing:

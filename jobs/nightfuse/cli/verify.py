@@ -41,6 +41,6 @@ def verify(
             output.line(f"{len(left) - len(findings)} releases and caches have no checksums yet. --repair adds them.")
         if not findings:
             output.line("Nothing is wrong.")
-        elif not repair and any(finding.kind is not Kind.OUTSIDE for finding in findings):
+        elif not repair and any(finding.kind not in (Kind.OUTSIDE, Kind.LOST) for finding in findings):
             output.line("`nightfuse verify --repair` rebuilds what it can.")
     raise Exit(1 if findings else 0)

@@ -47,6 +47,7 @@ def releases(snapshot: Snapshot, night: date | None = None, newest: int | None =
 
 
 def _of_night(snapshot: Snapshot, night: date) -> list[Listed]:
+    snapshot.require_whole(night)
     files, history, found = snapshot.store.manifest_files(night), snapshot.recorded_history(night), []
     for entry in history.entries:
         file = files.pop(entry.manifest, None)

@@ -14,7 +14,17 @@ def hold_for(store: Store, night: date, undone: Entry, restored: Entry | None) -
     innocent = _contents(store, night, restored, voters_only=False).values() if restored else []
     dumps = {model: content for model, content in _contents(store, night, undone).items() if content not in innocent}
     is_same_line = restored and restored.lineage == undone.lineage
-    return Hold(release_id=undone.release_id, dumps=dumps, lineage=None if is_same_line else undone.lineage)
+    read_by_restored = _fingerprints(store, night, restored).values() if restored else []
+    prints = {
+        model: files for model, files in _fingerprints(store, night, undone).items() if files not in read_by_restored
+    }
+    lineage = None if is_same_line else undone.lineage
+    return Hold(release_id=undone.release_id, dumps=dumps, fingerprints=prints, lineage=lineage)
+
+
+def _fingerprints(store: Store, night: date, entry: Entry) -> dict[str, str]:
+    release = store.manifest(night, entry.manifest).find_sound()
+    return {model: lists.inputs.fingerprint for model, lists in release.voters.items()} if release else {}
 
 
 def _contents(store: Store, night: date, entry: Entry, voters_only: bool = True) -> dict[str, str]:

@@ -35,6 +35,7 @@ class Identity:
     release_id: str
     dumps: dict[str, str]
     """The content of each voting model's lists."""
+    fingerprints: dict[str, str]
     format_1_id: str
     format_1_lineage: str
     """What format 1 called this release, and held its rollbacks by. Both follow from files' sizes and times."""
@@ -43,7 +44,10 @@ class Identity:
         return release_id in (self.release_id, self.format_1_id)
 
     def is_kept_out_by(self, hold: Hold) -> bool:
-        return self.names(hold.release_id) or hold.lineage == self.format_1_lineage or hold.keeps_out(self.dumps)
+        # Other settings may read other lists from the very files that were rolled back.
+        untouched = [name for name, files in hold.fingerprints.items() if self.fingerprints.get(name) == files]
+        dumps = self.dumps | {name: hold.dumps[name] for name in untouched if name in hold.dumps}
+        return self.names(hold.release_id) or hold.lineage == self.format_1_lineage or hold.keeps_out(dumps)
 
 
 def resolved(settings: BaseModel) -> dict[str, Any]:
@@ -57,6 +61,10 @@ def reading_of(reading: BaseModel) -> dict[str, Any]:
 
 def fingerprint(dump: list[DumpFile]) -> str:
     return digest([(file.name, file.size, file.modified_ns, file.changed_ns) for file in dump])
+
+
+def as_written(dump: list[DumpFile]) -> str:
+    return digest([(file.name, file.size, file.modified_ns) for file in dump])
 
 
 def lists_id(dump: list[DumpFile], reading: Reading) -> str:
@@ -86,8 +94,9 @@ def identify(run: Run, voters: Mapping[str, Lists]) -> Identity:
         KERNEL_VERSION,
         *with_reranker([*map(fingerprint, texts)]),
     ]
-    as_written = {name: lists.inputs.as_written for name, lists in voters.items()}
-    return Identity(release_id, dumps, digest([settings, exact]), digest([settings, as_written]))
+    written = {name: lists.inputs.as_written for name, lists in voters.items()}
+    prints = {name: lists.inputs.fingerprint for name, lists in voters.items()}
+    return Identity(release_id, dumps, prints, digest([settings, exact]), digest([settings, written]))
 
 
 @lru_cache(maxsize=16)

@@ -10,11 +10,11 @@ from nightfuse.dumps.listing import list_dump
 from nightfuse.engine import compaction, fusion, offer, sizing
 from nightfuse.engine.local import LocalEngine
 from nightfuse.errors import DamagedError, DumpError, NightfuseError
+from nightfuse.release import identity
 from nightfuse.store import bucket_files, table_files
 from nightfuse.store.checksums import checksum_of
 from nightfuse.store.lists import Lists
 from nightfuse.store.manifest import DataFile, Manifest
-from nightfuse.store.records import digest
 from nightfuse.store.store import Store
 
 
@@ -31,16 +31,10 @@ def sound_lists(store: Store, night: date, model: str, lists: Lists, distrust: b
             return bucket_files.with_sums(store, candidate)
     inputs = lists.inputs
     moved = os.path.normpath(f"{store.root}/{inputs.place}") if (inputs.place or "").startswith("..") else inputs.path
-    found = [
-        file
-        for file in list_dump(moved, lists.reading.where).files or list_dump(inputs.path, lists.reading.where).files
-        if file.size
-    ]
+    in_place = list_dump(inputs.path, lists.reading.where).files
+    found = [file for file in list_dump(moved, lists.reading.where).files or in_place if file.size]
     dump = compaction.Dump(found, lists.reading.as_settings(Reading), store.lists_folder(night, model, lists.id))
-    is_as_written = (
-        digest([(file.name, file.size, file.modified_ns) for file in list_dump(inputs.path, lists.reading.where).files])
-        == inputs.as_written
-    )
+    is_as_written = identity.as_written(in_place) == inputs.as_written
     if found and (lists.content or is_as_written):
         engine = _engine(lists.decoded_bytes, f"compact {night}")
         fresh = compaction.compact(engine, store, {model: dump}, len(lists.buckets)).dumps[model]
@@ -55,14 +49,14 @@ def sound_lists(store: Store, night: date, model: str, lists: Lists, distrust: b
 
 def sound_release(store: Store, release: Manifest, distrust: bool) -> Manifest:
     """With checksums, and a new name if it has new rows. `distrust` is for format 1, whose damage may not show."""
-    models, lost = dict(release.models), None
+    models, lost = dict(release.models), []
     for name, member in release.models.items():
         if member.lists:
             try:
                 lists = sound_lists(store, release.night, name, member.lists, distrust)
                 models[name] = member.model_copy(update={"lists": lists})
             except NightfuseError as error:
-                lost = error
+                lost.append(str(error))
     mended = release.model_copy(update={"models": models})
     try:
         table_files.require_sound(store, release)
@@ -71,7 +65,7 @@ def sound_release(store: Store, release: Manifest, distrust: bool) -> Manifest:
             update={"files": _fused_again(store, mended), "name": f"{release.release_id}-{uuid4().hex[:8]}"}
         )
     if lost:
-        raise lost
+        raise NightfuseError(" ".join(lost))
     return mended.model_copy(update={"files": [_with_sum(store, file) for file in release.files]})
 
 

@@ -17,6 +17,7 @@ from nightfuse.store.records import now
 from nightfuse.store.store import R, RecordFile, Store
 
 log = logging.getLogger("nightfuse.repair")
+_PAST = "It cannot be rebuilt here. Its release is not current, and goes with `nightfuse vacuum` after `keep_days`."
 
 
 def repair(
@@ -33,7 +34,7 @@ def repair(
             try:
                 mender.mend(finding)
             except NightfuseError as error:
-                reasons[finding] = error.args[0]
+                reasons[finding] = _PAST if mender.is_past(finding) else error.args[0]
         left = verify.verify(store, night)
     if tried:
         vacuum.ledger_of(store).delete()
@@ -68,6 +69,12 @@ class _Mender:
             store.set_aside(store.report(night, subject), keep=True)
             self.write_report(store, store.manifest(night, subject).load())
 
+    def is_past(self, finding: Finding) -> bool:
+        if finding.night is None or finding.kind not in (Kind.MANIFEST, Kind.RELEASE):
+            return False
+        current = table.Snapshot(self.store).history(finding.night).current
+        return current is None or current.manifest != finding.subject
+
     def _log(self) -> None:
         """A new log, with each night as its last history has it."""
         store, altered = self.store, set()
@@ -96,13 +103,7 @@ class _Mender:
         snapshot, history = table.Snapshot(self.store), self.store.history(night, marker).load()
         if any(self.store.is_foreign(self.store.table_file(path)) for path in snapshot.files.get(night, [])):
             with_rows = False
-        if history.current and not with_rows:
-            problem = (
-                f"Another writer had changed {night}, so its rows are not put back. Run the night with --republish."
-            )
-            self.left_out.append(Finding(Kind.OUTSIDE, night, "", problem))
-            history = history if night in snapshot.files else history.ended(ReleaseState.EXPIRED)
-        elif history.current_index is not None and history.current:
+        if with_rows and history.current_index is not None and history.current:
             release = self.store.manifest(night, history.current.manifest).load()
             try:
                 table_files.require_sound(self.store, release)
@@ -111,7 +112,14 @@ class _Mender:
                     history.current_index, self._saved(release, rebuild.sound_release(self.store, release, True))
                 )
         last = max([marker, snapshot.marker(night) or 0])
-        table.commit(snapshot, night, history, table.next_marker(last), swaps=with_rows)
+        table.commit(
+            snapshot,
+            night,
+            history,
+            table.next_marker(last),
+            with_rows,
+            left_out=not with_rows and night not in snapshot.files,
+        )
 
     def _from_copy(self, file: RecordFile[R]) -> bool:
         sound = file.primary.find_sound() or file.copy.find_sound()
@@ -138,8 +146,14 @@ class _Mender:
             key=lambda release: release.created_at,
         )
         shown = next(filter(snapshot.shows, reversed(releases)), None)
+        if shown is None and (shown := next(filter(snapshot.shows, self._drafts(night)), None)):
+            store.manifest(night, shown.name).save(shown)
+            releases.append(shown)
         if night in snapshot.files and shown is None:
-            raise NightfuseError("No manifest names the files that the table has for that night.")
+            raise NightfuseError(
+                "No manifest names the files that the table has for that night. Restore its history, or move the "
+                "Delta log away, repair again, and run the night with --republish."
+            )
         held = holds.of(store, night, history)
         for release in releases:
             if all(entry.manifest != release.name for entry in history.entries):
@@ -162,15 +176,7 @@ class _Mender:
         store, file = self.store, self.store.manifest(night, name)
         if self._from_copy(file):
             return
-        # The run that made it has left a draft, which lacks only the audit's findings.
-        notes = [note for of_run in store.notes_of(night).values() for note in of_run if note.endswith(".json")]
-        drafts = []
-        for note in notes:
-            with suppress(DamagedError):
-                drafts.append(RecordFile(store, note, Manifest).load())
-        fitting = [
-            draft for draft in drafts if draft.name == name and not store.missing(map(store.data_file, draft.files))
-        ]
+        fitting = [draft for draft in self._drafts(night) if draft.name == name]
         is_published = any(entry.manifest == name for entry in table.Snapshot(store).history(night).entries)
         if is_published and not fitting:
             raise NightfuseError(f"It has no sound copy. `nightfuse run --night {night}` rebuilds a current release.")
@@ -178,6 +184,14 @@ class _Mender:
             store.set_aside(one)
         if is_published:
             file.save(fitting[0])
+
+    def _drafts(self, night: date) -> list[Manifest]:
+        """What runs have left. A draft lacks only the audit's findings."""
+        store, drafts = self.store, []
+        for note in (note for of_run in store.notes_of(night).values() for note in of_run if note.endswith(".json")):
+            with suppress(DamagedError):
+                drafts.append(RecordFile(store, note, Manifest).load())
+        return [draft for draft in drafts if not store.missing(map(store.data_file, draft.files))]
 
     def _saved(self, release: Manifest, mended: Manifest) -> Manifest:
         store = self.store

@@ -32,7 +32,7 @@ def retained(
 ) -> Retained:
     store, marker = snapshot.store, snapshot.marker(night) or 0
     in_table = set(map(store.table_file, snapshot.files.get(night, [])))
-    kept = Retained(set(in_table), set())
+    kept = Retained({*in_table, store.published_flag(night)}, set())
     is_kept = {entry.manifest: not entry.vacuumed for entry in history.entries}
     for other in store.markers(night):
         file = store.history(night, other)
@@ -57,7 +57,7 @@ def retained(
         release = manifest.find_sound() if name in replaced else manifest.load()
         if release is None:
             kept.waiting.update([manifest.name, manifest.copy.name])
-        elif name in is_kept or release.created_at > cutoff:
+        elif name in is_kept or release.created_at > cutoff or (not marker and _may_have_been_published(release)):
             (kept.needed if is_kept.get(name) else kept.waiting).update(_files_of(store, release))
             released.update(model for model, member in release.models.items() if member.lists)
     for entry in history.entries:
@@ -74,6 +74,11 @@ def retained(
             elif lists.created_at > cutoff or kept.waiting.issuperset(lists.buckets):
                 kept.waiting.update(names)
     return kept
+
+
+def _may_have_been_published(release: Manifest) -> bool:
+    """Format 1 leaves no sign of that outside the history and the log."""
+    return not (release.held or release.dry_run or any(file.checksum for file in release.files))
 
 
 def _files_of(store: Store, release: Manifest) -> set[str]:

@@ -88,9 +88,9 @@ class _Sweep:
             return False
         snapshot = snapshot.refreshed()
         snapshot.require_whole(night)
-        retained(
-            snapshot, night, snapshot.history(night), found, self.cutoff
-        )  # nothing is recorded for a night with a damaged record
+        snapshot.require_history(night)
+        # This raises for a damaged record, before anything is recorded.
+        retained(snapshot, night, snapshot.history(night), found, self.cutoff)
         history = self._marked(snapshot)
         removed.nights += [night] * self.is_surplus(snapshot)
         if history and not dry_run:

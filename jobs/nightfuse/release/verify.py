@@ -22,6 +22,7 @@ class Kind(StrEnum):
     LOG = "Delta log"
     COMMIT = "commit"
     OUTSIDE = "outside commit"
+    LOST = "lost night"
     HISTORY = "history"
     MANIFEST = "manifest"
     RELEASE = "release"
@@ -72,6 +73,9 @@ def verify(store: Store, night: date | None = None) -> list[Finding]:
 def _require_our_table(snapshot: Snapshot, nights: list[date]) -> None:
     for night in nights:
         snapshot.marker(night)
+    for name, entry in snapshot.store.files_in(snapshot.store.delta_log()).items():
+        if name.endswith(".json") and not entry.size:  # Delta takes it for a commit that changes nothing
+            raise DamagedError.of(snapshot.store.locate(name), "is empty")
     if snapshot.delta:
         with delta.reading(snapshot.store.table):
             columns = pa.schema(snapshot.delta.schema().to_arrow())
@@ -82,6 +86,8 @@ def _require_our_table(snapshot: Snapshot, nights: list[date]) -> None:
 
 def _of_night(snapshot: Snapshot, night: date) -> Iterator[Finding]:
     store, marker = snapshot.store, snapshot.marker(night)
+    if fault := _fault(snapshot.require_history, night):
+        yield Finding(Kind.LOST, night, "", f"{fault} Restore them, or run the night with --republish.")
     markers = store.markers(night)
     if lost := snapshot.lost_commit(night) or (marker and marker not in markers and max(markers, default=0)):
         yield Finding(Kind.COMMIT, night, str(lost), f"The Delta log lacks the last commit of {night}.")
@@ -135,12 +141,14 @@ def require_sound(store: Store, release: Manifest) -> None:
     for member in release.models.values():
         if member.lists:
             bucket_files.require_sound(store, member.lists)
-    if not all(data.checksum for data in release.files):
-        _require_agreement(store, release)
+    if disagrees(store, release):
+        raise DamagedError.of(f"Release {release.release_id}", "has rows that its lists do not give")
 
 
-def _require_agreement(store: Store, release: Manifest) -> None:
+def disagrees(store: Store, release: Manifest) -> bool:
     """Without checksums, the lists and the rows vouch for each other: fused again, the one must give the other."""
+    if all(data.checksum for data in release.files):
+        return False
     columns = ["query_id", "doc_id", "score"]
     buckets = fusion.buckets_of(store, release.voters, release.votes, release.fusion.settings, len(release.files))
     for bucket, file in zip(buckets, release.files, strict=True):
@@ -148,7 +156,8 @@ def _require_agreement(store: Store, release: Manifest) -> None:
         fused = pa.Table.from_batches(bucket.rows(kernel.FusionCounts()), schema).select(columns)
         stored = pa.Table.from_batches(table_files.read(store, file, columns), fused.schema)
         if len(stored.join(fused, columns, join_type="left anti", use_threads=False)):
-            raise DamagedError.of(f"Release {release.release_id}", "has rows that its lists do not give")
+            return True
+    return False
 
 
 def _of_table(snapshot: Snapshot, night: date, history: History) -> Iterator[Finding]:

@@ -53,6 +53,8 @@ def seems_done(run: Run, dumps: Mapping[str, DumpState]) -> bool:
 
 def reason_to_skip(run: Run, snapshot: Snapshot, identity: Identity, thorough: bool = True) -> Skip | None:
     snapshot.require_whole(run.night)
+    if not run.republish:
+        snapshot.require_history(run.night)
     history = snapshot.history(run.night)
     if history.current and identity.names(history.current.release_id):
         return _as_published(run, snapshot, history.current, identity, thorough)

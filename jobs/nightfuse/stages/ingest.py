@@ -2,16 +2,17 @@
 
 import logging
 import time
+from contextlib import suppress
 
 from nightfuse import files
 from nightfuse.dumps.estimate import Volume, estimate
 from nightfuse.dumps.listing import DumpFile, list_dump
 from nightfuse.errors import DamagedError, DumpError, NightfuseError
-from nightfuse.release import catalog, identity
+from nightfuse.release import catalog, identity, verify
 from nightfuse.stages import wait
 from nightfuse.store import bucket_files
 from nightfuse.store.lists import DumpVersion, Inputs, Lists
-from nightfuse.store.records import Record, digest
+from nightfuse.store.records import Record
 from nightfuse.store.runs import Run
 from nightfuse.store.table import Snapshot
 
@@ -101,7 +102,7 @@ def _inspect(run: Run, name: str, thorough: bool) -> DumpState:
         files=len(dump),
         bytes=sum(file.size for file in dump),
         fingerprint=identity.fingerprint(dump),
-        as_written=digest([(file.name, file.size, file.modified_ns) for file in dump]),
+        as_written=identity.as_written(dump),
     )
     return Pending(id=lists_id, inputs=inputs, files=dump, volume=estimate(dump, model.reading_on(run.night)))
 
@@ -128,10 +129,24 @@ def _earlier_lists(run: Run, name: str, thorough: bool, lack: str) -> Lists | Ab
     for lists in fitting:
         if (lists.content or lists.id) == (fitting[0].content or fitting[0].id):  # older dumps must not stand in
             try:
+                if thorough and not lists.content:
+                    _require_agreement(run, name, lists)
                 return sound(run, lists, thorough)
             except DamagedError as error:
                 lack += f" Its compacted lists cannot stand in: {error.args[0]}"
     return Absent(reason=lack)
+
+
+def _require_agreement(run: Run, name: str, lists: Lists) -> None:
+    """Only the rows that were fused from lists of format 1 can vouch for them."""
+    for release in filter(None, (file.find_sound() for file in run.store.manifest_files(run.night).values())):
+        is_from_them = name in release.voters and release.voters[name].buckets == lists.buckets
+        with suppress(DamagedError):
+            if is_from_them and verify.disagrees(run.store, release):
+                break
+    else:
+        return
+    raise DamagedError(f"they, or another model's, do not give the rows of release {release.release_id}.")
 
 
 def has_changed(run: Run, name: str, inputs: Inputs, may_be_deleted: bool = False) -> bool:

@@ -27,7 +27,7 @@ def reading(table: str) -> Iterator[None]:
     except (NightfuseError, KeyboardInterrupt, SystemExit, GeneratorExit, MemoryError):
         raise
     except BaseException as error:  # for a damaged log it raises many kinds, and even panics
-        said = " ".join(str(error).split())[:200]
+        said = " ".join(str(error).partition("0: <unknown>")[0].split())[:200]
         if _OUTAGE.search(said):
             raise TransientError(f"The Delta table at {table} cannot be read: {said}") from None
         raise DamagedError.of(table, f"cannot be read as a Delta table ({said})") from None
@@ -74,7 +74,7 @@ def create_table(store: Store) -> None:
 def _address(table: str) -> str:
     """delta-rs decodes a local path twice, even behind a link. One with `%` is shown to it as a folder of links."""
     if files.is_remote(table):
-        return table.replace("%", quote("%"))
+        return re.sub("[%#?]", lambda found: quote(found[0]), table)
     if "%" not in os.path.realpath(table):
         return table
     links = _links_to(table).name

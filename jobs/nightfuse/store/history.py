@@ -42,6 +42,8 @@ class Hold(Record):
     release_id: str
     dumps: dict[str, str] = {}
     """Those that the restored release does not have."""
+    fingerprints: dict[str, str] = {}
+    """Of their files, unless the restored release read the same ones."""
     lineage: str | None = None
 
     def keeps_out(self, dumps: Mapping[str, str]) -> bool:

@@ -35,6 +35,8 @@ def outside_commit(snapshot: Snapshot, night: date) -> str | None:
             action.get("txn", {}).get("appId", "").startswith("nightfuse/") for action in actions
         )
         touches = any(folder in path or "night=" not in path for path in paths)
+        if info.get("left_out") == str(night):
+            return "another writer, before the Delta log was lost"
         if touches:
             return None if is_ours else f"the outside commit {version} ({info.get('operation', 'unnamed')})"
     return None
@@ -57,6 +59,7 @@ def is_altered(snapshot: Snapshot, night: date) -> bool:
 def served(snapshot: Snapshot, night: date | None = None) -> Manifest:
     """The release whose rows the table holds for a night; by default for the live one."""
     night = snapshot.published_night(night)
+    snapshot.require_whole(night)
     current = snapshot.current(night)
     if current and snapshot.shows(current):
         return current

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from typing import Generic, TypeVar
+from urllib.parse import unquote
 from uuid import uuid4
 
 import pyarrow as pa
@@ -83,6 +84,11 @@ class Store:
     is_scratch: bool = False
     """Its files need not outlast a power cut."""
 
+    def __post_init__(self) -> None:
+        # delta-rs cannot open an S3 prefix that holds an escape such as %20, so there it stands for its character.
+        while files.is_remote(self.root) and unquote(self.root) != self.root:
+            object.__setattr__(self, "root", unquote(self.root))
+
     # The table
 
     @property
@@ -129,6 +135,10 @@ class Store:
 
     def manifest(self, night: date, name: str) -> RecordFile[Manifest]:
         return RecordFile(self, f"releases/{night}/{name}.json", Manifest, is_kept_twice=True)
+
+    def published_flag(self, night: date) -> str:
+        """An empty file, which shows that the night was published should its history and the log both be lost."""
+        return f"releases/{night}/published"
 
     def report(self, night: date, name: str) -> str:
         return f"releases/{night}/{name}.html"

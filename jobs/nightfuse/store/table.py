@@ -20,7 +20,7 @@ from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, RemoveAction
 
 from nightfuse import files
-from nightfuse.errors import DamagedError, NightfuseError, TransientError
+from nightfuse.errors import DamagedError, NightfuseError, Remedy, TransientError
 from nightfuse.store import delta, table_files
 from nightfuse.store.history import History, ReleaseState
 from nightfuse.store.manifest import DataFile, Draft, Manifest
@@ -94,6 +94,15 @@ class Snapshot:
         if self.lost_commit(night):
             raise DamagedError.of(self.store.locate(self.store.delta_log()), f"lacks the last commit of {night}")
 
+    def has_lost_history(self, night: date) -> bool:
+        store = self.store
+        return self.marker(night) is None and store.exists(store.published_flag(night)) and not store.markers(night)
+
+    def require_history(self, night: date) -> None:
+        if self.has_lost_history(night):
+            fault = f"{night} was published, but its history and its commits are lost, and with them any rollback."
+            raise DamagedError(fault, " Restore them, or run the night with ", Remedy("republish", True), ".")
+
     def current(self, night: date) -> Manifest | None:
         entry = self.history(night).current
         return self.store.manifest(night, entry.manifest).load() if entry else None
@@ -154,8 +163,11 @@ def next_marker(last: int | None) -> int:
     return max(time.time_ns() + random.getrandbits(10), (last or 0) + 1)
 
 
-def commit(snapshot: Snapshot, night: date, history: History, marker: int, swaps: bool) -> None:
-    """One attempt. With `swaps`, the night's files become those of the current release, which are checked first."""
+def commit(snapshot: Snapshot, night: date, history: History, marker: int, swaps: bool, left_out: bool = False) -> None:
+    """One attempt. With `swaps`, the night's files become those of the current release, which are checked first.
+
+    `left_out` records that a new log lacks the night's rows because another writer had changed them.
+    """
     store, table, added = snapshot.store, snapshot.delta, []
     assert table
     if swaps and history.current:
@@ -179,7 +191,7 @@ def commit(snapshot: Snapshot, night: date, history: History, marker: int, swaps
         ["night"],
         [("night", "=", str(night))] if overwrites else None,
         commit_properties=CommitProperties(
-            custom_metadata={"nightfuse": str(night)},
+            custom_metadata={"nightfuse": str(night)} | ({"left_out": str(night)} if left_out else {}),
             max_commit_retries=0,
             app_transactions=[Transaction(_app(night), marker)],
         ),
@@ -193,6 +205,7 @@ def commit(snapshot: Snapshot, night: date, history: History, marker: int, swaps
 def _confirm(store: Store, night: date, marker: int, history: History) -> None:
     with suppress(OSError):  # the commit stands without it
         store.history(night, marker).copy.save(history)
+        store.write(store.published_flag(night), b"")
 
 
 def _add(file: DataFile, night: date) -> AddAction:
