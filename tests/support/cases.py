@@ -170,7 +170,10 @@ ACCEPTED = {
 
 REFUSED = {
     "shards-each-from-one": Case(
-        {"1.csv": RANKS + "q,w,1\nq,x,2\n", "2.csv": RANKS + "q,y,1\nq,z,2\n"}, ["1.csv", "2.csv", "order: score"]
+        {"1.csv": RANKS + "q,w,1\nq,x,2\n", "2.csv": RANKS + "q,y,1\nq,z,2\n"}, ["1.csv", "2.csv", "two dumps"]
+    ),
+    "scored-shards-each-from-one": Case(
+        {"1.csv": BOTH + "q,w,1,9\nq,x,2,7\n", "2.csv": BOTH + "q,y,1,8\n"}, ["1.csv", "2.csv", "order: score"]
     ),
     "two-dumps-in-one": one(
         "a.trec", "q Q0 x 1 9 t\nq Q0 y 2 8 t\nq Q0 y 1 7 t\n", ["a.trec", "two dumps", "Keep one"]

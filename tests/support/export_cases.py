@@ -3,12 +3,13 @@
 import gzip
 import json
 import pickle
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
 
 from tests.support.cases import BOTH, RANKS, SCORES, XY, XYZ, Case, one, table
-from tests.support.formats import jsonl, npy, parquet
+from tests.support.formats import jsonl, npy, npz, parquet
 
 
 def hits(name, values, key="id"):
@@ -50,6 +51,24 @@ ACCEPTED = {
     "versions-as-ids": one("a.csv", RANKS + "q,1.0,1\nq,1.1,2\n", {"q": {"1.0": 1, "1.1": 2}}),
     "unsigned-padding": one("a.csv", RANKS + "q,5,1\nq,4294967295,2\n", {"q": {"5": 1}}, dropped={"filler": 1}),
     "search-response": one("a.jsonl", line(hits={"total": 2, "hits": hits("_score", [2.5, 1.5], "_id")}), XY),
+    "a-documents-own-rank": one(
+        "a.jsonl", line(hits=[{"_id": "x", "_source": {"rank": 9}}, {"_id": "y", "_source": {"rank": 1}}]), XY
+    ),
+    "a-documents-own-question": one(
+        "a.jsonl", jsonl([{"query": "q", "hits": [{"id": doc, "payload": {"question_id": doc}} for doc in "xy"]}]), XY
+    ),
+    "a-query-a-line": one(
+        "a.jsonl", '{"q1": {"y": 0.5, "x": 0.9}}\n{"q2": {"x": 1}}\n', {"q1": XY["q"], "q2": {"x": 1}}
+    ),
+    "where-on-timestamps": one(
+        "a.parquet",
+        table(doc_id=["x"], rank=[1], night=[datetime(2026, 1, 2)]),
+        {"q": {"x": 1}},
+        settings={"where": {"night": "2026-01-02"}},
+    ),
+    "arrays-with-plain-query-ids": Case(
+        {"run_I.npy": npy(np.array([[5]])), "query_ids.npy": npy(np.array(["q"]))}, {"q": {"5": 1}}
+    ),
     "dotted-path": one("a.jsonl", POINTS, XY, settings={"columns": {"doc_id": "points.payload.sku"}}),
     "structs-in-parquet": one(
         "a.parquet", parquet([{"query": {"id": "q"}, "doc": {"id": doc}, "rank": n} for n, doc in enumerate("xy")]), XY
@@ -98,6 +117,10 @@ REFUSED = {
     "score-at-the-limit": one("a.csv", SCORES + "q,x,2\nq,y,1\nq,0,-3.4028235e38\n", ["line 4", "padding"]),
     "database-null": one("a.tsv", "q\tx\t1\nq\ty\t2\nq\t\\N\t3\n", ["line 3", "null"]),
     "hit-in-a-tag": one("a.trec", "q Q0 x 1 9 tq Q0 y 2 8 t\n", ["two hits"]),
+    "ranks-before-and-after": one("a.csv", "qid,id,rank,new_rank\nq,x,2,1\nq,y,1,2\n", ["'rank' and 'new_rank'"]),
+    "places-and-their-map": one("a.npz", npz(I=[[0]], docid_map=["x"]), ["'docid_map'", "ids[I]"]),
+    "lists-in-a-cell": one("a.csv", SCORES + "q,\"['x', 'y']\",1\n", ["lists as text"]),
+    "where-without-rows": one("a.csv", TWO_METHODS, ["selects none"], settings={"where": {"method": "Dense"}}),
     "hudi": Case({".hoodie/hoodie.properties": "", "1.csv": RANKS + "q,x,1\n"}, ["Hudi"]),
     "iceberg": Case({"metadata/v1.metadata.json": "{}", "data/1.csv": RANKS + "q,x,1\n"}, ["Iceberg"]),
     "avro": one("a.avro", b"Obj\x01\x04\x14avro.codec", ["Avro", "not read"]),

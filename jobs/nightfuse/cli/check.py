@@ -70,7 +70,7 @@ def check(
                 "problem": problem and f"{name}: {problem}",
                 "files": len(dumps.listings[name].files),
                 "passed_over": dumps.listings[name].passed_over,
-                "pins": _pins(summary),
+                "pins": _pins(summary, wanted[name][1].order),
                 **summary.model_dump(),
                 "coverage": summary.queries / max(queries, 1),
                 "shared_hits": counts.shared_hits[name] / max(summary.rows_kept, 1) if len(dumps.lists) > 1 else None,
@@ -97,13 +97,13 @@ def check(
     raise Exit(1 if problems else 0)
 
 
-def _pins(summary: "DumpSummary") -> dict[str, Any]:
-    """The settings that leave nothing to be guessed."""
+def _pins(summary: "DumpSummary", declared_order: str | None) -> dict[str, Any]:
+    """The settings that leave nothing to be guessed. `order: rank` is not offered, since it turns a check off."""
     columns = {
         role: name for role, name in summary.columns.items() if summary.formats != ["trec"] and name != "(row number)"
     }
     first_rank = summary.first_rank if summary.order == "rank" else None
-    order = "score" if summary.order == "score" else "rank"
+    order = "score" if summary.order == "score" else declared_order
     return options.given(columns=columns or None, order=order, first_rank=first_rank, scores=summary.scores)
 
 

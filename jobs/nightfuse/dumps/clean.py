@@ -1,5 +1,6 @@
 """Check a file's rows, drop those that are no hits, and pack the rest into partial lists."""
 
+import re
 from dataclasses import replace
 from math import inf
 
@@ -33,6 +34,9 @@ def clean(rows: Rows, file: str, evidence: Evidence, breaks: np.ndarray | None =
     lengths, label = np.diff(heads, append=count), labels.joined(dict(rows.others), heads)
     query_ids, query_faults = values.ids(rows.query_ids.take(heads), names["query_id"], reading.float_ids)
     doc_ids, faults = values.ids(rows.doc_ids, names["doc_id"], reading.float_ids)
+    if count and "doc_id" not in reading.columns and re.fullmatch(r"\[.+[, ].+\]", doc_ids[0].as_py()):
+        fault = f"the column {names['doc_id']!r} holds lists as text. Save it as Parquet, or if they are ids, set "
+        raise DumpError(fault, Remedy("columns.doc_id", names["doc_id"]), ".")
     _vouch_for_ids(rows, doc_ids, query_ids, lengths)
     faults |= {problem: np.repeat(flags, lengths) for problem, flags in query_faults.items()}
 

@@ -41,7 +41,20 @@ def _candidates(role: str, leaves: Leaves, reading: Reading, groups: slice = sli
     if role in given:
         return named(given[role], leaves)
     taken = [leaf for name in given.values() for leaf in named(name, leaves)]
-    return _usual(role, [leaf for leaf in leaves if leaf not in taken], reading.holds, groups)
+    free = [leaf for leaf in leaves if leaf not in taken]
+    if role == "rank":
+        free = [leaf for leaf in free if not _is_in_payload(leaf)]
+        usual = _usual(role, free, reading.holds)
+        return usual and usual + [leaf for leaf in free if names.is_later_rank(leaf.path[-1])]
+    if role == "query_id":
+        free = [leaf for leaf in free if not (leaf.depth and _is_in_payload(leaf))]
+    return _usual(role, free, reading.holds, groups)
+
+
+def _is_in_payload(leaf: Leaf) -> bool:
+    """In a struct such as `metadata` or `_source`, which describes the document and not the search."""
+    structs = leaf.path[len(leaf.container) : -1]
+    return not all(names.is_hits(name) or names.is_role(name, "query_id") for name in structs)
 
 
 def is_plain_id(leaf: Leaf) -> bool:
@@ -74,7 +87,7 @@ def _lists_of_hits(leaves: Leaves, reading: Reading) -> list[Leaf]:
         inside, name = [leaf for leaf in leaves if leaf.container == container], container[-1]
         ids, is_bare = _ids_in(inside, reading), inside[0].path == container
         is_order = any(names.is_role(name, role, reading.holds) for role in ("rank", "score"))
-        if not ids or (names.is_answers(name) and reading.holds == "hits"):
+        if not ids or (names.is_answers(name) if reading.holds == "hits" else names.is_negative(name)):
             continue
         if (
             names.is_hits(name)
@@ -123,6 +136,8 @@ def _find(leaves: Leaves, reading: Reading) -> dict[str, list[Leaf]]:
         return {role: sorted(matches, key=lambda leaf: leaf.name != "_id")[:1] for role, matches in found.items()}
     queries = _candidates("query_id", leaves, reading, slice(1))
     depth = min((leaf.depth for leaf in queries), default=0)
+    if above := _candidates("query_id", [leaf for leaf in leaves if leaf.depth < depth], reading):
+        return {"query_id": above + queries, "doc_id": []}
     level = [leaf for leaf in leaves if leaf.depth == depth and leaf not in queries]
     queries = _shallowest([leaf for leaf in queries if leaf.depth == depth])
     named_queries = queries or _shallowest(_candidates("query_id", level, reading))

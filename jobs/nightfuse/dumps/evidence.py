@@ -9,7 +9,7 @@ from nightfuse.dumps.rows import ROW_NUMBER, BadRow, Layout
 from nightfuse.dumps.trend import BY_RANK, BY_SCORE, Steps
 from nightfuse.errors import DumpError, Remedy, about
 
-STRAY_HEADER = "a header stands among the hits, so the file probably holds two dumps in one, each with its own ranks"
+STRAY_HEADER = "a header stands among the hits, so the file probably holds two dumps in one"
 
 
 @dataclass(frozen=True)
@@ -103,9 +103,11 @@ class Evidence:
                 fault, f"There are more bad rows than the {allowed} that ", Remedy("max_bad_rows"), " allows."
             )
         if rows[0].problem == STRAY_HEADER:
-            raise DumpError(fault, "Keep one of them.")
+            raise DumpError(fault, "Keep one of them. If they are shards of one dump, delete that line.")
         if count == self.rows_read or count > max(self.rows_read / 2, 2):
-            raise DumpError(fault, "Most rows are bad, so its columns or its format are probably not what they seem.")
+            raise DumpError(
+                fault, "Most rows are bad, so it is probably misread. Name its columns with ", Remedy("columns"), "."
+            )
         raise DumpError(fault, "Mend it, or set such rows aside with ", Remedy("max_bad_rows", "100"), ".")
 
     def ordering(self) -> Ordering:
@@ -113,6 +115,8 @@ class Evidence:
         if self.refusal:
             raise self.refusal
         self._allow(*self.set_aside())
+        if self.unselected and not self.rows_read:
+            raise DumpError(f"`where` selects none of its {self.unselected:,} rows. It asks for {self.reading.where}.")
         for layout, file in self.layouts:
             if layout.columns["query_id"] == ROW_NUMBER and self.file_count > 1:
                 raise DumpError(

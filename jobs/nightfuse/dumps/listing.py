@@ -106,6 +106,11 @@ def _with_arrays(dump: list[DumpFile]) -> list[DumpFile]:
     for file in (file for file in dump if file.name.lower().endswith(".npy")):
         folder, _, name = file.location.rpartition("/")
         groups.setdefault(f"{folder}/{names.split_array_name(name[:-4])[1]}", []).append(file.location)
+    # A plain `query_ids.npy` goes with the only other arrays in its folder.
+    for key, group in list(groups.items()):
+        others = [other for other in groups if other != key and other.rpartition("/")[0] + "/" == key]
+        if len(group) == len(others) == 1 and names.is_role(group[0].rpartition("/")[2][:-4], "query_id"):
+            groups[others[0]] += groups.pop(key)
     together = {location: tuple(group) for group in groups.values() for location in group}
     return [replace(file, arrays=together[file.location]) if file.location in together else file for file in dump]
 

@@ -89,7 +89,9 @@ class Merge:
                 split.is_certain
                 or (labels.are_rivals(lists) if is_open else not ordering.by_score and labels.rank_alike(lists))
             ):
-                or_merge = () if split.is_certain else (" If they are shards of one index, set ", BY_SCORE, ".")
+                or_merge = (
+                    () if split.is_certain or not is_open else (" If they are shards of one index, set ", BY_SCORE, ".")
+                )
                 error = MixedListsError(
                     f"query {lists['query_id'][0].as_py()!r} is in it more than once. ", *split.advice(), *or_merge
                 )
@@ -173,7 +175,11 @@ def _check_shared_ranks(
     )
     split = labels.split_by(partials["label"].take(partial[start:stop]).to_pylist())
     advice = split.advice() if split else ("Keep one of them.",)
-    shards = (" If they are shards that each counted from 1, set ", BY_SCORE, ".") if len(file_numbers) > 1 else ()
+    shards = (
+        (" If they are shards that each counted from 1, set ", BY_SCORE, ".")
+        if len(file_numbers) > 1 and not np.isnan(scores[start])
+        else ()
+    )
     error = MixedListsError(fault, "This looks like two dumps in one. ", *advice, *shards)
     error.file_numbers = file_numbers[:2]
     raise error

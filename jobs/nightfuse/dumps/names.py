@@ -18,6 +18,8 @@ _DOC = (
 )
 _SCORE = """score similarity sim distance dist l2 l2distance cosine cosinesimilarity cosinedistance cossim
     similarityscore relevancescore"""
+_GRADE = """rel relevance relevant isrelevant relevancescore relevancegrade relevancelabel grade gain score label
+    judgment judgement rating clicked"""
 ROLES: dict[str, dict[str, tuple[frozenset[str], ...]]] = {
     "hits": {
         "query_id": _QUERY,
@@ -28,7 +30,7 @@ ROLES: dict[str, dict[str, tuple[frozenset[str], ...]]] = {
     "judgements": {
         "query_id": _QUERY,
         "doc_id": _DOC,
-        "score": (_set("rel relevance relevant relevancescore grade gain score label judgment judgement rating"),),
+        "score": (_set(_GRADE),),
     },
     "texts": {
         "doc_id": tuple(map(_set, ("id", "docid", "pid", "queryid", "qid", "docno documentid passageid chunkid"))),
@@ -78,6 +80,14 @@ def is_hits(name: str) -> bool:
 
 def is_answers(name: str) -> bool:
     return bool(words(name) & _ANSWERS)
+
+
+def is_negative(name: str) -> bool:
+    return bool(words(name) & {"negative", "neg"})
+
+
+def is_later_rank(name: str) -> bool:
+    return "rank" in words(name) and bool(words(name) & {"new", "final", "rerank", "reranked"})
 
 
 def is_aside(name: str) -> bool:

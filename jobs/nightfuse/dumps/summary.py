@@ -13,7 +13,8 @@ def summarize(evidence: Evidence, counts: MergeCounts) -> DumpSummary:
     layouts = [layout for layout, _ in evidence.layouts]
     named = next((layout.named_direction for layout, _ in evidence.scored), None)
     # Where ranks give the order they show which way the scores run, unless those follow them only in part.
-    direction = ordering.direction or counts.steps.clearly or named or counts.steps.mostly or "similarity"
+    direction = ordering.direction or counts.steps.clearly or named or evidence.in_file.clearly
+    direction = direction or counts.steps.mostly or "similarity"
     scoreless = None if evidence.ranks_unused else next(iter(evidence.scoreless), None)
     return DumpSummary(
         formats=sorted({layout.format for layout in layouts}),

@@ -198,6 +198,8 @@ def _uneven(
 
 
 def _equals(values: pa.Array, wanted: str) -> np.ndarray:
+    if pa.types.is_timestamp(values.type) and len(wanted) == len("YYYY-MM-DD"):
+        values = values.cast(pa.date32(), safe=False)
     wanted = wanted.lower() if pa.types.is_boolean(values.type) else wanted
     return mask(pc.equal(pc.utf8_trim_whitespace(as_text(values)), wanted))
 

@@ -36,7 +36,10 @@ def look(run: Run, name: str) -> Arrival:
     marked_at = marker.mtime_ns if marker and marker.is_file else None
     data = [file for file in listing.files if file.name != model.marker]
     if not data and marked_at is None:
-        return Arrival([], f"There is no dump at {path}. Check the model's `path`, or run its producer.", True)
+        selected = f" with {where}" if (where := model.reading_on(run.night).where) else ""
+        return Arrival(
+            [], f"There is no dump at {path}{selected}. Check the model's `path`, or run its producer.", True
+        )
     if marker and marked_at is None:
         advice = "Wait for its producer to finish, or set `marker: null` if it writes none."
         return Arrival(data, f"{path} has no {model.marker} file, so it may be incomplete. {advice}")

@@ -17,7 +17,7 @@ from nightfuse.arrays import owners, positions
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps import limits
 from nightfuse.dumps.formats.source import Source
-from nightfuse.dumps.names import FAISS, is_role, is_splitter, keys, split_array_name
+from nightfuse.dumps.names import FAISS, is_role, is_splitter, keys, split_array_name, words
 from nightfuse.dumps.rows import ROW_NUMBER, Layout, Rows
 from nightfuse.errors import DumpError, Remedy
 
@@ -131,12 +131,20 @@ def _read(openers: Mapping[str, Opener], format: str, source: Source, reading: R
             )
         if found:
             chosen[role] = found[0]
+    for name in (name for name in names if name not in chosen.values() and "doc_id" not in given):
+        if words(name) & {"id", "docid", "map"} and not is_role(name, "query_id"):
+            fault = f"the array {name!r} may hold the documents' ids, and {chosen['doc_id']!r} only their places. "
+            raise DumpError(
+                fault, "Save `ids[I]` as `I`, or else set ", Remedy("columns.doc_id", chosen["doc_id"]), "."
+            )
     arrays = {role: _Array(name, openers[name]) for role, name in chosen.items()}
     shape = arrays["doc_id"].shape
     expected = {"query_id": shape[:1], "doc_id": shape, "score": shape}
     if len(shape) != 2 or any(array.shape != expected[role] for role, array in arrays.items()):
         shapes = ", ".join(f"{chosen[role]} is {array.shape}" for role, array in arrays.items())
-        raise DumpError(f"its arrays do not fit together as a row of hits for each query: {shapes}.")
+        raise DumpError(
+            f"its arrays do not fit together as a row of hits for each query: {shapes}. Save `ids[I]` as `I`."
+        )
     queries, depth = shape
     if depth > limits.HITS_PER_LIST:
         raise DumpError(f"its lists have {depth:,} hits, past the limit of {limits.HITS_PER_LIST:,}.")

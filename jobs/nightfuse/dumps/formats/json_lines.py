@@ -9,7 +9,7 @@ import pyarrow.json
 
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps import limits, names, tabular, values
-from nightfuse.dumps.formats import json_records, json_values
+from nightfuse.dumps.formats import json_records, json_values, whole_json
 from nightfuse.dumps.formats.source import Chunk, Source
 from nightfuse.dumps.rows import Rows
 from nightfuse.dumps.suspicions import SAMPLE_ROWS
@@ -67,6 +67,14 @@ def _type_of(value: object, depth: int = 0) -> pa.DataType:
     return {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}.get(type(value), pa.null())
 
 
+def _is_keyed_by_query(record: dict) -> bool:
+    ((key, value),) = record.items()
+    hits = value.values() if isinstance(value, dict) else value if isinstance(value, list) else []
+    is_plain = bool(hits) and all(isinstance(hit, str) for hit in hits)
+    is_record = isinstance(value, dict) and any(map(names.is_known, value))
+    return isinstance(value, json_values.Packed) or (is_plain and not is_record and not names.is_known(key))
+
+
 def _line_by_line(chunk: Chunk, reading: Reading, partitions: tabular.Partitions) -> Rows:
     records, lines, broken = [], [], []
     for number, line in enumerate(chunk.data.decode().split("\n")):
@@ -76,7 +84,11 @@ def _line_by_line(chunk: Chunk, reading: Reading, partitions: tabular.Partitions
             record = _DECODER.decode(text)
         except (ValueError, RecursionError):
             record = None
-        if isinstance(record, dict | json_values.Packed):
+        if isinstance(record, dict) and len(record) == 1 and _is_keyed_by_query(record):
+            keyed = whole_json.records_of(record, reading)[0]
+            records += keyed
+            lines += [chunk.first_line + number] * len(keyed)
+        elif isinstance(record, dict | json_values.Packed):
             records.append(record if isinstance(record, dict) else dict(json_values.members(record)))
             lines.append(chunk.first_line + number)
         else:

@@ -21,10 +21,10 @@ _KEY = "key"
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
     if source.index or not source.head.strip():
         return
-    records, is_keyed = _records(_parse(source), reading)
+    records, is_keyed = records_of(_parse(source), reading)
     for number, record in enumerate(records, 1):
         if not isinstance(record, dict):
-            raise DumpError(f"item {number} of its array is not a JSON object.")
+            raise DumpError(f"item {number} of its array is not a JSON object. Save it as {{query: hits}}.")
     for start in range(0, len(records), _RECORDS_AT_ONCE):
         some = records[start : start + _RECORDS_AT_ONCE]
         place = partial(_query_place, some) if is_keyed else partial(_record_place, start + 1)
@@ -71,7 +71,7 @@ def _names_its_query(value: Any, reading: Reading) -> bool:
     return has_query and len(record) > 1
 
 
-def _records(document: Any, reading: Reading, key: str | None = None) -> tuple[list[Any], bool]:
+def records_of(document: Any, reading: Reading, key: str | None = None) -> tuple[list[Any], bool]:
     """The records, and whether their query ids were keys."""
     above = {} if key is None else {_KEY: key}
     if isinstance(document, list):
@@ -108,10 +108,12 @@ def _records(document: Any, reading: Reading, key: str | None = None) -> tuple[l
             found = ", ".join(repr(name) for name, _ in sets[:5])
             fault = f"it holds several sets of results ({found}), whose query ids may collide. Select one with "
             raise DumpError(fault, Remedy(f"where.{_KEY}", sets[0][0]), ".")
-        return _records(chosen[0][1], reading, chosen[0][0] if chosen[0][0] == reading.where.get(_KEY) else key)
+        return records_of(chosen[0][1], reading, chosen[0][0] if chosen[0][0] == reading.where.get(_KEY) else key)
     for name, value in pairs:
         if value is not None and not _is_container(value):
-            raise DumpError(f"under {name!r} there are no hits, as in {{query: {{doc: score}}}}.")
+            raise DumpError(
+                f"under {name!r} there are no hits, and no field names a query. Save it as {{query: hits}}."
+            )
         if names.is_role(name, "doc_id") or (names.is_hits(name) and names.is_known(name)):
             raise DumpError(f"its hits, under {name!r}, name no query. Save them as {{query: hits}}.")
     return [

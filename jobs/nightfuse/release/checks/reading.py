@@ -37,7 +37,7 @@ def _changes(earlier: Lists, lists: Lists) -> Iterator[tuple[str, Remedy]]:
                 f"its {role} is {after or 'absent'}, and was {before or 'absent'}",
                 Remedy(f"columns.{role}", after) if after else order,
             )
-    if (was.order == "score") != (now.order == "score") and not declared.order:
+    if (was.order == "score") != (now.order == "score") and not (declared.order or "rank" in declared.columns):
         yield f"it is ordered by {now.order}, and was by {was.order}", order
     if was.scores and now.scores and was.scores != now.scores and not declared.scores:
         yield f"its scores are a {now.scores}, and were a {was.scores}", Remedy("scores", now.scores)
