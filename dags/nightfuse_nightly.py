@@ -4,19 +4,23 @@ release.
 
 | Failed task | Cause | What to do |
 |---|---|---|
-| `ingest_*`, `compact` | A required dump is missing or bad. | `nightfuse check --night N`, mend, trigger again. |
-| `audit` | The release looks wrong and is held. | Read the log. If it is fine, trigger with *Skip the audit*. |
+| `ingest_*`, `compact` | A required dump is missing or bad. | `nightfuse check --night N`, mend, clear the task. |
+| `audit` | The release looks wrong and is held. | Mend the dump and clear the task, or trigger with *Skip the audit*. |
 | `compact`, `fuse`, `rerank` | The engine or an endpoint failed on every retry. | Read the log, then clear the task. |
 
-To undo a published night, trigger the Airflow DAG `nightfuse_rollback`.
+To try settings without publishing, trigger the Airflow DAG `nightfuse_preview`. To undo a night, `nightfuse_rollback`.
 """
 
 from datetime import timedelta
+from functools import partial
+from typing import Any
 
+from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, chain
 
 from nightfuse.config.loading import find, load
 from nightfuse_airflow import tasks
+from nightfuse_airflow.failures import note_failure
 from nightfuse_airflow.installer import config_of
 from nightfuse_airflow.operators import DumpSensor, EngineStage
 from nightfuse_airflow.triggering import form, timetable
@@ -24,17 +28,9 @@ from nightfuse_airflow.triggering import form, timetable
 CONFIG = str(find(config_of(__file__)))
 config = load(CONFIG)
 
-with DAG(
-    "nightfuse_nightly",
-    schedule=timetable(config.schedule),
-    params=form(config),
-    catchup=False,
-    max_active_runs=4,
-    default_args={"retries": 2, "retry_delay": timedelta(minutes=1)},
-    doc_md=__doc__,
-    tags={"nightfuse"},
-):
-    run = tasks.resolve_night(CONFIG)
+
+def fuse_and_audit(is_preview: bool) -> tuple[Any, tasks.Audit, Any]:
+    run = tasks.resolve_night(CONFIG, is_preview)
     size = tasks.size(run, CONFIG)
     for model in config.models:
         wait = DumpSensor(task_id=f"wait_{model}", run=run, model=model)
@@ -43,9 +39,38 @@ with DAG(
     compact = EngineStage(task_id="compact", run=run, spark=config.spark)
     fuse = EngineStage(task_id="fuse", run=run, spark=config.spark, trigger_rule="none_failed")
     rerank = [EngineStage(task_id="rerank", run=run, spark=config.spark)] if config.rerank else []
-    audit = tasks.audit.override(trigger_rule="none_failed")(run)
-    publish = tasks.Publish(task_id="publish", run=run)
-    report = tasks.report.override(trigger_rule="all_done")(run)  # a held release gets one too
+    audit = tasks.Audit(task_id="audit", run=run, spark=config.spark)
+    chain(size, compact, fuse, *rerank, audit)
+    return run, audit, tasks.report.override(trigger_rule="all_done")(run, CONFIG)  # a held release gets one too
+
+
+RETRIES = {"retries": 2, "retry_delay": timedelta(minutes=1)}
+
+with DAG(
+    "nightfuse_nightly",
+    schedule=timetable(config.schedule),
+    params=form(config),
+    catchup=False,
+    max_active_runs=4,
+    default_args=RETRIES | {"on_failure_callback": partial(note_failure, CONFIG)},
+    doc_md=__doc__,
+    tags={"nightfuse"},
+):
+    run, audit, report = fuse_and_audit(is_preview=False)
+    publish = tasks.Publish(task_id="publish", run=run, spark=config.spark)
     vacuum = tasks.vacuum.override(trigger_rule="none_failed")(run)
-    chain(size, compact, fuse, *rerank, audit, publish, report, vacuum)
+    chain(audit, publish, report, vacuum)
     publish >> vacuum  # so that a failure before the report still fails the run
+
+with DAG(
+    "nightfuse_preview",
+    params=form(config),
+    max_active_runs=1,
+    is_paused_upon_creation=False,
+    default_args=RETRIES,
+    doc_md="Fuses and audits a night, and publishes nothing. The result is behind the Report link of `audit`.",
+    tags={"nightfuse"},
+):
+    _, audit, report = fuse_and_audit(is_preview=True)
+    audit >> report
+    [audit, report] >> EmptyOperator(task_id="end", trigger_rule="none_failed")  # a held release fails the run

@@ -43,6 +43,14 @@ class DumpError(NightfuseError):
     """A dump cannot be trusted. It fails the night if its model is required, and is left out otherwise."""
 
 
+class LateError(DumpError):
+    """A required dump is missing or incomplete, and the waiting is over."""
+
+
+class HeldError(NightfuseError):
+    """The audit keeps a release from being published."""
+
+
 class DamagedError(NightfuseError):
     """A file of the store is missing, or is not what was written."""
 

@@ -58,6 +58,7 @@ class LocalAirflow:
         self.logs.mkdir(exist_ok=True)
         settings = {
             "CORE__LOAD_EXAMPLES": "false",
+            "CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
             "CORE__PARALLELISM": "4",
             "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
             "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.password_file),
@@ -121,6 +122,8 @@ class LocalAirflow:
             for raw in process.stdout or []:
                 output.write(raw)
                 line = raw.decode(errors="replace").rstrip()
+                if "nightfuse.failure" in line:  # told once, at the end
+                    continue
                 if said := re.search(r"\] (?P<text>.*?) +\[nightfuse\.(?P<stage>\w+)\]", line) or re.search(
                     r"\] nightfuse\.(?P<stage>\w+): (?P<text>.*?) +\[airflow", line
                 ):
@@ -143,7 +146,6 @@ class LocalAirflow:
             self.password_file.write_text(json.dumps({"admin": secrets.token_urlsafe(16)}) + "\n")
         self.prepare()
         self.command("dags", "reserialize")
-        self.command("dags", "unpause", DAG_ID)
         log.info("starting %s", ", ".join(_SERVICES))
         with ExitStack() as stack:
             running = Running({}, self.logs)

@@ -51,31 +51,42 @@ class EngineStage(BaseOperator):
 
     @no_retry_on_bad_input()
     def execute(self, context: Context) -> None:
-        from nightfuse.stages import on_engine
         from nightfuse.store.runs import Run
 
-        run = Run.at(self.run)
-        spark = self._spark if run.engine == "local" else with_master(self._spark)
-        if run.engine == "local" or launch.is_connect(spark.master):
-            skip = self._here(run, spark)
-        else:
-            skip = on_engine.attend(self.task_id, run, lambda _, sizing: self._submit(run, spark.master, sizing))
-        if skip:
+        if skip := self._attend(self.task_id, Run.at(self.run)):
             raise AirflowSkipException(str(skip))
 
-    def _here(self, run: "Run", spark: Spark) -> "Skip | None":
+    def _catch_up(self, run: "Run", context: Context) -> bool:
+        """In a task that was cleared after a dump had been mended, redo the stages before it. Whether it did."""
+        from nightfuse.stages import ingest, on_engine, pipeline
+
+        if context["ti"].try_number == 1 or not ingest.is_outdated(run):
+            return False
+        self.log.info("A dump has changed since this run read it, so the night is read and fused again.")
+        pipeline.read_dumps(run, self._spark_for(run))
+        for stage in on_engine.STAGES:
+            self._attend(stage, run)
+        return True
+
+    def _spark_for(self, run: "Run") -> Spark:
+        return self._spark if run.engine == "local" else with_master(self._spark)
+
+    def _attend(self, stage: str, run: "Run") -> "Skip | None":
         from nightfuse.engine.engines import Engines
         from nightfuse.stages import on_engine
 
+        spark = self._spark_for(run)
+        if run.engine != "local" and not launch.is_connect(spark.master):
+            return on_engine.attend(stage, run, lambda _, sizing: self._submit(stage, run, spark.master, sizing))
         logs = mkdtemp(prefix="nightfuse-")
         with Engines(spark, Path(logs, "spark.log")) as engines:
-            skip = on_engine.attend_here(self.task_id, run, engines)
+            skip = on_engine.attend_here(stage, run, engines)
         shutil.rmtree(logs)  # after a failure it stays, since the message names it
         return skip
 
-    def _submit(self, run: "Run", master: str, sizing: "Sizing") -> None:
+    def _submit(self, stage: str, run: "Run", master: str, sizing: "Sizing") -> None:
         with launch.properties_file(master, sizing.conf | self._spark.conf) as conf:
-            self._hook = StageHook(self.task_id, run, self._spark, conf)
+            self._hook = StageHook(stage, run, self._spark, conf)
             self._hook.perform(master)
 
     def on_kill(self) -> None:

@@ -1,8 +1,9 @@
 """The tasks that need no engine. Each hands over to the stage of the same name, imported only when the task runs."""
 
-from typing import TYPE_CHECKING, Any, TypeVar
+import logging
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from airflow.sdk import Asset, BaseOperator, Context, get_current_context, task
+from airflow.sdk import Asset, Context, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from nightfuse.config.loading import load, parse_night
@@ -10,12 +11,14 @@ from nightfuse.errors import NightfuseError
 from nightfuse_airflow import triggering
 from nightfuse_airflow.failures import no_retry_on_bad_input
 from nightfuse_airflow.links import ReportLink
+from nightfuse_airflow.operators import EngineStage
 from nightfuse_airflow.spark_submit import with_master
 
 if TYPE_CHECKING:
     from nightfuse.stages.outcomes import Skip
     from nightfuse.store.runs import Run
 
+log = logging.getLogger("nightfuse.airflow")
 T = TypeVar("T")
 FUSED = Asset("nightfuse_fused")
 
@@ -30,18 +33,26 @@ def _unless_skipped(planned: "Skip | T") -> T:
     from nightfuse.stages.outcomes import Skip
 
     if isinstance(planned, Skip):
-        raise AirflowSkipException(str(planned))
+        _skip(
+            str(planned)
+            + ' To publish it anyway, trigger a run with "Republish" switched on.' * planned.needs_republishing
+        )
     return planned
+
+
+def _skip(reason: str) -> NoReturn:
+    log.info("%s", reason)
+    raise AirflowSkipException(reason)
 
 
 @task
 @no_retry_on_bad_input()
-def resolve_night(config: str) -> str:
+def resolve_night(config: str, is_preview: bool) -> str:
     from nightfuse.stages import resolve_night
 
     loaded, dag_run = load(config), get_current_context()["dag_run"]
     is_backfill = dag_run.run_type == "backfill"
-    wishes = triggering.wishes(loaded, dag_run.conf or {}, is_backfill)
+    wishes = triggering.wishes(loaded, dag_run.conf or {}, is_backfill) | ({"dry_run": True} if is_preview else {})
     request = resolve_night.Request.checked(wishes, "The run's conf")
     run = resolve_night.plan(loaded, request, dag_run.logical_date or dag_run.run_after, not is_backfill)
     resolve_night.work(run)
@@ -51,10 +62,11 @@ def resolve_night(config: str) -> str:
 @task
 @no_retry_on_bad_input()
 def ingest(location: Any, model: str) -> None:
-    from nightfuse.stages import ingest
+    from nightfuse.stages import ingest, wait
 
     run = _load(location)
-    if model in run.models:  # otherwise its first night is later
+    if model in run.models:  # otherwise this is none of its nights
+        wait.settle(run, [model])
         ingest.work(run, model, ingest.plan(run, model))
 
 
@@ -67,39 +79,64 @@ def size(location: Any, config: str) -> None:
     size.work(run, size.plan(run, spark if run.engine == "local" else with_master(spark)))
 
 
-@task
-@no_retry_on_bad_input()
-def audit(location: Any) -> None:
-    from nightfuse.stages import audit
+class Audit(EngineStage):
+    """It needs an engine only to catch up with a mended dump."""
 
-    run = _load(location)
-    audit.work(run, _unless_skipped(audit.plan(run)))
-
-
-class Publish(BaseOperator):
-    template_fields = ("run",)
     operator_extra_links = (ReportLink(),)
 
-    def __init__(self, run: Any, **kwargs: Any) -> None:
-        super().__init__(outlets=[FUSED], **kwargs)
-        self.run, self.page = run, "/"
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(max_active_tis_per_dag=None, trigger_rule="none_failed", **kwargs)
+        self.page = "/"
 
     @no_retry_on_bad_input()
     def execute(self, context: Context) -> None:
-        from nightfuse.stages import publish, report
+        from nightfuse.stages import audit
 
         run = _load(self.run)
+        if not self._catch_up(run, context) and context["ti"].try_number > 1:
+            self.log.info("A run keeps the settings that it started with. After changing them, trigger a new one.")
+        draft = _unless_skipped(audit.plan(run))
+        self.page = f"/reports/{run.night}/{draft.name}"
+        audit.work(run, draft)
+
+
+class Publish(Audit):
+    """A skipped task sends no Asset event."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(outlets=[FUSED], on_success_callback=self._note_announced, **kwargs)
+
+    @no_retry_on_bad_input()
+    def execute(self, context: Context) -> None:
+        from nightfuse.stages import audit, publish, report
+        from nightfuse.store.manifest import Manifest
+
+        run = _load(self.run)
+        if self._catch_up(run, context):
+            audit.work(run, _unless_skipped(audit.plan(run)))
         planned = publish.plan(run)
-        self.page = f"/reports/{run.night}/{_unless_skipped(report.plan(run)).name}"  # a dry run has one too
-        _unless_skipped(publish.work(run, _unless_skipped(planned)))  # a skipped task sends no Asset event
+        if isinstance(audited := report.plan(run), Manifest):  # a dry run has a report too
+            self.page = f"/reports/{run.night}/{audited.name}"
+        release = _unless_skipped(planned)
+        if (told := run.note(publish.Announced).find()) and told.manifest == release.name:
+            _skip(f"This run has published and announced release {release.release_id} already.")
+        _unless_skipped(publish.work(run, release))
         context["outlet_events"][FUSED].extra = publish.announcement(run.store, run.night, "publish")
+
+    @staticmethod
+    def _note_announced(context: Context) -> None:
+        from nightfuse.stages.publish import Announced
+        from nightfuse.store.manifest import Draft
+
+        run = _load(context["ti"].xcom_pull(task_ids="resolve_night"))
+        run.note(Announced).save(Announced(manifest=run.note(Draft).load().name))
 
 
 @task
 @no_retry_on_bad_input()
-def report(location: Any) -> None:
-    """It runs however the tasks before it ended, so it is also the one to mark the run as finished."""
-    from nightfuse.stages import report
+def report(location: Any, config: str) -> None:
+    """It runs however the tasks before it ended, so it is also the one to send an alert and end the run."""
+    from nightfuse.stages import alert, report
 
     if location is None:
         raise AirflowSkipException("The run did not start.")
@@ -107,6 +144,7 @@ def report(location: Any) -> None:
     try:
         report.work(run, _unless_skipped(report.plan(run)))
     finally:
+        alert.work(run, load(config).alerts)
         run.finish()
 
 
@@ -127,11 +165,8 @@ def rollback(config: str) -> None:
     from nightfuse.store.store import Store
 
     context = get_current_context()
-    store, night, action = (
-        Store(load(config).store),
-        parse_night(context["params"]["night"]),
-        context["params"]["action"],
-    )
+    store, params = Store(load(config).store), context["params"]
+    night, action = parse_night(params["night"]), params["action"]
     if action != "announce":
         if context["ti"].try_number > 1:
             raise NightfuseError("Run again, this would undo one more release. If you mean that, trigger a new run.")

@@ -1,6 +1,7 @@
 """`nightfuse airflow up`: a live scheduler, driven through Airflow's REST API. The tests share it and run in order."""
 
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -17,9 +18,11 @@ from nightfuse.release import catalog
 from nightfuse.store.records import now
 from tests.support import oracle
 from tests.support.project import NIGHT, Project
+from tests.support.server import endpoint
 from tests.support.waiting import free_port, until
 
 DAG = "/api/v2/dags/nightfuse_nightly"
+ROLLBACK = "/api/v2/dags/nightfuse_rollback"
 ZONE = ZoneInfo("Asia/Shanghai")
 # Twelve hours ago, so that the schedule cannot fire again during the tests.
 FIRED = (now() - timedelta(hours=12)).astimezone(ZONE).replace(minute=0, second=0, microsecond=0)
@@ -28,8 +31,9 @@ OLD = [NIGHT + timedelta(days=day) for day in range(3)]
 
 
 class Live:
-    def __init__(self, project, process, url):
+    def __init__(self, project, process, url, alerts):
         self.project, self.process, self.url, self.runs = project, process, url, {}
+        self.alerts = alerts
         password = json.loads((project.root / ".nightfuse/airflow/passwords.json").read_text())["admin"]
         self.api = httpx.Client(base_url=url, trust_env=False, timeout=60)
         token = self.api.post("/auth/token", json={"username": "admin", "password": password}).json()["access_token"]
@@ -48,6 +52,19 @@ class Live:
         run = self.api.post(f"{dag}/dagRuns", json={"logical_date": None, "conf": conf}).raise_for_status().json()
         return self.ended(run["dag_run_id"], dag), self.tasks(run["dag_run_id"], dag)
 
+    def log(self, task, dag=DAG):
+        """Without tracebacks."""
+        path = f"{dag}/dagRuns/{task['dag_run_id']}/taskInstances/{task['task_id']}/logs/{task['try_number']}"
+        return "\n".join(line["event"] for line in self.get(path)["content"])
+
+    def clear(self, task):
+        run_id, task_id = task["dag_run_id"], task["task_id"]
+        wish = {"dag_run_id": run_id, "task_ids": [task_id], "include_downstream": True}
+        self.api.post(
+            f"{DAG}/clearTaskInstances", json=wish | {"dry_run": False, "only_failed": False}
+        ).raise_for_status()
+        return self.ended(run_id), self.tasks(run_id)
+
     def events(self):
         def answer():
             # Airflow answers 500 for as long as a run that an event started is still queued.
@@ -59,16 +76,24 @@ class Live:
 
 @pytest.fixture(scope="module")
 def live(tmp_path_factory):
-    project, port = Project(tmp_path_factory.mktemp("live")), free_port()
-    project.configure(schedule={"cron": f"0 {FIRED.hour} * * *", "timezone": ZONE.key, "wait_minutes": 1440})
+    project, port = Project(tmp_path_factory.mktemp("live"), engine="local"), free_port()
+    project.configure(
+        schedule={"cron": f"0 {FIRED.hour} * * *", "timezone": ZONE.key, "wait_minutes": 1440},
+        alerts={"webhook_variable": "HOOK"},
+    )
     dags = project.root / ".nightfuse/airflow/dags"
     dags.mkdir(parents=True)
     shutil.copy(Path(__file__).parents[2] / "dags/examples/nightfuse_consumer.py", dags)
     command = [sys.executable, "-m", "nightfuse", "airflow", "up", "--port", str(port)]
-    with subprocess.Popen(command, cwd=project.root, stdout=subprocess.PIPE, text=True) as process:
+    with (
+        endpoint(lambda _: {}) as (hook, alerts),
+        subprocess.Popen(
+            command, cwd=project.root, env=os.environ | {"HOOK": hook}, stdout=subprocess.PIPE, text=True
+        ) as process,
+    ):
         try:
             assert "Airflow is at" in process.stdout.readline()
-            started = Live(project, process, f"http://127.0.0.1:{port}")
+            started = Live(project, process, f"http://127.0.0.1:{port}", alerts)
             started.api.patch("/api/v2/dags/nightfuse_consumer", json={"is_paused": False}).raise_for_status()
             yield started
         finally:
@@ -96,13 +121,17 @@ def test_a_scheduled_run_waits_for_a_late_dump_and_starts_the_consumer(live):
 def test_a_backfill_publishes_three_nights_and_does_not_wait_for_a_fourth(live):
     live.runs |= {night: live.project.fill(night) for night in OLD}
     span = {"from_date": f"{OLD[0]}T00:00:00+08:00", "to_date": f"{OLD[-1] + timedelta(days=1)}T23:59:00+08:00"}
-    live.api.post("/api/v2/backfills", json={"dag_id": "nightfuse_nightly", **span}).raise_for_status()
+    live.api.post(
+        "/api/v2/backfills", json={"dag_id": "nightfuse_nightly", "dag_run_conf": None, **span}
+    ).raise_for_status()
     runs = live.get(f"{DAG}/dagRuns", run_type="backfill", order_by="logical_date")["dag_runs"]
     assert [live.ended(run["dag_run_id"]) for run in runs] == ["success", "success", "success", "failed"]
     for night in OLD:
         assert live.project.published(night) == oracle.rrf(live.runs[night])
     assert [event["live"] for event in live.events()] == [True, False, False, False]
     assert live.tasks(runs[3]["dag_run_id"])["ingest_a"]["try_number"] == 1
+    assert [alert.body["kind"] for alert in live.alerts] == ["late"]
+    assert "dry_run" not in live.get(f"{DAG}/details")["params"]
     for stage in ("compact", "fuse"):
         spans = sorted(
             (task["start_date"], task["end_date"])
@@ -116,16 +145,23 @@ def test_a_trigger_with_no_logical_date_changes_the_weights_of_a_night_long_past
     assert (state, tasks["compact"]["state"]) == ("success", "skipped")
     assert live.project.published() == oracle.rrf(live.runs[NIGHT], {"b": 3}, top_k=5)
     assert live.project.release().overrides == {"weights": {"b": 3}, "top_k": 5}
+    assert "top_k = 5" in live.log(tasks["resolve_night"])
+    before = live.events()
+    state, tasks = live.clear(tasks["publish"])
+    assert (state, tasks["publish"]["state"], live.events()) == ("success", "skipped", before)
 
 
 def test_consumers_hear_of_a_rollback_but_not_of_a_dry_run_or_of_no_change(live):
     before = len(live.events())
-    assert live.trigger("/api/v2/dags/nightfuse_rollback", night=str(NIGHT))[0] == "success"
+    state, tasks = live.trigger(ROLLBACK, night=str(NIGHT))
+    assert (state, "and restored" in live.log(tasks["rollback"], ROLLBACK)) == ("success", True)
+    assert live.trigger(ROLLBACK, night="2020-01-01", action="announce")[0] == "failed"
     assert live.project.published() == oracle.rrf(live.runs[NIGHT])
     state, tasks = live.trigger(night=str(NIGHT), weight_b=3, top_k=5)
     assert (state, tasks["fuse"]["state"]) == ("success", "skipped")
-    state, tasks = live.trigger(night=str(NIGHT), k=1, dry_run=True)
-    assert (state, tasks["audit"]["state"], tasks["publish"]["state"]) == ("success", "success", "skipped")
+    assert "is rolled back" in live.log(tasks["publish"])
+    state, tasks = live.trigger("/api/v2/dags/nightfuse_preview", night=str(NIGHT), k=1)
+    assert (state, catalog.releases(live.project.snapshot(), NIGHT)[0].state) == ("success", "dry run")
     (event,) = live.events()[before:]
     assert (event["action"], event["release_id"]) == ("rollback", live.project.release().release_id)
 
@@ -147,6 +183,15 @@ def test_a_held_release_fails_the_run_and_has_a_report_behind_the_login(live):
     (scheduled,) = live.get(f"{DAG}/dagRuns", run_type="scheduled")["dag_runs"]
     link = live.get(f"{DAG}/dagRuns/{scheduled['dag_run_id']}/taskInstances/publish/links")["extra_links"]["Report"]
     assert f"Night {TONIGHT}" in live.api.get(link).text
+    links = live.get(f"{DAG}/dagRuns/{tasks['audit']['dag_run_id']}/taskInstances/audit/links")["extra_links"]
+    assert links["Report"].endswith(held.name)
+    assert '"Skip the audit" switched on' in live.log(tasks["audit"])
+    assert [alert.body["kind"] for alert in live.alerts] == ["late", "held"]
+
+    mended = live.runs[OLD[1]] | {"b": oracle.random_run("mended")}
+    live.project.dump("b", mended["b"], OLD[1])
+    assert live.clear(tasks["audit"])[0] == "success"
+    assert (live.project.published(OLD[1]), len(live.alerts)) == (oracle.rrf(mended), 2)
 
 
 def test_a_trigger_with_neither_night_nor_logical_date_takes_today_in_the_zone(live):
@@ -161,6 +206,15 @@ def test_wrong_fields_are_refused(live):
     assert live.api.post(f"{DAG}/dagRuns", json={"logical_date": None, "conf": {"weight_a": -1}}).status_code == 400
     state, tasks = live.trigger(wieght_a=2)
     assert (state, tasks["resolve_night"]["state"], tasks["resolve_night"]["try_number"]) == ("failed", "failed", 1)
+
+
+def test_a_backfill_refuses_a_dry_run_conf(live):
+    span = dict.fromkeys(["from_date", "to_date"], f"2026-01-05T{FIRED.hour:02}:00:00+08:00")
+    wish = {"dag_id": "nightfuse_nightly", "dag_run_conf": {"dry_run": True}, **span}
+    live.api.post("/api/v2/backfills", json=wish).raise_for_status()
+    run_id = live.get(f"{DAG}/dagRuns", run_type="backfill", order_by="logical_date")["dag_runs"][0]["dag_run_id"]
+    assert live.ended(run_id) == "failed"
+    assert "would publish nothing" in live.log(live.tasks(run_id)["resolve_night"])
 
 
 def test_it_listens_on_loopback_only_and_stops_cleanly(live):

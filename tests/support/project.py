@@ -59,7 +59,7 @@ class Project:
         return runs
 
     def run(self, night=NIGHT, **request):
-        return run_night(self.config, Request(night=night, **request), self.engines)
+        return run_night(self.config, Request(**{"night": night, "no_wait": True} | request), self.engines)
 
     def command(self, *arguments, **environment):
         """The command line, in a process of its settings."""

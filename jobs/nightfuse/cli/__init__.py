@@ -20,6 +20,7 @@ from nightfuse.cli import (
     rag,
     read,
     releases,
+    status,
     verify,
 )
 from nightfuse.errors import NightfuseError
@@ -37,7 +38,14 @@ _PANELS: dict[str, list[Any]] = {
     "Read": [read.show, explain.explain, read.export],
     "Measure": [quality.evaluate, quality.tune],
     "From documents to answers": [rag.retrieve, rag.ask],
-    "Look after the store": [releases.releases, releases.diff, releases.rollback, releases.vacuum, verify.verify],
+    "Look after the store": [
+        status.status,
+        releases.releases,
+        releases.diff,
+        releases.rollback,
+        releases.vacuum,
+        verify.verify,
+    ],
 }
 for panel, commands in _PANELS.items():
     for command in commands:

@@ -17,6 +17,7 @@ DryRun = Annotated[bool, Option("--dry-run", help="Fuse and audit, but publish n
 SkipAudit = Annotated[bool, Option("--skip-audit", help="Publish even if the audit would hold the release.")]
 Republish = Annotated[bool, Option("--republish", help="Publish even a release that was rolled back.")]
 SkipRerank = Annotated[bool, Option("--skip-rerank", help="Publish the fused order, without the configured reranker.")]
+NoWait = Annotated[bool, Option("--no-wait", help="Do not wait for unmarked files to have been quiet.")]
 EngineOption = Annotated[
     Literal["spark", "local"] | None, Option("--engine", help="Default: the config's, or spark. local needs no Java.")
 ]
@@ -40,6 +41,7 @@ def run(
     skip_audit: SkipAudit = False,
     republish: Republish = False,
     skip_rerank: SkipRerank = False,
+    no_wait: NoWait = False,
     engine: EngineOption = None,
     config: options.ConfigFile = None,
     json: options.Json = False,
@@ -55,7 +57,7 @@ def run(
         night=night and parse_night(night), weights=options.pairs(weight, "--weight"), k=k, top_k=top_k, engine=engine
     )
     with _engines(loaded, config) as engines, output.progress("working", engines.progress):
-        outcome = run_night(loaded, Request.checked(wishes | flags, "run"), engines)
+        outcome = run_night(loaded, Request.checked(wishes | flags | {"no_wait": no_wait}, "run"), engines)
     if json:
         output.as_json(vars(outcome))
     else:
@@ -72,6 +74,7 @@ def backfill(
     skip_audit: SkipAudit = False,
     republish: Republish = False,
     skip_rerank: SkipRerank = False,
+    no_wait: NoWait = False,
     engine: EngineOption = None,
     config: options.ConfigFile = None,
     json: options.Json = False,
@@ -90,7 +93,14 @@ def backfill(
         budget=f"backfill-{start}-{end}", weights=options.pairs(weight, "--weight"), k=k, top_k=top_k, engine=engine
     )
     request = Request.checked(
-        wishes | {"night": end, "skip_audit": skip_audit, "republish": republish, "skip_rerank": skip_rerank},
+        wishes
+        | {
+            "night": end,
+            "no_wait": no_wait,
+            "skip_audit": skip_audit,
+            "republish": republish,
+            "skip_rerank": skip_rerank,
+        },
         "backfill",
     )
     resolve_night.plan(loaded, request)  # wrong settings are refused before any work

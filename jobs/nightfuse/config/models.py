@@ -4,10 +4,19 @@ import re
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from nightfuse.config.settings import Count, Settings, one_of
 from nightfuse.rerank.methods import RERANKERS, Reranker
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("give the name of the environment variable that holds the secret, in capitals; not the secret")
+    return name
+
+
+VariableName = Annotated[str, AfterValidator(_variable_name)]
 
 
 class Remote(Settings):
@@ -15,7 +24,7 @@ class Remote(Settings):
 
     model: str | None = None
     endpoint: str | None = None
-    key_variable: str | None = None
+    key_variable: VariableName | None = None
     timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 60
     concurrency: Annotated[int, Field(ge=1, le=256)] = 8
     max_tokens: Count = 1024
@@ -28,13 +37,6 @@ class Remote(Settings):
         ):
             raise ValueError("an endpoint is an address such as https://host/v1, with no login or query in it")
         return address and address.rstrip("/")
-
-    @field_validator("key_variable")
-    @classmethod
-    def _a_name_and_no_key(cls, name: str | None) -> str | None:
-        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
-            raise ValueError("give the name of the environment variable that holds the key, in capitals; not the key")
-        return name
 
     @property
     def identity(self) -> object:

@@ -5,9 +5,10 @@ from datetime import date, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
+from croniter import croniter
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from nightfuse.config.models import Chat, Encoder, Rerank
+from nightfuse.config.models import Chat, Encoder, Rerank, VariableName
 from nightfuse.config.ranking import Fusion, Reading, Vote
 from nightfuse.config.settings import Count, Settings, unknown
 
@@ -36,11 +37,26 @@ def _model_name(name: str) -> str:
 Location = Annotated[str, Field(min_length=1), AfterValidator(supported)]
 
 
+class ModelAudit(Settings):
+    """The limits that a model may have for itself."""
+
+    allow_empty: bool = False
+    allow_missing_shards: bool = False
+    min_coverage: Share = 0.9
+    max_coverage_drop: Share = 0.05
+    min_depth_ratio: Share = 0.7
+    min_shared_hits: Annotated[int, Field(ge=0)] = 1
+    min_agreement_ratio: Share = 0.7
+    min_lead: Annotated[float, Field(ge=0)] = 1.2
+
+
 class Model(Reading, Vote):
     path: Location
     required: bool = True
     marker: str | None = "_SUCCESS"
     first_night: date | None = None
+    last_night: date | None = None
+    audit: ModelAudit = ModelAudit()
     encoder: Encoder | None = None
 
     @field_validator("encoder", mode="before")
@@ -53,6 +69,12 @@ class Model(Reading, Vote):
         nights = (date(2001, 2, 3), date(2001, 2, 4), date(2001, 3, 3))
         if len({_on(" ".join([self.path, *self.where.values()]), night) for night in nights}) < len(nights):
             raise ValueError("a path must contain {night}, or a form with month and day such as {night:%Y%m%d}")
+        return self
+
+    @model_validator(mode="after")
+    def _ends_after_it_starts(self) -> Self:
+        if self.first_night and self.last_night and self.last_night < self.first_night:
+            raise ValueError("`last_night` is before `first_night`")
         return self
 
     def reading_on(self, night: date) -> Reading:
@@ -90,7 +112,7 @@ class Schedule(Settings):
     @field_validator("cron")
     @classmethod
     def _looks_like_cron(cls, cron: str | None) -> str | None:
-        if cron is not None and len(cron.split()) != 5 and not cron.startswith("@"):
+        if cron is not None and (len(cron.split()) not in (1, 5) or not croniter.is_valid(cron)):
             raise ValueError('a cron expression has five fields, as in "0 2 * * *"; null means no schedule')
         return cron
 
@@ -111,12 +133,16 @@ class Schedule(Settings):
         return self.day_of(moment) + timedelta(days=self.night_offset)
 
 
-class Audit(Settings):
-    allow_empty: bool = False
-    min_coverage: Share = 0.9
-    min_shared_hits: Annotated[int, Field(ge=0)] = 1
+class Audit(ModelAudit):
     min_query_ratio: Share = 0.5
     allow_downgrade: bool = False
+
+    def for_model(self, model: Model) -> dict[str, Any]:
+        return self.model_dump(include=set(ModelAudit.model_fields)) | model.audit.model_dump(exclude_unset=True)
+
+
+class Alerts(Settings):
+    webhook_variable: VariableName | None = None
 
 
 class Judgements(Settings):
@@ -153,6 +179,7 @@ class Config(Settings):
     schedule: Schedule = Schedule()
     fusion: Fusion = Fusion()
     audit: Audit = Audit()
+    alerts: Alerts = Alerts()
     retention: Retention = Retention()
     spark: Spark = Spark()
     texts: Texts = Texts()

@@ -5,9 +5,9 @@ import logging
 from nightfuse.analysis import evaluate, qrels
 from nightfuse.analysis.evaluate import Evaluation
 from nightfuse.analysis.measures import Judge
-from nightfuse.errors import DamagedError, NightfuseError, Remedy
+from nightfuse.errors import DamagedError, HeldError, NightfuseError, Remedy
 from nightfuse.release import catalog
-from nightfuse.release.checks import CHECKS
+from nightfuse.release.checks import OF_NIGHTS
 from nightfuse.stages import fuse
 from nightfuse.stages.outcomes import Skip
 from nightfuse.store.manifest import Check, Draft, Manifest
@@ -36,15 +36,16 @@ def work(run: Run, draft: Draft) -> None:
     snapshot = Snapshot(run.store)
     quality, gate = _quality(run, draft, snapshot)
     run.note(Quality).save(quality)
-    checks = [*(finding for check in CHECKS for finding in check(draft, run.audit, snapshot)), *gate]
+    checks = [*draft.checks, *(finding for check in OF_NIGHTS for finding in check(draft, run.audit, snapshot)), *gate]
     failed = [check for check in checks if not check.passed]
     held = (bool(failed) and not run.skip_audit) or not draft.rows
     measures = quality.evaluation.systems if quality.evaluation else None
-    run.store.manifest(run.night, draft.name).save(Manifest(**dict(draft), checks=checks, held=held, quality=measures))
+    release = Manifest.model_validate(dict(draft) | {"checks": checks, "held": held, "quality": measures})
+    run.store.manifest(run.night, draft.name).save(release)
     if held:
         findings = [check.finding for check in failed] if draft.rows else ["No model has a hit for any query."]
         override = (" If this is as intended, run again with ", Remedy("skip_audit", True), ".") if draft.rows else ()
-        raise NightfuseError(
+        raise HeldError(
             f"Release {draft.release_id} of {run.night} is held, and what was published stays as it was.\n",
             *(f"  - {finding}\n" for finding in findings),
             "Mend the dumps and run again.",
@@ -52,6 +53,8 @@ def work(run: Run, draft: Draft) -> None:
         )
     for check in failed:
         log.warning("overridden: %s", check.finding)
+    for check in (check for check in checks if check.name == "repeat"):
+        log.info("%s", check.finding)
     log.info("%d of %d checks passed", len(checks) - len(failed), len(checks))
 
 

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass
 from uuid import uuid4
 
 from nightfuse.engine import fusion
@@ -13,6 +14,7 @@ from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.fusion import KERNEL_VERSION
 from nightfuse.release import holds
 from nightfuse.release.identity import Identity, identify
+from nightfuse.release.screening import Screening, screen
 from nightfuse.stages import ingest
 from nightfuse.stages.ingest import Absent, DumpState
 from nightfuse.stages.outcomes import Skip, State
@@ -27,21 +29,35 @@ from nightfuse.store.table import Snapshot
 log = logging.getLogger("nightfuse.fuse")
 
 
-def plan(run: Run) -> Skip | Identity:
+@dataclass(frozen=True)
+class Planned:
+    identity: Identity
+    screening: Screening
+
+
+def plan(run: Run) -> Skip | Planned:
     dumps = ingest.dumps_of(run)
     if waiting := [name for name, dump in dumps.items() if isinstance(dump, ingest.Pending)]:
         raise NightfuseError(
             f"`compact` has not finished with {', '.join(waiting)}, so nothing is fused. Run it again."
         )
-    identity = identity_of(run, dumps)
-    return reason_to_skip(run, Snapshot(run.store), identity) or identity
+    identity, snapshot = identity_of(run, dumps), Snapshot(run.store)
+    if skip := reason_to_skip(run, snapshot, identity):
+        return skip
+    screening = screen(run, _voters(run, dumps), snapshot)
+    if screening.left_out:
+        identity = identity_of(run, dumps | {name: Absent(reason=why) for name, why in screening.left_out.items()})
+        skip = reason_to_skip(run, snapshot, identity)
+    return skip or Planned(identity, screening)
+
+
+def _voters(run: Run, dumps: Mapping[str, DumpState]) -> dict[str, Lists]:
+    return {name: dump for name, dump in dumps.items() if isinstance(dump, Lists) and run.models[name].weight}
 
 
 def identity_of(run: Run, dumps: Mapping[str, DumpState]) -> Identity:
-    voters = {name: dumps[name] for name, model in run.models.items() if model.weight}
-    present = {name: dump for name, dump in voters.items() if isinstance(dump, Lists)}
-    if not present:
-        reasons = " ".join(f"{name}: {dump.reason}" for name, dump in voters.items() if isinstance(dump, Absent))
+    if not (present := _voters(run, dumps)):
+        reasons = " ".join(f"{name}: {dump.reason}" for name, dump in dumps.items() if isinstance(dump, Absent))
         raise NightfuseError(f"No model has a usable dump for {run.night}. {reasons}")
     return identify(run, present)
 
@@ -98,11 +114,13 @@ def result(run: Run) -> Skip | Draft:
     return found
 
 
-def work(run: Run, identity: Identity, sizing: Sizing, engine: Engine) -> None:
+def work(run: Run, planned: Planned, sizing: Sizing, engine: Engine) -> None:
+    identity, screening = planned.identity, planned.screening
+    for name, reason in screening.left_out.items():
+        ingest.record(run, name, Absent(reason=reason))
     meter, dumps = Meter(sizing), ingest.dumps_of(run)
     votes = {name: model.vote for name, model in run.models.items()}
-    voters = {name: dump for name, dump in dumps.items() if isinstance(dump, Lists) and votes[name].weight}
-    buckets = fusion.buckets_of(run.store, voters, votes, run.fusion, sizing.buckets)
+    buckets = fusion.buckets_of(run.store, _voters(run, dumps), votes, run.fusion, sizing.buckets)
     fused = fusion.fuse(engine, buckets, run.night, identity.release_id)
     files = [bucket.file for bucket in fused]
     run.store.require_visible(map(run.store.data_file, files))
@@ -125,9 +143,11 @@ def work(run: Run, identity: Identity, sizing: Sizing, engine: Engine) -> None:
                 lists=dump if isinstance(dump, Lists) else None,
                 absent=dump.reason if isinstance(dump, Absent) else None,
                 shared_hits=shared[name],
+                profile=screening.profiles.get(name),
             )
             for name, dump in dumps.items()
         },
+        checks=screening.checks,
         overrides=run.overrides,
         texts=StoredTexts.of(run.texts),
         dry_run=run.dry_run,

@@ -5,9 +5,10 @@ import time
 from contextlib import suppress
 
 from nightfuse import files
+from nightfuse.dumps import shards
 from nightfuse.dumps.estimate import Volume, estimate
 from nightfuse.dumps.listing import DumpFile, list_dump
-from nightfuse.errors import DamagedError, DumpError, NightfuseError
+from nightfuse.errors import DamagedError, DumpError, LateError, NightfuseError
 from nightfuse.release import catalog, identity, verify
 from nightfuse.stages import wait
 from nightfuse.store import bucket_files
@@ -28,6 +29,7 @@ class Pending(DumpVersion):
 
 class Absent(Record):
     reason: str
+    is_late: bool = False
 
 
 DumpState = Lists | Pending | Absent
@@ -58,7 +60,7 @@ def work(run: Run, name: str, dump: DumpState) -> None:
 def record(run: Run, name: str, dump: DumpState) -> None:
     if isinstance(dump, Absent):
         if run.models[name].holds_up_night:
-            raise DumpError(f"{name}, night {run.night}: {dump.reason}")
+            raise (LateError if dump.is_late else DumpError)(f"{name}, night {run.night}: {dump.reason}")
         log.warning("%s is left out: %s", name, dump.reason)
     run.note(Ingested, name).save(Ingested(dump=dump))
 
@@ -84,7 +86,7 @@ def _inspect(run: Run, name: str, thorough: bool) -> DumpState:
     if arrival.nothing_there:
         return _earlier_lists(run, name, thorough, str(arrival.lacks))
     if arrival.lacks:
-        return Absent(reason=arrival.lacks)
+        return Absent(reason=arrival.lacks, is_late=True)
     dump, lists_id = arrival.files, identity.lists_id(arrival.files, model.reading_on(run.night))
     known = run.store.lists(run.night, name, lists_id).find_sound()
     # Nothing vouches for lists of format 1, so where there is work to do, the dump is read again.
@@ -103,6 +105,7 @@ def _inspect(run: Run, name: str, thorough: bool) -> DumpState:
         bytes=sum(file.size for file in dump),
         fingerprint=identity.fingerprint(dump),
         as_written=identity.as_written(dump),
+        missing_shards=None if arrival.is_committed else shards.missing_among(file.name for file in dump),
     )
     return Pending(id=lists_id, inputs=inputs, files=dump, volume=estimate(dump, model.reading_on(run.night)))
 
@@ -134,7 +137,7 @@ def _earlier_lists(run: Run, name: str, thorough: bool, lack: str) -> Lists | Ab
                 return sound(run, lists, thorough)
             except DamagedError as error:
                 lack += f" Its compacted lists cannot stand in: {error.args[0]}"
-    return Absent(reason=lack)
+    return Absent(reason=lack, is_late=True)
 
 
 def _require_agreement(run: Run, name: str, lists: Lists) -> None:
@@ -147,6 +150,14 @@ def _require_agreement(run: Run, name: str, lists: Lists) -> None:
     else:
         return
     raise DamagedError(f"they, or another model's, do not give the rows of release {release.release_id}.")
+
+
+def is_outdated(run: Run) -> bool:
+    """Whether a dump has come, or been mended, since this run read it."""
+    return any(
+        not wait.unmarked(run, name) if isinstance(dump, Absent) else has_changed(run, name, dump.inputs, True)
+        for name, dump in dumps_of(run).items()
+    )
 
 
 def has_changed(run: Run, name: str, inputs: Inputs, may_be_deleted: bool = False) -> bool:

@@ -1,44 +1,37 @@
 """The DAG's stages in order, without a scheduler."""
 
-import time
-
-from nightfuse.config.project import Config
+from nightfuse.config.project import Config, Spark
 from nightfuse.engine.engines import Engines
-from nightfuse.errors import DumpError
-from nightfuse.stages import audit, fuse, ingest, on_engine, publish, report, resolve_night, size, wait
+from nightfuse.stages import alert, audit, fuse, ingest, on_engine, publish, report, resolve_night, size, wait
 from nightfuse.stages.ingest import Absent, Pending
 from nightfuse.stages.outcomes import Outcome, Skip, State
 from nightfuse.stages.resolve_night import Request
 from nightfuse.store.runs import Run
 from nightfuse.store.table import Snapshot
 
-# Nobody waits here for a dump. One without a marker is watched this long, and again before the commit.
-_QUIET_SECONDS = 2
-
-
-def _settled(config: Config, request: Request) -> Run:
-    run = resolve_night.plan(config, request)
-    run = run.model_copy(update={"quiet_seconds": min(run.quiet_seconds, _QUIET_SECONDS)})
-    for name in run.models:
-        try:
-            time.sleep(min(wait.look(run, name).settles_in, run.quiet_seconds))
-        except DumpError:
-            continue  # `ingest` says what it means for the night
-    return run
-
 
 def run_night(config: Config, request: Request, engines: Engines) -> Outcome:
-    run = _settled(config, request)
-    resolve_night.work(run)
+    run = resolve_night.plan(config, request)
     try:
-        for name in run.models:
-            ingest.work(run, name, ingest.plan(run, name))
-        size.work(run, size.plan(run, engines.spark))
+        resolve_night.work(run)
+        read_dumps(run, engines.spark)
         for stage in on_engine.STAGES:
             on_engine.attend_here(stage, run, engines)
         return _release(run)
+    except Exception as error:
+        alert.record(run, error, config.alerts)
+        raise
     finally:
+        alert.work(run, config.alerts)
         run.finish()
+
+
+def read_dumps(run: Run, spark: Spark) -> None:
+    """The stages before those on an engine."""
+    wait.settle(run, run.models)
+    for name in run.models:
+        ingest.work(run, name, ingest.plan(run, name))
+    size.work(run, size.plan(run, spark))
 
 
 def _release(run: Run) -> Outcome:
@@ -66,7 +59,7 @@ def _unchanged(run: Run, skip: Skip) -> Outcome:
 
 def forecast(config: Config, request: Request) -> Outcome:
     """What a run would do, and why. Nothing is written."""
-    run = _settled(config, request)
+    run = resolve_night.plan(config, request.model_copy(update={"no_wait": True}))
     dumps = {name: ingest.plan(run, name) for name in run.models}
     voters = {name: dumps[name] for name, model in run.models.items() if model.weight}
     absent = {name: dump.reason for name, dump in voters.items() if isinstance(dump, Absent)}

@@ -7,11 +7,12 @@ from typing import Any
 from nightfuse.errors import NightfuseError, Remedy
 from nightfuse.release import catalog, holds
 from nightfuse.release.checks import downgrade
-from nightfuse.stages import fuse, ingest
+from nightfuse.stages import alert, fuse, ingest
 from nightfuse.stages.outcomes import Skip, State
 from nightfuse.store import table
 from nightfuse.store.history import History
 from nightfuse.store.manifest import Manifest
+from nightfuse.store.records import Record
 from nightfuse.store.runs import Run
 from nightfuse.store.store import Store
 
@@ -71,6 +72,7 @@ def work(run: Run, release: Manifest) -> Skip | None:
         return fuse.reason_to_skip(run, after, identity, thorough=False) or Skip(
             state=State.SUPERSEDED, release_id=release.release_id
         )
+    alert.record_published(run, release)
     without = f", degraded: without {', '.join(release.missing)}" if release.degraded else ""
     log.info("release %s of %s is in %s%s", release.release_id, run.night, run.store.table, without)
     return None
@@ -82,9 +84,17 @@ def _retries_reranking(snapshot: table.Snapshot, run: Run) -> bool:
     return bool(run.republish and current and current.rerank and current.rerank.failed and snapshot.shows(current))
 
 
+class Announced(Record):
+    """Consumers have been told of this run's release."""
+
+    manifest: str
+
+
 def announcement(store: Store, night: date, action: str) -> dict[str, Any]:
     """What consumers are told after a commit: the night's state now."""
     snapshot = table.Snapshot(store)
+    if not snapshot.history(night).entries:
+        raise NightfuseError(f"The night {night} has never been published, so there is nothing to announce.")
     release = snapshot.current(night)
     return {
         "action": action,

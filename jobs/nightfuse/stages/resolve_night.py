@@ -30,6 +30,7 @@ class Request(Settings):
     skip_audit: bool = False
     republish: bool = False
     skip_rerank: bool = False
+    no_wait: bool = False
     budget: Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w-]{0,80}$")] | None = None
 
 
@@ -46,15 +47,15 @@ def plan(config: Config, request: Request, moment: datetime | None = None, may_w
     fusion = Fusion.checked(
         config.fusion.model_dump() | request.model_dump(include={"k", "top_k"}, exclude_none=True), "fusion"
     )
-    models = {
-        name: Model.checked(model.model_dump() | {"weight": request.weights.get(name, model.weight)}, name).for_fusion(
-            fusion
-        )
-        for name, model in config.models.items()
-        if (model.first_night or night) <= night
-    }
+    models = {}
+    for name, model in config.models.items():
+        if (model.first_night or night) <= night <= (model.last_night or night):
+            resolved = {"weight": request.weights.get(name, model.weight), "audit": config.audit.for_model(model)}
+            models[name] = Model.checked(model.model_dump() | resolved, name).for_fusion(fusion)
     if not any(model.weight for model in models.values()):
-        raise NightfuseError(f"No model has a weight above 0 on {night}. Check the weights, and each `first_night`.")
+        raise NightfuseError(
+            f"No model has a weight above 0 on {night}. Check the weights, `first_night` and `last_night`."
+        )
     # The dumps of a night long past are there or will never come.
     waits = may_wait and night >= schedule.night_of(now() - timedelta(minutes=schedule.wait_minutes))
     return Run(
@@ -63,7 +64,7 @@ def plan(config: Config, request: Request, moment: datetime | None = None, may_w
         engine=request.engine or config.engine,
         night=night,
         deadline=now() + timedelta(minutes=schedule.wait_minutes if waits else 0),
-        quiet_seconds=schedule.quiet_seconds,
+        quiet_seconds=0 if request.no_wait else schedule.quiet_seconds,
         models=models,
         fusion=fusion,
         audit=config.audit,
@@ -72,7 +73,7 @@ def plan(config: Config, request: Request, moment: datetime | None = None, may_w
         evaluation=config.evaluation,
         rerank=None if request.skip_rerank else config.rerank,
         budget=request.budget or f"night-{night}",
-        overrides=request.model_dump(exclude={"night", "budget", "engine"}, exclude_defaults=True),
+        overrides=request.model_dump(exclude={"night", "budget", "engine", "no_wait"}, exclude_defaults=True),
         dry_run=request.dry_run,
         skip_audit=request.skip_audit,
         republish=request.republish,
@@ -82,3 +83,4 @@ def plan(config: Config, request: Request, moment: datetime | None = None, may_w
 def work(run: Run) -> None:
     run.note(Run).save(run)
     log.info("%s, with %s", run.night, ", ".join(run.models))
+    log.info("overrides: %s", ", ".join(f"{name} = {value}" for name, value in run.overrides.items()) or "none")

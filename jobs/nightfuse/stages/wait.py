@@ -3,17 +3,21 @@
 import logging
 import os
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from nightfuse import files
 from nightfuse.dumps.listing import DumpFile, list_dump
 from nightfuse.errors import DumpError
+from nightfuse.release.identity import fingerprint
 from nightfuse.store.lists import Lists
-from nightfuse.store.records import now
+from nightfuse.store.records import Record, now
 from nightfuse.store.runs import Run
 
 log = logging.getLogger("nightfuse.wait")
+_LONGEST_UPLOAD_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,14 @@ class Arrival:
     nothing_there: bool = False
     settles_in: float = 0
     """Seconds until the dump counts as complete, if nothing more changes."""
+    is_committed: bool = False
+
+
+class Seen(Record):
+    """When a listing was first seen as it is. An object store dates an upload by its start, so its times say little."""
+
+    fingerprint: str
+    at: datetime
 
 
 def look(run: Run, name: str) -> Arrival:
@@ -44,14 +56,46 @@ def look(run: Run, name: str) -> Arrival:
         advice = "Wait for its producer to finish, or set `marker: null` if it writes none."
         return Arrival(data, f"{path} has no {model.marker} file, so it may be incomplete. {advice}")
     if listing.is_committed:
-        return Arrival(data)
+        return Arrival(data, is_committed=True)
     # A marker that is older than the files is left from an earlier attempt, and proves nothing.
     if marked_at is not None and all(file.modified_ns <= marked_at for file in data):
         return Arrival(data)
-    settles_in = max(file.changed_ns for file in data) / 1e9 + run.quiet_seconds - time.time()
+    settles_in = _unchanged_since(run, name, data) + run.quiet_seconds - time.time() if run.quiet_seconds else 0
     if settles_in > 0:
         return Arrival(data, f"{path} is still changing. Run again when its producer has finished.", False, settles_in)
     return Arrival(data)
+
+
+def _unchanged_since(run: Run, name: str, data: list[DumpFile]) -> float:
+    changed = max(file.changed_ns for file in data) / 1e9
+    if not files.is_remote(data[0].location) or changed < time.time() - _LONGEST_UPLOAD_SECONDS:
+        return changed
+    listed, seen = fingerprint(data), run.note(Seen, name).find()
+    if any(lists.inputs.fingerprint == listed for lists in run.store.lists_of(run.night, name)):
+        return 0
+    return seen.at.timestamp() if seen and seen.fingerprint == listed else time.time()
+
+
+def _watch(run: Run, name: str) -> Arrival:
+    arrival = look(run, name)
+    if arrival.settles_in:
+        listed, seen = fingerprint(arrival.files), run.note(Seen, name).find()
+        if seen is None or seen.fingerprint != listed:
+            run.note(Seen, name).save(Seen(fingerprint=listed, at=now()))
+    return arrival
+
+
+def settle(run: Run, names: Iterable[str]) -> None:
+    """Sleep until dumps that lack only quiet time have had it. One that keeps changing gets a second chance."""
+    for _ in range(2):
+        waits = {}
+        for name in names:
+            with suppress(DumpError):  # `ingest` says what it means for the night
+                waits[name] = min(_watch(run, name).settles_in, run.quiet_seconds)
+        if not (waiting := [name for name, seconds in waits.items() if seconds]):
+            return
+        log.info("waiting %.0f s to see that %s stays unchanged", max(waits.values()), ", ".join(waiting))
+        time.sleep(max(waits.values()))
 
 
 def place_of(run: Run, name: str) -> str:
@@ -72,7 +116,7 @@ def wait(run: Run, name: str) -> bool:
     if name not in run.models or not run.models[name].weight:
         return True
     try:
-        arrival = look(run, name)
+        arrival = _watch(run, name)
     except DumpError:
         return True
     known = run.store.lists_of(run.night, name) if arrival.nothing_there else []

@@ -51,6 +51,15 @@ def with_distances(summaries: Mapping[str, DumpSummary]) -> list[str]:
     return [name for name, summary in summaries.items() if summary.scores == "distance"]
 
 
+class Shards(Record):
+    """What the files' names say is missing."""
+
+    example: str
+    share: float
+    is_certain: bool
+    """The names state their total, as `part-3-of-16` does. Otherwise their numbers only have gaps."""
+
+
 class Inputs(Record):
     path: str
     place: str | None = None
@@ -61,6 +70,7 @@ class Inputs(Record):
     """Of each file's name, size and times."""
     as_written: str
     """The same without the time of the last change of status. Format 1 holds its rollbacks by it."""
+    missing_shards: Shards | None = None
 
 
 class StoredReading(StoredSettings):

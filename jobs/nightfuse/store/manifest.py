@@ -45,6 +45,25 @@ class DataFile(Record):
     checksum: str | None = None
 
 
+class Profile(Record):
+    """What a sample of the night's queries shows of a model's lists."""
+
+    coverage: float
+    """The share of the night's queries for which it has hits."""
+    queries: int
+    """Those in the sample."""
+    depth: float
+    flat: float
+    """The share of lists whose hits are all tied."""
+    shared_hits: int
+    """An estimate for the whole night."""
+    agreement: dict[str, float]
+    """For each other model, the share of their top tens that the two have in common."""
+    lead: float | None
+    lead_error: float | None
+    """The other models' support for the first quarter of its lists over the last, and the standard error of that."""
+
+
 class Member(Record):
     """A model's part in a release."""
 
@@ -53,12 +72,14 @@ class Member(Record):
     absent: str | None = None
     """Why the model was left out."""
     shared_hits: int = 0
+    profile: Profile | None = None
 
 
 class Check(Record):
     name: str
     passed: bool
     finding: str
+    model: str | None = None
 
 
 class Usage(Record):
@@ -106,6 +127,7 @@ class Draft(Record):
     usage: dict[str, Usage]
     texts: StoredTexts
     rerank: Reranked | None = None
+    checks: list[Check] = []
 
     @property
     def voters(self) -> dict[str, Lists]:
@@ -134,7 +156,6 @@ class Draft(Record):
 class Manifest(Draft):
     quality: dict[str, dict[str, float]] | None = None
     """With judgements: each system's measures."""
-    checks: list[Check] = []
     held: bool = False
 
     @property
@@ -146,6 +167,7 @@ class Manifest(Draft):
         return [
             *([f"degraded, without {', '.join(self.missing)}"] if self.degraded else []),
             *([f"reranked by {self.rerank.method}"] if self.rerank else []),
+            *(f"{check.model} repeats the night before" for check in self.checks if check.name == "repeat"),
             *([f"failed {failed}"] if failed else []),
             *(name if value is True else f"{name}={value}" for name, value in overrides.items()),
         ]

@@ -1,16 +1,24 @@
-"""Each model answers most of the night's queries."""
+"""The model answers most of the night's queries, and as large a share as before."""
 
 from collections.abc import Iterator
 
-from nightfuse.config.project import Audit
-from nightfuse.store.manifest import Check, Draft
-from nightfuse.store.table import Snapshot
+from nightfuse.release.checks.subject import Subject
+from nightfuse.store.manifest import Check
+
+_LEAST_QUERIES = 10
 
 
-def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[Check]:
-    answered = {name: lists.summary.queries for name, lists in draft.voters.items() if lists.summary.rows_kept}
-    for name, count in answered.items() if len(answered) > 1 else []:
-        queries = max(draft.queries, *answered.values())
-        finding = f"{name} covers {count:,} of the night's {queries:,} queries ({count / queries:.1%})"
-        passed = count / queries >= limits.min_coverage
-        yield Check(name="coverage", passed=passed, finding=f"{finding}; `min_coverage` is {limits.min_coverage:.0%}.")
+def check(model: Subject) -> Iterator[Check]:
+    count = model.lists.summary.queries
+    if not (count and model.has_peers):
+        return
+    share = model.profile.coverage if model.profile else 0
+    queries = round(count / share) if share else None
+    finding = f"covers {count:,} of the night's {f'{queries:,} ' if queries else ''}queries ({share:.1%})"
+    yield model.verdict("coverage", share >= model.limits.min_coverage, f"{finding}.", "min_coverage")
+    for before in model.baselines if queries and share >= model.limits.min_coverage else []:
+        drop = before.coverage - share
+        passed = drop <= model.limits.max_coverage_drop or drop * count / share < _LEAST_QUERIES
+        yield model.verdict(
+            "coverage", passed, f"{finding}, and covered {before.coverage:.1%} {before}.", "max_coverage_drop"
+        )

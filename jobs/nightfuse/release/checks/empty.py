@@ -1,14 +1,13 @@
-"""No voting model's dump is empty."""
+"""The dump is not empty."""
 
 from collections.abc import Iterator
 
-from nightfuse.config.project import Audit
-from nightfuse.store.manifest import Check, Draft
-from nightfuse.store.table import Snapshot
+from nightfuse.release.checks.subject import Subject
+from nightfuse.store.manifest import Check
 
 
-def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[Check]:
-    for name, lists in draft.voters.items():
-        hits = lists.summary.rows_kept
-        finding = f"{name} has {hits:,} hits." if hits else f"The dump of {name} is empty."
-        yield Check(name="empty", passed=hits > 0 or limits.allow_empty, finding=finding)
+def check(model: Subject) -> Iterator[Check]:
+    hits = model.lists.summary.rows_kept
+    yield model.verdict(
+        "empty", hits > 0 or model.limits.allow_empty, f"has {hits:,} hits." if hits else "is empty.", "allow_empty"
+    )

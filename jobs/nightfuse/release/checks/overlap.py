@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 
-from nightfuse.config.project import Audit
-from nightfuse.store.manifest import Check, Draft
-from nightfuse.store.table import Snapshot
+from nightfuse.release.checks.subject import Subject
+from nightfuse.store.manifest import Check
 
 
-def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[Check]:
-    filled = [name for name, lists in draft.voters.items() if lists.summary.rows_kept]
-    for name in filled if len(filled) > 1 else []:
-        shared = draft.models[name].shared_hits
-        finding = f"{name} shares {shared:,} hits with other models."
+def check(model: Subject) -> Iterator[Check]:
+    if model.profile and model.has_peers:
+        shared = model.profile.shared_hits
+        finding = f"shares {shared:,} hits with other models."
         if not shared:
-            finding = f"{name} shares no doc id with any other model for any query. Do they use the same ids?"
-        yield Check(name="overlap", passed=shared >= limits.min_shared_hits, finding=finding)
+            finding = "shares no doc id with any other model for any query. Do they use the same ids?"
+        yield model.verdict("overlap", shared >= model.limits.min_shared_hits, finding, "min_shared_hits")

@@ -2,28 +2,21 @@
 
 from collections.abc import Iterator
 
-from nightfuse.config.project import Audit
 from nightfuse.errors import Remedy
-from nightfuse.release import catalog
+from nightfuse.release.checks.subject import Subject
 from nightfuse.store.lists import Lists
-from nightfuse.store.manifest import Check, Draft
-from nightfuse.store.table import Snapshot
+from nightfuse.store.manifest import Check
 
 
-def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[Check]:
-    for name, lists in draft.voters.items():
-        earlier = catalog.last_with(snapshot, name, draft.night)
-        if earlier and lists.summary.rows_kept:
-            changes = list(_changes(earlier.voters[name], lists))
-            finding = f"{name} is read as on {earlier.night}."
-            if changes:
-                told, remedies = zip(*changes, strict=True)
-                pins = " and ".join(dict.fromkeys(map(str, remedies)))
-                finding = (
-                    f"{name} is read otherwise than on {earlier.night}: {'; '.join(told)}. "
-                    f"If {lists.inputs.path} is meant so, give the model {pins}."
-                )
-            yield Check(name="reading", passed=not changes, finding=finding)
+def check(model: Subject) -> Iterator[Check]:
+    before = model.last_night
+    if before and model.lists.summary.rows_kept:
+        changes, finding = list(_changes(before.lists, model.lists)), f"is read as {before}."
+        if changes:
+            told, remedies = zip(*changes, strict=True)
+            pins = " and ".join(dict.fromkeys(map(str, remedies)))
+            finding = f"is read otherwise than {before}: {'; '.join(told)}. If that is meant, give the model {pins}."
+        yield model.verdict("reading", not changes, finding)
 
 
 def _changes(earlier: Lists, lists: Lists) -> Iterator[tuple[str, Remedy]]:

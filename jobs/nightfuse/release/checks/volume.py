@@ -1,4 +1,4 @@
-"""The night has not lost most of the queries of the night before."""
+"""The night has not lost most of the queries of the night before, or of the release that it replaces."""
 
 from collections.abc import Iterator
 
@@ -9,9 +9,12 @@ from nightfuse.store.table import Snapshot
 
 
 def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[Check]:
-    if previous := catalog.of_night_before(snapshot, draft.night):
-        finding = f"The night has {draft.queries:,} queries, and {previous.night} had {previous.queries:,}"
+    for previous in filter(
+        None, [catalog.of_night_before(snapshot, draft.night), catalog.sound_current(snapshot, draft.night)]
+    ):
+        other = "the release that it would replace" if previous.night == draft.night else previous.night
+        finding = f"The night has {draft.queries:,} queries, and {other} had {previous.queries:,}"
         passed = draft.queries >= limits.min_query_ratio * previous.queries
         yield Check(
-            name="volume", passed=passed, finding=f"{finding}; `min_query_ratio` is {limits.min_query_ratio:.0%}."
+            name="volume", passed=passed, finding=f"{finding}; `audit.min_query_ratio` is {limits.min_query_ratio:g}."
         )

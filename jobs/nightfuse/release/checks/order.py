@@ -1,0 +1,29 @@
+"""The model's lists are in an order, and the other models bear it out."""
+
+from collections.abc import Iterator
+
+from nightfuse.release.checks.subject import Subject
+from nightfuse.store.manifest import Check
+
+_LEAST_LISTS = 10
+
+
+def check(model: Subject) -> Iterator[Check]:
+    now, least = model.profile, model.limits.min_lead
+    if not (now and least):
+        return
+    # A published release that was no better has confirmed that this is how the model is.
+    confirmed = [before.profile for before in model.baselines if before.profile]
+    if now.flat > 0.5 and now.queries >= _LEAST_LISTS and not any(before.flat > 0.5 for before in confirmed):
+        yield model.verdict(
+            "order", False, f"has all hits tied in {now.flat:.0%} of its lists, so they have no order.", "min_lead"
+        )
+    elif now.lead is not None and now.lead_error is not None:
+        least = min(
+            [least, *(0.8 * before.lead for before in confirmed if before.lead is not None and before.lead < least)]
+        )
+        finding = (
+            f"has {now.lead:.2f} times as much support from other models at the head of its lists as at their tail; "
+            "shuffled lists have 1, and reversed ones less."
+        )
+        yield model.verdict("order", now.lead + 2.5 * now.lead_error >= least, finding, "min_lead")

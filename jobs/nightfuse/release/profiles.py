@@ -1,0 +1,105 @@
+"""Measure each model's lists against the other models', on a sample of the night's queries."""
+
+from collections.abc import Mapping
+from itertools import combinations
+
+import numpy as np
+import pyarrow as pa
+
+from nightfuse.arrays import codes, owners, positions
+from nightfuse.fusion.matching import representatives
+from nightfuse.lists import packed
+from nightfuse.lists.buckets import bucket_of
+from nightfuse.store import bucket_files
+from nightfuse.store.lists import Lists
+from nightfuse.store.manifest import Profile
+from nightfuse.store.store import Store
+
+_SAMPLE_QUERIES, _SAMPLE_HITS = 2000, 400_000
+_TOP, _LEAST_HITS, _LEAST_QUERIES, _LEAST_SUPPORTED = 10, 8, 30, 200
+
+
+def sample(store: Store, voters: Mapping[str, Lists]) -> dict[str, pa.RecordBatch]:
+    """The same queries of every model, chosen by their hash. All of them, in a small night."""
+    summaries = [lists.summary for lists in voters.values()]
+    queries = max(summary.queries for summary in summaries)
+    excess = max(queries / _SAMPLE_QUERIES, min(max(s.rows_kept for s in summaries) / _SAMPLE_HITS, queries / 200), 1)
+    every, found = 1 << int(np.ceil(np.log2(excess))), {}
+    for name, lists in voters.items():
+        batch = packed.joined([bucket_files.read(store, file) for file in lists.bucket_files[::every]])
+        found[name] = batch.filter((bucket_of(batch["query_id"], every) == 0) & (packed.lengths_of(batch) > 0))
+    return found
+
+
+class _Hits:
+    """Every sampled hit. Those of one document for one query have the same `candidate`."""
+
+    def __init__(self, lists: list[pa.RecordBatch]) -> None:
+        joined = packed.joined(lists)
+        lengths, queries = packed.lengths_of(joined), codes(joined["query_id"])
+        self.queries = int(queries.max(initial=-1)) + 1
+        self.model = np.repeat(owners(np.array(list(map(len, lists)))), lengths)
+        self.query, self.length, self.place = (
+            np.repeat(queries, lengths),
+            np.repeat(lengths, lengths),
+            positions(lengths),
+        )
+        self.candidate = representatives(joined["doc_ids"].flatten(), self.query)
+        self.is_shared = np.bincount(self.candidate)[self.candidate] > 1
+        # RRF's 60 suits lists of 100, and is scaled so that shorter and longer ones give like figures.
+        vote = self.length / (0.6 * self.length + self.place)
+        self.support = np.bincount(self.candidate, vote)[self.candidate] - vote
+
+    def per_query(self, chosen: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        return np.bincount(self.query[chosen], None if weights is None else weights[chosen], self.queries)
+
+    def agreement(self, one: int, other: int) -> float | None:
+        ours, theirs = ((self.model == model) & (self.place <= _TOP) for model in (one, other))
+        possible = np.minimum(self.per_query(ours), self.per_query(theirs)).sum()
+        return np.isin(self.candidate[ours], self.candidate[theirs]).sum() / possible if possible else None
+
+    def lead(self, model: int) -> tuple[float | None, float | None]:
+        long = (self.model == model) & (self.length >= _LEAST_HITS)
+        queries = self.per_query(long & self.is_shared) > 0
+        head = self.per_query(long & (self.place <= self.length // 4), self.support)[queries]
+        tail = self.per_query(long & (self.place > self.length - self.length // 4), self.support)[queries]
+        if len(head) < _LEAST_QUERIES or np.count_nonzero(long & self.is_shared) < _LEAST_SUPPORTED or not tail.any():
+            return None, None
+        ratio = head.sum() / tail.sum()
+        return ratio, np.std(head - ratio * tail) / np.sqrt(len(head)) / tail.mean()
+
+
+def agreement(one: pa.RecordBatch, other: pa.RecordBatch) -> float | None:
+    return _Hits([one, other]).agreement(0, 1)
+
+
+def profiles(voters: Mapping[str, Lists], sampled: Mapping[str, pa.RecordBatch]) -> dict[str, Profile]:
+    """Of the voters that have hits in the sample."""
+    names = [name for name in voters if len(sampled[name])]
+    if not names:
+        return {}
+    hits, agreed = _Hits([sampled[name] for name in names]), {name: dict[str, float]() for name in names}
+    for (one, first), (other, second) in combinations(enumerate(names), 2):
+        if (share := hits.agreement(one, other)) is not None:
+            agreed[first][second] = agreed[second][first] = share
+    widest = max(names, key=lambda name: voters[name].summary.queries)
+    queries, found = voters[widest].summary.queries * hits.queries / len(sampled[widest]), {}
+    for number, name in enumerate(names):
+        summary, (lead, error) = voters[name].summary, hits.lead(number)
+        found[name] = Profile(
+            coverage=summary.queries / queries,
+            queries=len(sampled[name]),
+            depth=summary.rows_kept / summary.queries,
+            flat=_flat(sampled[name], "scores" if summary.order == "score" else "ranks"),
+            shared_hits=round(hits.is_shared[hits.model == number].mean() * summary.rows_kept),
+            agreement=agreed[name],
+            lead=lead,
+            lead_error=error,
+        )
+    return found
+
+
+def _flat(lists: pa.RecordBatch, ordered_by: str) -> float:
+    lengths, values = packed.lengths_of(lists), lists[ordered_by].flatten().to_numpy()
+    ends = np.cumsum(lengths)
+    return float(np.mean((values[ends - lengths] == values[ends - 1]) & (lengths >= 5)))

@@ -1,0 +1,35 @@
+"""What went wrong with runs, as they have noted it."""
+
+from datetime import date, datetime
+from enum import StrEnum
+
+from nightfuse.store.records import Record
+from nightfuse.store.runs import note_of
+from nightfuse.store.store import Store
+
+
+class Kind(StrEnum):
+    HELD = "held"
+    FAILED = "failed"
+    LATE = "late"
+    DEGRADED = "degraded"
+
+
+class Trouble(Record):
+    kind: Kind
+    night: date
+    cause: str
+    at: datetime
+
+
+def since(store: Store, night: date | None, moment: datetime | None) -> list[Trouble]:
+    """Of nights after this one, and of any night after that moment unless it has been published since. Oldest first."""
+    found = []
+    for each in map(date.fromisoformat, store.nights_with_notes()):
+        committed = max((marker for marker, has_landed in store.markers(each).items() if has_landed), default=0)
+        for run_id in store.notes_of(each):
+            trouble = note_of(store, each, run_id, Trouble).find_sound()
+            is_new = trouble and (not (night and moment) or each > night or trouble.at > moment)
+            if trouble and is_new and trouble.at.timestamp() > committed / 1e9:
+                found.append(trouble)
+    return sorted(found, key=lambda trouble: trouble.at)

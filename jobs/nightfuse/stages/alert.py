@@ -1,0 +1,76 @@
+"""Note what went wrong with a run, and tell a webhook once. Nothing here can fail a night."""
+
+import json
+import logging
+import os
+from contextlib import suppress
+from datetime import date
+from http.client import HTTPException
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
+
+from nightfuse.config.project import Alerts
+from nightfuse.errors import HeldError, LateError, NightfuseError
+from nightfuse.release.troubles import Kind, Trouble
+from nightfuse.store.manifest import Manifest
+from nightfuse.store.records import Record, now
+from nightfuse.store.runs import Run
+
+log = logging.getLogger("nightfuse.alert")
+_TIMEOUT_SECONDS = 10
+
+
+class Alerted(Record):
+    trouble: Trouble
+
+
+def trouble_of(night: date, error: BaseException | str) -> Trouble:
+    """Another library's message could hold a secret, so only its type is told."""
+    kind = Kind.HELD if isinstance(error, HeldError) else Kind.LATE if isinstance(error, LateError) else Kind.FAILED
+    cause = str(error) if isinstance(error, NightfuseError | str) else f"{type(error).__name__}; see the log."
+    return Trouble(kind=kind, night=night, cause=cause, at=now())
+
+
+def record(run: Run, error: BaseException | str, alerts: Alerts) -> None:
+    if not run.dry_run:
+        try:
+            run.note(Trouble).save(trouble_of(run.night, error))
+        except OSError:  # the store itself may be what failed, and then nothing can wait for the run's end
+            send(alerts, trouble_of(run.night, error))
+
+
+def record_published(run: Run, release: Manifest) -> None:
+    run.note(Trouble).delete()
+    if release.degraded:
+        cause = " ".join(f"{name} is left out: {release.models[name].absent}" for name in release.missing)
+        run.note(Trouble).save(Trouble(kind=Kind.DEGRADED, night=run.night, cause=cause, at=now()))
+
+
+def work(run: Run, alerts: Alerts) -> None:
+    with suppress(OSError):
+        trouble, told = run.note(Trouble).find_sound(), run.note(Alerted).find_sound()
+        if trouble and not (told and told.trouble == trouble) and send(alerts, trouble):
+            run.note(Alerted).save(Alerted(trouble=trouble))
+
+
+def send(alerts: Alerts, trouble: Trouble) -> bool:
+    """The address is a secret, so neither it nor an error's text is logged."""
+    if (variable := alerts.webhook_variable) is None:
+        return False
+    address = os.environ.get(variable, "").strip()
+    if not address.startswith(("https://", "http://")):
+        log.warning("no alert is sent: the environment variable %s holds no http or https address", variable)
+        return False
+    verb = "has" if trouble.kind is Kind.FAILED else "is"
+    text = f"nightfuse: the night {trouble.night} {verb} {trouble.kind}. {trouble.cause[:3000]}"
+    # Slack would take <...> in an id for a link or a mention.
+    escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    body = json.dumps({"text": escaped, **trouble.model_dump(mode="json")}).encode()
+    try:
+        with urlopen(Request(address, body, {"Content-Type": "application/json"}), timeout=_TIMEOUT_SECONDS):
+            log.info("told the webhook that the night %s %s", verb, trouble.kind)
+            return True
+    except (OSError, ValueError, HTTPException) as error:
+        said = f"status {error.code}" if isinstance(error, HTTPError) else type(error).__name__
+        log.warning("the webhook in %s took no alert: %s", variable, said)
+        return False
