@@ -52,6 +52,12 @@ class Live:
         run = self.api.post(f"{dag}/dagRuns", json={"logical_date": None, "conf": conf}).raise_for_status().json()
         return self.ended(run["dag_run_id"], dag), self.tasks(run["dag_run_id"], dag)
 
+    def backfill(self, first, last, conf=None):
+        """Returns the runs of all backfills. Airflow answers 503 while SQLite is locked."""
+        wish = {"dag_id": "nightfuse_nightly", "from_date": first, "to_date": last, "dag_run_conf": conf}
+        until(lambda: self.api.post("/api/v2/backfills", json=wish).status_code != 503)
+        return self.get(f"{DAG}/dagRuns", run_type="backfill", order_by="logical_date")["dag_runs"]
+
     def log(self, task, dag=DAG):
         """Without tracebacks."""
         path = f"{dag}/dagRuns/{task['dag_run_id']}/taskInstances/{task['task_id']}/logs/{task['try_number']}"
@@ -120,11 +126,7 @@ def test_a_scheduled_run_waits_for_a_late_dump_and_starts_the_consumer(live):
 
 def test_a_backfill_publishes_three_nights_and_does_not_wait_for_a_fourth(live):
     live.runs |= {night: live.project.fill(night) for night in OLD}
-    span = {"from_date": f"{OLD[0]}T00:00:00+08:00", "to_date": f"{OLD[-1] + timedelta(days=1)}T23:59:00+08:00"}
-    live.api.post(
-        "/api/v2/backfills", json={"dag_id": "nightfuse_nightly", "dag_run_conf": None, **span}
-    ).raise_for_status()
-    runs = live.get(f"{DAG}/dagRuns", run_type="backfill", order_by="logical_date")["dag_runs"]
+    runs = live.backfill(f"{OLD[0]}T00:00:00+08:00", f"{OLD[-1] + timedelta(days=1)}T23:59:00+08:00")
     assert [live.ended(run["dag_run_id"]) for run in runs] == ["success", "success", "success", "failed"]
     for night in OLD:
         assert live.project.published(night) == oracle.rrf(live.runs[night])
@@ -209,10 +211,7 @@ def test_wrong_fields_are_refused(live):
 
 
 def test_a_backfill_refuses_a_dry_run_conf(live):
-    span = dict.fromkeys(["from_date", "to_date"], f"2026-01-05T{FIRED.hour:02}:00:00+08:00")
-    wish = {"dag_id": "nightfuse_nightly", "dag_run_conf": {"dry_run": True}, **span}
-    live.api.post("/api/v2/backfills", json=wish).raise_for_status()
-    run_id = live.get(f"{DAG}/dagRuns", run_type="backfill", order_by="logical_date")["dag_runs"][0]["dag_run_id"]
+    run_id = live.backfill("2026-01-05T00:00:00+08:00", "2026-01-05T23:59:00+08:00", {"dry_run": True})[0]["dag_run_id"]
     assert live.ended(run_id) == "failed"
     assert "would publish nothing" in live.log(live.tasks(run_id)["resolve_night"])
 

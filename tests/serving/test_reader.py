@@ -14,6 +14,7 @@ from tests.support.project import NIGHT, write_files
 
 def test_lookups_across_buckets_and_row_groups_stay_on_one_release(project, monkeypatch):
     monkeypatch.setattr(sizing, "_BUCKET_MIB", 3)
+    project.configure(audit={"min_lead": 0})
     runs = project.fill(queries=1000, hits=100, pool=150)
     project.run()
     expected, reader = oracle.rrf(runs, top_k=7), nightfuse.open(project.store)

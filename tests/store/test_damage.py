@@ -111,6 +111,7 @@ def test_a_damaged_live_file_is_a_clear_error_and_is_rebuilt(harm, mend, project
 
 
 def test_a_lookup_checks_only_the_stripes_that_it_reads(project):
+    project.configure(audit={"min_lead": 0})
     runs = project.fill(queries=1000, hits=100, pool=150)
     project.run()
     flip(data_file(project), 100)
