@@ -12,6 +12,7 @@ SUITES = {
     for suite in (
         suites.night,
         suites.released,
+        suites.audit,
         suites.ranx,
         suites.lookup,
         suites.dag,

@@ -68,6 +68,25 @@ def released(root: Path, shape: Shape) -> Table:
         yield [name, *_cells(measured), f"{measured.seconds / medians['0.1.0'].seconds:.2f}"]
 
 
+def audit(root: Path, shape: Shape) -> Table:
+    """The checks of the models, against the whole night on the local engine."""
+    from nightfuse.config.loading import load
+    from nightfuse.release.screening import screen
+    from nightfuse.stages.resolve_night import Request, plan
+    from nightfuse.store.table import Snapshot
+
+    bench = Bench(root / "night", shape)
+    whole = bench.run("--engine", "local").seconds
+    run = plan(load(bench.root / "nightfuse.yaml"), Request.checked({"night": NIGHT}, "bench"))
+    snapshot = Snapshot(run.store)
+    release = snapshot.current(run.night)
+    assert release
+    seconds = timeit.timeit(lambda: screen(run, release.voters, snapshot), number=1)
+    yield [f"{shape.rows:,} rows", "Seconds", "Of the night"]
+    yield ["`nightfuse run --engine local`", f"{whole:.2f}", "100%"]
+    yield ["Its checks of the models", f"{seconds:.2f}", f"{seconds / whole:.1%}"]
+
+
 def dag(root: Path, shape: Shape) -> Table:
     """The whole DAG run under a live scheduler, from its trigger to its end."""
     import httpx

@@ -97,6 +97,7 @@ class Audit(EngineStage):
             self.log.info("A run keeps the settings that it started with. After changing them, trigger a new one.")
         draft = _unless_skipped(audit.plan(run))
         self.page = f"/reports/{run.night}/{draft.name}"
+        self.log.info("The release's report is behind the link Report, in this task's Details.")
         audit.work(run, draft)
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import boto3
 import polars
@@ -43,7 +44,9 @@ def test_publish_roll_back_and_vacuum_on_s3(tmp_path, request):
         s3.put_object(Bucket="team", Key=key, Body=body)
     project = Project(tmp_path)
     project.configure(
-        {"a": {"path": "s3://team/a/{night}"}, "b": {"path": "s3://team/b/{night}.*.gz"}}, store="s3://team/my%2Dstore"
+        {"a": {"path": "s3://team/a/{night}"}, "b": {"path": "s3://team/b/{night}.*.gz"}},
+        store="s3://team/my%2Dstore",
+        schedule={"quiet_seconds": 1},
     )
 
     def call(*arguments):
@@ -55,8 +58,10 @@ def test_publish_roll_back_and_vacuum_on_s3(tmp_path, request):
         options = access | {"AWS_ALLOW_HTTP": "true"}
         return oracle.ranking_of(polars.read_delta("s3://team/my-store/fused", storage_options=options).to_dicts())
 
-    call("run", "--night", NIGHT)
-    assert "up to date" in call("run", "--night", NIGHT)
+    time.sleep(2)  # the objects' own times are past the quiet time, but only a look of ours counts
+    first, second = (project.command("run", "--night", NIGHT, **access) for _ in range(2))
+    assert "see that b stays unchanged" in first.stderr and "waiting" not in second.stderr
+    assert "up to date" in second.stdout
     call("run", "--night", NIGHT, "--k", 1)
     assert published() == oracle.rrf(runs, k=1)
     call("rollback", "--night", NIGHT)

@@ -17,15 +17,22 @@ def saved(doc="doc_id", first=1, sign=1):
 
 
 @pytest.mark.parametrize(
-    ("change", "pin"),
-    [({"doc": "pid"}, "doc_id: pid"), ({"first": 0}, "first_rank: 0"), ({"sign": -1}, "scores: distance")],
+    ("change", "words"),
+    [
+        ({"doc": "pid"}, "doc_id is pid"),
+        ({"first": 0}, "count from 0"),
+        ({"sign": -1}, "are a distance"),
+        ("run", "query_id is"),
+        ("ids.ndjson", "rank is absent"),
+        ("beir.json", "by score"),
+    ],
 )
-def test_a_changed_reading_is_held_until_the_config_pins_it(change, pin, project, nightfuse):
+def test_a_changed_reading_is_held_until_the_config_pins_it(change, words, project, nightfuse):
     project.configure({"a": {}})
     project.put("a", saved())
     project.run()
-    project.put("a", saved(**change), NEXT)
-    with pytest.raises(NightfuseError, match=f"read otherwise than on {NIGHT}.*{pin}"):
+    project.put("a", saved(**change) if isinstance(change, dict) else {change: formats.ALL[change](RUN)}, NEXT)
+    with pytest.raises(NightfuseError, match=f"read otherwise than on {NIGHT}.*{words}"):
         project.run(NEXT)
     block = nightfuse("check", "--night", NEXT).out.partition("into the config.")[2]
     project.configure(yaml.safe_load(block)["models"])

@@ -37,10 +37,13 @@ def shuffled(lists):
     return {query: random.Random(query).sample(docs, len(docs)) for query, docs in lists.items()}
 
 
+def shifted(lists):
+    return dict(zip([*list(lists)[1:], next(iter(lists))], lists.values(), strict=True))
+
+
 BREAKS = {
-    "wrong query ids": lambda lists: shards(
-        dict(zip([*list(lists)[1:], next(iter(lists))], lists.values(), strict=True))
-    ),
+    "wrong query ids": lambda lists: shards(shifted(lists)),
+    "one shard's query ids": lambda lists: shards(lists | shifted(dict(list(lists.items())[::4]))),
     "shuffled": lambda lists: shards(shuffled(lists)),
     "reversed": lambda lists: shards({query: docs[::-1] for query, docs in lists.items()}),
     "cut to a third": lambda lists: shards({query: docs[: len(docs) // 3] for query, docs in lists.items()}),
@@ -138,7 +141,7 @@ def test_a_finding_gives_path_figures_and_setting_and_an_override_is_the_new_bas
     project.run(NEXT, skip_audit=True)
     project.run(NEXT, k=5)
     project.run(NEXT + timedelta(days=1))
-    assert "bm25 repeats the night before" in project.release(NEXT + timedelta(days=1)).notes
+    assert "bm25 repeats its last night" in project.release(NEXT + timedelta(days=1)).notes
 
 
 def test_a_limit_can_be_relaxed_for_one_model(cranfield, project):
@@ -161,6 +164,30 @@ def test_an_optional_model_that_fails_is_left_out_but_does_not_take_the_blame_fo
     assert [project.run().state for _ in range(2)] == ["published", "up to date"]
     assert "min_lead" in project.release().models["minilm"].absent
     assert [doc for doc, _ in project.published()["1"]] == cranfield["bm25"]["1"]
+
+
+def test_a_night_alone_does_not_erase_what_a_model_agreed_with(cranfield, project):
+    project.configure({"bm25": {}, "minilm": {"required": False}})
+    runs = {model: cranfield[model] for model in ("bm25", "minilm")}
+    for day, night in enumerate([runs, {"bm25": runs["bm25"]}, runs | {"bm25": shifted(runs["bm25"])}]):
+        put(project, night, NIGHT + timedelta(days=day))
+        assert blamed(project, NIGHT + timedelta(days=day)) == ({"bm25"} if day == 2 else set())
+
+
+def test_a_copy_of_another_model_is_held(cranfield, project):
+    project.configure({model: {} for model in MODELS})
+    put(project, cranfield)
+    project.run()
+    put(project, cranfield | {"minilm": cranfield["bm25"]}, NEXT)
+    assert blamed(project, NEXT) == {"minilm"}
+
+
+def test_an_override_for_a_required_model_does_not_let_in_an_optional_one(cranfield, project):
+    project.configure({model: {"required": model != "minilm"} for model in MODELS})
+    put(project, cranfield | {model: shuffled(cranfield[model]) for model in ("bm25", "minilm")})
+    for missing in (["minilm"], []):
+        project.run(skip_audit=True)
+        assert project.release().missing == missing
 
 
 def test_an_empty_optional_model_is_left_out(project):

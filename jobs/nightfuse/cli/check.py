@@ -99,9 +99,9 @@ def check(
 
 def _pins(summary: "DumpSummary", declared_order: str | None) -> dict[str, Any]:
     """The settings that leave nothing to be guessed. `order: rank` is not offered, since it turns a check off."""
-    columns = {
-        role: name for role, name in summary.columns.items() if summary.formats != ["trec"] and name != "(row number)"
-    }
+    from nightfuse.dumps.rows import ROW_NUMBER
+
+    columns = {role: name for role, name in summary.columns.items() if name != ROW_NUMBER}
     first_rank = summary.first_rank if summary.order == "rank" else None
     order = "score" if summary.order == "score" else declared_order
     return options.given(columns=columns or None, order=order, first_rank=first_rank, scores=summary.scores)

@@ -47,6 +47,7 @@ class ModelAudit(Settings):
     min_depth_ratio: Share = 0.7
     min_shared_hits: Annotated[int, Field(ge=0)] = 1
     min_agreement_ratio: Share = 0.7
+    max_stray_rise: Share = 0.1
     min_lead: Annotated[float, Field(ge=0)] = 1.2
 
 

@@ -1,6 +1,7 @@
 """Every release that the store knows, with its state."""
 
 import logging
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date, datetime
 
@@ -94,11 +95,15 @@ def of_night_before(snapshot: Snapshot, night: date) -> Manifest | None:
     return None
 
 
-def last_with(snapshot: Snapshot, model: str, night: date) -> Manifest | None:
-    """The model's last published night before this one, in which it had hits. It looks back two weeks of nights."""
-    for before in [other for other in reversed(snapshot.files) if other < night][:14]:
+def last_with(snapshot: Snapshot, model: str, night: date, peers: Collection[str] = ()) -> Manifest | None:
+    """The model's last published night before this one, in which it had hits, beside one of `peers` if any are given.
+
+    It looks back 30 nights.
+    """
+    for before in [other for other in reversed(snapshot.files) if other < night][:30]:
         release = sound_current(snapshot, before)
-        if release and model in release.voters and release.voters[model].summary.rows_kept:
+        filled = {name for name, lists in release.voters.items() if lists.summary.rows_kept} if release else set()
+        if model in filled and not (peers and filled.isdisjoint(peers)):
             return release
     return None
 

@@ -58,6 +58,12 @@ class _Hits:
         possible = np.minimum(self.per_query(ours), self.per_query(theirs)).sum()
         return np.isin(self.candidate[ours], self.candidate[theirs]).sum() / possible if possible else None
 
+    def stray(self, model: int) -> float:
+        ours, theirs = ((self.place <= _TOP) & flags for flags in (self.model == model, self.model != model))
+        asked = (self.per_query(ours) > 0) & (self.per_query(theirs) > 0)
+        met = self.per_query(ours & np.isin(self.candidate, self.candidate[theirs])) > 0
+        return float(np.mean(~met[asked])) if asked.any() else 0
+
     def lead(self, model: int) -> tuple[float | None, float | None]:
         long = (self.model == model) & (self.length >= _LEAST_HITS)
         queries = self.per_query(long & self.is_shared) > 0
@@ -93,6 +99,7 @@ def profiles(voters: Mapping[str, Lists], sampled: Mapping[str, pa.RecordBatch])
             flat=_flat(sampled[name], "scores" if summary.order == "score" else "ranks"),
             shared_hits=round(hits.is_shared[hits.model == number].mean() * summary.rows_kept),
             agreement=agreed[name],
+            stray=hits.stray(number),
             lead=lead,
             lead_error=error,
         )

@@ -23,7 +23,10 @@ class Trouble(Record):
 
 
 def since(store: Store, night: date | None, moment: datetime | None) -> list[Trouble]:
-    """Of nights after this one, and of any night after that moment unless it has been published since. Oldest first."""
+    """Of nights after this one, and of any night after that moment unless it has been published since.
+
+    The last of each kind for each night, oldest first.
+    """
     found = []
     for each in map(date.fromisoformat, store.nights_with_notes()):
         committed = max((marker for marker, has_landed in store.markers(each).items() if has_landed), default=0)
@@ -32,4 +35,5 @@ def since(store: Store, night: date | None, moment: datetime | None) -> list[Tro
             is_new = trouble and (not (night and moment) or each > night or trouble.at > moment)
             if trouble and is_new and trouble.at.timestamp() > committed / 1e9:
                 found.append(trouble)
-    return sorted(found, key=lambda trouble: trouble.at)
+    latest = {(one.night, one.kind): one for one in sorted(found, key=lambda trouble: trouble.at)}
+    return sorted(latest.values(), key=lambda trouble: trouble.at)

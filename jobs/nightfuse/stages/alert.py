@@ -27,7 +27,9 @@ class Alerted(Record):
 def trouble_of(night: date, error: BaseException | str) -> Trouble:
     """Another library's message could hold a secret, so only its type is told."""
     kind = Kind.HELD if isinstance(error, HeldError) else Kind.LATE if isinstance(error, LateError) else Kind.FAILED
-    cause = str(error) if isinstance(error, NightfuseError | str) else f"{type(error).__name__}; see the log."
+    cause = error if isinstance(error, str) else f"{type(error).__name__}; see the log."
+    if isinstance(error, NightfuseError):
+        cause = error.spelled(lambda one: f"--{one.setting.replace('_', '-')}" if one.value is True else str(one))
     return Trouble(kind=kind, night=night, cause=cause, at=now())
 
 

@@ -48,6 +48,7 @@ def work(run: Run, draft: Draft) -> None:
         raise HeldError(
             f"Release {draft.release_id} of {run.night} is held, and what was published stays as it was.\n",
             *(f"  - {finding}\n" for finding in findings),
+            *(f"  - {name} is left out: {draft.models[name].absent}\n" for name in draft.missing),
             "Mend the dumps and run again.",
             *override,
         )

@@ -59,6 +59,8 @@ class Profile(Record):
     """An estimate for the whole night."""
     agreement: dict[str, float]
     """For each other model, the share of their top tens that the two have in common."""
+    stray: float
+    """The share of its queries whose top ten has nothing in common with any other model's."""
     lead: float | None
     lead_error: float | None
     """The other models' support for the first quarter of its lists over the last, and the standard error of that."""
@@ -167,7 +169,7 @@ class Manifest(Draft):
         return [
             *([f"degraded, without {', '.join(self.missing)}"] if self.degraded else []),
             *([f"reranked by {self.rerank.method}"] if self.rerank else []),
-            *(f"{check.model} repeats the night before" for check in self.checks if check.name == "repeat"),
+            *(f"{check.model} repeats its last night" for check in self.checks if check.name == "repeat"),
             *([f"failed {failed}"] if failed else []),
             *(name if value is True else f"{name}={value}" for name, value in overrides.items()),
         ]

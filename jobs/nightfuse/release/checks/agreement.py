@@ -1,23 +1,44 @@
-"""The model agrees with the others about as much as before. It fails only if it has left all of them."""
+"""The model agrees with the others about as much as before."""
 
 from collections.abc import Iterator
 from math import sqrt
 from statistics import fmean
 
 from nightfuse.release.checks.subject import Subject
-from nightfuse.store.manifest import Check
+from nightfuse.store.manifest import Check, Profile
 
 _LEAST_QUERIES = 30
 
 
 def check(model: Subject) -> Iterator[Check]:
-    now, ratio = model.profile, model.limits.min_agreement_ratio
-    for before in model.baselines:
-        if not (now and before.profile and (peers := now.agreement.keys() & before.profile.agreement.keys())):
-            continue
-        share, was = (fmean(each.agreement[peer] for peer in peers) for each in (now, before.profile))
-        queries = min(now.queries, before.profile.queries)
-        is_evident = queries >= _LEAST_QUERIES and was - share > 3 * sqrt(was * (1 - was) / queries)
-        has_left = all(now.agreement[peer] < ratio * before.profile.agreement[peer] for peer in peers)
-        finding = f"shares {share:.1%} of its top ten with another model, and shared {was:.1%} {before}."
-        yield model.verdict("agreement", not (is_evident and has_left), finding, "min_agreement_ratio")
+    for before in model.among_peers:
+        now, then = model.profile, before.profile
+        if now and then and min(now.queries, then.queries) >= _LEAST_QUERIES and now.agreement.keys() & then.agreement:
+            yield _overall(model, now, then, str(before))
+            if now.agreement.keys() >= then.agreement.keys():  # with fewer models to meet, more queries stray
+                yield _strays(model, now, then, str(before))
+
+
+def _is_evident(change: float, share: float, now: Profile, then: Profile) -> bool:
+    return change > 3 * sqrt(share * (1 - share) / min(now.queries, then.queries))
+
+
+def _overall(model: Subject, now: Profile, then: Profile, when: str) -> Check:
+    peers, ratio = sorted(now.agreement.keys() & then.agreement), model.limits.min_agreement_ratio
+    for peer in (peer for peer in peers if ratio and now.agreement[peer] == 1 and then.agreement[peer] < 0.9):
+        finding = f"has the very top tens of {peer}, and shared {then.agreement[peer]:.1%} {when}. Is one a copy?"
+        return model.verdict("agreement", False, finding, "min_agreement_ratio")
+    share, was = (fmean(each.agreement[peer] for peer in peers) for each in (now, then))
+    has_left = all(now.agreement[peer] < ratio * then.agreement[peer] for peer in peers)
+    failed = has_left and _is_evident(was - share, was, now, then)
+    finding = f"shares {share:.1%} of its top ten with {', '.join(peers)}, and shared {was:.1%} {when}."
+    hint = f" It needs {ratio * was:.1%}. Are its query or doc ids mixed up?" * failed
+    return model.verdict("agreement", not failed, finding + hint, "min_agreement_ratio")
+
+
+def _strays(model: Subject, now: Profile, then: Profile, when: str) -> Check:
+    """A fault in one shard moves the mean too little."""
+    rise = now.stray - then.stray
+    failed = rise > model.limits.max_stray_rise and _is_evident(rise, now.stray, now, then)
+    finding = f"shares none of its top ten for {now.stray:.1%} of its queries, against {then.stray:.1%} {when}."
+    return model.verdict("agreement", not failed, finding, "max_stray_rise")

@@ -16,7 +16,7 @@ def check(model: Subject) -> Iterator[Check]:
     queries = round(count / share) if share else None
     finding = f"covers {count:,} of the night's {f'{queries:,} ' if queries else ''}queries ({share:.1%})"
     yield model.verdict("coverage", share >= model.limits.min_coverage, f"{finding}.", "min_coverage")
-    for before in model.baselines if queries and share >= model.limits.min_coverage else []:
+    for before in model.among_peers if queries and share >= model.limits.min_coverage else []:
         drop = before.coverage - share
         passed = drop <= model.limits.max_coverage_drop or drop * count / share < _LEAST_QUERIES
         yield model.verdict(

@@ -14,7 +14,8 @@ def check(model: Subject) -> Iterator[Check]:
         return
     # A published release that was no better has confirmed that this is how the model is.
     confirmed = [before.profile for before in model.baselines if before.profile]
-    if now.flat > 0.5 and now.queries >= _LEAST_LISTS and not any(before.flat > 0.5 for before in confirmed):
+    usual = max((before.flat for before in confirmed), default=None)
+    if now.flat > (0.5 if usual is None else usual + 0.1) and now.flat * now.queries >= _LEAST_LISTS:
         yield model.verdict(
             "order", False, f"has all hits tied in {now.flat:.0%} of its lists, so they have no order.", "min_lead"
         )

@@ -21,7 +21,7 @@ def check(model: Subject) -> Iterator[Check]:
             now.coverage / before.coverage * now.depth / before.depth
             if model.has_peers
             else model.lists.summary.rows_kept / before.lists.summary.rows_kept
-            for before in model.baselines
+            for before in (model.among_peers if model.has_peers else model.baselines)
         ]
         lost = 1 - min(kept, default=now.coverage)
         is_like_gap = gap.share / 2 <= lost <= gap.share * 2 and lost * model.lists.summary.queries >= _LEAST_QUERIES

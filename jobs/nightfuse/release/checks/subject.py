@@ -39,6 +39,8 @@ class Subject:
     """None if it has no hits in the sample."""
     has_peers: bool
     baselines: list[Baseline]
+    among_peers: list[Baseline]
+    """The same, but a release in which it had none of tonight's other models beside it is passed over."""
 
     @property
     def last_night(self) -> Baseline | None:
