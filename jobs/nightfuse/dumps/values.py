@@ -16,7 +16,7 @@ _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), pa.null())
 _FLOAT_LIMITS = (3.4028235e38, 1.7976931348623157e308)
 # -1 in an unsigned type, or a type's highest number.
-_PADDING = pa.array(["-1", *(str(2**bits - 1) for bits in (31, 32, 63, 64))])
+_PADDING = ["-1", *(str(2**bits - 1) for bits in (31, 32, 63, 64))]
 
 
 def fractional_ids(column: str, example: object = None) -> DumpError:
@@ -55,7 +55,7 @@ def padding(doc_ids: pa.Array, filler: str | None) -> np.ndarray:
         return mask(pc.equal(doc_ids, filler)) if filler else np.zeros(len(doc_ids), bool)
     if data.take(offsets[:-1], mode="clip").min() > ord("9"):
         return np.zeros(len(doc_ids), bool)
-    return mask(pc.is_in(doc_ids, _PADDING))
+    return mask(pc.is_in(doc_ids, pa.array(_PADDING)))
 
 
 def at_the_limit(scores: np.ndarray) -> np.ndarray:

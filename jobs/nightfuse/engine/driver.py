@@ -170,9 +170,8 @@ def _serve(pipe: Connection) -> None:
             request = pipe.recv()
             pipe.send(result(request[0], pool.submit(partial(call, *request))))
     finally:
-        if launch.is_connect(settings.master) and not isinstance(
-            started, NightfuseError
-        ):  # or the server would keep the session and its jobs
+        # Otherwise the server would keep the session and its jobs.
+        if launch.is_connect(settings.master) and not isinstance(started, NightfuseError):
             wait([ThreadPoolExecutor(1).submit(started.stop)], 3)
 
 

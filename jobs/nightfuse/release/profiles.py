@@ -9,7 +9,6 @@ import pyarrow as pa
 from nightfuse.arrays import codes, owners, positions
 from nightfuse.fusion.matching import representatives
 from nightfuse.lists import packed
-from nightfuse.lists.buckets import bucket_of
 from nightfuse.store import bucket_files
 from nightfuse.store.lists import Lists
 from nightfuse.store.manifest import Profile
@@ -26,8 +25,11 @@ def sample(store: Store, voters: Mapping[str, Lists]) -> dict[str, pa.RecordBatc
     excess = max(queries / _SAMPLE_QUERIES, min(max(s.rows_kept for s in summaries) / _SAMPLE_HITS, queries / 200), 1)
     every, found = 1 << int(np.ceil(np.log2(excess))), {}
     for name, lists in voters.items():
-        batch = packed.joined([bucket_files.read(store, file) for file in lists.bucket_files[::every]])
-        found[name] = batch.filter((bucket_of(batch["query_id"], every) == 0) & (packed.lengths_of(batch) > 0))
+        stored = len(lists.buckets)
+        batch = packed.joined(
+            [bucket_files.read(store, file, 0, every, stored) for file in lists.bucket_files[::every]]
+        )
+        found[name] = batch.filter(packed.lengths_of(batch) > 0)
     return found
 
 

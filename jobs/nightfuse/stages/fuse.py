@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from uuid import uuid4
 
+import pyarrow as pa
+
 from nightfuse.engine import fusion
 from nightfuse.engine.protocol import Engine
 from nightfuse.engine.sizing import Sizing
@@ -45,6 +47,7 @@ def plan(run: Run) -> Skip | Planned:
     if skip := reason_to_skip(run, snapshot, identity):
         return skip
     screening = screen(run, _voters(run, dumps), snapshot)
+    pa.default_memory_pool().release_unused()  # this process only waits while Spark works
     if screening.left_out:
         identity = identity_of(run, dumps | {name: Absent(reason=why) for name, why in screening.left_out.items()})
         skip = reason_to_skip(run, snapshot, identity)
