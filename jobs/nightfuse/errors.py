@@ -1,6 +1,6 @@
 """Errors whose message is written for the user: what is wrong, where, and what to do next."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +21,14 @@ class Remedy:
             return f"`{self.setting}`"
         pair = f"{name}: {'true' if self.value is True else self.value}"
         return f"`{section}: {{{pair}}}`" if section else f"`{pair}`"
+
+
+def listed(remedies: Iterable[Remedy], between: str = " or ") -> list[str | Remedy]:
+    """As parts of a message."""
+    parts: list[str | Remedy] = []
+    for remedy in remedies:
+        parts += [between, remedy]
+    return parts[1:]
 
 
 class NightfuseError(Exception):

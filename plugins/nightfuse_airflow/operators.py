@@ -12,7 +12,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from nightfuse.config.project import Spark
 from nightfuse.engine import launch
 from nightfuse_airflow.failures import no_retry_on_bad_input
-from nightfuse_airflow.spark_submit import StageHook, with_master
+from nightfuse_airflow.spark_submit import StageHook, spark_for
 
 if TYPE_CHECKING:
     from nightfuse.engine.sizing import Sizing
@@ -63,19 +63,16 @@ class EngineStage(BaseOperator):
         if context["ti"].try_number == 1 or not ingest.is_outdated(run):
             return False
         self.log.info("A dump has changed since this run read it, so the night is read and fused again.")
-        pipeline.read_dumps(run, self._spark_for(run))
+        pipeline.read_dumps(run, spark_for(run, self._spark))
         for stage in on_engine.STAGES:
             self._attend(stage, run)
         return True
-
-    def _spark_for(self, run: "Run") -> Spark:
-        return self._spark if run.engine == "local" else with_master(self._spark)
 
     def _attend(self, stage: str, run: "Run") -> "Skip | None":
         from nightfuse.engine.engines import Engines
         from nightfuse.stages import on_engine
 
-        spark = self._spark_for(run)
+        spark = spark_for(run, self._spark)
         if run.engine != "local" and not launch.is_connect(spark.master):
             return on_engine.attend(stage, run, lambda _, sizing: self._submit(stage, run, spark.master, sizing))
         logs = mkdtemp(prefix="nightfuse-")

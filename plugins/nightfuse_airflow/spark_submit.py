@@ -33,8 +33,10 @@ def _connection(spark: Spark) -> Connection:
     return Connection(conn_id=name, conn_type="spark", host=spark.master)
 
 
-def with_master(spark: Spark) -> Spark:
-    """The settings with the connection's master, where there is one."""
+def spark_for(run: "Run", spark: Spark) -> Spark:
+    """The settings with the connection's master, where there is one and the run needs it."""
+    if run.engine == "local":
+        return spark
     connection = _connection(spark)
     if not connection.host:
         raise NightfuseError(f"The connection {connection.conn_id!r} names no master. Give the master as its host.")

@@ -1,4 +1,4 @@
-"""The tasks that need no engine. Each hands over to the stage of the same name, imported only when the task runs."""
+"""The DAG's other tasks. Each hands over to the stage of the same name, imported only when the task runs."""
 
 import logging
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -12,7 +12,7 @@ from nightfuse_airflow import triggering
 from nightfuse_airflow.failures import no_retry_on_bad_input
 from nightfuse_airflow.links import ReportLink
 from nightfuse_airflow.operators import EngineStage
-from nightfuse_airflow.spark_submit import with_master
+from nightfuse_airflow.spark_submit import spark_for
 
 if TYPE_CHECKING:
     from nightfuse.stages.outcomes import Skip
@@ -76,7 +76,7 @@ def size(location: Any, config: str) -> None:
     from nightfuse.stages import size
 
     run, spark = _load(location), load(config).spark
-    size.work(run, size.plan(run, spark if run.engine == "local" else with_master(spark)))
+    size.work(run, size.plan(run, spark_for(run, spark)))
 
 
 class Audit(EngineStage):

@@ -14,7 +14,7 @@ from nightfuse.dumps import columns, labels, suspicions, values
 from nightfuse.dumps.evidence import STRAY_HEADER, Evidence, widened
 from nightfuse.dumps.rows import BadRow, Rows
 from nightfuse.dumps.trend import Steps
-from nightfuse.errors import DumpError, Remedy
+from nightfuse.errors import DumpError, Remedy, listed
 from nightfuse.lists.packed import pack
 
 _ENOUGH_STEPS = 10_000
@@ -109,10 +109,8 @@ def _vouch_for_ids(rows: Rows, doc_ids: pa.Array, query_ids: pa.Array, lengths: 
     if suspicions.is_serial(doc_ids[: len(queries)], queries):
         column = rows.layout.columns["doc_id"]
         fault = f"the column {column!r} counts the rows, so it is probably no doc id. Name the column that is with "
-        others = [
-            part for name in rows.layout.rivals[:3] or ["NAME"] for part in (Remedy("columns.doc_id", name), " or ")
-        ]
-        raise DumpError(fault, *others, Remedy("columns.doc_id", column), ".")
+        choices = [*(rows.layout.rivals[:3] or ["NAME"]), column]
+        raise DumpError(fault, *listed(Remedy("columns.doc_id", name) for name in choices), ".")
 
 
 def _run_starts(query_ids: pa.Array) -> np.ndarray:

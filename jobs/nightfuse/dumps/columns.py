@@ -7,7 +7,7 @@ import pyarrow as pa
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps import names
 from nightfuse.dumps.nested import Leaf
-from nightfuse.errors import DumpError, Remedy
+from nightfuse.errors import DumpError, Remedy, listed
 
 Leaves = Sequence[Leaf]
 
@@ -217,6 +217,4 @@ def refusal(fault: str, reading: Reading, *remedies: Remedy) -> DumpError:
     if reading.holds != "hits":
         usual = "query_id, doc_id and relevance" if reading.holds == "judgements" else "_id and text"
         return DumpError(f"{fault} The columns of {reading.holds} are named like {usual}.")
-    return DumpError(
-        f"{fault} Choose a column with ", *[part for remedy in remedies for part in (" or ", remedy)][1:], "."
-    )
+    return DumpError(f"{fault} Choose a column with ", *listed(remedies), ".")

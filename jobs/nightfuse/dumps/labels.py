@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from nightfuse.arrays import changes, codes
 from nightfuse.dumps import names
 from nightfuse.dumps.suspicions import as_text
-from nightfuse.errors import Remedy
+from nightfuse.errors import Remedy, listed
 
 _BETWEEN, _IS = "\x1e", "\x1f"
 
@@ -40,7 +40,7 @@ class Split(NamedTuple):
     def advice(self) -> tuple[str | Remedy, ...]:
         fault = f"The column {self.column!r} splits its hits into several lists. Select one with "
         remedies = [Remedy(f"where.{self.column}", value) for value in self.values[:3]]
-        return fault, *[part for remedy in remedies for part in (" or ", remedy)][1:], "."
+        return fault, *listed(remedies), "."
 
 
 def split_by(labels: list[str | None]) -> Split | None:

@@ -12,7 +12,7 @@ from nightfuse.errors import DumpError, Remedy
 
 # The byte-order mark is here because joining files leaves it at the start of a cell.
 SPACES = " \t\r\n\xa0\u2007\u202f\u3000\ufeff"
-_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _TEXT = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), pa.null())
 _FLOAT_LIMITS = (3.4028235e38, 1.7976931348623157e308)
 # -1 in an unsigned type, or a type's highest number.
@@ -130,7 +130,7 @@ def numbers(values: pa.Array, column: str) -> np.ndarray:
             values = values.cast(pa.float64())
         except pa.ArrowInvalid:
             texts = pc.utf8_trim(values.cast(pa.string()), SPACES)
-            values = pc.if_else(pc.match_substring_regex(texts, _NUMBER), texts, None)
+            values = pc.if_else(pc.match_substring_regex(texts, NUMBER), texts, None)
     elif not (pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
         raise DumpError(f"the column {column!r} has the type {kind}, where numbers are needed.")
     return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)

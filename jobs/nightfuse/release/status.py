@@ -44,7 +44,6 @@ def status(store: Store, schedule: Schedule) -> Status:
     if snapshot.live_night is None:
         return Status(due, troubles.since(store, None, None))
     release = outside.served(snapshot)
-    entries = [entry for entry in snapshot.history(release.night).entries if entry.manifest == release.name]
-    published_at = entries[0].published_at if entries else release.created_at
+    published_at = snapshot.published_at(release)
     since = troubles.since(store, release.night, published_at)
     return Status(due, since, release.night, release.release_id, published_at, tuple(release.missing))

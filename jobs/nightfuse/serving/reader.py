@@ -39,8 +39,7 @@ class _Release:
     def __init__(self, store: Store, night: date | None, corpus: str | None) -> None:
         snapshot = Snapshot(store)
         self.manifest = release = outside.served(snapshot, night)
-        entries = [entry for entry in snapshot.history(release.night).entries if entry.manifest == release.name]
-        self.published_at = entries[0].published_at if entries else release.created_at
+        self.published_at = snapshot.published_at(release)
         is_ours = snapshot.shows(release)
         self.rankings = FileRankings(store, release) if is_ours else outside.TableRankings(snapshot, release)
         self.version = release, None if is_ours or not snapshot.delta else snapshot.delta.version()

@@ -10,7 +10,7 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
 from errno import EDQUOT, ENOSPC
 from functools import cached_property
 
@@ -106,6 +106,11 @@ class Snapshot:
     def current(self, night: date) -> Manifest | None:
         entry = self.history(night).current
         return self.store.manifest(night, entry.manifest).load() if entry else None
+
+    def published_at(self, release: Draft) -> datetime:
+        """When it was first published. One that only another writer has put into the table has its time of making."""
+        entries = self.history(release.night).entries
+        return next((entry.published_at for entry in entries if entry.manifest == release.name), release.created_at)
 
     def published_night(self, night: date | None) -> date:
         """By default the live one."""

@@ -4,12 +4,12 @@ import json
 import re
 
 from nightfuse.config.ranking import Reading
-from nightfuse.dumps import names
+from nightfuse.dumps import names, values
 from nightfuse.dumps.formats.header import find_header, lines_of
 from nightfuse.dumps.formats.source import Source
 from nightfuse.errors import DumpError
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_NUMBER = re.compile(values.NUMBER)
 _ENDINGS = {
     ".parquet": "parquet",
     ".pq": "parquet",

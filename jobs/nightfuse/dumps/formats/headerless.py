@@ -7,7 +7,7 @@ from nightfuse.config.ranking import Reading
 from nightfuse.dumps import columns
 from nightfuse.dumps.formats.header import MOST_COLUMNS, Header, delimiter_of, lines_of, split
 from nightfuse.dumps.formats.source import Source
-from nightfuse.errors import DumpError, Remedy
+from nightfuse.errors import DumpError, Remedy, listed
 
 SHAPES = {"msmarco": ("query_id", "doc_id", "rank"), "colbert": ("query_id", "doc_id", "rank", "score")}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
@@ -123,6 +123,6 @@ def _kind(rows: Cells, query: int, column: int) -> str:
 def _by_position(fault: str, reading: Reading, places: dict[str, str], *otherwise: Remedy) -> DumpError:
     if reading.holds != "hits":
         return columns.refusal(fault, reading)
-    remedies = [part for role, place in places.items() for part in (", ", Remedy(f"columns.{role}", place))][1:]
+    remedies = listed((Remedy(f"columns.{role}", place) for role, place in places.items()), ", ")
     others = [part for one in otherwise for part in (", or else ", one)]
     return DumpError(f"{fault} Add a header, or name the columns that it has, from 1: ", *remedies, *others, ".")

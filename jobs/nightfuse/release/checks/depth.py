@@ -9,8 +9,9 @@ _LEAST_HITS = 500
 
 
 def check(model: Subject) -> Iterator[Check]:
-    for before in model.baselines if model.profile else []:
-        assert model.profile
+    if model.profile is None:
+        return
+    for before in model.baselines:
         depth, was = (min(mean, model.counted_depth) for mean in (model.profile.depth, before.depth))
         passed = (
             depth >= model.limits.min_depth_ratio * was or (was - depth) * model.lists.summary.queries < _LEAST_HITS

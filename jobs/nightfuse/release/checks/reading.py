@@ -21,7 +21,7 @@ def check(model: Subject) -> Iterator[Check]:
 def _changes(earlier: Lists, lists: Lists) -> Iterator[str]:
     was, now, declared = earlier.summary, lists.summary, lists.reading
     is_pinned = all(role in declared.columns or name == ROW_NUMBER for role, name in now.columns.items())
-    # Earlier versions named the columns of some formats otherwise.
+    # The names that stand for some formats' columns depend on the reader's version.
     for role in {**was.columns, **now.columns} if earlier.reader_version == lists.reader_version else ():
         before, after = was.columns.get(role), now.columns.get(role)
         if before != after and not (role in declared.columns or is_pinned or (declared.order and not after)):
