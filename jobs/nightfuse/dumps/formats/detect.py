@@ -53,7 +53,7 @@ def detect(source: Source, reading: Reading) -> str:
         return "jsonl" if _is_record(text, reading) else "json"
     rows = [line.split() for _, line in lines_of(source.head)[:20]]
     if not rows:
-        return "trec"
+        return "csv" if reading.holds == "texts" and not text else "trec"
     if find_header(source, reading):
         return "csv"
     if all(len(row) == 4 and row[1] in ("Q0", "0") for row in rows) and (len(rows) > 2 or rows[0][1] == "Q0"):

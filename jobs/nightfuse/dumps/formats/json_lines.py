@@ -48,10 +48,11 @@ def _regular(chunk: Chunk, reading: Reading, partitions: tabular.Partitions) -> 
     except (ValueError, TypeError, RecursionError, DumpError, pa.ArrowNotImplementedError):
         return None
     doc = shape.roles["doc_id"]
-    # A list that is missing looks like an empty one here, and the keys of a map like fields.
+    # A list or text that is missing looks like an empty one here, and the keys of a map like fields.
     is_doubtful = (
         rows.without_hits
         or rows.doc_ids.null_count
+        or ("text" in shape.roles and rows.others["text"].null_count)
         or (not doc.depth and any(pa.types.is_struct(field.type) and names.is_hits(field.name) for field in schema))
     )
     return None if is_doubtful else rows

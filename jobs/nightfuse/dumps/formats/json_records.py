@@ -38,7 +38,14 @@ def rows_of(
     for number, record in enumerate(records if doc.depth == 1 or doc.container == doc.path[:1] else []):
         if doc.depth and not _has_list(record, doc):
             broken = [*broken, BadRow(place(number), f"it has no list {'.'.join(doc.container)!r}", str(record)[:1000])]
+    if text := shape.roles.get("text"):
+        lacking = [number for number, record in enumerate(records) if not _has_text(record, text)]
+        broken = [*broken, *(BadRow(place(number), "it has no text", "") for number in lacking)]
     return tabular.rows_of(batch, shape, place, broken, partitions)
+
+
+def _has_text(record: dict, text: Leaf) -> bool:
+    return text.path[0] in record and (len(text.path) > 1 or isinstance(record[text.path[0]], str | None))
 
 
 def _has_list(value: Any, doc: Leaf) -> bool:
