@@ -3,8 +3,11 @@ import random
 import numpy as np
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from nightfuse.fusion.matching import representatives
+from nightfuse.lists import packed
 
 
 # The last ids differ only where the hash does not look.
@@ -18,3 +21,15 @@ def test_hits_match_exactly_when_list_and_id_do(pattern, size):
     )
     assert [hits[at] for at in found] == hits
     assert len(set(found.tolist())) == len(set(hits))
+
+
+@given(st.lists(st.lists(st.text(max_size=3), max_size=3), max_size=6), st.randoms(use_true_random=False))
+def test_taking_whole_lists_agrees_with_arrow(lists, chance):
+    ids, lengths = [doc for docs in lists for doc in docs], np.array([len(docs) for docs in lists], int)
+    numbers = np.arange(len(ids))
+    batch = packed.pack(
+        pa.array(map(str, lists), pa.string()), lengths, pa.array(ids, pa.string()), numbers, numbers / 3
+    )
+    for form in (batch[1:], packed.narrowed(batch)):
+        rows = np.array(chance.sample(range(len(form)), len(form)), int)
+        assert packed.taken(form, rows).equals(form.take(rows))

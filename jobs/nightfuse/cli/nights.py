@@ -57,7 +57,9 @@ def run(
         night=night and parse_night(night), weights=options.pairs(weight, "--weight"), k=k, top_k=top_k, engine=engine
     )
     with _engines(loaded, config) as engines, output.progress("working", engines.progress):
-        outcome = run_night(loaded, Request.checked(wishes | flags | {"no_wait": no_wait}, "run"), engines)
+        outcome = run_night(
+            loaded, Request.checked(wishes | flags | {"no_wait": no_wait}, "run"), engines, is_last=True
+        )
     if json:
         output.as_json(vars(outcome))
     else:

@@ -66,8 +66,9 @@ class Merge:
         lengths = np.bincount(query_of, packed.lengths_of(partials)).astype(np.int64)
         if lengths.max(initial=0) > limits.HITS_PER_LIST:
             raise too_long(query_ids[int(lengths.argmax())].as_py())
+        partials = packed.taken(partials, order)
         for start, stop in batches(lengths, hits_at_once(partials.nbytes, lengths)):
-            chosen = partials.take(order[starts[start] : starts[stop]])
+            chosen = partials[starts[start] : starts[stop]]
             self._require_one_list_each(chosen, ordering)
             yield _ranked(query_ids[start:stop], lengths[start:stop], chosen, ordering, self.counts)
 

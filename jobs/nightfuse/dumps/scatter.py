@@ -1,6 +1,7 @@
 """The first half of compaction: cut partial lists into a block for each bucket."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -39,8 +40,9 @@ def _blocks(held: list[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.
     bucket = bucket_of(partials["query_id"], buckets)
     order = stable_order(bucket)
     starts = np.flatnonzero(changes(bucket[order]))
-    for chosen in np.split(order, starts[1:]):
-        yield int(bucket[chosen[0]]), partials.take(chosen).serialize()
+    partials = packed.taken(partials, order)
+    for start, stop in pairwise([*starts, len(order)]):
+        yield int(bucket[order[start]]), partials[start:stop].serialize()
 
 
 def decode(block: pa.Buffer) -> pa.RecordBatch:

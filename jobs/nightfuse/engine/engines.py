@@ -1,6 +1,7 @@
 """The engines of one command. Spark is started when a job first needs it, and kept for the next."""
 
 from pathlib import Path
+from threading import Thread
 from typing import Self
 
 from nightfuse.config.project import Spark
@@ -16,12 +17,15 @@ class Engines:
         self.spark, self.log_file = spark, log_file
         self._driver: Driver | None = None
         self._progress = (0, 0)
+        self._leaving: Thread | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
         self.stop(gently=kind is not KeyboardInterrupt)
+        if self._leaving:
+            self._leaving.join()
 
     def get(self, sizing: Sizing, job: str) -> Engine:
         if sizing.offer.platform is Platform.THREADS:
@@ -38,6 +42,11 @@ class Engines:
         """The finished tasks and all tasks of the step that is running."""
         driver = self._driver
         return driver.progress if driver else self._progress
+
+    def dismiss(self) -> None:
+        """No job will follow, so Spark can give its executors back while the caller goes on."""
+        self._leaving = Thread(target=self.stop)
+        self._leaving.start()
 
     def stop(self, gently: bool = True) -> None:
         driver, self._driver = self._driver, None

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.arrays import offsets_of, positions
+from nightfuse.arrays import offsets_of, positions, text_bytes
 
 # A missing score is NaN. No value is null.
 SCHEMA = pa.schema(
@@ -35,6 +35,33 @@ def joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     if not batches:
         return pa.RecordBatch.from_pylist([], SCHEMA)
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def taken(lists: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
+    """`lists.take(rows)`, which would copy hit by hit. Here a list's values are copied as one run of bytes."""
+    if np.array_equal(rows, np.arange(len(lists))):
+        return lists
+    starts, chosen = offsets_of(lengths_of(lists)), pa.array(rows)
+    offsets = pa.array(offsets_of(np.diff(starts)[rows]), pa.int32())
+
+    def runs(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        buffers = [None, pa.py_buffer(starts.astype(np.int64) * values.itemsize), pa.py_buffer(values)]
+        found = pa.Array.from_buffers(pa.large_binary(), len(lists), buffers).take(chosen)
+        return np.frombuffer(found.buffers()[2], values.dtype, int(np.diff(starts)[rows].sum()))
+
+    def of_column(column: pa.Array) -> pa.Array:
+        if not pa.types.is_list(column.type) or column.null_count or not starts[-1]:
+            return column.take(chosen)
+        values = column.flatten()
+        if values.type != pa.string():
+            return pa.ListArray.from_arrays(offsets, runs(values.to_numpy(), starts))
+        data, places = text_bytes(values)
+        ends = np.zeros(offsets[-1].as_py() + 1, np.int32)
+        np.cumsum(runs(np.diff(places), starts), out=ends[1:])
+        texts = pa.StringArray.from_buffers(len(ends) - 1, pa.py_buffer(ends), pa.py_buffer(runs(data, places[starts])))
+        return pa.ListArray.from_arrays(offsets, texts)
+
+    return pa.record_batch(list(map(of_column, lists.columns)), schema=lists.schema)
 
 
 def narrowed(lists: pa.RecordBatch) -> pa.RecordBatch:

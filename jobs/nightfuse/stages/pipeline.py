@@ -10,13 +10,15 @@ from nightfuse.store.runs import Run
 from nightfuse.store.table import Snapshot
 
 
-def run_night(config: Config, request: Request, engines: Engines) -> Outcome:
+def run_night(config: Config, request: Request, engines: Engines, is_last: bool = False) -> Outcome:
     run = resolve_night.plan(config, request)
     try:
         resolve_night.work(run)
         read_dumps(run, engines.spark)
         for stage in on_engine.STAGES:
             on_engine.attend_here(stage, run, engines)
+        if is_last:
+            engines.dismiss()
         return _release(run)
     except Exception as error:
         alert.record(run, error, config.alerts)
