@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import suites
+from benchmarks import serving, suites
 from benchmarks.night import Shape
 
 SUITES = {
@@ -15,6 +15,8 @@ SUITES = {
         suites.audit,
         suites.ranx,
         suites.lookup,
+        serving.serving,
+        serving.texts,
         suites.dag,
         suites.shapes,
         suites.memory,
@@ -24,7 +26,7 @@ SUITES = {
 
 parser = ArgumentParser(description="; ".join(f"{name}: {suite.__doc__}" for name, suite in SUITES.items()))
 parser.add_argument(
-    "suites", nargs="*", default=["night", "released", "ranx"], metavar="SUITE", help="default: night released ranx"
+    "suites", nargs="*", default=["night", "released", "ranx", "serving"], metavar="SUITE", help="default: %(default)s"
 )
 parser.add_argument("--queries", type=int, default=100_000, help="the night's size; a multiple of 10,000")
 parser.add_argument("--folder", type=Path, help="keep the generated nights here, to use them again")

@@ -3,7 +3,6 @@
 import json
 import random
 import shutil
-import socket
 import statistics
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.bench import NIGHTFUSE, Bench, require_agreement
 from benchmarks.measure import Measured, measure
 from benchmarks.night import NIGHT, Shape
+from benchmarks.postgres import free_port
 from nightfuse.engine.offer import LEAST_HEAP_MIB
 
 Table = Iterator[list[str]]
@@ -95,7 +95,7 @@ def dag(root: Path, shape: Shape) -> Table:
 
     bench = Bench(root / "night", shape)
     bench.configure(schedule={"cron": None})
-    airflow = LocalAirflow(bench.root / "nightfuse.yaml", _free_port())
+    airflow = LocalAirflow(bench.root / "nightfuse.yaml", free_port())
     yield [f"{shape.rows:,} rows, live scheduler", "Seconds", "In `compact`", "In `fuse`"]
     with airflow.serving(), httpx.Client(base_url=airflow.url, trust_env=False, timeout=60) as api:
         login = {"username": "admin", "password": json.loads(airflow.password_file.read_text())["admin"]}
@@ -113,12 +113,6 @@ def dag(root: Path, shape: Shape) -> Table:
             tasks = api.get(f"{runs}/{run['dag_run_id']}/taskInstances").json()["task_instances"]
             took = {task["task_id"]: task["duration"] for task in tasks}
             yield [name, f"{seconds:.1f}", f"{took['compact']:.1f}", f"{took['fuse']:.1f}"]
-
-
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def large(root: Path, shape: Shape) -> Table:

@@ -7,6 +7,7 @@ release.
 | `ingest_*`, `compact` | A required dump is missing or bad. | `nightfuse check --night N`, mend, clear the task. |
 | `audit` | The release looks wrong and is held. | Mend the dump and clear the task, or trigger with *Skip the audit*. |
 | `compact`, `fuse`, `rerank` | The engine or an endpoint failed on every retry. | Read the log, then clear the task. |
+| `sync` | The night is published, but a sink lacks it. | Bring the sink back, then clear the task. |
 
 To try settings without publishing, trigger the Airflow DAG `nightfuse_preview`. To undo a night, `nightfuse_rollback`.
 """
@@ -59,8 +60,9 @@ with DAG(
     run, audit, report = fuse_and_audit(is_preview=False)
     publish = tasks.Publish(task_id="publish", run=run, spark=config.spark)
     vacuum = tasks.vacuum.override(trigger_rule="none_failed")(run)
-    chain(audit, publish, report, vacuum)
-    publish >> vacuum  # so that a failure before the report still fails the run
+    sync = [tasks.sync.override(trigger_rule="none_failed")(run, CONFIG)] if config.sinks.configured else []
+    chain(audit, publish, *sync, report, vacuum)
+    [publish, *sync] >> vacuum  # so that a failure before the report still fails the run
 
 with DAG(
     "nightfuse_preview",

@@ -10,7 +10,7 @@ Undoes a night and tells the consumers, by the same Airflow Asset event that the
 
 from airflow.sdk import DAG, Param
 
-from nightfuse.config.loading import find
+from nightfuse.config.loading import find, load
 from nightfuse_airflow import tasks
 from nightfuse_airflow.installer import config_of
 
@@ -22,8 +22,11 @@ with DAG(
         "night": Param(type="string", format="date", title="Night"),
         "action": Param("rollback", enum=["rollback", "withdraw", "announce"], title="Action"),
     },
+    default_args={"retries": 2},
     is_paused_upon_creation=False,
     doc_md=__doc__,
     tags={"nightfuse"},
 ):
-    tasks.rollback(CONFIG)
+    rollback = tasks.rollback(CONFIG)
+    if load(CONFIG).sinks.configured:
+        rollback >> tasks.sync(None, CONFIG)

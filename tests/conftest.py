@@ -2,9 +2,11 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 
+from benchmarks import postgres
 from nightfuse import cli
 from nightfuse.config.project import Spark
 from nightfuse.engine.engines import Engines
@@ -38,6 +40,23 @@ def project(tmp_path, engines):
 @pytest.fixture(params=["local", "spark"])
 def on_each_engine(request, tmp_path, engines):
     return Project(tmp_path, engines, request.param)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    if postgres.programs() is None:
+        pytest.skip("there is no PostgreSQL server to start; on Debian, `apt-get install postgresql` brings one")
+    with postgres.running() as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres_server, monkeypatch):
+    """A connection to an empty database, whose address is in the variable SINK."""
+    monkeypatch.setenv("SINK", postgres_server.url)
+    with psycopg.connect(postgres_server.url, autocommit=True) as connection:
+        connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        yield connection
 
 
 @dataclass

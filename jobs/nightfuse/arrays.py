@@ -1,6 +1,7 @@
 """Vectorised steps on NumPy and Arrow arrays that reading and fusing share."""
 
 import sys
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
@@ -118,3 +119,31 @@ def text_bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 def mask(flags: pa.Array) -> np.ndarray:
     """Arrow booleans as NumPy's, with null as false."""
     return (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
+
+
+class SortedTexts:
+    """Finds one text among many that are in byte order, with no index to build."""
+
+    def __init__(self, texts: pa.Array) -> None:
+        data, offsets = text_bytes(texts)
+        self._content, self._starts, self._places = data.tobytes(), offsets.data, range(len(texts))
+
+    def _at(self, place: int) -> bytes:
+        return self._content[self._starts[place] : self._starts[place + 1]]
+
+    def find(self, text: str) -> int | None:
+        """Its first place."""
+        wanted = text.encode(errors="surrogatepass")
+        place = bisect_left(self._places, wanted, key=self._at)
+        return place if place < len(self._places) and self._at(place) == wanted else None
+
+
+def as_stream(batch: pa.RecordBatch, compression: str | None = None) -> pa.Buffer:
+    output, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.ipc.new_stream(output, batch.schema, options=options) as writer:
+        writer.write_batch(batch)
+    return output.getvalue()
+
+
+def from_stream(stream: pa.Buffer | pa.NativeFile) -> pa.RecordBatch:
+    return pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()

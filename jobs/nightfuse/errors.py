@@ -75,6 +75,10 @@ class OutOfMemoryError(TransientError):
     """A job needs more buckets or more memory than it was given."""
 
 
+class SinkError(TransientError):
+    """A sink does not have what the table has. The table itself is in order."""
+
+
 class UnknownQueryError(NightfuseError, LookupError):
     """No model's dump had this query. A query that was asked but has no hits gives an empty list instead."""
 

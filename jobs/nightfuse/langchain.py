@@ -1,58 +1,107 @@
 """A LangChain retriever on the published table."""
 
+import logging
 from contextlib import suppress
+from typing import Any
 
-from nightfuse.errors import NightfuseError, UnknownQueryError, needs_extra
+from pydantic import ConfigDict
+
+from nightfuse.config.settings import Count
+from nightfuse.errors import NightfuseError, TransientError, UnknownQueryError, needs_extra
 from nightfuse.serving.hit import Hit
-from nightfuse.serving.live import fuse
-from nightfuse.serving.reader import Reader
+from nightfuse.serving.reader import Reader, only_our_errors
+from nightfuse.serving.release import Release
 
 with needs_extra("langchain"):
-    from langchain_core.callbacks import CallbackManagerForRetrieverRun
+    from langchain_core.callbacks import AsyncCallbackManagerForRetrieverRun, CallbackManagerForRetrieverRun
     from langchain_core.documents import Document
     from langchain_core.retrievers import BaseRetriever
+    from langchain_core.runnables.config import ContextThreadPoolExecutor, run_in_executor
+
+log = logging.getLogger("nightfuse.langchain")
 
 
 class NightfuseRetriever(BaseRetriever):
-    """Answers a question, or a query id, from the table. One that the table lacks goes to the live retrievers."""
+    """Answers a question from the table. One that the table lacks goes to the live retrievers."""
+
+    model_config = ConfigDict(extra="forbid")
 
     reader: Reader
-    k: int = 10
+    k: Count = 10
+    by_id: bool = False
+    """It is given query ids. So it is, too, by a release that has no questions."""
     fallback: dict[str, BaseRetriever] = {}
-    """By model name. They are fused by RRF, with the release's k and, where the names match, its weights."""
+    """By model name. They are fused with the release's settings and blocks."""
     id_key: str | None = None
     """The metadata field that holds a live document's id. Default: `Document.id`."""
+    score_key: str = "score"
+    """The one that holds its score, for a release that is fused by score."""
 
-    def _get_relevant_documents(self, query: str, *, run_manager: CallbackManagerForRetrieverRun) -> list[Document]:
-        release = self.reader.manifest
+    def _get_relevant_documents(
+        self, query: str, *, run_manager: CallbackManagerForRetrieverRun, **options: Any
+    ) -> list[Document]:
+        k = options.pop("k", self.k)
+        options.pop("verbose", None)  # LangChain's own
+        for name in options:
+            raise NightfuseError(f"The table's rankings are fixed, so `{name}` cannot be honoured. Only `k` can.")
+        release = self.reader.release
         with suppress(*[UnknownQueryError] if self.fallback else []):
-            about = {"night": str(release.night), "release_id": release.release_id, "degraded": release.degraded}
-            hits = self.reader.top_k(self.reader.query_id_of(query), self.k, texts=True)
-            # A hit without a text has left the corpus since that night.
-            kept = [_document(hit, hit.text, {**about, "live": False}) for hit in hits if hit.text is not None]
+            hits = self._from_table(release, query, k)
+            kept = [_document(hit, hit.text, {**release.about, "live": False}) for hit in hits if hit.text is not None]
             if hits and not (kept or self.fallback):
                 raise NightfuseError(
                     f"The corpus has no text for any hit, such as {hits[0].doc_id!r}. Is it the right one?"
                 )
             if len(kept) == len(hits) or not self.fallback:
                 return kept
+        return self._fused(release, self._ask_all(query, run_manager), k)
 
-        rankings, documents = {}, dict[str, Document]()
-        for name, retriever in self.fallback.items():
-            found = retriever.invoke(query, {"callbacks": run_manager.get_child(name)})
-            rankings[name] = [self._id_of(name, document) for document in found]
-            documents = dict(zip(rankings[name], found, strict=True)) | documents
-        votes = {name: member.vote for name, member in release.models.items() if name in rankings}
-        hits = fuse(
-            rankings,
-            weights={name: vote.weight for name, vote in votes.items()},
-            depth={name: vote.depth for name, vote in votes.items() if vote.depth},
-            k=release.fusion.k,
-            top_k=self.k,
+    async def _aget_relevant_documents(
+        self, query: str, *, run_manager: AsyncCallbackManagerForRetrieverRun, **options: Any
+    ) -> list[Document]:
+        return await run_in_executor(
+            None, self._get_relevant_documents, query, run_manager=run_manager.get_sync(), **options
         )
+
+    @only_our_errors
+    def _from_table(self, release: Release, query: str, k: int) -> list[Hit]:
+        is_id = self.by_id or not release.manifest.texts.queries
+        return release.top_k(query if is_id else release.query_id_of(query), k, texts=True)
+
+    def _ask_all(self, query: str, run_manager: CallbackManagerForRetrieverRun) -> dict[str, list[Document]]:
+        with ContextThreadPoolExecutor(len(self.fallback)) as pool:
+            asked = {
+                name: pool.submit(retriever.invoke, query, {"callbacks": run_manager.get_child(name)})
+                for name, retriever in self.fallback.items()
+            }
+        failed = {name: error for name, answer in asked.items() if (error := answer.exception())}
+        for name, error in failed.items():
+            log.warning("the live retriever %s failed with %s", name, type(error).__name__)
+        if len(failed) == len(asked):
+            raise TransientError(f"Every live retriever failed: {', '.join(failed)}.") from next(iter(failed.values()))
+        return {name: answer.result() for name, answer in asked.items() if name not in failed}
+
+    def _fused(self, release: Release, found: dict[str, list[Document]], k: int) -> list[Document]:
+        fusion, instead = release.manifest.fusion.settings, dict[str, Any]()
+        has_scores = all(self.score_key in one.metadata for documents in found.values() for one in documents)
+        if fusion.traits.needs_scores and not has_scores:
+            log.warning("a live document has no %r in its metadata, so RRF is used", self.score_key)
+            instead = {"method": "rrf", "normalize": None, "negatives": "shift"}
+        rankings, documents = {}, dict[str, Document]()
+        for name, listed in found.items():
+            ids = [self._id_of(name, one) for one in listed]
+            uses_scores = fusion.traits.needs_scores and has_scores
+            scores = [one.metadata[self.score_key] if uses_scores else None for one in listed]
+            rankings[name] = list(zip(ids, scores, strict=True))
+            documents = dict(zip(ids, listed, strict=True)) | documents
+        about = {
+            "live": True,
+            "degraded": len(found) < len(self.fallback),
+            "method": instead.get("method", fusion.method),
+        }
         return [
-            _document(hit, (live := documents[hit.doc_id]).page_content, {**live.metadata, "live": True})
-            for hit in hits
+            _document(hit, (live := documents[hit.passage_id]).page_content, live.metadata | about)
+            for hit in release.fuse(rankings, k, **instead)
         ]
 
     def _id_of(self, name: str, document: Document) -> str:
@@ -64,5 +113,6 @@ class NightfuseRetriever(BaseRetriever):
         return str(doc_id).strip()
 
 
-def _document(hit: Hit, text: str, metadata: dict[str, object]) -> Document:
-    return Document(text, id=hit.doc_id, metadata={**metadata, "rank": hit.rank, "score": hit.score})
+def _document(hit: Hit, text: str, metadata: dict[str, Any]) -> Document:
+    chunk = {"chunk_id": hit.chunk_id} if hit.chunk_id else {}
+    return Document(text, id=hit.doc_id, metadata={**metadata, **chunk, "rank": hit.rank, "score": hit.score})

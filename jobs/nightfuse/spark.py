@@ -62,7 +62,7 @@ def fuse(
     blocks = reduce(lambda first, second: first.union(second), sent).repartitionById(buckets, "bucket")
     if settings.traits.needs_scores:
         blocks = blocks.mapInArrow(partial(_with_counts, blank, buckets), BLOCKS).repartitionById(buckets, "bucket")
-    schema = from_arrow_schema(kernel.schema(settings.score_details))
+    schema = from_arrow_schema(kernel.schema(settings))
     return blocks.mapInArrow(partial(_fuse_bucket, blank, votes, settings), schema)
 
 

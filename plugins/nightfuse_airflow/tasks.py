@@ -135,6 +135,27 @@ class Publish(Audit):
 
 @task
 @no_retry_on_bad_input()
+def sync(location: Any, config: str) -> None:
+    from nightfuse.stages import sync
+
+    if location is None:
+        _sync_alone(config)
+    elif _load(location).dry_run:
+        _skip("A dry run changes no sink.")
+    else:
+        sync.work(load(config))
+
+
+def _sync_alone(config: str) -> None:
+    """Without a nightly run, whose `report` would send it, the last try sends the alert."""
+    from nightfuse.stages import sync
+
+    task = get_current_context()["ti"]
+    (sync.after_command if task.try_number > task.max_tries else sync.work)(load(config))
+
+
+@task
+@no_retry_on_bad_input()
 def report(location: Any, config: str) -> None:
     """It runs however the tasks before it ended, so it is also the one to send an alert and end the run."""
     from nightfuse.stages import alert, report
@@ -173,3 +194,32 @@ def rollback(config: str) -> None:
             raise NightfuseError("Run again, this would undo one more release. If you mean that, trigger a new run.")
         rollback(store, night, withdraw=action == "withdraw")
     context["outlet_events"][FUSED].extra = announcement(store, night, action)
+
+
+@task(outlets=[FUSED])
+@no_retry_on_bad_input()
+def block(config: str) -> None:
+    from nightfuse.release import takedown
+    from nightfuse.stages.publish import announcement
+    from nightfuse.store.store import Store
+    from nightfuse.store.table import Snapshot
+
+    context, loaded = get_current_context(), load(config)
+    store, params = Store(loaded.store), context["params"]
+    if strange := params.keys() - {"doc_ids", "prefix", "reason", "action"}:
+        raise NightfuseError(f"The conf has the unknown key {min(strange)!r}, so nothing is changed.")
+    ids = [doc_id for doc_id in params["doc_ids"] if doc_id.strip()]
+    if params["action"] == "block":
+        done = takedown.block(store, ids, params["prefix"], params["reason"], loaded.fusion.document)
+    else:
+        done = takedown.unblock(store, ids, params["prefix"])
+    for warning in done.warnings:
+        log.warning("%s", warning)
+    try:
+        _sync_alone(config)
+    finally:
+        done.require_complete()
+    log.info("%s nights were written again", len(done.nights))
+    live = Snapshot(store).live_night
+    told = announcement(store, live, params["action"]) if live else {"action": params["action"]}
+    context["outlet_events"][FUSED].extra = told

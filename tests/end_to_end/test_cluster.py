@@ -11,9 +11,10 @@ import psutil
 import pyarrow.parquet as pq
 
 from benchmarks.night import NIGHT, Shape, generate
+from benchmarks.postgres import free_port
 from nightfuse.engine import launch, processes
 from tests.support.project import Project
-from tests.support.waiting import free_port, until
+from tests.support.waiting import until
 
 
 def test_a_standalone_cluster_survives_a_worker_killed_midway(tmp_path):

@@ -7,6 +7,7 @@ import sys
 import psutil
 import pytest
 
+from benchmarks.postgres import free_port
 from nightfuse.config.project import Spark
 from nightfuse.engine import sizing
 from nightfuse.engine.engines import Engines
@@ -15,7 +16,6 @@ from nightfuse_airflow.local import LocalAirflow
 from tests.support import formats, oracle
 from tests.support.project import NIGHT, Project, write_files
 from tests.support.spark import connect_server, event_log, events, job_names
-from tests.support.waiting import free_port
 
 JOBS = {f"nightfuse {stage} {NIGHT}" for stage in ("compact", "fuse", "rerank")}
 SECRET = {"spark.hadoop.fs.s3a.secret.key": "hunter2"}

@@ -10,9 +10,9 @@ import boto3
 import polars
 from moto.server import ThreadedMotoServer
 
+from benchmarks.postgres import free_port
 from tests.support import formats, oracle
 from tests.support.project import NIGHT, Project
-from tests.support.waiting import free_port
 
 
 def test_publish_roll_back_and_vacuum_on_s3(tmp_path, request):

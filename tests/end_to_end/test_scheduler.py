@@ -14,12 +14,13 @@ import httpx
 import psutil
 import pytest
 
+from benchmarks.postgres import free_port
 from nightfuse.release import catalog
 from nightfuse.store.records import now
 from tests.support import oracle
 from tests.support.project import NIGHT, Project
 from tests.support.server import endpoint
-from tests.support.waiting import free_port, until
+from tests.support.waiting import until
 
 DAG = "/api/v2/dags/nightfuse_nightly"
 ROLLBACK = "/api/v2/dags/nightfuse_rollback"

@@ -1,9 +1,12 @@
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import nightfuse
 from nightfuse import NightfuseError
+from tests.support import formats, oracle
 
 
 def pairs(hits):
@@ -53,3 +56,22 @@ def test_details_name_every_model():
 def test_refuses_what_it_would_misread(ranking, settings, words):
     with pytest.raises(NightfuseError, match=words):
         nightfuse.fuse({"m": ranking}, **settings)
+
+
+def test_takes_its_own_hits():
+    first = nightfuse.fuse({"a": ["x", "y", "z"]}, k=0)
+    assert pairs(nightfuse.fuse({"first": first}, method="sum", normalize="none")) == pairs(first)
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+def test_frames_of_many_queries_give_a_frame(kind):
+    runs = {name: oracle.random_run(name) for name in "ab"}
+    frames = {name: kind(formats.flat(run)) for name, run in runs.items()}
+    if kind is pd.DataFrame:
+        frames = {"a": frames["a"].sample(frac=1, random_state=0), "b": frames["b"].set_index(frames["b"].columns[0])}
+    fused = nightfuse.fuse(frames, weights={"b": 2}, top_k=5)
+    assert type(fused) is kind and oracle.ranking_of(pa.table(fused).to_pylist()) == oracle.rrf(runs, {"b": 2}, top_k=5)
+    with pytest.raises(NightfuseError, match="for every model or for none"):
+        nightfuse.fuse(frames | {"c": ["x"]})
+    with pytest.raises(NightfuseError, match=r"c: .*row 2"):
+        nightfuse.fuse({"c": kind({"qid": ["q", "q"], "docid": ["x", None], "rank": [1, 2]})})

@@ -1,15 +1,13 @@
 from datetime import timedelta
 
 import pytest
-from langchain_core.documents import Document
-from langchain_core.retrievers import BaseRetriever
 
 import nightfuse
 from nightfuse.engine import sizing
 from nightfuse.errors import NightfuseError, UnknownQueryError
-from nightfuse.langchain import NightfuseRetriever
 from tests.support import formats, oracle
-from tests.support.project import NIGHT, write_files
+from tests.support.damage import flip
+from tests.support.project import NIGHT
 
 
 def test_lookups_across_buckets_and_row_groups_stay_on_one_release(project, monkeypatch):
@@ -38,27 +36,32 @@ def test_an_unknown_query_is_not_an_empty_result(project):
         reader.top_k(7, texts=True)
 
 
-class Fixed(BaseRetriever):
-    ids: list[str]
+def test_warm_lookups_a_copy_and_a_release_id_give_the_same_hits(project, monkeypatch, tmp_path):
+    monkeypatch.setattr(sizing, "buckets_for", lambda *_: 4)
+    project.configure(fusion={"score_details": True})
+    runs = project.fill()
+    first = project.run().release_id
+    cold = nightfuse.open(project.store).top_k_many(runs["a"], 100)
+    project.run(k=1)
+    for reader in (
+        nightfuse.open(project.store, first[:8]),
+        nightfuse.open(project.store, first, cache=tmp_path / "c"),
+    ):
+        assert [{query: reader.top_k(query, 100) for query in cold} for _ in range(4)] == 4 * [cold]
 
-    def _get_relevant_documents(self, query, *, run_manager):
-        return [Document(f"live {doc}", metadata={"key": doc}) for doc in self.ids]
 
-
-def test_the_langchain_retriever_reads_the_table_and_falls_back(project):
-    project.configure({"a": {}, "b": {"weight": 3}}, texts={"queries": "queries.tsv", "corpus": "corpus.parquet"})
-    corpus = formats.parquet([{"_id": f"d{n}", "title": "Title", "text": f"文 {n}"} for n in range(25)])
-    write_files(project.root, {"queries.tsv": "q1\tWhat is it?\n", "corpus.parquet": corpus})
-    best = oracle.rrf(project.fill(), {"b": 3}, top_k=2)["q1"]
+def test_a_damaged_copy_is_fetched_again_and_never_served(project, tmp_path):
+    runs, cache = project.fill(), tmp_path / "cache"
     project.run()
-    reader = nightfuse.open(project.store)
-    retriever = NightfuseRetriever(
-        reader=reader, k=2, id_key="key", fallback={"a": Fixed(ids=["x", "y"]), "b": Fixed(ids=["y"])}
-    )
-    for query in ("q1", " what is  it?"):
-        found = [(doc.id, doc.page_content, doc.metadata["score"]) for doc in retriever.invoke(query)]
-        assert found == [(doc, f"Title 文 {doc[1:]}", score) for doc, score in best]
-    live = [(doc.page_content, doc.metadata["score"]) for doc in retriever.invoke("Something new")]
-    assert live == [("live y", pytest.approx(1 / 62 + 3 / 61)), ("live x", 1 / 61)]
-    with pytest.raises(UnknownQueryError):
-        NightfuseRetriever(reader=reader).invoke("Something new")
+    project.snapshot().delta.delete("doc_id = 'd1'")
+
+    def served():
+        found = nightfuse.open(project.store, cache=cache).top_k_many(runs["a"], 100)
+        return {query: [(hit.doc_id, hit.score) for hit in hits] for query, hits in found.items()}
+
+    for _ in range(2):
+        assert served() == oracle.without(oracle.rrf(runs), "d1")
+        flip(max((path for path in cache.glob("*/*") if not path.suffix), key=lambda path: path.stat().st_size), 2000)
+    project.store.rename(tmp_path / "away")
+    with pytest.raises(NightfuseError, match="Nothing is published"):
+        served()

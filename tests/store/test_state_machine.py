@@ -1,4 +1,4 @@
-"""Runs, changes, rollbacks, vacuums, damage and outside commits in any order, against a model of what must be live."""
+"""Runs, rollbacks, blocks, vacuums, damage and outside commits in any order, against a model of what must be live."""
 
 import tempfile
 from dataclasses import dataclass, field
@@ -13,11 +13,13 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 from nightfuse import NightfuseError
 from nightfuse.config.project import Retention, Spark
 from nightfuse.engine.engines import Engines
+from nightfuse.release import takedown
 from nightfuse.release.repair import repair
 from nightfuse.release.rollback import rollback
 from nightfuse.release.vacuum import vacuum
 from nightfuse.release.verify import Kind, verify
 from nightfuse.report.release import write
+from nightfuse.store.outside import is_altered
 from tests.support import oracle
 from tests.support.damage import flip, truncate
 from tests.support.project import NIGHT, Project
@@ -44,9 +46,9 @@ class Night:
     def put_in_order(self):
         self.deleted, self.is_altered = set(), False
 
-    def expected(self):
+    def expected(self, blocked):
         fused = oracle.rrf(runs_of(self.stack[-1][0]), k=self.stack[-1][1])
-        return {query: [hit for hit in hits if hit[0] not in self.deleted] for query, hits in fused.items()}
+        return {query: [hit for hit in hits if hit[0] not in self.deleted | blocked] for query, hits in fused.items()}
 
 
 class StoreMachine(RuleBasedStateMachine):
@@ -54,7 +56,7 @@ class StoreMachine(RuleBasedStateMachine):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
         self.project = Project(Path(self.folder.name), Engines(Spark(), None), "local")
-        self.nights = {night: Night() for night in NIGHTS}
+        self.nights, self.blocked = {night: Night() for night in NIGHTS}, set()
 
     def teardown(self):
         self.folder.cleanup()
@@ -113,6 +115,17 @@ class StoreMachine(RuleBasedStateMachine):
         else:
             model.versions_out.add(undone[0])
 
+    @rule(doc=st.sampled_from(["d2", "d3"]))
+    def block_or_unblock(self, doc):
+        if doc in self.blocked:
+            done = takedown.unblock(self.project.stored, [doc], False)
+        else:
+            done = takedown.block(self.project.stored, [doc], False, None, None)
+        done.require_complete()
+        self.blocked ^= {doc}
+        for model in (model for model in self.nights.values() if model.is_altered):
+            model.deleted.add(doc)
+
     @rule(keep_days=st.sampled_from([0, 1]))
     def clean(self, keep_days):
         assert vacuum(self.project.stored, Retention(keep_days=keep_days)).damaged == []
@@ -127,7 +140,8 @@ class StoreMachine(RuleBasedStateMachine):
             model.deleted.add(doc)
         elif model.stack:
             delta.optimize.z_order(["doc_id"], partition_filters=[("night", "=", str(night))])
-        model.is_altered = bool(model.stack)
+        model.is_altered = bool(model.stack) and is_altered(self.project.snapshot(), night)
+        model.deleted = model.deleted | self.blocked if model.is_altered else set()
 
     @rule(chance=st.randoms(use_true_random=False), cut=st.booleans())
     def damage_and_repair(self, chance, cut):
@@ -147,14 +161,14 @@ class StoreMachine(RuleBasedStateMachine):
                 served = self.project.served(night, range(3))
             except NightfuseError:
                 continue
-            assert served == model.expected()
+            assert served == model.expected(self.blocked)
         assert {finding.kind for finding in repair(store, None, write)[1]} <= {Kind.OUTSIDE}
 
     @invariant()
     def the_reader_and_the_table_have_what_the_model_has(self):
         for night, model in self.nights.items():
             rows = sorted((row["query_id"], row["doc_id"], row["score"]) for row in self.project.rows(night))
-            expected = model.expected() if model.stack else {}
+            expected = model.expected(self.blocked) if model.stack else {}
             assert rows == sorted((query, *hit) for query, hits in expected.items() for hit in hits)
             assert not model.stack or self.project.served(night, range(3)) == expected
         altered = {night for night, model in self.nights.items() if model.is_altered}

@@ -20,6 +20,10 @@ def rrf(runs, weights=None, k=60, top_k=100, depth=None):
     }
 
 
+def without(ranking, *docs, top_k=None):
+    return {query: [hit for hit in hits if hit[0] not in docs][:top_k] for query, hits in ranking.items()}
+
+
 def ranking_of(rows):
     """Rows with query_id, doc_id, rank and score, whose ranks must run from 1 without gaps."""
     ranking = defaultdict(list)

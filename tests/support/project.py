@@ -18,6 +18,7 @@ from nightfuse.store.table import Snapshot
 from tests.support import formats, oracle
 
 NIGHT = date(2026, 1, 10)
+TEXTS = {"queries": "queries.jsonl", "corpus": "corpus.jsonl"}
 
 
 def write_files(folder, files):
@@ -57,6 +58,13 @@ class Project:
         for model, run in runs.items():
             self.dump(model, run, night)
         return runs
+
+    def write_texts(self, word="text", questions=None, docs=range(25)):
+        """For the config's `texts=TEXTS`."""
+        questions = questions or {f"q{n}": f"What is {n}?" for n in range(20)}
+        corpus = formats.jsonl([{"_id": f"d{n}", "text": f"{word} of d{n}"} for n in docs])
+        queries = formats.jsonl([{"_id": query, "text": text} for query, text in questions.items()])
+        write_files(self.root, {"corpus.jsonl": corpus, "queries.jsonl": queries})
 
     def run(self, night=NIGHT, **request):
         return run_night(self.config, Request(**{"night": night, "no_wait": True} | request), self.engines)

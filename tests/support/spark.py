@@ -6,8 +6,9 @@ import socket
 import subprocess
 from contextlib import contextmanager
 
+from benchmarks.postgres import free_port
 from nightfuse.engine import launch, processes
-from tests.support.waiting import free_port, until
+from tests.support.waiting import until
 
 
 def event_log(folder):

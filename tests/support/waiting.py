@@ -1,4 +1,3 @@
-import socket
 import time
 
 
@@ -9,9 +8,3 @@ def until(condition, seconds=240):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.1)
     return value
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]

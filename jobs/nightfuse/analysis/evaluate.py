@@ -54,7 +54,9 @@ def require_overlap(query_lists: QueryLists, judge: Judge) -> list[str]:
     unmatched = [
         model
         for model in query_lists.lists
-        if not any(doc in judge.qrels[query] for query, docs in query_lists.alone(model).items() for doc in docs)
+        if not any(
+            doc in judge.qrels[query] for query, docs in query_lists.alone(model).items() for doc in judge.units(docs)
+        )
     ]
     if len(unmatched) < len(query_lists.lists):
         return unmatched
@@ -70,6 +72,7 @@ def require_overlap(query_lists: QueryLists, judge: Judge) -> list[str]:
 
 
 def evaluate(query_lists: QueryLists, judge: Judge, reranked: Rankings | None = None) -> Evaluation:
+    judge = query_lists.judged_by(judge)
     unmatched = require_overlap(query_lists, judge)
     depth, main = query_lists.fusion.top_k, judge.main
     rankings = {model: query_lists.alone(model) for model in query_lists.lists} | {
@@ -106,6 +109,13 @@ def published(store: Store, release: Draft, judge: Judge) -> Rankings:
     return {
         query: rows["doc_id"].to_pylist() for query, rows in FileRankings(store, release).get(judge.queries).items()
     }
+
+
+def of_rows(store: Store, release: Draft, judge: Judge) -> float:
+    """The main measure, without the release's lists."""
+    rankings = published(store, release, judge)
+    judge = judge.fitted(set().union(*rankings.values()), release.fusion.settings)
+    return judge.measure(rankings, judge.cutoff)[judge.main].mean()
 
 
 def of_release(store: Store, release: Draft, judge: Judge, idle: Iterable[str] = ()) -> Evaluation:

@@ -4,11 +4,16 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
+import pyarrow as pa
+
 from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.config.settings import MAX_RANK
 from nightfuse.errors import NightfuseError, UnknownQueryError
+from nightfuse.fusion import kernel
+from nightfuse.fusion.chunks import document_of
+from nightfuse.store.blocks import matching
 from nightfuse.store.manifest import Manifest
-from nightfuse.store.outside import rankings_of
+from nightfuse.store.outside import TableRankings, rankings_of
 from nightfuse.store.table import Snapshot
 
 
@@ -21,6 +26,9 @@ class ModelShare:
     contribution: float
     note: str
     """Why the model adds nothing, where it does not."""
+    chunk_id: str | None = None
+    chunk_rank: int | None = None
+    """With `merge_chunks`, its best chunk of the document, and that one's rank in the dump."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,7 @@ class Standing:
     gap_below: float | None
     parts: list[ModelShare]
     reasons: list[str]
+    chunk_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,26 +60,34 @@ def explain(
 ) -> Explanation:
     """The top of the published ranking, or one document, listed or not."""
     query = _Query(snapshot, release, query_id.strip())
-    doc_ids = [doc_id.strip()] if doc_id else list(query.published)[:top]
+    doc_ids = query.named(doc_id.strip()) if doc_id else list(query.published)[:top]
     documents = [query.standing(doc) for doc in doc_ids]
     return Explanation(query.id, release.night, release.release_id, release.fusion.settings.formula, documents)
 
 
 class _Query:
     def __init__(self, snapshot: Snapshot, release: Manifest, query_id: str) -> None:
-        self.id, self._release = query_id, release
+        self.id, self._release, self._blocks = query_id, release, snapshot.blocks
         query_lists = QueryLists.of_release(snapshot.store, release, [query_id])
-        self._listed = {
-            model: {doc: (rank, score) for doc, rank, score in zip(*list(row.values())[1:], strict=True)}
-            for model, lists in query_lists.lists.items()
-            for row in lists.to_pylist()
-        }
+        self._fusion = fusion = query_lists.fusion
+        self._listed = {model: _hits_of(lists) for model, lists in query_lists.lists.items() if len(lists)}
         if not self._listed:
             raise UnknownQueryError(f"The query {query_id!r} is not in the night {release.night}.")
-        everything = query_lists.fusion.model_copy(update={"top_k": MAX_RANK, "score_details": True})
-        self._order = query_lists.rows(query_lists.votes, everything).to_pylist()
-        self._fused = {row["doc_id"]: row for row in self._order}
-        rows = rankings_of(snapshot, release).get([query_id]).get(query_id)
+        self._counted = {
+            model: _hits_of(kernel.counted(query_lists.lists[model], query_lists.votes[model], fusion))
+            for model in self._listed
+        }
+        uncut = fusion.model_copy(update={"top_k": MAX_RANK, "score_details": True})
+        every = query_lists.rows(query_lists.votes, uncut.model_copy(update={"max_chunks": None})).to_pylist()
+        self._fused = {row["doc_id"]: row for row in every}
+        # As it stood before the cut, and so without what was blocked by then.
+        self._order = query_lists.rows(
+            query_lists.votes, uncut, self._blocks.blocked(fusion.document, release.fused_at)
+        ).to_pylist()
+        self._places = {row["doc_id"]: row["rank"] for row in self._order}
+        rankings = rankings_of(snapshot, release)
+        self._blocked, self._is_altered = rankings.blocked, isinstance(rankings.source, TableRankings)
+        rows = rankings.get([query_id]).get(query_id)
         self.published = {row["doc_id"]: row for row in (rows.to_pylist() if rows else [])}
         if any(self._fused.get(doc, {}).get("score") != row["score"] for doc, row in self.published.items()):
             raise NightfuseError(
@@ -78,21 +95,37 @@ class _Query:
                 "changed by another writer. Run `nightfuse verify`."
             )
 
+    def _document(self, doc: str) -> str:
+        return document_of(doc, self._fusion.document) if self._fusion.document else doc
+
+    def named(self, name: str) -> list[str]:
+        """A document's chunks, or where those are merged a chunk's document."""
+        if name in self._fused:
+            return [name]
+        if self._fusion.merge_chunks:
+            return [self._document(name)]
+        return [doc for doc in self._fused if self._document(doc) == name] or [name]
+
     def standing(self, doc: str) -> Standing:
-        fused, stored = self._fused.get(doc), self.published.get(doc, {})
-        parts = [self._part(model, doc, fused) for model in self._release.models]
+        fused, stored, place = self._fused.get(doc), self.published.get(doc, {}), self._places.get(doc)
+        parts, chunk = [self._part(model, doc, fused) for model in self._release.models], (fused or {}).get("chunk_id")
+        blocked = self._why_blocked(doc) or (self._why_blocked(chunk, f"Its best chunk, {chunk!r},") if chunk else [])
         if fused is None:
-            return Standing(doc, None, None, None, None, None, None, parts, self._why_no_candidate(parts))
-        place, score = fused["rank"], fused["score"]
-        above = self._order[place - 2] if place > 1 else None
-        below = self._order[place] if place < len(self._order) else None
-        reasons = [] if stored else [self._why_cut(fused)]
+            return Standing(doc, None, None, None, None, None, None, parts, blocked + self._why_no_candidate(parts))
+        score = fused["score"]
+        if blocked or place is None:
+            return Standing(doc, None, None, score, None, None, None, parts, blocked or [self._why_left(doc)], chunk)
+        higher, lower = (list(filter(self._is_shown, rows)) for rows in (self._order[: place - 1], self._order[place:]))
+        above, below = higher[-1] if higher else None, lower[0] if lower else None
+        reasons = [] if stored else [self._why_cut(place, score)]
         for side, other in (("above", above), ("below", below)):
             if other and other["score"] == score:
                 reasons.append(f"It ties with {other['doc_id']!r} just {side} it; the smaller id comes first.")
         if stored.get("rerank_score") is not None:
             moved = f"moving it from {place} to" if place != stored["rank"] else "and left it at"
             reasons.append(f"The reranker scored it {stored['rerank_score']:.4g}, {moved} {stored['rank']}.")
+        elif stored and len(higher) < place - 1:
+            reasons.append(f"It was fused at {place}, and has moved up past blocked hits.")
         return Standing(
             doc,
             stored.get("rank"),
@@ -103,11 +136,33 @@ class _Query:
             score - below["score"] if below else None,
             parts,
             reasons,
+            chunk,
         )
 
+    def _is_shown(self, row: dict[str, Any]) -> bool:
+        return not any(row[name] in self._blocked for name in ("doc_id", "chunk_id") if name in row)
+
+    def _why_blocked(self, doc: str, subject: str = "It") -> list[str]:
+        for block in self._blocks.active if doc in self._blocked else []:
+            if doc in matching([block], self._fusion.document):
+                kind = "by the prefix" if block.is_prefix else "with its document"
+                how = f" {kind} {block.doc_id!r}" * (block.is_prefix or block.doc_id != doc)
+                why = f": {block.reason}" if block.reason else ", with no reason given."
+                return [f"{subject} was blocked{how} on {block.blocked_at:%Y-%m-%d at %H:%M} UTC{why}"]
+        return []
+
+    def _why_left(self, doc: str) -> str:
+        document, most = self._document(doc), self._fusion.max_chunks
+        if most and doc not in self._blocks.blocked(self._fusion.document, self._release.fused_at):
+            better = ", ".join(repr(other) for other in self._places if self._document(other) == document)
+            return f"`max_chunks` is {most}, and its document {document!r} has better chunks: {better}."
+        return "It was blocked when this release was fused. A new run of the night brings it back."
+
     def _part(self, model: str, doc: str, fused: dict[str, Any] | None) -> ModelShare:
-        member = self._release.models[model]
-        rank, score = self._listed.get(model, {}).get(doc, (None, None))
+        member, listed, chunk = self._release.models[model], self._listed.get(model, {}), None
+        if self._fusion.merge_chunks:
+            chunk = next((name for name in listed if self._document(name) == doc), None)
+        rank, score = listed.get(chunk or doc, (None, None))
         note = ""
         if member.lists is None and model not in self._listed:
             note = "absent that night"
@@ -121,7 +176,9 @@ class _Query:
             note = f"past its depth limit of {member.vote.depth}"
         details = fused["details"] if fused else []
         contribution = next((part["contribution"] for part in details if part["model"] == model), 0.0)
-        return ModelShare(model, rank, score if score == score else None, member.vote.weight, contribution, note)
+        counted, _ = self._counted.get(model, {}).get(doc, (rank, None))
+        score, of_chunk = score if score == score else None, (chunk, rank) if chunk else ()
+        return ModelShare(model, counted, score, member.vote.weight, contribution, note, *of_chunk)
 
     def _why_no_candidate(self, parts: list[ModelShare]) -> list[str]:
         reasons = [
@@ -132,23 +189,28 @@ class _Query:
         ]
         return [*(reasons or ["No model returned it."]), *absent]
 
-    def _why_cut(self, fused: dict[str, Any]) -> str:
-        cut, place = self._release.fusion.top_k, fused["rank"]
-        keep = self._release.rerank.keep if self._release.rerank else None
-        if place <= cut and len(self.published) < min(cut, keep or cut, len(self._order)):
+    def _why_cut(self, place: int, score: float) -> str:
+        cut, keep = self._fusion.top_k, self._release.rerank.keep if self._release.rerank else None
+        if place <= cut and self._is_altered and len(self.published) < min(cut, keep or cut, len(self._order)):
             return f"It was fused at {place}, but another writer has deleted rows of this query from the table."
         if place <= cut:
             return (
                 f"It was fused at {place}, but is not among the {len(self.published)} that were kept after reranking."
             )
         last = self._order[cut - 1]
-        short = last["score"] - fused["score"]
+        short = last["score"] - score
         by = (
             f"{short:.6g} short of {last['doc_id']!r}"
             if short
             else f"tied with {last['doc_id']!r}, whose id is smaller,"
         )
         return f"It fell below the cut: fused at {place}, and {by} in the last place, {cut}."
+
+
+def _hits_of(lists: pa.RecordBatch) -> dict[str, tuple[int, float]]:
+    """Each hit's rank and score, in the one list."""
+    ids, ranks, scores = (lists[name][0].as_py() for name in ("doc_ids", "ranks", "scores"))
+    return dict(zip(ids, zip(ranks, scores, strict=True), strict=True))
 
 
 def _is(note: str) -> str:

@@ -1,19 +1,24 @@
 """The measures, as trec_eval defines them, for each judged query. A query without a ranking scores 0."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from operator import itemgetter
 
 import numpy as np
 
 from nightfuse.analysis.qrels import Qrels
 from nightfuse.arrays import offsets_of, owners, positions
+from nightfuse.config.ranking import Fusion
 from nightfuse.errors import NightfuseError
+from nightfuse.fusion.chunks import document_of
 
 Rankings = Mapping[str, Sequence[str]]
 
 
 class Judge:
-    def __init__(self, qrels: Qrels, cutoff: int, threshold: int) -> None:
-        self.qrels, self.cutoff, self.threshold = qrels, cutoff, threshold
+    def __init__(self, qrels: Qrels, cutoff: int, threshold: int, unit: Callable[[str], str] | None = None) -> None:
+        """`unit` gives a hit's document, where documents are judged. One counts once, at its best chunk."""
+        self.qrels, self.cutoff, self.threshold, self.unit = qrels, cutoff, threshold, unit
         self.queries = sorted(qrels)
         self.main = f"nDCG@{cutoff}"
         judged = [sorted(qrels[query].values(), reverse=True) for query in self.queries]
@@ -22,9 +27,31 @@ class Judge:
         if not self._relevant.any():
             raise NightfuseError(f"No judgement has a grade of {threshold} or more. Lower the threshold.")
 
+    def fitted(self, hits: set[str], fusion: Fusion) -> "Judge":
+        """A judge of documents if the fusion gives those, or if the judgements name those of these hits."""
+        if not fusion.document or self.unit:
+            return self
+        pattern, judged = fusion.document, {doc for grades in self.qrels.values() for doc in grades}
+        documents = {document_of(hit, pattern) for hit in hits}
+        if not fusion.merge_chunks and judged.isdisjoint(documents - hits):
+            return self
+
+        @cache
+        def unit(name: str) -> str:
+            return name if name in documents else document_of(name, pattern)
+
+        qrels = {
+            query: {unit(doc): grade for doc, grade in sorted(grades.items(), key=itemgetter(1))}
+            for query, grades in self.qrels.items()
+        }
+        return Judge(qrels, self.cutoff, self.threshold, unit)
+
+    def units(self, ranking: Sequence[str]) -> Sequence[str]:
+        return list(dict.fromkeys(map(self.unit, ranking))) if self.unit else ranking
+
     def measure(self, rankings: Rankings, depth: int) -> dict[str, np.ndarray]:
         """Each ranking counts down to `depth`, so that a longer list is not better for its length alone."""
-        lists = [rankings.get(query, ())[:depth] for query in self.queries]
+        lists = [self.units(rankings.get(query, ()))[:depth] for query in self.queries]
         lengths = np.array([len(docs) for docs in lists])
         judged = (self.qrels[query] for query in self.queries)
         grades = np.array([graded.get(doc, 0) for graded, docs in zip(judged, lists, strict=True) for doc in docs], int)

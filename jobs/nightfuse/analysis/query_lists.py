@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from nightfuse.analysis.measures import Rankings
+from nightfuse.analysis.measures import Judge, Rankings
 from nightfuse.config.ranking import Fusion, Vote
 from nightfuse.fusion import kernel
+from nightfuse.fusion.blocked import NOTHING, Blocked
 from nightfuse.store import lookup
 from nightfuse.store.lists import Compacted, DumpSummary, with_distances
 from nightfuse.store.manifest import Draft
@@ -46,9 +47,9 @@ class QueryLists:
         known = {name: known[name] for name in votes if name in known}
         return cls.of(store, known, votes, release.fusion.settings, list(query_ids))
 
-    def rows(self, votes: Mapping[str, Vote], fusion: Fusion) -> pa.Table:
-        batches = kernel.fuse(self.lists, votes, fusion, with_distances(self.summaries))
-        return pa.Table.from_batches(batches, kernel.schema(fusion.score_details))
+    def rows(self, votes: Mapping[str, Vote], fusion: Fusion, blocked: Blocked = NOTHING) -> pa.Table:
+        batches = kernel.fuse(self.lists, votes, fusion, with_distances(self.summaries), blocked=blocked)
+        return pa.Table.from_batches(batches, kernel.schema(fusion))
 
     def fused(self, votes: Mapping[str, Vote], fusion: Fusion) -> Rankings:
         rows = self.rows(votes, fusion.model_copy(update={"score_details": False}))
@@ -56,6 +57,10 @@ class QueryLists:
         for query_id, doc_id in zip(rows["query_id"].to_pylist(), rows["doc_id"].to_pylist(), strict=True):
             rankings.setdefault(query_id, []).append(doc_id)
         return rankings
+
+    def judged_by(self, judge: Judge) -> Judge:
+        hits = (lists["doc_ids"].flatten().unique().to_pylist() for lists in self.lists.values())
+        return judge.fitted(set().union(*hits), self.fusion) if self.fusion.document else judge
 
     def alone(self, model: str) -> Rankings:
         model_lists = self.lists[model]

@@ -50,7 +50,11 @@ class Tuned:
 def tune(
     query_lists: QueryLists, judge: Judge, progress: Callable[[int, int], None] = lambda done, total: None
 ) -> Tuned:
+    judge = query_lists.judged_by(judge)
     require_overlap(query_lists, judge)
+    fusion = query_lists.fusion
+    fixed = fusion.model_dump(include={"document", "max_chunks", "merge_chunks", "top_k"})
+    fixed |= {} if judge.unit else {"top_k": min(judge.cutoff, fusion.top_k)}
     count = len(judge.queries)
     if count < LEAST_QUERIES or len(query_lists.lists) < 2:
         raise NightfuseError(f"Tuning needs at least two models and {LEAST_QUERIES} judged queries.")
@@ -60,7 +64,7 @@ def tune(
             name: query_lists.votes[name].model_copy(update={"weight": weight, "normalize": None})
             for name, weight in setting.weights.items()
         }
-        rankings = query_lists.fused(votes, Fusion(**setting.fusion, top_k=min(judge.cutoff, query_lists.fusion.top_k)))
+        rankings = query_lists.fused(votes, Fusion(**setting.fusion, **fixed))
         rows.append(judge.measure(rankings, judge.cutoff)[judge.main])
         progress(len(rows), len(settings))
     scores, complexity = np.array(rows), np.array([setting.complexity for setting in settings])

@@ -9,6 +9,7 @@ import typer
 
 from nightfuse.cli import (
     airflow,
+    blocks,
     check,
     explain,
     fuse,
@@ -20,6 +21,7 @@ from nightfuse.cli import (
     rag,
     read,
     releases,
+    serve,
     status,
     verify,
 )
@@ -33,9 +35,9 @@ app = typer.Typer(
 )
 _PANELS: dict[str, list[Any]] = {
     "Start": [project.demo, project.init],
-    "Publish": [nights.run, nights.backfill],
+    "Publish": [nights.run, nights.backfill, releases.sync],
     "Work on files, without Java": [fuse.fuse, check.check],
-    "Read": [read.show, explain.explain, read.export],
+    "Read": [read.show, explain.explain, read.export, serve.serve],
     "Measure": [quality.evaluate, quality.tune],
     "From documents to answers": [rag.retrieve, rag.ask],
     "Look after the store": [
@@ -43,6 +45,8 @@ _PANELS: dict[str, list[Any]] = {
         releases.releases,
         releases.diff,
         releases.rollback,
+        blocks.block,
+        blocks.unblock,
         releases.vacuum,
         verify.verify,
     ],

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from nightfuse.cli import options, output
 
 if TYPE_CHECKING:
-    from nightfuse.analysis.explain import Standing
+    from nightfuse.analysis.explain import ModelShare, Standing
 
 
 def explain(
@@ -41,10 +41,14 @@ def _describe(doc: "Standing") -> None:
     around = "".join(f", {gap} the {'one above' if 'behind' in gap else 'one below'}" for gap in gaps)
     score = "" if doc.score is None else f": score {doc.score:.6f}{around}"
     output.line(f"\n{doc.rank}. {doc.doc_id}{score}" if doc.rank else f"\nNot in the ranking: {doc.doc_id}{score}")
-    for reason in doc.reasons:
+    for reason in [f"Its best chunk is {doc.chunk_id!r}."] * bool(doc.chunk_id) + doc.reasons:
         output.line(f"  {reason}")
     rows = [
-        [f"  {p.model}", p.rank, p.score and f"{p.score:.6g}", f"{p.weight:g}", f"{p.contribution:.6f}", p.note]
+        [f"  {p.model}", p.rank, p.score and f"{p.score:.6g}", f"{p.weight:g}", f"{p.contribution:.6f}", _note(p)]
         for p in doc.parts
     ]
     output.table(["  model", "rank", "raw score", "weight", "contribution", ""], rows)
+
+
+def _note(part: "ModelShare") -> str:
+    return "; ".join(filter(None, [part.chunk_id and f"as {part.chunk_id} at {part.chunk_rank}", part.note]))

@@ -16,6 +16,9 @@ def fuse(
     method: options.Method = None,
     normalize: options.Normalize = None,
     negatives: options.Negatives = None,
+    document: options.Document = None,
+    max_chunks: options.MaxChunks = None,
+    merge_chunks: options.MergeChunks = False,
     score_details: Annotated[bool, Option("--score-details", help="Add each model's part (jsonl, parquet).")] = False,
     scores: dump_arguments.Scores = None,
     settings: dump_arguments.Set = None,
@@ -33,13 +36,14 @@ def fuse(
     fusion = Fusion.checked(
         options.given(
             method=method, normalize=normalize, negatives=negatives, k=k, top_k=top_k, score_details=score_details
-        ),
+        )
+        | {"document": document, "max_chunks": max_chunks, "merge_chunks": merge_chunks},
         "fuse",
     )
     format = results.format_of(file, format, models.values())
     counts, voters = kernel.FusionCounts(), {name: path for name, path in models.items() if votes[name].weight}
     with dump_arguments.read_all(voters, readings, votes, fusion) as dumps:
-        results.deliver(file, format, kernel.schema(fusion.score_details), dumps.fused(votes, fusion, counts))
+        results.deliver(file, format, kernel.schema(fusion), dumps.fused(votes, fusion, counts))
     for name in voters if len(voters) > 1 else []:
         if not counts.shared_hits[name]:
             output.say(f"warning: {name} shares no hit with any other model. Do they use the same query and doc ids?")

@@ -48,6 +48,7 @@ def run(
 ) -> None:
     """Fuse and publish one night, without a scheduler."""
     from nightfuse.config.loading import load, parse_night
+    from nightfuse.stages import sync
     from nightfuse.stages.pipeline import run_night
     from nightfuse.stages.resolve_night import Request
 
@@ -64,6 +65,8 @@ def run(
         output.as_json(vars(outcome))
     else:
         output.line(str(outcome))
+    if not dry_run:
+        sync.after_command(loaded)
 
 
 def backfill(
@@ -83,7 +86,7 @@ def backfill(
 ) -> None:
     """Bring a range of nights up to date, oldest first. A night that fails does not stop the others."""
     from nightfuse.config.loading import load, parse_night
-    from nightfuse.stages import resolve_night
+    from nightfuse.stages import resolve_night, sync
     from nightfuse.stages.outcomes import Outcome, State
     from nightfuse.stages.pipeline import forecast, run_night
     from nightfuse.stages.resolve_night import Request
@@ -120,4 +123,6 @@ def backfill(
         output.as_json([vars(outcome) for outcome in outcomes])
     else:
         output.table(["night", "state", "release", ""], [list(vars(outcome).values()) for outcome in outcomes])
+    if not plan:
+        sync.after_command(loaded)
     raise Exit(1 if any(outcome.state == State.FAILED for outcome in outcomes) else 0)

@@ -26,6 +26,11 @@ Normalize = Annotated[
 Negatives = Annotated[
     str | None, Option("--negatives", help="By score: shift a list until none is below 0 (the default), or keep them.")
 ]
+Document = Annotated[
+    str | None, Option("--document", metavar="REGEX", help="Its match in a chunk's id is the document, as in '^[^#]+'.")
+]
+MaxChunks = Annotated[int | None, Option("--max-chunks", help="Keep at most so many chunks of one document.")]
+MergeChunks = Annotated[bool, Option("--merge-chunks", help="Fuse documents, each at the place of its best chunk.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Weights = Annotated[list[str] | None, Option("--weight", metavar="NAME=W", help="A model's weight. Repeatable.")]
 K = Annotated[float | None, Option("--k", help="RRF's constant: a hit scores weight / (k + rank).")]

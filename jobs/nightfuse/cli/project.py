@@ -9,7 +9,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from nightfuse.cli import options, output, read
+from nightfuse.cli import options, output, read, serve
 from nightfuse.errors import NightfuseError
 
 _STARTER = """\
@@ -73,3 +73,5 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo")) -> N
         "airflow up": "Airflow's UI, with the DAG",
     }.items():
         output.line(f"  {command} {arguments:44} # {purpose}")
+    output.line(f"\nTo serve the table, run this there, and the second line in another terminal:\n  {command} serve")
+    output.line(f"  curl 'http://127.0.0.1:{serve.PORT}/v1/top_k?question=how+do+i+reset+my+password&k=3&texts=true'")

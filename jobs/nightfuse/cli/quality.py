@@ -87,6 +87,9 @@ def evaluate(
     method: options.Method = None,
     normalize: options.Normalize = None,
     negatives: options.Negatives = None,
+    document: options.Document = None,
+    max_chunks: options.MaxChunks = None,
+    merge_chunks: options.MergeChunks = False,
     scores: dump_arguments.Scores = None,
     settings: dump_arguments.Set = None,
     config: options.ConfigFile = None,
@@ -96,6 +99,7 @@ def evaluate(
     from nightfuse.analysis import evaluate
 
     fusion = options.given(method=method, normalize=normalize, negatives=negatives, k=k, top_k=top_k)
+    fusion |= options.given(document=document, max_chunks=max_chunks, merge_chunks=merge_chunks or None)
     judging = {"qrels": qrels, "cutoff": cutoff, "threshold": threshold}
     if paths:
         judge = _judge({}, **judging)
@@ -133,6 +137,9 @@ def tune(
     night: options.Release = None,
     cutoff: Cutoff = None,
     depth: dump_arguments.Depth = None,
+    document: options.Document = None,
+    max_chunks: options.MaxChunks = None,
+    merge_chunks: options.MergeChunks = False,
     scores: dump_arguments.Scores = None,
     settings: dump_arguments.Set = None,
     config: options.ConfigFile = None,
@@ -142,10 +149,11 @@ def tune(
     from nightfuse.analysis import tune
     from nightfuse.analysis.query_lists import QueryLists
 
+    chunking = options.given(document=document, max_chunks=max_chunks, merge_chunks=merge_chunks or None)
     if paths:
         judge = _judge({}, qrels=qrels, cutoff=cutoff)
-        query_lists = _of_files(paths, night, judge, {}, depth=depth, scores=scores, settings=settings)
-    elif depth or scores or settings:
+        query_lists = _of_files(paths, night, judge, chunking, depth=depth, scores=scores, settings=settings)
+    elif depth or scores or settings or chunking:
         raise NightfuseError("A published night's lists are tuned as they were read. For other settings, give paths.")
     else:
         store, release, judge, idle = _of_night(config, night, qrels=qrels, cutoff=cutoff)

@@ -6,12 +6,13 @@ from typing import Annotated
 from typer import Argument, Option
 
 from nightfuse.cli import options, output
+from nightfuse.errors import NightfuseError
 
 
 def show(
     query_id: Annotated[str, Argument(metavar="QUERY_ID")],
     top_k: Annotated[int, Option("--top-k", min=1, help="Hits to show.")] = 10,
-    night: options.Night = None,
+    night: options.Release = None,
     config: options.ConfigFile = None,
     json: options.Json = False,
 ) -> None:
@@ -28,23 +29,30 @@ def show(
     output.line(f"Query {query_id}, night {release.night}, release {release.release_id}{degraded}")
     models = sorted(release.voters) if release.fusion.score_details else []
     reranked = ["fused_rank", "rerank_score"] if release.rerank else []
-    rows = []
+    chunked, rows = ["chunk_id"] * release.fusion.merge_chunks, []
     for hit in hits:
         moved = [hit.fused_rank, hit.rerank_score and f"{hit.rerank_score:.4g}"] if reranked else []
         ranks = {part["model"]: part["rank"] for part in hit.details or []}
-        rows.append([hit.rank, hit.doc_id, f"{hit.score:.6f}", *moved, *map(ranks.get, models)])
-    output.table(["rank", "doc_id", "score", *reranked, *(f"rank in {model}" for model in models)], rows)
+        rows.append(
+            [hit.rank, hit.doc_id, *[hit.chunk_id] * len(chunked), f"{hit.score:.6f}", *moved, *map(ranks.get, models)]
+        )
+    output.table(["rank", "doc_id", *chunked, "score", *reranked, *(f"rank in {model}" for model in models)], rows)
 
 
 def export(
+    top_k: Annotated[int | None, Option("--top-k", min=1, help="Hits for each query. Default: all.")] = None,
+    texts: Annotated[bool, Option("--texts", help="Add the columns `question` and `text`.")] = False,
     format: options.Format = None,
     file: options.OutputFile = None,
     night: options.Release = None,
     config: options.ConfigFile = None,
 ) -> None:
     """Write a published night as one file."""
+    import pyarrow as pa
+
     from nightfuse.cli import results
     from nightfuse.release import catalog
+    from nightfuse.serving.release import Texts
     from nightfuse.store import outside, table_files
     from nightfuse.store.table import Snapshot
 
@@ -52,4 +60,12 @@ def export(
     format = results.format_of(file, format, [store.root])
     snapshot = Snapshot(store)
     release = catalog.find(snapshot, night)
-    results.deliver(file, format, table_files.schema_of(release), outside.rankings_of(snapshot, release).batches())
+    schema, batches = table_files.schema_of(release), outside.rankings_of(snapshot, release).batches()
+    if top_k:
+        batches = (rows.filter(rows["rank"].to_numpy() <= top_k) for rows in batches)
+    if texts:
+        if format == "trec":
+            raise NightfuseError("TREC's format holds no texts. Add --format jsonl, csv or parquet.")
+        added_to = Texts(store, release).added_to
+        schema, batches = added_to(pa.RecordBatch.from_pylist([], schema)).schema, map(added_to, batches)
+    results.deliver(file, format, schema, batches)

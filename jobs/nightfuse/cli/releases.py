@@ -1,4 +1,4 @@
-"""`nightfuse releases`, `diff`, `rollback` and `vacuum`."""
+"""`nightfuse releases`, `diff`, `rollback`, `sync` and `vacuum`."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -90,8 +90,9 @@ def rollback(
     json: options.Json = False,
 ) -> None:
     """Restore a night's previous release, or withdraw the night if it has none."""
-    from nightfuse.config.loading import parse_night
+    from nightfuse.config.loading import load, parse_night
     from nightfuse.release.rollback import rollback
+    from nightfuse.stages import sync
     from nightfuse.store.table import Snapshot
 
     store, day = options.store_of(config), parse_night(night)
@@ -100,9 +101,22 @@ def rollback(
     if json:
         ids = {"rolled_back": undone.release_id, "release_id": restored and restored.release_id}
         output.as_json({"night": day, **ids, "live_night": live})
-        return
-    now = f"Release {restored.release_id} is current again" if restored else "The night is withdrawn"
-    output.line(f"Rolled back {undone.release_id} of {day}. {now}. The live night is {live or 'none'}.")
+    else:
+        now = f"Release {restored.release_id} is current again" if restored else "The night is withdrawn"
+        output.line(f"Rolled back {undone.release_id} of {day}. {now}. The live night is {live or 'none'}.")
+    sync.after_command(load(config))
+
+
+def sync(config: options.ConfigFile = None) -> None:
+    """Load the live release into the sinks that lack it."""
+    from nightfuse.config.loading import load
+    from nightfuse.stages import sync
+
+    loaded = load(config)
+    if not loaded.sinks.configured:
+        raise NightfuseError("There is no sink. Add one, as in `sinks: {postgres: {url_variable: NAME}}`.")
+    with output.progress("loading"):
+        sync.work(loaded)
 
 
 def vacuum(

@@ -20,6 +20,7 @@ _BY_ENDING: dict[str, Output] = {
     ".parquet": "parquet",
 }
 _IDS = ("query_id", "doc_id")
+_TEXTS = (*_IDS, "chunk_id", "question", "text")
 
 
 def format_for(path: Path | None) -> Output:
@@ -81,10 +82,13 @@ def _csv(batch: pa.RecordBatch) -> pa.Array:
     cells: list[pa.Array | str] = []
     for name in batch.schema.names:
         column = batch[name]
-        if name in _IDS:
+        if name in _TEXTS:
             formula = mask(pc.match_substring_regex(column, r"^[=+\-@\t\r]"))
             formula &= ~mask(pc.match_substring_regex(column, r"^-\d+$"))
-            _refuse(batch, name, formula, "would run as a formula when a spreadsheet opens the CSV")
+            if name.endswith("_id"):
+                _refuse(batch, name, formula, "would run as a formula when a spreadsheet opens the CSV")
+            else:
+                column = pc.if_else(formula, _joined("'", column), column)
             quoted = _joined('"', pc.replace_substring(column, '"', '""'), '"')
             column = pc.if_else(pc.match_substring_regex(column, r'[",;\t\r\n]'), quoted, column)
         if name != "details":

@@ -173,6 +173,22 @@ class Spark(Settings):
     conf: dict[str, str] = Field(default={}, repr=False)
 
 
+class Serve(Settings):
+    token_variable: VariableName | None = None
+
+
+class Postgres(Settings):
+    url_variable: VariableName
+
+
+class Sinks(Settings):
+    postgres: Postgres | None = None
+
+    @property
+    def configured(self) -> dict[str, Postgres]:
+        return {name: settings for name, settings in self if settings}
+
+
 class Config(Settings):
     store: Location
     models: Annotated[dict[Annotated[str, AfterValidator(_model_name)], Model], Field(min_length=1)]
@@ -187,6 +203,8 @@ class Config(Settings):
     evaluation: Judgements | None = None
     rerank: Rerank | None = None
     ask: Chat | None = None
+    serve: Serve = Serve()
+    sinks: Sinks = Sinks()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

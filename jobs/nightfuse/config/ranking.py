@@ -1,5 +1,6 @@
 """The settings that decide a ranking, checked the same way for the config file, the command line and Python calls."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -65,6 +66,31 @@ class Fusion(Settings):
     k: Annotated[float, Field(ge=0, le=1e6)] = 60.0
     top_k: Count = 100
     score_details: bool = False
+    document: Annotated[str, Field(min_length=1)] | None = None
+    max_chunks: Count | None = None
+    merge_chunks: bool = False
+
+    @field_validator("document")
+    @classmethod
+    def _a_regular_expression(cls, pattern: str | None) -> str | None:
+        try:
+            groups = re.compile(pattern or "").groups
+        except re.error as error:
+            raise ValueError(f"this is no regular expression: {error}") from None
+        if groups and not re.fullmatch(r"\^?\([^()]*\)", pattern or ""):
+            raise ValueError(
+                "the document is the whole match, not a group. Write a group as (?:...), and what follows the "
+                "document as (?=...), as in ^.+(?=_chunk)"
+            )
+        return pattern
+
+    @model_validator(mode="after")
+    def _knows_the_documents(self) -> Self:
+        if (self.max_chunks or self.merge_chunks) and not self.document:
+            raise ValueError("`max_chunks` and `merge_chunks` need `document`, such as '^[^#]+'")
+        if self.max_chunks and self.merge_chunks:
+            raise ValueError("`merge_chunks` leaves one hit for each document, so it takes no `max_chunks`")
+        return self
 
     @model_validator(mode="after")
     def _fits_the_method(self) -> Self:

@@ -11,6 +11,7 @@ from nightfuse.config.ranking import Fusion, Vote
 from nightfuse.engine import usage
 from nightfuse.engine.protocol import Engine
 from nightfuse.fusion import kernel
+from nightfuse.fusion.blocked import NOTHING, Blocked
 from nightfuse.store import bucket_files, table_files
 from nightfuse.store.lists import Compacted, with_distances
 from nightfuse.store.manifest import DataFile
@@ -28,13 +29,14 @@ class BucketToFuse:
     votes: Mapping[str, Vote]
     fusion: Fusion
     distances: list[str]
+    blocked: Blocked
 
     def rows(self, counts: kernel.FusionCounts) -> Iterator[pa.RecordBatch]:
         lists = {
             model: bucket_files.read(self.store, file, self.number, self.of, stored)
             for model, (file, stored) in self.files.items()
         }
-        return kernel.fuse(lists, self.votes, self.fusion, self.distances, counts)
+        return kernel.fuse(lists, self.votes, self.fusion, self.distances, counts, self.blocked)
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,12 @@ class FusedBucket:
 
 
 def buckets_of(
-    store: Store, voters: Mapping[str, Compacted], votes: Mapping[str, Vote], fusion: Fusion, least: int = 1
+    store: Store,
+    voters: Mapping[str, Compacted],
+    votes: Mapping[str, Vote],
+    fusion: Fusion,
+    least: int = 1,
+    blocked: Blocked = NOTHING,
 ) -> list[BucketToFuse]:
     count = max([least, *(len(lists.buckets) for lists in voters.values())])
     distances = with_distances({model: lists.summary for model, lists in voters.items()})
@@ -56,7 +63,9 @@ def buckets_of(
             for model, lists in voters.items()
         }
 
-    return [BucketToFuse(store, number, count, files(number), votes, fusion, distances) for number in range(count)]
+    return [
+        BucketToFuse(store, number, count, files(number), votes, fusion, distances, blocked) for number in range(count)
+    ]
 
 
 def fuse(engine: Engine, buckets: list[BucketToFuse], night: date, release_id: str) -> list[FusedBucket]:
@@ -64,6 +73,6 @@ def fuse(engine: Engine, buckets: list[BucketToFuse], night: date, release_id: s
 
 
 def _write(bucket: BucketToFuse, night: date, release_id: str) -> FusedBucket:
-    counts, schema = kernel.FusionCounts(), kernel.schema(bucket.fusion.score_details)
+    counts, schema = kernel.FusionCounts(), kernel.schema(bucket.fusion)
     file = table_files.write(bucket.store, night, release_id, bucket.number, bucket.of, schema, bucket.rows(counts))
     return FusedBucket(file, counts, usage.peak())

@@ -9,6 +9,7 @@ from nightfuse.dumps.merge import Merge, MergeCounts
 from nightfuse.dumps.summary import summarize
 from nightfuse.errors import Remedy, about
 from nightfuse.fusion import kernel
+from nightfuse.fusion.blocked import NOTHING, Blocked
 from nightfuse.lists import packed
 from nightfuse.store.lists import with_distances
 
@@ -19,6 +20,7 @@ def fuse(
     fusion: Fusion,
     spell: Callable[[str, Remedy], str],
     totals: Mapping[str, MergeCounts] = {},
+    blocked: Blocked = NOTHING,
 ) -> Iterator[pa.RecordBatch]:
     """`totals` are the counts of all buckets, where there are others. They show which way a dump's scores run."""
     lists, summaries = {}, {}
@@ -27,4 +29,4 @@ def fuse(
             lists[model] = packed.joined(list(merge.lists()))
             summaries[model] = summarize(merge.evidence, totals.get(model, merge.counts))
             summaries[model].require_fit_for(fusion)
-    return kernel.fuse(lists, votes, fusion, with_distances(summaries))
+    return kernel.fuse(lists, votes, fusion, with_distances(summaries), blocked=blocked)

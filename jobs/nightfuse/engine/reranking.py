@@ -81,9 +81,10 @@ class Reranking:
 
     def _candidates(self, number: int) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
-        for rows in table_files.read(self.store, self.fused.files[number], ["query_id", "doc_id", "rank"]):
+        passage = self.fused.fusion.passage_column
+        for rows in table_files.read(self.store, self.fused.files[number], ["query_id", passage, "rank"]):
             top = rows.filter(pc.less_equal(rows["rank"], self.settings.top_n))
-            for query_id, doc_id in zip(top["query_id"].to_pylist(), top["doc_id"].to_pylist(), strict=True):
+            for query_id, doc_id in zip(top["query_id"].to_pylist(), top[passage].to_pylist(), strict=True):
                 found.setdefault(query_id, []).append(doc_id)
         return found
 
@@ -129,7 +130,7 @@ class Reranking:
         return RerankedBucket(file, bucket.failures, spending.sent if spending else 0, usage.peak())
 
     def _write(self, number: int, bucket: Bucket) -> DataFile:
-        fused, schema = self.fused, kernel.schema(self.fused.fusion.score_details)
+        fused, schema = self.fused, kernel.schema(self.fused.fusion.settings)
         before = table_files.read(self.store, fused.files[number], schema.names)
         rows, reranked = bucket.rows(before, self.settings, fused.fusion.settings), table_files.with_rerank(schema)
         return table_files.write(self.store, fused.night, fused.release_id, number, len(fused.files), reranked, rows)

@@ -20,6 +20,8 @@ class ModelHits:
     doc_ids: pa.Array
     ranks: np.ndarray
     scores: np.ndarray
+    chunk_ids: pa.Array | None = None
+    """With `merge_chunks`, each document's best chunk."""
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,13 @@ import pyarrow as pa
 
 from nightfuse.arrays import batches, hits_at_once, owners, positions, sorted_codes
 from nightfuse.config.ranking import Fusion, Vote
+from nightfuse.config.settings import MAX_RANK
+from nightfuse.fusion import chunks
+from nightfuse.fusion.blocked import NOTHING, Blocked
 from nightfuse.fusion.hits import Candidates, FusedScores, ModelHits
 from nightfuse.fusion.matching import representatives
 from nightfuse.fusion.order import best_first
-from nightfuse.lists.packed import lengths_of
+from nightfuse.lists.packed import lengths_of, pack
 
 DETAIL = pa.struct(
     {
@@ -27,9 +30,10 @@ DETAIL = pa.struct(
 )
 
 
-def schema(details: bool) -> pa.Schema:
+def schema(fusion: Fusion) -> pa.Schema:
     columns = {"query_id": pa.string(), "doc_id": pa.string(), "rank": pa.int32(), "score": pa.float64()}
-    return pa.schema(columns | ({"details": pa.list_(DETAIL)} if details else {}))
+    columns |= {"details": pa.list_(DETAIL)} if fusion.score_details else {}
+    return pa.schema(columns | ({"chunk_id": pa.string()} if fusion.merge_chunks else {}))
 
 
 @dataclass
@@ -45,10 +49,12 @@ def fuse(
     fusion: Fusion,
     distances: Collection[str] = (),
     counts: FusionCounts | None = None,
+    blocked: Blocked = NOTHING,
 ) -> Iterator[pa.RecordBatch]:
     """Fuse each model's packed lists, which are sorted by query id. The rows come sorted by query id and rank.
 
-    `distances` names the models whose lowest score is best. It adds to `counts`.
+    `distances` names the models whose lowest score is best. It adds to `counts`. `blocked` documents are left out at
+    the cut, so that they change no other's score.
     """
     models = sorted(model for model in lists if votes[model].weight > 0)
     if not models:
@@ -65,31 +71,55 @@ def fuse(
         model_hits = []
         for row, model in enumerate(models):
             first, last = np.searchsorted(place_of[row], (start, stop))
-            of_model = lists[model][first:last]
-            model_hits.append(
-                _within_depth(model, votes[model], model in distances, of_model, lengths[row, start:stop])
-            )
+            of_model, vote = counted(lists[model][first:last], votes[model], fusion), votes[model]
+            hits_of_query = np.zeros(stop - start, np.int64)
+            hits_of_query[place_of[row][first:last] - start] = lengths_of(of_model)
+            model_hits.append(_hits(model, vote, model in distances, hits_of_query, of_model))
         if any(len(hits.ranks) for hits in model_hits):
-            yield _fuse_batch(query_ids[start:stop], model_hits, fusion, weights, counts)
+            yield _fuse_batch(query_ids[start:stop], model_hits, fusion, weights, counts, blocked)
 
 
-def _within_depth(model: str, vote: Vote, distances: bool, lists: pa.RecordBatch, lengths: np.ndarray) -> ModelHits:
-    doc_ids = lists["doc_ids"].flatten()
-    ranks, scores = lists["ranks"].flatten().to_numpy(), lists["scores"].flatten().to_numpy()
-    if vote.depth and ranks.max(initial=0) > vote.depth:
+def counted(lists: pa.RecordBatch, vote: Vote, fusion: Fusion) -> pa.RecordBatch:
+    """A model's lists as they vote: down to its depth, and then as documents if chunks are merged."""
+    if vote.depth and (ranks := lists["ranks"].flatten().to_numpy()).max(initial=0) > vote.depth:
         within = np.flatnonzero(ranks <= vote.depth)
-        lengths = np.bincount(owners(lengths)[within], minlength=len(lengths))
-        doc_ids, ranks, scores = doc_ids.take(within), ranks[within], scores[within]
-    return ModelHits(model, vote, distances, lengths, doc_ids, ranks, scores)
+        lengths = np.bincount(owners(lengths_of(lists))[within], minlength=len(lists))
+        doc_ids, scores = lists["doc_ids"].flatten().take(within), lists["scores"].flatten().to_numpy()[within]
+        lists = pack(lists["query_id"], lengths, doc_ids, ranks[within], scores)
+    return chunks.by_document(lists, str(fusion.document)) if fusion.merge_chunks else lists
+
+
+def _hits(model: str, vote: Vote, distances: bool, lengths: np.ndarray, lists: pa.RecordBatch) -> ModelHits:
+    doc_ids, ranks, scores, *chunk_ids = (column.flatten() for column in lists.columns[1:])
+    return ModelHits(model, vote, distances, lengths, doc_ids, ranks.to_numpy(), scores.to_numpy(), *chunk_ids)
 
 
 def _fuse_batch(
-    query_ids: pa.Array, model_hits: list[ModelHits], fusion: Fusion, weights: list[float], counts: FusionCounts | None
+    query_ids: pa.Array,
+    model_hits: list[ModelHits],
+    fusion: Fusion,
+    weights: list[float],
+    counts: FusionCounts | None,
+    blocked: Blocked,
 ) -> pa.RecordBatch:
     doc_ids = pa.concat_arrays([hits.doc_ids for hits in model_hits])
     candidates = _candidates(doc_ids, np.concatenate([owners(hits.lengths) for hits in model_hits]))
     fused = _function(fusion.traits.score)(model_hits, candidates, fusion, weights)
-    chosen, kept = best_first(candidates.query, fused.scores, doc_ids, candidates.hit, fusion.top_k)
+    chunk_ids = _best_chunks(model_hits, candidates, fused) if fusion.merge_chunks else None
+
+    may_drop = bool(blocked or fusion.max_chunks)
+    chosen, kept = best_first(
+        candidates.query, fused.scores, doc_ids, candidates.hit, MAX_RANK if may_drop else fusion.top_k
+    )
+    if blocked:
+        is_blocked = blocked.among(doc_ids.take(candidates.hit))
+        is_blocked = is_blocked | blocked.among(chunk_ids) if chunk_ids else is_blocked
+        chosen, kept = _only(chosen, kept, ~is_blocked[chosen])
+    if fusion.max_chunks:
+        documents = chunks.documents_of(doc_ids.take(candidates.hit[chosen]), str(fusion.document))
+        chosen, kept = _only(chosen, kept, chunks.place_in_document(documents, kept) <= fusion.max_chunks)
+    if may_drop:
+        chosen, kept = _only(chosen, kept, positions(kept) <= fusion.top_k)
 
     columns = [
         query_ids.take(owners(kept)),
@@ -103,12 +133,25 @@ def _fuse_batch(
         row_of[chosen] = np.arange(len(chosen))
         rows, contributions = np.split(row_of[candidates.of_hit], ends), np.split(fused.contributions(), ends)
         columns.append(_details(model_hits, rows, contributions, len(chosen)))
+    if chunk_ids:
+        columns.append(chunk_ids.take(chosen))
     if counts:
         counts.queries += int(np.count_nonzero(kept))
         shared = np.split((np.bincount(candidates.of_hit) > 1).take(candidates.of_hit), ends)
         for hits, flags in zip(model_hits, shared, strict=True):
             counts.shared_hits[hits.model] += int(np.count_nonzero(flags))
-    return pa.record_batch(columns, schema=schema(fusion.score_details))
+    return pa.record_batch(columns, schema=schema(fusion))
+
+
+def _only(chosen: np.ndarray, lengths: np.ndarray, stays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return chosen[stays], np.bincount(owners(lengths)[stays], minlength=len(lengths))
+
+
+def _best_chunks(model_hits: list[ModelHits], candidates: Candidates, fused: FusedScores) -> pa.Array:
+    """For each document, the chunk of the model that adds most to its score. Of equals, the smaller id."""
+    chunk_ids = pa.concat_arrays([hits.chunk_ids for hits in model_hits])
+    best, _ = best_first(candidates.of_hit, fused.contributions(), chunk_ids, np.arange(len(chunk_ids)), 1)
+    return chunk_ids.take(best)
 
 
 @cache

@@ -12,6 +12,7 @@ import numpy as np
 from nightfuse.config.models import Remote, Rerank
 from nightfuse.config.project import Config
 from nightfuse.errors import NightfuseError, TransientError, UnknownQueryError
+from nightfuse.fusion.blocked import Blocked
 from nightfuse.rag.search import Progress, search
 from nightfuse.rerank import scoring
 from nightfuse.rerank.bucket import Bucket
@@ -45,18 +46,22 @@ class Answer:
 def ask(config: Config, question: str, wanted: int, progress: Progress) -> Answer:
     if not question.strip():
         raise NightfuseError("The question is empty.")
-    night = Snapshot(Store(config.store)).live_night
+    snapshot = Snapshot(Store(config.store))
+    night = snapshot.live_night
     corpus = config.texts.on(night or config.schedule.night_of(now())).corpus
     if corpus is None:
-        raise NightfuseError("`ask` needs the passages' texts. Name them as `text_files.corpus` in the config.")
+        raise NightfuseError("`ask` needs the passages' texts. Name them as `texts.corpus` in the config.")
     passages, source = None, f"the published night {night}"
     if night:
-        table = reader.open(config.store, corpus=corpus)
+        table = reader.open(config.store, night)
+        if not table.manifest.corpus:
+            table = reader.open(config.store, night, corpus)
         with suppress(UnknownQueryError):
-            passages = table.top_k(table.query_id_of(question), wanted, texts=True)
-    # A passage without text means that the documents have changed since that night.
+            query_id = table.query_id_of(question) if table.manifest.texts.queries else text_files.one_line(question)
+            passages = table.top_k(query_id, wanted, texts=True)
     if passages is None or any(hit.text is None for hit in passages):
-        passages, source = _searched(config, text_files.read_all(corpus), question, progress)[:wanted], "a live search"
+        blocked, source = snapshot.blocks.blocked(config.fusion.document), "a live search"
+        passages = _searched(config, text_files.read_all(corpus), question, blocked, progress)[:wanted]
     answer = _answer(config.ask, question, passages) if config.ask and passages else None
     numbers = {
         int(number) for group in re.findall(r"\[([\d, ]{1,40})\]", answer or "") for number in re.findall(r"\d+", group)
@@ -64,7 +69,7 @@ def ask(config: Config, question: str, wanted: int, progress: Progress) -> Answe
     return Answer(question, answer, passages, sorted(numbers & set(range(1, len(passages) + 1))), source)
 
 
-def _searched(config: Config, corpus: dict[str, str], question: str, progress: Progress) -> list[Hit]:
+def _searched(config: Config, corpus: dict[str, str], question: str, blocked: Blocked, progress: Progress) -> list[Hit]:
     voters = {name: model for name, model in config.models.items() if model.weight}
     rankings = {
         name: next(search(Store(config.store), model.encoder, corpus, [question], model.depth or _DEPTH, progress))
@@ -73,8 +78,8 @@ def _searched(config: Config, corpus: dict[str, str], question: str, progress: P
     }
     if not rankings:
         raise NightfuseError("The table lacks this question, and no model has an `encoder` to search for it with.")
-    hits = live.fuse_with(rankings, voters, config.fusion, {})
-    hits = [replace(hit, text=corpus[hit.doc_id]) for hit in hits]
+    hits = live.fuse_with(rankings, voters, config.fusion, {}, blocked)
+    hits = [replace(hit, text=corpus[hit.passage_id]) for hit in hits]
     return _reranked(config, config.rerank, question, hits)[: config.rerank.keep] if config.rerank and hits else hits
 
 

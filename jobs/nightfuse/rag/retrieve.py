@@ -34,7 +34,7 @@ def retrieve(
     encoders = {name: model.encoder for name, model in config.models.items() if model.encoder}
     if not (encoders and paths.queries and paths.corpus):
         raise NightfuseError(
-            "`retrieve` needs `text_files.queries`, `text_files.corpus` and a model with an `encoder` in the config."
+            "`retrieve` needs `texts.queries`, `texts.corpus` and a model with an `encoder` in the config."
         )
     folders = {name: _dump_folder(name, config.models[name].path_on(night)) for name in encoders}
     queries = text_files.read_all(paths.queries)
@@ -87,10 +87,8 @@ def _corpus(
         if given == location:
             return corpus, None
     if not location.endswith(".jsonl"):
-        raise NightfuseError("`retrieve` writes the corpus as JSON Lines, so let `text_files.corpus` end in .jsonl.")
+        raise NightfuseError("`retrieve` writes the corpus as JSON Lines, so let `texts.corpus` end in .jsonl.")
     if files.exists(location) and json.dumps(_MARK)[1:-1].encode() not in files.read(location).partition(b"\n")[0]:
-        raise NightfuseError(
-            f"{location} was not written by `retrieve`, and is left as it is. Change `text_files.corpus`."
-        )
+        raise NightfuseError(f"{location} was not written by `retrieve`, and is left as it is. Change `texts.corpus`.")
     lines = (json.dumps({"_id": doc_id, "text": text, **_MARK}, ensure_ascii=False) for doc_id, text in corpus.items())
     return corpus, "".join(f"{line}\n" for line in lines).encode()

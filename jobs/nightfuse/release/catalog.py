@@ -1,6 +1,7 @@
 """Every release that the store knows, with its state."""
 
 import logging
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -72,11 +73,16 @@ def _of_night(snapshot: Snapshot, night: date) -> list[Listed]:
     return found
 
 
+def is_night(name: str) -> bool:
+    """Or else the start of a release's id."""
+    return bool(re.fullmatch(r"20\d\d[01]\d[0-3]\d", name) or not re.fullmatch("[0-9a-f]+", name))
+
+
 def find(snapshot: Snapshot, name: str | None) -> Manifest:
     """A night's current release, a release by the start of its id, or by default the live one."""
     if not name:
         return outside.served(snapshot)
-    if len(name) == 10 and name[4] == "-":
+    if is_night(name):
         return outside.served(snapshot, parse_night(name))
     matches = [listed for listed in releases(snapshot) if listed.release_id.startswith(name)]
     if len({listed.release_id for listed in matches}) != 1:

@@ -19,7 +19,10 @@ def hold_for(store: Store, night: date, undone: Entry, restored: Entry | None) -
         model: files for model, files in _fingerprints(store, night, undone).items() if files not in read_by_restored
     }
     lineage = None if is_same_line else undone.lineage
-    return Hold(release_id=undone.release_id, dumps=dumps, fingerprints=prints, lineage=lineage)
+    # Edited texts must not let the same ranking back in, unless the texts were all that was rolled back.
+    is_same_ranking = restored and (restored.ranking_id or restored.release_id) == undone.ranking_id
+    release_id = undone.ranking_id if undone.ranking_id and not is_same_ranking else undone.release_id
+    return Hold(release_id=release_id, dumps=dumps, fingerprints=prints, lineage=lineage)
 
 
 def _fingerprints(store: Store, night: date, entry: Entry) -> dict[str, str]:

@@ -1,14 +1,11 @@
 """Ids that follow from all that decides a release's rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel
-from xxhash import xxh3_64
 
-from nightfuse import files
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps import READER_VERSION
 from nightfuse.dumps.listing import DumpFile
@@ -25,6 +22,7 @@ from nightfuse.texts import text_files
 _UNSAID: dict[str, Any] = {
     **{"weight": 1.0, "depth": None, "normalize": None},
     **{"method": "rrf", "negatives": "shift", "k": 60.0, "top_k": 100, "score_details": False},
+    **{"document": None, "max_chunks": None, "merge_chunks": False},
     **{"format": None, "columns": {}, "scores": None, "order": None, "filler": "-1"},
     **{"max_bad_rows": 0, "require_scores": False, "first_rank": None, "where": {}, "float_ids": "refuse"},
 }
@@ -33,12 +31,17 @@ _UNSAID: dict[str, Any] = {
 @dataclass(frozen=True)
 class Identity:
     release_id: str
+    ranking_id: str
+    """The same without the texts that it keeps."""
     dumps: dict[str, str]
     """The content of each voting model's lists."""
     fingerprints: dict[str, str]
     format_1_id: str
     format_1_lineage: str
     """What format 1 called this release, and held its rollbacks by. Both follow from files' sizes and times."""
+
+    def with_texts(self, contents: list[str | None]) -> "Identity":
+        return replace(self, release_id=digest([self.ranking_id, contents])) if any(contents) else self
 
     def names(self, release_id: str) -> bool:
         return release_id in (self.release_id, self.format_1_id)
@@ -47,7 +50,8 @@ class Identity:
         # Other settings may read other lists from the very files that were rolled back.
         untouched = [name for name, files in hold.fingerprints.items() if self.fingerprints.get(name) == files]
         dumps = self.dumps | {name: hold.dumps[name] for name in untouched if name in hold.dumps}
-        return self.names(hold.release_id) or hold.lineage == self.format_1_lineage or hold.keeps_out(dumps)
+        is_named = self.names(hold.release_id) or hold.release_id == self.ranking_id
+        return is_named or hold.lineage == self.format_1_lineage or hold.keeps_out(dumps)
 
 
 def resolved(settings: BaseModel) -> dict[str, Any]:
@@ -82,7 +86,7 @@ def identify(run: Run, voters: Mapping[str, Lists]) -> Identity:
         return [run.rerank.identity, versions, RERANK_VERSION] if run.rerank else []
 
     votes = {name: resolved(model.vote) for name, model in models.items()}
-    contents = [_content(tuple(found)) for found in texts]
+    contents = [text_files.content_of(tuple(found)) for found in texts]
     release_id = digest(
         [run.night, votes, resolved(run.fusion), rerank, dumps, KERNEL_VERSION, with_reranker(contents)]
     )
@@ -96,16 +100,4 @@ def identify(run: Run, voters: Mapping[str, Lists]) -> Identity:
     ]
     written = {name: lists.inputs.as_written for name, lists in voters.items()}
     prints = {name: lists.inputs.fingerprint for name, lists in voters.items()}
-    return Identity(release_id, dumps, prints, digest([settings, exact]), digest([settings, written]))
-
-
-@lru_cache(maxsize=16)
-def _content(texts: tuple[DumpFile, ...]) -> str:
-    hashes = []
-    for file in texts:
-        with files.open_file(file.location) as opened:
-            hashed = xxh3_64()
-            while chunk := opened.read(8 << 20):
-                hashed.update(chunk)
-        hashes.append(hashed.hexdigest())
-    return digest(sorted(hashes))
+    return Identity(release_id, release_id, dumps, prints, digest([settings, exact]), digest([settings, written]))

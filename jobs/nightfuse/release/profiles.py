@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.arrays import codes, owners, positions
+from nightfuse.config.ranking import Fusion
+from nightfuse.fusion import chunks
 from nightfuse.fusion.matching import representatives
 from nightfuse.lists import packed
 from nightfuse.store import bucket_files
@@ -18,7 +20,7 @@ _SAMPLE_QUERIES, _SAMPLE_HITS = 2000, 400_000
 _TOP, _LEAST_HITS, _LEAST_QUERIES, _LEAST_SUPPORTED = 10, 8, 30, 200
 
 
-def sample(store: Store, voters: Mapping[str, Lists]) -> dict[str, pa.RecordBatch]:
+def sample(store: Store, voters: Mapping[str, Lists], fusion: Fusion) -> dict[str, pa.RecordBatch]:
     """The same queries of every model, chosen by their hash. All of them, in a small night."""
     summaries = [lists.summary for lists in voters.values()]
     queries = max(summary.queries for summary in summaries)
@@ -29,7 +31,7 @@ def sample(store: Store, voters: Mapping[str, Lists]) -> dict[str, pa.RecordBatc
         batch = packed.joined(
             [bucket_files.read(store, file, 0, every, stored) for file in lists.bucket_files[::every]]
         )
-        found[name] = batch.filter(packed.lengths_of(batch) > 0)
+        found[name] = chunks.comparable(batch.filter(packed.lengths_of(batch) > 0), fusion)
     return found
 
 

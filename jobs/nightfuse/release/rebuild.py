@@ -3,22 +3,23 @@
 import os
 from contextlib import suppress
 from datetime import date
-from uuid import uuid4
 
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps.listing import list_dump
 from nightfuse.engine import compaction, fusion, offer, sizing
 from nightfuse.engine.local import LocalEngine
 from nightfuse.errors import DamagedError, DumpError, NightfuseError
-from nightfuse.release import identity
+from nightfuse.release import identity, texts
 from nightfuse.store import bucket_files, table_files
+from nightfuse.store.blocks import Blocks
 from nightfuse.store.checksums import checksum_of
 from nightfuse.store.lists import Lists
 from nightfuse.store.manifest import DataFile, Manifest
 from nightfuse.store.store import Store
+from nightfuse.store.table import Snapshot
 
 
-def _engine(decoded_bytes: int, job: str) -> LocalEngine:
+def engine_for(decoded_bytes: int, job: str) -> LocalEngine:
     return LocalEngine(sizing.plan(sizing.Need(decoded_bytes), offer.of_machine()).tasks_at_once, job)
 
 
@@ -36,7 +37,7 @@ def sound_lists(store: Store, night: date, model: str, lists: Lists, distrust: b
     dump = compaction.Dump(found, lists.reading.as_settings(Reading), store.lists_folder(night, model, lists.id))
     is_as_written = identity.as_written(in_place) == inputs.as_written
     if found and (lists.content or is_as_written):
-        engine = _engine(lists.decoded_bytes, f"compact {night}")
+        engine = engine_for(lists.decoded_bytes, f"compact {night}")
         fresh = compaction.compact(engine, store, {model: dump}, len(lists.buckets)).dumps[model]
         if not isinstance(fresh, DumpError) and lists.content in (None, fresh.content):
             mended = lists.model_copy(update=dict(fresh))
@@ -58,15 +59,27 @@ def sound_release(store: Store, release: Manifest, distrust: bool) -> Manifest:
             except NightfuseError as error:
                 lost.append(str(error))
     mended = release.model_copy(update={"models": models})
-    try:
-        table_files.require_sound(store, release)
-    except DamagedError:
-        return mended.model_copy(
-            update={"files": _fused_again(store, mended), "name": f"{release.release_id}-{uuid4().hex[:8]}"}
-        )
-    if lost:
+    if not _is_sound(store, release.as_made):
+        if release.rerank:
+            raise NightfuseError(
+                f"Reranking may cost requests, so it is left to `nightfuse run --night {release.night}`."
+            )
+        mended = fused_again(store, mended, Snapshot(store).blocks, release.fused_at).renamed()
+    elif not _is_sound(store, release):
+        mended = mended.as_made.renamed()
+    elif lost:
         raise NightfuseError(" ".join(lost))
-    return mended.model_copy(update={"files": [_with_sum(store, file) for file in release.files]})
+    else:
+        unfiltered = release.unfiltered and [_with_sum(store, file) for file in release.unfiltered]
+        mended = mended.having([_with_sum(store, file) for file in release.files], unfiltered=unfiltered)
+    return texts.mended(mended, store, engine_for(0, f"texts {release.night}"))
+
+
+def _is_sound(store: Store, release: Manifest) -> bool:
+    with suppress(DamagedError):
+        table_files.require_sound(store, release)
+        return True
+    return False
 
 
 def _with_sum(store: Store, file: DataFile) -> DataFile:
@@ -77,9 +90,10 @@ def _with_sum(store: Store, file: DataFile) -> DataFile:
     )
 
 
-def _fused_again(store: Store, release: Manifest) -> list[DataFile]:
-    if release.rerank:
-        raise NightfuseError(f"Reranking may cost requests, so it is left to `nightfuse run --night {release.night}`.")
-    buckets = fusion.buckets_of(store, release.voters, release.votes, release.fusion.settings, len(release.files))
-    engine = _engine(sum(lists.decoded_bytes for lists in release.voters.values()), f"fuse {release.night}")
-    return [bucket.file for bucket in fusion.fuse(engine, buckets, release.night, release.release_id)]
+def fused_again(store: Store, release: Manifest, blocks: Blocks, marker: int) -> Manifest:
+    """From its lists, without what was blocked as of this marker."""
+    blocked, settings = blocks.blocked(release.fusion.document, marker), release.fusion.settings
+    buckets = fusion.buckets_of(store, release.voters, release.votes, settings, len(release.files), blocked)
+    engine = engine_for(sum(lists.decoded_bytes for lists in release.voters.values()), f"fuse {release.night}")
+    files = [bucket.file for bucket in fusion.fuse(engine, buckets, release.night, release.release_id)]
+    return release.as_made.having(files, fused_at=marker)

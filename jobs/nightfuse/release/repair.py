@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import date
 
 from nightfuse.errors import DamagedError, NightfuseError
-from nightfuse.release import holds, rebuild, vacuum, verify
+from nightfuse.release import conform, holds, rebuild, takedown, vacuum, verify
 from nightfuse.release.verify import Finding, Kind
 from nightfuse.store import caches, delta, outside, table, table_files
 from nightfuse.store.history import History, ReleaseState
@@ -52,6 +52,9 @@ class _Mender:
             self._log()
         elif finding.kind is Kind.SPARE:
             store.set_aside(subject)
+        elif finding.kind is Kind.BLOCKS:
+            if not self._from_copy(store.blocks(int(subject))):
+                raise NightfuseError("Restore it from a backup: without it, nothing says what must stay out.")
         elif night is None:
             caches.write(store, subject.removesuffix(caches.UNSEALED), caches.read(store, subject))
             store.delete(subject)
@@ -66,8 +69,12 @@ class _Mender:
         elif finding.kind is Kind.LISTS:
             self._lists(night, RecordFile(store, subject, Lists))
         elif finding.kind is Kind.REPORT:
-            store.set_aside(store.report(night, subject), keep=True)
-            self.write_report(store, store.manifest(night, subject).load())
+            release = store.manifest(night, subject).load()
+            store.set_aside(store.report(night, release.report), keep=True)
+            self.write_report(store, release)
+        elif finding.kind is Kind.BLOCKED:
+            for failure in takedown.enforce(store, night).failures:
+                raise NightfuseError(failure)
 
     def is_past(self, finding: Finding) -> bool:
         if finding.night is None or finding.kind not in (Kind.MANIFEST, Kind.RELEASE):
@@ -89,6 +96,7 @@ class _Mender:
         for name in store.files_in(store.delta_log()):
             store.set_aside(name)
         delta.create_table(store)
+        table.change_blocks(store, lambda blocks, _: blocks.entries or None)
         for night in store.nights():
             if markers := store.markers(night):
                 landed = [marker for marker, has_landed in markers.items() if has_landed]
@@ -109,17 +117,13 @@ class _Mender:
                 table_files.require_sound(self.store, release)
             except DamagedError:
                 history = history.rebuilt(
-                    history.current_index, self._saved(release, rebuild.sound_release(self.store, release, True))
+                    history.current_index, self._saved(rebuild.sound_release(self.store, release, True))
                 )
         last = max([marker, snapshot.marker(night) or 0])
-        table.commit(
-            snapshot,
-            night,
-            history,
-            table.next_marker(last),
-            with_rows,
-            left_out=not with_rows and night not in snapshot.files,
-        )
+        with conform.Conformer(self.store, night) as conformer:
+            history = conformer.conformed(history, snapshot.blocks) if with_rows else history
+            left_out = not with_rows and night not in snapshot.files
+            table.commit(snapshot, night, history, table.next_marker(last), with_rows, left_out)
 
     def _from_copy(self, file: RecordFile[R]) -> bool:
         sound = file.primary.find_sound() or file.copy.find_sound()
@@ -155,9 +159,14 @@ class _Mender:
                 "Delta log away, repair again, and run the night with --republish."
             )
         held = holds.of(store, night, history)
-        for release in releases:
-            if all(entry.manifest != release.name for entry in history.entries):
+        twins = {release.report: release for release in [*releases, *filter(None, [shown])]}
+        named = {release.name: release.report for release in releases}
+        for release in twins.values():
+            entries = [named.get(entry.manifest) for entry in history.entries]
+            if release.report not in entries:
                 history = history.published(release)
+            elif all(entry.manifest != release.name for entry in history.entries):
+                history = history.rebuilt(entries.index(release.report), release)
         # Whatever came after the release in the table must have been rolled back.
         place = next((n for n, entry in enumerate(history.entries) if shown and entry.manifest == shown.name), -1)
         restored = history.entries[place] if shown else None
@@ -193,11 +202,8 @@ class _Mender:
                 drafts.append(RecordFile(store, note, Manifest).load())
         return [draft for draft in drafts if not store.missing(map(store.data_file, draft.files))]
 
-    def _saved(self, release: Manifest, mended: Manifest) -> Manifest:
-        store = self.store
-        store.manifest(release.night, mended.name).save(mended)
-        with suppress(FileNotFoundError, DamagedError):
-            store.write_sealed(store.report(release.night, mended.name), store.read_report(release.night, release.name))
+    def _saved(self, mended: Manifest) -> Manifest:
+        self.store.manifest(mended.night, mended.name).save(mended)
         return mended
 
     def _release(self, night: date, name: str, distrust: bool) -> None:
@@ -207,7 +213,7 @@ class _Mender:
                 store.set_aside(one)
             return
         release = file.load()
-        mended = self._saved(release, rebuild.sound_release(store, release, distrust))
+        mended = self._saved(rebuild.sound_release(store, release, distrust))
         if mended.name == name:  # the table's files stay, so no commit is needed
             return
 
@@ -221,7 +227,7 @@ class _Mender:
         if is_current and not snapshot.shows(release):
             table.commit(snapshot, night, decide(snapshot), table.next_marker(snapshot.marker(night)), swaps=False)
         else:
-            table.change(store, night, decide)
+            conform.change(store, night, decide)
 
     def _lists(self, night: date, file: RecordFile[Lists]) -> None:
         """A record that no release needs is only set aside: a run compacts the dump again."""

@@ -17,7 +17,7 @@ from nightfuse.store.table import Snapshot
 # A writer that has been silent for this long is taken to be dead. A run waits, and each job runs, for a day at most.
 ABANDONED_AFTER = timedelta(days=2)
 # A reader that loaded the table just before a commit has yet to open the history that it names.
-_READERS_NS = 3600 * 10**9
+READERS_NS = 3600 * 10**9
 
 
 class Retained(NamedTuple):
@@ -38,7 +38,7 @@ def retained(
         file = store.history(night, other)
         if other >= marker:
             kept.needed.update([file.name, file.copy.name])
-        elif time.time_ns() - marker < _READERS_NS:
+        elif time.time_ns() - marker < READERS_NS:
             kept.waiting.update([file.name, file.copy.name])
         # Its writer probably died before the commit. But the log may also have lost the commit.
         if other > marker and (entry := file.load().current):
@@ -84,5 +84,5 @@ def _may_have_been_published(release: Manifest) -> bool:
 def _files_of(store: Store, release: Manifest) -> set[str]:
     manifest = store.manifest(release.night, release.name)
     lists = [file.name for member in release.models.values() if member.lists for file in member.lists.files]
-    data = [store.table_file(file.path) for file in release.files]
-    return {manifest.name, manifest.copy.name, store.report(release.night, release.name), *lists, *data}
+    data = [store.table_file(file.path) for file in release.files + release.as_made.files]
+    return {manifest.name, manifest.copy.name, store.report(release.night, release.report), *lists, *data}

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import date
 
 from nightfuse.errors import DamagedError, NightfuseError, Remedy
-from nightfuse.release import holds
+from nightfuse.release import conform, holds
 from nightfuse.store import table, table_files
 from nightfuse.store.history import Entry, History, ReleaseState
 from nightfuse.store.records import now
@@ -46,7 +46,7 @@ def rollback(store: Store, night: date, withdraw: bool = False) -> tuple[Entry, 
                 history = history.changed(number, state=ReleaseState.ROLLED_BACK, ended_at=entry.ended_at or now())
         return history.holding(held)
 
-    table.change(store, night, decide)
+    conform.change(store, night, decide)
     if restored:
         log.info("rolled back %s of %s, and restored %s", undone.release_id, night, restored.release_id)
     else:
@@ -75,7 +75,7 @@ def _bring_back_night_before(snapshot: table.Snapshot, night: date) -> None:
         return None if index is None else history.changed(index, state=ReleaseState.CURRENT, ended_at=None)
 
     with suppress(DamagedError):
-        if table.change(snapshot.store, before, decide):
+        if conform.change(snapshot.store, before, decide):
             log.info("%s is back in the table", before)
 
 

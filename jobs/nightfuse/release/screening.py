@@ -26,7 +26,7 @@ class Screening:
 
 
 def screen(run: Run, voters: Mapping[str, Lists], snapshot: Snapshot) -> Screening:
-    sampled = profiles.sample(run.store, voters)
+    sampled = profiles.sample(run.store, voters, run.fusion)
     whole = _checked(run, voters, sampled, snapshot)
     failed = [check for check in whole.checks if not check.passed]
     failing = {check.model for check in failed}
@@ -86,7 +86,7 @@ def _steady(run: Run, sampled: Mapping[str, pa.RecordBatch], earlier: Mapping[st
     for name, lists in earlier.items():
         with suppress(DamagedError):
             if (
-                share := profiles.agreement(sampled[name], profiles.sample(run.store, {name: lists})[name])
+                share := profiles.agreement(sampled[name], profiles.sample(run.store, {name: lists}, run.fusion)[name])
             ) is not None:
                 change[name] = 1 - share
     return [name for name, share in change.items() if share < max(change.values()) / 2]

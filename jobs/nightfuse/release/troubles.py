@@ -13,11 +13,19 @@ class Kind(StrEnum):
     FAILED = "failed"
     LATE = "late"
     DEGRADED = "degraded"
+    UNSYNCED = "not in a sink"
 
 
 class Trouble(Record):
     kind: Kind
     night: date
+    cause: str
+    at: datetime
+
+
+class Unsynced(Record):
+    """A sink's last failure, until it has caught up."""
+
     cause: str
     at: datetime
 
@@ -33,7 +41,7 @@ def since(store: Store, night: date | None, moment: datetime | None) -> list[Tro
         for run_id in store.notes_of(each):
             trouble = note_of(store, each, run_id, Trouble).find_sound()
             is_new = trouble and (not (night and moment) or each > night or trouble.at > moment)
-            if trouble and is_new and trouble.at.timestamp() > committed / 1e9:
+            if trouble and is_new and trouble.kind is not Kind.UNSYNCED and trouble.at.timestamp() > committed / 1e9:
                 found.append(trouble)
     latest = {(one.night, one.kind): one for one in sorted(found, key=lambda trouble: trouble.at)}
     return sorted(latest.values(), key=lambda trouble: trouble.at)

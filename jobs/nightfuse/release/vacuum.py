@@ -1,6 +1,7 @@
 """Remove what has not been current for a while: superseded, held and abandoned files. In doubt, a file stays."""
 
 import logging
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
@@ -11,7 +12,7 @@ from nightfuse import files
 from nightfuse.config.project import Retention
 from nightfuse.errors import DamagedError, TransientError
 from nightfuse.release import holds, rollback
-from nightfuse.release.retained import ABANDONED_AFTER, retained
+from nightfuse.release.retained import ABANDONED_AFTER, READERS_NS, retained
 from nightfuse.store import table
 from nightfuse.store.history import History, ReleaseState
 from nightfuse.store.records import Record, digest, now
@@ -56,6 +57,8 @@ def vacuum(store: Store, retention: Retention, dry_run: bool = False) -> Removed
         except DamagedError as error:
             log.warning("%s is left as it is: %s", night, error)
             removed.damaged.append(str(error))
+    if removed.files and not removed.damaged:
+        _sweep_shared(snapshot.refreshed(), cutoff, removed, dry_run)
     if not dry_run:
         files.delete_empty_folders(store.root, removed.files)
         if settled != known and snapshot.delta:
@@ -66,6 +69,30 @@ def vacuum(store: Store, retention: Retention, dry_run: bool = False) -> Removed
     for night in removed.nights:
         log.info("%s %s out of the table", "would take" if dry_run else "took", night)
     return removed
+
+
+def _sweep_shared(snapshot: table.Snapshot, cutoff: datetime, removed: Removed, dry_run: bool) -> None:
+    """Texts that no release names, and earlier lists of blocks. A run at work may be about to use any text."""
+    store, gone = snapshot.store, set(removed.files)
+    found = {name: entry for name, entry in store.text_files().items() if entry.mtime <= cutoff}
+    sweeps = [_Sweep(store, date.fromisoformat(night), cutoff, None) for night in store.nights_with_notes()]
+    if any(sweep.in_progress(sweep.notes()) for sweep in sweeps):
+        return
+    try:
+        for night in store.nights() if found else []:
+            for manifest in (file for file in store.manifest_files(night).values() if file.name not in gone):
+                for file in manifest.load().text_files:
+                    found.pop(file.name, None)
+    except DamagedError:
+        return
+    if snapshot.blocks_marker < time.time_ns() - READERS_NS:
+        earlier = [store.blocks(marker) for marker in store.block_markers() if marker < snapshot.blocks_marker]
+        found |= {one.name: files.info(store.locate(one.name)) for file in earlier for one in (file, file.copy)}
+    for name, entry in found.items():
+        removed.files.append(name)
+        removed.bytes += entry.size or 0
+        if not dry_run:
+            store.delete(name)
 
 
 @dataclass(frozen=True)
@@ -82,9 +109,9 @@ class _Sweep:
         """Whether the night is settled afterwards."""
         store, night = self.store, self.night
         # The notes come first, and are looked at again before anything goes: a run leaves one before it does anything.
-        notes = self._notes()
+        notes = self.notes()
         found = store.files_of(night) | notes
-        if self._in_progress(notes):
+        if self.in_progress(notes):
             return False
         snapshot = snapshot.refreshed()
         snapshot.require_whole(night)
@@ -105,10 +132,10 @@ class _Sweep:
             snapshot, history = snapshot.refreshed(), None
         return self._delete(snapshot, history, found, notes, removed, dry_run)
 
-    def _notes(self) -> dict[str, fs.FileInfo]:
+    def notes(self) -> dict[str, fs.FileInfo]:
         return {name: entry for notes in self.store.notes_of(self.night).values() for name, entry in notes.items()}
 
-    def _in_progress(self, notes: dict[str, fs.FileInfo]) -> bool:
+    def in_progress(self, notes: dict[str, fs.FileInfo]) -> bool:
         since = min(self.cutoff, now() - ABANDONED_AFTER)
         for run_id, of_run in self.store.notes_of(self.night).items():
             finished = notes.get(note_of(self.store, self.night, run_id, Finished).name)
@@ -155,7 +182,7 @@ class _Sweep:
             taken = {name: store.read(name) for name in records.intersection(doomed)}
             for name in taken:
                 store.delete(name)
-            if _times(self._notes()) != _times(notes):
+            if _times(self.notes()) != _times(notes):
                 for name in (name for name in taken if not store.exists(name)):
                     store.write(name, taken[name])
                 return False

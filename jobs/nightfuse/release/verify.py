@@ -1,6 +1,7 @@
 """Look for all that is wrong in a store. It changes nothing."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
@@ -10,6 +11,7 @@ import pyarrow as pa
 from nightfuse.engine import fusion
 from nightfuse.errors import DamagedError
 from nightfuse.fusion import kernel
+from nightfuse.release import conform
 from nightfuse.store import bucket_files, caches, delta, outside, table_files
 from nightfuse.store.history import History, ReleaseState
 from nightfuse.store.manifest import Manifest
@@ -19,6 +21,7 @@ from nightfuse.store.table import Snapshot
 
 
 class Kind(StrEnum):
+    BLOCKS = "list of blocks"
     LOG = "Delta log"
     COMMIT = "commit"
     OUTSIDE = "outside commit"
@@ -27,6 +30,8 @@ class Kind(StrEnum):
     MANIFEST = "manifest"
     RELEASE = "release"
     LISTS = "lists"
+    BLOCKED = "block"
+    SINK = "sink"
     REPORT = "report"
     SPARE = "spare file"
     """One that nothing depends on, such as a cache or a run's note."""
@@ -58,7 +63,10 @@ def verify(store: Store, night: date | None = None) -> list[Finding]:
         _require_our_table(snapshot, nights)
     except DamagedError as error:
         return [Finding(Kind.LOG, None, store.delta_log(), error.args[0])]
-    findings = [finding for each in nights for finding in _of_night(snapshot, each)]
+    findings = list(_of_blocks(snapshot))
+    if findings and _fault(lambda: snapshot.blocks):
+        return findings
+    findings += [finding for each in nights for finding in _of_night(snapshot, each)]
     if night is None:
         if fault := _fault(RecordFile(store, store.vacuum_ledger(), Record).find):
             findings.append(Finding(Kind.SPARE, None, store.vacuum_ledger(), fault))
@@ -80,8 +88,30 @@ def _require_our_table(snapshot: Snapshot, nights: list[date]) -> None:
         with delta.reading(snapshot.store.table):
             columns = pa.schema(snapshot.delta.schema().to_arrow())
             for field in table_files.SCHEMA:
-                if columns.field(field.name).type != field.type:
+                is_yet_to_come = field.name == "chunk_id" and field.name not in columns.names
+                if not is_yet_to_come and columns.field(field.name).type != field.type:
                     raise ValueError(f"the column {field.name} has another type")
+
+
+def _of_blocks(snapshot: Snapshot) -> Iterator[Finding]:
+    if marker := snapshot.blocks_marker:
+        file = snapshot.store.blocks(marker)
+        if fault := _fault(file.primary.load) or _fault(file.copy.find):
+            yield Finding(Kind.BLOCKS, None, str(marker), fault)
+
+
+def _of_blocked(snapshot: Snapshot, night: date, release: Manifest | None) -> Iterator[Finding]:
+    """It reads the rows that the table holds, and takes no record's word for them."""
+    blocked, found = snapshot.blocks.blocked(release.fusion.document if release else None), set[str]()
+    with suppress(DamagedError):  # which is a finding of its own
+        if blocked and release and snapshot.shows(release):
+            found = found.union(*(table_files.blocked_in(snapshot.store, release, f, blocked) for f in release.files))
+        elif blocked:
+            found = outside.blocked_in(snapshot, night, blocked)
+    if found:
+        yield Finding(Kind.BLOCKED, night, "", f"The rows of {night} hold {min(found)!r}, which is blocked.")
+    elif release and snapshot.shows(release) and conform.lacks_unblocked(release, snapshot.blocks):
+        yield Finding(Kind.BLOCKED, night, "", f"The rows of {night} may lack a document that was unblocked.")
 
 
 def _of_night(snapshot: Snapshot, night: date) -> Iterator[Finding]:
@@ -132,12 +162,17 @@ def _of_releases(store: Store, night: date, history: History) -> Iterator[Findin
             yield Finding(Kind.RELEASE, night, name, fault)
         elif name in published and not all(data.checksum for data in release.files):
             yield Finding(Kind.UNSUMMED, night, name, f"Release {release.release_id} has no checksums.")
-        if store.exists(store.report(night, name)) and (fault := _fault(store.read_report, night, name)):
+        if store.exists(store.report(night, release.report)) and (
+            fault := _fault(store.read_report, night, release.report)
+        ):
             yield Finding(Kind.REPORT, night, name, fault)
 
 
 def require_sound(store: Store, release: Manifest) -> None:
     table_files.require_sound(store, release)
+    if release.unfiltered:
+        table_files.require_sound(store, release.as_made)
+    store.require_sound(release.text_files)
     for member in release.models.values():
         if member.lists:
             bucket_files.require_sound(store, member.lists)
@@ -152,7 +187,7 @@ def disagrees(store: Store, release: Manifest) -> bool:
     columns = ["query_id", "doc_id", "score"]
     buckets = fusion.buckets_of(store, release.voters, release.votes, release.fusion.settings, len(release.files))
     for bucket, file in zip(buckets, release.files, strict=True):
-        schema = kernel.schema(release.fusion.score_details)
+        schema = kernel.schema(release.fusion.settings)
         fused = pa.Table.from_batches(bucket.rows(kernel.FusionCounts()), schema).select(columns)
         stored = pa.Table.from_batches(table_files.read(store, file, columns), fused.schema)
         if len(stored.join(fused, columns, join_type="left anti", use_threads=False)):
@@ -164,6 +199,8 @@ def _of_table(snapshot: Snapshot, night: date, history: History) -> Iterator[Fin
     """Whether the log says of the night what its manifest does."""
     entry = history.current
     release = snapshot.store.manifest(night, entry.manifest).find_sound() if entry else None
+    if night in snapshot.files:
+        yield from _of_blocked(snapshot, night, release)
     if entry and not release:
         return
     if release and snapshot.shows(release):

@@ -10,7 +10,10 @@ from nightfuse.store.table import Snapshot
 
 
 def write(store: Store, release: Manifest, evaluation: Evaluation | None = None, no_verdict: str | None = None) -> str:
-    previous, name = catalog.of_night_before(Snapshot(store), release.night), store.report(release.night, release.name)
+    previous, name = (
+        catalog.of_night_before(Snapshot(store), release.night),
+        store.report(release.night, release.report),
+    )
     page = render(
         "release",
         release=release,

@@ -12,6 +12,7 @@ from nightfuse.analysis.diff import TOP, Churn
 from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.arrays import owners, sorted_codes
 from nightfuse.errors import DamagedError
+from nightfuse.fusion import chunks
 from nightfuse.fusion.matching import representatives
 from nightfuse.lists.packed import lengths_of
 from nightfuse.store.lookup import FileRankings
@@ -58,7 +59,7 @@ def survey(store: Store, release: Manifest, previous: Manifest | None) -> Survey
         churn = diff.churn_of([(tops(FileRankings(store, previous)), tops(rankings))]) if previous else None
     return Survey(
         len(sample),
-        _overlap(query_lists.lists),
+        _overlap({name: chunks.comparable(lists, query_lists.fusion) for name, lists in query_lists.lists.items()}),
         {model: listed[model] / len(top) for model in contributed},
         {model: part / (sum(contributed.values()) or 1) for model, part in contributed.items()},
         churn,

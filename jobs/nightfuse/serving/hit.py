@@ -1,6 +1,7 @@
 """One document in a fused ranking."""
 
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any
 
 import pyarrow as pa
@@ -17,9 +18,14 @@ class Hit:
     rerank_score: float | None = None
     """Where the hit was reranked."""
     text: str | None = None
+    chunk_id: str | None = None
+    """With `merge_chunks`: the document's best chunk, whose text is the one served."""
+
+    @property
+    def passage_id(self) -> str:
+        return self.chunk_id or self.doc_id
 
 
-def hits_of(rows: pa.RecordBatch | pa.Table) -> list[Hit]:
-    return [
-        Hit(**row) for row in rows.select([name for name in Hit.__slots__ if name in rows.schema.names]).to_pylist()
-    ]
+def hits_of(rows: pa.RecordBatch) -> list[Hit]:
+    columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+    return list(map(Hit, *(columns[name].to_pylist() if name in columns else repeat(None) for name in Hit.__slots__)))

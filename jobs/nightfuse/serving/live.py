@@ -1,6 +1,6 @@
 """Fuse one query's rankings in memory, by the same steps and to the same numbers as the nightly job."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 from uuid import UUID
@@ -14,10 +14,12 @@ from nightfuse.dumps.merge import Merge
 from nightfuse.dumps.partial_lists import partial_lists_of
 from nightfuse.dumps.rows import Layout, Rows
 from nightfuse.engine import in_memory
-from nightfuse.errors import DumpError, Remedy
+from nightfuse.errors import DumpError
+from nightfuse.fusion.blocked import NOTHING, Blocked
+from nightfuse.serving import frames
 from nightfuse.serving.hit import Hit, hits_of
 
-Ranking = Iterable[str | int | tuple[str | int, float]] | Mapping[Any, float]
+Ranking = Iterable[str | int | Hit | tuple[str | int, float]] | Mapping[Any, float]
 # A list is best first by contract, and its ids are what the caller has typed.
 _AS_GIVEN = {"order": "rank", "float_ids": "keep"}
 
@@ -29,19 +31,37 @@ def fuse(
     depth: int | Mapping[str, int] | None = None,
     scores: Mapping[str, Direction] | None = None,
     **fusion: Any,
-) -> list[Hit]:
-    """Fuse each model's ranking: its ids or (id, score) pairs, best first, or a mapping from id to score.
+) -> Any:
+    """Fuse each model's ranking: its ids, hits or (id, score) pairs, best first, or a mapping from id to score.
+
+    That gives a list of hits. With a pandas or Polars frame of many queries for each model, it gives such a frame.
 
     `scores` says which models' scores are distances. `fusion` takes the config's `fusion` settings, such as `k`,
     `top_k` and `score_details`.
     """
     votes, settings = votes_of(rankings, weights, depth), Fusion.checked(fusion, "fuse")
     require_known(scores or {}, rankings, "scores")
+    if any(hasattr(ranking, "columns") for ranking in rankings.values()):
+        return frames.fuse(rankings, votes, settings, scores or {})
     return fuse_with(rankings, votes, settings, scores or {})
 
 
+def directions(rankings: Mapping[str, Ranking], nightly: Mapping[str, Any]) -> dict[str, Direction]:
+    """A list's own order shows which way its scores run. Where it cannot, they run as in the model's dump."""
+    found = {}
+    for model, ranking in rankings.items():
+        shown = isinstance(ranking, Sequence) and len({score for _, score in _pairs(model, ranking)}) > 1
+        if nightly.get(model) and not shown:
+            found[model] = nightly[model]
+    return found
+
+
 def fuse_with(
-    rankings: Mapping[str, Ranking], votes: Mapping[str, Vote], fusion: Fusion, scores: Mapping[str, Direction]
+    rankings: Mapping[str, Ranking],
+    votes: Mapping[str, Vote],
+    fusion: Fusion,
+    scores: Mapping[str, Direction],
+    blocked: Blocked = NOTHING,
 ) -> list[Hit]:
     merges = {}
     for model in (model for model in rankings if votes[model].weight):
@@ -49,28 +69,33 @@ def fuse_with(
         merges[model] = Merge(
             evidence, list(partial_lists_of([_rows(model, rankings[model])], "its ranking", 0, evidence))
         )
-    return [hit for rows in in_memory.fuse(merges, votes, fusion, _as_argument) for hit in hits_of(rows)]
+    return [
+        hit
+        for rows in in_memory.fuse(merges, votes, fusion, frames.as_argument, blocked=blocked)
+        for hit in hits_of(rows)
+    ]
 
 
-def _as_argument(model: str, remedy: Remedy) -> str:
-    return f"`scores={ {model: remedy.value}!r}`" if remedy.setting == "scores" else "a filter before the call"
-
-
-def _rows(model: str, ranking: Ranking) -> Rows:
+def _pairs(model: str, ranking: Ranking) -> list[Any]:
     if (
         isinstance(ranking, str | bytes | set | frozenset)
         or not isinstance(ranking, Iterable)
         or (hasattr(ranking, "shape") and not isinstance(ranking, np.ndarray))
     ):
         raise DumpError(f"{model}: a ranking is a list of ids, best first, not a {type(ranking).__name__}.")
-    by_position = not isinstance(ranking, Mapping)
     items: Iterable[Any] = ranking.items() if isinstance(ranking, Mapping) else ranking
+    items = ((item.doc_id, item.score) if isinstance(item, Hit) else item for item in items)
     pairs = [item if isinstance(item, tuple | list) and len(item) == 2 else (item, None) for item in items]
     for doc_id, score in pairs:
         if isinstance(doc_id, bool) or not isinstance(doc_id, str | Integral | UUID):
             raise DumpError(f"{model}: {doc_id!r} is no id. Ids are text or integers.")
         if not isinstance(score, Real | None):
             raise DumpError(f"{model}: the score of {doc_id!r}, {score!r}, is not a number.")
+    return pairs
+
+
+def _rows(model: str, ranking: Ranking) -> Rows:
+    pairs, by_position = _pairs(model, ranking), not isinstance(ranking, Mapping)
     columns = {"query_id": "query", "doc_id": "the id", "score": "the score"}
     return Rows(
         Layout("python", columns, by_position),

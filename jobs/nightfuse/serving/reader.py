@@ -1,84 +1,132 @@
 """Look up fused rankings in the published table."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+import logging
+import time
+import weakref
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, timedelta
-from functools import cached_property, partial
-from numbers import Integral
+from functools import wraps
 from pathlib import Path
+from threading import Lock, Thread
+from typing import Any, ParamSpec, TypeVar
 
 import pyarrow as pa
 
+from nightfuse import files
 from nightfuse.config.loading import absolute, parse_night
-from nightfuse.errors import DamagedError, NightfuseError, TransientError, UnknownQueryError
-from nightfuse.serving.hit import Hit, hits_of
-from nightfuse.store import outside
+from nightfuse.errors import DamagedError, NightfuseError, TransientError
+from nightfuse.release import catalog
+from nightfuse.serving.copy import LocalCopy
+from nightfuse.serving.hit import Hit
+from nightfuse.serving.release import Release, Texts, served
+from nightfuse.serving.unpacked import WarmingRankings
 from nightfuse.store.lookup import Asked, FileRankings
 from nightfuse.store.manifest import Manifest
 from nightfuse.store.records import now
 from nightfuse.store.store import Store
 from nightfuse.store.table import Snapshot
-from nightfuse.texts import text_files as text_files
-from nightfuse.texts.corpus import Corpus
+
+log = logging.getLogger("nightfuse.reader")
+P = ParamSpec("P")
+T = TypeVar("T")
+_LOOK_SECONDS = 0.5
 
 
-@contextmanager
-def _only_our_errors() -> Iterator[None]:
-    try:
-        yield
-    except DamagedError as error:
-        raise DamagedError(*error.args, " If the release has been superseded since, call refresh().") from None
-    except (OSError, pa.ArrowException) as error:
-        raise TransientError(f"The store cannot be read just now: {error}") from error
+def only_our_errors(function: Callable[P, T]) -> Callable[P, T]:
+    @wraps(function)
+    def guarded(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return function(*arguments, **keywords)
+        except DamagedError as error:
+            raise DamagedError(*error.args, " If the release has been superseded since, call refresh().") from None
+        except (OSError, pa.ArrowException) as error:
+            raise TransientError(f"The store cannot be read just now: {error}") from error
 
-
-class _Release:
-    """All that belongs to one release, so that `refresh` swaps it in one step under other threads' feet."""
-
-    def __init__(self, store: Store, night: date | None, corpus: str | None) -> None:
-        snapshot = Snapshot(store)
-        self.manifest = release = outside.served(snapshot, night)
-        self.published_at = snapshot.published_at(release)
-        is_ours = snapshot.shows(release)
-        self.rankings = FileRankings(store, release) if is_ours else outside.TableRankings(snapshot, release)
-        self.version = release, None if is_ours or not snapshot.delta else snapshot.delta.version()
-        self.asked, self.corpus_location = Asked(store, release), corpus
-
-    @cached_property
-    def corpus(self) -> Corpus:
-        location = self.corpus_location or self.manifest.texts.corpus
-        if location is None:
-            raise NightfuseError("This release names no corpus. Give one: nightfuse.open(store, corpus=PATH).")
-        return Corpus(location)
-
-    @cached_property
-    def ids_by_question(self) -> dict[str, str]:
-        location = self.manifest.texts.queries
-        questions = text_files.read_all(location) if location else {}
-        return {text_files.one_line(text).casefold(): query_id for query_id, text in reversed(questions.items())}
+    return guarded
 
 
 class Reader:
-    """Stays on one release until `refresh` is called. Threads may share it."""
+    """Stays on one release until it is refreshed. Threads may share it."""
 
-    @_only_our_errors()
-    def __init__(self, store: Store, night: date | None, corpus: str | None) -> None:
-        self._current = partial(_Release, store, night, corpus)
-        self._release = self._current()
+    def __init__(self, store: Store, name: str | None, corpus: str | None, cache: str | None) -> None:
+        self._store, self._name, self._corpus = store, name, corpus
+        self._copy = LocalCopy(cache, store, name, corpus) if cache else None
+        self._release: Release | None = None
+        self._snapshot: Snapshot | None = None
+        self._lock = Lock()
+        self.trouble: str | None = None
+        """Why the last refresh failed."""
 
-    @_only_our_errors()
+    def start(self) -> None:
+        """With a local copy, this succeeds also while the store is away."""
+        self._release = only_our_errors(self._copy.last)() if self._copy else None
+        try:
+            self.refresh()
+        except NightfuseError as error:
+            if self._release is None:
+                raise
+            log.warning("release %s is served from the local copy: %s", self.release_id, error)
+
     def refresh(self) -> bool:
         """Move to the rows that the table holds now. Returns whether those may be others."""
-        current = self._current()
-        moved = current.version != self._release.version
-        if moved:
-            self._release = current
-        return moved
+        with self._lock:
+            before = self._release
+            try:
+                self._move()
+            except NightfuseError as error:
+                self.trouble = str(error)
+                raise
+            self.trouble = None
+            return self._release is not before
+
+    @only_our_errors
+    def _move(self) -> None:
+        snapshot = Snapshot(self._store)
+        # Blocks come first, so that they hold even if the rest takes long or fails.
+        if snapshot.delta and self._release and self._release.served.blocks != snapshot.blocks:
+            self._release = self._release.under(snapshot.blocks)
+            if self._copy:
+                self._copy.note(self._release.served)
+        if snapshot.delta and _is_withdrawn(snapshot, self._name):
+            self._release = None
+            if self._copy:
+                self._copy.note(None)
+        wanted, rankings = served(snapshot, self._name)
+        if not self._release or self._release.served.rows_id != wanted.rows_id:
+            source, release = rankings.source, wanted.manifest
+            if self._copy:
+                self._release = self._copy.of(wanted, source)
+            else:
+                found = WarmingRankings(source) if isinstance(source, FileRankings) else source
+                texts = Texts(self._store, release, self._corpus)
+                self._release = Release(wanted, found, Asked(self._store, release).among, texts)
+        self._snapshot = snapshot
+
+    def follow(self) -> None:
+        """Refresh in the background, for as long as the reader is in use."""
+        Thread(target=_follow, args=(weakref.ref(self),), name="nightfuse-follow", daemon=True).start()
+
+    def look(self) -> None:
+        """Refresh if anything was committed. A failure is logged once, and the release stays."""
+        before = self.trouble
+        try:
+            if (before or not (self._snapshot and self._snapshot.is_newest())) and self.refresh():
+                log.info("serving release %s of %s", self.release_id, self.night)
+        except Exception as error:  # whatever it is, the thread must live to see the next block
+            self.trouble = str(error)
+            if before is None:
+                log.warning("cannot follow the store: %s", error)
+
+    @property
+    def release(self) -> Release:
+        """The one release of this moment, for several questions whose answers must agree."""
+        if (release := self._release) is None:
+            raise TransientError(self.trouble or "The night has been withdrawn.")
+        return release
 
     @property
     def manifest(self) -> Manifest:
-        return self._release.manifest
+        return self.release.manifest
 
     @property
     def night(self) -> date:
@@ -96,47 +144,62 @@ class Reader:
     @property
     def age(self) -> timedelta:
         """The time since the release was first published."""
-        return now() - self._release.published_at
+        return now() - self.release.served.published_at
 
+    @only_our_errors
     def top_k(self, query_id: str | int, k: int = 10, texts: bool = False) -> list[Hit]:
         """The query's best hits. Empty if it was asked but has none; `UnknownQueryError` if it was not asked."""
-        hits = self.top_k_many([query_id], k, texts).get(query_id)
-        if hits is None:
-            raise UnknownQueryError(f"The query {query_id!r} is not in the night {self.night}.")
-        return hits
+        return self.release.top_k(query_id, k, texts)
 
-    @_only_our_errors()
+    @only_our_errors
     def top_k_many(
         self, query_ids: Iterable[str | int], k: int = 10, texts: bool = False
     ) -> dict[str | int, list[Hit]]:
         """The hits of each query that the release knows. Unknown queries are left out."""
-        if not isinstance(k, Integral) or k < 1 or isinstance(query_ids, str):
-            raise NightfuseError("Give a list of query ids, and a k of at least 1.")
-        release, keys = self._release, {given: str(given).strip() for given in query_ids}
-        try:
-            "".join(keys.values()).encode()
-        except UnicodeError:
-            raise NightfuseError("A query id is not valid Unicode.") from None
-        rows = release.rankings.get(keys.values())
-        empty = release.asked.among(set(keys.values()) - rows.keys())
-        found = {
-            given: hits_of(rows[key][:k]) if key in rows else []
-            for given, key in keys.items()
-            if key in rows or key in empty
-        }
-        if not texts:
-            return found
-        return {
-            given: [replace(hit, text=release.corpus.get(hit.doc_id)) for hit in hits] for given, hits in found.items()
-        }
+        return self.release.top_k_many(query_ids, k, texts)
 
-    @_only_our_errors()
+    @only_our_errors
     def query_id_of(self, question: str) -> str:
-        """The id that `texts.queries` has for a question, whatever its case and spacing; else the question itself."""
-        line = text_files.one_line(question)
-        return self._release.ids_by_question.get(line.casefold(), line)
+        """Whatever its case, width, spacing and closing punctuation. `UnknownQueryError` if it was not asked."""
+        return self.release.query_id_of(question)
+
+    def fuse(self, rankings: Mapping[str, Any], k: int = 10) -> list[Hit]:
+        """Fuse one live query's lists, with the release's settings and blocks."""
+        return self.release.fuse(rankings, k)
 
 
-def open(store: str | Path, night: date | str | None = None, corpus: str | Path | None = None) -> Reader:
-    """The live release, or a night's current one. `corpus` replaces the one that the release names, for texts."""
-    return Reader(Store(absolute(store)), parse_night(night) if night else None, absolute(corpus) if corpus else None)
+def _is_withdrawn(snapshot: Snapshot, name: str | None) -> bool:
+    is_gone = (
+        parse_night(name) not in snapshot.files if name and catalog.is_night(name) else not (name or snapshot.files)
+    )
+    for night in snapshot.store.nights() if is_gone else []:
+        snapshot.require_whole(night)  # a log that has lost its commits withdraws nothing
+    return is_gone
+
+
+def _follow(reference: "weakref.ref[Reader]") -> None:
+    while reader := reference():
+        reader.look()
+        del reader
+        time.sleep(_LOOK_SECONDS)
+
+
+def open(
+    store: str | Path,
+    night: date | str | None = None,
+    corpus: str | Path | None = None,
+    cache: str | Path | None = None,
+    follow: bool = False,
+) -> Reader:
+    """The live release, a night's current one, or in place of a night the release with that id.
+
+    `corpus` replaces the release's texts. `cache` is a folder for a local copy. `follow` refreshes in the background.
+    """
+    if cache and files.is_remote(str(cache)):
+        raise NightfuseError("`cache` is a folder on this machine.")
+    corpus, cache = (absolute(path) if path else None for path in (corpus, cache))
+    reader = Reader(Store(absolute(store)), str(night).strip() if night else None, corpus, cache)
+    reader.start()
+    if follow:
+        reader.follow()
+    return reader

@@ -10,7 +10,7 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 from nightfuse.config.project import Alerts
-from nightfuse.errors import HeldError, LateError, NightfuseError
+from nightfuse.errors import HeldError, LateError, NightfuseError, SinkError
 from nightfuse.release.troubles import Kind, Trouble
 from nightfuse.store.manifest import Manifest
 from nightfuse.store.records import Record, now
@@ -18,6 +18,7 @@ from nightfuse.store.runs import Run
 
 log = logging.getLogger("nightfuse.alert")
 _TIMEOUT_SECONDS = 10
+_KINDS: dict[type, Kind] = {HeldError: Kind.HELD, LateError: Kind.LATE, SinkError: Kind.UNSYNCED}
 
 
 class Alerted(Record):
@@ -26,7 +27,7 @@ class Alerted(Record):
 
 def trouble_of(night: date, error: BaseException | str) -> Trouble:
     """Another library's message could hold a secret, so only its type is told."""
-    kind = Kind.HELD if isinstance(error, HeldError) else Kind.LATE if isinstance(error, LateError) else Kind.FAILED
+    kind = _KINDS.get(type(error), Kind.FAILED)
     cause = error if isinstance(error, str) else f"{type(error).__name__}; see the log."
     if isinstance(error, NightfuseError):
         cause = error.spelled(lambda one: f"--{one.setting.replace('_', '-')}" if one.value is True else str(one))

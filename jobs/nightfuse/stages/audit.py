@@ -78,7 +78,7 @@ def _quality(run: Run, release: Draft, snapshot: Snapshot) -> tuple[Quality, lis
         return Quality(evaluation=evaluation), []
     try:
         # Measured again, since the judgements may have changed since then.
-        before = judge.measure(evaluate.published(run.store, previous, judge), judge.cutoff)[judge.main].mean()
+        before = evaluate.of_rows(run.store, previous, judge)
     except DamagedError as error:
         log.warning("%s", error)
         measured = (previous.quality or {}).get(evaluate.RERANKED if previous.rerank else evaluate.FUSED, {})

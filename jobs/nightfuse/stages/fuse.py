@@ -14,13 +14,14 @@ from nightfuse.engine.sizing import Sizing
 from nightfuse.engine.usage import Meter
 from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.fusion import KERNEL_VERSION
-from nightfuse.release import holds
+from nightfuse.release import holds, texts
 from nightfuse.release.identity import Identity, identify
 from nightfuse.release.screening import Screening, screen
 from nightfuse.stages import ingest
 from nightfuse.stages.ingest import Absent, DumpState
 from nightfuse.stages.outcomes import Skip, State
 from nightfuse.store import bucket_files, outside, table_files
+from nightfuse.store.blocks import Blocks
 from nightfuse.store.history import Entry
 from nightfuse.store.lists import Lists
 from nightfuse.store.manifest import Draft, Member, StoredFusion, StoredTexts, StoredVote, Usage
@@ -35,6 +36,8 @@ log = logging.getLogger("nightfuse.fuse")
 class Planned:
     identity: Identity
     screening: Screening
+    texts: texts.Sources
+    blocks: Blocks
 
 
 def plan(run: Run) -> Skip | Planned:
@@ -43,15 +46,18 @@ def plan(run: Run) -> Skip | Planned:
         raise NightfuseError(
             f"`compact` has not finished with {', '.join(waiting)}, so nothing is fused. Run it again."
         )
-    identity, snapshot = identity_of(run, dumps), Snapshot(run.store)
+    snapshot = Snapshot(run.store)
+    identity, sources = with_texts(run, dumps, snapshot)
     if skip := reason_to_skip(run, snapshot, identity):
         return skip
+    sources.require()
     screening = screen(run, _voters(run, dumps), snapshot)
     pa.default_memory_pool().release_unused()  # this process only waits while Spark works
     if screening.left_out:
-        identity = identity_of(run, dumps | {name: Absent(reason=why) for name, why in screening.left_out.items()})
+        dumps |= {name: Absent(reason=why) for name, why in screening.left_out.items()}
+        identity, sources = with_texts(run, dumps, snapshot)
         skip = reason_to_skip(run, snapshot, identity)
-    return skip or Planned(identity, screening)
+    return skip or Planned(identity, screening, sources, snapshot.blocks)
 
 
 def _voters(run: Run, dumps: Mapping[str, DumpState]) -> dict[str, Lists]:
@@ -65,9 +71,16 @@ def identity_of(run: Run, dumps: Mapping[str, DumpState]) -> Identity:
     return identify(run, present)
 
 
+def with_texts(run: Run, dumps: Mapping[str, DumpState], snapshot: Snapshot) -> tuple[Identity, texts.Sources]:
+    identity = identity_of(run, dumps)
+    sources = texts.sources(run, snapshot, identity.dumps)
+    return identity.with_texts(sources.contents), sources
+
+
 def seems_done(run: Run, dumps: Mapping[str, DumpState]) -> bool:
     """Without reading any rows."""
-    return reason_to_skip(run, Snapshot(run.store), identity_of(run, dumps), thorough=False) is not None
+    snapshot = Snapshot(run.store)
+    return reason_to_skip(run, snapshot, with_texts(run, dumps, snapshot)[0], thorough=False) is not None
 
 
 def reason_to_skip(run: Run, snapshot: Snapshot, identity: Identity, thorough: bool = True) -> Skip | None:
@@ -94,13 +107,15 @@ def _as_published(run: Run, snapshot: Snapshot, entry: Entry, identity: Identity
             contents = {
                 name: bucket_files.with_sums(run.store, lists).content for name, lists in release.voters.items()
             }
-            if contents != identity.dumps:
+            if contents != identity.dumps or (run.republish and identity.release_id != identity.ranking_id):
                 return None
+        if snapshot.blocks.lifted_since(release.fused_at):
+            return None
         if run.republish and release.rerank and release.rerank.failed:
             return None
         lists = [file for lists in release.voters.values() for file in lists.files]
-        if run.republish or run.store.missing(lists):
-            run.store.require_sound(lists)
+        if run.republish or run.store.missing(lists + release.text_files):
+            run.store.require_sound(lists + release.text_files)
         if thorough or run.store.missing(map(run.store.data_file, release.files)):
             table_files.require_sound(run.store, release)
     except DamagedError as error:
@@ -123,7 +138,8 @@ def work(run: Run, planned: Planned, sizing: Sizing, engine: Engine) -> None:
         ingest.record(run, name, Absent(reason=reason))
     meter, dumps = Meter(sizing), ingest.dumps_of(run)
     votes = {name: model.vote for name, model in run.models.items()}
-    buckets = fusion.buckets_of(run.store, _voters(run, dumps), votes, run.fusion, sizing.buckets)
+    blocked = planned.blocks.blocked(run.fusion.document)
+    buckets = fusion.buckets_of(run.store, _voters(run, dumps), votes, run.fusion, sizing.buckets, blocked)
     fused = fusion.fuse(engine, buckets, run.night, identity.release_id)
     files = [bucket.file for bucket in fused]
     run.store.require_visible(map(run.store.data_file, files))
@@ -136,6 +152,8 @@ def work(run: Run, planned: Planned, sizing: Sizing, engine: Engine) -> None:
     draft = Draft(
         name=f"{identity.release_id}-{uuid4().hex[:8]}",
         release_id=identity.release_id,
+        ranking_id=identity.ranking_id,
+        fused_at=planned.blocks.marker,
         night=run.night,
         created_at=now(),
         kernel_version=KERNEL_VERSION,
@@ -159,5 +177,5 @@ def work(run: Run, planned: Planned, sizing: Sizing, engine: Engine) -> None:
         files=files,
         usage={job: used for job, used in usage.items() if used},
     )
-    run.note(Draft).save(draft)
+    run.note(Draft).save(texts.kept_by(draft, run.store, planned.texts, engine))
     log.info("%s rows for %s queries", f"{draft.rows:,}", f"{draft.queries:,}")

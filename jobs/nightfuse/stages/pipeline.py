@@ -71,7 +71,8 @@ def forecast(config: Config, request: Request) -> Outcome:
     if fresh := [name for name, dump in voters.items() if isinstance(dump, Pending)]:
         work = f"compact {', '.join(fresh)}, then fuse unless their content is known"
         return Outcome(run.night, State.WOULD_CHANGE, None, work + degraded)
-    identity = fuse.identity_of(run, dumps)
-    if skip := fuse.reason_to_skip(run, Snapshot(run.store), identity):
+    snapshot = Snapshot(run.store)
+    identity, _ = fuse.with_texts(run, dumps, snapshot)
+    if skip := fuse.reason_to_skip(run, snapshot, identity):
         return _unchanged(run, skip)
     return Outcome(run.night, State.WOULD_CHANGE, identity.release_id, "fuse only, from the compacted lists" + degraded)

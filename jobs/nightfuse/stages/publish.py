@@ -1,11 +1,12 @@
 """Make the release its night's current one, in one commit."""
 
 import logging
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
 from nightfuse.errors import NightfuseError, Remedy
-from nightfuse.release import catalog, holds
+from nightfuse.release import catalog, conform, holds
 from nightfuse.release.checks import downgrade
 from nightfuse.stages import alert, fuse, ingest
 from nightfuse.stages.outcomes import Skip, State
@@ -32,8 +33,8 @@ def plan(run: Run) -> Skip | Manifest:
 
 def work(run: Run, release: Manifest) -> Skip | None:
     """None if this run committed the release, in this attempt or in one that died before it could say so."""
-    identity = fuse.identity_of(run, ingest.dumps_of(run))
-    if identity.release_id != release.release_id:
+    identity = replace(fuse.identity_of(run, ingest.dumps_of(run)), release_id=release.release_id)
+    if identity.ranking_id != release.ranking_id:
         raise NightfuseError("The dumps or the texts changed after they were read, so nothing is published. Run again.")
 
     def decide(snapshot: table.Snapshot) -> History | None:
@@ -65,10 +66,11 @@ def work(run: Run, release: Manifest) -> Skip | None:
             return history.rebuilt(index, release).holding(held)
         return history.published(release).holding(held)
 
-    table.change(run.store, run.night, decide)
+    run.store.require_visible(release.text_files)
+    conform.change(run.store, run.night, decide)
     after = table.Snapshot(run.store)
-    current = after.history(run.night).current
-    if not current or current.manifest != release.name:
+    current = catalog.sound_current(after, run.night)
+    if not current or current.report != release.name:
         return fuse.reason_to_skip(run, after, identity, thorough=False) or Skip(
             state=State.SUPERSEDED, release_id=release.release_id
         )

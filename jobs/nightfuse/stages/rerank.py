@@ -32,7 +32,7 @@ def work(run: Run, job: Reranking, sizing: Sizing, engine: Engine) -> None:
         run.store.delete(job.folder)
         if job.cache:
             job.cache.merge()
-    if fuse.identity_of(run, ingest.dumps_of(run)).release_id != draft.release_id:
+    if fuse.identity_of(run, ingest.dumps_of(run)).ranking_id != draft.ranking_id:
         raise NightfuseError("The texts changed while they were read, so nothing is published. Run again.")
     run.store.require_visible(map(run.store.data_file, draft.files))
     run.note(Draft).save(draft)

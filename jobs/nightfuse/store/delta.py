@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from urllib.parse import quote
 
 import pyarrow as pa
-from deltalake import DeltaTable
-from deltalake.exceptions import TableNotFoundError
+from deltalake import DeltaTable, Schema
+from deltalake.exceptions import CommitFailedError, TableNotFoundError
 
 from nightfuse import files
 from nightfuse.errors import DamagedError, NightfuseError, TransientError
@@ -69,6 +69,13 @@ def create_table(store: Store) -> None:
     DeltaTable.create(
         _address(store.table), table_files.SCHEMA, partition_by=["night"], mode="ignore", storage_options=options
     )
+
+
+def require_column(table: DeltaTable | None, name: str) -> None:
+    """A table of format 1 lacks a later column. Adding it is a commit, after which the writer must decide again."""
+    if table and name not in pa.schema(table.schema().to_arrow()).names:
+        table.alter.add_columns(Schema.from_arrow(pa.schema([table_files.SCHEMA.field(name)])).fields)
+        raise CommitFailedError(f"the column {name} had to be added first")
 
 
 def _address(table: str) -> str:

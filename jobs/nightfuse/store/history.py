@@ -34,6 +34,7 @@ class Entry(Record):
     dumps: dict[str, str] | None = None
     """The content of each voting model's lists. Format 1 has `lineage` in its place."""
     lineage: str | None = None
+    ranking_id: str | None = None
 
 
 class Hold(Record):
@@ -84,11 +85,18 @@ class History(Record):
             published_at=now(),
             replaced=self.current_index,
             dumps=release.dumps,
+            ranking_id=release.ranking_id,
         )
         return self.model_copy(update={"entries": [*self.ended(ReleaseState.SUPERSEDED).entries, entry]})
 
     def rebuilt(self, index: int, release: Manifest) -> "History":
         """The same release in the same place, from other files."""
         before = self.entries[index].model_copy(update={"state": ReleaseState.REBUILT, "ended_at": now()})
-        after = self.changed(index, release_id=release.release_id, manifest=release.name, dumps=release.dumps)
+        after = self.changed(
+            index,
+            release_id=release.release_id,
+            manifest=release.name,
+            dumps=release.dumps,
+            ranking_id=release.ranking_id,
+        )
         return after.model_copy(update={"entries": [*after.entries, before]})

@@ -77,9 +77,10 @@ class FileRankings:
     """A release's rankings, from its files. The hash names a query's file, and its footer the row group."""
 
     def __init__(self, store: Store, release: Draft) -> None:
-        self._store, self._release = store, release
+        self._store, self.release = store, release
         self._files = [_File(store, file, release) for file in release.files]
-        self._columns = table_files.schema_of(release).names
+        self.schema = table_files.schema_of(release)
+        self._columns = self.schema.names
 
     def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]:
         """The rows, without `query_id`, of each query that has any."""
@@ -97,8 +98,11 @@ class FileRankings:
         return found
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        for file in self._release.files:
-            yield from table_files.read(self._store, file, self._columns)
+        for bucket in range(len(self._files)):
+            yield from self.of_bucket(bucket)
+
+    def of_bucket(self, bucket: int) -> Iterator[pa.RecordBatch]:
+        return table_files.read(self._store, self.release.files[bucket], self._columns)
 
     def sample(self, groups: int) -> Sequence[str]:
         """The queries of a few row groups, spread over one bucket. In a small night, that is all of them."""
@@ -116,6 +120,11 @@ class Asked:
         self._query_ids = lru_cache(maxsize=256)(
             lambda file: pa.chunked_array(bucket_files.query_ids_of(store, file), pa.string())
         )
+
+    def all(self) -> pa.Array:
+        """In byte order."""
+        stored = (self._query_ids(file).chunks for lists in self._lists for file in lists.bucket_files)
+        return pa.chunked_array([ids for chunks in stored for ids in chunks], pa.string()).unique().sort()
 
     def among(self, query_ids: set[str]) -> set[str]:
         found: set[str] = set()

@@ -4,11 +4,12 @@ It has named fields only. Spark's `conf` has no place in it, because that often 
 """
 
 from datetime import date, datetime
-from typing import Any
+from typing import Any, Self
+from uuid import uuid4
 
 from nightfuse.config.ranking import Fusion, Vote
 from nightfuse.store.lists import Lists
-from nightfuse.store.records import Record, StoredSettings
+from nightfuse.store.records import Record, StoredFile, StoredSettings
 
 
 class StoredFusion(StoredSettings):
@@ -18,10 +19,18 @@ class StoredFusion(StoredSettings):
     k: float
     top_k: int
     score_details: bool
+    document: str | None = None
+    max_chunks: int | None = None
+    merge_chunks: bool = False
 
     @property
     def settings(self) -> Fusion:
         return self.as_settings(Fusion)
+
+    @property
+    def passage_column(self) -> str:
+        """The column that names a hit's text."""
+        return "chunk_id" if self.merge_chunks else "doc_id"
 
 
 class StoredVote(StoredSettings):
@@ -33,6 +42,30 @@ class StoredVote(StoredSettings):
 class StoredTexts(StoredSettings):
     queries: str | None
     corpus: str | None
+
+
+class KeptQuestions(Record):
+    content: str
+    """A digest of the files that they came from."""
+    file: StoredFile
+
+
+class TextShard(Record):
+    index: StoredFile
+    packs: list[StoredFile]
+
+
+class KeptCorpus(Record):
+    content: str
+    shards: list[TextShard]
+    texts: int
+    lacking: int
+    example_lacking: str | None
+    """The hits' distinct ids that have a text, and those that have none."""
+
+    @property
+    def files(self) -> list[StoredFile]:
+        return list(dict.fromkeys(file for shard in self.shards for file in (shard.index, *shard.packs)))
 
 
 class DataFile(Record):
@@ -130,6 +163,35 @@ class Draft(Record):
     texts: StoredTexts
     rerank: Reranked | None = None
     checks: list[Check] = []
+    ranking_id: str | None = None
+    """What its id would be without texts."""
+    questions: KeptQuestions | None = None
+    corpus: KeptCorpus | None = None
+    fused_at: int = 0
+    """The marker of the blocks that it was fused without."""
+    unfiltered: list[DataFile] | None = None
+    filtered_at: int = 0
+    """Where later blocks have taken rows out of `files`: the files as they were made, and those blocks' marker."""
+    origin: str | None = None
+    """The name that it had before a block or a repair gave it other files."""
+
+    @property
+    def report(self) -> str:
+        return self.origin or self.name
+
+    @property
+    def text_files(self) -> list[StoredFile]:
+        return [*([self.questions.file] if self.questions else []), *(self.corpus.files if self.corpus else [])]
+
+    @property
+    def as_made(self) -> Self:
+        return self.having(self.unfiltered, unfiltered=None, filtered_at=0) if self.unfiltered else self
+
+    def having(self, files: list[DataFile], **fields: object) -> Self:
+        return self.model_copy(update={"files": files, "rows": sum(file.rows for file in files), **fields})
+
+    def renamed(self) -> Self:
+        return self.model_copy(update={"name": f"{self.release_id}-{uuid4().hex[:8]}", "origin": self.report})
 
     @property
     def voters(self) -> dict[str, Lists]:
@@ -170,6 +232,7 @@ class Manifest(Draft):
             *([f"degraded, without {', '.join(self.missing)}"] if self.degraded else []),
             *([f"reranked by {self.rerank.method}"] if self.rerank else []),
             *(f"{check.model} repeats its last night" for check in self.checks if check.name == "repeat"),
+            *([f"{self.corpus.lacking:,} documents lack a text"] if self.corpus and self.corpus.lacking else []),
             *([f"failed {failed}"] if failed else []),
             *(name if value is True else f"{name}={value}" for name, value in overrides.items()),
         ]

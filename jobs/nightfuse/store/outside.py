@@ -10,9 +10,12 @@ from datetime import date
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from deltalake import CommitProperties, write_deltalake
+from deltalake.exceptions import DeltaError
 
 from nightfuse.arrays import changes, codes
-from nightfuse.errors import NightfuseError, Remedy
+from nightfuse.errors import NightfuseError, Remedy, TransientError
+from nightfuse.fusion.blocked import Blocked
 from nightfuse.store import delta, table_files
 from nightfuse.store.lookup import FileRankings
 from nightfuse.store.manifest import Draft, Manifest
@@ -116,13 +119,54 @@ def _rankings(rows: pa.Table, at_once: int = 1) -> Iterator[pa.RecordBatch]:
             yield from rows[start:stop].combine_chunks().to_batches()
 
 
-PublishedRankings = FileRankings | TableRankings
+@dataclass(frozen=True)
+class PublishedRankings:
+    """A release's rankings without what is blocked now, whether or not its rows have been written again yet."""
+
+    source: FileRankings | TableRankings
+    blocked: Blocked
+
+    def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]:
+        return {query: self.blocked.removed_from(rows) for query, rows in self.source.get(query_ids).items()}
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        return filter(len, map(self.blocked.removed_from, self.source.batches()))
 
 
 def rankings_of(snapshot: Snapshot, release: Draft) -> PublishedRankings:
-    """As the table has them, if it is the release that the table holds. Otherwise as they were written."""
-    if release.night in snapshot.files and not snapshot.shows(release):
+    """As the table has them, if it is the release that the table holds. Otherwise as they were made."""
+    source: FileRankings | TableRankings = FileRankings(snapshot.store, release.as_made)
+    if snapshot.shows(release):
+        source = FileRankings(snapshot.store, release)
+    elif release.night in snapshot.files:
         with suppress(NightfuseError):
             if served(snapshot, release.night).name == release.name:
-                return TableRankings(snapshot, release)
-    return FileRankings(snapshot.store, release)
+                source = TableRankings(snapshot, release)
+    return PublishedRankings(source, snapshot.blocks.blocked(release.fusion.document))
+
+
+def blocked_in(snapshot: Snapshot, night: date, blocked: Blocked) -> set[str]:
+    """The blocked ids that a Delta scan of the night finds."""
+    assert snapshot.delta
+    columns = [field.name for field in snapshot.delta.schema().fields if field.name in ("doc_id", "chunk_id")]
+    return {name for rows in _scan(snapshot, night, columns) for name in blocked.names_in(rows)}
+
+
+def remove_blocked(snapshot: Snapshot, night: date, blocked: Blocked) -> None:
+    """From a night that another writer has changed, whose changes stay. It is held in memory."""
+    assert snapshot.delta
+    with delta.reading(snapshot.store.table):
+        rows = pa.table(snapshot.delta.scan(predicate=f"night = '{night}'"))
+    rows = rows.cast(pa.schema(snapshot.delta.schema().to_arrow())).sort_by(_ORDER)
+    kept = pa.Table.from_batches(map(blocked.removed_from, _rankings(rows, 1000)), rows.schema)
+    try:
+        only_on_this_version = CommitProperties(max_commit_retries=0)
+        write_deltalake(
+            snapshot.delta,
+            kept,
+            mode="overwrite",
+            predicate=f"night = '{night}'",
+            commit_properties=only_on_this_version,
+        )
+    except DeltaError as error:
+        raise TransientError(f"Could not commit {night} to {snapshot.store.table}: {error}. Try again.") from None

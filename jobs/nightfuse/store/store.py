@@ -14,10 +14,12 @@ from uuid import uuid4
 
 import pyarrow as pa
 from pyarrow import fs
+from xxhash import xxh3_128_hexdigest
 
 from nightfuse import files
 from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.store import checksums
+from nightfuse.store.blocks import Blocks
 from nightfuse.store.history import History
 from nightfuse.store.lists import Lists
 from nightfuse.store.manifest import DataFile, Manifest
@@ -126,7 +128,10 @@ class Store:
 
     def markers(self, night: date) -> dict[int, bool]:
         """Each history that was written, and whether its copy is there, which follows only a commit that landed."""
-        names = self.listing(self.history_folder(night), recursive=False)
+        return self._markers(self.history_folder(night))
+
+    def _markers(self, folder: str) -> dict[int, bool]:
+        names = self.listing(folder, recursive=False)
         found = [re.fullmatch(rf"(\d+)\.json({_COPY})?", name) for name in names]
         return {int(name[1]): bool(name[2]) for name in found if name}
 
@@ -146,6 +151,23 @@ class Store:
     def manifest_files(self, night: date) -> dict[str, RecordFile[Manifest]]:
         """Published or not, by name."""
         return {name: self.manifest(night, name) for name in self._record_names(f"releases/{night}")}
+
+    # Blocks
+
+    def blocks(self, marker: int) -> RecordFile[Blocks]:
+        return RecordFile(self, f"blocks/{marker}.json", Blocks, is_kept_twice=True)
+
+    def block_markers(self) -> dict[int, bool]:
+        return self._markers("blocks")
+
+    # Texts
+
+    def write_texts(self, content: bytes | pa.Buffer, ending: str) -> StoredFile:
+        """Named for its content, so that releases share it."""
+        return self.write(f"texts/{xxh3_128_hexdigest(content)}{ending}", content)
+
+    def text_files(self) -> dict[str, fs.FileInfo]:
+        return self.files_in("texts")
 
     # Lists
 
@@ -180,6 +202,9 @@ class Store:
     def vectors(self, model: str = "") -> str:
         """Without its ending."""
         return f"vectors/{model}".rstrip("/")
+
+    def sink_note(self, sink: str) -> str:
+        return f"sinks/{sink}.json"
 
     def vacuum_ledger(self) -> str:
         return "vacuum.json"
@@ -244,6 +269,11 @@ class Store:
 
     def read(self, name: str) -> bytes:
         return files.read(self.locate(name))
+
+    def read_parts(self, name: str, spans: Iterable[tuple[int, int]]) -> list[bytes]:
+        """By their start and size. The caller checks them."""
+        with self.open(StoredFile(name, None)) as file:
+            return [file.read_at(size, start) for start, size in spans]
 
     def write(self, name: str, content: bytes | pa.Buffer) -> StoredFile:
         files.write(self.locate(name), content, flush=not self.is_scratch)

@@ -8,8 +8,8 @@ A copy of the history follows the commit, and is the proof of it should the log 
 import json
 import random
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import date, datetime
 from errno import EDQUOT, ENOSPC
 from functools import cached_property
@@ -22,11 +22,12 @@ from deltalake.transaction import AddAction, RemoveAction
 from nightfuse import files
 from nightfuse.errors import DamagedError, NightfuseError, Remedy, TransientError
 from nightfuse.store import delta, table_files
+from nightfuse.store.blocks import Block, Blocks
 from nightfuse.store.history import History, ReleaseState
 from nightfuse.store.manifest import DataFile, Draft, Manifest
 from nightfuse.store.store import Store
 
-_ATTEMPTS = 12
+_ATTEMPTS, _BLOCKS = 12, "blocks"
 
 
 class Snapshot:
@@ -34,6 +35,13 @@ class Snapshot:
 
     def __init__(self, store: Store) -> None:
         self.store, self.delta = store, delta.open_table(store)
+
+    def is_newest(self) -> bool:
+        """It also notices a store that has gone, or whose log was replaced by a shorter one."""
+        if self.delta is None:
+            return False
+        last, following = (self.store.delta_log(self.delta.version() + step) for step in (0, 1))
+        return self.store.exists(last) and not self.store.exists(following)
 
     def refreshed(self) -> "Snapshot":
         """The newest version, which is this one, at the cost of one look, if nothing was committed since."""
@@ -71,9 +79,19 @@ class Snapshot:
     def live_night(self) -> date | None:
         return max(self.files, default=None)
 
-    def marker(self, night: date) -> int | None:
+    def marker(self, night: date | str) -> int | None:
         with delta.reading(self.store.table):
             return self.delta.transaction_version(_app(night)) if self.delta else None
+
+    @cached_property
+    def blocks_marker(self) -> int:
+        """Blocks hold even if the log has lost their commit."""
+        landed = [marker for marker, has_landed in self.store.block_markers().items() if has_landed]
+        return max([self.marker(_BLOCKS) or 0, *landed])
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return self.store.blocks(self.blocks_marker).load() if self.blocks_marker else Blocks()
 
     def recorded_history(self, night: date) -> History:
         marker = self.marker(night)
@@ -124,7 +142,7 @@ class Snapshot:
         return night or self.live_night
 
 
-def _app(night: date) -> str:
+def _app(night: date | str) -> str:
     return f"nightfuse/{night}"
 
 
@@ -135,7 +153,7 @@ def change(store: Store, night: date, decide: Callable[[Snapshot], History | Non
     the very version that was decided on; otherwise the table is read again and `decide` is asked again.
     """
     tried: set[int] = set()
-    failure: Exception | None = None
+    failures: list[Exception] = []
     for attempt in range(_ATTEMPTS + 1):
         snapshot = Snapshot(store)
         if (marker := snapshot.marker(night) or 0) in tried:  # the commit landed, although it reported a failure
@@ -148,19 +166,46 @@ def change(store: Store, night: date, decide: Callable[[Snapshot], History | Non
         if attempt == _ATTEMPTS:
             break
         tried.add(marker := next_marker(marker))
-        try:
+        with _backing_off(failures):
             if snapshot.delta is None:
                 delta.create_table(store)
                 continue
             before, after = snapshot.history(night).current, history.current
             commit(snapshot, night, history, marker, swaps=(before and before.manifest) != (after and after.manifest))
             return True
-        except (DeltaError, OSError) as error:
-            if isinstance(error, OSError) and error.errno in (ENOSPC, EDQUOT):
-                raise
-            failure = error
-            time.sleep(random.uniform(0, 0.05 * (attempt + 1)))
-    raise TransientError(f"Could not commit {night} to {store.table}: {failure}. Try again.")
+    raise TransientError(f"Could not commit {night} to {store.table}: {failures[-1]}. Try again.")
+
+
+def change_blocks(store: Store, decide: Callable[[Blocks, int], list[Block] | None]) -> None:
+    """Commit the entries that `decide` gives for a marker. A writer that has not seen them then has to decide again."""
+    failures: list[Exception] = []
+    for _ in range(_ATTEMPTS):
+        snapshot = Snapshot(store)
+        blocks, marker = snapshot.blocks, next_marker(snapshot.blocks.marker)
+        if (entries := decide(blocks, marker)) is not None:
+            with _backing_off(failures):
+                if snapshot.delta is None:
+                    delta.create_table(store)
+                    continue
+                store.blocks(marker).primary.save(Blocks(marker=marker, entries=entries))
+                _transact(snapshot, [], None, {"nightfuse": _BLOCKS}, Transaction(_app(_BLOCKS), marker))
+                blocks, entries = store.blocks(marker).load(), None
+        if entries is None:
+            if blocks.marker:
+                store.blocks(blocks.marker).copy.save(blocks)
+            return
+    raise TransientError(f"Could not commit the blocks to {store.table}: {failures[-1]}. Try again.")
+
+
+@contextmanager
+def _backing_off(failures: list[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except (DeltaError, OSError) as error:
+        if isinstance(error, OSError) and error.errno in (ENOSPC, EDQUOT):
+            raise
+        failures.append(error)
+        time.sleep(random.uniform(0, 0.05 * len(failures)))
 
 
 def next_marker(last: int | None) -> int:
@@ -173,12 +218,13 @@ def commit(snapshot: Snapshot, night: date, history: History, marker: int, swaps
 
     `left_out` records that a new log lacks the night's rows because another writer had changed them.
     """
-    store, table, added = snapshot.store, snapshot.delta, []
-    assert table
+    store, added = snapshot.store, []
     if swaps and history.current:
         release = store.manifest(night, history.current.manifest).load()
         table_files.require_sound(store, release)
         added = release.files
+        if release.fusion.merge_chunks:
+            delta.require_column(snapshot.delta, "chunk_id")
     actions: list[AddAction | RemoveAction] = [_add(file, night) for file in added]
     there, wanted = set(snapshot.files.get(night, [])), {file.path for file in added}
     # After an outside RESTORE some files are there already, and an overwrite would both add and remove them.
@@ -189,22 +235,27 @@ def commit(snapshot: Snapshot, night: date, history: History, marker: int, swaps
             for path in there - wanted
         ]
     store.history(night, marker).primary.save(history)
+    notes = {"nightfuse": str(night)} | ({"left_out": str(night)} if left_out else {})
+    _transact(snapshot, actions, night if overwrites else None, notes, Transaction(_app(night), marker))
+    _confirm(store, night, marker, history)
+
+
+def _transact(
+    snapshot: Snapshot, actions: list, overwritten: date | None, notes: dict[str, str], marker: Transaction
+) -> None:
+    store, table = snapshot.store, snapshot.delta
+    assert table
     table.create_write_transaction(
         actions,
-        "overwrite" if overwrites else "append",
+        "overwrite" if overwritten else "append",
         table.schema(),
         ["night"],
-        [("night", "=", str(night))] if overwrites else None,
-        commit_properties=CommitProperties(
-            custom_metadata={"nightfuse": str(night)} | ({"left_out": str(night)} if left_out else {}),
-            max_commit_retries=0,
-            app_transactions=[Transaction(_app(night), marker)],
-        ),
+        [("night", "=", str(overwritten))] if overwritten else None,
+        commit_properties=CommitProperties(custom_metadata=notes, max_commit_retries=0, app_transactions=[marker]),
     )
     for name in (store.delta_log(table.version() + 1), store.delta_log()):
         with suppress(FileNotFoundError):
             files.flush_to_disk(store.locate(name))
-    _confirm(store, night, marker, history)
 
 
 def _confirm(store: Store, night: date, marker: int, history: History) -> None:

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from nightfuse.errors import DamagedError
 from nightfuse.fusion import kernel
+from nightfuse.fusion.blocked import Blocked
 from nightfuse.store.manifest import DataFile, Draft
 from nightfuse.store.store import Store
 
@@ -24,6 +25,7 @@ SCHEMA = pa.schema(
         "details": pa.list_(kernel.DETAIL),
         "fused_rank": pa.int32(),
         "rerank_score": pa.float64(),
+        "chunk_id": pa.string(),
     }
 )
 # A lookup decodes one row group, so they are small. Much smaller ones would slow down a full read.
@@ -39,7 +41,7 @@ def with_rerank(schema: pa.Schema) -> pa.Schema:
 
 def schema_of(release: Draft) -> pa.Schema:
     """The columns that hold a release's rankings."""
-    fused = kernel.schema(release.fusion.score_details)
+    fused = kernel.schema(release.fusion.settings)
     return with_rerank(fused) if release.rerank else fused
 
 
@@ -103,6 +105,11 @@ def read(store: Store, file: DataFile, columns: list[str]) -> Iterator[pa.Record
             yield from table.combine_chunks().to_batches()
         if (rows, opened.size()) != (file.rows, file.bytes):
             raise DamagedError.of(store.locate(store.table_file(file.path)))
+
+
+def blocked_in(store: Store, release: Draft, file: DataFile, blocked: Blocked) -> set[str]:
+    batches = list(read(store, file, list({"doc_id", release.fusion.passage_column})))
+    return blocked.names_in(pa.concat_batches(batches)) if batches else set()
 
 
 def _validate(rows: pa.Table, columns: list[str]) -> None:

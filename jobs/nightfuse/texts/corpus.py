@@ -1,7 +1,9 @@
-"""Documents' texts by id. The texts wait in a scratch file; only their places are held in memory."""
+"""A corpus file's texts by id, for a release that keeps none. They wait in a scratch file."""
 
 import os
 import weakref
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from tempfile import TemporaryFile
 
 from nightfuse.texts import text_files
@@ -16,13 +18,16 @@ class Corpus:
             for doc_id, text in text_files.read(file):
                 if doc_id in self._places:
                     self._file.flush()
-                    text_files.keep({doc_id: self.get(doc_id)}, doc_id, text, location)
+                    text_files.keep({doc_id: self.get([doc_id])[doc_id]}, doc_id, text, location)
                 else:
                     self._places[doc_id] = (self._file.tell(), self._file.write(text.encode()))
         self._file.flush()
 
-    def get(self, doc_id: str) -> str | None:
-        if doc_id not in self._places:
-            return None
-        start, size = self._places[doc_id]
-        return os.pread(self._file.fileno(), size, start).decode()
+    def get(self, ids: Iterable[str]) -> dict[str, str]:
+        places = {doc_id: self._places[doc_id] for doc_id in ids if doc_id in self._places}
+        return {doc_id: os.pread(self._file.fileno(), size, start).decode() for doc_id, (start, size) in places.items()}
+
+    def shares(self) -> Iterator[dict[str, str]]:
+        ids = iter(self._places)
+        while some := self.get(islice(ids, 10_000)):
+            yield some

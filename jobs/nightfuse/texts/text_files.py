@@ -1,10 +1,13 @@
 """Query and document texts: a table with ids and texts in any form that a dump can have, or one text a line."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
+from xxhash import xxh3_64
 
+from nightfuse import files
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps import names, opening, values
 from nightfuse.dumps.formats.detect import binary_format
@@ -14,6 +17,7 @@ from nightfuse.dumps.rows import Rows
 from nightfuse.dumps.suspicions import as_text
 from nightfuse.dumps.values import SPACES
 from nightfuse.errors import DumpError, NightfuseError, about
+from nightfuse.store.records import digest
 
 
 class _Texts(Reading):
@@ -82,3 +86,16 @@ def _from_rows(rows: Rows) -> Iterator[tuple[str, str]]:
     titles, texts = (as_text(rows.others.get(role, pa.nulls(len(ids)))).to_pylist() for role in ("title", "text"))
     for text_id, title, text in zip(ids.to_pylist(), titles, texts, strict=True):
         yield text_id, f"{title} {text}".strip()
+
+
+@lru_cache(maxsize=16)
+def content_of(texts: tuple[DumpFile, ...]) -> str:
+    """A digest of the files' bytes."""
+    hashes = []
+    for file in texts:
+        with files.open_file(file.location) as opened:
+            hashed = xxh3_64()
+            while chunk := opened.read(8 << 20):
+                hashed.update(chunk)
+        hashes.append(hashed.hexdigest())
+    return digest(sorted(hashes))

@@ -14,6 +14,7 @@ from nightfuse.release.checks import (
     reading,
     repeat,
     shards,
+    texts,
     volume,
 )
 from nightfuse.release.checks.subject import Subject
@@ -32,4 +33,4 @@ OF_MODELS: list[Callable[[Subject], Iterator[Check]]] = [
     agreement.check,
     repeat.check,
 ]
-OF_NIGHTS: list[Callable[[Draft, Audit, Snapshot], Iterator[Check]]] = [volume.check, downgrade.check]
+OF_NIGHTS: list[Callable[[Draft, Audit, Snapshot], Iterator[Check]]] = [volume.check, downgrade.check, texts.check]

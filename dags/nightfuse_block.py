@@ -1,0 +1,27 @@
+"""
+Takes documents out of every night and keeps them out, or brings them back. It then tells the consumers, by the same
+Airflow Asset event that the nightly DAG sends. `nightfuse block --list` shows what is blocked.
+"""
+
+from airflow.sdk import DAG, Param
+
+from nightfuse.config.loading import find
+from nightfuse_airflow import tasks
+from nightfuse_airflow.installer import config_of
+
+CONFIG = str(find(config_of(__file__)))
+
+with DAG(
+    "nightfuse_block",
+    params={
+        "doc_ids": Param(type="array", items={"type": "string"}, title="Documents", description="One id a line."),
+        "prefix": Param(False, type="boolean", title="As prefixes", description="All ids that start so."),
+        "reason": Param(None, type=["null", "string"], title="Reason"),
+        "action": Param("block", enum=["block", "unblock"], title="Action"),
+    },
+    default_args={"retries": 2},
+    is_paused_upon_creation=False,
+    doc_md=__doc__,
+    tags={"nightfuse"},
+):
+    tasks.block(CONFIG)

@@ -1,0 +1,116 @@
+"""A checked copy of a release on the local disk, so that serving it needs nothing from the store."""
+
+import fcntl
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+import pyarrow as pa
+
+from nightfuse.arrays import SortedTexts, as_stream, from_stream
+from nightfuse.serving.release import Release, Served, Texts
+from nightfuse.serving.unpacked import Unpacked, UnpackedRankings, mapped, unpack
+from nightfuse.store import outside, table_files
+from nightfuse.store.checksums import checksum_of
+from nightfuse.store.lookup import Asked, FileRankings
+from nightfuse.store.records import Record, StoredFile, digest
+from nightfuse.store.store import RecordFile, Store
+
+
+class Copied(Record):
+    served: Served
+    buckets: list[str]
+    asked: str
+    checksums: dict[str, str]
+
+
+@dataclass(frozen=True)
+class _Mapped(Store):
+    """The copy's files, which stay readable when a later release has taken their place."""
+
+    held: dict[str, pa.Buffer] = field(default_factory=dict, compare=False)
+
+    @contextmanager
+    def open(self, file: StoredFile, whole: bool = False) -> Iterator[pa.NativeFile]:
+        yield pa.BufferReader(self.held[file.name])
+
+
+class LocalCopy:
+    """Processes may share its folder."""
+
+    def __init__(self, folder: str, store: Store, name: str | None, corpus: str | None) -> None:
+        self._store, self._corpus = store, corpus
+        self._local = Store(f"{folder}/{digest([store.root, name])}", is_scratch=True)
+        self._record = RecordFile(self._local, "copied.json", Copied)
+
+    @contextmanager
+    def _locked(self) -> Iterator[Copied | None]:
+        os.makedirs(self._local.root, 0o700, exist_ok=True)
+        with open(f"{self._local.root}.lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            yield self._record.find_sound()
+
+    def _sound(self, copied: Copied | None, name: str) -> pa.Buffer | None:
+        with suppress(FileNotFoundError):
+            if copied and name in copied.checksums:
+                content = mapped(self._local.locate(name))
+                return content if checksum_of(content) == copied.checksums[name] else None
+        return None
+
+    def last(self) -> Release | None:
+        """What was copied last, if it is whole."""
+        with self._locked() as copied:
+            held = {name: self._sound(copied, name) for name in copied.checksums} if copied else {}
+            is_whole = all(content is not None for content in held.values())
+            return self._release(copied, held) if copied and is_whole else None
+
+    def note(self, served: Served | None) -> None:
+        """Other blocks for the same rows, or that nothing is to be served."""
+        with self._locked() as copied:
+            if served is None:
+                self._record.delete()
+            elif copied and copied.served.blocks.marker < served.blocks.marker:
+                blocked = copied.served.model_copy(update={"blocks": served.blocks})
+                self._record.save(copied.model_copy(update={"served": blocked}))
+
+    def of(self, served: Served, source: FileRankings | outside.TableRankings) -> Release:
+        """Only the files that it lacks are fetched."""
+        store, release, schema = self._store, served.manifest, table_files.schema_of(served.manifest)
+
+        def unpacked(batches: Callable[[], Iterable[pa.RecordBatch]]) -> pa.Buffer:
+            return unpack(batches(), schema)
+
+        def fetched(file: StoredFile) -> pa.Buffer:
+            with store.open(file, whole=True) as opened:
+                return opened.read_buffer()
+
+        rows = {digest([release.name, served.table_version, served.blocks.marker]): source.batches}
+        if isinstance(source, FileRankings):
+            rows = {digest(file.path): partial(source.of_bucket, n) for n, file in enumerate(source.release.files)}
+        asked = digest([member.lists.buckets for member in release.models.values() if member.lists])
+        makers: dict[str, Callable[[], pa.Buffer]] = {name: partial(unpacked, read) for name, read in rows.items()}
+        makers[asked] = lambda: as_stream(pa.record_batch({"query_id": Asked(store, release).all()}))
+        makers |= {file.name: partial(fetched, file) for file in release.text_files}
+
+        with self._locked() as before:
+            held, checksums = {}, {}
+            for name, make in makers.items():
+                if before and (content := self._sound(before, name)) is not None:
+                    held[name], checksums[name] = content, before.checksums[name]
+                else:
+                    checksums[name] = str(self._local.write(name, make()).checksum)
+                    held[name] = mapped(self._local.locate(name))
+            self._record.save(copied := Copied(served=served, buckets=list(rows), asked=asked, checksums=checksums))
+            for name, entry in self._local.listing("").items():
+                if entry.is_file and name not in held and name != self._record.name:
+                    self._local.delete(name)
+        pa.default_memory_pool().release_unused()
+        return self._release(copied, held)
+
+    def _release(self, copied: Copied, held: dict[str, pa.Buffer]) -> Release:
+        rankings = UnpackedRankings([Unpacked(held[name]) for name in copied.buckets])
+        asked = SortedTexts(from_stream(held[copied.asked])["query_id"])
+        texts = Texts(_Mapped(self._local.root, held=held), copied.served.manifest, self._corpus)
+        return Release(copied.served, rankings, lambda ids: {one for one in ids if asked.find(one) is not None}, texts)

@@ -1,0 +1,58 @@
+"""A release's questions, found by their words. Stored files depend on `folded`, so it must not change."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from functools import cached_property
+
+import pyarrow as pa
+
+from nightfuse.arrays import SortedTexts, as_stream, from_stream
+from nightfuse.store.records import StoredFile
+from nightfuse.store.store import Store
+from nightfuse.texts.text_files import one_line
+
+_SCHEMA = pa.schema({"folded": pa.string(), "query_id": pa.string(), "question": pa.string()})
+_OTHER_WIDTH = re.compile("[\uff00-\uffef]+")
+_UNSPACED_SCRIPT = "[\u3001-\u30ff\u3400-\u9fff]"
+_IDLE_SPACE = re.compile(f" (?={_UNSPACED_SCRIPT}|[,;:?!])|(?<={_UNSPACED_SCRIPT}) ")
+_CLOSING, _OPENING = " .?!,;:\u2026\u3001\u3002\u061f\u06d4\u0964", " \u00bf\u00a1"
+
+
+def folded(question: str) -> str:
+    """Without case, width, spacing and closing punctuation. `C#` and `10\u00b2` stay apart from `C` and `102`."""
+    narrow = _OTHER_WIDTH.sub(lambda found: unicodedata.normalize("NFKC", found[0]), question)
+    line = _IDLE_SPACE.sub("", one_line(unicodedata.normalize("NFC", narrow.casefold())))
+    return line.rstrip(_CLOSING).lstrip(_OPENING) or line
+
+
+class Questions:
+    def __init__(self, rows: pa.RecordBatch) -> None:
+        self.rows, self._folded = rows, SortedTexts(rows["folded"])
+
+    @classmethod
+    def of(cls, questions: Mapping[str, str]) -> "Questions":
+        columns = [list(map(folded, questions.values())), list(questions), list(questions.values())]
+        return cls(pa.record_batch(columns, schema=_SCHEMA).sort_by("folded"))
+
+    @classmethod
+    def load(cls, store: Store, file: StoredFile) -> "Questions":
+        with store.open(file, whole=True) as opened:
+            return cls(from_stream(opened))
+
+    def save(self, store: Store) -> StoredFile:
+        return store.write_texts(as_stream(self.rows, "zstd"), ".questions")
+
+    def ids_of(self, question: str) -> list[str]:
+        """Of the questions that fold alike: one that was typed exactly so first, and then in their file's order."""
+        key, alike = folded(question), []
+        place = self._folded.find(key) if key else None
+        while place is not None and place < len(self.rows) and self.rows["folded"][place].as_py() == key:
+            alike += self.rows[place : place + 1].to_pylist()
+            place += 1
+        alike.sort(key=lambda row: one_line(row["question"]) != one_line(question))
+        return [row["query_id"] for row in alike]
+
+    @cached_property
+    def by_id(self) -> dict[str, str]:
+        return dict(zip(self.rows["query_id"].to_pylist(), self.rows["question"].to_pylist(), strict=True))
