@@ -8,8 +8,9 @@ demo: java .venv/airflow.installed
 	$(BIN)/nightfuse demo
 
 # `make test MODELS=yes` also installs PyTorch, and runs the tests that download small real models.
+# `make test SLOW=yes` adds those that start clusters, emulators and further Airflows.
 test: java .venv/dev.installed $(if $(MODELS),.venv/models.installed)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(if $(SLOW),,-m "not slow")
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

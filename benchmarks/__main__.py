@@ -14,7 +14,6 @@ SUITES = {
         suites.released,
         suites.audit,
         suites.ranx,
-        suites.lookup,
         serving.serving,
         serving.texts,
         suites.dag,

@@ -19,8 +19,8 @@ def free_port() -> int:
 
 
 def programs() -> Path | None:
-    found = [*sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")), *filter(None, [shutil.which("initdb")])]
-    return Path(found[-1]).parent if found else None
+    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    return Path(found).parent if found else None
 
 
 class Server:

@@ -124,9 +124,7 @@ def _on_s3(bench: Bench) -> Iterator[Reader]:
             s3.create_bucket(Bucket="bench")
             for path in filter(Path.is_file, (bench.root / "store").rglob("*")):
                 s3.put_object(Bucket="bench", Key=str(path.relative_to(bench.root)), Body=path.read_bytes())
-            began = time.monotonic()
             reader = nightfuse.open("s3://bench/store", cache=cache)
-            print(f"copied in {time.monotonic() - began:.1f} s", file=sys.stderr)
         finally:
             server.stop()
         yield reader

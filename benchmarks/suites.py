@@ -1,16 +1,13 @@
 """The benchmark's parts. Each yields the rows of a table, its heading first, and compares only within itself."""
 
 import json
-import random
 import shutil
-import statistics
 import subprocess
 import sys
 import time
 import timeit
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -206,37 +203,3 @@ def ranx(root: Path, shape: Shape) -> Table:
             require_agreement("ranx", [str(out)], [str(bench.root / "peer/fused.parquet")])
         cells = [text for one in (ours, theirs) for text in (f"{one.seconds:.2f}", f"{one.peak / 1e9:.1f}")]
         yield [name, *cells, f"{theirs.seconds / ours.seconds:.1f}"]
-
-
-def lookup(root: Path, shape: Shape) -> Table:
-    """One query's top 10 from the published night, in a process that stays open. Medians."""
-    import duckdb
-    import polars as pl
-
-    import nightfuse
-
-    bench = Bench(root / "night", shape)
-    bench.run()
-    paths, reader = bench.published(), nightfuse.open(bench.root / "store")
-    table = pl.scan_delta(str(bench.root / "store/fused"))
-    sql = f"SELECT doc_id FROM read_parquet({paths}) WHERE query_id = ? AND rank <= 10 ORDER BY rank"
-    duckdb.execute("SET parquet_metadata_cache = true")
-
-    def with_polars(rows: pl.LazyFrame, query: str) -> list[str]:
-        return rows.filter(pl.col("query_id") == query, pl.col("rank") <= 10).sort("rank").collect()["doc_id"].to_list()
-
-    ways: dict[str, Callable[[str], list[str]]] = {
-        "`top_k`": lambda query: [hit.doc_id for hit in reader.top_k(query)],
-        "DuckDB, on the night's files": lambda query: [row[0] for row in duckdb.execute(sql, [query]).fetchall()],
-        "Polars, on the night's files": partial(with_polars, pl.scan_parquet(paths)),
-        "Polars, on the Delta table": partial(with_polars, table),
-    }
-    queries = [f"q{number}" for number in random.Random(0).sample(range(shape.queries), 200)]
-    full = min(timeit.repeat(pl.scan_parquet(paths).collect, number=1, repeat=3))
-    yield [f"{bench.release().rows:,} published rows", "Milliseconds", "Of a full read"]
-    yield ["A full read, by Polars", f"{1000 * full:.1f}", "100%"]
-    for name, way in ways.items():
-        if any(way(query) != ways["`top_k`"](query) for query in queries[:20]):
-            raise SystemExit(f"{name} and nightfuse disagree.")
-        median = statistics.median(timeit.timeit(partial(way, query), number=1) for query in queries)
-        yield [name, f"{1000 * median:.2f}", f"{median / full:.2%}"]

@@ -2,11 +2,13 @@
 
 import json
 import random
+import re
 import shutil
 import subprocess
 import sys
 from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars
 import psutil
@@ -15,8 +17,10 @@ import pytest
 from nightfuse import NightfuseError
 from nightfuse.store.records import now
 from nightfuse_airflow.local import LocalAirflow
+from tests.serving.test_postgres import SINKS, loaded
 from tests.support import oracle
 from tests.support.project import NIGHT, Project, write_files
+from tests.support.service import serving
 
 
 def test_cranfield_in_small_files(data, tmp_path):
@@ -45,6 +49,9 @@ def test_the_demo_runs_without_an_activated_environment_and_fails_clearly_on_a_b
     assert "guide/reset-password" in done.stdout and str(folder / "warehouse/fused") in done.stdout
     before = polars.read_delta(str(folder / "warehouse/fused"))
     assert before.height == 64 * 20
+    with serving(SimpleNamespace(root=folder)) as client:
+        hits = client.get(re.search(r"curl 'http://127.0.0.1:8750(.*)'", done.stdout)[1]).json()["hits"]
+    assert len(hits) == 3 and "reset your password" in hits[0]["text"]
 
     for night in (now().date(), now().date() + timedelta(days=1)):  # whichever it is when the demo starts
         write_files(folder / f"dumps/e5/{night}", {"hits.csv": "qid,docid,distance\nq,x,NaN\n", "_SUCCESS": ""})
@@ -53,6 +60,7 @@ def test_the_demo_runs_without_an_activated_environment_and_fails_clearly_on_a_b
     assert polars.read_delta(str(folder / "warehouse/fused")).equals(before)
 
 
+@pytest.mark.slow
 def test_a_timed_out_spark_task_leaves_no_process(tmp_path):
     project = Project(tmp_path)
     stuck = tmp_path / "stuck-python"
@@ -77,3 +85,16 @@ def test_a_timed_out_spark_task_leaves_no_process(tmp_path):
     ]
     assert alive == []
     assert project.release() is None
+
+
+@pytest.mark.slow
+def test_each_dag_brings_the_sink_along(tmp_path, database):
+    project = Project(tmp_path, engine="local")
+    project.configure(sinks=SINKS)
+    fused, airflow = oracle.rrf(project.fill()), LocalAirflow(project.file)
+    airflow.run_once({"night": str(NIGHT)})
+    assert loaded(database) == fused
+    airflow.command("dags", "test", "nightfuse_block", "--conf", json.dumps({"doc_ids": ["d1"]}))
+    assert loaded(database) == oracle.without(fused, "d1")
+    airflow.command("dags", "test", "nightfuse_rollback", "--conf", json.dumps({"night": str(NIGHT)}))
+    assert loaded(database) == {}

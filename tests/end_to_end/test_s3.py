@@ -89,15 +89,17 @@ except KeyboardInterrupt:
     outage = """
 import nightfuse, pytest
 reader = nightfuse.open("s3://team/my%2Dstore")
+copied = nightfuse.open("s3://team/my%2Dstore", cache="cache")
 print(flush=True)
 input()
 for attempt in (lambda: reader.top_k("q1"), reader.refresh):
     with pytest.raises(nightfuse.NightfuseError):
         attempt()
+assert len(copied.top_k("q1")) == 10
 """
     subprocess.run([sys.executable, "-c", interrupted], env=os.environ | access, check=True)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", outage], env=os.environ | access, **pipes) as reader:
+    with subprocess.Popen([sys.executable, "-c", outage], env=os.environ | access, cwd=tmp_path, **pipes) as reader:
         reader.stdout.readline()
         server.stop()
         reader.communicate(b"\n")

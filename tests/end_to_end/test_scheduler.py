@@ -205,6 +205,12 @@ def test_a_trigger_with_neither_night_nor_logical_date_takes_today_in_the_zone(l
     assert live.project.published(today) == oracle.rrf(runs, k=5)
 
 
+def test_the_block_dag_takes_a_document_out_and_tells_the_consumers(live):
+    before = live.project.published(OLD[2])
+    assert live.trigger("/api/v2/dags/nightfuse_block", doc_ids=["d1", ""], reason="asked")[0] == "success"
+    assert live.project.published(OLD[2]) == oracle.without(before, "d1") and live.events()[-1]["action"] == "block"
+
+
 def test_wrong_fields_are_refused(live):
     assert live.api.post(f"{DAG}/dagRuns", json={"logical_date": None, "conf": {"weight_a": -1}}).status_code == 400
     state, tasks = live.trigger(wieght_a=2)

@@ -25,10 +25,12 @@ class Blocked:
         return bool(self.ids or self.prefixes)
 
     def __contains__(self, doc_id: str) -> bool:
-        names = [doc_id, *(document_of(doc_id, pattern) for pattern in self.patterns)]
-        return any(
-            name in self.ids or any(name[:length] in self.prefixes for length in self._prefix_lengths) for name in names
+        return self._names(doc_id) or (
+            bool(self.patterns) and any(self._names(document_of(doc_id, pattern)) for pattern in self.patterns)
         )
+
+    def _names(self, name: str) -> bool:
+        return name in self.ids or not self.prefixes.isdisjoint([name[:length] for length in self._prefix_lengths])
 
     @cached_property
     def _prefix_lengths(self) -> set[int]:
@@ -38,7 +40,7 @@ class Blocked:
     def _as_arrays(self) -> list[pa.Array]:
         return [pa.array(names, pa.string()) for names in (self.ids, self.prefixes)]
 
-    def _named(self, names: pa.Array) -> np.ndarray:
+    def _names_each(self, names: pa.Array) -> np.ndarray:
         ids, prefixes = self._as_arrays
         found = mask(pc.is_in(names, ids))
         for length in self._prefix_lengths:
@@ -46,7 +48,7 @@ class Blocked:
         return found
 
     def among(self, doc_ids: pa.Array) -> np.ndarray:
-        found, names = self._named(doc_ids), self.ids | self.prefixes
+        found, names = self._names_each(doc_ids), self.ids | self.prefixes
         if self.patterns:
             # Finding documents is slow, and only an id that holds a blocked name can have it as its document.
             suspects = np.arange(len(doc_ids))
@@ -54,7 +56,7 @@ class Blocked:
                 any_name = "|".join(re.sub(r"[!-/:-@\[-^`{-~]", r"\\\g<0>", name[:64]) for name in names)
                 suspects = suspects[mask(pc.match_substring_regex(doc_ids, any_name))]
             for pattern in self.patterns:
-                found[suspects] |= self._named(documents_of(doc_ids.take(suspects), pattern))
+                found[suspects] |= self._names_each(documents_of(doc_ids.take(suspects), pattern))
         return found
 
     def in_rows(self, rows: pa.RecordBatch) -> np.ndarray:

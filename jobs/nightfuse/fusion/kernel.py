@@ -38,7 +38,9 @@ def schema(fusion: Fusion) -> pa.Schema:
 
 @dataclass
 class FusionCounts:
+    asked: int = 0
     queries: int = 0
+    """Those that have hits."""
     shared_hits: Counter[str] = field(default_factory=Counter)
     """For each model, its hits that another model also returned for the same query."""
 
@@ -60,6 +62,8 @@ def fuse(
     if not models:
         return
     query_ids, places = sorted_codes(pa.concat_arrays([lists[model]["query_id"] for model in models]))
+    if counts:
+        counts.asked += len(query_ids)
     place_of = np.split(places, np.cumsum([len(lists[model]) for model in models])[:-1])
     lengths = np.zeros((len(models), len(query_ids)), np.int64)
     for row, model in enumerate(models):

@@ -83,23 +83,30 @@ class Conformer:
                     log.warning("%s still lacks what was unblocked: %s", self._night, error)
         blocked = blocks.blocked(release.fusion.document)
         if blocked and max(start.fused_at, start.filtered_at) < blocks.marker:
-            files = engine.map([partial(self._filtered, start, number, blocked) for number in range(len(start.files))])
-            if files != start.files:
-                start = start.having(files, unfiltered=start.as_made.files, filtered_at=blocks.marker)
+            done = engine.map([partial(self._filtered, start, number, blocked) for number in range(len(start.files))])
+            if (files := [file for file, _ in done]) != start.files:
+                emptied = start.has_emptied or any(has_emptied for _, has_emptied in done)
+                start = start.having(
+                    files, unfiltered=start.as_made.files, filtered_at=blocks.marker, has_emptied=emptied
+                )
         if start is release:
             return release
         start = start.renamed()
         self._store.manifest(self._night, start.name).save(start)
         return start
 
-    def _filtered(self, release: Manifest, number: int, blocked: Blocked) -> DataFile:
+    def _filtered(self, release: Manifest, number: int, blocked: Blocked) -> tuple[DataFile, bool]:
+        """The bucket's file, and whether a query has lost all its hits."""
         store, file, schema = self._store, release.files[number], table_files.schema_of(release)
         if not (found := table_files.blocked_in(store, release, file, blocked)):
-            return file
+            return file, False
         self._begin()
         self.removed |= found
-        rows = map(Blocked(frozenset(found)).removed_from, table_files.read(store, file, schema.names))
-        return table_files.write(store, self._night, release.release_id, number, len(release.files), schema, rows)
+        before = list(table_files.read(store, file, schema.names))
+        after = list(map(Blocked(frozenset(found)).removed_from, before))
+        had, has = (sum(int((rows["rank"].to_numpy() == 1).sum()) for rows in batches) for batches in (before, after))
+        file = table_files.write(store, self._night, release.release_id, number, len(release.files), schema, after)
+        return file, has < had
 
 
 def change(store: Store, night: date, decide: Callable[[table.Snapshot], History | None]) -> bool:

@@ -89,9 +89,10 @@ class LocalCopy:
         rows = {digest([release.name, served.table_version, served.blocks.marker]): source.batches}
         if isinstance(source, FileRankings):
             rows = {digest(file.path): partial(source.of_bucket, n) for n, file in enumerate(source.release.files)}
-        asked = digest([member.lists.buckets for member in release.models.values() if member.lists])
+        in_dumps = Asked(store, release, served.table_version is not None)
+        asked = digest(in_dumps.files)
         makers: dict[str, Callable[[], pa.Buffer]] = {name: partial(unpacked, read) for name, read in rows.items()}
-        makers[asked] = lambda: as_stream(pa.record_batch({"query_id": Asked(store, release).all()}))
+        makers[asked] = lambda: as_stream(pa.record_batch({"query_id": in_dumps.all()}))
         makers |= {file.name: partial(fetched, file) for file in release.text_files}
 
         with self._locked() as before:

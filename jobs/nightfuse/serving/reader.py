@@ -98,8 +98,8 @@ class Reader:
                 self._release = self._copy.of(wanted, source)
             else:
                 found = WarmingRankings(source) if isinstance(source, FileRankings) else source
-                texts = Texts(self._store, release, self._corpus)
-                self._release = Release(wanted, found, Asked(self._store, release).among, texts)
+                asked = Asked(self._store, release, wanted.table_version is not None)
+                self._release = Release(wanted, found, asked.among, Texts(self._store, release, self._corpus))
         self._snapshot = snapshot
 
     def follow(self) -> None:

@@ -173,6 +173,7 @@ def work(run: Run, planned: Planned, sizing: Sizing, engine: Engine) -> None:
         texts=StoredTexts.of(run.texts),
         dry_run=run.dry_run,
         queries=sum(bucket.counts.queries for bucket in fused),
+        answers_all=all(bucket.counts.asked == bucket.counts.queries for bucket in fused),
         rows=sum(file.rows for file in files),
         files=files,
         usage={job: used for job, used in usage.items() if used},

@@ -55,10 +55,10 @@ def read(store: Store, file: StoredFile, bucket: int = 0, buckets: int = 1, stor
 
 
 def query_ids_of(store: Store, file: StoredFile) -> list[pa.Array]:
-    """Each batch's query ids, without reading its lists."""
+    """Each batch's query ids. They are copied, or they would keep the whole batch in memory."""
     with store.open(file) as opened:
         reader = pa.ipc.open_file(opened, options=_QUERY_IDS)
-        return [_batch(reader, number, file).column(0) for number in range(reader.num_record_batches)]
+        return [pa.concat_arrays(_batch(reader, number, file).columns) for number in range(reader.num_record_batches)]
 
 
 def lists_of(store: Store, file: StoredFile, query_ids: pa.Array) -> Iterator[pa.RecordBatch]:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -113,18 +114,21 @@ class FileRankings:
 
 
 class Asked:
-    """The queries that any of a release's dumps had, with hits or without."""
+    """Queries that a release's dumps had: at least all those for which its rows have no hit."""
 
-    def __init__(self, store: Store, release: Draft) -> None:
-        self._lists = [member.lists for member in release.models.values() if member.lists]
+    def __init__(self, store: Store, release: Draft, is_altered: bool) -> None:
+        answered = release.voters if release.answers_all and not (release.has_emptied or is_altered) else {}
+        self._lists = [member.lists for name, member in release.models.items() if member.lists and name not in answered]
+        self.files = [file for lists in self._lists for file in lists.bucket_files]
         self._query_ids = lru_cache(maxsize=256)(
             lambda file: pa.chunked_array(bucket_files.query_ids_of(store, file), pa.string())
         )
 
     def all(self) -> pa.Array:
         """In byte order."""
-        stored = (self._query_ids(file).chunks for lists in self._lists for file in lists.bucket_files)
-        return pa.chunked_array([ids for chunks in stored for ids in chunks], pa.string()).unique().sort()
+        with ThreadPoolExecutor(4) as pool:
+            chunks = [ids for stored in pool.map(self._query_ids, self.files) for ids in stored.chunks]
+        return pa.chunked_array(chunks, pa.string()).unique().sort()
 
     def among(self, query_ids: set[str]) -> set[str]:
         found: set[str] = set()

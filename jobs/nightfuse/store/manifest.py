@@ -163,6 +163,8 @@ class Draft(Record):
     texts: StoredTexts
     rerank: Reranked | None = None
     checks: list[Check] = []
+    answers_all: bool = False
+    """As it was made, it has hits for every query that a voting model was asked."""
     ranking_id: str | None = None
     """What its id would be without texts."""
     questions: KeptQuestions | None = None
@@ -172,6 +174,8 @@ class Draft(Record):
     unfiltered: list[DataFile] | None = None
     filtered_at: int = 0
     """Where later blocks have taken rows out of `files`: the files as they were made, and those blocks' marker."""
+    has_emptied: bool = False
+    """They have taken all the hits of some query."""
     origin: str | None = None
     """The name that it had before a block or a repair gave it other files."""
 
@@ -185,7 +189,9 @@ class Draft(Record):
 
     @property
     def as_made(self) -> Self:
-        return self.having(self.unfiltered, unfiltered=None, filtered_at=0) if self.unfiltered else self
+        return (
+            self.having(self.unfiltered, unfiltered=None, filtered_at=0, has_emptied=False) if self.unfiltered else self
+        )
 
     def having(self, files: list[DataFile], **fields: object) -> Self:
         return self.model_copy(update={"files": files, "rows": sum(file.rows for file in files), **fields})
