@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 import httpx
 import psutil
 import pyarrow.parquet as pq
+import pytest
 
 from benchmarks.night import NIGHT, Shape, generate
 from benchmarks.postgres import free_port
@@ -17,6 +18,7 @@ from tests.support.project import Project
 from tests.support.waiting import until
 
 
+@pytest.mark.slow
 def test_a_standalone_cluster_survives_a_worker_killed_midway(tmp_path):
     port, ui = free_port(), free_port()
     master, shape = f"spark://127.0.0.1:{port}", Shape(models=2, queries=60_000, files=40)
