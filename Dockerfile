@@ -8,5 +8,5 @@ RUN apt-get update \
 
 USER airflow
 COPY --chown=airflow:root . /tmp/nightfuse
-RUN pip install --no-cache-dir --constraint /tmp/nightfuse/constraints.txt '/tmp/nightfuse[airflow,rag]' \
+RUN pip install --no-cache-dir --constraint /tmp/nightfuse/constraints.txt '/tmp/nightfuse[airflow,rag,postgres]' \
     'apache-airflow[postgres]' psycopg2-binary

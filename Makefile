@@ -2,14 +2,14 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test lint bench java
+.PHONY: demo test lint bench java .env
 
 demo: java .venv/airflow.installed
 	$(BIN)/nightfuse demo
 
 # `make test MODELS=yes` also installs PyTorch, and runs the tests that download small real models.
 # `make test SLOW=yes` adds those that start clusters, emulators and further Airflows.
-test: java .venv/dev.installed $(if $(MODELS),.venv/models.installed)
+test: java .venv/dev.installed $(if $(MODELS),.venv/models.installed) $(if $(SLOW),.venv/slow.installed)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(if $(SLOW),,-m "not slow")
 
 lint: .venv/dev.installed
@@ -30,11 +30,11 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[$*]'
 	@touch $@
 
-# Fresh secrets for docker-compose.yaml.
+# Fresh secrets for docker-compose.yaml. Those that are there stay.
 .env:
-	@umask 077; { echo "AIRFLOW_UID=$$(id -u)"; \
-	for name in POSTGRES_PASSWORD ADMIN_PASSWORD JWT_SECRET API_SECRET_KEY FERNET_KEY; do \
-		echo "$$name=$$(head -c 32 /dev/urandom | base64 | tr '+/' '-_')"; done; } > $@
+	@umask 077; touch $@; grep -q ^AIRFLOW_UID= $@ || echo "AIRFLOW_UID=$$(id -u)" >> $@; \
+	for name in POSTGRES_PASSWORD ADMIN_PASSWORD JWT_SECRET API_SECRET_KEY FERNET_KEY SERVE_TOKEN; do \
+		grep -q ^$$name= $@ || echo "$$name=$$(head -c 32 /dev/urandom | base64 | tr '+/' '-_')" >> $@; done
 	@echo "Wrote $@. Airflow's login is admin, with its ADMIN_PASSWORD."
 
 java:

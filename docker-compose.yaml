@@ -1,11 +1,30 @@
 # Airflow on PostgreSQL with a Spark master and worker. Run `make .env` once, then `docker compose up --wait`.
 # NIGHTFUSE_PROJECT is the folder that holds nightfuse.yaml, the dumps and the store.
 
+# The service `init` builds the image, and the others use it.
 x-image: &image
-  build: .
   image: nightfuse:local
+  pull_policy: never
+  # For the variables that the config names: models' keys, the webhook, a sink's address.
+  env_file:
+    - {path: "${NIGHTFUSE_PROJECT:-./demo}/nightfuse.env", required: false}
   user: "${AIRFLOW_UID:?run make .env}:0"
   restart: unless-stopped
+
+# Passed on from your shell, where they are set.
+x-cloud: &cloud
+  AWS_ACCESS_KEY_ID:
+  AWS_SECRET_ACCESS_KEY:
+  AWS_SESSION_TOKEN:
+  AWS_REGION:
+  AWS_ENDPOINT_URL:
+  AZURE_STORAGE_ACCOUNT_KEY:
+  AZURE_STORAGE_SAS_TOKEN:
+  AZURE_CLIENT_ID:
+  AZURE_CLIENT_SECRET:
+  AZURE_TENANT_ID:
+  OPENAI_API_KEY:
+  HF_TOKEN:
 
 x-project: &project
   type: bind
@@ -21,6 +40,7 @@ x-health: &health
 x-airflow: &airflow
   <<: *image
   environment: &environment
+    <<: *cloud
     AIRFLOW__DATABASE__SQL_ALCHEMY_CONN: postgresql+psycopg2://airflow:${POSTGRES_PASSWORD:?run make .env}@postgres/airflow
     AIRFLOW__API_AUTH__JWT_SECRET: ${JWT_SECRET:?run make .env}
     AIRFLOW__API__SECRET_KEY: ${API_SECRET_KEY:?run make .env}
@@ -51,6 +71,8 @@ services:
 
   init:
     <<: *airflow
+    build: .
+    pull_policy: build
     restart: "no"
     environment:
       <<: *environment
@@ -61,7 +83,7 @@ services:
       - |
         (umask 077; printf '{"admin": "%s"}\n' "$$ADMIN_PASSWORD" > /opt/airflow/passwords.json)
         airflow db migrate
-        nightfuse airflow install --config /project/nightfuse.yaml
+        nightfuse airflow install --replace --config /project/nightfuse.yaml
     depends_on:
       postgres: {condition: service_healthy}
 
@@ -106,12 +128,29 @@ services:
       - bash
       - -c
       - exec spark-class org.apache.spark.deploy.worker.Worker --webui-port 8082 --work-dir /tmp/spark-work spark://spark-master:7077
+    environment: *cloud
     volumes: [*project]
     depends_on:
       spark-master: {condition: service_healthy}
     healthcheck:
       <<: *health
       test: [CMD, curl, --fail, --silent, "http://spark-worker:8082/json/"]
+
+  serve:
+    <<: *image
+    command:
+      - bash
+      - -c
+      - exec nightfuse serve --config /project/nightfuse.yaml --host 0.0.0.0 --token-variable SERVE_TOKEN --cache /tmp/serve
+    environment:
+      <<: *cloud
+      SERVE_TOKEN: ${SERVE_TOKEN:?run make .env}
+    volumes: [*project]
+    ports: ["127.0.0.1:8750:8750"]
+    healthcheck:
+      <<: *health
+      # /health is 503 until the first night is published.
+      test: [CMD, curl, --fail, --silent, "http://serve:8750/openapi.json"]
 
 volumes:
   airflow-home:

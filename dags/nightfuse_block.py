@@ -5,23 +5,22 @@ Airflow Asset event that the nightly DAG sends. `nightfuse block --list` shows w
 
 from airflow.sdk import DAG, Param
 
-from nightfuse.config.loading import find
 from nightfuse_airflow import tasks
 from nightfuse_airflow.installer import config_of
+from nightfuse_airflow.triggering import asset_of, dag_arguments
 
-CONFIG = str(find(config_of(__file__)))
+CONFIG, config = config_of(__file__)
 
 with DAG(
-    "nightfuse_block",
+    f"{config.prefix}_block",
     params={
         "doc_ids": Param(type="array", items={"type": "string"}, title="Documents", description="One id a line."),
         "prefix": Param(False, type="boolean", title="As prefixes", description="All ids that start so."),
         "reason": Param(None, type=["null", "string"], title="Reason"),
         "action": Param("block", enum=["block", "unblock"], title="Action"),
     },
-    default_args={"retries": 2},
     is_paused_upon_creation=False,
     doc_md=__doc__,
-    tags={"nightfuse"},
+    **dag_arguments(config),
 ):
-    tasks.block(CONFIG)
+    tasks.block.override(outlets=[asset_of(config)])(CONFIG)

@@ -9,25 +9,22 @@ release.
 | `compact`, `fuse`, `rerank` | The engine or an endpoint failed on every retry. | Read the log, then clear the task. |
 | `sync` | The night is published, but a sink lacks it. | Bring the sink back, then clear the task. |
 
-To try settings without publishing, trigger the Airflow DAG `nightfuse_preview`. To undo a night, `nightfuse_rollback`.
+To try settings without publishing, trigger this table's Airflow DAG `*_preview`. To undo a night, `*_rollback`.
 """
 
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, chain
 
-from nightfuse.config.loading import find, load
 from nightfuse_airflow import tasks
 from nightfuse_airflow.failures import note_failure
 from nightfuse_airflow.installer import config_of
 from nightfuse_airflow.operators import DumpSensor, EngineStage
-from nightfuse_airflow.triggering import form, timetable
+from nightfuse_airflow.triggering import asset_of, dag_arguments, form, timetable
 
-CONFIG = str(find(config_of(__file__)))
-config = load(CONFIG)
+CONFIG, config = config_of(__file__)
 
 
 def fuse_and_audit(is_preview: bool) -> tuple[Any, tasks.Audit, Any]:
@@ -45,33 +42,29 @@ def fuse_and_audit(is_preview: bool) -> tuple[Any, tasks.Audit, Any]:
     return run, audit, tasks.report.override(trigger_rule="all_done")(run, CONFIG)  # a held release gets one too
 
 
-RETRIES = {"retries": 2, "retry_delay": timedelta(minutes=1)}
-
 with DAG(
-    "nightfuse_nightly",
+    f"{config.prefix}_nightly",
     schedule=timetable(config.schedule),
     params=form(config),
     catchup=False,
     max_active_runs=4,
-    default_args=RETRIES | {"on_failure_callback": partial(note_failure, CONFIG)},
     doc_md=__doc__,
-    tags={"nightfuse"},
+    **dag_arguments(config, on_failure_callback=partial(note_failure, CONFIG)),
 ):
     run, audit, report = fuse_and_audit(is_preview=False)
-    publish = tasks.Publish(task_id="publish", run=run, spark=config.spark)
+    publish = tasks.Publish(task_id="publish", run=run, spark=config.spark, outlets=[asset_of(config)])
     vacuum = tasks.vacuum.override(trigger_rule="none_failed")(run)
     sync = [tasks.sync.override(trigger_rule="none_failed")(run, CONFIG)] if config.sinks.configured else []
     chain(audit, publish, *sync, report, vacuum)
     [publish, *sync] >> vacuum  # so that a failure before the report still fails the run
 
 with DAG(
-    "nightfuse_preview",
+    f"{config.prefix}_preview",
     params=form(config),
     max_active_runs=1,
     is_paused_upon_creation=False,
-    default_args=RETRIES,
     doc_md="Fuses and audits a night, and publishes nothing. The result is behind the Report link of `audit`.",
-    tags={"nightfuse"},
+    **dag_arguments(config),
 ):
     _, audit, report = fuse_and_audit(is_preview=True)
     audit >> report

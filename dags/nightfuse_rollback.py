@@ -10,23 +10,22 @@ Undoes a night and tells the consumers, by the same Airflow Asset event that the
 
 from airflow.sdk import DAG, Param
 
-from nightfuse.config.loading import find, load
 from nightfuse_airflow import tasks
 from nightfuse_airflow.installer import config_of
+from nightfuse_airflow.triggering import asset_of, dag_arguments
 
-CONFIG = str(find(config_of(__file__)))
+CONFIG, config = config_of(__file__)
 
 with DAG(
-    "nightfuse_rollback",
+    f"{config.prefix}_rollback",
     params={
         "night": Param(type="string", format="date", title="Night"),
         "action": Param("rollback", enum=["rollback", "withdraw", "announce"], title="Action"),
     },
-    default_args={"retries": 2},
     is_paused_upon_creation=False,
     doc_md=__doc__,
-    tags={"nightfuse"},
+    **dag_arguments(config),
 ):
-    rollback = tasks.rollback(CONFIG)
-    if load(CONFIG).sinks.configured:
+    rollback = tasks.rollback.override(outlets=[asset_of(config)])(CONFIG)
+    if config.sinks.configured:
         rollback >> tasks.sync(None, CONFIG)

@@ -1,11 +1,11 @@
 """Adds nightfuse's pages to Airflow's UI, under Browse."""
 
+from pathlib import Path
 from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
 from nightfuse_airflow import links
-from nightfuse_airflow.installer import config_of
 
 
 class _Pages:
@@ -16,7 +16,7 @@ class _Pages:
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         from nightfuse_airflow import web
 
-        self.app = self.app or web.create(config_of(__file__))
+        self.app = self.app or web.create(Path(__file__).parent)
         await self.app(scope, receive, send)
 
 

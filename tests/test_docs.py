@@ -17,7 +17,7 @@ def test_links_lead_somewhere_and_configs_load(page, tmp_path):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
         assert linked.exists()
-        assert not anchor or re.search(rf"(?im)^#+ `?{anchor.replace('-', ' ')}`?$", linked.read_text())
+        assert not anchor or re.search(rf"(?im)^#+ `?{anchor.replace('-', ' ')}[`?]?$", linked.read_text())
     for block in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
         least = {"store": "s", "models": {"a": {"path": "{night}"}}, "texts": {"queries": "q", "corpus": "c"}}
         (tmp_path / "nightfuse.yaml").write_text(yaml.safe_dump(least | yaml.safe_load(block)))
@@ -30,4 +30,4 @@ def test_every_setting_is_documented():
 
     text = "".join(page.read_text() for page in PAGES).replace("`--no-wait`", "`no_wait`")
     names = {name for kind in kinds(Settings) for name in kind.model_fields}
-    assert {name for name in names if not re.search(rf"`{name}`|\b{name}[:=]", text)} == set()
+    assert {name for name in names if not re.search(rf"`{name}`|\b{name}\"?[:=]", text)} == set()

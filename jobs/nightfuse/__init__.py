@@ -4,13 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from nightfuse.errors import NightfuseError, UnknownQueryError
+from nightfuse.version import __version__
 
 if TYPE_CHECKING:
     from nightfuse.serving.hit import Hit
     from nightfuse.serving.live import fuse
     from nightfuse.serving.reader import open
 
-__all__ = ["Hit", "NightfuseError", "UnknownQueryError", "fuse", "open"]
+__all__ = ["Hit", "NightfuseError", "UnknownQueryError", "__version__", "fuse", "open"]
 
 _HOMES = {"Hit": "serving.hit", "fuse": "serving.live", "open": "serving.reader"}
 

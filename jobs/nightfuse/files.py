@@ -1,11 +1,10 @@
-"""Files by location: an absolute local path, or `s3://bucket/key`."""
+"""Files by location: an absolute local path, or an address in one of the `clouds`."""
 
 import io
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
 from pathlib import Path, PurePosixPath
 from tempfile import NamedTemporaryFile
 from uuid import uuid4
@@ -13,22 +12,21 @@ from uuid import uuid4
 import pyarrow as pa
 from pyarrow import fs
 
+from nightfuse import clouds
 from nightfuse.errors import NightfuseError
 
 _LOCAL = fs.LocalFileSystem()
 
 
 def is_remote(location: str) -> bool:
-    return location.startswith("s3://")
-
-
-@cache
-def _s3() -> fs.FileSystem:
-    return fs.S3FileSystem(endpoint_override=os.environ.get("AWS_ENDPOINT_URL"), region=os.environ.get("AWS_REGION"))
+    return not location.startswith("/") and "://" in location
 
 
 def _resolve(location: str) -> tuple[fs.FileSystem, str]:
-    return (_s3(), location.removeprefix("s3://")) if is_remote(location) else (_LOCAL, location)
+    if not is_remote(location):
+        return _LOCAL, location
+    cloud, path = clouds.resolve(location)
+    return cloud.files, path
 
 
 def info(location: str) -> fs.FileInfo:
@@ -79,7 +77,7 @@ def create(location: str, flush: bool = False) -> Iterator[pa.NativeFile]:
             with pa.OSFile(draft.name, "wb") as file:
                 yield file
             system, path = _resolve(location)
-            fs.copy_files(draft.name, path, source_filesystem=_LOCAL, destination_filesystem=system, chunk_size=8 << 20)
+            _upload(draft.name, system, path)
         return
     target = Path(location)
     hidden = target.with_name(f".{target.name}.{uuid4().hex[:8]}")
@@ -96,6 +94,16 @@ def create(location: str, flush: bool = False) -> Iterator[pa.NativeFile]:
         raise
     for entry in [target, *new_folders] if flush else []:
         flush_to_disk(str(entry.parent))
+
+
+def _upload(draft: str, system: fs.FileSystem, path: str) -> None:
+    # In Azure, Arrow empties a blob as it opens it. So the upload gets another name, and is copied once it is whole.
+    folder, _, name = path.rpartition("/")
+    target = f"{folder}/.{name}.{uuid4().hex[:8]}" if system.type_name == "abfs" else path
+    fs.copy_files(draft, target, source_filesystem=_LOCAL, destination_filesystem=system, chunk_size=8 << 20)
+    if target != path:
+        system.copy_file(target, path)
+        system.delete_file(target)
 
 
 def _new_file(path: Path) -> pa.NativeFile:
@@ -121,13 +129,15 @@ def write(location: str, content: bytes | pa.Buffer, flush: bool = False) -> Non
 
 def is_denied(error: Exception) -> bool:
     return isinstance(error, PermissionError) or bool(
-        re.search(r"AWS Error (ACCESS_DENIED|.*HTTP status 403)", str(error))
+        re.search(
+            r"AWS Error (ACCESS_DENIED|.*HTTP status 403)|Azure Error: \[\w*\] 40[13]|PERMISSION_DENIED", str(error)
+        )
     )
 
 
 def is_outage(error: Exception) -> bool:
     """Arrow raises OSError both for damaged bytes and for a failing disk or network, which is worth a retry."""
-    return isinstance(error, OSError) and bool(error.errno or "AWS Error" in str(error))
+    return isinstance(error, OSError) and bool(error.errno or re.search("(AWS|Azure) Error|google::cloud", str(error)))
 
 
 def delete(location: str) -> None:
@@ -138,7 +148,7 @@ def delete(location: str) -> None:
 
 
 def delete_empty_folders(root: str, names: Iterable[str]) -> None:
-    """Remove the folders that these deleted files leave empty, below the first level. S3 has no folders."""
+    """Remove the folders that these deleted files leave empty, below the first level. Object stores have none."""
     folders = {folder for name in names for folder in PurePosixPath(name).parents[:-2]}
     for folder in [] if is_remote(root) else sorted(folders, reverse=True):
         with suppress(OSError):

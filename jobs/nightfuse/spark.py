@@ -17,7 +17,7 @@ from nightfuse.dumps.partial_lists import partial_lists_of
 from nightfuse.dumps.rows import Rows
 from nightfuse.engine import exchange, in_memory, sizing
 from nightfuse.engine.protocol import Block
-from nightfuse.engine.spark import BLOCKS, Batches, as_blocks, as_rows, start_task
+from nightfuse.engine.spark import BLOCKS, Batches, as_blocks, as_rows, mapped, start_task
 from nightfuse.errors import NightfuseError, Remedy, about, needs_extra
 from nightfuse.fusion import kernel
 from nightfuse.lists import packed
@@ -25,7 +25,7 @@ from nightfuse.lists import packed
 with needs_extra("spark"):
     from pyspark import TaskContext
     from pyspark.sql import DataFrame
-    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+    from pyspark.sql.pandas.types import from_arrow_schema
 
 _ROWS_AT_ONCE = 1 << 17
 _COUNTS = -2  # a block's tag
@@ -59,11 +59,11 @@ def fuse(
     if not isinstance(buckets, int) or buckets < 1 or buckets & buckets - 1:
         raise NightfuseError(f"buckets must be a power of two, not {buckets!r}.")
     sent = [_sent(number, name, frames[name], blank[name].reading, buckets) for number, name in enumerate(blank)]
-    blocks = reduce(lambda first, second: first.union(second), sent).repartitionById(buckets, "bucket")
+    blocks = reduce(lambda first, second: first.union(second), sent).repartition(buckets, "route")
     if settings.traits.needs_scores:
-        blocks = blocks.mapInArrow(partial(_with_counts, blank, buckets), BLOCKS).repartitionById(buckets, "bucket")
+        blocks = mapped(blocks, partial(_with_counts, blank, buckets), BLOCKS).repartition(buckets, "route")
     schema = from_arrow_schema(kernel.schema(settings))
-    return blocks.mapInArrow(partial(_fuse_bucket, blank, votes, settings), schema)
+    return mapped(blocks, partial(_fuse_bucket, blank, votes, settings), schema)
 
 
 def _as_argument(model: str, remedy: Remedy) -> str:
@@ -90,14 +90,14 @@ def _bytes_of(frame: DataFrame) -> float | None:
 
 
 def _sent(number: int, model: str, frame: DataFrame, reading: Reading, buckets: int) -> DataFrame:
-    schema = to_arrow_schema(frame.schema, timezone="UTC")
+    schema = frame.limit(0).toArrow().schema
     with about(model, _as_argument):
         shape = tabular.shape_of(schema, "dataframe", reading)
         empty = tabular.rows_of(pa.RecordBatch.from_pylist([], schema), shape, str)
         values.ids(empty.query_ids, shape.layout.columns["query_id"], reading.float_ids)
         values.ids(empty.doc_ids, shape.layout.columns["doc_id"], reading.float_ids)
     needed = frame.select(["`" + name.replace("`", "``") + "`" for name in shape.top_columns])
-    return needed.mapInArrow(partial(_send, number, shape, reading, buckets), BLOCKS)
+    return mapped(needed, partial(_send, number, shape, reading, buckets), BLOCKS)
 
 
 def _rows(batches: Batches, shape: tabular.Shape) -> Iterator[Rows]:

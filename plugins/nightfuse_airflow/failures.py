@@ -42,4 +42,4 @@ def note_failure(config: str, context: Context) -> None:
             return
     if task.task_id == "resolve_night":
         night = loaded.schedule.night_of(context["dag_run"].logical_date or context["dag_run"].run_after)
-        alert.send(loaded.alerts, alert.trouble_of(night, failure))
+        alert.send(loaded.alerts, loaded.name, alert.trouble_of(night, failure))

@@ -23,7 +23,6 @@ from nightfuse_airflow import installer
 
 log = logging.getLogger("nightfuse.airflow")
 
-DAG_ID = "nightfuse_nightly"
 # Without --skip-serve-logs, the scheduler opens a log server on every interface.
 _SERVICES = {"api-server": [], "scheduler": ["--skip-serve-logs"], "dag-processor": []}
 _START_SECONDS = 180
@@ -50,7 +49,7 @@ class Running:
 class LocalAirflow:
     def __init__(self, config: Path, port: int = 8080) -> None:
         self.require_installed()
-        load(config)  # a wrong config is better told here than as an import error in the UI
+        self.dag_id = f"{load(config).prefix}_nightly"
         self.config, self.port, self.url = config.absolute(), port, f"http://127.0.0.1:{port}"
         self.home, self.logs = work_folder(config) / "airflow", work_folder(config) / "logs"
         self.password_file = self.home / "passwords.json"
@@ -109,15 +108,17 @@ class LocalAirflow:
 
     def prepare(self) -> None:
         log.info("preparing its SQLite database; its logs are in %s", self.logs)
-        installer.install(self.config, self.home / "dags", self.home / "plugins")
+        installer.install(self.config, self.home / "dags", self.home / "plugins", replace=True)
         self.command("db", "migrate")
+        if pool := load(self.config).airflow.pool:
+            self.command("pools", "set", "--", pool, "4", "from nightfuse's config")
 
     def run_once(self, conf: dict[str, Any]) -> None:
         """Run the DAG to its end, without a scheduler, passing on what its stages say."""
         self.prepare()
-        log.info("running the DAG %s", DAG_ID)
+        log.info("running the DAG %s", self.dag_id)
         path, failure = self.logs / "airflow.log", ""
-        arguments = ["dags", "test", DAG_ID, "--conf", json.dumps(conf)]
+        arguments = ["dags", "test", self.dag_id, "--conf", json.dumps(conf)]
         with path.open("ab") as output, self._started(arguments, subprocess.PIPE) as process:
             for raw in process.stdout or []:
                 output.write(raw)

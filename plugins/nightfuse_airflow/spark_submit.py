@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import psutil
@@ -42,14 +43,25 @@ def spark_for(run: "Run", spark: Spark) -> Spark:
         raise NightfuseError(f"The connection {connection.conn_id!r} names no master. Give the master as its host.")
     if connection.conn_type == "spark_connect":
         return spark.model_copy(update={"master": SparkConnectHook(connection.conn_id).get_connection_url()})
+    launch.require_client_mode(connection.extra_dejson.get("deploy-mode"), f"The connection {connection.conn_id!r}")
     whole = connection.conn_type == "spark" and ("://" in connection.host or not connection.port)
     master = connection.host if whole else f"{connection.conn_type}://{connection.host}"
+    if "k8s" in master and not _has_kubernetes():  # the provider goes by these letters, wherever they stand
+        raise NightfuseError(
+            "A master with k8s in it needs Airflow's Kubernetes provider. Install the extra [kubernetes]."
+        )
     return spark.model_copy(update={"master": f"{master}:{connection.port}" if connection.port else master})
+
+
+def _has_kubernetes() -> bool:
+    with suppress(ModuleNotFoundError):
+        return find_spec("airflow.providers.cncf.kubernetes") is not None
+    return False
 
 
 class StageHook(SparkSubmitHook):
     def __init__(self, stage: str, run: "Run", spark: Spark, properties_file: str) -> None:
-        self.run, self.spark, self.job, self.killed = run, spark, f"{stage} {run.night}", False
+        self.run, self.spark, self.job, self.killed = run, spark, run.job(stage), False
         arguments = [stage, run.location]
         super().__init__(properties_file=properties_file, application_args=arguments, name=f"nightfuse {self.job}")
 
@@ -62,6 +74,7 @@ class StageHook(SparkSubmitHook):
 
         failure = self.run.note(submit.Failure)
         failure.delete()
+        launch.require_listening(master)
         path = os.pathsep.join([str(launch.spark_home() / "bin"), os.environ.get("PATH", "")])
         try:
             self.submit(submit.__file__, env=os.environ | launch.environment(master) | {"PATH": path})

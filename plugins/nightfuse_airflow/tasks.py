@@ -3,14 +3,14 @@
 import logging
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from airflow.sdk import Asset, Context, get_current_context, task
+from airflow.sdk import Context, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
 from nightfuse.config.loading import load, parse_night
 from nightfuse.errors import NightfuseError
 from nightfuse_airflow import triggering
 from nightfuse_airflow.failures import no_retry_on_bad_input
-from nightfuse_airflow.links import ReportLink
+from nightfuse_airflow.links import ReportLink, report_page
 from nightfuse_airflow.operators import EngineStage
 from nightfuse_airflow.spark_submit import spark_for
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("nightfuse.airflow")
 T = TypeVar("T")
-FUSED = Asset("nightfuse_fused")
 
 
 def _load(location: Any) -> "Run":
@@ -38,6 +37,11 @@ def _unless_skipped(planned: "Skip | T") -> T:
             + ' To publish it anyway, trigger a run with "Republish" switched on.' * planned.needs_republishing
         )
     return planned
+
+
+def _announce(context: Context, told: dict[str, Any]) -> None:
+    (asset,) = context["outlets"]
+    context["outlet_events"][asset].extra = told
 
 
 def _skip(reason: str) -> NoReturn:
@@ -86,7 +90,7 @@ class Audit(EngineStage):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(max_active_tis_per_dag=None, trigger_rule="none_failed", **kwargs)
-        self.page = "/"
+        self.page = ""
 
     @no_retry_on_bad_input()
     def execute(self, context: Context) -> None:
@@ -96,7 +100,7 @@ class Audit(EngineStage):
         if not self._catch_up(run, context) and context["ti"].try_number > 1:
             self.log.info("A run keeps the settings that it started with. After changing them, trigger a new one.")
         draft = _unless_skipped(audit.plan(run))
-        self.page = f"/reports/{run.night}/{draft.name}"
+        self.page = report_page(run, draft.name)
         self.log.info("The release's report is behind the link Report, in this task's Details.")
         audit.work(run, draft)
 
@@ -105,7 +109,8 @@ class Publish(Audit):
     """A skipped task sends no Asset event."""
 
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(outlets=[FUSED], on_success_callback=self._note_announced, **kwargs)
+        super().__init__(on_success_callback=self._note_announced, **kwargs)
+        self._dumps, self._table = list[str](), ""
 
     @no_retry_on_bad_input()
     def execute(self, context: Context) -> None:
@@ -117,12 +122,19 @@ class Publish(Audit):
             audit.work(run, _unless_skipped(audit.plan(run)))
         planned = publish.plan(run)
         if isinstance(audited := report.plan(run), Manifest):  # a dry run has a report too
-            self.page = f"/reports/{run.night}/{audited.name}"
+            self.page = report_page(run, audited.name)
         release = _unless_skipped(planned)
         if (told := run.note(publish.Announced).find()) and told.manifest == release.name:
             _skip(f"This run has published and announced release {release.release_id} already.")
         _unless_skipped(publish.work(run, release))
-        context["outlet_events"][FUSED].extra = publish.announcement(run.store, run.night, "publish")
+        _announce(context, publish.announcement(run.store, run.night, "publish"))
+        self._dumps, self._table = [lists.inputs.path for lists in release.voters.values()], run.store.table
+
+    def get_openlineage_facets_on_complete(self, _: Any) -> Any:
+        """Airflow's OpenLineage provider calls this, where it is installed."""
+        from nightfuse_airflow.lineage import lineage
+
+        return lineage(self._dumps, self._table)
 
     @staticmethod
     def _note_announced(context: Context) -> None:
@@ -179,33 +191,33 @@ def vacuum(location: Any) -> None:
 
 
 # A retry after the commit had landed would undo a second release.
-@task(outlets=[FUSED], retries=0)
+@task(retries=0)
 @no_retry_on_bad_input()
 def rollback(config: str) -> None:
     from nightfuse.release.rollback import rollback
     from nightfuse.stages.publish import announcement
-    from nightfuse.store.store import Store
+    from nightfuse.store.naming import store_of
 
     context = get_current_context()
-    store, params = Store(load(config).store), context["params"]
+    store, params = store_of(load(config)), context["params"]
     night, action = parse_night(params["night"]), params["action"]
     if action != "announce":
         if context["ti"].try_number > 1:
             raise NightfuseError("Run again, this would undo one more release. If you mean that, trigger a new run.")
         rollback(store, night, withdraw=action == "withdraw")
-    context["outlet_events"][FUSED].extra = announcement(store, night, action)
+    _announce(context, announcement(store, night, action))
 
 
-@task(outlets=[FUSED])
+@task
 @no_retry_on_bad_input()
 def block(config: str) -> None:
     from nightfuse.release import takedown
     from nightfuse.stages.publish import announcement
-    from nightfuse.store.store import Store
+    from nightfuse.store.naming import store_of
     from nightfuse.store.table import Snapshot
 
     context, loaded = get_current_context(), load(config)
-    store, params = Store(loaded.store), context["params"]
+    store, params = store_of(loaded), context["params"]
     if strange := params.keys() - {"doc_ids", "prefix", "reason", "action"}:
         raise NightfuseError(f"The conf has the unknown key {min(strange)!r}, so nothing is changed.")
     ids = [doc_id for doc_id in params["doc_ids"] if doc_id.strip()]
@@ -222,4 +234,4 @@ def block(config: str) -> None:
     log.info("%s nights were written again", len(done.nights))
     live = Snapshot(store).live_night
     told = announcement(store, live, params["action"]) if live else {"action": params["action"]}
-    context["outlet_events"][FUSED].extra = told
+    _announce(context, told)

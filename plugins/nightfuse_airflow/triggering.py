@@ -1,9 +1,10 @@
 """How a run starts: the schedule, the trigger form, and what the two ask of `resolve_night`."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import CronTriggerTimetable, Param
+from airflow.sdk import Asset, CronTriggerTimetable, Param
 
 from nightfuse.config.project import Config, Schedule
 from nightfuse.config.settings import unknown
@@ -22,6 +23,17 @@ def in_the_forms_words(remedy: Remedy) -> str:
     if remedy.setting in _SWITCHES:
         return f'"{_SWITCHES[remedy.setting][0]}" switched on'
     return f"the action `{remedy.setting}`" if remedy.value is True else str(remedy)
+
+
+def dag_arguments(config: Config, **task_defaults: Any) -> dict[str, Any]:
+    """What all of a table's DAGs share."""
+    given = config.airflow.model_dump(exclude={"tags"}, exclude_none=True)
+    tags = {"nightfuse", *filter(None, [config.name]), *config.airflow.tags}
+    return {"default_args": {"retries": 2, "retry_delay": timedelta(minutes=1), **given, **task_defaults}, "tags": tags}
+
+
+def asset_of(config: Config) -> Asset:
+    return Asset(f"{config.prefix}_fused")
 
 
 def timetable(schedule: Schedule) -> CronTriggerTimetable | None:

@@ -14,6 +14,7 @@ import polars
 import psutil
 import pytest
 
+from benchmarks.postgres import free_port
 from nightfuse import NightfuseError
 from nightfuse.store.records import now
 from nightfuse_airflow.local import LocalAirflow
@@ -76,7 +77,7 @@ def test_a_timed_out_spark_task_leaves_no_process(tmp_path):
     airflow = LocalAirflow(project.file)
     airflow.prepare()
     dag = airflow.home / "dags/nightfuse_nightly.py"
-    dag.write_text(dag.read_text().replace('"retries": 2', '"retries": 0'))
+    dag.write_text(dag.read_text().replace("dag_arguments(config, ", "dag_arguments(config, retries=0, "))
     with pytest.raises(NightfuseError):
         airflow.command("dags", "test", "nightfuse_nightly", "--conf", json.dumps({"night": str(NIGHT)}))
     assert (tmp_path / "started").exists()
@@ -98,3 +99,24 @@ def test_each_dag_brings_the_sink_along(tmp_path, database):
     assert loaded(database) == oracle.without(fused, "d1")
     airflow.command("dags", "test", "nightfuse_rollback", "--conf", json.dumps({"night": str(NIGHT)}))
     assert loaded(database) == {}
+
+
+@pytest.mark.slow
+def test_a_kubernetes_master_reaches_spark_submit_and_cluster_mode_is_refused(tmp_path, monkeypatch):
+    master, project = f"k8s://https://127.0.0.1:{free_port()}", Project(tmp_path)
+    write_files(tmp_path, {"spark/bin/spark-submit": f'#!/bin/sh\necho "$@" > {tmp_path}/submitted\nexit 1\n'})
+    (tmp_path / "spark/bin/spark-submit").chmod(0o755)
+    monkeypatch.setenv("SPARK_HOME", str(tmp_path / "spark"))
+    project.fill()
+    for extra, words in (({}, "The job `compact"), ({"deploy-mode": "cluster"}, "cannot work")):
+        monkeypatch.setenv(
+            "AIRFLOW_CONN_NIGHTFUSE_SPARK", json.dumps({"conn_type": "spark", "host": master, "extra": extra})
+        )
+        airflow = LocalAirflow(project.file)
+        airflow.prepare()
+        dag = airflow.home / "dags/nightfuse_nightly.py"
+        dag.write_text(dag.read_text().replace("dag_arguments(config, ", "dag_arguments(config, retries=0, "))
+        with pytest.raises(NightfuseError):
+            airflow.command("dags", "test", "nightfuse_nightly", "--conf", json.dumps({"night": str(NIGHT)}))
+        assert words in (airflow.logs / "airflow.log").read_text()
+    assert f"--master {master} " in (tmp_path / "submitted").read_text()

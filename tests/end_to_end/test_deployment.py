@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from nightfuse_airflow.installer import config_of
+from nightfuse_airflow.installer import config_of, tables_in
 from tests.support.project import Project
 
 ROOT = Path(__file__).parents[2]
@@ -14,10 +14,10 @@ ROOT = Path(__file__).parents[2]
 
 def test_compose_has_health_checks_loopback_ports_and_no_known_secret():
     for name, service in yaml.safe_load((ROOT / "docker-compose.yaml").read_text())["services"].items():
-        assert ("healthcheck" in service) == (name != "init")
+        assert ("healthcheck" in service) == ("build" not in service) == (name != "init")
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
         for variable, value in service.get("environment", {}).items():
-            if re.search("(PASSWORD|SECRET|KEY|_CONN)$", variable):
+            if value is not None and re.search("(PASSWORD|SECRET|KEY|TOKEN|_CONN)$", variable):
                 assert re.search(r"\$\{\w+:\?", value), variable
 
 
@@ -31,7 +31,7 @@ def test_the_wheel_installs_its_dags_into_an_airflow_and_overwrites_no_other_fil
     assert project.command(*arguments, **wheel).returncode == 0
     dag = tmp_path / "their dags/nightfuse_nightly.py"
     assert dag.read_text().endswith((ROOT / "dags/nightfuse_nightly.py").read_text())
-    assert config_of(dag) == config_of(home / "plugins/nightfuse_plugin.py") == str(project.file)
+    assert config_of(dag)[0] == tables_in(home / "plugins")[None] == str(project.file)
     dag.write_text("theirs")
     assert "left as it is" in project.command(*arguments, **wheel).stderr
     assert dag.read_text() == "theirs"

@@ -18,7 +18,9 @@ from tests.support.project import NIGHT, Project, write_files
 from tests.support.spark import connect_server, event_log, events, job_names
 
 JOBS = {f"nightfuse {stage} {NIGHT}" for stage in ("compact", "fuse", "rerank")}
-SECRET = {"spark.hadoop.fs.s3a.secret.key": "hunter2"}
+SECRET = dict.fromkeys(
+    ["spark.hadoop.fs.s3a.secret.key", "spark.executorEnv.OPENAI_API_KEY", "spark.executorEnv.ANY_NAME"], "hunter2"
+)
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +113,7 @@ def test_a_connect_server_that_is_away_is_one_quick_message(tmp_path):
     assert done.returncode == 1 and "No Spark Connect server answers" in done.stderr.splitlines()[-1]
 
 
-@pytest.mark.parametrize("way", ["local", "connect", "spark-submit"])
+@pytest.mark.parametrize("way", ["local", pytest.param("connect", marks=pytest.mark.slow), "spark-submit"])
 def test_the_dag(way, expected, server, tmp_path):
     spark = {"master": server[0]} if way == "connect" else {"conf": SECRET | event_log(tmp_path / "events")}
     project = prepared(tmp_path, "local" if way == "local" else "spark", **spark)

@@ -6,35 +6,24 @@ import subprocess
 import sys
 import time
 
-import boto3
 import polars
-from moto.server import ThreadedMotoServer
+import pytest
+from werkzeug.serving import WSGIRequestHandler
 
 from benchmarks.postgres import free_port
-from tests.support import formats, oracle
+from tests.support import clouds, formats, oracle
 from tests.support.project import NIGHT, Project
 
 
-def test_publish_roll_back_and_vacuum_on_s3(tmp_path, request):
-    port = free_port()
-    server = ThreadedMotoServer("127.0.0.1", port, verbose=False)
-    server.start()
-    request.addfinalizer(server.stop)
-    access = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy",
-        "AWS_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-    }
-    s3 = boto3.client(
-        "s3",
-        "us-east-1",
-        endpoint_url=access["AWS_ENDPOINT_URL"],
-        aws_access_key_id="dummy",
-        aws_secret_access_key="dummy",
-    )
-    s3.create_bucket(Bucket="team")
+@pytest.fixture
+def moto():
+    with clouds.s3() as started:
+        yield started
+
+
+def test_publish_roll_back_and_vacuum_on_s3(tmp_path, moto):
+    access, server = moto
+    s3 = clouds.client_of(access)
     runs = {name: oracle.random_run(name) for name in "ab"}
     for key, body in {
         f"a/{NIGHT}/x=1/part.parquet": formats.ALL["flat.parquet"](runs["a"]),
@@ -104,3 +93,50 @@ assert len(copied.top_k("q1")) == 10
         server.stop()
         reader.communicate(b"\n")
     assert reader.returncode == 0
+
+
+def test_files_and_log_use_one_profile_and_no_stray_variable(tmp_path, moto, monkeypatch):
+    seen, answer = [], WSGIRequestHandler.run_wsgi
+    monkeypatch.setattr(WSGIRequestHandler, "run_wsgi", lambda self: (seen.append(str(self.headers)), answer(self)))
+    (tmp_path / "credentials").write_text("[team]\naws_access_key_id = PROFILEKEY\naws_secret_access_key = dummy\n")
+    variables = {name: value for name, value in moto[0].items() if "ACCESS_KEY" not in name}
+    variables |= {"AWS_PROFILE": "team", "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "credentials")}
+    variables |= dict.fromkeys(["TOKEN", "session_token", "USER_AGENT", "REGION", "ACCESS_KEY_ID", "BUCKET"], "stray")
+    variables |= {"TIMEOUT": "30", "ENDPOINT": f"http://127.0.0.1:{free_port()}"}
+    project = Project(tmp_path, engine="local")
+    project.configure(store="s3://team/strays")
+    project.fill()
+    for command in (["run", "--night", NIGHT], ["block", "d1"]):
+        done = project.command(*command, **variables)
+        assert done.returncode == 0, done.stderr
+    assert any("object_store" in headers for headers in seen)
+    assert [
+        headers for headers in seen if "stray\n" in headers or "/stray/" in headers or "PROFILEKEY/" not in headers
+    ] == []
+
+
+def test_two_writers_race_without_mixing(tmp_path, moto):
+    """Each waits for the other just before its first commit, so that both have decided on the same version."""
+    writer = """
+import sys, time, pathlib
+from nightfuse import cli
+from nightfuse.store import table
+commit = table.commit
+def together(*arguments, **keywords):
+    pathlib.Path(f"ready{sys.argv[-1]}").touch()
+    while len(list(pathlib.Path().glob("ready*"))) < 2:
+        time.sleep(0.005)
+    commit(*arguments, **keywords)
+table.commit = together
+cli.main()
+"""
+    project, access = Project(tmp_path, engine="local"), moto[0]
+    project.configure(store="s3://team/race")
+    runs = project.fill()
+    command = [sys.executable, "-c", writer, "run", "--night", str(NIGHT), "--k"]
+    writers = [subprocess.Popen([*command, k], cwd=tmp_path, env=os.environ | access) for k in "12"]
+    assert [each.wait(240) for each in writers] == [0, 0]
+    listed = json.loads(project.command("releases", "--json", **access).stdout)
+    (live,) = (one["manifest"] for one in listed if one["state"] == "live")
+    rows = polars.read_delta("s3://team/race/fused", storage_options=access | {"AWS_ALLOW_HTTP": "true"}).to_dicts()
+    assert len(listed) == 2 and oracle.ranking_of(rows) == oracle.rrf(runs, k=live["fusion"]["k"])

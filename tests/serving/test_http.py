@@ -61,6 +61,7 @@ def test_lookups_batches_and_live_fusion(project):
         (client.post("/v1/fuse", content=iter([b" " * 2**20, b"{}"])), 413, "1,048,576"),
         (client.post("/v1/fuse", json={"rankings": {"c": ["x"]}}), 422, "unknown model"),
         (client.post("/v1/fuse", json={"rankings": {"a": ["x"]}}), 422, "no scores"),
+        (client.post("/v1/fuse", json={"rankings": {"a": [hit | {"rank": 2}, hit]}}), 422, "out of order"),
         (client.get("/health", headers={"Host": "rebound.example"}), 403, "token_variable"),
     ]:
         assert (reply.status_code, words in reply.json()["detail"]) == (status, True), reply.text

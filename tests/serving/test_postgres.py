@@ -51,6 +51,8 @@ def test_the_sink_follows_runs_rollbacks_and_blocks_and_keeps_its_grants(project
     )
     assert "already has" in nightfuse("sync").err and "No night or sink holds" in nightfuse("verify").out
 
+    database.execute(f"DELETE FROM {tables[0]} WHERE rank = 2")
+    assert "rows, not" in nightfuse("verify").out
     database.execute(f"UPDATE {tables[0]} SET doc_id = 'd1' WHERE rank = 1")
     assert "holds 'd1', which is blocked" in nightfuse("verify").out
     assert nightfuse("verify", "--repair").code == 0 and loaded(database) == project.published()
@@ -72,6 +74,17 @@ def test_a_sink_that_is_down_undoes_nothing_and_is_reported(project, nightfuse, 
     assert nightfuse("sync").code == 0 and loaded(database) == fused and "is behind" not in nightfuse("status").out
 
 
+def test_a_view_is_not_taken_from_another_store_and_status_sees_outside_changes(project, nightfuse, database):
+    project.configure(sinks=SINKS)
+    runs = project.fill()
+    nightfuse(*RUN)
+    project.snapshot().delta.delete("doc_id = 'd1'")
+    assert "is behind" in nightfuse("status").out
+    project.configure(sinks=SINKS, store="another")
+    assert "another store" in nightfuse(*RUN, "--k", 1).err and loaded(database) == oracle.rrf(runs)
+    assert nightfuse("sync", "--force").code == 0 and loaded(database) == oracle.rrf(runs, k=1)
+
+
 def test_long_readers_see_whole_releases_and_hold_up_nobody_else(project, database, postgres_server, monkeypatch):
     project.configure(sinks=SINKS)
     runs = project.fill()
@@ -79,7 +92,7 @@ def test_long_readers_see_whole_releases_and_hold_up_nobody_else(project, databa
 
     def publish(k):
         project.run(k=k)
-        sinks.sync(project.stored, project.config.sinks)
+        sinks.sync(project.stored, project.config)
 
     publish(1)
     with psycopg.connect(postgres_server.url) as slow:

@@ -32,6 +32,7 @@ def test_the_table_is_plain_delta_with_the_promised_columns(on_each_engine):
             "details",
             "fused_rank",
             "rerank_score",
+            "chunk_id",
         ]
         assert [part["rank"] for part in row["details"]] == [
             runs[model][row["query_id"]].get(row["doc_id"]) for model in "ab"

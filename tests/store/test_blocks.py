@@ -14,7 +14,7 @@ from nightfuse.release.rollback import rollback
 from nightfuse.release.vacuum import vacuum
 from nightfuse.release.verify import Kind, verify
 from nightfuse.report.release import write
-from nightfuse.store import table
+from nightfuse.store import naming, table
 from tests.support import oracle
 from tests.support.damage import flip
 from tests.support.project import NIGHT, TEXTS, write_files
@@ -23,6 +23,7 @@ LATER = NIGHT + timedelta(days=1)
 
 
 def block(project, *ids, prefix=False):
+    naming.claim(project.stored, None)
     done = takedown.block(project.stored, list(ids), prefix, None, project.config.fusion.document)
     done.require_complete()
     return done
@@ -45,10 +46,10 @@ def test_a_block_empties_every_night_without_dumps_and_is_undone_by_unblock(proj
     assert project.stored.exists(project.stored.report(LATER, project.release(LATER).report))
     assert "court order" in nightfuse("block", "--list").out
     assert "UTC: court order" in nightfuse("explain", "q1", doc).out
-    assert "No night holds what the 2 blocks name" in nightfuse("verify").out
+    assert "No night holds a blocked document" in nightfuse("verify").out
 
     vacuum(project.stored, Retention(keep_days=0))
-    assert "no block of the prefix" in nightfuse("unblock", doc, "--prefix").err
+    assert "blocked as an id" in nightfuse("unblock", doc, "--prefix").err
     assert nightfuse("unblock", doc).code == 0
     assert {night: project.published(night) for night in fused} == fused and verify(project.stored) == []
 
@@ -66,6 +67,20 @@ def test_a_new_night_is_filled_and_gets_the_document_back_with_its_text(on_each_
     assert project.published() == oracle.without(fused, top_k=5) and project.run().state == "up to date"
     hits = library.open(project.store).top_k_many(fused, texts=True)
     assert all(hit.text == f"text of {hit.doc_id}" for listed in hits.values() for hit in listed)
+
+
+def test_texts_that_unblock_could_not_find_come_with_a_republish(project, nightfuse):
+    project.configure(texts=TEXTS, fusion={"document": "^[^#]+", "merge_chunks": True})
+    project.write_texts()
+    project.fill()
+    block(project, "d1", "x#1")
+    project.run()
+    (project.root / "corpus.jsonl").unlink()
+    assert "--republish" in nightfuse("unblock", "d1").err
+    project.write_texts()
+    assert project.run(republish=True).state == "published" and project.release().corpus.lacking == 0
+    merged = library.fuse({"a": ["x#1", "y#1"]}, document="^[^#]+", merge_chunks=True)
+    assert [hit.chunk_id for hit in library.open(project.store).fuse({"a": merged})] == ["y#1"]
 
 
 def test_it_holds_against_rollbacks_earlier_releases_and_repairs(project, nightfuse):
@@ -125,9 +140,10 @@ def test_another_writers_changes_stay_and_a_restore_is_found_out(project):
     project.snapshot().delta.delete("doc_id = 'd1'")
     block(project, "d2")
     assert project.published() == oracle.without(fused, "d1", "d2")
+    assert ["(DELETE)" in finding.problem for finding in verify(project.stored)] == [True]
     project.snapshot().delta.restore(before)
     assert Kind.BLOCKED in {finding.kind for finding in verify(project.stored)}
-    assert project.served() == oracle.without(fused, "d2")
+    assert project.served() == oracle.without(fused, "d2") and takedown.restored(project.snapshot()) == [NIGHT]
     repair(project.stored, None, write)
     assert project.published() == oracle.without(fused, "d2")
 
@@ -173,6 +189,8 @@ def test_a_damaged_night_stops_no_other_and_lost_blocks_stop_all_reading(project
 )
 def test_ids_from_a_file(project, nightfuse, name, content, expected):
     write_files(project.root, {name: content})
+    assert "Is it mounted?" in nightfuse("block", "d1").err and not project.store.exists()
+    nightfuse("adopt")
     said = nightfuse("block", "--file", name)
     listed = [one["doc_id"] for one in json.loads(nightfuse("block", "--list", "--json").out)]
     assert listed == expected if isinstance(expected, list) else (expected in said.err and listed == [])

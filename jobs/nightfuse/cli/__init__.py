@@ -11,6 +11,7 @@ from nightfuse.cli import (
     airflow,
     blocks,
     check,
+    doctor,
     explain,
     fuse,
     nights,
@@ -26,6 +27,7 @@ from nightfuse.cli import (
     verify,
 )
 from nightfuse.errors import NightfuseError
+from nightfuse.version import __version__
 
 app = typer.Typer(
     help="Fuse the nightly top-k dumps of several retrievers into one table.",
@@ -34,7 +36,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _PANELS: dict[str, list[Any]] = {
-    "Start": [project.demo, project.init],
+    "Start": [project.demo, project.init, doctor.doctor],
     "Publish": [nights.run, nights.backfill, releases.sync],
     "Work on files, without Java": [fuse.fuse, check.check],
     "Read": [read.show, explain.explain, read.export, serve.serve],
@@ -49,6 +51,7 @@ _PANELS: dict[str, list[Any]] = {
         blocks.unblock,
         releases.vacuum,
         verify.verify,
+        releases.adopt,
     ],
 }
 for panel, commands in _PANELS.items():
@@ -59,9 +62,7 @@ app.add_typer(airflow.app, name="airflow", rich_help_panel="Publish")
 
 def _version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        output.line(f"nightfuse {version('nightfuse')}")
+        output.line(f"nightfuse {__version__}")
         raise typer.Exit
 
 

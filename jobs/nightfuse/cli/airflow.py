@@ -1,4 +1,4 @@
-"""`nightfuse airflow up` and `nightfuse airflow install`."""
+"""`nightfuse airflow up`, `install` and `uninstall`."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,9 @@ from typing import Annotated
 from typer import Option, Typer
 
 from nightfuse.cli import options, output
+from nightfuse.errors import NightfuseError
 
+Home = Annotated[Path | None, Option(help="Airflow's home. Default: $AIRFLOW_HOME, then ~/airflow.")]
 app = Typer(help="Start a local Airflow with the DAG, or put the DAG into yours.", no_args_is_help=True)
 
 
@@ -19,7 +21,7 @@ def up(port: Annotated[int, Option(min=1, max=65535)] = 8080, config: options.Co
 
     airflow = LocalAirflow(find(config), port)
     with airflow.serving() as running:
-        output.line(f"Airflow is at {airflow.url}/dags/nightfuse_nightly")
+        output.line(f"Airflow is at {airflow.url}/dags/{airflow.dag_id}")
         output.line(f"Log in as admin, with the password in {airflow.password_file}")
         print(flush=True)
         running.watch()
@@ -27,7 +29,8 @@ def up(port: Annotated[int, Option(min=1, max=65535)] = 8080, config: options.Co
 
 @app.command()
 def install(
-    home: Annotated[Path | None, Option(help="Airflow's home. Default: $AIRFLOW_HOME, then ~/airflow.")] = None,
+    home: Home = None,
+    replace: Annotated[bool, Option("--replace", help="Even if another config is installed under its name.")] = False,
     config: options.ConfigFile = None,
 ) -> None:
     """Put the DAGs into an existing Airflow, which must have this package installed."""
@@ -36,12 +39,44 @@ def install(
 
     loaded = load(config)
     connection = loaded.spark.connection
-    folders = installer.folders_of(home or Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser())
-    for path in installer.install(find(config), *folders):
+    for path in installer.install(find(config), *_folders(home), replace):
         output.line(f"Wrote {path}")
-    output.line("Restart Airflow's API server, so that it loads the pages.")
+    output.line(
+        "After the first table, and after an upgrade, restart Airflow's API server, so that it loads the pages."
+    )
     if loaded.engine == "local":
         return
     output.line(f"The Airflow connection {connection or 'nightfuse_spark'} chooses the Spark master.")
     if connection is None:
         output.line("Without it, the config's `spark.master` does.")
+
+
+@app.command()
+def uninstall(
+    name: Annotated[
+        str | None, Option(help='The table, or "" for the one without a name. Default: the config\'s.')
+    ] = None,
+    home: Home = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Take a table's DAGs out of an Airflow. Its store, and Airflow's record of its runs, stay."""
+    from nightfuse.config.loading import find, load
+    from nightfuse_airflow import installer
+
+    folders = _folders(home)
+    installed = {os.path.realpath(path): table for table, path in installer.tables_in(folders[1]).items()}
+    if name is None:
+        path = os.path.realpath(find(config))  # by its path, so that a broken config can be removed too
+        name = installed[path] if path in installed else load(config).name
+        if path not in installed and name in installed.values():
+            raise NightfuseError("Another config is installed under this one's name. To remove that, give --name.")
+    elif name not in ("", *installed.values()):
+        raise NightfuseError(f"No table {name!r} is installed.")
+    for file in installer.uninstall(name or None, *folders):
+        output.line(f"Removed {file}")
+
+
+def _folders(home: Path | None) -> tuple[Path, Path]:
+    from nightfuse_airflow import installer
+
+    return installer.folders_of(home or Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser())

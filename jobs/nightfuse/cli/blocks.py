@@ -36,7 +36,7 @@ def block(
         return
     with output.progress("blocking"):
         done = takedown.block(options.store_of(config), _given(ids, file), prefix, reason, load(config).fusion.document)
-    _finish(done, f"Blocked. {len(done.removed):,} ids were taken out of {len(done.nights):,} nights.", config, json)
+    _finish(done, f"Blocked. Ids taken out: {len(done.removed):,}. Nights changed: {len(done.nights):,}.", config, json)
 
 
 def unblock(
@@ -51,7 +51,7 @@ def unblock(
 
     with output.progress("unblocking"):
         done = takedown.unblock(options.store_of(config), _given(ids, file), prefix)
-    _finish(done, f"Unblocked. {len(done.nights):,} nights were written again.", config, json)
+    _finish(done, f"Unblocked. Nights changed: {len(done.nights):,}.", config, json)
 
 
 def _given(ids: list[str] | None, file: str | None) -> list[str]:

@@ -25,11 +25,10 @@ _MOST_NIGHTS = 3660
 
 
 def _engines(config: "Config", file: Path | None) -> "Engines":
-    from nightfuse.config.loading import work_folder
+    from nightfuse.config.loading import spark_log
     from nightfuse.engine.engines import Engines
-    from nightfuse.store.records import now
 
-    return Engines(config.spark, work_folder(file) / "logs" / f"spark-{now():%Y%m%d-%H%M%S}.log")
+    return Engines(config.spark, spark_log(file))
 
 
 def run(

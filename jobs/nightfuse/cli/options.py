@@ -39,14 +39,16 @@ Format = Annotated[
     Literal["trec", "jsonl", "csv", "parquet"] | None,
     Option("--format", help="Default: by the file's ending, else trec."),
 ]
-OutputFile = Annotated[str | None, Option("--output", "-o", help="A file, also on S3. Default: standard output.")]
+OutputFile = Annotated[
+    str | None, Option("--output", "-o", help="A file, also in an object store. Default: standard output.")
+]
 
 
 def store_of(config: Path | None) -> "Store":
     from nightfuse.config.loading import load
-    from nightfuse.store.store import Store
+    from nightfuse.store import naming
 
-    return Store(load(config).store)
+    return naming.store_of(load(config))
 
 
 def spelled(error: Exception, model: str | None = None) -> str:

@@ -40,12 +40,11 @@ def _of_night(
 ) -> tuple["Store", "Manifest", "Judge", list[str]]:
     from nightfuse.config.loading import load
     from nightfuse.release import catalog
-    from nightfuse.store.store import Store
     from nightfuse.store.table import Snapshot
 
     loaded = load(config)
     judge = _judge(loaded.evaluation.model_dump() if loaded.evaluation else {}, **given)
-    store = Store(loaded.store)
+    store = options.store_of(config)
     return (
         store,
         catalog.find(Snapshot(store), night),

@@ -1,4 +1,4 @@
-"""`nightfuse releases`, `diff`, `rollback`, `sync` and `vacuum`."""
+"""`nightfuse releases`, `diff`, `rollback`, `sync`, `adopt` and `vacuum`."""
 
 from dataclasses import asdict
 from typing import Annotated
@@ -107,7 +107,10 @@ def rollback(
     sync.after_command(load(config))
 
 
-def sync(config: options.ConfigFile = None) -> None:
+def sync(
+    force: Annotated[bool, Option("--force", help="Load it anew, even over another store's.")] = False,
+    config: options.ConfigFile = None,
+) -> None:
     """Load the live release into the sinks that lack it."""
     from nightfuse.config.loading import load
     from nightfuse.stages import sync
@@ -116,7 +119,20 @@ def sync(config: options.ConfigFile = None) -> None:
     if not loaded.sinks.configured:
         raise NightfuseError("There is no sink. Add one, as in `sinks: {postgres: {url_variable: NAME}}`.")
     with output.progress("loading"):
-        sync.work(loaded)
+        sync.work(loaded, force)
+
+
+def adopt(config: options.ConfigFile = None) -> None:
+    """Give the store this config's `name`, as after renaming a table."""
+    from nightfuse.config.loading import load
+    from nightfuse.store import naming
+    from nightfuse.store.store import Store
+
+    loaded = load(config)
+    naming.adopt(Store(loaded.store), loaded.name)
+    output.line(
+        f"{loaded.store} now belongs to this config's name. If that is new, run `nightfuse airflow install` again."
+    )
 
 
 def vacuum(
@@ -129,11 +145,10 @@ def vacuum(
     from nightfuse.config.loading import load
     from nightfuse.config.project import Retention
     from nightfuse.release.vacuum import vacuum
-    from nightfuse.store.store import Store
 
     loaded = load(config)
     retention = Retention.checked(loaded.retention.model_dump() | options.given(keep_days=keep_days), "vacuum")
-    removed = vacuum(Store(loaded.store), retention, dry_run)
+    removed = vacuum(options.store_of(config), retention, dry_run)
     if json:
         output.as_json(vars(removed))
     elif dry_run:

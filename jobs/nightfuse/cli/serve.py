@@ -18,6 +18,7 @@ PORT = 8750
 def serve(
     port: Annotated[int, Option(min=0, max=65535)] = PORT,
     host: Annotated[str, Option(help="Another than loopback needs `serve.token_variable`.")] = "127.0.0.1",
+    token_variable: Annotated[str | None, Option(metavar="NAME", help="In place of the config's.")] = None,
     cache: Annotated[
         Path | None, Option(metavar="DIR", help="For the release's local copy. Default: .nightfuse/serve.")
     ] = None,
@@ -27,12 +28,17 @@ def serve(
     from nightfuse.config.loading import absolute, load, work_folder
     from nightfuse.serving import http
     from nightfuse.serving.reader import Reader
+    from nightfuse.store import naming
+    from nightfuse.store.store import Store
 
     with needs_extra("serve"):
         import uvicorn
 
-    token = _token(load(config).serve.token_variable, host)
-    reader = Reader(options.store_of(config), None, None, absolute(cache or work_folder(config) / "serve"))
+    loaded = load(config)
+    token, store = _token(token_variable or loaded.serve.token_variable, host), Store(loaded.store)
+    with suppress(OSError):  # the local copy is served while the store is away
+        naming.require(store, loaded.name)
+    reader = Reader(store, None, None, absolute(cache or work_folder(config) / "serve"))
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -55,7 +61,7 @@ def _token(variable: str | None, host: str) -> str | None:
     if variable:
         if token := os.environ.get(variable, "").strip():
             return token
-        raise NightfuseError(f"The environment variable {variable}, which `serve.token_variable` names, is empty.")
+        raise NightfuseError("The environment variable that should hold the token is empty, or not set.")
     with suppress(ValueError):
         if host == "localhost" or ip_address(host).is_loopback:
             return None

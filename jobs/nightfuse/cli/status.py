@@ -6,16 +6,28 @@ from nightfuse.cli import options, output
 
 
 def status(config: options.ConfigFile = None, json: options.Json = False) -> None:
-    """Show the live night and what went wrong since. Exits with 1 if it is stale or degraded, or a sink behind."""
+    """Show the live night, its age and what went wrong since. Exits with 1 if anything needs attention."""
+    from nightfuse import sinks
     from nightfuse.config.loading import load
+    from nightfuse.release import takedown
     from nightfuse.release.status import status
     from nightfuse.store.records import now
+    from nightfuse.store.table import Snapshot
 
-    loaded = load(config)
-    found = status(options.store_of(config), loaded.schedule, loaded.sinks.configured)
+    store, loaded = options.store_of(config), load(config)
+    found, problems = status(store, loaded.schedule), list(sinks.behind(store, loaded))
+    problems += [
+        f"Another writer has put a blocked document back into {night}. Run `nightfuse verify --repair`."
+        for night in takedown.restored(Snapshot(store))
+    ]
     hours = found.published_at and (now() - found.published_at).total_seconds() / 3600
     if json:
-        verdicts = {"age_hours": hours, "stale": found.is_stale, "degraded": bool(found.missing_models)}
+        verdicts = {
+            "age_hours": hours,
+            "stale": found.is_stale,
+            "degraded": bool(found.missing_models),
+            "problems": problems,
+        }
         output.as_json(vars(found) | verdicts | {"troubles": [one.model_dump(mode="json") for one in found.troubles]})
     else:
         live = (
@@ -26,8 +38,8 @@ def status(config: options.ConfigFile = None, json: options.Json = False) -> Non
             output.line(f"The table is stale: {found.due_night} is due.")
         if found.missing_models:
             output.line(f"The table is degraded: it lacks {', '.join(found.missing_models)}.")
-        for cause in found.unsynced:
-            output.line(cause)
+        for problem in problems:
+            output.line(problem)
         for trouble in found.troubles:
             output.line(f"{trouble.at:%Y-%m-%d %H:%M} UTC, night {trouble.night}, {trouble.kind}: {trouble.cause}")
-    raise Exit(1 if found.is_stale or found.missing_models or found.unsynced else 0)
+    raise Exit(1 if found.is_stale or found.missing_models or problems else 0)

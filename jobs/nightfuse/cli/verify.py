@@ -9,7 +9,7 @@ from nightfuse.cli import options, output
 from nightfuse.errors import NightfuseError, SinkError
 
 if TYPE_CHECKING:
-    from nightfuse.config.project import Sinks
+    from nightfuse.config.project import Config
     from nightfuse.release.verify import Finding
     from nightfuse.store.store import Store
 
@@ -32,7 +32,7 @@ def verify(
         raise NightfuseError(f"{store.root} holds nothing{f' of {day}' if day else ''} to verify.")
     with output.progress("verifying"), output.without_logs("nightfuse.store"):
         mended, left = repairing.repair(store, day, write) if repair else ([], verify(store, day))
-    left += _of_sinks(store, load(config).sinks, repair, mended) if day is None else []
+    left += _of_sinks(store, load(config), repair, mended) if day is None else []
     findings = [finding for finding in left if finding.kind is not Kind.UNSUMMED]
     if json:
         lists = {"findings": findings, "repaired": mended}
@@ -48,26 +48,26 @@ def verify(
         if len(left) > len(findings):
             output.line(f"{len(left) - len(findings)} releases and caches have no checksums yet. --repair adds them.")
         if not findings:
-            blocks = len(Snapshot(store).blocks.active)
+            blocks = Snapshot(store).blocks.active
             where = " or sink" * bool(load(config).sinks.configured and not day)
-            output.line("Nothing is wrong." + f" No night{where} holds what the {blocks:,} blocks name." * bool(blocks))
+            output.line("Nothing is wrong." + f" No night{where} holds a blocked document." * bool(blocks))
         elif not repair and any(finding.kind not in (Kind.OUTSIDE, Kind.LOST) for finding in findings):
             output.line("`nightfuse verify --repair` rebuilds what it can.")
     raise Exit(1 if findings else 0)
 
 
-def _of_sinks(store: "Store", configured: "Sinks", repair: bool, mended: list["Finding"]) -> list["Finding"]:
+def _of_sinks(store: "Store", config: "Config", repair: bool, mended: list["Finding"]) -> list["Finding"]:
     from nightfuse import sinks
     from nightfuse.release.verify import Finding, Kind
 
     def found() -> list[Finding]:
-        return [Finding(Kind.SINK, None, "", fault) for fault in sinks.faults(store, configured)]
+        return [Finding(Kind.SINK, None, "", fault) for fault in sinks.faults(store, config)]
 
     before = found()
     if not (repair and before):
         return before
     with suppress(SinkError):
-        sinks.sync(store, configured, anew=True)
+        sinks.sync(store, config, anew=True)
     left = found()
     mended += [finding for finding in before if finding not in left]
     return left

@@ -1,14 +1,14 @@
 """Find `nightfuse.yaml`, and load it with every path made absolute."""
 
 import os
-from datetime import date
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from nightfuse.config.models import Remote
-from nightfuse.config.project import Config, Texts, supported
+from nightfuse.config.project import CLOUDS, Config, Texts, supported
 from nightfuse.errors import NightfuseError
 
 CONFIG_VARIABLE = "NIGHTFUSE_CONFIG"
@@ -51,6 +51,10 @@ def work_folder(given: Path | None = None) -> Path:
     return folder
 
 
+def spark_log(given: Path | None = None) -> Path:
+    return work_folder(given) / "logs" / f"spark-{datetime.now(UTC):%Y%m%d-%H%M%S}.log"
+
+
 def load(given: Path | str | None = None) -> Config:
     """The checked config, with every path made absolute."""
     path = find(given)
@@ -73,7 +77,7 @@ def load(given: Path | str | None = None) -> Config:
         location = absolute(model.path, path.parent)
         if Path(os.path.realpath(location)).is_relative_to(os.path.realpath(store)):
             raise NightfuseError(
-                f"{path}: models.{name}.path lies inside the store. Give the store its written folder."
+                f"{path}: models.{name}.path lies inside the store. Give the store a folder of its own."
             )
         models[name] = model.model_copy(update={"path": location, "encoder": _from_folder(model.encoder, path.parent)})
     judging = config.evaluation
@@ -100,7 +104,7 @@ def absolute(location: str | Path, base: Path = Path()) -> str:
         text = supported(str(location)) or str(location)
     except ValueError as error:
         raise NightfuseError(f"{error}.") from None
-    return text if text.startswith("s3://") else os.path.abspath(base / os.path.expanduser(text))
+    return text if text.startswith(CLOUDS) else os.path.abspath(base / os.path.expanduser(text))
 
 
 def parse_night(text: str | date) -> date:

@@ -13,18 +13,26 @@ from nightfuse.config.ranking import Fusion, Reading, Vote
 from nightfuse.config.settings import Count, Settings, unknown
 
 _NIGHT = re.compile(r"\{night(?::([^{}]+))?\}")
+CLOUDS = ("s3://", "gs://", "abfss://")
+_AZURE = "abfss://container@account.dfs.core.windows.net/prefix"
 EngineName = Literal["spark", "local"]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
 def supported(location: str) -> str:
     scheme = re.match(r"([A-Za-z][\w+.-]+):(?://([^/]*)|/)|(dbfs):", location)
-    if scheme and not location.startswith("s3://"):
+    if scheme and not location.startswith(CLOUDS):
         raise ValueError(
-            f"{scheme[1] or scheme[3]}: is not supported. Use a local or mounted path, or s3://bucket/prefix"
+            f"{scheme[1] or scheme[3]}: is not supported. Use a local path, s3://bucket/prefix, gs://bucket/prefix "
+            f"or {_AZURE}"
         )
-    if scheme and ("@" in scheme[2] or "?" in location):
-        raise ValueError("give S3 credentials and options in the AWS_* environment variables, not in the address")
+    is_azure = location.startswith("abfss://")
+    if scheme and (":" in scheme[2] or "?" in location or ("@" in scheme[2] and not is_azure)):
+        raise ValueError("give credentials and options in the cloud's environment variables, not in the address")
+    if scheme and is_azure and not re.fullmatch(r"[a-z0-9-]+@[a-z0-9]+\.dfs\.core\.windows\.net", scheme[2]):
+        raise ValueError(f"an address in Azure is written {_AZURE}")
+    if scheme and not scheme[2]:
+        raise ValueError("the address names no bucket")
     return location.rstrip("/")
 
 
@@ -34,6 +42,13 @@ def _model_name(name: str) -> str:
     return name
 
 
+def table_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,23}", name):
+        raise ValueError("a table's name is up to 24 small letters, digits and _, and starts with a letter")
+    return name
+
+
+Label = Annotated[str, Field(min_length=1, max_length=100)]
 Location = Annotated[str, Field(min_length=1), AfterValidator(supported)]
 
 
@@ -189,7 +204,20 @@ class Sinks(Settings):
         return {name: settings for name, settings in self if settings}
 
 
+class Airflow(Settings):
+    owner: Label | None = None
+    pool: Label | None = None
+    queue: Label | None = None
+    tags: list[Label] = []
+
+
+def prefix_of(name: str | None) -> str:
+    """What a table's DAGs, Asset and sinks are named after."""
+    return f"nightfuse_{name}" if name else "nightfuse"
+
+
 class Config(Settings):
+    name: Annotated[str, AfterValidator(table_name)] | None = None
     store: Location
     models: Annotated[dict[Annotated[str, AfterValidator(_model_name)], Model], Field(min_length=1)]
     engine: EngineName = "spark"
@@ -205,6 +233,11 @@ class Config(Settings):
     ask: Chat | None = None
     serve: Serve = Serve()
     sinks: Sinks = Sinks()
+    airflow: Airflow = Airflow()
+
+    @property
+    def prefix(self) -> str:
+        return prefix_of(self.name)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -1,12 +1,11 @@
 """Share a dump's files out among tasks of about equal size."""
 
+from nightfuse.dumps.formats.source import CODECS, MOST_READERS_IN_TURNS
 from nightfuse.dumps.listing import DumpFile
 from nightfuse.dumps.partial_lists import FileSlice
 
 # Opening a file costs about as much as reading this many bytes.
 OPENING_BYTES = 64 << 10
-# The slices of a text file each read past the others' lines, so more of them would only repeat that work.
-_MOST_SLICES = 8
 
 
 def cost_of(dump: list[DumpFile]) -> int:
@@ -17,7 +16,9 @@ def share_out(dump: list[DumpFile], task_bytes: int) -> list[list[FileSlice]]:
     tasks: list[list[FileSlice]] = []
     room = 0
     for file_number, file in enumerate(dump):
-        slices = min(_MOST_SLICES, file.size // task_bytes)
+        slices = file.size // task_bytes
+        if file.name.lower().endswith(tuple(CODECS)):
+            slices = min(slices, MOST_READERS_IN_TURNS)
         if slices > 1:
             tasks += [[FileSlice(file, file_number, index, slices)] for index in range(slices)]
             room = 0

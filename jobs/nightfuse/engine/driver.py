@@ -7,7 +7,6 @@ be given a log file, be started again with more memory, and be ended at once.
 import logging
 import os
 import shlex
-import socket
 import subprocess
 import sys
 import time
@@ -19,7 +18,6 @@ from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NamedTuple, cast
-from urllib.parse import urlsplit
 
 from nightfuse.config.project import Spark
 from nightfuse.engine import launch
@@ -42,8 +40,7 @@ class Driver:
         environment = {name: value for name, value in os.environ.items() if name != "SPARK_REMOTE"}
         environment |= launch.environment(master)
         address = master.partition("/;")[0]  # what follows can hold a token
-        if launch.is_connect(master):
-            _require_listening(address)
+        launch.require_listening(address)
         log.info("starting Spark on %s; its log is %s", address, log_file)
         log_file.parent.mkdir(parents=True, exist_ok=True)
         self._pipe, theirs = Pipe()
@@ -103,17 +100,6 @@ class _Remote:
 
     def __getattr__(self, method: str) -> Any:
         return lambda *arguments: self.driver._ask(self.job, (self.job, method, arguments))
-
-
-def _require_listening(address: str) -> None:
-    """PySpark would try again for ten minutes."""
-    try:
-        parts = urlsplit(address)
-        socket.create_connection((parts.hostname, parts.port or 15002), timeout=10).close()
-    except (OSError, ValueError) as error:
-        raise TransientError(
-            f"No Spark Connect server answers at {address}: {error}. Start it, or mend `spark.master`."
-        ) from None
 
 
 def _start(builder: Any, settings: Spark) -> Any:

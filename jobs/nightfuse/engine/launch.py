@@ -3,15 +3,18 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from urllib.parse import urlsplit
 
-from nightfuse.errors import NightfuseError, Remedy
+from nightfuse.errors import NightfuseError, Remedy, TransientError
 
 # Set in Python workers that run nothing but our tasks.
 WORKER_VARIABLE = "NIGHTFUSE_WORKER"
@@ -40,6 +43,11 @@ _PREFERRED_HERE = {
     "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+IgnoreUnrecognizedVMOptions "
     "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
 }
+_DEPLOY_MODE, _REDACTION = "spark.submit.deployMode", "spark.redaction.regex"
+# Spark's own pattern, which misses API_KEY, and every variable that is passed on, whatever its name.
+_SECRETS = (
+    r"(?i)secret|password|token|(access|api|account|private)[._-]?key|credential|(executor|appMaster|driver)Env\."
+)
 _INSTALL_JAVA = (
     "Install it with `sudo apt-get install default-jre-headless`, `brew install openjdk@17` or "
     "`conda install -c conda-forge openjdk=17`, or point JAVA_HOME at it."
@@ -58,6 +66,13 @@ def spark_home() -> Path:
     spec = find_spec("pyspark")
     if spec is None or spec.origin is None:
         raise NightfuseError("This needs Spark. Install nightfuse with the extra [spark].", *_WITHOUT_SPARK)
+    with suppress(PackageNotFoundError):
+        # Airflow's provider brings the client, which shares most of its files with pyspark.
+        if (whole := version("pyspark")) != (client := version("pyspark-client")):
+            raise NightfuseError(
+                f"pyspark {whole} and pyspark-client {client} have overwritten each other's files. Install both at "
+                f"one version: pip install --force-reinstall --no-deps pyspark=={whole} pyspark-client=={whole}"
+            )
     return Path(os.environ.get("SPARK_HOME") or Path(spec.origin).parent)
 
 
@@ -84,9 +99,9 @@ def require_java() -> None:
             f"Spark needs Java 17 or later, and there is none in {home or 'PATH'}. {_INSTALL_JAVA}", *_WITHOUT_SPARK
         )
     answer = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
-    version = re.search(r'version "(?:1\.)?(\d+)', answer)
-    if not version or int(version[1]) < 17:
-        found = f"is version {version[1]}" if version else "does not run"
+    major = re.search(r'version "(?:1\.)?(\d+)', answer)
+    if not major or int(major[1]) < 17:
+        found = f"is version {major[1]}" if major else "does not run"
         raise NightfuseError(f"Spark needs Java 17 or later, but {java} {found}. {_INSTALL_JAVA}", *_WITHOUT_SPARK)
 
 
@@ -105,6 +120,30 @@ def environment(master: str) -> dict[str, str]:
     return variables
 
 
+def require_listening(master: str) -> None:
+    """Spark would try for minutes to reach a master that is away."""
+    kind, port = ("Connect server", 15002) if is_connect(master) else ("master", 7077)
+    scheme, _, hosts = master.partition("/;")[0].partition("://")
+    if scheme not in ("sc", "spark"):
+        return
+    for host in hosts.split(","):
+        try:
+            parts = urlsplit(f"//{host}")
+            socket.create_connection((parts.hostname, parts.port or port), timeout=10).close()
+            return
+        except (OSError, ValueError) as error:
+            failure = error
+    raise TransientError(f"No Spark {kind} answers at {scheme}://{hosts}: {failure}. Start it, or mend `spark.master`.")
+
+
+def require_client_mode(mode: str | None, where: str) -> None:
+    if (mode or "client").strip().lower() != "client":
+        raise NightfuseError(
+            f"{where} asks for the deploy mode {mode!r}, which cannot work: the driver needs this machine's "
+            "environment, and has to be stopped from here. Use `client`. The driver holds no rows."
+        )
+
+
 @contextmanager
 def properties_file(master: str, conf: Mapping[str, str]) -> Iterator[str]:
     """Our preferences, overruled by the cluster's defaults, overruled by `conf`.
@@ -119,7 +158,10 @@ def properties_file(master: str, conf: Mapping[str, str]) -> Iterator[str]:
         return "".join(f"{escaped(key)}={escaped(value)}\n" for key, value in settings.items())
 
     preferred = _PREFERRED | (_PREFERRED_HERE if is_on_this_machine(master) else {})
+    require_client_mode(conf.get(_DEPLOY_MODE), "`spark.conf`")
+    theirs = (defaults() | dict(conf)).get(_REDACTION, "").strip()
+    forced = {_DEPLOY_MODE: "client", _REDACTION: "|".join(filter(None, [_SECRETS, theirs]))}
     with NamedTemporaryFile("w", encoding="utf-8", prefix="nightfuse-", suffix=".conf") as file:
-        file.write(f"{lines(preferred)}{_defaults_text()}\n\n{lines(conf)}")
+        file.write(f"{lines(preferred)}{_defaults_text()}\n\n{lines(conf)}{lines(forced)}")
         file.flush()
         yield file.name

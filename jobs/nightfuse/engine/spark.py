@@ -20,14 +20,15 @@ import pyarrow as pa
 from nightfuse.arrays import do_without_pandas
 from nightfuse.engine import usage
 from nightfuse.engine.launch import WORKER_VARIABLE
-from nightfuse.engine.protocol import Block, T, Tasks, failure_of
+from nightfuse.engine.protocol import MISMATCH, Block, T, Tasks, failure_of
 from nightfuse.errors import NightfuseError
+from nightfuse.version import __version__
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 Batches = Iterable[pa.RecordBatch]
-BLOCKS = "bucket int, tag int, data binary"
+BLOCKS = "bucket int, tag int, data binary, route int"
 
 
 class SparkEngine:
@@ -48,10 +49,8 @@ class SparkEngine:
         self, senders: Tasks[Iterable[Block]], buckets: int, receive: Callable[[int, Iterable[Block]], T]
     ) -> list[T]:
         with self._scratch() as scratch:
-            blocks = (
-                self._spread(senders).mapInArrow(partial(_send, scratch), BLOCKS).repartitionById(buckets, "bucket")
-            )
-            return self._collect(blocks, buckets, partial(_receive, scratch, receive))
+            blocks = mapped(self._spread(senders), partial(_send, scratch), BLOCKS)
+            return self._collect(blocks.repartition(buckets, "route"), buckets, partial(_receive, scratch, receive))
 
     def _scratch(self) -> AbstractContextManager[str | None]:
         """In local mode, blocks wait in files and only their places are shuffled: the JVM would only copy them."""
@@ -66,21 +65,22 @@ class SparkEngine:
 
     def join(self, wanted: Tasks[Batches], texts: Tasks[Batches], receive: Callable[[int, Batches], T]) -> list[T]:
         shares = max(len(wanted), len(texts))
-        keys = self._spread(wanted).mapInArrow(_produce, "key string, bucket int").repartition(shares, "key")
-        known = self._spread(texts).mapInArrow(_produce, "key string, text string").repartition(shares, "key")
+        keys = mapped(self._spread(wanted), _routed, "key string, bucket int, route int").repartition(shares, "key")
+        known = mapped(self._spread(texts), _produce, "key string, text string").repartition(shares, "key")
         # Spark takes a side to be as small as the list of its tasks, and would broadcast the corpus.
         joined = keys.join(known.hint("merge"), "key", "left")
-        return self._collect(joined.repartitionById(len(wanted), "bucket"), len(wanted), receive)
+        return self._collect(joined.repartition(len(wanted), "route"), len(wanted), receive)
 
     def _spread(self, tasks: Tasks[Any]) -> "DataFrame":
         """A partition for each task."""
         numbers = pa.array(range(len(tasks)), pa.int32())
         table = pa.table({"bucket": numbers, "task": pa.array(map(pickle.dumps, tasks), pa.binary())})
-        return self._spark.createDataFrame(table).repartitionById(len(tasks), "bucket")
+        table = table.append_column("route", route_to(numbers))
+        return self._spark.createDataFrame(table).repartition(len(tasks), "route")
 
     def _collect(self, frame: "DataFrame", count: int, work: Callable[[int, Batches], T]) -> list[T]:
         try:
-            rows = frame.mapInArrow(partial(_answer, work), "bucket int, result binary").collect()
+            rows = mapped(frame, partial(_answer, work), "bucket int, result binary").collect()
         except Exception as error:
             said = _text_of(error)
             print(said, file=sys.stderr)
@@ -93,6 +93,40 @@ class SparkEngine:
             if isinstance(result, NightfuseError):
                 raise result
         return results
+
+
+def route_to(partitions: pa.Array) -> pa.Array:
+    """The values that `repartition` sends to these partitions: Spark's Murmur3 hash of an int, run backwards."""
+
+    def divided(values: np.ndarray, odd: int) -> np.ndarray:
+        return values * np.uint32(pow(odd, -1, 1 << 32))
+
+    def turned_right(values: np.ndarray, bits: int) -> np.ndarray:
+        return values >> bits | values << (32 - bits)
+
+    state = partitions.to_numpy().astype(np.uint32)
+    state = divided(state ^ state >> 16, 0xC2B2AE35)
+    state = divided(state ^ state >> 13 ^ state >> 26, 0x85EBCA6B)
+    state = state ^ state >> 16 ^ 4  # the length in bytes
+    mixed = turned_right(divided(state - 0xE6546B64, 5), 13) ^ 42  # the seed
+    return pa.array(divided(turned_right(divided(mixed, 0x1B873593), 15), 0xCC9E2D51).view(np.int32))
+
+
+def mapped(frame: "DataFrame", work: Callable[[Batches], Batches], schema: Any) -> "DataFrame":
+    """`mapInArrow` behind a check. Spark sends a nested function itself, so it runs also where nightfuse is not."""
+    pickled, ours, mark = pickle.dumps(work), __version__, MISMATCH
+
+    def checked(batches: Batches) -> Any:
+        from importlib import import_module, util
+
+        is_there = util.find_spec("nightfuse") is not None
+        theirs = getattr(import_module("nightfuse"), "__version__", "0.1.0") if is_there else None
+        if theirs != ours:
+            has = f"nightfuse {theirs}" if theirs else "no nightfuse"
+            raise RuntimeError(f"{mark}the driver has nightfuse {ours}, but an executor's {sys.executable} has {has}")
+        return pickle.loads(pickled)(batches)
+
+    return frame.mapInArrow(checked, schema)
 
 
 def _text_of(error: Exception) -> str:
@@ -122,12 +156,18 @@ def as_rows(blocks: Iterable[Block]) -> Iterator[pa.RecordBatch]:
     for bucket, tag, data in blocks:
         ends = pa.py_buffer(np.array([0, data.size], np.int32))
         numbers = [pa.array([number], pa.int32()) for number in (bucket, tag)]
-        yield pa.record_batch([*numbers, pa.Array.from_buffers(pa.binary(), 1, [None, ends, data])], Block._fields)
+        columns = [*numbers, pa.Array.from_buffers(pa.binary(), 1, [None, ends, data]), _route(bucket)]
+        yield pa.record_batch(columns, [*Block._fields, "route"])
+
+
+@cache
+def _route(bucket: int) -> pa.Array:
+    return route_to(pa.array([bucket]))
 
 
 def as_blocks(batches: Batches) -> Iterator[Block]:
     for batch in batches:
-        for bucket, tag, data in zip(*batch.columns, strict=True):
+        for bucket, tag, data in zip(*batch.columns[:3], strict=True):
             yield Block(bucket.as_py(), tag.as_py(), data.as_buffer())
 
 
@@ -136,6 +176,10 @@ def _produce(batches: Batches) -> Iterator[Any]:
     for batch in batches:
         for task in batch["task"].to_pylist():
             yield from pickle.loads(task)()
+
+
+def _routed(batches: Batches) -> Iterator[pa.RecordBatch]:
+    return (batch.append_column("route", route_to(batch["bucket"])) for batch in _produce(batches))
 
 
 def _send(scratch: str | None, batches: Batches) -> Iterator[pa.RecordBatch]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pkgutil import resolve_name
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +31,17 @@ DETAIL = pa.struct(
 )
 
 
-def schema(fusion: Fusion) -> pa.Schema:
+class Columns(Protocol):
+    """The settings that decide the columns. A stored release has them even if its method is unknown here."""
+
+    @property
+    def score_details(self) -> bool: ...
+
+    @property
+    def merge_chunks(self) -> bool: ...
+
+
+def schema(fusion: Columns) -> pa.Schema:
     columns = {"query_id": pa.string(), "doc_id": pa.string(), "rank": pa.int32(), "score": pa.float64()}
     columns |= {"details": pa.list_(DETAIL)} if fusion.score_details else {}
     return pa.schema(columns | ({"chunk_id": pa.string()} if fusion.merge_chunks else {}))

@@ -20,8 +20,8 @@ from nightfuse.rerank.cache import Cache
 from nightfuse.rerank.order import reorder
 from nightfuse.serving import live, reader
 from nightfuse.serving.hit import Hit
+from nightfuse.store.naming import store_of
 from nightfuse.store.records import now
-from nightfuse.store.store import Store
 from nightfuse.store.table import Snapshot
 from nightfuse.texts import text_files
 
@@ -46,7 +46,7 @@ class Answer:
 def ask(config: Config, question: str, wanted: int, progress: Progress) -> Answer:
     if not question.strip():
         raise NightfuseError("The question is empty.")
-    snapshot = Snapshot(Store(config.store))
+    snapshot = Snapshot(store_of(config))
     night = snapshot.live_night
     corpus = config.texts.on(night or config.schedule.night_of(now())).corpus
     if corpus is None:
@@ -72,7 +72,7 @@ def ask(config: Config, question: str, wanted: int, progress: Progress) -> Answe
 def _searched(config: Config, corpus: dict[str, str], question: str, blocked: Blocked, progress: Progress) -> list[Hit]:
     voters = {name: model for name, model in config.models.items() if model.weight}
     rankings = {
-        name: next(search(Store(config.store), model.encoder, corpus, [question], model.depth or _DEPTH, progress))
+        name: next(search(store_of(config), model.encoder, corpus, [question], model.depth or _DEPTH, progress))
         for name, model in voters.items()
         if model.encoder and corpus
     }
@@ -86,7 +86,7 @@ def _searched(config: Config, corpus: dict[str, str], question: str, blocked: Bl
 def _reranked(config: Config, settings: Rerank, question: str, hits: list[Hit]) -> list[Hit]:
     top = hits[: settings.top_n]
     bucket = Bucket({"": [(question, hit.text or "") for hit in top]}, [])
-    cache = Cache(Store(config.store), settings) if settings.model else None
+    cache = Cache(store_of(config), settings) if settings.model else None
     bucket.load(cache)
     sent = count()
 

@@ -15,7 +15,7 @@ from nightfuse.dumps.listing import list_dump
 from nightfuse.errors import NightfuseError
 from nightfuse.rag import documents
 from nightfuse.rag.search import Progress, search
-from nightfuse.store.store import Store
+from nightfuse.store.naming import store_of
 from nightfuse.texts import text_files
 
 log = logging.getLogger("nightfuse.retrieve")
@@ -45,7 +45,7 @@ def retrieve(
     outputs = {paths.corpus: corpus_file} if corpus_file else {}
     for name, encoder in encoders.items():
         log.info("searching with %s", name)
-        hits = pa.array(search(Store(config.store), encoder, corpus, list(queries.values()), top_k, progress), _HITS)
+        hits = pa.array(search(store_of(config), encoder, corpus, list(queries.values()), top_k, progress), _HITS)
         buffer = pa.BufferOutputStream()
         pq.write_table(pa.table({"query_id": list(queries), "hits": hits}), buffer)
         outputs[f"{folders[name]}/{_DUMP}"] = buffer.getvalue().to_pybytes()

@@ -48,7 +48,7 @@ def _cosines(
     step = max(1, min(_TEXTS_PER_CALL, _SCORES_AT_ONCE // len(texts)))
     for start in range(0, len(queries), step):
         yield from (
-            _embed(encoder, [encoder.query_prefix + query for query in queries[start : start + step]]) @ vectors.T
+            embed(encoder, [encoder.query_prefix + query for query in queries[start : start + step]]) @ vectors.T
         )
 
 
@@ -66,7 +66,7 @@ def _kept_vectors(store: Store, encoder: Encoder, texts: list[str], progress: Pr
     try:
         for start in range(0, len(fresh), _TEXTS_PER_CALL):
             some = dict(fresh[start : start + _TEXTS_PER_CALL])
-            known |= zip(some, _embed(encoder, [encoder.passage_prefix + text for text in some.values()]), strict=True)
+            known |= zip(some, embed(encoder, [encoder.passage_prefix + text for text in some.values()]), strict=True)
             progress(start + len(some), len(fresh))
     finally:
         if fresh and (current := [key for key in dict.fromkeys(keys) if key in known]):
@@ -77,7 +77,7 @@ def _kept_vectors(store: Store, encoder: Encoder, texts: list[str], progress: Pr
     return np.stack([known[key] for key in keys])
 
 
-def _embed(encoder: Encoder, texts: list[str]) -> np.ndarray:
+def embed(encoder: Encoder, texts: list[str]) -> np.ndarray:
     """Vectors of length 1."""
     if encoder.endpoint:
         vectors = _from_endpoint(encoder, texts)

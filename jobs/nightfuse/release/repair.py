@@ -52,9 +52,10 @@ class _Mender:
             self._log()
         elif finding.kind is Kind.SPARE:
             store.set_aside(subject)
-        elif finding.kind is Kind.BLOCKS:
-            if not self._from_copy(store.blocks(int(subject))):
-                raise NightfuseError("Restore it from a backup: without it, nothing says what must stay out.")
+        elif finding.kind is Kind.RECORD:
+            if not self._from_copy(verify.kept_twice(table.Snapshot(store))[subject]):
+                is_name = subject == store.name_record()
+                raise NightfuseError("`nightfuse adopt` writes it again." if is_name else "Restore it from a backup.")
         elif night is None:
             caches.write(store, subject.removesuffix(caches.UNSEALED), caches.read(store, subject))
             store.delete(subject)

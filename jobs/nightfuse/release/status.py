@@ -1,6 +1,5 @@
 """Whether the table is fresh and whole, for a monitor."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -9,10 +8,10 @@ from croniter import croniter
 
 from nightfuse.config.project import Schedule
 from nightfuse.release import troubles
-from nightfuse.release.troubles import Trouble, Unsynced
+from nightfuse.release.troubles import Trouble
 from nightfuse.store import outside
 from nightfuse.store.records import now
-from nightfuse.store.store import RecordFile, Store
+from nightfuse.store.store import Store
 from nightfuse.store.table import Snapshot
 
 _TIME_TO_RUN = timedelta(hours=2)
@@ -26,8 +25,6 @@ class Status:
     release_id: str | None = None
     published_at: datetime | None = None
     missing_models: tuple[str, ...] = ()
-    unsynced: tuple[str, ...] = ()
-    """For each sink that is behind, why."""
 
     @property
     def is_stale(self) -> bool:
@@ -42,13 +39,11 @@ def due_night(schedule: Schedule, moment: datetime) -> date:
     return schedule.night_of(croniter(schedule.cron, latest.astimezone(ZoneInfo(schedule.timezone))).get_prev(datetime))
 
 
-def status(store: Store, schedule: Schedule, sinks: Iterable[str] = ()) -> Status:
+def status(store: Store, schedule: Schedule) -> Status:
     snapshot, due = Snapshot(store), due_night(schedule, now())
-    notes = (RecordFile(store, store.sink_note(name), Unsynced).find_sound() for name in sinks)
-    unsynced = tuple(note.cause for note in notes if note)
     if snapshot.live_night is None:
-        return Status(due, troubles.since(store, None, None), unsynced=unsynced)
+        return Status(due, troubles.since(store, None, None))
     release = outside.served(snapshot)
     published_at = snapshot.published_at(release)
     since = troubles.since(store, release.night, published_at)
-    return Status(due, since, release.night, release.release_id, published_at, tuple(release.missing), unsynced)
+    return Status(due, since, release.night, release.release_id, published_at, tuple(release.missing))

@@ -9,8 +9,9 @@ from nightfuse.dumps import limits, names
 from nightfuse.dumps.values import SPACES
 from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.fusion.chunks import document_of
+from nightfuse.release import catalog
 from nightfuse.release.conform import Conformer
-from nightfuse.store import outside, table
+from nightfuse.store import naming, outside, table
 from nightfuse.store.blocks import Block, Blocks
 from nightfuse.store.history import History
 from nightfuse.store.store import Store
@@ -82,6 +83,7 @@ def _checked(ids: list[str]) -> list[str]:
 def block(store: Store, ids: list[str], is_prefix: bool, reason: str | None, document: str | None) -> Enforced:
     """`document` is the config's `fusion.document`. Blocking an id again only completes what was left undone."""
     wanted, added = _checked(ids), set[str]()
+    naming.require_existing(store)
     reason = reason and reason.encode(errors="replace").decode()
 
     def decide(blocks: Blocks, marker: int) -> list[Block] | None:
@@ -107,7 +109,13 @@ def unblock(store: Store, ids: list[str], is_prefix: bool) -> Enforced:
     wanted, known = set(_checked(ids)), table.Snapshot(store).blocks.entries
     if unknown := wanted - {one.doc_id for one in known if one.is_prefix == is_prefix}:
         kind = "the prefix" if is_prefix else "the id"
-        raise NightfuseError(f"There is no block of {kind} {min(unknown)!r}. See `nightfuse block --list`.")
+        is_other_kind = any(one.doc_id == min(unknown) for one in known)
+        advice = (
+            f"It is blocked as {'an id' if is_prefix else 'a prefix'}."
+            if is_other_kind
+            else "See `nightfuse block --list`."
+        )
+        raise NightfuseError(f"There is no block of {kind} {min(unknown)!r}. {advice}")
 
     def decide(blocks: Blocks, marker: int) -> list[Block] | None:
         entries = [
@@ -131,6 +139,17 @@ def enforce(store: Store, only: date | None = None) -> Enforced:
         except (NightfuseError, OSError) as error:
             done.failures.append(f"{night}: {error}")
     return done
+
+
+def restored(snapshot: table.Snapshot) -> list[date]:
+    """The nights into which another writer has put a blocked document."""
+    found = []
+    for night in snapshot.files if snapshot.blocks.active else []:
+        release = catalog.sound_current(snapshot, night)
+        blocked = snapshot.blocks.blocked(release.fusion.document if release else None)
+        if not (release and snapshot.shows(release)) and outside.blocked_in(snapshot, night, blocked):
+            found.append(night)
+    return found
 
 
 def _enforce(store: Store, night: date, done: Enforced) -> None:

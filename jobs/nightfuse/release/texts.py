@@ -107,6 +107,9 @@ def completed(release: D, store: Store, engine: Engine) -> D:
         return release
     job = Keeping(store, release.texts.corpus, [release.corpus], release.corpus)
     corpus = job.keep(engine, release, _files_at(release.texts.corpus), release.corpus.content)
+    if (gained := corpus.lacking - release.corpus.lacking) > 0:
+        message = "%s has no text for %s documents that are back in %s. Once it has, run the night with --republish."
+        log.warning(message, release.texts.corpus, f"{gained:,}", release.night)
     return release.model_copy(update={"corpus": corpus})
 
 

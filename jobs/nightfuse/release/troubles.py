@@ -23,13 +23,6 @@ class Trouble(Record):
     at: datetime
 
 
-class Unsynced(Record):
-    """A sink's last failure, until it has caught up."""
-
-    cause: str
-    at: datetime
-
-
 def since(store: Store, night: date | None, moment: datetime | None) -> list[Trouble]:
     """Of nights after this one, and of any night after that moment unless it has been published since.
 

@@ -12,7 +12,7 @@ from nightfuse.engine import fusion
 from nightfuse.errors import DamagedError
 from nightfuse.fusion import kernel
 from nightfuse.release import conform
-from nightfuse.store import bucket_files, caches, delta, outside, table_files
+from nightfuse.store import bucket_files, caches, delta, naming, outside, table_files
 from nightfuse.store.history import History, ReleaseState
 from nightfuse.store.manifest import Manifest
 from nightfuse.store.records import Record
@@ -21,7 +21,8 @@ from nightfuse.store.table import Snapshot
 
 
 class Kind(StrEnum):
-    BLOCKS = "list of blocks"
+    RECORD = "record"
+    """Of the blocks, or of the table's name."""
     LOG = "Delta log"
     COMMIT = "commit"
     OUTSIDE = "outside commit"
@@ -63,7 +64,7 @@ def verify(store: Store, night: date | None = None) -> list[Finding]:
         _require_our_table(snapshot, nights)
     except DamagedError as error:
         return [Finding(Kind.LOG, None, store.delta_log(), error.args[0])]
-    findings = list(_of_blocks(snapshot))
+    findings = list(_of_store(snapshot))
     if findings and _fault(lambda: snapshot.blocks):
         return findings
     findings += [finding for each in nights for finding in _of_night(snapshot, each)]
@@ -81,6 +82,7 @@ def verify(store: Store, night: date | None = None) -> list[Finding]:
 def _require_our_table(snapshot: Snapshot, nights: list[date]) -> None:
     for night in nights:
         snapshot.marker(night)
+    _ = snapshot.blocks_marker
     for name, entry in snapshot.store.files_in(snapshot.store.delta_log()).items():
         if name.endswith(".json") and not entry.size:  # Delta takes it for a commit that changes nothing
             raise DamagedError.of(snapshot.store.locate(name), "is empty")
@@ -93,11 +95,18 @@ def _require_our_table(snapshot: Snapshot, nights: list[date]) -> None:
                     raise ValueError(f"the column {field.name} has another type")
 
 
-def _of_blocks(snapshot: Snapshot) -> Iterator[Finding]:
-    if marker := snapshot.blocks_marker:
-        file = snapshot.store.blocks(marker)
+def kept_twice(snapshot: Snapshot) -> dict[str, RecordFile]:
+    """The store's own records."""
+    store, marker, name = snapshot.store, snapshot.blocks_marker, naming.record_of(snapshot.store)
+    found: list[RecordFile] = [store.blocks(marker)] if marker else []
+    found += [name] if store.exists(name.name) or store.exists(name.copy.name) else []
+    return {file.name: file for file in found}
+
+
+def _of_store(snapshot: Snapshot) -> Iterator[Finding]:
+    for name, file in kept_twice(snapshot).items():
         if fault := _fault(file.primary.load) or _fault(file.copy.find):
-            yield Finding(Kind.BLOCKS, None, str(marker), fault)
+            yield Finding(Kind.RECORD, None, name, fault)
 
 
 def _of_blocked(snapshot: Snapshot, night: date, release: Manifest | None) -> Iterator[Finding]:

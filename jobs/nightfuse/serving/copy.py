@@ -10,6 +10,7 @@ from functools import partial
 import pyarrow as pa
 
 from nightfuse.arrays import SortedTexts, as_stream, from_stream
+from nightfuse.errors import DamagedError
 from nightfuse.serving.release import Release, Served, Texts
 from nightfuse.serving.unpacked import Unpacked, UnpackedRankings, mapped, unpack
 from nightfuse.store import outside, table_files
@@ -50,7 +51,10 @@ class LocalCopy:
         os.makedirs(self._local.root, 0o700, exist_ok=True)
         with open(f"{self._local.root}.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            yield self._record.find_sound()
+            copied = None
+            with suppress(DamagedError):  # it is fetched again
+                copied = self._record.find()
+            yield copied
 
     def _sound(self, copied: Copied | None, name: str) -> pa.Buffer | None:
         with suppress(FileNotFoundError):

@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import suppress
-from importlib.metadata import version
 from typing import Any
 
 from pydantic_core import to_json
@@ -14,6 +13,7 @@ from nightfuse.serving.hit import Hit
 from nightfuse.serving.reader import Reader, only_our_errors
 from nightfuse.serving.release import Release
 from nightfuse.store.records import now
+from nightfuse.version import __version__
 
 with needs_extra("serve"):
     from fastapi import FastAPI, Request, Response
@@ -64,10 +64,7 @@ def _batch(release: Release, asked: messages.Batch) -> Response:
 @only_our_errors
 def _fuse(release: Release, asked: messages.Live) -> Response:
     require_known(asked.rankings, release.manifest.models, "rankings")
-    rankings = {
-        model: [hit if isinstance(hit, str) else (hit.doc_id, hit.score) for hit in hits]
-        for model, hits in asked.rankings.items()
-    }
+    rankings = asked.model_dump()["rankings"]
     hits = release.fuse(rankings, asked.k)
     degraded = any(vote.weight and name not in rankings for name, vote in release.manifest.votes.items())
     return _json({**release.about, "degraded": degraded, "hits": _listed(hits, False)})
@@ -83,7 +80,7 @@ async def _refusal(_: Request, error: Exception) -> Response:
 
 def create(reader: Reader, token: str | None) -> FastAPI:
     metrics = Metrics(reader)
-    app = FastAPI(title="nightfuse", version=version("nightfuse"), redoc_url=None)
+    app = FastAPI(title="nightfuse", version=__version__, redoc_url=None)
     app.add_middleware(Gate, token=token, observe=metrics.observe)
     app.add_exception_handler(NightfuseError, _refusal)
 

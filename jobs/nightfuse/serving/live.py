@@ -67,7 +67,8 @@ def fuse_with(
     for model in (model for model in rankings if votes[model].weight):
         evidence = Evidence(Reading.checked({"scores": scores.get(model), **_AS_GIVEN}, model))
         merges[model] = Merge(
-            evidence, list(partial_lists_of([_rows(model, rankings[model])], "its ranking", 0, evidence))
+            evidence,
+            list(partial_lists_of([_rows(model, rankings[model], fusion.merge_chunks)], "its ranking", 0, evidence)),
         )
     return [
         hit
@@ -76,7 +77,7 @@ def fuse_with(
     ]
 
 
-def _pairs(model: str, ranking: Ranking) -> list[Any]:
+def _pairs(model: str, ranking: Ranking, by_chunk: bool = False) -> list[Any]:
     if (
         isinstance(ranking, str | bytes | set | frozenset)
         or not isinstance(ranking, Iterable)
@@ -84,18 +85,28 @@ def _pairs(model: str, ranking: Ranking) -> list[Any]:
     ):
         raise DumpError(f"{model}: a ranking is a list of ids, best first, not a {type(ranking).__name__}.")
     items: Iterable[Any] = ranking.items() if isinstance(ranking, Mapping) else ranking
-    items = ((item.doc_id, item.score) if isinstance(item, Hit) else item for item in items)
-    pairs = [item if isinstance(item, tuple | list) and len(item) == 2 else (item, None) for item in items]
+    pairs = [_pair(item, by_chunk) for item in items]
     for doc_id, score in pairs:
         if isinstance(doc_id, bool) or not isinstance(doc_id, str | Integral | UUID):
             raise DumpError(f"{model}: {doc_id!r} is no id. Ids are text or integers.")
+        if not str(doc_id).strip():
+            raise DumpError(f"{model}: an id is empty.")
         if not isinstance(score, Real | None):
             raise DumpError(f"{model}: the score of {doc_id!r}, {score!r}, is not a number.")
     return pairs
 
 
-def _rows(model: str, ranking: Ranking) -> Rows:
-    pairs, by_position = _pairs(model, ranking), not isinstance(ranking, Mapping)
+def _pair(item: Any, by_chunk: bool) -> Any:
+    """A hit may be ours, or a dict as the HTTP service gives it."""
+    if isinstance(item, Mapping) and "doc_id" in item:
+        item = Hit(item["doc_id"], 0, item.get("score"), chunk_id=item.get("chunk_id"))  # type: ignore[arg-type]
+    if isinstance(item, Hit):
+        return item.passage_id if by_chunk else item.doc_id, item.score
+    return item if isinstance(item, tuple | list) and len(item) == 2 else (item, None)
+
+
+def _rows(model: str, ranking: Ranking, by_chunk: bool) -> Rows:
+    pairs, by_position = _pairs(model, ranking, by_chunk), not isinstance(ranking, Mapping)
     columns = {"query_id": "query", "doc_id": "the id", "score": "the score"}
     return Rows(
         Layout("python", columns, by_position),

@@ -74,16 +74,32 @@ class Batch(_Request):
 
 
 class LiveHit(BaseModel):
-    """Other fields, such as a rank or a text, are passed over."""
+    """An id alone will do. Other fields, such as a text, are passed over."""
 
     doc_id: Id
     score: float | None = None
+    rank: int | None = None
+    chunk_id: Id | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _an_id_will_do(cls, given: Any) -> Any:
+        if isinstance(given, list):
+            raise ValueError('a hit is an id, or {"doc_id": ..., "score": ...}')
+        return given if isinstance(given, dict) else {"doc_id": given}
 
 
 class Live(_Request):
-    rankings: Annotated[dict[str, Annotated[list[Id | LiveHit], Field(fail_fast=True)]], Field(min_length=1)]
+    rankings: Annotated[dict[str, Annotated[list[LiveHit], Field(fail_fast=True)]], Field(min_length=1)]
     """Each model's hits, best first."""
     k: K = 10
+
+    @model_validator(mode="after")
+    def _best_first(self) -> Self:
+        for model, hits in self.rankings.items():
+            if (ranks := [hit.rank for hit in hits if hit.rank is not None]) != sorted(ranks):
+                raise ValueError(f"the ranks of {model!r} are out of order. Give the hits best first")
+        return self
 
 
 def as_parameters(request: type[_Request]) -> dict[str, Any]:

@@ -174,7 +174,7 @@ def _is_withdrawn(snapshot: Snapshot, name: str | None) -> bool:
     )
     for night in snapshot.store.nights() if is_gone else []:
         snapshot.require_whole(night)  # a log that has lost its commits withdraws nothing
-    return is_gone
+    return is_gone and snapshot.store.has_history()  # nor does a new store in the place of one that is away
 
 
 def _follow(reference: "weakref.ref[Reader]") -> None:

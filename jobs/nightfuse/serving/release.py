@@ -136,7 +136,7 @@ class Release:
     def query_id_of(self, question: str) -> str:
         if self.texts.questions is None:
             raise UnknownQueryError("This release has no questions. Ask by query id, or set `texts.queries`.")
-        ids = self.texts.questions.ids_of(question)
+        ids = self.texts.questions.ids_of(question) if isinstance(question, str) else []
         if not ids:
             raise UnknownQueryError(f"The question {question!r} is not in the night {self.manifest.night}.")
         return next(iter(self.top_k_many(ids, 1)), ids[0]) if len(ids) > 1 else ids[0]

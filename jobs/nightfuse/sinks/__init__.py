@@ -5,20 +5,23 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Protocol
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from nightfuse.config.project import Sinks
+from nightfuse.config.project import Config
 from nightfuse.errors import NightfuseError, SinkError
-from nightfuse.release.troubles import Unsynced
+from nightfuse.fusion.blocked import NOTHING
 from nightfuse.serving.release import Served, Texts, served
+from nightfuse.store import naming
 from nightfuse.store.outside import PublishedRankings
-from nightfuse.store.records import digest, now
+from nightfuse.store.records import Record, digest
 from nightfuse.store.store import RecordFile, Store
 from nightfuse.store.table import Snapshot
 
 log = logging.getLogger("nightfuse.sync")
+_CATCH_UP = "`nightfuse sync` catches up."
 
 
 @dataclass(frozen=True)
@@ -36,60 +39,91 @@ class Sink(Protocol):
     def replace(self, live: Live | None, state: str) -> None:
         """In one step for its readers."""
 
+    def probe(self) -> None:
+        """Try what `replace` needs, and change nothing."""
+
     def ids(self) -> Iterator[pa.RecordBatch]:
-        """Every `doc_id` and `chunk_id` that it holds."""
+        """Every `doc_id` and `chunk_id` that it holds, and in how many `rows`."""
 
 
-def _opened(name: str, settings: Any) -> AbstractContextManager[Sink]:
-    return import_module(f"nightfuse.sinks.{name}").opened(settings)
+def opened(kind: str, config: Config) -> AbstractContextManager[Sink]:
+    return import_module(f"nightfuse.sinks.{kind}").opened(config.sinks.configured[kind], f"{config.prefix}_fused")
 
 
-def _live(store: Store) -> tuple[Live | None, str]:
+class Synced(Record):
+    """A sink's last attempt, so that `status` need not reach the sink."""
+
+    state: str | None = None
+    failure: str | None = None
+
+
+def _live(store: Store, config: Config) -> tuple[Live | None, str]:
+    """Its state is the store's id, and a digest of what the store serves."""
     snapshot = Snapshot(store)
+    if snapshot.live_night is None and not store.has_history():  # a store that is not mounted must not empty the sink
+        snapshot.published_night(None)
+    owner = naming.claim(store, config.name).id
     if snapshot.live_night is None:
-        if snapshot.delta is None:  # a store that is not mounted must not empty the sink
-            snapshot.published_night(None)
-        return None, "nothing"
+        return None, f"{owner} nothing"
     now_served, rankings = served(snapshot, None)
     state = digest([now_served.manifest.name, now_served.table_version, snapshot.blocks.marker])
-    return Live(now_served, rankings, Texts(store, now_served.manifest)), state
+    return Live(now_served, rankings, Texts(store, now_served.manifest)), f"{owner} {state}"
 
 
-def sync(store: Store, sinks: Sinks, anew: bool = False) -> dict[str, bool]:
-    """Whether each sink had to be loaded. One that fails does not stop the others."""
-    loaded, failures = {}, []
-    for name, settings in sinks.configured.items():
-        note = RecordFile(store, store.sink_note(name), Unsynced)
+def sync(store: Store, config: Config, anew: bool = False, takes_over: bool = False) -> None:
+    """One sink that fails does not stop the others."""
+    failures = []
+    for kind in config.sinks.configured:
         try:
-            with _opened(name, settings) as sink:
-                live, state = _live(store)  # only now, so that a slower writer cannot put back an earlier state
-                loaded[name] = anew or sink.state() != state
-                if loaded[name]:
-                    sink.replace(live, state)
+            synced = Synced(state=_sync(kind, store, config, anew, takes_over))
         except NightfuseError as error:
-            failures.append(f"The sink {name} is behind the table: {error} `nightfuse sync` catches up.")
-            with suppress(OSError):
-                if store.exists(store.delta_log()):
-                    note.save(Unsynced(cause=failures[-1], at=now()))
-            continue
-        note.delete()
-        holds = f"release {live.served.manifest.release_id} of {live.served.manifest.night}" if live else "no rows"
-        log.info("%s %s %s", name, "now has" if loaded[name] else "already has", holds)
+            synced = Synced(failure=f"The sink {kind} is behind the table: {error} {_CATCH_UP}")
+            failures.append(str(synced.failure))
+        with suppress(OSError):
+            if store.exists(store.delta_log()):
+                RecordFile(store, store.sink_note(kind), Synced).save(synced)
     if failures:
         raise SinkError(" ".join(failures))
-    return loaded
 
 
-def faults(store: Store, sinks: Sinks) -> Iterator[str]:
-    """What `verify` finds in the sinks."""
-    for name, settings in sinks.configured.items():
+def _sync(kind: str, store: Store, config: Config, anew: bool, takes_over: bool) -> str:
+    with opened(kind, config) as sink:
+        live, state = _live(store, config)  # only now, so that a slower writer cannot put back an earlier state
+        held = sink.state()
+        if held and held.split()[0] != state.split()[0] and not takes_over:
+            raise NightfuseError(
+                f"{config.prefix}_fused is another store's. Give this table a `name` of its own, or add --force:"
+            )
+        if is_due := anew or held != state:
+            sink.replace(live, state)
+    holds = f"release {live.served.manifest.release_id} of {live.served.manifest.night}" if live else "no rows"
+    log.info("%s %s %s", kind, "now has" if is_due else "already has", holds)
+    return state
+
+
+def behind(store: Store, config: Config) -> Iterator[str]:
+    """By what their last attempts have noted."""
+    for kind in config.sinks.configured if store.has_history() else []:
+        last = RecordFile(store, store.sink_note(kind), Synced).find_sound() or Synced()
+        if last.state != _live(store, config)[1]:
+            yield last.failure or f"The sink {kind} is behind the table. {_CATCH_UP}"
+
+
+def faults(store: Store, config: Config) -> Iterator[str]:
+    """What `verify` finds in the sinks themselves."""
+    for kind in config.sinks.configured if store.has_history() else []:
         try:
-            with _opened(name, settings) as sink:
-                live, state = _live(store)
-                blocked = live.rankings.blocked if live else None
-                if blocked and (found := {doc for rows in sink.ids() for doc in blocked.names_in(rows)}):
-                    yield f"The sink {name} holds {min(found)!r}, which is blocked."
+            with opened(kind, config) as sink:
+                live, state = _live(store, config)
+                blocked, rows, found = live.rankings.blocked if live else NOTHING, 0, set[str]()
+                for ids in sink.ids():
+                    rows, found = rows + pc.sum(ids["rows"]).as_py(), found | blocked.names_in(ids)
+                expected = sum(map(len, live.rankings.batches())) if live else 0
+                if found:
+                    yield f"The sink {kind} holds {min(found)!r}, which is blocked."
                 elif sink.state() != state:
-                    yield f"The sink {name} is behind the table."
+                    yield f"The sink {kind} is behind the table."
+                elif rows != expected:
+                    yield f"The sink {kind} has {rows:,} rows, not {expected:,}."
         except NightfuseError as error:
-            yield f"The sink {name} cannot be checked: {error}"
+            yield f"The sink {kind} cannot be checked: {error}"

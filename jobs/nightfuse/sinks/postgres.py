@@ -19,7 +19,6 @@ with needs_extra("postgres"):
     import psycopg
     from psycopg import sql
 
-_NAME = "nightfuse_fused"
 _TABLES = {
     "hits": {
         "query_id": 'text COLLATE "C"',
@@ -52,13 +51,14 @@ _OUR_TABLES = """
     SELECT relname FROM pg_class
     WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace AND relname ~ %s
 """
+_IDS = pa.schema({"doc_id": pa.string(), "chunk_id": pa.string(), "rows": pa.int64()})
 _NO_HEADER = pyarrow.csv.WriteOptions(include_header=False)
 _SWAP_ATTEMPTS = 30
 _CAUSES = "connection refused|timeout expired|authentication failed|does not exist|resolve host|no password supplied"
 
 
 @contextmanager
-def opened(settings: Postgres) -> Iterator["_Postgres"]:
+def opened(settings: Postgres, name: str) -> Iterator["_Postgres"]:
     """All that is done inside is one transaction."""
     variable = settings.url_variable
     if not (url := os.environ.get(variable, "").strip()):
@@ -72,32 +72,37 @@ def opened(settings: Postgres) -> Iterator["_Postgres"]:
         with connection:
             connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
             connection.execute("SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0")
-            connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [_NAME])
-            yield _Postgres(connection)
+            connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [name])
+            yield _Postgres(connection, name)
     except psycopg.Error as error:
         raise NightfuseError(f"PostgreSQL says: {error.diag.message_primary or 'the connection was lost'}.") from None
 
 
 class _Postgres:
-    def __init__(self, connection: psycopg.Connection) -> None:
-        self._connection, self._view = connection, sql.Identifier(_NAME)
+    def __init__(self, connection: psycopg.Connection, name: str) -> None:
+        self._connection, self._name, self._view = connection, name, sql.Identifier(name)
 
     def state(self) -> str | None:
-        return self._connection.execute("SELECT obj_description(to_regclass(%s), 'pg_class')", [_NAME]).fetchall()[0][0]
+        return self._connection.execute("SELECT obj_description(to_regclass(%s), 'pg_class')", [self._name]).fetchall()[
+            0
+        ][0]
+
+    def probe(self) -> None:
+        with self._connection.transaction(force_rollback=True):
+            self._connection.execute(sql.SQL("CREATE TABLE {} ()").format(sql.Identifier(f"{self._name}_probe")))
 
     def ids(self) -> Iterator[pa.RecordBatch]:
         if self.state() is None:
             return
         with self._connection.cursor("ids") as cursor:
-            cursor.execute(sql.SQL("SELECT DISTINCT doc_id, chunk_id FROM {}").format(self._view))
+            cursor.execute(sql.SQL("SELECT doc_id, chunk_id, count(*) FROM {} GROUP BY 1, 2").format(self._view))
             while rows := cursor.fetchmany(100_000):
-                doc_ids, chunk_ids = (pa.array(column, pa.string()) for column in zip(*rows, strict=True))
-                yield pa.record_batch({"doc_id": doc_ids, "chunk_id": chunk_ids})
+                yield pa.record_batch(list(map(list, zip(*rows, strict=True))), schema=_IDS)
 
     def replace(self, live: Live | None, state: str) -> None:
         run, token = self._connection.execute, uuid4().hex[:8]
-        old = [name for (name,) in run(_OUR_TABLES, [f"^{_NAME}_({'|'.join(_TABLES)})_[0-9a-f]{{8}}$"])]
-        names = {kind: sql.Identifier(f"{_NAME}_{kind}_{token}") for kind in _TABLES}
+        old = [name for (name,) in run(_OUR_TABLES, [f"^{self._name}_({'|'.join(_TABLES)})_[0-9a-f]{{8}}$"])]
+        names = {kind: sql.Identifier(f"{self._name}_{kind}_{token}") for kind in _TABLES}
         for kind, columns in _TABLES.items():
             definition = sql.SQL(", ".join(f"{column} {type}" for column, type in columns.items()))
             run(sql.SQL("CREATE TABLE {} ({})").format(names[kind], definition))
@@ -131,7 +136,7 @@ class _Postgres:
                 return
             except psycopg.errors.LockNotAvailable:
                 time.sleep(1)
-        raise NightfuseError(f"a transaction that has read {_NAME} stays open, so it cannot be swapped.")
+        raise NightfuseError(f"a transaction that has read {self._name} stays open, so it cannot be swapped.")
 
 
 def _storable(column: pa.Array, name: str) -> pa.Array:

@@ -39,7 +39,7 @@ def record(run: Run, error: BaseException | str, alerts: Alerts) -> None:
         try:
             run.note(Trouble).save(trouble_of(run.night, error))
         except OSError:  # the store itself may be what failed, and then nothing can wait for the run's end
-            send(alerts, trouble_of(run.night, error))
+            send(alerts, run.table, trouble_of(run.night, error))
 
 
 def record_published(run: Run, release: Manifest) -> None:
@@ -52,11 +52,11 @@ def record_published(run: Run, release: Manifest) -> None:
 def work(run: Run, alerts: Alerts) -> None:
     with suppress(OSError):
         trouble, told = run.note(Trouble).find_sound(), run.note(Alerted).find_sound()
-        if trouble and not (told and told.trouble == trouble) and send(alerts, trouble):
+        if trouble and not (told and told.trouble == trouble) and send(alerts, run.table, trouble):
             run.note(Alerted).save(Alerted(trouble=trouble))
 
 
-def send(alerts: Alerts, trouble: Trouble) -> bool:
+def send(alerts: Alerts, table: str | None, trouble: Trouble) -> bool:
     """The address is a secret, so neither it nor an error's text is logged."""
     if (variable := alerts.webhook_variable) is None:
         return False
@@ -65,10 +65,11 @@ def send(alerts: Alerts, trouble: Trouble) -> bool:
         log.warning("no alert is sent: the environment variable %s holds no http or https address", variable)
         return False
     verb = "has" if trouble.kind is Kind.FAILED else "is"
-    text = f"nightfuse: the night {trouble.night} {verb} {trouble.kind}. {trouble.cause[:3000]}"
+    sender = f"nightfuse {table}" if table else "nightfuse"
+    text = f"{sender}: the night {trouble.night} {verb} {trouble.kind}. {trouble.cause[:3000]}"
     # Slack would take <...> in an id for a link or a mention.
     escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    body = json.dumps({"text": escaped, **trouble.model_dump(mode="json")}).encode()
+    body = json.dumps({"text": escaped, "table": table, **trouble.model_dump(mode="json")}).encode()
     try:
         with urlopen(Request(address, body, {"Content-Type": "application/json"}), timeout=_TIMEOUT_SECONDS):
             log.info("told the webhook that the night %s %s", verb, trouble.kind)

@@ -111,7 +111,9 @@ def _as_published(run: Run, snapshot: Snapshot, entry: Entry, identity: Identity
                 return None
         if snapshot.blocks.lifted_since(release.fused_at):
             return None
-        if run.republish and release.rerank and release.rerank.failed:
+        if run.republish and (
+            (release.rerank and release.rerank.failed) or (release.corpus and release.corpus.lacking)
+        ):
             return None
         lists = [file for lists in release.voters.values() for file in lists.files]
         if run.republish or run.store.missing(lists + release.text_files):

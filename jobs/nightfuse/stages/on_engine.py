@@ -47,7 +47,7 @@ def attend_here(stage: str, run: Run, engines: Engines) -> Skip | None:
 
     def perform(planned: Any, sized: Sizing) -> None:
         try:
-            STAGES[stage].work(run, planned, sized, engines.get(sized, f"{stage} {run.night}"))
+            STAGES[stage].work(run, planned, sized, engines.get(sized, run.job(stage)))
         except TransientError:
             engines.stop()  # a Spark that has failed is not trusted with the next job
             raise

@@ -10,7 +10,7 @@ from nightfuse.release import catalog, conform, holds
 from nightfuse.release.checks import downgrade
 from nightfuse.stages import alert, fuse, ingest
 from nightfuse.stages.outcomes import Skip, State
-from nightfuse.store import table
+from nightfuse.store import naming, table
 from nightfuse.store.history import History
 from nightfuse.store.manifest import Manifest
 from nightfuse.store.records import Record
@@ -38,6 +38,7 @@ def work(run: Run, release: Manifest) -> Skip | None:
         raise NightfuseError("The dumps or the texts changed after they were read, so nothing is published. Run again.")
 
     def decide(snapshot: table.Snapshot) -> History | None:
+        naming.require(run.store, run.table)
         history = snapshot.history(run.night)
         if any(entry.manifest == release.name for entry in history.entries) or fuse.reason_to_skip(
             run, snapshot, identity

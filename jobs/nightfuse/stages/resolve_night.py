@@ -11,9 +11,10 @@ from nightfuse.config.project import Config, EngineName, Model
 from nightfuse.config.ranking import Fusion, require_known
 from nightfuse.config.settings import Settings
 from nightfuse.errors import NightfuseError
+from nightfuse.store import naming, probe
+from nightfuse.store.naming import store_of
 from nightfuse.store.records import now
 from nightfuse.store.runs import Run
-from nightfuse.store.store import Store
 
 log = logging.getLogger("nightfuse.resolve_night")
 
@@ -60,7 +61,8 @@ def plan(config: Config, request: Request, moment: datetime | None = None, may_w
     waits = may_wait and night >= schedule.night_of(now() - timedelta(minutes=schedule.wait_minutes))
     return Run(
         id=f"{now():%Y%m%dT%H%M%S}-{uuid4().hex[:8]}",
-        store=Store(config.store),
+        table=config.name,
+        store=store_of(config),
         engine=request.engine or config.engine,
         night=night,
         deadline=now() + timedelta(minutes=schedule.wait_minutes if waits else 0),
@@ -81,6 +83,8 @@ def plan(config: Config, request: Request, moment: datetime | None = None, may_w
 
 
 def work(run: Run) -> None:
+    probe.require_committable(run.store)
+    naming.claim(run.store, run.table)
     run.note(Run).save(run)
     log.info("%s, with %s", run.night, ", ".join(run.models))
     log.info("overrides: %s", ", ".join(f"{name} = {value}" for name, value in run.overrides.items()) or "none")

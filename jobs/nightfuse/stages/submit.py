@@ -35,7 +35,7 @@ def main(stage: str, location: str) -> int:
     logging.basicConfig(format="%(name)s: %(message)s")
     logging.getLogger("nightfuse").setLevel(logging.INFO)
     run = Run.at(location)
-    job = f"{stage} {run.night}"
+    job = run.job(stage)
     with SparkSession.builder.appName(f"nightfuse {job}").getOrCreate() as spark:
         try:
             if isinstance(planned := STAGES[stage].plan(run), Skip):  # another run has done it meanwhile

@@ -3,16 +3,16 @@
 from nightfuse.config.project import Config
 from nightfuse.errors import SinkError
 from nightfuse.stages import alert
+from nightfuse.store.naming import store_of
 from nightfuse.store.records import now
-from nightfuse.store.store import Store
 from nightfuse.store.table import Snapshot
 
 
-def work(config: Config) -> None:
+def work(config: Config, force: bool = False) -> None:
     if config.sinks.configured:
         from nightfuse import sinks
 
-        sinks.sync(Store(config.store), config.sinks)
+        sinks.sync(store_of(config), config, anew=force, takes_over=force)
 
 
 def after_command(config: Config) -> None:
@@ -20,6 +20,6 @@ def after_command(config: Config) -> None:
     try:
         work(config)
     except SinkError as error:
-        night = Snapshot(Store(config.store)).live_night or config.schedule.night_of(now())
-        alert.send(config.alerts, alert.trouble_of(night, error))
+        night = Snapshot(store_of(config)).live_night or config.schedule.night_of(now())
+        alert.send(config.alerts, config.name, alert.trouble_of(night, error))
         raise

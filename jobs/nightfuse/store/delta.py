@@ -12,12 +12,19 @@ import pyarrow as pa
 from deltalake import DeltaTable, Schema
 from deltalake.exceptions import CommitFailedError, TableNotFoundError
 
-from nightfuse import files
+from nightfuse import clouds, files
 from nightfuse.errors import DamagedError, NightfuseError, TransientError
 from nightfuse.store import table_files
 from nightfuse.store.store import Store
 
-_OUTAGE = re.compile(r"error sending request|Generic S3 error|timed out|os error (?!2\))|\b(403|50\d) [A-Z]", re.I)
+_OUTAGE = re.compile(
+    r"error sending request|Generic (S3|GCS|MicrosoftAzure) error|timed out|os error (?!2\))|\b(403|50\d) [A-Z]", re.I
+)
+
+
+def told(error: BaseException) -> str:
+    """Its message, without a backtrace, and without the queries of addresses, which can hold a signature."""
+    return " ".join(re.sub(r"(https?://[^\s?]*)\?\S*", r"\1", str(error)).partition("0: <unknown>")[0].split())[:300]
 
 
 @contextmanager
@@ -27,18 +34,23 @@ def reading(table: str) -> Iterator[None]:
     except (NightfuseError, KeyboardInterrupt, SystemExit, GeneratorExit, MemoryError):
         raise
     except BaseException as error:  # for a damaged log it raises many kinds, and even panics
-        said = " ".join(str(error).partition("0: <unknown>")[0].split())[:200]
+        said = told(error)
         if _OUTAGE.search(said):
             raise TransientError(f"The Delta table at {table} cannot be read: {said}") from None
         raise DamagedError.of(table, f"cannot be read as a Delta table ({said})") from None
 
 
 def open_at(table: str) -> DeltaTable:
-    return DeltaTable(_address(table), storage_options=_options())
+    with _options(table) as options:
+        return DeltaTable(_address(table), storage_options=options)
 
 
-def _options() -> dict[str, str]:
-    return {"allow_http": "true"} if os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://") else {}
+@contextmanager
+def _options(table: str) -> Iterator[dict[str, str]]:
+    """delta-rs reads the environment as a table is opened or made."""
+    options = clouds.resolve(table)[0].delta_options if files.is_remote(table) else {}
+    with clouds.without_stray_variables():
+        yield options
 
 
 def masked_files(table: DeltaTable) -> set[str]:
@@ -65,10 +77,10 @@ def open_table(store: Store) -> DeltaTable | None:
 def create_table(store: Store) -> None:
     if not files.is_remote(store.root):
         os.makedirs(store.locate(store.delta_log()), exist_ok=True)
-    options = _options()
-    DeltaTable.create(
-        _address(store.table), table_files.SCHEMA, partition_by=["night"], mode="ignore", storage_options=options
-    )
+    with _options(store.table) as options:
+        DeltaTable.create(
+            _address(store.table), table_files.SCHEMA, partition_by=["night"], mode="ignore", storage_options=options
+        )
 
 
 def require_column(table: DeltaTable | None, name: str) -> None:

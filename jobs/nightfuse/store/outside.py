@@ -21,6 +21,7 @@ from nightfuse.store.lookup import FileRankings
 from nightfuse.store.manifest import Draft, Manifest
 from nightfuse.store.table import Snapshot
 
+_BLOCKING = "nightfuse_block"  # marks a commit of ours that keeps another writer's changes
 _ORDER = [("query_id", "ascending"), ("rank", "ascending")]
 
 
@@ -40,7 +41,7 @@ def outside_commit(snapshot: Snapshot, night: date) -> str | None:
         touches = any(folder in path or "night=" not in path for path in paths)
         if info.get("left_out") == str(night):
             return "another writer, before the Delta log was lost"
-        if touches:
+        if touches and _BLOCKING not in info:
             return None if is_ours else f"the outside commit {version} ({info.get('operation', 'unnamed')})"
     return None
 
@@ -160,7 +161,7 @@ def remove_blocked(snapshot: Snapshot, night: date, blocked: Blocked) -> None:
     rows = rows.cast(pa.schema(snapshot.delta.schema().to_arrow())).sort_by(_ORDER)
     kept = pa.Table.from_batches(map(blocked.removed_from, _rankings(rows, 1000)), rows.schema)
     try:
-        only_on_this_version = CommitProperties(max_commit_retries=0)
+        only_on_this_version = CommitProperties({_BLOCKING: str(night)}, max_commit_retries=0)
         write_deltalake(
             snapshot.delta,
             kept,
@@ -169,4 +170,6 @@ def remove_blocked(snapshot: Snapshot, night: date, blocked: Blocked) -> None:
             commit_properties=only_on_this_version,
         )
     except DeltaError as error:
-        raise TransientError(f"Could not commit {night} to {snapshot.store.table}: {error}. Try again.") from None
+        raise TransientError(
+            f"Could not commit {night} to {snapshot.store.table}: {delta.told(error)}. Try again."
+        ) from None

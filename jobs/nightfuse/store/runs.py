@@ -19,6 +19,7 @@ class Run(Record):
     """Unlike other records it holds the config's strict types: a task must not pass over a setting that it lacks."""
 
     id: str
+    table: str | None
     store: Store
     night: date
     engine: EngineName
@@ -54,6 +55,10 @@ class Run(Record):
     @property
     def folder(self) -> str:
         return self.store.run_folder(self.night, self.id)
+
+    def job(self, stage: str) -> str:
+        """As Spark shows it."""
+        return " ".join(filter(None, [self.table, stage, str(self.night)]))
 
     def note(self, kind: type[R], about: str = "") -> RecordFile[R]:
         return note_of(self.store, self.night, self.id, kind, about)

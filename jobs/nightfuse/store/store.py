@@ -91,6 +91,13 @@ class Store:
         while files.is_remote(self.root) and unquote(self.root) != self.root:
             object.__setattr__(self, "root", unquote(self.root))
 
+    def name_record(self) -> str:
+        return "table.json"
+
+    def probe_folder(self) -> str:
+        """A new one, for trying what the store can do."""
+        return f".probe-{uuid4().hex}"
+
     # The table
 
     @property
@@ -330,7 +337,7 @@ class Store:
         if lost := self.missing(stored):
             raise NightfuseError(
                 f"{self.locate(lost[0])} was written but cannot be seen from here. Under a cluster, the store must be "
-                "on S3, or on a file system that the driver and every executor mount at the same path."
+                "in an object store, or on a file system that the driver and every executor mount at the same path."
             )
 
     def _record_names(self, folder: str) -> list[str]:

@@ -173,7 +173,7 @@ def change(store: Store, night: date, decide: Callable[[Snapshot], History | Non
             before, after = snapshot.history(night).current, history.current
             commit(snapshot, night, history, marker, swaps=(before and before.manifest) != (after and after.manifest))
             return True
-    raise TransientError(f"Could not commit {night} to {store.table}: {failures[-1]}. Try again.")
+    raise TransientError(f"Could not commit {night} to {store.table}: {delta.told(failures[-1])}. Try again.")
 
 
 def change_blocks(store: Store, decide: Callable[[Blocks, int], list[Block] | None]) -> None:
@@ -194,7 +194,7 @@ def change_blocks(store: Store, decide: Callable[[Blocks, int], list[Block] | No
             if blocks.marker:
                 store.blocks(blocks.marker).copy.save(blocks)
             return
-    raise TransientError(f"Could not commit the blocks to {store.table}: {failures[-1]}. Try again.")
+    raise TransientError(f"Could not commit the blocks to {store.table}: {delta.told(failures[-1])}. Try again.")
 
 
 @contextmanager

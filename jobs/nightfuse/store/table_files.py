@@ -41,7 +41,7 @@ def with_rerank(schema: pa.Schema) -> pa.Schema:
 
 def schema_of(release: Draft) -> pa.Schema:
     """The columns that hold a release's rankings."""
-    fused = kernel.schema(release.fusion.settings)
+    fused = kernel.schema(release.fusion)
     return with_rerank(fused) if release.rerank else fused
 
 

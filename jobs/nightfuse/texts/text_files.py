@@ -66,11 +66,11 @@ def read(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[tuple[str, str
 def _from_lines(source: Source) -> Iterator[tuple[str, str]]:
     """`id<tab>text` in a .tsv, where a quote is part of the text."""
     for chunk in source.sliced_chunks():
-        for number, line in enumerate(chunk.data.decode().split("\n"), chunk.first_line):
+        for number, line in enumerate(chunk.data.decode().split("\n"), chunk.line_in_share):
             text_id, _, text = (line := line.strip(SPACES)).partition("\t")
             if line and source.ending != ".tsv":
                 yield one_line(line), one_line(line)
-            elif line and (number > 1 or not names.is_role(text_id, "doc_id", "texts")):
+            elif line and (number > 1 or source.index or not names.is_role(text_id, "doc_id", "texts")):
                 yield text_id.strip(SPACES), text
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from nightfuse.arrays import mask
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps import limits, tabular, values
 from nightfuse.dumps.evidence import STRAY_HEADER
+from nightfuse.dumps.formats import shares
 from nightfuse.dumps.formats.header import DELIMITERS, Header, find_header, lines_of
 from nightfuse.dumps.formats.headerless import SHAPES, without_names
 from nightfuse.dumps.formats.quoting import Quoting
@@ -29,11 +31,23 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
     if not lines_of(source.head):
         return
     header = (None if reading.format in _NAMED else find_header(source, reading)) or without_names(source, reading)
-    shape = None
-    for number, chunk in enumerate(_whole_records(source, header)):
-        shape = shape or _shape(source, header, chunk, reading)
-        if number % source.of == source.index and chunk.data:
-            yield _rows(chunk, header, shape, source.partitions)
+    chunks = _whole_records(source.chunks(), header, header.line)
+    first = next(chunks)
+    shape, head = _shape(source, header, first, reading), source.head[: source.head.rfind("\n") + 1].encode()
+    if source.of == 1 or source.is_compressed or not shares.is_unquoted(head, header.delimiter):
+        chunks = source.in_turns(chain([first], chunks))
+    else:
+        start, stop = source.share(partial(_record_start, header))
+        chunks = _whole_records(source.chunks(start, stop), header, 0 if start else header.line)
+    yield from (_rows(chunk, header, shape, source.partitions) for chunk in chunks if chunk.data)
+
+
+def _record_start(header: Header, file: pa.NativeFile, place: int) -> int:
+    """The header belongs to the first share."""
+    past_header = 0
+    for _ in range(header.line if place else 0):
+        past_header = shares.line_start(file, past_header + 1)
+    return shares.record_start(file, max(place, past_header), header.delimiter)
 
 
 def _shape(source: Source, header: Header, first: Chunk, reading: Reading) -> tabular.Shape:
@@ -53,20 +67,22 @@ def _shape(source: Source, header: Header, first: Chunk, reading: Reading) -> ta
     return replace(shape, layout=replace(shape.layout, rank_is_unnamed=is_guessed))
 
 
-def _whole_records(source: Source, header: Header) -> Iterator[Chunk]:
-    """The chunks after the header, cut again so that none ends inside quotes."""
-    quoting, carried, line = Quoting(header.delimiter), b"", header.line + 1
-    for chunk in source.chunks():
-        data = carried + (chunk.data.split(b"\n", header.line)[-1] if chunk.first_line == 1 else chunk.data)
+def _whole_records(chunks: Iterator[Chunk], header: Header, skipped: int) -> Iterator[Chunk]:
+    """The chunks after `skipped` lines, cut again so that none ends inside quotes."""
+    quoting, carried, line = Quoting(header.delimiter), b"", skipped + 1
+    for chunk in chunks:
+        data = carried + (chunk.data.split(b"\n", skipped)[-1] if chunk.line_in_share == 1 else chunk.data)
         whole, carried = quoting.split(data)
-        yield Chunk(whole, line, chunk.unterminated)
+        yield replace(chunk, data=whole, line_in_share=line)
         line += whole.count(b"\n")
         if len(carried) > limits.LINE_BYTES:
-            raise too_long(line)
+            raise too_long(chunk.lines_before_share() + line)
     if carried and header.delimiter != "\t":
-        raise DumpError(f"line {line} opens a quote that is never closed. Is the file cut off?")
+        raise DumpError(
+            f"line {chunk.lines_before_share() + line} opens a quote that is never closed. Is the file cut off?"
+        )
     if carried:
-        yield Chunk(quoting.mended(carried, at_end=True), line, False)
+        yield replace(chunk, data=quoting.mended(carried, at_end=True), line_in_share=line, unterminated=False)
 
 
 def _parse(data: bytes, header: Header, wanted: list[str], invalid: list[pyarrow.csv.InvalidRow]) -> pa.RecordBatch:

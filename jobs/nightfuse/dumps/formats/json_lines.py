@@ -88,10 +88,12 @@ def _line_by_line(chunk: Chunk, reading: Reading, partitions: tabular.Partitions
         if isinstance(record, dict) and len(record) == 1 and _is_keyed_by_query(record):
             keyed = whole_json.records_of(record, reading)[0]
             records += keyed
-            lines += [chunk.first_line + number] * len(keyed)
+            lines += [number] * len(keyed)
         elif isinstance(record, dict | json_values.Packed):
             records.append(record if isinstance(record, dict) else dict(json_values.members(record)))
-            lines.append(chunk.first_line + number)
+            lines.append(number)
         else:
             broken.append(chunk.broken(number, "it is not a JSON object", text))
-    return json_records.rows_of(records, "jsonl", reading, lambda row: f"line {lines[row]}", broken, partitions)
+    return json_records.rows_of(
+        records, "jsonl", reading, lambda row: f"line {chunk.first_line + lines[row]}", broken, partitions
+    )

@@ -1,21 +1,24 @@
 """An open dump file, as bytes or as chunks of whole lines."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
+from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any
 
 import pyarrow as pa
 
 from nightfuse.dumps import limits
+from nightfuse.dumps.formats import shares
 from nightfuse.dumps.listing import DumpFile
 from nightfuse.dumps.rows import BadRow
 from nightfuse.errors import DumpError
 
 CHUNK_CHARACTERS = 2 << 20
-_CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+MOST_READERS_IN_TURNS = 8
+CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 _MAGICS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
 
 
@@ -23,9 +26,14 @@ _MAGICS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
 class Chunk:
     data: bytes
     """UTF-8, each line ending in a line feed."""
-    first_line: int
+    line_in_share: int
     unterminated: bool
     """The file ended without a line end, as a file that was cut off does."""
+    lines_before_share: Callable[[], int]
+
+    @property
+    def first_line(self) -> int:
+        return self.lines_before_share() + self.line_in_share
 
     def broken(self, line: int, problem: str, text: str) -> BadRow:
         """The bad row on a line of this chunk, counted from 0."""
@@ -38,17 +46,17 @@ class Chunk:
 
 
 class _Rewound(io.RawIOBase):
-    """Reads a file from its start without owning it, so that several streams can be opened on it."""
+    """Reads a part of a file without owning it, so that several streams can be opened on it."""
 
-    def __init__(self, file: pa.NativeFile) -> None:
-        self._file = file
-        self.position = 0
+    def __init__(self, file: pa.NativeFile, start: int, stop: int) -> None:
+        self._file, self.position, self._stop = file, start, stop
 
     def readable(self) -> bool:
         return True
 
     def read(self, size: int = -1) -> bytes:
-        data = self._file.read_at(size if size >= 0 else self._file.size() - self.position, self.position)
+        left = self._stop - self.position
+        data = self._file.read_at(min(size, left) if size >= 0 else left, self.position)
         self.position += len(data)
         return data
 
@@ -57,12 +65,12 @@ class Source:
     def __init__(self, raw: pa.NativeFile, file: DumpFile, index: int, of: int) -> None:
         self.raw, self.file, self.size, self.partitions = raw, file, file.size, dict(file.partitions)
         self.index, self.of = index, of
-        """Of every `of` chunks of the file, this reader takes number `index`."""
+        """Of the file's `of` shares, this reader takes number `index`."""
         self.done = 1.0
         """The share of the file that has been read."""
         path = PurePosixPath(file.name.lower())
-        self.ending = (path.with_suffix("") if path.suffix in _CODECS else path).suffix
-        self._named_codec = _CODECS.get(path.suffix)
+        self.ending = (path.with_suffix("") if path.suffix in CODECS else path).suffix
+        self._named_codec = CODECS.get(path.suffix)
 
     @cached_property
     def magic(self) -> bytes:
@@ -81,12 +89,12 @@ class Source:
         text, _ = self._text()
         return bytes(text.buffer.read(300))
 
-    def _text(self) -> tuple[io.TextIOWrapper, _Rewound]:
+    def _text(self, start: int = 0, stop: int | None = None) -> tuple[io.TextIOWrapper, _Rewound]:
         if self._codec and not self.size:
             raise EOFError("it has no bytes, and even an empty compressed file has some")
-        raw = _Rewound(self.raw)
+        raw = _Rewound(self.raw, start, self.raw.size() if stop is None else stop)
         stream: Any = pa.CompressedInputStream(pa.PythonFile(raw, "r"), self._codec) if self._codec else raw
-        return io.TextIOWrapper(stream, encoding="utf-8-sig"), raw
+        return io.TextIOWrapper(stream, encoding="utf-8" if start else "utf-8-sig"), raw
 
     @cached_property
     def head(self) -> str:
@@ -113,24 +121,39 @@ class Source:
                 raise DumpError(f"it has a list of more hits than the limit of {limits.HITS_PER_LIST:,}.")
         return "".join(parts) if length <= limit else None
 
-    def chunks(self) -> Iterator[Chunk]:
-        text, raw = self._text()
-        line = 1
+    def chunks(self, first: int = 0, stop: int | None = None) -> Iterator[Chunk]:
+        text, raw = self._text(first, stop)
+        line, before = 1, cache(partial(shares.lines_before, self.raw, first))
         while start := text.read(CHUNK_CHARACTERS):
             rest = text.readline(limits.LINE_BYTES + 1)
             if len(start) - start.rfind("\n") + len(rest) - 2 > limits.LINE_BYTES:
-                raise too_long(line + start.count("\n"))
+                raise too_long(before() + line + start.count("\n"))
             data = (start + rest).encode()
             if (zero := data.find(0)) >= 0:
-                line += data.count(b"\n", 0, zero)
+                line += before() + data.count(b"\n", 0, zero)
                 raise DumpError(f"line {line} holds zero bytes, so the file is damaged or is not UTF-8 text.")
             unterminated = not data.endswith(b"\n")
             self.done = raw.position / self.size
-            yield Chunk(data + b"\n" if unterminated else data, line, unterminated)
+            yield Chunk(data + b"\n" if unterminated else data, line, unterminated, before)
             line += data.count(b"\n")
 
     def sliced_chunks(self) -> Iterator[Chunk]:
-        return (chunk for number, chunk in enumerate(self.chunks()) if number % self.of == self.index)
+        return self.in_turns(self.chunks()) if self.is_compressed else self.chunks(*self.share(shares.line_start))
+
+    @property
+    def is_compressed(self) -> bool:
+        return self._codec is not None
+
+    def share(self, start_of: Callable[[pa.NativeFile, int], int]) -> tuple[int, int]:
+        """This reader's bytes. `start_of` moves a place on to where a record starts."""
+        size = self.raw.size()
+        first, stop = (start_of(self.raw, size * index // self.of) for index in (self.index, self.index + 1))
+        return first, stop
+
+    def in_turns(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """For text that can only be read from its start: a few readers each decode it all, and parse a part."""
+        readers = min(self.of, MOST_READERS_IN_TURNS)
+        return islice(chunks, self.index, None, readers) if self.index < readers else iter([])
 
 
 def too_long(line: int) -> DumpError:

@@ -14,6 +14,7 @@ from nightfuse.release.checks import (
     reading,
     repeat,
     shards,
+    takeover,
     texts,
     volume,
 )
@@ -33,4 +34,9 @@ OF_MODELS: list[Callable[[Subject], Iterator[Check]]] = [
     agreement.check,
     repeat.check,
 ]
-OF_NIGHTS: list[Callable[[Draft, Audit, Snapshot], Iterator[Check]]] = [volume.check, downgrade.check, texts.check]
+OF_NIGHTS: list[Callable[[Draft, Audit, Snapshot], Iterator[Check]]] = [
+    volume.check,
+    downgrade.check,
+    takeover.check,
+    texts.check,
+]

@@ -1,0 +1,217 @@
+"""Try what a first night needs. Nothing that is published changes, and no message holds a secret."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, timedelta
+from functools import partial
+from pathlib import Path
+
+from nightfuse import files, sinks
+from nightfuse.config.models import Chat, Encoder, Rerank
+from nightfuse.config.project import Config, Model
+from nightfuse.dumps.estimate import estimate
+from nightfuse.dumps.listing import list_dump
+from nightfuse.engine import launch, offer, sizing
+from nightfuse.engine.engines import Engines
+from nightfuse.engine.protocol import Engine
+from nightfuse.errors import NightfuseError
+from nightfuse.rag.search import embed
+from nightfuse.rerank import scoring
+from nightfuse.store import naming, probe
+from nightfuse.store.store import Store
+from nightfuse.store.table import Snapshot
+from nightfuse.texts import text_files
+from nightfuse.version import __version__
+
+_NIGHTS_BACK, _EXECUTOR_SECONDS = 7, 120
+_SHARED = "Under a cluster, it must be in an object store, or mounted at the same path on every executor."
+
+
+@dataclass(frozen=True)
+class Result:
+    subject: str
+    is_fine: bool
+    finding: str
+
+
+def _tried(subject: str, attempt: Callable[..., str], *arguments: object) -> Result:
+    try:
+        return Result(subject, True, attempt(*arguments))
+    except (NightfuseError, OSError) as error:
+        return Result(subject, False, " ".join(str(error).split()))
+
+
+def examine(config: Config, night: date, is_exact: bool, log_file: Path) -> Iterator[Result]:
+    """Unless `is_exact`, each dump is looked for in the week up to `night`."""
+    yield (store := _tried("store", _store, config))
+    nights = [night - timedelta(days=days) for days in range(1 if is_exact else _NIGHTS_BACK + 1)]
+    found: dict[str, None] = {}
+    for name, model in config.models.items():
+        if (model.first_night or night) <= night <= (model.last_night or night):
+            yield _tried(f"dump {name}", _dump, model, nights, found)
+    for kind in (kind for kind, location in config.texts if location):
+        yield _tried(f"texts.{kind}", _texts, [getattr(config.texts.on(each), kind) for each in nights], found)
+    yield from _engine(config, list(found), store.is_fine, log_file)
+    for kind in config.sinks.configured:
+        yield _tried(f"sink {kind}", _sink, kind, config)
+    for name, model in config.models.items():
+        if model.encoder and model.encoder.endpoint:
+            yield _tried(f"encoder {name}", _encoder, model.encoder)
+    if config.ask:
+        yield _tried("ask", _chat, config.ask)
+    for subject, variable in {"alerts": config.alerts.webhook_variable, "serve": config.serve.token_variable}.items():
+        if variable:
+            is_set = bool(os.environ.get(variable, "").strip())
+            yield Result(
+                subject, is_set, f"{variable} is set." if is_set else f"Set the environment variable {variable}."
+            )
+
+
+def _store(config: Config) -> str:
+    store = naming.store_of(config)
+    live = Snapshot(store).live_night
+    probe.try_commit(store)
+    return f"{store.root} takes commits. " + (f"Its live night is {live}." if live else "Nothing is published yet.")
+
+
+def _dump(model: Model, nights: list[date], found: dict[str, None]) -> str:
+    for night in nights:
+        reading = model.reading_on(night)
+        if dump := [file for file in list_dump(model.path_on(night), reading.where).files if file.size]:
+            found[dump[0].location] = None
+            rows, path = estimate(dump, reading).rows, model.path_on(night)
+            is_folder = list_dump(path, reading.where).folder
+            if is_folder and model.marker and not files.exists(f"{path}/{model.marker}"):
+                raise NightfuseError(
+                    f"{path} has no {model.marker}. Have its producer write one, or set `marker: null`."
+                )
+            return f"{path} has about {rows:,} rows in {len(dump):,} files."
+    earlier = f", nor for the {_NIGHTS_BACK} nights before" * (len(nights) > 1)
+    raise NightfuseError(f"There is no dump at {model.path_on(nights[0])}{earlier}. Mend `path`, or name a night.")
+
+
+def _texts(locations: list[str], found: dict[str, None]) -> str:
+    location = next((each for each in locations if list_dump(each).files), locations[0])
+    file = text_files.files_of(location)[0]
+    found[file.location] = None
+    if next(text_files.read(file), None) is None:
+        raise NightfuseError(f"{file.location} holds no text.")
+    return f"{location} can be read."
+
+
+def _engine(config: Config, inputs: list[str], has_store: bool, log_file: Path) -> Iterator[Result]:
+    master = config.spark.master
+    if config.engine == "local":
+        yield Result("engine", True, "The local engine needs neither Spark nor Java.")
+        yield from [_tried("rerank", _reranker, config.rerank)] if config.rerank else []
+        return
+    if not launch.is_connect(master):
+        yield (java := _tried("Java", _java))
+        if not java.is_fine:
+            return
+    with Engines(config.spark, log_file) as engines:
+        started: list[Engine] = []
+        yield _tried("master", _master, engines, started)
+        for engine in started:
+            yield (package := _tried("executor", _on_executor, engines, engine, _package))
+            if not package.is_fine:
+                return
+            if has_store:
+                yield _tried("store, from an executor", _shared_store, engines, engine, Store(config.store))
+            if inputs:
+                yield _tried("inputs, from an executor", _on_executor, engines, engine, partial(_sees, inputs))
+            if config.rerank:
+                yield _tried(
+                    "rerank, from an executor", _on_executor, engines, engine, partial(_reranker, config.rerank)
+                )
+
+
+def _java() -> str:
+    launch.spark_home()
+    launch.require_java()
+    return "It is version 17 or later."
+
+
+def _master(engines: Engines, started: list[Engine]) -> str:
+    spark = engines.spark
+    started.append(engines.get(sizing.plan(sizing.Need(0), offer.of_spark(spark.master, spark.conf)), "doctor"))
+    return f"Spark starts on {spark.master.partition('/;')[0]}."
+
+
+def _on_executor(engines: Engines, engine: Engine, task: Callable[[], str]) -> str:
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(engine.map, [partial(_told, task)]).result(_EXECUTOR_SECONDS)[0]
+        except (TimeoutError, KeyboardInterrupt) as error:
+            engines.stop(gently=False)
+            if isinstance(error, KeyboardInterrupt):
+                raise
+    raise NightfuseError(
+        f"No executor answered within {_EXECUTOR_SECONDS} seconds. Has the cluster free cores and memory, and can it "
+        f"reach this machine? See {engines.log_file}."
+    )
+
+
+def _told(task: Callable[[], str]) -> str:
+    try:
+        return task()
+    except OSError as error:  # Spark would try again, and then bury it
+        raise NightfuseError(str(error)) from None
+
+
+def _package() -> str:
+    return f"It has nightfuse {__version__}, in {sys.executable}."
+
+
+def _shared_store(engines: Engines, engine: Engine, store: Store) -> str:
+    folder = store.probe_folder()
+    try:
+        store.write(f"{folder}/driver", b"probe")
+        return _on_executor(engines, engine, partial(_commits, store, f"{folder}/driver"))
+    finally:
+        with suppress(OSError):
+            store.delete(folder)
+
+
+def _commits(store: Store, drivers_file: str) -> str:
+    if not store.exists(drivers_file):
+        raise NightfuseError(f"It does not see what the driver has written to {store.root}. {_SHARED}")
+    probe.try_commit(store)
+    return "It sees the driver's files, and can commit."
+
+
+def _sees(locations: list[str]) -> str:
+    for location in locations:
+        if not files.exists(location):
+            raise NightfuseError(f"It does not see {location}. {_SHARED}")
+    return "It sees the dumps and the texts."
+
+
+def _sink(kind: str, config: Config) -> str:
+    with sinks.opened(kind, config) as sink:
+        sink.probe()
+    return "It can be reached, and tables can be made there."
+
+
+def _reranker(settings: Rerank) -> str:
+    with scoring.scorer(settings) as scorer:
+        (score,) = scorer([("What colour is the sky?", "The sky is blue.")])
+    if isinstance(score, str):
+        raise NightfuseError(score)
+    return "It scores a pair."
+
+
+def _encoder(encoder: Encoder) -> str:
+    return f"It gives vectors of {embed(encoder, ['A text.']).shape[1]:,} numbers."
+
+
+def _chat(settings: Chat) -> str:
+    from nightfuse.models.endpoint import Endpoint
+
+    with Endpoint(settings) as endpoint:
+        endpoint.chat("Reply with one word.", "Ready?")
+    return "It answers."
