@@ -10,7 +10,6 @@ import pytest
 from tests.support import clouds, oracle
 from tests.support.platform import platform
 from tests.support.project import NIGHT, Project
-from tests.support.waiting import until
 
 pytestmark = pytest.mark.slow
 ENGINES = {"shop": "spark", "docs": "local", "broken": "local"}
@@ -53,7 +52,7 @@ def live(tmp_path_factory):
         airflow.start("celery", "worker", "--skip-serve-logs", "--queues", "heavy,default", "-c", "2", role="worker")
         airflow.api = airflow.client("admin")
         airflow.api.post("/api/v2/pools", json={"name": "fusing", "slots": 4}).raise_for_status()
-        until(lambda: len(airflow.api.get("/api/v2/dags").json()["dags"]) == 2 * 4 + 3)
+        airflow.until(lambda: len(airflow.api.get("/api/v2/dags").json()["dags"]) == 2 * 4 + 3)
         yield airflow
 
 
@@ -62,7 +61,7 @@ def runs_of(live, dag):
 
 
 def ended(live, dag):
-    return until(lambda: {run["state"] for run in runs_of(live, dag)} & {"success", "failed"}, 600)
+    return live.until(lambda: {run["state"] for run in runs_of(live, dag)} & {"success", "failed"})
 
 
 def test_each_table_is_published_by_the_worker_and_wakes_only_its_own_consumer(live):

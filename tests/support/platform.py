@@ -23,6 +23,7 @@ class Platform:
         if not (shutil.which("redis-server") and postgres.programs()):
             pytest.skip("this needs Redis and PostgreSQL: apt-get install redis-server postgresql")
         self.stack, self.port, broker = stack, free_port(), free_port()
+        self.services = {}
         self.homes = {role: folder / role for role in ("control", "worker")}
         self.url = f"http://127.0.0.1:{self.port}/under/a/prefix"
         database = stack.enter_context(postgres.running()).url
@@ -64,7 +65,15 @@ class Platform:
 
     def start(self, *arguments, role="control", port=None):
         command, log = [sys.executable, "-m", "airflow", *arguments], self.homes[role] / f"{arguments[0]}.log"
-        self.stack.enter_context(listening(port, *command, log=log, env=self.environment(role)))
+        self.services[log] = self.stack.enter_context(listening(port, *command, log=log, env=self.environment(role)))
+
+    def until(self, condition):
+        def while_all_run():
+            for log, process in self.services.items():
+                assert process.poll() is None, log.read_text()[-3000:]
+            return condition()
+
+        return until(while_all_run, 300)
 
     def client(self, user):
         client = self.stack.enter_context(httpx.Client(base_url=self.url, trust_env=False, timeout=120))
