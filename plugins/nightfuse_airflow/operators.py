@@ -83,8 +83,8 @@ class EngineStage(BaseOperator):
 
     def _submit(self, stage: str, run: "Run", master: str, sizing: "Sizing") -> None:
         with launch.properties_file(master, sizing.conf | self._spark.conf) as conf:
-            self._hook = StageHook(stage, run, self._spark, conf)
-            self._hook.perform(master)
+            self._hook = StageHook(stage, run, self._spark.model_copy(update={"master": master}), conf)
+            self._hook.perform()
 
     def on_kill(self) -> None:
         if self._hook:

@@ -62,17 +62,17 @@ def _has_kubernetes() -> bool:
 class StageHook(SparkSubmitHook):
     def __init__(self, stage: str, run: "Run", spark: Spark, properties_file: str) -> None:
         self.run, self.spark, self.job, self.killed = run, spark, run.job(stage), False
-        arguments = [stage, run.location]
+        arguments = [stage, run.location, spark.master]
         super().__init__(properties_file=properties_file, application_args=arguments, name=f"nightfuse {self.job}")
 
     def get_connection(self, conn_id: str) -> Connection:  # type: ignore[override]
         return _connection(self.spark)
 
-    def perform(self, master: str) -> None:
+    def perform(self) -> None:
         from nightfuse.engine.protocol import failure_of
         from nightfuse.stages import submit
 
-        failure = self.run.note(submit.Failure)
+        failure, master = self.run.note(submit.Failure), self.spark.master
         failure.delete()
         launch.require_listening(master)
         path = os.pathsep.join([str(launch.spark_home() / "bin"), os.environ.get("PATH", "")])

@@ -63,8 +63,7 @@ class Driver:
             except BaseException as error:
                 self.stop(gently=False)
                 if isinstance(error, TransientError):
-                    message = f"Spark did not start on {address}. Check its settings, and see {log_file}."
-                    raise NightfuseError(message) from None
+                    raise NightfuseError(f"{launch.no_start(address)} See {log_file}.") from None
                 raise
         log.info("started in %.1f s", time.monotonic() - began)
 

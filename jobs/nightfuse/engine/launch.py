@@ -136,6 +136,16 @@ def require_listening(master: str) -> None:
     raise TransientError(f"No Spark {kind} answers at {scheme}://{hosts}: {failure}. Start it, or mend `spark.master`.")
 
 
+def no_start(master: str) -> str:
+    """For a master that is known to listen."""
+    if not master.startswith("spark://"):
+        return f"Spark did not start on {master}. Check its settings."
+    return (
+        f"Spark did not start on {master}. A master takes no application from another version of Spark, so see that "
+        f"it runs {version('pyspark')}, or install its version of pyspark. Otherwise check the settings."
+    )
+
+
 def require_client_mode(mode: str | None, where: str) -> None:
     if (mode or "client").strip().lower() != "client":
         raise NightfuseError(

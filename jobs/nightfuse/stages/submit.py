@@ -1,8 +1,9 @@
-"""The application that `spark-submit` starts: `submit.py STAGE RUN` does the work of a stage on an engine."""
+"""The application that `spark-submit` starts: `submit.py STAGE RUN MASTER` does the work of a stage on an engine."""
 
 import logging
 import sys
 
+from nightfuse.engine import launch
 from nightfuse.engine.sizing import Sizing
 from nightfuse.engine.spark import SparkEngine
 from nightfuse.errors import NightfuseError, OutOfMemoryError, Remedy, TransientError
@@ -29,14 +30,17 @@ class Failure(Record):
         return next(kind for kind in _KINDS if kind.__name__ == self.kind)(*self.parts)
 
 
-def main(stage: str, location: str) -> int:
+def main(stage: str, location: str, master: str) -> int:
     from pyspark.sql import SparkSession
 
     logging.basicConfig(format="%(name)s: %(message)s")
     logging.getLogger("nightfuse").setLevel(logging.INFO)
     run = Run.at(location)
     job = run.job(stage)
+    # It stands until Spark has started.
+    run.note(Failure).save(Failure.of(TransientError(f"{launch.no_start(master)} See the task's log.")))
     with SparkSession.builder.appName(f"nightfuse {job}").getOrCreate() as spark:
+        run.note(Failure).delete()
         try:
             if isinstance(planned := STAGES[stage].plan(run), Skip):  # another run has done it meanwhile
                 run.note(Skip, stage).save(planned)
