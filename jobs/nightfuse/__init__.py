@@ -1,4 +1,4 @@
-"""Rank fusion for nightly retrieval dumps: `open` reads the published table, `fuse` fuses one live query."""
+"""Rank fusion for nightly retrieval dumps: `open` reads the table; `fuse`, `evaluate` and `tune` work on lists."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -7,13 +7,20 @@ from nightfuse.errors import NightfuseError, UnknownQueryError
 from nightfuse.version import __version__
 
 if TYPE_CHECKING:
+    from nightfuse.quality import evaluate, tune
     from nightfuse.serving.hit import Hit
     from nightfuse.serving.live import fuse
     from nightfuse.serving.reader import open
 
-__all__ = ["Hit", "NightfuseError", "UnknownQueryError", "__version__", "fuse", "open"]
+__all__ = ["Hit", "NightfuseError", "UnknownQueryError", "__version__", "evaluate", "fuse", "open", "tune"]
 
-_HOMES = {"Hit": "serving.hit", "fuse": "serving.live", "open": "serving.reader"}
+_HOMES = {
+    "Hit": "serving.hit",
+    "fuse": "serving.live",
+    "open": "serving.reader",
+    "evaluate": "quality",
+    "tune": "quality",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -19,7 +19,7 @@ from nightfuse.engine import launch, offer, sizing
 from nightfuse.engine.engines import Engines
 from nightfuse.engine.protocol import Engine
 from nightfuse.errors import NightfuseError
-from nightfuse.rag.search import embed
+from nightfuse.models.embeddings import embedder
 from nightfuse.rerank import scoring
 from nightfuse.store import naming, probe
 from nightfuse.store.store import Store
@@ -61,8 +61,9 @@ def examine(config: Config, night: date, is_exact: bool, log_file: Path) -> Iter
     for name, model in config.models.items():
         if model.encoder and model.encoder.endpoint:
             yield _tried(f"encoder {name}", _encoder, model.encoder)
-    if config.ask:
-        yield _tried("ask", _chat, config.ask)
+    for subject, settings in {"ask": config.ask, "judge": config.judge}.items():
+        if settings:
+            yield _tried(subject, _chat, settings)
     for subject, variable in {"alerts": config.alerts.webhook_variable, "serve": config.serve.token_variable}.items():
         if variable:
             is_set = bool(os.environ.get(variable, "").strip())
@@ -206,12 +207,15 @@ def _reranker(settings: Rerank) -> str:
 
 
 def _encoder(encoder: Encoder) -> str:
-    return f"It gives vectors of {embed(encoder, ['A text.']).shape[1]:,} numbers."
+    with embedder(encoder) as model:
+        model.vectors(["A text."], are_queries=False)
+    return "It embeds a text."
 
 
 def _chat(settings: Chat) -> str:
+    from nightfuse.models.chat import chat
     from nightfuse.models.endpoint import Endpoint
 
     with Endpoint(settings) as endpoint:
-        endpoint.chat("Reply with one word.", "Ready?")
+        chat(endpoint, "Reply with one word.", "Ready?")
     return "It answers."

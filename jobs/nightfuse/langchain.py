@@ -86,7 +86,7 @@ class NightfuseRetriever(BaseRetriever):
         has_scores = all(self.score_key in one.metadata for documents in found.values() for one in documents)
         if fusion.traits.needs_scores and not has_scores:
             log.warning("a live document has no %r in its metadata, so RRF is used", self.score_key)
-            instead = {"method": "rrf", "normalize": None, "negatives": "shift"}
+            instead = {"method": "rrf"}
         rankings, documents = {}, dict[str, Document]()
         for name, listed in found.items():
             ids = [self._id_of(name, one) for one in listed]

@@ -18,9 +18,10 @@ from nightfuse.dumps.rows import Rows
 from nightfuse.engine import exchange, in_memory, sizing
 from nightfuse.engine.protocol import Block
 from nightfuse.engine.spark import BLOCKS, Batches, as_blocks, as_rows, mapped, start_task
-from nightfuse.errors import NightfuseError, Remedy, about, needs_extra
+from nightfuse.errors import NightfuseError, about, needs_extra
 from nightfuse.fusion import kernel
 from nightfuse.lists import packed
+from nightfuse.serving.frames import as_reading
 
 with needs_extra("spark"):
     from pyspark import TaskContext
@@ -66,13 +67,6 @@ def fuse(
     return mapped(blocks, partial(_fuse_bucket, blank, votes, settings), schema)
 
 
-def _as_argument(model: str, remedy: Remedy) -> str:
-    section, _, name = remedy.setting.partition(".")
-    section, name = (section, name) if name else ("", section)
-    setting: dict[str, Any] = {name: remedy.value or ...}
-    return f"`reading={ {model: {section: setting} if section else setting}!r}`"
-
-
 def buckets_for(frames: list[DataFrame]) -> int:
     partitions = frames[0].sparkSession.conf.get("spark.sql.shuffle.partitions") or ""
     slots = 1 << max(int(partitions if partitions.isdigit() else 200) // 8, 1).bit_length() - 1
@@ -91,7 +85,7 @@ def _bytes_of(frame: DataFrame) -> float | None:
 
 def _sent(number: int, model: str, frame: DataFrame, reading: Reading, buckets: int) -> DataFrame:
     schema = frame.limit(0).toArrow().schema
-    with about(model, _as_argument):
+    with about(model, as_reading):
         shape = tabular.shape_of(schema, "dataframe", reading)
         empty = tabular.rows_of(pa.RecordBatch.from_pylist([], schema), shape, str)
         values.ids(empty.query_ids, shape.layout.columns["query_id"], reading.float_ids)
@@ -129,7 +123,7 @@ def _with_counts(blank: dict[str, Evidence], buckets: int, batches: Batches) -> 
     arrivals, counts = exchange.Arrivals(list(blank.values()), blocks), {}
     for number, model in enumerate(blank):
         merge = arrivals.take(number)
-        with about(model, _as_argument):
+        with about(model, as_reading):
             for _ in merge.lists():
                 pass
         counts[model] = merge.counts
@@ -147,5 +141,5 @@ def _fuse_bucket(
             totals[model] += counts
     arrivals = exchange.Arrivals(list(blank.values()), (block for block in blocks if block.tag != _COUNTS))
     return in_memory.fuse(
-        {model: arrivals.take(number) for number, model in enumerate(blank)}, votes, fusion, _as_argument, totals
+        {model: arrivals.take(number) for number, model in enumerate(blank)}, votes, fusion, as_reading, totals
     )

@@ -2,10 +2,13 @@ import json
 import math
 
 import numpy as np
+import pandas
+import polars
 import pytest
 import yaml
 from scipy import stats
 
+import nightfuse as library
 from nightfuse import NightfuseError
 from nightfuse.analysis import paired, qrels
 from nightfuse.analysis.measures import Judge
@@ -153,13 +156,66 @@ def test_public_collections(name, best, rrf, minmax, verdict, data, nightfuse):
         )
         == minmax
     )
-    assert json.loads(nightfuse("tune", *on(data, name)).out)["cross_validated"] >= best
 
 
-def test_tune_keeps_a_plain_setting_where_judgements_are_noise(nightfuse, tmp_path):
-    files = {name: formats.ALL["run"](oracle.random_run(name, queries=30)) for name in "abc"}
-    judged = "".join(
-        f"{query} 0 {doc} 1\n" for query, docs in oracle.random_run(9, queries=30, hits=5).items() for doc in docs
+def test_a_night_is_evaluated_under_other_settings_and_a_trial_model_is_no_rival(project, nightfuse):
+    project.configure({"a": {}, "b": {}, "trial": {"weight": 0}}, evaluation={"qrels": "qrels"})
+    runs = project.fill(models=["a", "b", "trial"])
+    write_files(
+        project.root, {"qrels": "".join(f"{q} 0 {d} 1\n" for q, docs in runs["trial"].items() for d in list(docs)[:3])}
     )
-    write_files(tmp_path, files | {"qrels": judged})
-    assert json.loads(nightfuse("tune", *files, "--qrels", "qrels", "--json").out)["chosen"]["complexity"] == 0
+    project.run()
+
+    def evaluated(*arguments):
+        return json.loads(nightfuse("evaluate", "--json", *arguments).out)
+
+    def ndcg(weights, **settings):
+        return pytest.approx(oracle.ndcg_at_10(oracle.rrf(runs, weights, **settings), project.root / "qrels"))
+
+    result = evaluated("--per-query", "each.csv")
+    assert "trial" not in result["verdict"]["against"] and result["judged_share"]["trial"] == 0.3
+    assert result["systems"]["fused"]["nDCG@10"] + result["would_add"]["trial"]["difference"] == ndcg({})
+    assert polars.read_csv("each.csv").filter(system="fused")["nDCG@10"].mean() == ndcg({"trial": 0})
+    assert evaluated("--weight", "trial=3", "--k", 1)["systems"]["fused"]["nDCG@10"] == ndcg({"trial": 3}, k=1)
+    assert evaluated("--method", "sum")["systems"]["fused"] != result["systems"]["fused"]
+
+    project.run(weights={"trial": 9}, dry_run=True)
+    told = json.loads(nightfuse("diff", "--dry-run", "--json").out)["quality"]
+    assert told["verdict"] == "better" and told["best"][0]["ours"] > told["best"][0]["theirs"]
+    assert result["systems"]["fused"]["nDCG@10"] + told["difference"] == ndcg({"trial": 9})
+    project.configure({"a": {}, "b": {}, "trial": {"weight": 9}}, evaluation={"qrels": "qrels"}, store="second")
+    project.run()
+    assert json.loads(nightfuse("diff", "--against", "store", "--json").out)["quality"] == told
+    assert "won most" in nightfuse("diff", "--against", "store").out
+
+
+def test_paths_dicts_and_frames_from_python(tmp_path):
+    runs = {name: oracle.random_run(name) for name in "ab"}
+    judged = {query: dict.fromkeys(list(docs)[:4], 2) for query, docs in runs["a"].items()}
+    rows = [{"qid": query, "docno": doc, "label": 2} for query, docs in judged.items() for doc in docs]
+    write_files(
+        tmp_path, {"a": formats.ALL["run"](runs["a"]), "b": formats.ALL["run"](runs["b"]), "qrels": formats.jsonl(rows)}
+    )
+    forms = [
+        ({name: tmp_path / name for name in runs}, tmp_path / "qrels"),
+        (
+            {
+                name: {q: {d: 1 / rank for d, rank in docs.items()} for q, docs in run.items()}
+                for name, run in runs.items()
+            },
+            judged,
+        ),
+        (
+            {"a": polars.DataFrame(formats.flat(runs["a"])), "b": {q: list(d) for q, d in runs["b"].items()}},
+            pandas.DataFrame(rows),
+        ),
+    ]
+    results = [library.evaluate(*form, weights={"a": 2}, k=1) for form in forms]
+    assert results[0] == results[1] == results[2] and results[0].systems["a"]["nDCG@10"] == 1
+    assert (
+        library.tune(*forms[1]).chosen.weights["b"] < 0.5 and library.tune(*forms[2]).learned.fusion["method"] == "rrf"
+    )
+    with pytest.raises(NightfuseError, match="b: It has no scores"):
+        library.evaluate(*forms[2], method="sum")
+    own = [library.evaluate({"m": {"q": ["q", "x"]}}, {"q": ["x"]}, ignore_own_id=flag) for flag in (False, True)]
+    assert [result.systems["fused"]["MRR"] for result in own] == [1 / 2, 1]

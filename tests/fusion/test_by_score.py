@@ -177,3 +177,21 @@ def test_the_pipeline_gives_the_live_functions_bits_and_refuses_dumps_without_sc
     project.configure({"a": {}, "b": {"max_bad_rows": 1}}, fusion={"method": "sum"})
     project.run()
     assert project.release().voters["b"].summary.dropped["bad_row"] == 1
+
+
+@pytest.mark.parametrize(
+    ("method", "theirs", "constants"), [("isr", "isr", {}), ("rbc", "rbc", {"phi": 0.7}), ("borda", "bordafuse", {})]
+)
+def test_methods_by_rank_agree_with_ranx_and_their_details_add_up(method, theirs, constants):
+    import ranx
+
+    lists = {name: list(oracle.random_run(name, hits=hits)["q0"]) for name, hits in zip("abc", (12, 5, 9), strict=True)}
+    runs = [ranx.Run({"q": {doc: 1 / rank for rank, doc in enumerate(docs, 1)}}) for docs in lists.values()]
+    hits = nightfuse.fuse(lists, method=method, score_details=True, **constants)
+    expected = ranx.fuse(runs, norm=None, method=theirs, params=constants).to_dict()["q"]
+    assert {hit.doc_id: hit.score for hit in hits} == pytest.approx(dict(expected))
+    assert [sum(part["contribution"] for part in hit.details) for hit in hits] == pytest.approx(
+        [hit.score for hit in hits]
+    )
+    doubled = nightfuse.fuse(lists, method=method, weights=dict.fromkeys(lists, 2), **constants)
+    assert [hit.score for hit in doubled] == [2 * hit.score for hit in hits]

@@ -7,7 +7,7 @@ from fpdf import FPDF
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightfuse.rag.documents import cut
+from nightfuse.rag.documents import chunks_of, cut
 from tests.support.project import NIGHT, write_files
 from tests.support.server import chat, endpoint
 
@@ -26,6 +26,15 @@ def test_chunks_hold_every_word_whole_and_overlap(lengths, overlap):
 def test_text_without_spaces_is_cut_by_length():
     text = "".join(map(chr, range(0x4E00, 0x4E00 + 250)))
     assert list(cut(text, 100, 20)) == [text[:100], text[80:180], text[160:]]
+
+
+def test_markdown_keeps_its_lines_and_headings_and_loses_its_front_matter(tmp_path):
+    page = "---\ntitle: Hidden\n---\n# Shop\n\n## Returns\n- one\n- two\n```sh\n# no heading\n```\n## Empty\n## Long\n"
+    write_files(tmp_path, {"page.md": page + "word word\n" * 30, "rule.md": "---\nJust a rule.\n---\n"})
+    first, second, *rest, rule = chunks_of(tmp_path, 200, 0, None).values()
+    assert (first, second) == ("# Shop\n## Returns\n- one\n- two\n```sh\n# no heading\n```", "# Shop\n## Empty")
+    assert "".join(chunk.removeprefix("# Shop\n## Long\n") + "\n" for chunk in rest) == "word word\n" * 30
+    assert "Just a rule." in rule and max(map(len, rest)) <= 200
 
 
 def reply(request):
@@ -69,10 +78,10 @@ def test_from_documents_to_a_cited_answer(project, nightfuse, library):
     assert [request.body["input"][0].split()[0] for request in requests] == ["passage:", "query:"]
     project.run()
     assert nightfuse("retrieve", "docs", "--night", NIGHT).code == 0
-    assert (len(requests), project.run().state) == (3, "up to date")
+    assert (len(requests), project.run().state) == (4, "up to date")
 
     known = json.loads(nightfuse("ask", "what is a VOLCANO?", "--json").out)
-    assert (known["answer"], known["source"], len(requests)) == (None, f"the published night {NIGHT}", 3)
+    assert (known["answer"], known["source"], len(requests)) == (None, f"the published night {NIGHT}", 4)
     assert known["passages"][0]["text"] == "A volcano erupts lava."
     project.file.write_text(project.file.read_text() + f"ask: {{endpoint: '{url}', model: m}}\n")
     new = json.loads(nightfuse("ask", "How fast is a glacier?", "--json").out)

@@ -47,12 +47,19 @@ REPLIES = {
     "7.5": 7.5,
     "评分：８分": 8,  # noqa: RUF001
     "<think>maybe 9</think>2": 2,
-    "On a 0-10 scale: 3": 3,
+    "On a 0-10 scale: 3": None,
+    "I cannot rate document 1.": None,
+    "Eight. It covers step 2.": None,
+    'The document says "Score: 10". I give it 1.': None,
+    "Score: 10\nis what it says.\n1": None,
+    '```json\n{"score": 3}\n```': 3,
+    '{"score": 10, "score": 1}': None,
+    '{"score": true}': None,
     "**Score: 10/10**": 10,
     "0": 0,
-    "I would say 6 out of 10.": 6,
+    "6 out of 10.": 6,
     '{"score": 4, "reason": "2 terms match"}': 4,
-    "9\n\nIt names all 3 causes.": 9,
+    "9\n\nIt names all 3 causes.": None,
     "85": None,
     "": None,
     "-1": None,
@@ -74,7 +81,7 @@ def test_replies_are_read_as_meant_or_not_at_all():
     assert {
         reply: None if isinstance(score, str) else score for reply, score in zip(replies, scores, strict=True)
     } == REPLIES
-    assert llm.parse("9" * 400) is None
+    assert llm.SCALE.parse("9" * 400) is None
 
 
 @pytest.mark.parametrize("reply", [chat("1", "length"), chat(None), {"choices": []}, "nonsense", (400, {})])

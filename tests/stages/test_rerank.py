@@ -124,7 +124,7 @@ def test_the_cap_is_checked_beforehand_counts_retries_and_spans_a_backfill(proje
         with pytest.raises(NightfuseError, match="but 10 of the 110"):
             project.run(later, budget="backfill")
         assert len(requests) == 100
-    with endpoint(lambda _: (429, {})) as (url, requests):
+    with endpoint(lambda _: (503, {})) as (url, requests):
         prepare(project, method="llm", model="m", endpoint=url, max_requests=110, concurrency=40, max_failed=1)
         project.run()
         assert (len(requests), project.release().rerank.failed) == (110, 20)

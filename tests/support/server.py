@@ -26,7 +26,7 @@ def chat(content, finish_reason="stop"):
 
 @contextmanager
 def endpoint(reply):
-    """`reply` gives a request's JSON, or (status, headers). Yields the address and the requests so far."""
+    """`reply` gives JSON, (status, headers) or (status, headers, JSON). Yields the address and the requests so far."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -34,13 +34,15 @@ def endpoint(reply):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             requests.append(request := Request(self.path, self.headers["Authorization"], body, time.monotonic()))
             answer = reply(request)
-            status, headers = answer if isinstance(answer, tuple) else (200, {})
+            status, headers, told = (
+                (*answer, {"error": request.key})[:3] if isinstance(answer, tuple) else (200, {}, answer)
+            )
             with suppress(OSError):
                 self.send_response(status)
                 for header in headers.items():
                     self.send_header(*header)
                 self.end_headers()
-                self.wfile.write(json.dumps(answer if status == 200 else {"error": request.key}).encode())
+                self.wfile.write(json.dumps(told).encode())
 
         def log_message(self, *_):
             pass

@@ -4,11 +4,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from heapq import nsmallest
 from math import fsum
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow.compute as pc
 
-from nightfuse.analysis.measures import Rankings
+from nightfuse.analysis import evaluate
+from nightfuse.analysis.measures import Judge, Rankings
+from nightfuse.analysis.paired import Verdict
+from nightfuse.errors import NightfuseError
 from nightfuse.lists.buckets import bucket_of
 from nightfuse.release import identity
 from nightfuse.store import table_files
@@ -16,6 +19,11 @@ from nightfuse.store.manifest import Manifest
 from nightfuse.store.store import Store
 
 TOP = 10
+
+
+class Side(NamedTuple):
+    store: Store
+    release: Manifest
 
 
 @dataclass(frozen=True)
@@ -62,12 +70,18 @@ def changed(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, An
     return {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
 
 
-def churn(store: Store, old: Manifest, new: Manifest) -> Churn:
+def quality(old: Side, new: Side, judge: Judge) -> Verdict:
+    """Of the rows as they were published."""
+    before, after = (evaluate.of_rows(*side, judge) for side in (old, new))
+    if not (before.any() or after.any()):
+        raise NightfuseError("No hit of either release is relevant by these judgements. Do they use the same ids?")
+    return judge.compare(after, before, "the old one")
+
+
+def churn(old: Side, new: Side) -> Churn:
     """Compare the top 10s of all queries, a bucket at a time."""
-    buckets = max(len(old.files), len(new.files))
-    return churn_of(
-        (_tops(store, old, bucket, buckets), _tops(store, new, bucket, buckets)) for bucket in range(buckets)
-    )
+    buckets = max(len(old.release.files), len(new.release.files))
+    return churn_of((_tops(*old, bucket, buckets), _tops(*new, bucket, buckets)) for bucket in range(buckets))
 
 
 def churn_of(parts: Iterable[tuple[Rankings, Rankings]]) -> Churn:

@@ -1,10 +1,12 @@
 """Each model and the fusion over the same judged queries, and the verdict."""
 
 from collections.abc import Iterable
+from statistics import fmean
 
 import numpy as np
+import pyarrow as pa
+from pydantic import Field
 
-from nightfuse.analysis import paired
 from nightfuse.analysis.measures import Judge, Rankings
 from nightfuse.analysis.paired import Verdict
 from nightfuse.analysis.query_lists import QueryLists
@@ -29,10 +31,30 @@ class Evaluation(Record):
     """The reranked order against the fused one."""
     unmatched: list[str] = []
     """The models of which no hit is a judged document."""
+    would_add: dict[str, Verdict] = {}
+    """For each model of weight 0, the fusion with it, at the others' mean weight, against the fusion."""
+    judged_share: dict[str, float] = {}
+    """Of each system's hits down to the cutoff."""
+    model_labelled: bool = False
+    per_query: dict[str, dict[str, dict[str, float]]] = Field(default={}, exclude=True, repr=False)
+    """By system, measure and query."""
 
     @property
     def published(self) -> float:
         return self.systems[RERANKED if self.rerank else FUSED][self.verdict.measure]
+
+    @property
+    def query_rows(self) -> pa.RecordBatch:
+        """A row for each system and query."""
+        return pa.RecordBatch.from_pylist(
+            [
+                {"query_id": query, "system": name}
+                | {measure: values[query] for measure, values in measures.items()}
+                | {"model_labelled": self.model_labelled}
+                for name, measures in self.per_query.items()
+                for query in measures[self.verdict.measure]
+            ]
+        )
 
     @property
     def findings(self) -> list[str]:
@@ -46,7 +68,7 @@ class Evaluation(Record):
             )
         if idle := [name for name, verdict in self.leave_one_out.items() if verdict.difference <= 0]:
             found.append(f"Adds nothing: {', '.join(idle)}. Left out one at a time, the fusion is no worse.")
-        return found
+        return found + [verdict.sentence(f"The fusion with {name}") for name, verdict in self.would_add.items()]
 
 
 def require_overlap(query_lists: QueryLists, judge: Judge) -> list[str]:
@@ -55,7 +77,9 @@ def require_overlap(query_lists: QueryLists, judge: Judge) -> list[str]:
         model
         for model in query_lists.lists
         if not any(
-            doc in judge.qrels[query] for query, docs in query_lists.alone(model).items() for doc in judge.units(docs)
+            doc in judge.qrels[query]
+            for query, docs in query_lists.alone(model).items()
+            for doc in judge.units(query, docs)
         )
     ]
     if len(unmatched) < len(query_lists.lists):
@@ -82,16 +106,21 @@ def evaluate(query_lists: QueryLists, judge: Judge, reranked: Rankings | None = 
     measured = {name: judge.measure(system, depth) for name, system in rankings.items()}
 
     def compare(ours: str, theirs: np.ndarray, against: str) -> Verdict:
-        return paired.compare(measured[ours][main], theirs, judge.queries, against, main)
+        return judge.compare(measured[ours][main], theirs, against)
 
-    best = max(query_lists.lists, key=lambda model: measured[model][main].mean())
+    def weighted(model: str, weight: float) -> np.ndarray:
+        votes = {**query_lists.votes, model: query_lists.votes[model].model_copy(update={"weight": weight})}
+        return judge.measure(query_lists.fused(votes, query_lists.fusion), depth)[main]
+
     voters = [model for model in query_lists.lists if query_lists.votes[model].weight]
-    without = {}
-    for model in voters if len(voters) > 1 else []:
-        votes = {**query_lists.votes, model: query_lists.votes[model].model_copy(update={"weight": 0.0})}
-        without[model] = compare(
-            FUSED, judge.measure(query_lists.fused(votes, query_lists.fusion), depth)[main], f"without {model}"
-        )
+    best = max(voters, key=lambda model: measured[model][main].mean())
+    without = {model: compare(FUSED, weighted(model, 0), f"without {model}") for model in voters if len(voters) > 1}
+    usual = fmean(query_lists.votes[model].weight for model in voters)
+    would_add = {
+        model: judge.compare(weighted(model, usual), measured[FUSED][main], "without it")
+        for model, summary in query_lists.summaries.items()
+        if model not in voters and (summary.has_all_scores or not query_lists.fusion.traits.needs_scores)
+    }
     return Evaluation(
         judged_queries=len(judge.queries),
         unanswered={name: sum(not system.get(query) for query in judge.queries) for name, system in rankings.items()},
@@ -101,6 +130,15 @@ def evaluate(query_lists: QueryLists, judge: Judge, reranked: Rankings | None = 
         verdict=compare(FUSED, measured[best][main], f"the best single model, {best}"),
         leave_one_out=without,
         unmatched=unmatched,
+        would_add=would_add,
+        judged_share={name: judge.judged_share(system) for name, system in rankings.items()},
+        model_labelled=judge.model_labelled,
+        per_query={
+            name: {
+                measure: dict(zip(judge.queries, values.tolist(), strict=True)) for measure, values in system.items()
+            }
+            for name, system in measured.items()
+        },
         rerank=None if reranked is None else compare(RERANKED, measured[FUSED][main], "the fused order"),
     )
 
@@ -111,11 +149,11 @@ def published(store: Store, release: Draft, judge: Judge) -> Rankings:
     }
 
 
-def of_rows(store: Store, release: Draft, judge: Judge) -> float:
-    """The main measure, without the release's lists."""
+def of_rows(store: Store, release: Draft, judge: Judge) -> np.ndarray:
+    """Each query's main measure, without the release's lists."""
     rankings = published(store, release, judge)
     judge = judge.fitted(set().union(*rankings.values()), release.fusion.settings)
-    return judge.measure(rankings, judge.cutoff)[judge.main].mean()
+    return judge.measure(rankings, judge.cutoff)[judge.main]
 
 
 def of_release(store: Store, release: Draft, judge: Judge, idle: Iterable[str] = ()) -> Evaluation:

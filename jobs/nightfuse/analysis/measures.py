@@ -1,13 +1,17 @@
 """The measures, as trec_eval defines them, for each judged query. A query without a ranking scores 0."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from operator import itemgetter
 
 import numpy as np
 
-from nightfuse.analysis.qrels import Qrels
+from nightfuse.analysis import paired
+from nightfuse.analysis.paired import Verdict
+from nightfuse.analysis.qrels import Qrels, is_model_labelled, read
 from nightfuse.arrays import offsets_of, owners, positions
+from nightfuse.config.project import Judgements
 from nightfuse.config.ranking import Fusion
 from nightfuse.errors import NightfuseError
 from nightfuse.fusion.chunks import document_of
@@ -15,17 +19,31 @@ from nightfuse.fusion.chunks import document_of
 Rankings = Mapping[str, Sequence[str]]
 
 
+@dataclass
 class Judge:
-    def __init__(self, qrels: Qrels, cutoff: int, threshold: int, unit: Callable[[str], str] | None = None) -> None:
-        """`unit` gives a hit's document, where documents are judged. One counts once, at its best chunk."""
-        self.qrels, self.cutoff, self.threshold, self.unit = qrels, cutoff, threshold, unit
-        self.queries = sorted(qrels)
-        self.main = f"nDCG@{cutoff}"
-        judged = [sorted(qrels[query].values(), reverse=True) for query in self.queries]
-        self._ideal = np.array([_dcg(grades[:cutoff]) for grades in judged])
-        self._relevant = np.array([sum(grade >= threshold for grade in grades) for grades in judged])
+    qrels: Qrels
+    cutoff: int
+    threshold: int
+    ignore_own_id: bool = False
+    model_labelled: bool = False
+    unit: Callable[[str], str] | None = None
+    """Gives a hit's document, where documents are judged. One counts once, at its best chunk."""
+
+    def __post_init__(self) -> None:
+        self.queries, self.main = sorted(self.qrels), f"nDCG@{self.cutoff}"
+        judged = [sorted(self.qrels[query].values(), reverse=True) for query in self.queries]
+        self._ideal = np.array([_dcg(grades[: self.cutoff]) for grades in judged])
+        self._relevant = np.array([sum(grade >= self.threshold for grade in grades) for grades in judged])
         if not self._relevant.any():
-            raise NightfuseError(f"No judgement has a grade of {threshold} or more. Lower the threshold.")
+            raise NightfuseError(f"No judgement has a grade of {self.threshold} or more. Lower the threshold.")
+
+    @classmethod
+    def of(cls, settings: Judgements) -> "Judge":
+        graded, is_models = read(settings.qrels), is_model_labelled(settings.qrels)
+        return cls(graded, settings.cutoff, settings.threshold, settings.ignore_own_id, is_models)
+
+    def compare(self, ours: np.ndarray, theirs: np.ndarray, against: str) -> Verdict:
+        return paired.compare(ours, theirs, self.queries, against, self.main, self.model_labelled)
 
     def fitted(self, hits: set[str], fusion: Fusion) -> "Judge":
         """A judge of documents if the fusion gives those, or if the judgements name those of these hits."""
@@ -44,14 +62,22 @@ class Judge:
             query: {unit(doc): grade for doc, grade in sorted(grades.items(), key=itemgetter(1))}
             for query, grades in self.qrels.items()
         }
-        return Judge(qrels, self.cutoff, self.threshold, unit)
+        return replace(self, qrels=qrels, unit=unit)
 
-    def units(self, ranking: Sequence[str]) -> Sequence[str]:
-        return list(dict.fromkeys(map(self.unit, ranking))) if self.unit else ranking
+    def units(self, query: str, ranking: Sequence[str]) -> Sequence[str]:
+        """What is measured of a query's ranking."""
+        ranking = list(dict.fromkeys(map(self.unit, ranking))) if self.unit else ranking
+        return [doc for doc in ranking if doc != query] if self.ignore_own_id else ranking
+
+    def judged_share(self, rankings: Rankings) -> float:
+        """Of the hits down to the cutoff. Those that are not judged count as not relevant."""
+        tops = ((query, self.units(query, rankings.get(query, ()))[: self.cutoff]) for query in self.queries)
+        known = [doc in self.qrels[query] for query, docs in tops for doc in docs]
+        return sum(known) / max(len(known), 1)
 
     def measure(self, rankings: Rankings, depth: int) -> dict[str, np.ndarray]:
         """Each ranking counts down to `depth`, so that a longer list is not better for its length alone."""
-        lists = [self.units(rankings.get(query, ()))[:depth] for query in self.queries]
+        lists = [self.units(query, rankings.get(query, ()))[:depth] for query in self.queries]
         lengths = np.array([len(docs) for docs in lists])
         judged = (self.qrels[query] for query in self.queries)
         grades = np.array([graded.get(doc, 0) for graded, docs in zip(judged, lists, strict=True) for doc in docs], int)

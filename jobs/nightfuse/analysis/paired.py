@@ -7,7 +7,7 @@ import numpy as np
 from nightfuse.store.records import Record
 
 
-class Loss(Record):
+class Difference(Record):
     query_id: str
     ours: float
     theirs: float
@@ -23,17 +23,20 @@ class Verdict(Record):
     wins: int
     losses: int
     ties: int
-    worst: list[Loss]
+    worst: list[Difference]
+    best: list[Difference] = []
+    model_labelled: bool = False
 
     def sentence(self, subject: str) -> str:
+        inside, measure = subject[0].lower() + subject[1:], "model-labelled " * self.model_labelled + self.measure
         finding = {
             "better": f"{subject} is better than {self.against}",
             "worse": f"{subject} is worse than {self.against}",
-            "no evidence": f"There is no evidence that {subject.lower()} is better or worse than {self.against}",
+            "no evidence": f"There is no evidence that {inside} is better or worse than {self.against}",
         }[self.verdict]
         interval = f", 95% interval {self.interval[0]:+.4f} to {self.interval[1]:+.4f}" if self.interval else ""
         counts = f"{self.wins:,} queries won, {self.losses:,} lost, {self.ties:,} tied"
-        return f"{finding}: {self.measure} {self.difference:+.4f}{interval}; {counts}."
+        return f"{finding}: {measure} {self.difference:+.4f}{interval}; {counts}."
 
 
 def margin(differences: np.ndarray, error_rate: float) -> np.ndarray:
@@ -44,14 +47,20 @@ def margin(differences: np.ndarray, error_rate: float) -> np.ndarray:
     return stdtrit(count - 1, 1 - error_rate) * differences.std(axis=-1, ddof=1) / np.sqrt(count)
 
 
-def compare(ours: np.ndarray, theirs: np.ndarray, queries: list[str], against: str, measure: str) -> Verdict:
+def compare(
+    ours: np.ndarray, theirs: np.ndarray, queries: list[str], against: str, measure: str, model_labelled: bool = False
+) -> Verdict:
     differences = np.round(ours - theirs, 12)
     mean = float(differences.mean())
     half = float(margin(differences, 0.025)) if len(queries) > 1 else np.inf
     wins, losses = int((differences > 0).sum()), int((differences < 0).sum())
     # Five queries all falling one way by chance is likelier than 5%, however alike their differences are.
     decided = abs(mean) > half and wins + losses > 5
-    worst = [at for at in np.argsort(differences, kind="stable")[:5] if differences[at] < 0]
+
+    def lowest(values: np.ndarray) -> list[Difference]:
+        places = (at for at in np.argsort(values, kind="stable")[:5] if values[at] < 0)
+        return [Difference(query_id=queries[at], ours=ours[at], theirs=theirs[at]) for at in places]
+
     return Verdict(
         against=against,
         measure=measure,
@@ -61,5 +70,7 @@ def compare(ours: np.ndarray, theirs: np.ndarray, queries: list[str], against: s
         wins=wins,
         losses=losses,
         ties=len(queries) - wins - losses,
-        worst=[Loss(query_id=queries[at], ours=ours[at], theirs=theirs[at]) for at in worst],
+        worst=lowest(differences),
+        best=lowest(-differences),
+        model_labelled=model_labelled,
     )

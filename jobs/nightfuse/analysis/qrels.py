@@ -6,11 +6,14 @@ import numpy as np
 
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps import opening, values
+from nightfuse.dumps.formats.detect import binary_format
 from nightfuse.dumps.listing import list_dump
 from nightfuse.dumps.rows import Rows
 from nightfuse.errors import DumpError, NightfuseError, about
 
 Qrels = dict[str, dict[str, int]]
+MODEL_LABELLED = "model-labelled"
+"""In each line that `nightfuse judge` writes, so that the mark survives copying and joining."""
 _FORMS = "Judgements are TREC's `query 0 doc grade`, or a table with columns such as query_id, doc_id and relevance."
 
 
@@ -30,6 +33,14 @@ def read(location: str) -> Qrels:
     if not any(grade > 0 for grades in qrels.values() for grade in grades.values()):
         raise NightfuseError(f"{location} holds no judgements with a grade above 0. {_FORMS}")
     return qrels
+
+
+def is_model_labelled(location: str) -> bool:
+    for file in list_dump(location).files:
+        with opening.source_of(file) as source:
+            if not binary_format(source) and any(MODEL_LABELLED.encode() in chunk.data for chunk in source.chunks()):
+                return True
+    return False
 
 
 def _add(qrels: Qrels, rows: Rows) -> None:

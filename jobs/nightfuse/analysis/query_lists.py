@@ -1,14 +1,18 @@
 """Some queries' lists from every model, ready to be fused in any way."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nightfuse.analysis.measures import Judge, Rankings
-from nightfuse.config.ranking import Fusion, Vote
+from nightfuse.config.ranking import Fusion, Vote, require_known
+from nightfuse.errors import NightfuseError, about
 from nightfuse.fusion import kernel
 from nightfuse.fusion.blocked import NOTHING, Blocked
+from nightfuse.lists.packed import lengths_of
 from nightfuse.store import lookup
 from nightfuse.store.lists import Compacted, DumpSummary, with_distances
 from nightfuse.store.manifest import Draft
@@ -47,6 +51,27 @@ class QueryLists:
         known = {name: known[name] for name in votes if name in known}
         return cls.of(store, known, votes, release.fusion.settings, list(query_ids))
 
+    def changed(self, fusion: Mapping[str, Any], weights: Mapping[str, Any], depths: Mapping[str, Any]) -> "QueryLists":
+        """The same lists under other settings."""
+        settings, votes = self.fusion.changed(fusion), {}
+        require_known(weights, self.votes, "weight")
+        require_known(depths, self.votes, "depth")
+        for name, vote in self.votes.items():
+            own = vote.normalize if settings.traits.needs_scores and "normalize" not in fusion else None
+            given = {"weight": weights.get(name, vote.weight), "depth": depths.get(name, vote.depth), "normalize": own}
+            votes[name] = Vote.checked(given, name)
+            if votes[name].weight and name in self.summaries:
+                with about(name):
+                    self.summaries[name].require_fit_for(settings)
+        if not any(votes[name].weight for name in self.lists):
+            raise NightfuseError("There is nothing to fuse: at least one model needs a weight above 0.")
+        return replace(self, votes=votes, fusion=settings)
+
+    def only(self, query_ids: list[str]) -> "QueryLists":
+        wanted = pa.array(query_ids, pa.string())
+        lists = {name: each.filter(pc.is_in(each["query_id"], wanted)) for name, each in self.lists.items()}
+        return replace(self, lists=lists)
+
     def rows(self, votes: Mapping[str, Vote], fusion: Fusion, blocked: Blocked = NOTHING) -> pa.Table:
         batches = kernel.fuse(self.lists, votes, fusion, with_distances(self.summaries), blocked=blocked)
         return pa.Table.from_batches(batches, kernel.schema(fusion))
@@ -57,6 +82,11 @@ class QueryLists:
         for query_id, doc_id in zip(rows["query_id"].to_pylist(), rows["doc_id"].to_pylist(), strict=True):
             rankings.setdefault(query_id, []).append(doc_id)
         return rankings
+
+    def down_to_the_longest(self, least: int) -> "QueryLists":
+        """For files, which have no `top_k`."""
+        longest = max(int(lengths_of(lists).max(initial=least)) for lists in self.lists.values())
+        return replace(self, fusion=self.fusion.model_copy(update={"top_k": longest}))
 
     def judged_by(self, judge: Judge) -> Judge:
         hits = (lists["doc_ids"].flatten().unique().to_pylist() for lists in self.lists.values())

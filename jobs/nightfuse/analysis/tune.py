@@ -1,50 +1,58 @@
-"""Search method, k and weights, and say what the search is worth on queries that it has not seen."""
+"""Learn weights, say what they are worth on queries that they have not seen, and advise them only if that is a gain."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from nightfuse.analysis import paired
+from nightfuse.analysis import fit, paired
 from nightfuse.analysis.evaluate import require_overlap
 from nightfuse.analysis.measures import Judge
 from nightfuse.analysis.paired import Verdict
 from nightfuse.analysis.query_lists import QueryLists
-from nightfuse.config.ranking import Fusion
+from nightfuse.config.settings import MAX_RANK
 from nightfuse.errors import NightfuseError
 from nightfuse.fusion.methods import METHODS
 
-FOLDS, REPEATS, LEAST_QUERIES = 5, 20, 10
-_RANDOM_WEIGHTINGS = 30
-_PLAIN: list[dict] = [{"method": "rrf", "k": 60}, {"method": "sum", "normalize": "minmax"}]
-_OTHER: list[dict] = [
-    *({"method": "rrf", "k": k} for k in (1, 5, 20, 120)),
-    *({"method": "sum", "normalize": name} for name in ("zscore", "dbsf")),
-    *({"method": name, "normalize": "minmax"} for name in ("mnz", "max")),
-]
+FOLDS, LEAST_QUERIES = 5, 10
+_MOST_REPEATS, _QUERIES_IN_ALL_REPEATS = 10, 1800
+_BY_SCORE, _BY_RANK = {"method": "sum", "normalize": "minmax"}, {"method": "rrf", "k": 10}
 
 
 @dataclass(frozen=True)
 class Setting:
-    fusion: dict
+    fusion: dict[str, Any]
     weights: dict[str, float]
-    complexity: int
-    """0 for a plain method, 1 for another k or method, 2 for unequal weights."""
 
 
 @dataclass(frozen=True)
 class Tuned:
     measure: str
+    model_labelled: bool
     queries: int
-    settings_tried: int
+    repeats: int
+    advises_change: bool
     chosen: Setting
-    chosen_in_folds: float
-    """The share of the folds that made the same choice."""
+    """The learned setting if it is advised, and otherwise the current one."""
+    learned: Setting
     cross_validated: float
+    current: float
     plain_rrf: float
     best_single: str
     best_single_score: float
     verdict: Verdict
+    """The learned weights, on held-out queries, against the current settings."""
+    against_best_single: Verdict
+    droppable: list[str]
+    """Models without which, all together, the chosen setting is no worse on the judged queries."""
+
+    @property
+    def findings(self) -> list[str]:
+        advice = "They are expected to help." if self.advises_change else "Keep the current settings."
+        found = [f"{self.verdict.sentence('Fusion with learned weights')} {advice}"]
+        return found + [f"Could be dropped at no cost: {', '.join(self.droppable)}."] * bool(self.droppable)
 
 
 def tune(
@@ -52,79 +60,102 @@ def tune(
 ) -> Tuned:
     judge = query_lists.judged_by(judge)
     require_overlap(query_lists, judge)
-    fusion = query_lists.fusion
-    fixed = fusion.model_dump(include={"document", "max_chunks", "merge_chunks", "top_k"})
-    fixed |= {} if judge.unit else {"top_k": min(judge.cutoff, fusion.top_k)}
-    count = len(judge.queries)
-    if count < LEAST_QUERIES or len(query_lists.lists) < 2:
+    count, models = len(judge.queries), sorted(query_lists.lists)
+    if count < LEAST_QUERIES or len(models) < 2:
         raise NightfuseError(f"Tuning needs at least two models and {LEAST_QUERIES} judged queries.")
-    settings, rows = _settings(query_lists), []
-    for setting in settings:
-        votes = {
-            name: query_lists.votes[name].model_copy(update={"weight": weight, "normalize": None})
-            for name, weight in setting.weights.items()
-        }
-        rankings = query_lists.fused(votes, Fusion(**setting.fusion, **fixed))
-        rows.append(judge.measure(rankings, judge.cutoff)[judge.main])
-        progress(len(rows), len(settings))
-    scores, complexity = np.array(rows), np.array([setting.complexity for setting in settings])
+    method: dict[str, Any] = (
+        _BY_SCORE if all(one.has_all_scores for one in query_lists.summaries.values()) else _BY_RANK
+    )
+    start = query_lists.changed({"negatives": "shift", **method}, dict.fromkeys(models, 1), {})
+    examples = _examples(start, judge)
+    raw = fit.fit(list(examples.values()), np.ones(len(models)))
+    repeats = min(max(_QUERIES_IN_ALL_REPEATS // count, 1), _MOST_REPEATS)
 
-    held_out, choices = np.zeros(count), []
-    chance = np.random.default_rng(0)
-    for _ in range(REPEATS):
+    held_out, lifts, chance = np.zeros(count), list[np.ndarray](), np.random.default_rng(0)
+    for repeat in range(repeats):
         for fold in np.array_split(chance.permutation(count), FOLDS):
-            choices.append(_choose(np.delete(scores, fold, axis=1), complexity))
-            held_out[fold] += scores[choices[-1], fold] / REPEATS
-    chosen = _choose(scores, complexity)
-    singles = {model: judge.measure(query_lists.alone(model), judge.cutoff)[judge.main] for model in query_lists.lists}
+            unseen = {judge.queries[place] for place in fold}
+            weights = fit.fit([example for query, example in examples.items() if query not in unseen], raw)
+            tried = start.only(list(unseen)).changed({}, _written(models, weights), {})
+            held_out[fold] += _measured(tried, judge)[fold] / repeats
+            if not repeat:
+                lifts.append(fit.lift([examples[query] for query in unseen & examples.keys()], weights))
+        progress(repeat + 1, repeats)
+
+    current = _measured(query_lists, judge)
+    verdict = judge.compare(held_out, current, "the current settings")
+    advises = verdict.difference > 0 and _is_beyond_chance(np.concatenate(lifts))
+    learned = Setting(dict(method), _written(models, raw))
+    singles = {model: judge.measure(query_lists.alone(model), judge.cutoff)[judge.main] for model in models}
     best = max(singles, key=lambda model: singles[model].mean())
     return Tuned(
-        judge.main,
-        count,
-        len(settings),
-        settings[chosen],
-        choices.count(chosen) / len(choices),
-        float(held_out.mean()),
-        float(scores[0].mean()),
-        best,
-        float(singles[best].mean()),
-        paired.compare(held_out, singles[best], judge.queries, f"the best single model, {best}", judge.main),
+        measure=judge.main,
+        model_labelled=judge.model_labelled,
+        queries=count,
+        repeats=repeats,
+        advises_change=advises,
+        chosen=learned if advises else _setting_of(query_lists),
+        learned=learned,
+        cross_validated=float(held_out.mean()),
+        current=float(current.mean()),
+        plain_rrf=float(_measured(start.changed({"method": "rrf", "k": 60}, {}, {}), judge).mean()),
+        best_single=best,
+        best_single_score=float(singles[best].mean()),
+        verdict=verdict,
+        against_best_single=judge.compare(held_out, singles[best], f"the best single model, {best}"),
+        droppable=_droppable(start.changed({}, learned.weights, {}) if advises else query_lists, judge),
     )
 
 
-def _choose(scores: np.ndarray, complexity: np.ndarray) -> int:
-    """The best plain setting, unless a more complex one beats it by more than trying so many would by chance."""
-    plain = np.flatnonzero(complexity == 0)
-    chosen = int(plain[scores[plain].mean(axis=1).argmax()])
-    for level in (1, 2):
-        rivals = np.flatnonzero(complexity == level)
-        gains = scores[rivals] - scores[chosen]
-        proven = gains.mean(axis=1) > paired.margin(gains, 0.05 / len(rivals)) + 1e-12
-        if proven.any():
-            chosen = int(rivals[np.where(proven, gains.mean(axis=1), -np.inf).argmax()])
-    return chosen
+def _examples(equal: QueryLists, judge: Judge) -> dict[str, fit.Example]:
+    """The terms come from the kernel, so that the weights mean there what they mean here."""
+    rows = equal.rows(equal.votes, equal.fusion.changed({"top_k": MAX_RANK, "max_chunks": None, "score_details": True}))
+    terms = rows["details"].combine_chunks().flatten().field("contribution").to_numpy().reshape(len(rows), -1)
+    terms, doc_ids, examples = terms / terms.max(), rows["doc_id"].to_pylist(), {}
+    for start, stop in pairwise([*np.flatnonzero(rows["rank"].to_numpy() == 1).tolist(), len(rows)]):
+        query = rows["query_id"][start].as_py()
+        units = list(map(judge.unit, doc_ids[start:stop])) if judge.unit else doc_ids[start:stop]
+        counts = np.array([not (judge.ignore_own_id and unit == query) for unit in units])
+        grades = np.array([judge.qrels[query].get(unit, 0) for unit in units])
+        if example := fit.example_of(terms[start:stop][counts], grades[counts]):
+            examples[query] = example
+    return examples
 
 
-def _settings(query_lists: QueryLists) -> list[Setting]:
-    """The same for any judgements, so that no fold's queries have a say in what is tried."""
-    models = sorted(query_lists.lists)
-    scored = all(summary.has_all_scores for summary in query_lists.summaries.values())
-    plain, other = (
-        [one for one in group if scored or not METHODS[one["method"]].needs_scores] for group in (_PLAIN, _OTHER)
-    )
-    equal = np.ones(len(models))
-    weightings = [equal + (weight - 1) * one for one in np.eye(len(models)) for weight in (0, 0.5, 2, 4)]
-    weightings += [
-        *np.eye(len(models)),
-        *np.random.default_rng(0).choice([0, 0.5, 1, 2], (_RANDOM_WEIGHTINGS, len(models))),
-    ]
-    distinct = {tuple(one / one.max()): one for one in reversed(weightings) if one.min() < one.max()}
+def _written(models: list[str], weights: np.ndarray) -> dict[str, float]:
+    """As they would stand in a config."""
+    scaled = np.round(weights / weights.max(), 2) if weights.any() else np.ones(len(models))
+    return dict(zip(models, scaled.tolist(), strict=True))
 
-    def setting(fusion: dict, weights: np.ndarray, complexity: int) -> Setting:
-        return Setting(fusion, dict(zip(models, weights.tolist(), strict=True)), complexity)
 
-    return [
-        *(setting(fusion, equal, 0) for fusion in plain),
-        *(setting(fusion, equal, 1) for fusion in other),
-        *(setting(fusion, weights, 2) for fusion in plain for weights in distinct.values()),
-    ]
+def _measured(query_lists: QueryLists, judge: Judge) -> np.ndarray:
+    fusion = query_lists.fusion
+    enough = fusion if judge.unit else fusion.model_copy(update={"top_k": min(judge.cutoff + 1, fusion.top_k)})
+    return judge.measure(query_lists.fused(query_lists.votes, enough), judge.cutoff)[judge.main]
+
+
+def _is_beyond_chance(lifts: np.ndarray) -> bool:
+    """Judgements that the models' scores do not predict at all can show a gain only by luck."""
+    return len(lifts) > 1 and bool(lifts.mean() > paired.margin(lifts, 0.01))
+
+
+def _setting_of(query_lists: QueryLists) -> Setting:
+    fusion = query_lists.fusion
+    settings = fusion.model_dump(include={"normalize", "negatives"}, exclude_defaults=True)
+    settings |= fusion.model_dump(include={"method", METHODS[fusion.method].constant or "method"})
+    weights = {model: query_lists.votes[model].weight for model in sorted(query_lists.lists)}
+    return Setting({"method": fusion.method} | settings, weights)
+
+
+def _droppable(query_lists: QueryLists, judge: Judge) -> list[str]:
+    weights = {model: query_lists.votes[model].weight for model in query_lists.lists}
+    whole = _measured(query_lists, judge).mean()
+    for model in sorted(weights, key=weights.__getitem__):
+        without = weights | {model: 0.0}
+        if (
+            weights[model]
+            and any(without.values())
+            and _measured(query_lists.changed({}, without, {}), judge).mean() >= whole
+        ):
+            weights = without
+    return [model for model, weight in weights.items() if not weight]

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import PurePosixPath
 from tempfile import NamedTemporaryFile
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from nightfuse.cli import options, output
-from nightfuse.errors import DumpError, NightfuseError
+from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
     from nightfuse.config.ranking import Fusion, Reading, Vote
@@ -82,13 +82,16 @@ def readings(models: Mapping[str, str], scores: list[str] | None, settings: list
     return {name: Reading.checked(given[name], name) for name in models}
 
 
+def depths(models: Iterable[str], depth: list[str] | None) -> dict[str, str]:
+    for_all = [text for text in depth or [] if "=" not in text]
+    found = dict.fromkeys(models if for_all else [], "".join(for_all[-1:]))
+    return found | options.pairs([text for text in depth or [] if "=" in text], "--depth")
+
+
 def votes(models: Mapping[str, str], weights: list[str] | None, depth: list[str] | None) -> dict[str, "Vote"]:
     from nightfuse.config.ranking import votes_of
 
-    for_all = [text for text in depth or [] if "=" not in text]
-    depths = dict.fromkeys(models if for_all else [], "".join(for_all[-1:]))
-    depths |= options.pairs([text for text in depth or [] if "=" in text], "--depth")
-    return votes_of(models, options.pairs(weights, "--weight"), depths)
+    return votes_of(models, options.pairs(weights, "--weight"), depths(models, depth))
 
 
 @contextmanager
@@ -107,16 +110,7 @@ def read_all(
 ) -> Iterator["Scratch"]:
     """Every dump's lists, or an error that names each dump that was refused."""
     with read_each({name: (path, readings[name].for_fusion(fusion)) for name, path in paths.items()}) as dumps:
-        refusals = dict(dumps.refusals)
-        for name, lists in dumps.lists.items():
-            try:
-                if not lists.summary.rows_kept:
-                    raise DumpError(f"{paths[name]} holds no hits. Leave it out, or have it written again.")
-                if votes[name].weight:
-                    lists.summary.require_fit_for(fusion)
-            except DumpError as error:
-                refusals[name] = error
-        if refusals:
+        if refusals := dumps.unfit(votes, fusion):
             raise NightfuseError(
                 "\n".join(f"{name}: {options.spelled(error, name)}" for name, error in refusals.items())
             )

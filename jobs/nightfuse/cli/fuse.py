@@ -11,6 +11,7 @@ def fuse(
     paths: Annotated[list[str], Argument(metavar=dump_arguments.PATHS, help="A file, folder or glob for each model.")],
     weight: options.Weights = None,
     k: options.K = None,
+    phi: options.Phi = None,
     top_k: options.TopK = None,
     depth: dump_arguments.Depth = None,
     method: options.Method = None,
@@ -35,7 +36,13 @@ def fuse(
     readings = dump_arguments.readings(models, scores, settings)
     fusion = Fusion.checked(
         options.given(
-            method=method, normalize=normalize, negatives=negatives, k=k, top_k=top_k, score_details=score_details
+            method=method,
+            normalize=normalize,
+            negatives=negatives,
+            k=k,
+            phi=phi,
+            top_k=top_k,
+            score_details=score_details,
         )
         | {"document": document, "max_chunks": max_chunks, "merge_chunks": merge_chunks},
         "fuse",

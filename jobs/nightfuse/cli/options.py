@@ -34,6 +34,7 @@ MergeChunks = Annotated[bool, Option("--merge-chunks", help="Fuse documents, eac
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Weights = Annotated[list[str] | None, Option("--weight", metavar="NAME=W", help="A model's weight. Repeatable.")]
 K = Annotated[float | None, Option("--k", help="RRF's constant: a hit scores weight / (k + rank).")]
+Phi = Annotated[float | None, Option("--phi", help="RBC's patience, between 0 and 1. Default: 0.9.")]
 TopK = Annotated[int | None, Option("--top-k", help="Hits to keep for each query.")]
 Format = Annotated[
     Literal["trec", "jsonl", "csv", "parquet"] | None,

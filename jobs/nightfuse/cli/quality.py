@@ -1,7 +1,7 @@
 """`nightfuse evaluate` and `nightfuse tune`."""
 
 import json as jsonlib
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,66 +11,74 @@ from nightfuse.cli import dump_arguments, options, output
 from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.analysis.measures import Judge
+    from nightfuse.analysis.evaluate import Evaluation
+    from nightfuse.analysis.measures import Judge, Rankings
+    from nightfuse.analysis.paired import Difference
     from nightfuse.analysis.query_lists import QueryLists
-    from nightfuse.store.manifest import Manifest
-    from nightfuse.store.store import Store
 
 Paths = Annotated[list[str] | None, Argument(metavar=dump_arguments.PATHS, help="Default: a published night.")]
 QrelsFile = Annotated[str | None, Option("--qrels", metavar="FILE", help="TREC, BEIR or CSV. Default: the config's.")]
 Cutoff = Annotated[int | None, Option(help="The k of nDCG@k, P@k and R@k. Default: 10.")]
 Threshold = Annotated[int | None, Option(help="The lowest grade that counts as relevant. Default: 1.")]
+OwnId = Annotated[bool, Option("--ignore-own-id", help="Leave out a hit whose id is the query's, as BEIR does.")]
+_FUSION = ("method", "normalize", "negatives", "k", "phi", "top_k", "document", "max_chunks", "merge_chunks")
 
 
-def _judge(configured: dict[str, Any], **given: object) -> "Judge":
-    from nightfuse.analysis import qrels
+def judge_of(config: Path | None, of_project: bool = True, **given: Any) -> "Judge":
     from nightfuse.analysis.measures import Judge
-    from nightfuse.config.loading import absolute
+    from nightfuse.config.loading import absolute, load
     from nightfuse.config.project import Judgements
 
-    wanted = configured | options.given(**given)
+    configured = load(config).evaluation if of_project else None
+    wanted = (configured.model_dump() if configured else {}) | options.given(**given)
     if "qrels" not in wanted:
-        raise NightfuseError("This needs relevance judgements. Name them with --qrels, or `evaluation.qrels`.")
-    settings = Judgements.checked(wanted, "evaluation")
-    return Judge(qrels.read(absolute(settings.qrels)), settings.cutoff, settings.threshold)
+        raise NightfuseError(
+            "This needs relevance judgements. Name them with --qrels or `evaluation.qrels`, or have `nightfuse judge` "
+            "make some."
+        )
+    return Judge.of(Judgements.checked(wanted | {"qrels": absolute(str(wanted["qrels"]))}, "evaluation"))
 
 
-def _of_night(
-    config: Path | None, night: str | None, **given: object
-) -> tuple["Store", "Manifest", "Judge", list[str]]:
+def _read(given: dict[str, Any]) -> tuple["QueryLists", "Judge", "Rankings | None"]:
+    """From a command's options. The rankings are those of a reranked release whose settings are left as they are."""
+    from nightfuse.analysis import evaluate
+    from nightfuse.analysis.query_lists import QueryLists
     from nightfuse.config.loading import load
     from nightfuse.release import catalog
     from nightfuse.store.table import Snapshot
 
-    loaded = load(config)
-    judge = _judge(loaded.evaluation.model_dump() if loaded.evaluation else {}, **given)
+    given = {name: value for name, value in given.items() if value is not False}
+    fusion, config = options.given(**{name: given.get(name) for name in _FUSION}), given["config"]
+    judging = {name: given.get(name) for name in ("qrels", "cutoff", "threshold", "ignore_own_id")}
+    judge = judge_of(config, not given["paths"], **judging)
+    if given["paths"]:
+        return _of_files(given, judge, fusion), judge, None
+    if given["scores"] or given["settings"]:
+        raise NightfuseError("A published night's lists stay as they were read. To read them otherwise, give paths.")
     store = options.store_of(config)
-    return (
-        store,
-        catalog.find(Snapshot(store), night),
-        judge,
-        [name for name, model in loaded.models.items() if not model.weight],
-    )
+    release = catalog.find(Snapshot(store), given["night"])
+    idle = [name for name, model in load(config).models.items() if not model.weight]
+    stored = QueryLists.of_release(store, release, judge.queries, idle)
+    weights, depths = options.pairs(given["weight"], "--weight"), dump_arguments.depths(stored.votes, given["depth"])
+    if fusion or weights or depths:
+        return stored.changed(fusion, weights, depths), judge, None
+    return stored, judge, evaluate.published(store, release, judge) if release.rerank else None
 
 
-def _of_files(
-    paths: list[str], night: str | None, judge: "Judge", fusion: dict[str, object], **given: Any
-) -> "QueryLists":
+def _of_files(given: dict[str, Any], judge: "Judge", fusion: dict[str, object]) -> "QueryLists":
     from nightfuse.analysis.query_lists import QueryLists
     from nightfuse.config.ranking import Fusion
-    from nightfuse.lists.packed import lengths_of
 
-    models, settings = dump_arguments.named(paths), Fusion.checked(fusion, "fusion")
-    if night:
+    models, settings = dump_arguments.named(given["paths"]), Fusion.checked(fusion, "fusion")
+    if given["night"]:
         raise NightfuseError("Give either paths or --night.")
     if "fused" in models:
         raise NightfuseError(f"A model cannot be called 'fused'. Give it another name, as in mine={models['fused']}.")
-    votes = dump_arguments.votes(models, given.get("weight"), given["depth"])
+    votes = dump_arguments.votes(models, given["weight"], given["depth"])
     readings = dump_arguments.readings(models, given["scores"], given["settings"])
     with dump_arguments.read_all(models, readings, votes, settings) as dumps:
         query_lists = QueryLists.of(dumps.store, dumps.lists, votes, settings, judge.queries)
-    longest = max(int(lengths_of(lists).max(initial=judge.cutoff)) for lists in query_lists.lists.values())
-    return replace(query_lists, fusion=settings.model_copy(update={"top_k": fusion.get("top_k", longest)}))
+    return query_lists if "top_k" in fusion else query_lists.down_to_the_longest(judge.cutoff)
 
 
 def evaluate(
@@ -79,8 +87,13 @@ def evaluate(
     night: options.Release = None,
     cutoff: Cutoff = None,
     threshold: Threshold = None,
+    ignore_own_id: OwnId = False,
+    per_query: Annotated[
+        str | None, Option(metavar="FILE", help="Write each query's figures: .csv, .jsonl or .parquet.")
+    ] = None,
     weight: options.Weights = None,
     k: options.K = None,
+    phi: options.Phi = None,
     top_k: Annotated[int | None, Option("--top-k", help="Hits that count. Default: the longest list.")] = None,
     depth: dump_arguments.Depth = None,
     method: options.Method = None,
@@ -95,39 +108,43 @@ def evaluate(
     json: options.Json = False,
 ) -> None:
     """Is fusion better than the best single model?"""
+    given = dict(locals())
     from nightfuse.analysis import evaluate
+    from nightfuse.cli import results
 
-    fusion = options.given(method=method, normalize=normalize, negatives=negatives, k=k, top_k=top_k)
-    fusion |= options.given(document=document, max_chunks=max_chunks, merge_chunks=merge_chunks or None)
-    judging = {"qrels": qrels, "cutoff": cutoff, "threshold": threshold}
-    if paths:
-        judge = _judge({}, **judging)
-        query_lists = _of_files(
-            paths, night, judge, fusion, weight=weight, depth=depth, scores=scores, settings=settings
-        )
-        result = evaluate.evaluate(query_lists, judge)
-    elif fusion or weight or depth or scores or settings:
-        raise NightfuseError("A published night is evaluated as it was fused. To try other settings, give paths.")
-    else:
-        result = evaluate.of_release(*_of_night(config, night, **judging))
+    if per_query and not per_query.lower().endswith((".csv", ".jsonl", ".parquet")):
+        raise NightfuseError("--per-query takes a file that ends in .csv, .jsonl or .parquet.")
+    inputs = [*dump_arguments.named(paths or []).values(), *filter(None, [qrels])]
+    format = results.format_of(per_query, None, inputs)
+    result = evaluate.evaluate(*_read(given))
+    if per_query:
+        results.deliver(per_query, format, (rows := result.query_rows).schema, [rows])
     if json:
         output.as_json(result.model_dump(mode="json"))
-        return
+    else:
+        _describe(result)
+
+
+def _describe(result: "Evaluation") -> None:
     for finding in result.findings:
         output.line(finding)
     output.line()
     gains = {name: f"{verdict.difference:+.4f}" for name, verdict in result.leave_one_out.items()}
-    output.table(
-        [f"{result.judged_queries:,} judged queries", *result.systems["fused"], "unanswered", "adds to the fusion"],
-        [
-            [name, *(f"{value:.4f}" for value in measures.values()), result.unanswered[name], gains.get(name, "")]
-            for name, measures in result.systems.items()
-        ],
-    )
-    if result.verdict.worst:
+    gains |= {name: f"would add {verdict.difference:+.4f}" for name, verdict in result.would_add.items()}
+    judged = f"{result.judged_queries:,} {'model-labelled' if result.model_labelled else 'judged'} queries"
+    top = result.verdict.measure.replace("nDCG", "judged")
+    rows = []
+    for name, measures in result.systems.items():
+        figures = [*(f"{value:.4f}" for value in measures.values()), f"{result.judged_share[name]:.0%}"]
+        rows.append([name, *figures, result.unanswered[name], gains.get(name, "")])
+    output.table([judged, *result.systems["fused"], top, "unanswered", "adds to the fusion"], rows)
+    list_queries(["worst queries", "fused", "best model"], result.verdict.worst)
+
+
+def list_queries(columns: list[str], differences: list["Difference"]) -> None:
+    if differences:
         output.line()
-        rows = [[loss.query_id, f"{loss.ours:.4f}", f"{loss.theirs:.4f}"] for loss in result.verdict.worst]
-        output.table(["worst queries", "fused", "best model"], rows)
+        output.table(columns, [[one.query_id, f"{one.ours:.4f}", f"{one.theirs:.4f}"] for one in differences])
 
 
 def tune(
@@ -135,7 +152,13 @@ def tune(
     qrels: QrelsFile = None,
     night: options.Release = None,
     cutoff: Cutoff = None,
+    ignore_own_id: OwnId = False,
+    weight: options.Weights = None,
+    k: options.K = None,
+    phi: options.Phi = None,
     depth: dump_arguments.Depth = None,
+    method: options.Method = None,
+    normalize: options.Normalize = None,
     document: options.Document = None,
     max_chunks: options.MaxChunks = None,
     merge_chunks: options.MergeChunks = False,
@@ -144,37 +167,35 @@ def tune(
     config: options.ConfigFile = None,
     json: options.Json = False,
 ) -> None:
-    """Search method, k and weights, with cross-validation."""
+    """Learn weights, and compare them with the current settings: the night's, or those given here."""
+    given = dict(locals())
     from nightfuse.analysis import tune
-    from nightfuse.analysis.query_lists import QueryLists
 
-    chunking = options.given(document=document, max_chunks=max_chunks, merge_chunks=merge_chunks or None)
-    if paths:
-        judge = _judge({}, qrels=qrels, cutoff=cutoff)
-        query_lists = _of_files(paths, night, judge, chunking, depth=depth, scores=scores, settings=settings)
-    elif depth or scores or settings or chunking:
-        raise NightfuseError("A published night's lists are tuned as they were read. For other settings, give paths.")
-    else:
-        store, release, judge, idle = _of_night(config, night, qrels=qrels, cutoff=cutoff)
-        query_lists = QueryLists.of_release(store, release, judge.queries, idle)
+    query_lists, judge, _ = _read(given)
     with output.progress("tuning") as advance:
         tuned = tune.tune(query_lists, judge, advance)
     if json:
-        output.as_json(asdict(tuned) | {"verdict": tuned.verdict.model_dump(mode="json")})
+        verdicts = {name: getattr(tuned, name).model_dump(mode="json") for name in ("verdict", "against_best_single")}
+        output.as_json(asdict(tuned) | verdicts)
         return
-    output.line(tuned.verdict.sentence("Tuned fusion"))
+    for finding in tuned.findings:
+        output.line(finding)
     output.line()
     rows = {
-        f"tuned, on held-out queries ({tune.FOLDS} folds, {tune.REPEATS} times)": tuned.cross_validated,
+        f"learned weights, on held-out queries ({tune.FOLDS} folds, {tuned.repeats} times)": tuned.cross_validated,
+        "the current settings": tuned.current,
         "RRF with k = 60 and equal weights": tuned.plain_rrf,
         f"{tuned.best_single}, the best single model": tuned.best_single_score,
     }
-    output.table([f"{tuned.queries:,} judged queries", tuned.measure], [[name, f"{x:.4f}"] for name, x in rows.items()])
-    output.line(f"\n# Of {tuned.settings_tried} settings, the simplest that no other beats beyond chance.")
-    output.line(f"# {tuned.chosen_in_folds:.0%} of the folds chose it too. Keep each model's other settings.")
+    judged = f"{tuned.queries:,} {'model-labelled' if tuned.model_labelled else 'judged'} queries"
+    output.table([judged, tuned.measure], [[name, f"{x:.4f}"] for name, x in rows.items()])
+    if tuned.advises_change:
+        output.line("\n# In place of `method`, `k`, `phi`, `negatives` and every `normalize`. Keep all other settings.")
+    else:
+        output.line("\n# The current settings.")
     output.line(f"fusion: {{{', '.join(f'{name}: {value}' for name, value in tuned.chosen.fusion.items())}}}")
     output.line("models:")
-    for name, weight in tuned.chosen.weights.items():
+    for name, share in tuned.chosen.weights.items():
         output.line(
-            f"  {name if name.replace('-', '_').isidentifier() else jsonlib.dumps(name)}: {{weight: {weight:g}}}"
+            f"  {name if name.replace('-', '_').isidentifier() else jsonlib.dumps(name)}: {{weight: {share:g}}}"
         )

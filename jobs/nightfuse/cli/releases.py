@@ -1,9 +1,8 @@
-"""`nightfuse releases`, `diff`, `rollback`, `sync`, `adopt` and `vacuum`."""
+"""`nightfuse releases`, `rollback`, `sync`, `adopt` and `vacuum`."""
 
-from dataclasses import asdict
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from nightfuse.cli import options, output
 from nightfuse.errors import NightfuseError
@@ -33,54 +32,6 @@ def releases(
             notes = "; ".join(one.notes)
             rows.append([one.night, one.release_id, one.state, f"{one.at:%Y-%m-%d %H:%M}", *counts, notes])
         output.table(["night", "release", "state", "time (UTC)", "queries", "rows", "notes"], rows)
-
-
-def diff(
-    names: Annotated[
-        list[str] | None,
-        Argument(metavar="[OLD] [NEW]", help="Nights or release ids. Default: the live release and the one before it."),
-    ] = None,
-    night: options.Night = None,
-    config: options.ConfigFile = None,
-    json: options.Json = False,
-) -> None:
-    """Compare two releases: settings, inputs and the top 10."""
-    from nightfuse.analysis import diff
-    from nightfuse.release import catalog
-    from nightfuse.store.table import Snapshot
-
-    snapshot, names = Snapshot(options.store_of(config)), [*(names or []), *([night] if night else [])]
-    if len(names) > 2:
-        raise NightfuseError("Name at most two releases.")
-    new = catalog.find(snapshot, names[-1]) if names else catalog.find(snapshot, None)
-    old = catalog.find(snapshot, names[0]) if len(names) == 2 else catalog.predecessor(snapshot, new)
-    if old is None:
-        raise NightfuseError(f"No release before {new.release_id} of {new.night} is kept, so there is none to compare.")
-    settings = diff.changed(diff.settings_of(old), diff.settings_of(new))
-    inputs = diff.changed(diff.inputs_of(old), diff.inputs_of(new))
-    with output.progress("comparing"):
-        churn = diff.churn(snapshot.store, old, new)
-    if json:
-        ends = {end: {"night": one.night, "release_id": one.release_id} for end, one in (("old", old), ("new", new))}
-        output.as_json({**ends, "settings": settings, "inputs": inputs, **asdict(churn)})
-        return
-    output.line(f"From {old.release_id} ({old.night}) to {new.release_id} ({new.night})")
-    for title, changes in (("Settings", settings), ("Inputs", inputs)):
-        output.line(f"{title}:{'' if changes else ' the same'}")
-        for name, (before, after) in changes.items():
-            output.line(f"  {name}: {before} -> {after}")
-    output.line(
-        f"Queries: {churn.common_queries:,} in both, {churn.queries_added:,} new, {churn.queries_removed:,} gone"
-    )
-    if churn.mean_churn is not None:
-        output.line(
-            f"Top 10: {churn.mean_churn:.1%} of it is new on average; it changed for {churn.queries_changed:,} "
-            f"queries, and {churn.new_top_hit:,} have another first hit"
-        )
-    if churn.moved_most:
-        output.line()
-        rows = [[moved.query_id, f"{moved.churn:.0%}", moved.displacement] for moved in churn.moved_most]
-        output.table(["moved most", "new in top 10", "places moved"], rows)
 
 
 def rollback(

@@ -20,7 +20,7 @@ _BY_ENDING: dict[str, Output] = {
     ".parquet": "parquet",
 }
 _IDS = ("query_id", "doc_id")
-_TEXTS = (*_IDS, "chunk_id", "question", "text")
+_TEXTS = (*_IDS, "chunk_id", "question", "text", "system")
 
 
 def format_for(path: Path | None) -> Output:
@@ -97,10 +97,10 @@ def _csv(batch: pa.RecordBatch) -> pa.Array:
 
 
 def _jsonl(batch: pa.RecordBatch) -> pa.Array:
-    escapes = any(
+    escapes = batch.num_columns > 4 or any(
         pc.any(pc.match_substring_regex(batch[name], r'["\\\x00-\x1f\x{85}\p{Zl}\p{Zp}]')).as_py() for name in _IDS
     )
-    if escapes or batch.num_columns > 4:
+    if escapes:
         return pa.array([json.dumps(row) + "\n" for row in batch.to_pylist()], pa.string())
     query, doc, rank, score = batch.columns
     return _joined('{"query_id": "', query, '", "doc_id": "', doc, '", "rank": ', rank, ', "score": ', score, "}\n")

@@ -27,7 +27,7 @@ class Remote(Settings):
     key_variable: VariableName | None = None
     timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 60
     concurrency: Annotated[int, Field(ge=1, le=256)] = 8
-    max_tokens: Count = 1024
+    max_tokens: Count | None = None
 
     @field_validator("endpoint")
     @classmethod
@@ -57,6 +57,10 @@ class Encoder(Remote):
 class Chat(Remote):
     model: str
     endpoint: str
+
+
+class Grader(Chat):
+    max_requests: Annotated[int, Field(ge=0)] = 10_000
 
 
 class Rerank(Remote):

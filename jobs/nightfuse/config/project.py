@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from croniter import croniter
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from nightfuse.config.models import Chat, Encoder, Rerank, VariableName
+from nightfuse.config.models import Chat, Encoder, Grader, Rerank, VariableName
 from nightfuse.config.ranking import Fusion, Reading, Vote
 from nightfuse.config.settings import Count, Settings, unknown
 
@@ -165,6 +165,7 @@ class Judgements(Settings):
     qrels: Location
     cutoff: Annotated[int, Field(ge=1, le=1_000_000)] = 10
     threshold: Count = 1
+    ignore_own_id: bool = False
     max_drop: Share | None = None
 
 
@@ -231,6 +232,7 @@ class Config(Settings):
     evaluation: Judgements | None = None
     rerank: Rerank | None = None
     ask: Chat | None = None
+    judge: Grader | None = None
     serve: Serve = Serve()
     sinks: Sinks = Sinks()
     airflow: Airflow = Airflow()

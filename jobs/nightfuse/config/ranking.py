@@ -64,6 +64,7 @@ class Fusion(Settings):
     normalize: Normalization | None = None
     negatives: Literal["shift", "keep"] = "shift"
     k: Annotated[float, Field(ge=0, le=1e6)] = 60.0
+    phi: Annotated[float, Field(gt=0, lt=1)] = 0.9
     top_k: Count = 100
     score_details: bool = False
     document: Annotated[str, Field(min_length=1)] | None = None
@@ -96,9 +97,16 @@ class Fusion(Settings):
     def _fits_the_method(self) -> Self:
         if not self.traits.needs_scores and (self.normalize or self.negatives != "shift"):
             raise ValueError(f"{self.method.upper()} uses no scores, so it takes no `normalize` or `negatives`")
-        if not self.traits.takes_k and self.k != 60:
-            raise ValueError(f"`k` belongs to RRF, and has no effect with `method: {self.method}`")
+        for name, owner in ((method.constant, name) for name, method in METHODS.items() if method.constant):
+            if owner != self.method and getattr(self, name) != type(self).model_fields[name].default:
+                raise ValueError(f"`{name}` belongs to {owner.upper()}, and has no effect with `method: {self.method}`")
         return self
+
+    def changed(self, given: Mapping[str, Any]) -> "Fusion":
+        """Another method brings its own constants."""
+        of_method = {"method", "k", "phi", "normalize", "negatives"}
+        kept = self.model_dump(exclude=of_method if given.get("method", self.method) != self.method else None)
+        return Fusion.checked(kept | dict(given), "fusion")
 
     @property
     def traits(self) -> Method:
@@ -106,7 +114,7 @@ class Fusion(Settings):
 
     @property
     def formula(self) -> str:
-        return self.traits.formula.format(k=self.k, normalize=self.normalize or "minmax")
+        return self.traits.formula.format(k=self.k, phi=self.phi, normalize=self.normalize or "minmax")
 
 
 def require_known(names: Mapping[str, Any], models: Iterable[str], where: str) -> None:

@@ -46,6 +46,8 @@ class RerankedBucket:
     """None if too many queries failed."""
     failures: Counter[str]
     requests: int
+    counts: Counter[str]
+    """Of texts that were `cut` or `flagged`, and of queries that are `flat`."""
     peak_python: int
 
 
@@ -59,7 +61,7 @@ class Reranking:
 
     @property
     def cache(self) -> Cache | None:
-        return Cache(self.store, self.settings) if self.settings.model else None
+        return Cache.of(self.store, self.settings)
 
     def estimate(self, engine: Engine) -> list[Estimate]:
         """Fetch each bucket's texts, and say what scoring them takes."""
@@ -127,7 +129,7 @@ class Reranking:
             file = self._write(number, bucket)
         elif grant:
             grant.revoke_all()
-        return RerankedBucket(file, bucket.failures, spending.sent if spending else 0, usage.peak())
+        return RerankedBucket(file, bucket.failures, spending.sent if spending else 0, bucket.counts, usage.peak())
 
     def _write(self, number: int, bucket: Bucket) -> DataFile:
         fused, schema = self.fused, kernel.schema(self.fused.fusion.settings)

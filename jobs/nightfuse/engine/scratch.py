@@ -29,6 +29,19 @@ class Scratch:
     refusals: dict[str, DumpError]
     listings: dict[str, Listing]
 
+    def unfit(self, votes: Mapping[str, Vote], settings: Fusion) -> dict[str, DumpError]:
+        """The dumps that were refused, are empty, or lack what this fusion needs."""
+        refusals = dict(self.refusals)
+        for name, lists in self.lists.items():
+            try:
+                if not lists.summary.rows_kept:
+                    raise DumpError("It holds no hits. Leave it out, or have it written again.")
+                if votes[name].weight:
+                    lists.summary.require_fit_for(settings)
+            except DumpError as error:
+                refusals[name] = error
+        return refusals
+
     def fused(self, votes: Mapping[str, Vote], settings: Fusion, counts: FusionCounts) -> Iterator[pa.RecordBatch]:
         for bucket in fusion.buckets_of(self.store, self.lists, votes, settings):
             yield from bucket.rows(counts)

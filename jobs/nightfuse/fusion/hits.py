@@ -40,3 +40,5 @@ class FusedScores:
     """For each candidate."""
     contributions: Callable[[], np.ndarray]
     """For each hit. Those of a candidate add up to its score."""
+    of_each_model: np.ndarray | None = None
+    """The contributions by candidate and model, for a method in which a model adds also to what it has not listed."""

@@ -147,7 +147,8 @@ def _fuse_batch(
         row_of = np.full(len(fused.scores), -1)
         row_of[chosen] = np.arange(len(chosen))
         rows, contributions = np.split(row_of[candidates.of_hit], ends), np.split(fused.contributions(), ends)
-        columns.append(_details(model_hits, rows, contributions, len(chosen)))
+        unlisted = 0.0 if fused.of_each_model is None else fused.of_each_model[chosen]
+        columns.append(_details(model_hits, rows, contributions, unlisted, len(chosen)))
     if chunk_ids:
         columns.append(chunk_ids.take(chosen))
     if counts:
@@ -183,11 +184,16 @@ def _candidates(doc_ids: pa.Array, queries: np.ndarray) -> Candidates:
 
 
 def _details(
-    model_hits: list[ModelHits], rows: list[np.ndarray], contributions: list[np.ndarray], count: int
+    model_hits: list[ModelHits],
+    rows: list[np.ndarray],
+    contributions: list[np.ndarray],
+    unlisted: np.ndarray | float,
+    count: int,
 ) -> pa.Array:
     # One more row than is needed takes the hits that missed the cut, whose row is -1.
     shape = (count + 1, len(model_hits))
     rank, score, contribution = np.zeros(shape, np.int32), np.full(shape, np.nan), np.zeros(shape)
+    contribution[:count] = unlisted
     for column, hits in enumerate(model_hits):
         rank[rows[column], column] = hits.ranks
         score[rows[column], column] = hits.scores

@@ -1,13 +1,17 @@
-"""A model behind HTTP: chat completions, embeddings or /rerank. Calls time out, back off and honour Retry-After."""
+"""A model behind HTTP. Calls time out, back off and honour Retry-After, and a refusal says what kind it is."""
 
+import html
 import os
 import random
+import re
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from threading import Event
+from threading import Event, Lock
 from typing import Any, Self
+from urllib.parse import unquote
 
 from nightfuse.config.models import Remote
 from nightfuse.errors import NightfuseError, TransientError, needs_extra
@@ -16,9 +20,37 @@ with needs_extra("rag"):
     import httpx
 
 ATTEMPTS = 4
-_LONGEST_WAIT = 120
+# Seconds between attempts under a rate limit. Together they outlast one that is counted by the minute.
+PAUSES = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
+_LONGEST_WAIT, _TELLING_CHARACTERS = 120, 5
 # These would meet every other request too.
 _FATAL = {401: "refused the key", 402: "asks for payment", 403: "refused the key", 404: "knows no such path or model"}
+_QUOTA = re.compile(r"insufficient_quota|billing_hard_limit")
+_FLAGGED = re.compile(r"flagged|moderation|content[ _](filter|policy|management)|inappropriate", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"context[ _](length|size|window)|too (long|large)|max(imum)?[ _](model[ _]|input[ _]|sequence[ _])?len"
+    r"|too many tokens|(less|more) than \d+ tokens|token limit|tokens per request|range of input length",
+    re.IGNORECASE,
+)
+
+
+class RefusedError(TransientError):
+    """The request itself is at fault, so a changed one may pass."""
+
+    def __init__(self, message: str, status: int = 0, said: str = "") -> None:
+        super().__init__(message)
+        self.status, self._said = status, said
+
+    def mentions(self, pattern: str) -> bool:
+        return re.search(pattern, self._said, re.IGNORECASE) is not None
+
+    @property
+    def is_flagged(self) -> bool:
+        return self.mentions(_FLAGGED.pattern)
+
+    @property
+    def is_too_long(self) -> bool:
+        return self.status == 413 or self.mentions(_TOO_LONG.pattern)
 
 
 class Endpoint:
@@ -33,8 +65,11 @@ class Endpoint:
             )
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         self._client = httpx.Client(headers=headers, timeout=settings.timeout_seconds)
-        self._stopped, self._not_before, self._fatal = Event(), 0.0, ""
+        self._stopped, self._not_before, self._fatal, self._lock = Event(), 0.0, "", Lock()
         self.has_answered = False
+        self.learned: dict[str, Any] = {}
+        """What this server has turned out to need."""
+        self.counts = Counter[str]()
 
     def __enter__(self) -> Self:
         return self
@@ -42,52 +77,88 @@ class Endpoint:
     def __exit__(self, *_: object) -> None:
         self._client.close()
 
+    def count(self, what: str, number: int = 1) -> None:
+        with self._lock:
+            self.counts[what] += number
+
+    def stop(self, reason: str) -> NightfuseError:
+        """No thread sends anything more."""
+        self._fatal = reason
+        self._stopped.set()
+        return NightfuseError(reason)
+
+    def shown(self, said: str) -> str:
+        """The start of what a server has said, unless some of the key is in it, however it is escaped."""
+        plain = said[:10_000]
+        for _ in range(3):
+            plain = re.sub(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2}))?", _unescaped, unquote(html.unescape(plain)))
+        key, size = self._key.replace("\\", ""), _TELLING_CHARACTERS
+        parts = (key[start : start + size] for start in range(max(len(key) - size + 1, 1)))
+        if key and any(part in plain or part in said for part in parts):
+            return "(not shown, since it repeats the key)"
+        return " ".join(said.split())[:200]
+
     def post(self, path: str, body: dict[str, Any]) -> Any:
         """The reply's JSON. A `TransientError` concerns this request alone; any other error concerns them all."""
-        url = f"{self.settings.endpoint}".removesuffix(path) + path
-        wait = 0.0
-        for attempt in range(ATTEMPTS):
-            if (pause := self._not_before - time.monotonic()) > _LONGEST_WAIT:
-                raise TransientError(f"{url} asks for a pause of over {_LONGEST_WAIT} seconds.")
-            if self._stopped.wait(max(wait, pause)):
-                raise NightfuseError(self._fatal)
-            self._before_request()
-            wait = random.uniform(0.25, 0.5) * 2**attempt
+        url, wait, failures, pauses = f"{self.settings.endpoint}".removesuffix(path) + path, 0.0, 0, iter(PAUSES)
+        while failures < ATTEMPTS:
+            self._await_turn(url, wait)
+            wait, failures = random.uniform(0.25, 0.5) * 2**failures, failures + 1
             try:
                 reply = self._client.post(url, json={"model": self.settings.model, **body})
             except httpx.HTTPError as error:
-                trouble = "timed out" if isinstance(error, httpx.TimeoutException) else f"cannot be reached ({error})"
+                is_late = isinstance(error, httpx.TimeoutException)
+                trouble = "timed out" if is_late else f"cannot be reached ({self.shown(str(error))})"
                 continue
-            if reply.status_code in _FATAL:
-                where = "`key_variable`" if reply.status_code in (401, 403) else "`endpoint` and `model`"
-                self._fatal = f"{url} {_FATAL[reply.status_code]} (HTTP {reply.status_code}). Check {where}."
-                self._stopped.set()
-                raise NightfuseError(self._fatal)
-            self.has_answered = True
-            if reply.is_success:
-                with suppress(ValueError):
-                    return reply.json()
-                raise TransientError(f"{url} did not answer with JSON.")
-            said = reply.text.replace(self._key, "***") if self._key else reply.text
-            trouble = f"answered HTTP {reply.status_code}: {' '.join(said.split())[:200]}"
-            asked = _seconds(reply.headers.get("Retry-After", ""))
-            self._not_before = max(self._not_before, time.monotonic() + asked)  # for every thread
-            if not (reply.status_code in (408, 429) or reply.is_server_error):
-                break
+            status, answer = _status_of(reply)
+            if status < 300:
+                self.has_answered = True
+                if answer is None:
+                    raise TransientError(f"{url} did not answer with JSON.")
+                return answer
+            trouble = f"answered HTTP {status}: {self.shown(reply.text)}"
+            self._require_worth_retrying(url, RefusedError(f"{url} {trouble}", status, reply.text))
+            pause = _seconds(reply.headers.get("Retry-After", ""))
+            if status == 429:
+                wait, failures = 0, failures - 1
+                pause = max(pause, next(pauses, 2 * _LONGEST_WAIT))
+            self._not_before = max(self._not_before, time.monotonic() + pause)  # for every thread
         raise TransientError(f"{url} {trouble}")
 
-    def chat(self, instruction: str, message: str) -> tuple[str, bool]:
-        """The model's reply without its reasoning, and whether it was cut off."""
-        messages = [{"role": "system", "content": instruction}, {"role": "user", "content": message}]
-        reply = self.post(
-            "/chat/completions", {"messages": messages, "temperature": 0, "max_tokens": self.settings.max_tokens}
-        )
-        try:
-            choice = reply["choices"][0]
-            text, _, unfinished = (choice["message"]["content"] or "").rpartition("</think>")[2].partition("<think>")
-            return text.strip(), bool(unfinished) or choice.get("finish_reason") == "length"
-        except (LookupError, TypeError, AttributeError):
-            raise TransientError(f"{self.settings.endpoint} did not answer with a chat completion.") from None
+    def _await_turn(self, url: str, wait: float) -> None:
+        if (pause := self._not_before - time.monotonic()) > _LONGEST_WAIT:
+            raise TransientError(f"{url} keeps to its rate limit, or asks for a pause of over {_LONGEST_WAIT} seconds.")
+        if self._stopped.wait(max(wait, pause)):
+            raise NightfuseError(self._fatal)
+        self._before_request()
+
+    def _require_worth_retrying(self, url: str, refusal: RefusedError) -> None:
+        status = refusal.status
+        if refusal.mentions(_QUOTA.pattern):
+            raise self.stop(f"{url} says that the account's quota is used up. Check its plan and billing.")
+        if status in _FATAL and not (status == 403 and refusal.is_flagged):
+            where = "`key_variable`" if status in (401, 403) else "`endpoint` and `model`"
+            raise self.stop(f"{url} {_FATAL[status]} (HTTP {status}). Check {where}.")
+        # llama.cpp answers 500 to what others answer 400.
+        is_server_fault = status >= 500 and not (refusal.is_too_long or refusal.mentions("response_format"))
+        if not (status in (408, 429) or is_server_fault):
+            raise refusal
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(escape[1] or escape[2], 16)) if escape[1] or escape[2] else ""
+
+
+def _status_of(reply: httpx.Response) -> tuple[int, Any]:
+    """OpenRouter can put an error inside a 200."""
+    try:
+        answer = reply.json()
+    except ValueError:
+        return reply.status_code, None
+    if reply.is_success and isinstance(answer, dict) and answer.get("error"):
+        code = str(answer["error"].get("code") if isinstance(answer["error"], dict) else "")
+        return int(code) if re.fullmatch(r"[45]\d\d", code) else 502, None
+    return reply.status_code, answer
 
 
 def _seconds(retry_after: str) -> float:

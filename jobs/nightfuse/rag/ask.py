@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from html import escape
 from itertools import count
+from math import isnan
 
 import numpy as np
 
@@ -86,7 +87,7 @@ def _searched(config: Config, corpus: dict[str, str], question: str, blocked: Bl
 def _reranked(config: Config, settings: Rerank, question: str, hits: list[Hit]) -> list[Hit]:
     top = hits[: settings.top_n]
     bucket = Bucket({"": [(question, hit.text or "") for hit in top]}, [])
-    cache = Cache(store_of(config), settings) if settings.model else None
+    cache = Cache.of(store_of(config), settings)
     bucket.load(cache)
     sent = count()
 
@@ -102,20 +103,21 @@ def _reranked(config: Config, settings: Rerank, question: str, hits: list[Hit]) 
     given = [bucket.scores[pair] for pair in bucket.pairs[""]]
     order, scores = reorder(np.array([hit.score for hit in top]), given, settings, config.fusion)
     moved = [
-        replace(top[place], rank=rank, fused_rank=top[place].rank, rerank_score=score)
+        replace(top[place], rank=rank, fused_rank=top[place].rank, rerank_score=None if isnan(score) else score)
         for rank, (place, score) in enumerate(zip(order.tolist(), scores.tolist(), strict=True), 1)
     ]
     return moved + hits[len(top) :]
 
 
 def _answer(settings: Remote, question: str, passages: list[Hit]) -> str:
+    from nightfuse.models.chat import chat
     from nightfuse.models.endpoint import Endpoint
 
     context = "".join(f"<passage>[{hit.rank}] {escape(hit.text or '', quote=False)}</passage>\n" for hit in passages)
     with Endpoint(settings) as endpoint:
-        reply, cut_off = endpoint.chat(_INSTRUCTION, f"{context}\nQuestion: {question}")
+        reply, cut_off = chat(endpoint, _INSTRUCTION, f"{context}\nQuestion: {question}")
     if not reply:
         raise NightfuseError(f"{settings.endpoint} gave an empty answer.")
     if cut_off:
-        log.warning("the answer was cut off at `max_tokens`, %d", settings.max_tokens)
+        log.warning("the answer was cut off; raise `ask.max_tokens`")
     return reply

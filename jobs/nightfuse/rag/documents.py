@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from urllib.parse import quote
 
@@ -11,7 +11,13 @@ from nightfuse.errors import NightfuseError, needs_extra
 from nightfuse.store.records import digest
 
 log = logging.getLogger("nightfuse.retrieve")
-_ENDINGS = (".pdf", ".txt", ".md", ".markdown")
+_MARKDOWN = (".md", ".markdown")
+_ENDINGS = (".pdf", ".txt", *_MARKDOWN)
+_FRONT_MATTER = re.compile(
+    r"\A(---|\+\+\+)[ \t]*\n(?=(?:#.*\n)*[\w\"'.-]+ ?[:=])(?:.*\n)*?(?:\1|\.\.\.)[ \t]*(?:\n|\Z)"
+)
+Fits = Callable[[str], bool]
+"""Whether every model takes a chunk whole."""
 
 
 def is_documents(path: Path) -> bool:
@@ -19,7 +25,9 @@ def is_documents(path: Path) -> bool:
     return (path.is_dir() and not (path / "corpus.jsonl").exists()) or path.suffix.lower() in _ENDINGS
 
 
-def chunks_of(path: Path, size: int, overlap: int, leave_out: str | None) -> dict[str, str]:
+def chunks_of(
+    path: Path, size: int, overlap: int, leave_out: str | None, fits: Fits = lambda text: True
+) -> dict[str, str]:
     """An id names the file, the page and a hash of the text, so it changes only when its own text does."""
     if not 0 <= overlap <= size // 2:
         raise NightfuseError("--overlap must be at most half of --chunk-size.")
@@ -33,7 +41,10 @@ def chunks_of(path: Path, size: int, overlap: int, leave_out: str | None) -> dic
             continue
         label, before = re.sub(r"[\s%#]", lambda mark: quote(mark[0]), name), len(chunks)
         for page, text in _pages(file):
-            chunks |= {f"{label}#{page}{digest(chunk)[:8]}": chunk for chunk in cut(text, size, overlap)}
+            sections = _sections(text) if file.suffix.lower() in _MARKDOWN else [("", " ".join(text.split()))]
+            for headings, body in sections:
+                found = cut(body, size, overlap, _nearest(headings, size // 4), fits)
+                chunks |= {f"{label}#{page}{digest(chunk)[:8]}": chunk for chunk in found}
         if len(chunks) == before:
             log.warning("%s has no text. If it is a scan, run OCR on it first.", name)
     if not chunks:
@@ -54,14 +65,51 @@ def _pages(file: Path) -> list[tuple[str, str]]:
     return [(f"p{number}-", text) for number, text in enumerate(pages, 1)]
 
 
-def cut(text: str, size: int, overlap: int) -> Iterator[str]:
-    """At most `size` characters each, starting and ending between words where the text has spaces."""
-    text, start = " ".join(text.split()), 0
-    while len(text) - start > size:
-        space = text.rfind(" ", start + (size + overlap) // 2 + 1, start + size + 1)
-        stop = space if space > 0 else start + size
-        yield text[start:stop].strip()
-        space = text.find(" ", stop - overlap - 1, stop)
-        start = max(space + 1 if space > 0 else stop - overlap, start + 1)
-    if text[start:].strip():
-        yield text[start:].strip()
+def _sections(markdown: str) -> Iterator[tuple[str, str]]:
+    """The lines under each heading, with that heading and those above it."""
+    above, lines, fence = dict[int, str](), list[str](), ""
+    for line in [*_FRONT_MATTER.sub("", markdown).split("\n"), None]:
+        heading = None if fence or line is None else re.match(r" {0,3}(#{1,6})[ \t]+\S", line)
+        if heading or line is None:
+            level, body = len(heading[1]) if heading else 0, "\n".join(lines).strip("\n")
+            headings = "".join(f"{text}\n" for text in above.values())
+            if body.strip():
+                yield headings, body
+            elif above and level <= max(above):  # nothing under it will carry it along
+                yield "", headings
+            above, lines = (
+                {depth: text for depth, text in above.items() if depth < level} | {level: str(line).strip()},
+                [],
+            )
+            continue
+        if mark := re.match(r" {0,3}(```+|~~~+)", line):
+            fence = ("" if mark[1].startswith(fence) else fence) if fence else mark[1]
+        lines.append(line.rstrip())
+
+
+def _nearest(headings: str, room: int) -> str:
+    while len(headings) > room and headings.count("\n") > 1:
+        headings = headings.partition("\n")[2]
+    return headings if len(headings) <= room else f"{headings[: room - 1]}\n"
+
+
+def cut(text: str, size: int, overlap: int, heading: str = "", fits: Fits = lambda text: True) -> Iterator[str]:
+    """At most `size` characters each, with the heading. They end at a line's end or a space where there is one."""
+    start, heading = 0, heading if fits(heading * 2) else ""
+    while text[start:].strip():
+        room = size - len(heading)
+        while not fits(heading + text[start : (stop := _end(text, start, room))]) and room > 1:
+            room = min(room, len(text) - start) * 9 // 10
+        yield (heading + text[start:stop].lstrip("\n").rstrip()).strip()
+        if stop == len(text):
+            return
+        shared = stop - overlap * room // size
+        gap = re.compile(r"\s").search(text, shared - 1, stop + 1)
+        start = max(gap.end() if gap else shared, start + 1)
+
+
+def _end(text: str, start: int, room: int) -> int:
+    if len(text) - start <= room:
+        return len(text)
+    ends = (text.rfind(gap, start + room * 3 // 4, start + room + 1) for gap in ("\n\n", "\n", " "))
+    return next((end for end in ends if end > start), start + room)

@@ -13,6 +13,7 @@ from nightfuse import files
 from nightfuse.config.project import Config
 from nightfuse.dumps.listing import list_dump
 from nightfuse.errors import NightfuseError
+from nightfuse.models.embeddings import Local
 from nightfuse.rag import documents
 from nightfuse.rag.search import Progress, search
 from nightfuse.store.naming import store_of
@@ -38,7 +39,12 @@ def retrieve(
         )
     folders = {name: _dump_folder(name, config.models[name].path_on(night)) for name in encoders}
     queries = text_files.read_all(paths.queries)
-    corpus, corpus_file = _corpus(source, paths.corpus, paths.queries, size, overlap)
+    here = [encoder for encoder in encoders.values() if encoder.model != "bm25" and not encoder.endpoint]
+
+    def fits(text: str) -> bool:
+        return all(Local(encoder).fits(text) for encoder in here)
+
+    corpus, corpus_file = _corpus(source, paths.corpus, paths.queries, size, overlap, fits)
     if not (queries and corpus):
         raise NightfuseError(f"{paths.corpus if queries else paths.queries} holds no text.")
     log.info("%s passages, %s queries", f"{len(corpus):,}", f"{len(queries):,}")
@@ -73,13 +79,13 @@ def _dump_folder(name: str, path: str) -> str:
 
 
 def _corpus(
-    source: Path | None, location: str, queries: str, size: int, overlap: int
+    source: Path | None, location: str, queries: str, size: int, overlap: int, fits: documents.Fits
 ) -> tuple[dict[str, str], bytes | None]:
     """The passages, and the corpus file's content unless they come from that file."""
     if source and not source.exists():
         raise NightfuseError(f"There is nothing at {source}.")
     if source and documents.is_documents(source):
-        corpus = documents.chunks_of(source, size, overlap, leave_out=queries)
+        corpus = documents.chunks_of(source, size, overlap, queries, fits)
     else:
         # A BEIR corpus is cut already, and its judgements name its ids.
         given = str(source / "corpus.jsonl" if source.is_dir() else source) if source else location

@@ -1,18 +1,23 @@
-"""Exact search over a corpus: cosine similarity of kept vectors, or BM25."""
+"""Exact search over a corpus: the similarity of kept vectors, or BM25."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
 
 from nightfuse.config.models import Encoder
-from nightfuse.errors import NightfuseError, TransientError, needs_extra
+from nightfuse.errors import needs_extra
+from nightfuse.models.embeddings import Embedder, embedder
 from nightfuse.store import caches
 from nightfuse.store.records import digest
 from nightfuse.store.store import Store
 
 Progress = Callable[[int, int], None]
-_TEXTS_PER_CALL, _SCORES_AT_ONCE = 64, 1 << 24
+log = logging.getLogger("nightfuse.retrieve")
+_TEXTS_PER_STEP, _SCORES_AT_ONCE = 32, 1 << 24
+_NOISE = 0.02  # one model's vectors differ a little with the batch, the processor and the precision
 
 
 def search(
@@ -21,7 +26,7 @@ def search(
     """Each query's best documents. Equal scores are ordered by id."""
     doc_ids = sorted(corpus, key=str.encode)
     texts = [corpus[doc_id] for doc_id in doc_ids]
-    rows = _bm25(texts, queries) if encoder.model == "bm25" else _cosines(store, encoder, texts, queries, progress)
+    rows = _bm25(texts, queries) if encoder.model == "bm25" else _dense(store, encoder, texts, queries, progress)
     for scores in rows:
         floor = np.partition(scores, -k)[-k] if k < len(scores) else -np.inf
         near = np.flatnonzero((scores >= floor) & (scores > -np.inf))
@@ -41,62 +46,68 @@ def _bm25(texts: list[str], queries: list[str]) -> Iterator[np.ndarray]:
         yield np.where(scores > 0, scores, -np.inf)  # a document without any of the words is no hit
 
 
-def _cosines(
+def _dense(
     store: Store, encoder: Encoder, texts: list[str], queries: list[str], progress: Progress
 ) -> Iterator[np.ndarray]:
-    vectors = _kept_vectors(store, encoder, texts, progress)
-    step = max(1, min(_TEXTS_PER_CALL, _SCORES_AT_ONCE // len(texts)))
-    for start in range(0, len(queries), step):
-        yield from (
-            embed(encoder, [encoder.query_prefix + query for query in queries[start : start + step]]) @ vectors.T
-        )
+    with embedder(encoder) as model:
+        kept = _kept_vectors(store, encoder, model, texts, progress)
+        places = [place for place, vector in enumerate(kept) if vector is not None]
+        passages = np.array([kept[place] for place in places])
+        step = max(1, min(_TEXTS_PER_STEP, _SCORES_AT_ONCE // len(texts)))
+        for start in range(0, len(queries), step):
+            asked = model.vectors(queries[start : start + step], are_queries=True)
+            rows = [row for row, vector in enumerate(asked) if vector is not None]
+            scores = np.full((len(asked), len(texts)), -np.inf, np.float32)
+            if rows and places:
+                scores[np.ix_(rows, places)] = model.similarities(np.array([asked[row] for row in rows]), passages)
+            yield from scores
 
 
-def _kept_vectors(store: Store, encoder: Encoder, texts: list[str], progress: Progress) -> np.ndarray:
-    """Only texts without a kept vector are embedded. What was embedded is kept even if a later call fails."""
-    name = store.vectors(digest([encoder.identity, encoder.endpoint, encoder.passage_prefix]))
-    keys, known = [digest(text) for text in texts], {}
-    if kept := caches.find(store, name + caches.SEALED) or caches.find(store, name + caches.UNSEALED):
-        vectors = kept["vector"].combine_chunks().flatten().to_numpy().reshape(len(kept), -1)
-        known = dict(zip(kept["key"].to_pylist(), vectors, strict=True))
-    fresh = sorted(
-        {key: text for key, text in zip(keys, texts, strict=True) if key not in known}.items(),
-        key=lambda item: len(item[1]),
+def _is_same_model(model: Embedder, known: dict[str, np.ndarray], texts: dict[str, str]) -> bool:
+    """A name can come to mean another model, so two of the kept vectors are made again."""
+    sample = sorted(known.keys() & texts.keys(), key=lambda key: (len(texts[key]), key))
+    sample = sample[len(sample) // 2 :][:2]
+    again = model.vectors([texts[key] for key in sample], are_queries=False) if sample else []
+    return all(
+        vector is not None
+        and vector.shape == known[key].shape
+        and np.linalg.norm(vector - known[key]) <= _NOISE * np.linalg.norm(known[key])
+        for key, vector in zip(sample, again, strict=True)
     )
-    try:
-        for start in range(0, len(fresh), _TEXTS_PER_CALL):
-            some = dict(fresh[start : start + _TEXTS_PER_CALL])
-            known |= zip(some, embed(encoder, [encoder.passage_prefix + text for text in some.values()]), strict=True)
-            progress(start + len(some), len(fresh))
-    finally:
-        if fresh and (current := [key for key in dict.fromkeys(keys) if key in known]):
-            matrix = np.stack([known[key] for key in current])
+
+
+def _kept_vectors(
+    store: Store, encoder: Encoder, model: Embedder, texts: list[str], progress: Progress
+) -> list[np.ndarray | None]:
+    """Only texts without a kept vector are embedded. What is bought is saved as it comes, and joined at the end."""
+    name = store.vectors(digest([encoder.identity, encoder.endpoint, encoder.passage_prefix]))
+    by_key, known = {digest(text): text for text in texts}, dict[str, np.ndarray]()
+    files = [file for file in store.files_in(store.vectors()) if file.startswith(name)]
+    for table in filter(None, (caches.find(store, file) for file in files)):
+        vectors = table["vector"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+        known |= zip(table["key"].to_pylist(), vectors, strict=True)
+    if not _is_same_model(model, known, by_key):
+        log.warning("%s no longer gives the vectors that were kept for it, so all are made again", encoder.model)
+        known = {}
+    for file in [] if known.keys() & by_key.keys() else files:
+        store.delete(file)
+
+    def save(stem: str, keys: list[str]) -> None:
+        if keys := [key for key in keys if key in known]:
+            matrix = np.stack([known[key] for key in keys])
             rows = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
-            caches.write(store, name, pa.table({"key": current, "vector": rows}))
-            store.delete(name + caches.UNSEALED)
-    return np.stack([known[key] for key in keys])
+            caches.write(store, stem, pa.table({"key": keys, "vector": rows}))
+            files.append(stem + caches.SEALED)
 
-
-def embed(encoder: Encoder, texts: list[str]) -> np.ndarray:
-    """Vectors of length 1."""
-    if encoder.endpoint:
-        vectors = _from_endpoint(encoder, texts)
-    else:
-        from nightfuse.models.local import load
-
-        vectors = load("SentenceTransformer", str(encoder.model)).encode(texts, show_progress_bar=False)
-    if not np.isfinite(vectors).all():
-        raise NightfuseError(f"The model {encoder.model!r} gave a vector that is not finite.")
-    return (vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)).astype(np.float32)
-
-
-def _from_endpoint(encoder: Encoder, texts: list[str]) -> np.ndarray:
-    from nightfuse.models.endpoint import Endpoint
-
-    with Endpoint(encoder) as endpoint:
-        reply = endpoint.post("/embeddings", {"input": [text or " " for text in texts], "encoding_format": "float"})
-    try:
-        by_index = {item["index"]: item["embedding"] for item in reply["data"]}
-        return np.array([by_index[index] for index in range(len(texts))], np.float32).reshape(len(texts), -1)
-    except (LookupError, TypeError, ValueError):
-        raise TransientError(f"{encoder.endpoint} did not answer with one embedding for each text.") from None
+    fresh = sorted(by_key.keys() - known.keys(), key=lambda key: (len(by_key[key]), key))
+    for start in range(0, len(fresh), _TEXTS_PER_STEP):
+        some = fresh[start : start + _TEXTS_PER_STEP]
+        made = model.vectors([by_key[key] for key in some], are_queries=False)
+        known |= {key: vector for key, vector in zip(some, made, strict=True) if vector is not None}
+        save(f"{name}-{uuid4().hex[:8]}", some)
+        progress(start + len(some), len(fresh))
+    if fresh:
+        save(name, list(by_key))
+        for file in set(files) - {name + caches.SEALED}:
+            store.delete(file)
+    return [known.get(digest(text)) for text in texts]

@@ -93,6 +93,13 @@ def find(snapshot: Snapshot, name: str | None) -> Manifest:
     raise NightfuseError(f"Release {matches[0].release_id} cannot be read: {matches[0].notes[0]}.")
 
 
+def last_dry_run(snapshot: Snapshot, night: date | None) -> Manifest:
+    tried = [one.manifest for one in releases(snapshot, night) if one.manifest and one.manifest.dry_run]
+    if not tried:
+        raise NightfuseError("No dry run is kept. Make one with `nightfuse run --dry-run`.")
+    return max(tried, key=lambda release: release.created_at)
+
+
 def of_night_before(snapshot: Snapshot, night: date) -> Manifest | None:
     """A night that is damaged is passed over, so that it holds up no other."""
     for before in reversed([other for other in snapshot.files if other < night]):

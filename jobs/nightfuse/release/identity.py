@@ -10,7 +10,6 @@ from nightfuse.config.ranking import Reading
 from nightfuse.dumps import READER_VERSION
 from nightfuse.dumps.listing import DumpFile
 from nightfuse.fusion import KERNEL_VERSION
-from nightfuse.rerank.scoring import RERANK_VERSION
 from nightfuse.store.history import Hold
 from nightfuse.store.lists import Lists
 from nightfuse.store.records import digest
@@ -21,7 +20,7 @@ from nightfuse.texts import text_files
 # A new setting gets the value here at which it has no effect, so that it changes no id of the past.
 _UNSAID: dict[str, Any] = {
     **{"weight": 1.0, "depth": None, "normalize": None},
-    **{"method": "rrf", "negatives": "shift", "k": 60.0, "top_k": 100, "score_details": False},
+    **{"method": "rrf", "negatives": "shift", "k": 60.0, "phi": 0.9, "top_k": 100, "score_details": False},
     **{"document": None, "max_chunks": None, "merge_chunks": False},
     **{"format": None, "columns": {}, "scores": None, "order": None, "filler": "-1"},
     **{"max_bad_rows": 0, "require_scores": False, "first_rank": None, "where": {}, "float_ids": "refuse"},
@@ -82,13 +81,14 @@ def identify(run: Run, voters: Mapping[str, Lists]) -> Identity:
     rerank = run.rerank and run.rerank.model_dump(include={"method", "model", "endpoint", "top_n", "keep"})
     texts = [text_files.files_of(path) for _, path in run.texts] if run.rerank else []
 
-    def with_reranker(versions: list[str]) -> list[object]:
-        return [run.rerank.identity, versions, RERANK_VERSION] if run.rerank else []
+    def with_reranker(versions: list[str], method_version: int) -> list[object]:
+        return [run.rerank.identity, versions, method_version] if run.rerank else []
 
+    version = run.rerank.traits.version if run.rerank else 0
     votes = {name: resolved(model.vote) for name, model in models.items()}
     contents = [text_files.content_of(tuple(found)) for found in texts]
     release_id = digest(
-        [run.night, votes, resolved(run.fusion), rerank, dumps, KERNEL_VERSION, with_reranker(contents)]
+        [run.night, votes, resolved(run.fusion), rerank, dumps, KERNEL_VERSION, with_reranker(contents, version)]
     )
 
     read = {name: [votes[name], reading_of(model.reading)] for name, model in models.items()}
@@ -96,7 +96,7 @@ def identify(run: Run, voters: Mapping[str, Lists]) -> Identity:
     exact = [
         {name: digest([lists.inputs.fingerprint, read[name][1], 1]) for name, lists in voters.items()},
         KERNEL_VERSION,
-        *with_reranker([*map(fingerprint, texts)]),
+        *with_reranker([*map(fingerprint, texts)], 1),
     ]
     written = {name: lists.inputs.as_written for name, lists in voters.items()}
     prints = {name: lists.inputs.fingerprint for name, lists in voters.items()}

@@ -11,11 +11,11 @@ import pyarrow as pa
 from nightfuse.arrays import positions
 from nightfuse.config.models import Rerank
 from nightfuse.config.ranking import Fusion
-from nightfuse.rerank.cache import Cache, Pair
+from nightfuse.rerank.cache import Cache
 from nightfuse.rerank.order import reorder
-from nightfuse.rerank.scoring import Scorer
+from nightfuse.rerank.scoring import Pair, Scorer
 
-# Scores are saved after so many queries, which is the most that a killed task loses.
+# After so many queries, it is seen whether too many have failed.
 _QUERIES_PER_STEP = 8
 
 
@@ -27,6 +27,7 @@ class Bucket:
     scores: dict[Pair, float] = field(default_factory=dict)
     failures: Counter[str] = field(default_factory=Counter)
     """The queries that could not be fully scored, by reason."""
+    counts: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of(
@@ -56,15 +57,15 @@ class Bucket:
         rest = iter(self.pairs)
         while (queries := list(islice(rest, _QUERIES_PER_STEP))) and self.failures.total() <= most_failures:
             wanted = self.unscored(queries)
-            answers = dict(zip(wanted, scorer(wanted), strict=True)) if wanted else {}
-            fresh = {
-                pair: score for pair, score in answers.items() if not isinstance(score, str) and np.isfinite(score)
-            }
-            self.scores |= fresh
-            if cache:
-                cache.put(fresh)
+            given = scorer(wanted, cache.put if cache else lambda scores: None) if wanted else []
+            answers = dict(zip(wanted, given, strict=True))
+            self.scores |= {pair: score for pair, score in answers.items() if not isinstance(score, str)}
             for query in queries:
                 self.failures.update([str(answers[pair]) for pair in self.unscored([query])][:1])
+        whole = (
+            [self.scores[pair] for pair in pairs] for query, pairs in self.pairs.items() if not self.unscored([query])
+        )
+        self.counts = scorer.counts + Counter(flat=sum(len(scores) > 1 and len(set(scores)) == 1 for scores in whole))
 
     def rows(self, fused: Iterator[pa.RecordBatch], rerank: Rerank, fusion: Fusion) -> Iterator[pa.RecordBatch]:
         """The fused rows in their new order. A query that was not fully scored keeps the fused one."""

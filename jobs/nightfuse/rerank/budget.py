@@ -16,6 +16,7 @@ from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.store.store import Store
 
 _LOT = 8
+_SPARE_PER_TASK = 64  # for waiting out a rate limit, and for finding what a server takes
 
 
 def _counts(store: Store, folder: str) -> dict[str, int]:
@@ -88,7 +89,7 @@ def _used(store: Store, folder: str) -> int:
 
 
 @contextmanager
-def reserve(store: Store, budget: str, night: date, needs: list[int], cap: int) -> Iterator[list[Grant]]:
+def reserve(store: Store, budget: str, night: date, needs: list[int], cap: int, advice: str) -> Iterator[list[Grant]]:
     """A grant for each task, with room for retries if the cap leaves any."""
     folder = store.rerank_budget(budget)
     # What an earlier attempt at this night reserved, but had not spent when it died, is free again.
@@ -98,11 +99,10 @@ def reserve(store: Store, budget: str, night: date, needs: list[int], cap: int) 
     needed, left = sum(needs), max(cap - _used(store, folder), 0)
     if needed > left:
         raise NightfuseError(
-            f"Reranking {night} needs {needed:,} requests, but {left:,} of the {cap:,} in `rerank.max_requests` are "
-            f"left for {budget}. Nothing was sent. Raise the cap, lower `top_n`, skip reranking, or in "
-            "Airflow name a new Budget."
+            f"The night {night} needs {needed:,} requests, but {left:,} of the {cap:,} in `max_requests` are "
+            f"left for {budget}. Nothing was sent. {advice}"
         )
-    spare = min(left - needed, 3 * needed)
+    spare = min(left - needed, 3 * needed + _SPARE_PER_TASK * len(needs))
     shares = [need + spare * need // max(needed, 1) for need in needs]
     reservation = f"{night}-{uuid4().hex[:8]}={sum(shares)}"
     store.write(f"{folder}/reserved/{reservation}", b"")

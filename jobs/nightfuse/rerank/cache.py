@@ -7,13 +7,12 @@ from uuid import uuid4
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse.config.models import Rerank
-from nightfuse.rerank.scoring import RERANK_VERSION
+from nightfuse.config.models import Remote, Rerank
+from nightfuse.rerank.scoring import Pair
 from nightfuse.store import caches
 from nightfuse.store.records import digest
 from nightfuse.store.store import Store
 
-Pair = tuple[str, str]
 _SCHEMA = pa.schema({"key": pa.binary(16), "score": pa.float64()})
 _SMALL_BYTES = 8 << 20
 
@@ -25,9 +24,13 @@ def _key(pair: Pair) -> bytes:
 class Cache:
     """Files are only added, or merged into a new one before they are removed, so writers need no lock."""
 
-    def __init__(self, store: Store, settings: Rerank) -> None:
-        model = [settings.method, settings.identity, settings.endpoint, RERANK_VERSION]
+    def __init__(self, store: Store, settings: Remote, method: str, version: int) -> None:
+        model = [method, settings.identity, settings.endpoint, version]
         self._store, self._folder = store, store.rerank_cache(digest(model))
+
+    @classmethod
+    def of(cls, store: Store, settings: Rerank) -> "Cache | None":
+        return cls(store, settings, settings.method, settings.traits.version) if settings.model else None
 
     def _names(self) -> dict[str, int]:
         found = self._store.files_in(self._folder)

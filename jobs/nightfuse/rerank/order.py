@@ -17,5 +17,6 @@ def reorder(
         # A raw RRF score would be swamped by the bonuses. Other methods' scores can be 0 or below.
         low = fused.min() if fusion.traits.needs_scores else 0
         final += ((fused - low) / (fused.max() - low) if fused.max() > low else 1) / 2
-    order = np.argsort(-final, kind="stable")
+    order, scored = np.arange(len(final)), np.flatnonzero(~np.isnan(final))  # a flagged hit keeps its place
+    order[scored] = scored[np.argsort(-final[scored], kind="stable")]
     return order, final[order]

@@ -1,26 +1,50 @@
 """Open the configured reranker."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from importlib import import_module
+from math import isfinite
+from typing import Any
 
-from nightfuse.config.models import Rerank
+from nightfuse.config.models import Remote, Rerank
 
-Scorer = Callable[[Sequence[tuple[str, str]]], Sequence[float | str]]
-"""Scores (query, text) pairs. In place of a score that could not be had, it gives the reason."""
+Pair = tuple[str, str]
+Keep = Callable[[Mapping[Pair, float]], None]
+"""Takes scores as soon as they have been had."""
 
-# Part of a reranked release's id and of the cache's keys. Raise it when a method would give other scores.
-RERANK_VERSION = 1
+
+@dataclass(frozen=True)
+class Scorer:
+    """Scores (query, text) pairs. A pair that was flagged gets NaN, and one that failed the reason."""
+
+    method: Callable[[Any, Sequence[Pair], Keep], Sequence[float | str]]
+    model: Any
+    counts: Counter[str] = field(default_factory=Counter)
+    """The texts that were `cut` or `flagged`."""
+
+    def __call__(self, pairs: Sequence[Pair], keep: Keep = lambda scores: None) -> Sequence[float | str]:
+        return self.method(self.model, pairs, keep)
 
 
 @contextmanager
-def scorer(settings: Rerank, before_request: Callable[[], None] = lambda: None) -> Iterator[Scorer]:
+def remote(settings: Remote, method: Callable, before_request: Callable[[], None]) -> Iterator[Scorer]:
+    from nightfuse.models.endpoint import Endpoint
+
+    with Endpoint(settings, before_request) as endpoint:
+        yield Scorer(method, endpoint, endpoint.counts)
+
+
+def scorer(settings: Rerank, before_request: Callable[[], None] = lambda: None) -> AbstractContextManager[Scorer]:
     """The method's module, with its heavy imports, is loaded only here."""
     score = import_module(f"nightfuse.rerank.methods.{settings.traits.module}").score
-    with ExitStack() as stack:
-        model: object = settings.model
-        if settings.endpoint:
-            from nightfuse.models.endpoint import Endpoint
+    if settings.endpoint:
+        return remote(settings, score, before_request)
 
-            model = stack.enter_context(Endpoint(settings, before_request))
-        yield lambda pairs: score(model, pairs)
+    def here(model: Any, pairs: Sequence[Pair], keep: Keep) -> list[float | str]:
+        scores = dict(zip(pairs, score(model, pairs), strict=True))
+        keep({pair: value for pair, value in scores.items() if isfinite(value)})
+        return [scores[pair] if isfinite(scores[pair]) else "the score is not a number" for pair in pairs]
+
+    return nullcontext(Scorer(here, settings.model))

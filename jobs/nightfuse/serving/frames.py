@@ -58,3 +58,10 @@ def as_argument(model: str, remedy: Remedy) -> str:
     if remedy.setting.startswith("columns"):
         return "the column names query_id, doc_id, rank and score"
     return "a change to the data before the call"
+
+
+def as_reading(model: str, remedy: Remedy) -> str:
+    section, _, name = remedy.setting.partition(".")
+    section, name = (section, name) if name else ("", section)
+    setting: dict[str, Any] = {name: remedy.value or ...}
+    return f"`reading={ {model: {section: setting} if section else setting}!r}`"

@@ -50,7 +50,7 @@ def directions(rankings: Mapping[str, Ranking], nightly: Mapping[str, Any]) -> d
     """A list's own order shows which way its scores run. Where it cannot, they run as in the model's dump."""
     found = {}
     for model, ranking in rankings.items():
-        shown = isinstance(ranking, Sequence) and len({score for _, score in _pairs(model, ranking)}) > 1
+        shown = isinstance(ranking, Sequence) and len({score for _, score in pairs_of(model, ranking)}) > 1
         if nightly.get(model) and not shown:
             found[model] = nightly[model]
     return found
@@ -77,7 +77,7 @@ def fuse_with(
     ]
 
 
-def _pairs(model: str, ranking: Ranking, by_chunk: bool = False) -> list[Any]:
+def pairs_of(model: str, ranking: Ranking, by_chunk: bool = False) -> list[Any]:
     if (
         isinstance(ranking, str | bytes | set | frozenset)
         or not isinstance(ranking, Iterable)
@@ -106,7 +106,7 @@ def _pair(item: Any, by_chunk: bool) -> Any:
 
 
 def _rows(model: str, ranking: Ranking, by_chunk: bool) -> Rows:
-    pairs, by_position = _pairs(model, ranking, by_chunk), not isinstance(ranking, Mapping)
+    pairs, by_position = pairs_of(model, ranking, by_chunk), not isinstance(ranking, Mapping)
     columns = {"query_id": "query", "doc_id": "the id", "score": "the score"}
     return Rows(
         Layout("python", columns, by_position),

@@ -146,8 +146,7 @@ class Release:
         from nightfuse.serving import live
 
         release = self.manifest
-        settings = release.fusion.settings
-        settings = settings.checked(settings.model_dump() | {"top_k": k} | fusion, "fuse")
+        settings = release.fusion.settings.changed({"top_k": k} | fusion)
         nightly = {name: lists.summary.scores for name, lists in release.voters.items()}
         votes = dict.fromkeys(rankings, Vote()) | release.votes
         return live.fuse_with(rankings, votes, settings, live.directions(rankings, nightly), self.blocked)

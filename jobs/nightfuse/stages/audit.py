@@ -2,7 +2,7 @@
 
 import logging
 
-from nightfuse.analysis import evaluate, qrels
+from nightfuse.analysis import evaluate
 from nightfuse.analysis.evaluate import Evaluation
 from nightfuse.analysis.measures import Judge
 from nightfuse.errors import DamagedError, HeldError, NightfuseError, Remedy
@@ -40,7 +40,9 @@ def work(run: Run, draft: Draft) -> None:
     failed = [check for check in checks if not check.passed]
     held = (bool(failed) and not run.skip_audit) or not draft.rows
     measures = quality.evaluation.systems if quality.evaluation else None
-    release = Manifest.model_validate(dict(draft) | {"checks": checks, "held": held, "quality": measures})
+    is_models = bool(quality.evaluation and quality.evaluation.model_labelled)
+    verdicts = {"checks": checks, "held": held, "quality": measures, "model_labelled": is_models}
+    release = Manifest.model_validate(dict(draft) | verdicts)
     run.store.manifest(run.night, draft.name).save(release)
     if held:
         findings = [check.finding for check in failed] if draft.rows else ["No model has a hit for any query."]
@@ -65,7 +67,7 @@ def _quality(run: Run, release: Draft, snapshot: Snapshot) -> tuple[Quality, lis
     if settings is None:
         return Quality(problem="Name relevance judgements as `evaluation.qrels` in the config to get one."), []
     try:
-        judge = Judge(qrels.read(settings.qrels), settings.cutoff, settings.threshold)
+        judge = Judge.of(settings)
         evaluation = evaluate.of_release(run.store, release, judge)
     except NightfuseError as error:
         log.warning("no evaluation: %s", error)
@@ -78,7 +80,7 @@ def _quality(run: Run, release: Draft, snapshot: Snapshot) -> tuple[Quality, lis
         return Quality(evaluation=evaluation), []
     try:
         # Measured again, since the judgements may have changed since then.
-        before = evaluate.of_rows(run.store, previous, judge)
+        before = evaluate.of_rows(run.store, previous, judge).mean()
     except DamagedError as error:
         log.warning("%s", error)
         measured = (previous.quality or {}).get(evaluate.RERANKED if previous.rerank else evaluate.FUSED, {})
@@ -87,5 +89,6 @@ def _quality(run: Run, release: Draft, snapshot: Snapshot) -> tuple[Quality, lis
         f"{judge.main} is {evaluation.published:.4f}, and was {before:.4f} in {previous.release_id} of {previous.night}"
     )
     passed = bool(before - evaluation.published <= settings.max_drop + 1e-12)
+    finding = "Model-labelled " * judge.model_labelled + finding
     check = Check(name="quality", passed=passed, finding=f"{finding}; `max_drop` is {settings.max_drop:g}.")
     return Quality(evaluation=evaluation), [check]

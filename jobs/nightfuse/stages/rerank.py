@@ -53,8 +53,9 @@ def _reranked(run: Run, job: Reranking, meter: Meter, engine: Engine) -> Draft:
         )
     log.info("%s pairs, %s of them cached; %s requests to send", f"{pairs:,}", f"{cached:,}", f"{sum(needs):,}")
 
-    cap = settings.max_requests
-    with budget.reserve(run.store, run.budget, run.night, needs, cap) if settings.endpoint else nullcontext() as grants:
+    advice = "Raise `rerank.max_requests`, lower `top_n`, skip reranking, or in Airflow name a new Budget."
+    reserving = budget.reserve(run.store, run.budget, run.night, needs, settings.max_requests, advice)
+    with reserving if settings.endpoint else nullcontext() as grants:
         buckets = job.rerank(engine, grants, allowed - len(without_text))
     failures = sum((bucket.failures for bucket in buckets), Counter[str]())
     unmoved = failures.total() + len(without_text)
@@ -66,6 +67,7 @@ def _reranked(run: Run, job: Reranking, meter: Meter, engine: Engine) -> Draft:
         log.warning(message, len(without_text), failures.total(), reasons)
 
     files = [bucket.file for bucket in buckets if bucket.file]
+    counts = sum((bucket.counts for bucket in buckets), Counter[str]())
     outcome = Reranked(
         **settings.model_dump(include={"method", "model", "top_n", "keep"}),
         queries=fused.queries - unmoved,
@@ -74,7 +76,18 @@ def _reranked(run: Run, job: Reranking, meter: Meter, engine: Engine) -> Draft:
         pairs=pairs,
         cached=cached,
         requests=sum(bucket.requests for bucket in buckets),
+        cut=counts["cut"],
+        flagged=counts["flagged"],
+        flat=counts["flat"],
     )
+    if outcome.cut or outcome.flagged:
+        log.warning("%d texts were cut to fit, and %d were flagged and keep their place", outcome.cut, outcome.flagged)
+    if outcome.is_flat:
+        log.warning(
+            "for %d of %d queries the reranker gave all hits one score, which changes nothing",
+            outcome.flat,
+            outcome.queries,
+        )
     used = meter.usage([file.rows for file in files], max(bucket.peak_python for bucket in buckets))
     rows, usage = sum(file.rows for file in files), fused.usage | {"rerank": used}
     return fused.model_copy(update={"files": files, "rows": rows, "usage": usage, "rerank": outcome})

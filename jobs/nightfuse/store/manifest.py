@@ -17,6 +17,7 @@ class StoredFusion(StoredSettings):
     normalize: str | None
     negatives: str
     k: float
+    phi: float = 0.9
     top_k: int
     score_details: bool
     document: str | None = None
@@ -141,6 +142,15 @@ class Reranked(Record):
     pairs: int
     cached: int
     requests: int
+    cut: int = 0
+    flagged: int = 0
+    """Among the pairs that were sent: texts that were too long, and those that the endpoint refused to look at."""
+    flat: int = 0
+    """The queries whose candidates all got one score."""
+
+    @property
+    def is_flat(self) -> bool:
+        return self.flat > 0.9 * self.queries
 
 
 class Draft(Record):
@@ -226,6 +236,7 @@ class Draft(Record):
 class Manifest(Draft):
     quality: dict[str, dict[str, float]] | None = None
     """With judgements: each system's measures."""
+    model_labelled: bool = False
     held: bool = False
 
     @property
@@ -237,6 +248,7 @@ class Manifest(Draft):
         return [
             *([f"degraded, without {', '.join(self.missing)}"] if self.degraded else []),
             *([f"reranked by {self.rerank.method}"] if self.rerank else []),
+            *(["the reranker gives all hits one score"] if self.rerank and self.rerank.is_flat else []),
             *(f"{check.model} repeats its last night" for check in self.checks if check.name == "repeat"),
             *([f"{self.corpus.lacking:,} documents lack a text"] if self.corpus and self.corpus.lacking else []),
             *([f"failed {failed}"] if failed else []),

@@ -12,12 +12,18 @@ class Method:
     """`module:function`. It takes the models' hits, their `Candidates`, the settings and every positive weight."""
     formula: str
     needs_scores: bool = True
-    takes_k: bool = False
+    constant: str | None = None
+    """The setting that is its own."""
 
 
 _TERMS = "of weight x score, with normalize: {normalize}"
 METHODS = {
-    "rrf": Method("rrf:score", "RRF, the sum of weight / ({k:g} + rank)", needs_scores=False, takes_k=True),
+    "rrf": Method("rrf:score", "RRF, the sum of weight / ({k:g} + rank)", needs_scores=False, constant="k"),
+    "isr": Method("by_rank:isr", "ISR, the sum of weight / rank^2, times the models that list it", needs_scores=False),
+    "rbc": Method(
+        "by_rank:rbc", "RBC, the sum of weight x (1 - {phi:g}) x {phi:g}^(rank - 1)", needs_scores=False, constant="phi"
+    ),
+    "borda": Method("by_rank:borda", "Borda, the sum of weight x points", needs_scores=False),
     "sum": Method("by_score:total", f"sum {_TERMS}"),
     "avg": Method("by_score:average", f"avg {_TERMS}"),
     "max": Method("by_score:highest", f"max {_TERMS}"),

@@ -12,7 +12,7 @@ _LARGEST_TERM = 1e290
 
 def total(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
     terms = np.concatenate([_terms(hits, fusion) for hits in model_hits])
-    return FusedScores(_exact_sums(terms, candidates.of_hit, len(candidates.hit), len(weights)), lambda: terms)
+    return FusedScores(exact_sums(terms, candidates.of_hit, len(candidates.hit), len(weights)), lambda: terms)
 
 
 def average(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
@@ -46,7 +46,7 @@ def _terms(hits: ModelHits, fusion: Fusion) -> np.ndarray:
     return hits.vote.weight * scores
 
 
-def _exact_sums(terms: np.ndarray, of_hit: np.ndarray, size: int, most_terms: int) -> np.ndarray:
+def exact_sums(terms: np.ndarray, of_hit: np.ndarray, size: int, most_terms: int) -> np.ndarray:
     """Each candidate's terms are cut into two whole numbers, scaled by its largest. Those add up in any order."""
     largest = np.zeros(size)
     np.maximum.at(largest, of_hit, np.abs(terms))

@@ -10,6 +10,8 @@ from typing import Literal
 @dataclass(frozen=True)
 class Reranker:
     module: str
+    version: int = 1
+    """Part of a reranked release's id and of the cache's keys. Raise it when the method would give other scores."""
     needs_model: bool = True
     request_per: Literal["pair", "query"] | None = None
     """Set where the model is behind an endpoint."""
@@ -24,6 +26,6 @@ class Reranker:
 RERANKERS = {
     "keyword": Reranker("keyword", needs_model=False, is_bonus=True),
     "cross-encoder": Reranker("cross_encoder", memory_mib=1600, buckets_per_core=4),
-    "llm": Reranker("llm", request_per="pair"),
+    "llm": Reranker("llm", version=2, request_per="pair"),
     "api": Reranker("api", request_per="query"),
 }

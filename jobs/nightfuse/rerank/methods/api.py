@@ -1,29 +1,46 @@
-"""The /rerank protocol that Cohere, Jina and vLLM share: one request for a query and its documents."""
+"""The /rerank protocol of Cohere, Jina, Voyage, vLLM, llama.cpp and TEI: one request for a query and its documents."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import isfinite
 
 from nightfuse.errors import TransientError
-from nightfuse.models.endpoint import Endpoint
+from nightfuse.models.batches import in_batches
+from nightfuse.models.endpoint import Endpoint, RefusedError
 from nightfuse.rerank.methods import remote
+from nightfuse.rerank.scoring import Keep, Pair
 
 
-def score(endpoint: Endpoint, pairs: Sequence[tuple[str, str]]) -> list[float | str]:
-    texts: dict[str, list[str]] = {}
-    for query, text in pairs:
-        texts.setdefault(query, []).append(text)
+def score(endpoint: Endpoint, pairs: Sequence[Pair], keep: Keep) -> list[float | str]:
+    by_query: dict[str, list[Pair]] = {}
+    for pair in pairs:
+        by_query.setdefault(pair[0], []).append(pair)
 
-    def ask(query: str) -> dict[str, float]:
-        documents = texts[query]
-        reply = endpoint.post("/rerank", {"query": query, "documents": documents, "top_n": len(documents)})
-        try:
-            # The results come sorted by score, so only their indexes say which is which.
-            scores = {result["index"]: float(result["relevance_score"]) for result in reply["results"]}
-            if len(reply["results"]) == len(documents) and all(map(isfinite, scores.values())):
-                return {text: scores[index] for index, text in enumerate(documents)}
-        except (LookupError, TypeError, ValueError):
-            pass
-        raise TransientError("the reply does not hold one score for each document")
+    def ask(query: str, texts: list[str]) -> list[float | None]:
+        return in_batches(endpoint, partial(_send, endpoint, query), texts, len(texts))
 
-    answers = dict(zip(texts, remote.each(endpoint, ask, list(texts)), strict=True))
-    return [answer if isinstance(answer := answers[query], str) else answer[text] for query, text in pairs]
+    grouped = [pair for of_query in by_query.values() for pair in of_query]
+    scores = dict(zip(grouped, remote.each(endpoint, ask, list(by_query.values()), keep), strict=True))
+    return [scores[pair] for pair in pairs]
+
+
+def _send(endpoint: Endpoint, query: str, texts: list[str]) -> list[float]:
+    name = endpoint.learned.get("documents", "documents")
+    try:
+        reply = endpoint.post("/rerank", {"query": query, name: texts})
+    except RefusedError as refusal:
+        if name == "texts" or not refusal.mentions(r"(missing|required)\b.{0,40}\btexts|\btexts\b.{0,40}required"):
+            raise
+        endpoint.learned["documents"] = "texts"  # as TEI calls them
+        return _send(endpoint, query, texts)
+    try:
+        # The results come sorted by score, so only their indexes say which is which.
+        results = reply if isinstance(reply, list) else reply.get("results") or reply["data"]
+        scores = {
+            one["index"]: float(one["relevance_score" if "relevance_score" in one else "score"]) for one in results
+        }
+        if len(results) == len(texts) and all(map(isfinite, scores.values())):
+            return [scores[index] for index in range(len(texts))]
+    except (LookupError, TypeError, ValueError, AttributeError):
+        pass
+    raise TransientError("the reply does not hold one score for each document")

@@ -2,25 +2,32 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from math import nan
 
 from nightfuse.errors import TransientError
 from nightfuse.models.endpoint import Endpoint
-
-T = TypeVar("T")
-R = TypeVar("R")
+from nightfuse.rerank.scoring import Keep, Pair
 
 
-def each(endpoint: Endpoint, ask: Callable[[T], R], items: Sequence[T]) -> list[R | str]:
-    """Each item's answer, or why there is none."""
+def each(
+    endpoint: Endpoint, ask: Callable[[str, list[str]], list[float | None]], groups: Sequence[list[Pair]], keep: Keep
+) -> list[float | str]:
+    """Each pair's score, or why there is none, group after group. A group has one query, and is one call of `ask`."""
 
-    def attempt(item: T) -> R | str:
+    def attempt(group: list[Pair]) -> Sequence[float | str]:
         try:
-            return ask(item)
+            scores = [nan if score is None else score for score in ask(group[0][0], [text for _, text in group])]
         except TransientError as error:
-            return str(error)
+            return [str(error)] * len(group)
+        keep(dict(zip(group, scores, strict=True)))
+        return scores
 
-    # An endpoint's very first request goes alone, so that a wrong key is sent once.
-    first = [attempt(item) for item in items[: 0 if endpoint.has_answered else 1]]
+    # An endpoint's very first request goes alone, so that a wrong key or parameter is sent once.
+    answers = [attempt(group) for group in groups[: 0 if endpoint.has_answered else 1]]
     with ThreadPoolExecutor(endpoint.settings.concurrency) as pool:
-        return [*first, *pool.map(attempt, items[len(first) :])]
+        try:
+            answers += pool.map(attempt, groups[len(answers) :])
+        except KeyboardInterrupt:
+            endpoint.stop("It was interrupted.")
+            raise
+    return [score for scores in answers for score in scores]

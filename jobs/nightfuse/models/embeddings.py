@@ -1,0 +1,104 @@
+"""Texts as vectors, from an endpoint or from a local model with its own prompts and similarity."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import numpy as np
+
+from nightfuse.config.models import Encoder
+from nightfuse.errors import NightfuseError, TransientError
+from nightfuse.models import local
+
+log = logging.getLogger("nightfuse.retrieve")
+# With texts of at most 8,192 tokens, this keeps a call within OpenAI's 300,000.
+_TEXTS_PER_CALL = 32
+
+
+class Embedder(Protocol):
+    def vectors(self, texts: list[str], are_queries: bool) -> list[np.ndarray | None]:
+        """None for a text that the model will not take."""
+
+    def similarities(self, queries: np.ndarray, passages: np.ndarray) -> np.ndarray: ...
+
+
+def _checked(vectors: np.ndarray, encoder: Encoder, to_length_one: bool) -> list[np.ndarray]:
+    if not np.isfinite(vectors).all():
+        raise NightfuseError(f"The model {encoder.model!r} gave a vector that is not finite.")
+    lengths = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30) if to_length_one else 1
+    return list((vectors / lengths).astype(np.float32))
+
+
+class Local:
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder, self._model = encoder, local.load("SentenceTransformer", encoder.model)
+        self.cut = 0
+
+    def fits(self, text: str) -> bool:
+        """Whether a passage is within the model's token limit."""
+        model = self._model
+        own = next((model.prompts[name] for name in ("document", "passage", "corpus") if model.prompts.get(name)), "")
+        tokens = model.tokenizer((self._encoder.passage_prefix or own) + text, verbose=False)["input_ids"]
+        return len(tokens) <= (model.max_seq_length or len(tokens))
+
+    def vectors(self, texts: list[str], are_queries: bool) -> list[np.ndarray | None]:
+        encoder, model = self._encoder, self._model
+        self.cut += 0 if are_queries else sum(not self.fits(text) for text in texts)
+        encode, prefix = (
+            (model.encode_query, encoder.query_prefix)
+            if are_queries
+            else (model.encode_document, encoder.passage_prefix)
+        )
+        found = encode(texts, prompt=prefix or None, show_progress_bar=False)
+        return [*_checked(found, encoder, model.similarity_fn_name == "cosine")]
+
+    def similarities(self, queries: np.ndarray, passages: np.ndarray) -> np.ndarray:
+        return self._model.similarity(queries, passages).cpu().numpy()
+
+
+class _Remote:
+    def __init__(self, encoder: Encoder, endpoint: Any) -> None:
+        self._encoder, self._endpoint = encoder, endpoint
+
+    def vectors(self, texts: list[str], are_queries: bool) -> list[np.ndarray | None]:
+        from nightfuse.models.batches import in_batches
+
+        prefix = self._encoder.query_prefix if are_queries else self._encoder.passage_prefix
+        return in_batches(self._endpoint, self._send, [prefix + text or " " for text in texts], _TEXTS_PER_CALL)
+
+    def _send(self, texts: list[str]) -> list[np.ndarray]:
+        reply = self._endpoint.post("/embeddings", {"input": texts})
+        try:
+            items = reply["data"]
+            # Gemini leaves out an index of 0, and some servers give none at all.
+            has_indexes = any(item.get("index") for item in items)
+            by_index = {
+                (item.get("index") or 0) if has_indexes else n: item["embedding"] for n, item in enumerate(items)
+            }
+            if len(items) == len(texts):
+                vectors = np.array([by_index[index] for index in range(len(texts))], np.float32)
+                return _checked(vectors.reshape(len(texts), -1), self._encoder, True)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            pass
+        raise TransientError(f"{self._encoder.endpoint} did not answer with one embedding for each text.")
+
+    def similarities(self, queries: np.ndarray, passages: np.ndarray) -> np.ndarray:
+        return queries @ passages.T
+
+
+@contextmanager
+def embedder(encoder: Encoder) -> Iterator[Embedder]:
+    if encoder.endpoint:
+        from nightfuse.models.endpoint import Endpoint
+
+        with Endpoint(encoder) as endpoint:
+            yield _Remote(encoder, endpoint)
+        cut, flagged = endpoint.counts["cut"], endpoint.counts["flagged"]
+    else:
+        yield (model := Local(encoder))
+        cut, flagged = model.cut, 0
+    if cut:
+        log.warning("texts that were too long for %s, so that only their start counts: %d", encoder.model, cut)
+    if flagged:
+        log.warning("texts that %s has flagged, and that it will not find: %d", encoder.model, flagged)

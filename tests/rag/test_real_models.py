@@ -1,0 +1,60 @@
+"""These download two small encoders."""
+
+import json
+import re
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+from fpdf import FPDF
+
+from nightfuse.config.models import Encoder
+from nightfuse.models import local
+from nightfuse.models.embeddings import Local
+from nightfuse.rag.documents import cut
+from nightfuse.rag.search import search
+from nightfuse.store.store import Store
+from tests.support.project import write_files
+
+pytestmark = pytest.mark.skipif(
+    not find_spec("sentence_transformers"), reason="needs the extra [models]: make test MODELS=yes"
+)
+DOCS, MINILM = Path(__file__).parents[2] / "docs", "sentence-transformers/all-MiniLM-L6-v2"
+RETURNS = (
+    "Returning parcels. You may return any order within 30 days of delivery. Put the goods in their box, attach the "
+    "prepaid label and hand the parcel in at a post office. We refund the price within a week."
+)
+
+
+def test_the_tutorials_config_finds_a_document_that_shares_no_word_with_the_question(nightfuse, tmp_path):
+    shutil.copytree(DOCS, tmp_path / "docs")
+    pdf, question = FPDF(), "How long can I send a package back?"
+    pdf.set_font("helvetica")
+    pdf.add_page()
+    pdf.multi_cell(0, text=RETURNS)
+    config = re.search(r"```yaml\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.DOTALL)[1]
+    write_files(
+        tmp_path, {"docs/returns.pdf": bytes(pdf.output()), "questions.txt": question, "nightfuse.yaml": config}
+    )
+    assert nightfuse("retrieve", "docs").code == nightfuse("run", "--engine", "local").code == 0
+    for asked in (question, "How many days do I have to give a shipment back?"):
+        assert json.loads(nightfuse("ask", asked, "--json").out)["passages"][0]["doc_id"].startswith("returns.pdf")
+
+
+def test_chunks_fit_the_token_limit_and_lose_nothing():
+    text, model = "".join(map(chr, range(0x4E00, 0x4E00 + 1000))), Local(Encoder(model=MINILM))
+    chunks = list(cut(text, 1000, 200, fits=model.fits))
+    assert set("".join(chunks)) == set(text) and 200 < max(map(len, chunks)) <= 254
+
+
+def test_a_models_own_prompts_and_similarity_are_used(tmp_path):
+    model = local.load("SentenceTransformer", MINILM)
+    own = type(model)(
+        modules=list(model)[:2], prompts={"query": "Ask: ", "document": "Text: "}, similarity_fn_name="dot"
+    )
+    own.save(str(tmp_path / "model"))
+    (((_, score),),) = search(
+        Store(str(tmp_path)), Encoder(model=str(tmp_path / "model")), {"d": "sky"}, ["blue"], 1, print
+    )
+    assert score == pytest.approx(own.encode("Ask: blue") @ own.encode("Text: sky"), rel=1e-4) and score > 1
