@@ -4,7 +4,7 @@ from argparse import ArgumentParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import serving, suites
+from benchmarks import pages, serving, suites
 from benchmarks.night import Shape
 
 SUITES = {
@@ -16,6 +16,7 @@ SUITES = {
         suites.ranx,
         serving.serving,
         serving.texts,
+        pages.pages,
         suites.dag,
         suites.shapes,
         suites.memory,

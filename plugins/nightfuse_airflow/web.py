@@ -1,53 +1,62 @@
-"""The pages in Airflow's UI: each table's releases, their reports, and a query's explained ranking."""
+"""The routes of the pages in Airflow's UI, and who may see them."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
+from urllib.parse import urlencode
 
 from airflow.api_fastapi.app import get_auth_manager
 from airflow.api_fastapi.auth.managers.models.resource_details import DagDetails
 from airflow.api_fastapi.core_api.security import GetUserDep
-from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request
-from fastapi import Path as InPath
-from fastapi.responses import HTMLResponse, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
+from starlette.exceptions import HTTPException
 
-from nightfuse.analysis.explain import explain
+from nightfuse.analysis.measures import Judge
 from nightfuse.config.loading import find, load
-from nightfuse.config.project import prefix_of
-from nightfuse.errors import NightfuseError
+from nightfuse.config.project import Config, prefix_of
+from nightfuse.errors import DamagedError, NightfuseError, TransientError
 from nightfuse.release import catalog
-from nightfuse.report import render
+from nightfuse.report import front, query, release, render
+from nightfuse.report.site import Site
 from nightfuse.store.naming import store_of
-from nightfuse.store.store import Store
 from nightfuse.store.table import Snapshot
 from nightfuse_airflow import installer
-from nightfuse_airflow.links import table_path
+from nightfuse_airflow.links import PREFIX, table_path
 
-_NIGHTS = 60
+_MOST_HITS = 1000
+
+
+class _ForbiddenError(NightfuseError):
+    pass
 
 
 @dataclass(frozen=True)
 class Table:
-    name: str | None
-    config: str
-    root: str
-    others: dict[str, str]
-    """The addresses of all tables that this user may read."""
+    site: Site
+    config: Config
+    snapshot: Snapshot
 
     @property
-    def store(self) -> Store:
-        config = load(self.config)
-        if config.name != self.name:
-            raise NightfuseError("The table's `name` has changed. Run `nightfuse airflow install` again.")
-        return store_of(config)
+    def judge(self) -> Judge | None:
+        return Judge.if_any(self.config.evaluation)
+
+
+def _airflow(request: Request) -> str:
+    return request.scope["root_path"].removesuffix(PREFIX)
 
 
 def _table(request: Request, user: GetUserDep) -> Table:
     """A plugin's routes need no login unless they ask for it."""
-    tables = installer.tables_in(request.app.state.plugins) or {load().name: str(find())}
+    root, tables = (
+        request.scope["root_path"],
+        installer.tables_in(request.app.state.plugins) or {load().name: str(find())},
+    )
     roots = {
-        name: request.scope["root_path"] + table_path(name)
+        name: root + table_path(name)
         for name in tables
         if get_auth_manager().is_authorized_dag(
             method="GET", details=DagDetails(id=f"{prefix_of(name)}_nightly"), user=user
@@ -55,10 +64,15 @@ def _table(request: Request, user: GetUserDep) -> Table:
     }
     name = request.path_params.get("table")
     if name not in roots:
-        if roots and request.url.path.rstrip("/") == request.scope["root_path"]:
+        if roots and request.scope["path"].rstrip("/") == root:
             raise HTTPException(307, headers={"Location": f"{next(iter(roots.values()))}/"})
-        raise HTTPException(403, "There is no such table, or you may not read its DAG.")
-    return Table(name, tables[name], roots[name], {other or "nightfuse": root for other, root in roots.items()})
+        raise _ForbiddenError("There is no such table, or you may not read its DAG.")
+    others = {other or "nightfuse": address for other, address in roots.items()}
+    request.state.site = site = Site(name, roots[name], others, f"{_airflow(request)}/dags/{prefix_of(name)}_nightly")
+    config = load(tables[name])
+    if config.name != name:
+        raise NightfuseError("The table's `name` has changed. Run `nightfuse airflow install` again.")
+    return Table(site, config, Snapshot(store_of(config)))
 
 
 OfTable = Annotated[Table, Depends(_table)]
@@ -66,50 +80,79 @@ pages = APIRouter(default_response_class=HTMLResponse)
 
 
 @pages.get("/")
-def releases(table: OfTable) -> str:
-    found = catalog.releases(Snapshot(table.store), newest=_NIGHTS)
-    return render("releases", table=table, root=table.root, releases=found, nights=_NIGHTS, problem=None)
+def front_page(table: OfTable, before: date | None = None) -> str:
+    return render("front", site=table.site, **front.facts(table.snapshot, table.config, before))
 
 
 @pages.get("/reports/{night}/{name}")
-def report(table: OfTable, night: date, name: Annotated[str, InPath(pattern="^[0-9a-f-]+$")]) -> Response:
-    try:
-        return HTMLResponse(table.store.read_report(night, name))
-    except FileNotFoundError:
-        raise NightfuseError("That report is not written yet, or was removed by vacuum.") from None
+def release_page(table: OfTable, night: date, name: str) -> str:
+    snapshot, listed = table.snapshot, catalog.named(table.snapshot, night, name)
+    has_file = snapshot.store.exists(snapshot.store.report(night, name))
+    return render("release", site=table.site, has_file=has_file, **release.facts(snapshot, listed, table.judge))
+
+
+@pages.get("/reports/{night}/{name}/file")
+def release_file(table: OfTable, night: date, name: str) -> Response:
+    catalog.named(table.snapshot, night, name)  # so that the name is one of ours before it is a path
+    return HTMLResponse(table.snapshot.store.read_report(night, name))
 
 
 @pages.get("/explain")
-def explained(table: OfTable, query_id: str, doc_id: str = "", release: str = "") -> HTMLResponse:
-    snapshot, explanation, trouble = Snapshot(table.store), None, None
+def query_page(
+    table: OfTable,
+    query_id: str = "",
+    doc_id: str = "",
+    release: str = "",
+    against: str = "",
+    top: Annotated[int, Query(ge=1, le=_MOST_HITS)] = 20,
+) -> Response:
+    snapshot, doc_id = table.snapshot, doc_id.strip()
+    listed, other = query.chosen(snapshot, release), query.chosen(snapshot, against) if against else None
+    assert listed.manifest
+    page, facts = query.QueryPage(snapshot, listed.manifest, table.judge), dict[str, Any]()
     try:
-        explanation = explain(snapshot, catalog.find(snapshot, release), query_id, doc_id.strip(), top=50)
+        facts = page.facts(query_id, doc_id, top, other.manifest if other else None) if query_id.strip() else {}
     except NightfuseError as error:
-        trouble = str(error)
-    page = render(
-        "explain",
-        root=table.root,
-        releases=catalog.releases(snapshot, newest=_NIGHTS),
-        chosen=release,
-        query_id=query_id,
-        doc_id=doc_id,
-        explanation=explanation,
-        problem=trouble,
+        facts = {"problem": str(error)}
+    facts |= {"asked": query_id, "doc_id": doc_id, "top": top, "most": _MOST_HITS, "without_texts": page.without_texts}
+    text = render(
+        "explain", site=table.site, listed=listed, other=other, menu=query.menu(snapshot, listed, other), **facts
     )
-    return HTMLResponse(page, 404 if trouble else 200)
+    return HTMLResponse(text, 404 if "problem" in facts or facts.get("matches") == [] else 200)
 
 
-def _problem(request: Request, error: Exception) -> HTMLResponse:
-    page = render(
-        "releases", table=None, root=request.scope["root_path"], releases=[], nights=_NIGHTS, problem=str(error)
-    )
-    return HTMLResponse(page, 404)
+def _problem(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException) and error.status_code == 307:
+        return Response(status_code=307, headers=error.headers)
+    if isinstance(error, HTTPException) and error.status_code in (401, 403):  # Airflow's own, for a login
+        if "text/html" in request.headers.get("accept", ""):
+            return RedirectResponse(f"{_airflow(request)}/api/v2/auth/login?{urlencode({'next': request.url})}")
+        status, title, problem = error.status_code, "Not signed in", "Sign in to Airflow first."
+    elif isinstance(error, HTTPException | RequestValidationError):
+        status, title, problem = getattr(error, "status_code", 400), "No such page", "This address names no page."
+    elif isinstance(error, _ForbiddenError):
+        status, title, problem = 403, "Not allowed", str(error)
+    elif isinstance(error, DamagedError | TransientError | OSError) and not isinstance(error, FileNotFoundError):
+        status, title, problem = 503, "The store cannot be read", str(error)
+    else:
+        status, title, problem = 404, "Nothing to show", str(error)
+    site = getattr(request.state, "site", None) or Site(None, request.scope["root_path"], {}, "")
+    return HTMLResponse(render("problem", site=site, title=title, problem=problem), status)
 
 
 def create(plugins: Path) -> FastAPI:
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)  # these could not ask for a login
     app.state.plugins = plugins
-    app.add_exception_handler(NightfuseError, _problem)
+    for kind in (NightfuseError, OSError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _problem)
     app.include_router(pages)
     app.include_router(pages, prefix=table_path("{table}"))
+
+    @app.middleware("http")
+    async def never_kept(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+        """Or Back would show a page after signing out."""
+        response = await answer(request)
+        response.headers["Cache-Control"] = "no-store"
+        return response
+
     return app

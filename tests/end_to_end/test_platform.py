@@ -8,7 +8,8 @@ import polars
 import pytest
 
 from tests.support import clouds, oracle
-from tests.support.platform import platform
+from tests.support.browser import chromium, new_page, sign_in
+from tests.support.platform import PASSWORD, platform
 from tests.support.project import NIGHT, Project
 
 pytestmark = pytest.mark.slow
@@ -114,3 +115,14 @@ def test_a_tables_pages_are_open_only_to_those_who_may_read_its_dag(live):
         assert [reader.get(f"/nightfuse/tables/{name}{page}").status_code for name in ("shop", "docs")] == [200, 403]
     front = reader.get("/nightfuse/", follow_redirects=True)
     assert str(front.url) == f"{live.url}/nightfuse/tables/shop/" and "docs" not in front.text
+
+    with chromium() as browser:
+        page = new_page(browser)
+        page.goto(f"{live.url}/nightfuse/tables/shop/explain?query_id=q1")
+        sign_in(page, "reader", PASSWORD)
+        page.locator(".hit").first.wait_for()
+        for link in (page.locator("nav a").last, page.locator("nav a").first, page.locator("circle").first):
+            with page.expect_navigation() as arrival:
+                link.click()
+            assert arrival.value.ok and page.url.startswith(f"{live.url}/nightfuse/tables/shop/")
+        assert page.goto(f"{live.url}/nightfuse/tables/docs/").status == 403 and "may not read" in page.content()

@@ -40,7 +40,7 @@ def test_a_drop_in_quality_is_held_and_both_releases_get_a_report(project, night
     assert first.index("Fusion is worse than the best single model, a") < first.index("Inputs")
     shared = sum(len(docs.keys() & run(2)[query].keys()) for query, docs in run(1).items())
     assert f">{shared / 240:.0%}</td>" in first
-    assert "Held: this release was not published" in held and f"new since {NIGHT}" in held
+    assert "Held: this release was not published" in held and f"{project.release().release_id} of {NIGHT}" in held
     for text in (first, held):
         assert "&lt;script&gt;查询" in text and "<script" not in text and "http" not in text.replace("http-equiv", "")
 

@@ -1,7 +1,8 @@
 """How two releases differ: their settings, their inputs and their rankings."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from heapq import nsmallest
 from math import fsum
 from typing import Any, NamedTuple
@@ -11,19 +12,21 @@ import pyarrow.compute as pc
 from nightfuse.analysis import evaluate
 from nightfuse.analysis.measures import Judge, Rankings
 from nightfuse.analysis.paired import Verdict
-from nightfuse.errors import NightfuseError
+from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.lists.buckets import bucket_of
 from nightfuse.release import identity
 from nightfuse.store import table_files
-from nightfuse.store.manifest import Manifest
+from nightfuse.store.lookup import FileRankings
+from nightfuse.store.manifest import Draft
 from nightfuse.store.store import Store
 
 TOP = 10
+_ROWS_TO_COMPARE_WHOLE, _ROW_GROUPS = 2_000_000, 5
 
 
 class Side(NamedTuple):
     store: Store
-    release: Manifest
+    release: Draft
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,13 @@ class Churn:
     mean_churn: float | None
     new_top_hit: int
     moved_most: list[Moved]
+    added: list[str]
+    removed: list[str]
+    """The first few."""
+    is_sample: bool = False
 
 
-def settings_of(release: Manifest) -> dict[str, Any]:
+def settings_of(release: Draft) -> dict[str, Any]:
     found = {f"fusion.{name}": value for name, value in release.fusion.model_dump().items()}
     if release.rerank:
         found |= {f"rerank.{name}": getattr(release.rerank, name) for name in ("method", "model", "top_n", "keep")}
@@ -56,8 +63,10 @@ def settings_of(release: Manifest) -> dict[str, Any]:
     return found
 
 
-def inputs_of(release: Manifest) -> dict[str, Any]:
-    return {
+def inputs_of(release: Draft) -> dict[str, Any]:
+    kept = {"questions": release.questions, "corpus": release.corpus}
+    texts = {f"texts: {name}": f"fingerprint {one.content[:8]}" for name, one in kept.items() if one}
+    return texts | {
         name: "absent"
         if member.lists is None
         else f"{member.lists.inputs.files:,} files, {member.lists.summary.rows_kept:,} hits, "
@@ -84,11 +93,30 @@ def churn(old: Side, new: Side) -> Churn:
     return churn_of((_tops(*old, bucket, buckets), _tops(*new, bucket, buckets)) for bucket in range(buckets))
 
 
+def quick_churn(store: Store, old: Draft, new: Draft) -> Churn | None:
+    """The same as `churn`, but on a large night from a sample. None if either is damaged."""
+    with suppress(DamagedError):
+        if max(old.rows, new.rows) <= _ROWS_TO_COMPARE_WHOLE:
+            return churn(Side(store, old), Side(store, new))
+        both = [FileRankings(store, release) for release in (old, new)]
+        sample = [query for each in both for query in each.sample(_ROW_GROUPS)]
+        before, after = (
+            {query: rows["doc_id"][:TOP].to_pylist() for query, rows in each.get(sample).items()} for each in both
+        )
+        return replace(churn_of([(before, after)]), is_sample=True)
+    return None
+
+
 def churn_of(parts: Iterable[tuple[Rankings, Rankings]]) -> Churn:
     common = added = removed = differing = new_first = 0
     total = 0.0
     most: list[Moved] = []
+    came, went = list[str](), list[str]()
     for before, after in parts:
+        came, went = (
+            nsmallest(TOP, [*came, *after.keys() - before.keys()]),
+            nsmallest(TOP, [*went, *before.keys() - after.keys()]),
+        )
         both = before.keys() & after.keys()
         common, added, removed = common + len(both), added + len(after) - len(both), removed + len(before) - len(both)
         moved = [
@@ -98,7 +126,7 @@ def churn_of(parts: Iterable[tuple[Rankings, Rankings]]) -> Churn:
         total += fsum(query.churn for query in moved)
         new_first += sum(before[query][0] != after[query][0] for query in both)
         most = nsmallest(TOP, most + moved, key=lambda query: (-query.displacement, query.query_id))
-    return Churn(common, added, removed, differing, total / common if common else None, new_first, most)
+    return Churn(common, added, removed, differing, total / common if common else None, new_first, most, came, went)
 
 
 def _moved(query_id: str, before: Sequence[str], after: Sequence[str]) -> Moved:
@@ -107,11 +135,12 @@ def _moved(query_id: str, before: Sequence[str], after: Sequence[str]) -> Moved:
     return Moved(query_id, len(now.keys() - was.keys()) / len(now), places)
 
 
-def _tops(store: Store, release: Manifest, bucket: int, buckets: int) -> Rankings:
+def _tops(store: Store, release: Draft, bucket: int, buckets: int) -> Rankings:
     tops: dict[str, list[str]] = {}
     for rows in table_files.read(store, release.files[bucket % len(release.files)], ["query_id", "doc_id", "rank"]):
         top = rows.filter(pc.less_equal(rows["rank"], TOP))
-        top = top.filter(bucket_of(top["query_id"], buckets) == bucket)
+        if buckets > len(release.files):
+            top = top.filter(bucket_of(top["query_id"], buckets) == bucket)
         for query_id, doc_id in zip(top["query_id"].to_pylist(), top["doc_id"].to_pylist(), strict=True):
             tops.setdefault(query_id, []).append(doc_id)
     return tops

@@ -29,6 +29,8 @@ class ModelShare:
     chunk_id: str | None = None
     chunk_rank: int | None = None
     """With `merge_chunks`, its best chunk of the document, and that one's rank in the dump."""
+    normalized: float | None = None
+    """In fusion by score: its score on the common scale, before the weight."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ class Explanation:
     release_id: str
     formula: str
     documents: list[Standing]
+    hits: int
+    """How many the published ranking has."""
 
 
 def explain(
@@ -62,7 +66,9 @@ def explain(
     query = _Query(snapshot, release, query_id.strip())
     doc_ids = query.named(doc_id.strip()) if doc_id else list(query.published)[:top]
     documents = [query.standing(doc) for doc in doc_ids]
-    return Explanation(query.id, release.night, release.release_id, release.fusion.settings.formula, documents)
+    return Explanation(
+        query.id, release.night, release.release_id, release.fusion.settings.formula, documents, len(query.published)
+    )
 
 
 class _Query:
@@ -80,6 +86,7 @@ class _Query:
         uncut = fusion.model_copy(update={"top_k": MAX_RANK, "score_details": True})
         every = query_lists.rows(query_lists.votes, uncut.model_copy(update={"max_chunks": None})).to_pylist()
         self._fused = {row["doc_id"]: row for row in every}
+        self._normalized = _normalized(query_lists) if fusion.traits.needs_scores else {}
         # As it stood before the cut, and so without what was blocked by then.
         self._order = query_lists.rows(
             query_lists.votes, uncut, self._blocks.blocked(fusion.document, release.fused_at)
@@ -177,8 +184,9 @@ class _Query:
         details = fused["details"] if fused else []
         contribution = next((part["contribution"] for part in details if part["model"] == model), 0.0)
         counted, _ = self._counted.get(model, {}).get(doc, (rank, None))
-        score, of_chunk = score if score == score else None, (chunk, rank) if chunk else ()
-        return ModelShare(model, counted, score, member.vote.weight, contribution, note, *of_chunk)
+        score, normalized = score if score == score else None, self._normalized.get((model, doc))
+        of_chunk = (chunk, rank if chunk else None)
+        return ModelShare(model, counted, score, member.vote.weight, contribution, note, *of_chunk, normalized)
 
     def _why_no_candidate(self, parts: list[ModelShare]) -> list[str]:
         reasons = [
@@ -205,6 +213,18 @@ class _Query:
             else f"tied with {last['doc_id']!r}, whose id is smaller,"
         )
         return f"It fell below the cut: fused at {place}, and {by} in the last place, {cut}."
+
+
+def _normalized(query_lists: QueryLists) -> dict[tuple[str, str], float]:
+    """By model and document. They are the terms of a plain sum at weight 1."""
+    votes = {
+        name: vote.model_copy(update={"weight": float(vote.weight > 0)}) for name, vote in query_lists.votes.items()
+    }
+    plain = {"method": "sum", "top_k": MAX_RANK, "max_chunks": None, "score_details": True}
+    rows = query_lists.rows(votes, query_lists.fusion.model_copy(update=plain)).to_pylist()
+    return {
+        (part["model"], row["doc_id"]): part["contribution"] for row in rows for part in row["details"] if part["rank"]
+    }
 
 
 def _hits_of(lists: pa.RecordBatch) -> dict[str, tuple[int, float]]:

@@ -1,6 +1,7 @@
 """The measures, as trec_eval defines them, for each judged query. A query without a ranking scores 0."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from operator import itemgetter
@@ -41,6 +42,13 @@ class Judge:
     def of(cls, settings: Judgements) -> "Judge":
         graded, is_models = read(settings.qrels), is_model_labelled(settings.qrels)
         return cls(graded, settings.cutoff, settings.threshold, settings.ignore_own_id, is_models)
+
+    @classmethod
+    def if_any(cls, settings: Judgements | None) -> "Judge | None":
+        """For a page, which does without judgements that cannot be read."""
+        with suppress(NightfuseError, OSError):
+            return cls.of(settings) if settings else None
+        return None
 
     def compare(self, ours: np.ndarray, theirs: np.ndarray, against: str) -> Verdict:
         return paired.compare(ours, theirs, self.queries, against, self.main, self.model_labelled)

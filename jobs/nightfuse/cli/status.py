@@ -14,11 +14,11 @@ def status(config: options.ConfigFile = None, json: options.Json = False) -> Non
     from nightfuse.store.records import now
     from nightfuse.store.table import Snapshot
 
-    store, loaded = options.store_of(config), load(config)
-    found, problems = status(store, loaded.schedule), list(sinks.behind(store, loaded))
+    snapshot, loaded = Snapshot(options.store_of(config)), load(config)
+    found, problems = status(snapshot, loaded.schedule), list(sinks.behind(snapshot, loaded))
     problems += [
         f"Another writer has put a blocked document back into {night}. Run `nightfuse verify --repair`."
-        for night in takedown.restored(Snapshot(store))
+        for night in takedown.restored(snapshot)
     ]
     hours = found.published_at and (now() - found.published_at).total_seconds() / 3600
     if json:

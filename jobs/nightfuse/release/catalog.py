@@ -25,6 +25,7 @@ class Listed:
     manifest: Manifest | None
     """None once vacuum has removed the release, or if it is damaged."""
     problem: str | None = None
+    ended_at: datetime | None = None
 
     @property
     def is_live(self) -> bool:
@@ -36,11 +37,15 @@ class Listed:
         return notes + self.manifest.notes if self.manifest else notes or ["removed by vacuum"]
 
 
-def releases(snapshot: Snapshot, night: date | None = None, newest: int | None = None) -> list[Listed]:
-    """Those of one night, of the `newest` nights or of all; the newest night first, and in it the newest release."""
+def releases(snapshot: Snapshot, night: date | None = None) -> list[Listed]:
+    """Those of one night or of all."""
+    return of_nights(snapshot, [night] if night else snapshot.store.nights())
+
+
+def of_nights(snapshot: Snapshot, nights: list[date]) -> list[Listed]:
+    """The newest night first, and in it the newest release."""
     found: list[Listed] = []
-    nights = [night] if night else snapshot.store.nights()
-    for each in nights[-newest:] if newest else nights:
+    for each in nights:
         try:
             found += _of_night(snapshot, each)
         except DamagedError as error:
@@ -62,7 +67,7 @@ def _of_night(snapshot: Snapshot, night: date) -> list[Listed]:
         if release and (entry is history.current) != snapshot.shows(release):
             problem = f"the table was changed by {outside.outside_commit(snapshot, night) or 'damage to its log'}"
             state = state if night in snapshot.files else ReleaseState.EXPIRED
-        found.append(Listed(night, entry.release_id, state, entry.published_at, release, problem))
+        found.append(Listed(night, entry.release_id, state, entry.published_at, release, problem, entry.ended_at))
     for release in filter(None, (file.find_sound() for file in files.values())):
         unaudited = ReleaseState.DRY_RUN if release.dry_run else ReleaseState.NOT_PUBLISHED
         found.append(
@@ -91,6 +96,14 @@ def find(snapshot: Snapshot, name: str | None) -> Manifest:
         if listed.manifest:
             return listed.manifest
     raise NightfuseError(f"Release {matches[0].release_id} cannot be read: {matches[0].notes[0]}.")
+
+
+def named(snapshot: Snapshot, night: date, name: str) -> Listed:
+    """By the name of its report, which stays when a block or a repair gives it other files."""
+    found = [one for one in _of_night(snapshot, night) if one.manifest and one.manifest.report == name]
+    if not found:
+        raise NightfuseError("There is no such release. It is not written yet, is damaged, or was removed by vacuum.")
+    return found[0]
 
 
 def last_dry_run(snapshot: Snapshot, night: date | None) -> Manifest:

@@ -11,7 +11,6 @@ from nightfuse.release import troubles
 from nightfuse.release.troubles import Trouble
 from nightfuse.store import outside
 from nightfuse.store.records import now
-from nightfuse.store.store import Store
 from nightfuse.store.table import Snapshot
 
 _TIME_TO_RUN = timedelta(hours=2)
@@ -39,8 +38,8 @@ def due_night(schedule: Schedule, moment: datetime) -> date:
     return schedule.night_of(croniter(schedule.cron, latest.astimezone(ZoneInfo(schedule.timezone))).get_prev(datetime))
 
 
-def status(store: Store, schedule: Schedule) -> Status:
-    snapshot, due = Snapshot(store), due_night(schedule, now())
+def status(snapshot: Snapshot, schedule: Schedule) -> Status:
+    store, due = snapshot.store, due_night(schedule, now())
     if snapshot.live_night is None:
         return Status(due, troubles.since(store, None, None))
     release = outside.served(snapshot)

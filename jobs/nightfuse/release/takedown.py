@@ -141,10 +141,10 @@ def enforce(store: Store, only: date | None = None) -> Enforced:
     return done
 
 
-def restored(snapshot: table.Snapshot) -> list[date]:
+def restored(snapshot: table.Snapshot, nights: list[date] | None = None) -> list[date]:
     """The nights into which another writer has put a blocked document."""
     found = []
-    for night in snapshot.files if snapshot.blocks.active else []:
+    for night in (snapshot.files if nights is None else nights) if snapshot.blocks.active else []:
         release = catalog.sound_current(snapshot, night)
         blocked = snapshot.blocks.blocked(release.fusion.document if release else None)
         if not (release and snapshot.shows(release)) and outside.blocked_in(snapshot, night, blocked):

@@ -4,7 +4,7 @@ from datetime import date, datetime
 from enum import StrEnum
 
 from nightfuse.store.records import Record
-from nightfuse.store.runs import note_of
+from nightfuse.store.runs import note_name, note_of
 from nightfuse.store.store import Store
 
 
@@ -29,12 +29,11 @@ def since(store: Store, night: date | None, moment: datetime | None) -> list[Tro
     The last of each kind for each night, oldest first.
     """
     found = []
-    for each in map(date.fromisoformat, store.nights_with_notes()):
-        committed = max((marker for marker, has_landed in store.markers(each).items() if has_landed), default=0)
-        for run_id in store.notes_of(each):
-            trouble = note_of(store, each, run_id, Trouble).find_sound()
-            is_new = trouble and (not (night and moment) or each > night or trouble.at > moment)
-            if trouble and is_new and trouble.kind is not Kind.UNSYNCED and trouble.at.timestamp() > committed / 1e9:
-                found.append(trouble)
+    for each, run_id in store.runs_with(note_name(Trouble)):
+        trouble = note_of(store, each, run_id, Trouble).find_sound()
+        is_new = trouble and (not (night and moment) or each > night or trouble.at > moment)
+        if trouble and is_new and trouble.kind is not Kind.UNSYNCED:
+            committed = max((marker for marker, has_landed in store.markers(each).items() if has_landed), default=0)
+            found += [trouble] * (trouble.at.timestamp() > committed / 1e9)
     latest = {(one.night, one.kind): one for one in sorted(found, key=lambda trouble: trouble.at)}
     return sorted(latest.values(), key=lambda trouble: trouble.at)

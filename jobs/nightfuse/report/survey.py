@@ -1,17 +1,14 @@
-"""How the models overlap, who decides the top 10, and how much it moved. On a large night, from a sample."""
+"""How the models overlap, and who decides the top 10. On a large night, from a sample."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.analysis import diff
-from nightfuse.analysis.diff import TOP, Churn
+from nightfuse.analysis.diff import TOP
 from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.arrays import owners, sorted_codes
-from nightfuse.errors import DamagedError
 from nightfuse.fusion import chunks
 from nightfuse.fusion.matching import representatives
 from nightfuse.lists.packed import lengths_of
@@ -31,12 +28,10 @@ class Survey:
     """The share of the fused top 10 that a model returned."""
     contributed: dict[str, float]
     """Its share of their scores."""
-    churn: Churn | None
 
 
-def survey(store: Store, release: Manifest, previous: Manifest | None) -> Survey | None:
-    rankings = FileRankings(store, release)
-    sample = rankings.sample(_ROW_GROUPS)
+def survey(store: Store, release: Manifest) -> Survey | None:
+    sample = FileRankings(store, release).sample(_ROW_GROUPS)
     if not sample:
         return None
     query_lists = QueryLists.of_release(store, release, sample)
@@ -51,18 +46,11 @@ def survey(store: Store, release: Manifest, previous: Manifest | None) -> Survey
         listed[model] += rank is not None
         contributed[model] += abs(part)
 
-    def tops(each: FileRankings) -> dict[str, list[str]]:
-        return {query: rows["doc_id"][:TOP].to_pylist() for query, rows in each.get(sample).items()}
-
-    churn = None
-    with suppress(DamagedError):  # an earlier night's damage must not fail this one
-        churn = diff.churn_of([(tops(FileRankings(store, previous)), tops(rankings))]) if previous else None
     return Survey(
         len(sample),
         _overlap({name: chunks.comparable(lists, query_lists.fusion) for name, lists in query_lists.lists.items()}),
         {model: listed[model] / len(top) for model in contributed},
         {model: part / (sum(contributed.values()) or 1) for model, part in contributed.items()},
-        churn,
     )
 
 

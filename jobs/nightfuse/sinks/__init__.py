@@ -57,9 +57,9 @@ class Synced(Record):
     failure: str | None = None
 
 
-def _live(store: Store, config: Config) -> tuple[Live | None, str]:
+def _live(snapshot: Snapshot, config: Config) -> tuple[Live | None, str]:
     """Its state is the store's id, and a digest of what the store serves."""
-    snapshot = Snapshot(store)
+    store = snapshot.store
     if snapshot.live_night is None and not store.has_history():  # a store that is not mounted must not empty the sink
         snapshot.published_night(None)
     owner = naming.claim(store, config.name).id
@@ -88,7 +88,9 @@ def sync(store: Store, config: Config, anew: bool = False, takes_over: bool = Fa
 
 def _sync(kind: str, store: Store, config: Config, anew: bool, takes_over: bool) -> str:
     with opened(kind, config) as sink:
-        live, state = _live(store, config)  # only now, so that a slower writer cannot put back an earlier state
+        live, state = _live(
+            Snapshot(store), config
+        )  # only now, so that a slower writer cannot put back an earlier state
         held = sink.state()
         if held and held.split()[0] != state.split()[0] and not takes_over:
             raise NightfuseError(
@@ -101,11 +103,12 @@ def _sync(kind: str, store: Store, config: Config, anew: bool, takes_over: bool)
     return state
 
 
-def behind(store: Store, config: Config) -> Iterator[str]:
+def behind(snapshot: Snapshot, config: Config) -> Iterator[str]:
     """By what their last attempts have noted."""
-    for kind in config.sinks.configured if store.has_history() else []:
+    store = snapshot.store
+    for kind in config.sinks.configured if config.sinks.configured and store.has_history() else []:
         last = RecordFile(store, store.sink_note(kind), Synced).find_sound() or Synced()
-        if last.state != _live(store, config)[1]:
+        if last.state != _live(snapshot, config)[1]:
             yield last.failure or f"The sink {kind} is behind the table. {_CATCH_UP}"
 
 
@@ -114,7 +117,7 @@ def faults(store: Store, config: Config) -> Iterator[str]:
     for kind in config.sinks.configured if store.has_history() else []:
         try:
             with opened(kind, config) as sink:
-                live, state = _live(store, config)
+                live, state = _live(Snapshot(store), config)
                 blocked, rows, found = live.rankings.blocked if live else NOTHING, 0, set[str]()
                 for ids in sink.ids():
                     rows, found = rows + pc.sum(ids["rows"]).as_py(), found | blocked.names_in(ids)

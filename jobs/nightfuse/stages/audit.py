@@ -1,8 +1,9 @@
 """Hold a release that looks wrong, so that the last good one stays live."""
 
 import logging
+from typing import NamedTuple
 
-from nightfuse.analysis import evaluate
+from nightfuse.analysis import diff, evaluate
 from nightfuse.analysis.evaluate import Evaluation
 from nightfuse.analysis.measures import Judge
 from nightfuse.errors import DamagedError, HeldError, NightfuseError, Remedy
@@ -11,14 +12,13 @@ from nightfuse.release.checks import OF_NIGHTS
 from nightfuse.stages import fuse
 from nightfuse.stages.outcomes import Skip
 from nightfuse.store.manifest import Check, Draft, Manifest
-from nightfuse.store.records import Record
 from nightfuse.store.runs import Run
 from nightfuse.store.table import Snapshot
 
 log = logging.getLogger("nightfuse.audit")
 
 
-class Quality(Record):
+class Quality(NamedTuple):
     evaluation: Evaluation | None = None
     problem: str | None = None
     """Why there is no evaluation."""
@@ -35,21 +35,27 @@ def plan(run: Run) -> Skip | Draft:
 def work(run: Run, draft: Draft) -> None:
     snapshot = Snapshot(run.store)
     quality, gate = _quality(run, draft, snapshot)
-    run.note(Quality).save(quality)
     checks = [*draft.checks, *(finding for check in OF_NIGHTS for finding in check(draft, run.audit, snapshot)), *gate]
     failed = [check for check in checks if not check.passed]
     held = (bool(failed) and not run.skip_audit) or not draft.rows
-    measures = quality.evaluation.systems if quality.evaluation else None
-    is_models = bool(quality.evaluation and quality.evaluation.model_labelled)
-    verdicts = {"checks": checks, "held": held, "quality": measures, "model_labelled": is_models}
+    evaluation, previous = quality.evaluation, catalog.predecessor(snapshot, draft)
+    churn = diff.quick_churn(run.store, previous, draft) if previous else None
+    verdicts = {
+        "checks": checks,
+        "held": held,
+        "quality": evaluation.systems if evaluation else None,
+        "model_labelled": bool(evaluation and evaluation.model_labelled),
+        "evaluation": evaluation.model_dump(mode="json") if evaluation else None,
+        "no_evaluation": quality.problem,
+        "churn": churn.mean_churn if churn else None,
+    }
     release = Manifest.model_validate(dict(draft) | verdicts)
     run.store.manifest(run.night, draft.name).save(release)
     if held:
-        findings = [check.finding for check in failed] if draft.rows else ["No model has a hit for any query."]
         override = (" If this is as intended, run again with ", Remedy("skip_audit", True), ".") if draft.rows else ()
         raise HeldError(
             f"Release {draft.release_id} of {run.night} is held, and what was published stays as it was.\n",
-            *(f"  - {finding}\n" for finding in findings),
+            *(f"  - {finding}\n" for finding in release.why_held),
             *(f"  - {name} is left out: {draft.models[name].absent}\n" for name in draft.missing),
             "Mend the dumps and run again.",
             *override,

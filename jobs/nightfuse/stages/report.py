@@ -2,8 +2,8 @@
 
 import logging
 
+from nightfuse.analysis.measures import Judge
 from nightfuse.report.release import write
-from nightfuse.stages.audit import Quality
 from nightfuse.stages.outcomes import Skip
 from nightfuse.store.manifest import Draft, Manifest
 from nightfuse.store.runs import Run
@@ -18,5 +18,4 @@ def plan(run: Run) -> Skip | Manifest:
 
 
 def work(run: Run, release: Manifest) -> None:
-    quality = run.note(Quality).load()
-    log.info("%s", write(run.store, release, quality.evaluation, quality.problem))
+    log.info("%s", write(run.store, release, Judge.if_any(run.evaluation)))

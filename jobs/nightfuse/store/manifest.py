@@ -237,7 +237,17 @@ class Manifest(Draft):
     quality: dict[str, dict[str, float]] | None = None
     """With judgements: each system's measures."""
     model_labelled: bool = False
+    evaluation: dict[str, Any] | None = None
+    no_evaluation: str | None = None
+    """Its verdicts, or why there are none."""
+    churn: float | None = None
+    """The share of the top 10 that was new, against the release before it."""
     held: bool = False
+
+    @property
+    def why_held(self) -> list[str]:
+        findings = [check.finding for check in self.checks if not check.passed]
+        return (findings if self.rows else ["No model has a hit for any query."]) if self.held else []
 
     @property
     def notes(self) -> list[str]:

@@ -68,6 +68,9 @@ class Run(Record):
 
 
 def note_of(store: Store, night: date, run_id: str, kind: type[R], about: str = "") -> RecordFile[R]:
+    return RecordFile(store, f"{store.run_folder(night, run_id)}/{note_name(kind, about)}", kind)
+
+
+def note_name(kind: type[Record], about: str = "") -> str:
     """A run has one note of each type, or one about each model or stage."""
-    name = kind.__name__.lower() + (f"-{about}" if about else "")
-    return RecordFile(store, f"{store.run_folder(night, run_id)}/{name}.json", kind)
+    return kind.__name__.lower() + (f"-{about}" if about else "") + ".json"

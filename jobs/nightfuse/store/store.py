@@ -235,6 +235,10 @@ class Store:
             run: self.files_in(self.run_folder(night, run)) for run in self.listing(f"runs/{night}", recursive=False)
         }
 
+    def runs_with(self, note: str) -> list[tuple[date, str]]:
+        found = (name.split("/") for name in self.listing("runs") if name.endswith(f"/{note}"))
+        return [(date.fromisoformat(night), run_id) for night, run_id, *_ in found]
+
     def nights_with_notes(self) -> set[str]:
         return {name.split("/")[1] for name in self.files_in("runs")}
 

@@ -35,6 +35,7 @@ class Snapshot:
 
     def __init__(self, store: Store) -> None:
         self.store, self.delta = store, delta.open_table(store)
+        self._markers: dict[date | str, int | None] = {}
 
     def is_newest(self) -> bool:
         """It also notices a store that has gone, or whose log was replaced by a shorter one."""
@@ -80,8 +81,10 @@ class Snapshot:
         return max(self.files, default=None)
 
     def marker(self, night: date | str) -> int | None:
-        with delta.reading(self.store.table):
-            return self.delta.transaction_version(_app(night)) if self.delta else None
+        if night not in self._markers:
+            with delta.reading(self.store.table):
+                self._markers[night] = self.delta.transaction_version(_app(night)) if self.delta else None
+        return self._markers[night]
 
     @cached_property
     def blocks_marker(self) -> int:

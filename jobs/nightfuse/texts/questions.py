@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import cached_property
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nightfuse.arrays import SortedTexts, as_stream, from_stream
 from nightfuse.store.records import StoredFile
@@ -52,6 +53,14 @@ class Questions:
             place += 1
         alike.sort(key=lambda row: one_line(row["question"]) != one_line(question))
         return [row["query_id"] for row in alike]
+
+    def containing(self, words: str) -> pa.RecordBatch:
+        """Those that have each of these words, in the question or in the id."""
+        rows = self.rows
+        for word in folded(words).split()[:20]:
+            in_id = pc.match_substring(rows["query_id"], word, ignore_case=True)
+            rows = rows.filter(pc.or_(pc.match_substring(rows["folded"], word), in_id))
+        return rows
 
     @cached_property
     def by_id(self) -> dict[str, str]:

@@ -1,0 +1,174 @@
+"""A table's front page: what is live, what needs attention, what is drifting, and the releases."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+from nightfuse import sinks
+from nightfuse.analysis.evaluate import FUSED, RERANKED
+from nightfuse.config.project import Config, ModelAudit
+from nightfuse.errors import NightfuseError
+from nightfuse.release import catalog, takedown
+from nightfuse.release.catalog import Listed
+from nightfuse.release.status import Status, status
+from nightfuse.release.troubles import Kind
+from nightfuse.report.charts import Chart, chart
+from nightfuse.store.history import ReleaseState
+from nightfuse.store.manifest import Manifest
+from nightfuse.store.records import now
+from nightfuse.store.table import Snapshot
+
+NIGHTS = 45
+_NEXT_STEPS = {
+    Kind.HELD: "Mend the dump and clear the task audit. If this is as intended, trigger the night with Skip the audit.",
+    Kind.LATE: "Ask its producer. Once the dump is there, clear the failed task or trigger the night.",
+    Kind.FAILED: "Read the failed task's log, mend the cause and clear the task.",
+    Kind.DEGRADED: "Trigger the night again once the model's dump is there and sound.",
+}
+
+
+@dataclass(frozen=True)
+class Concern:
+    title: str
+    reason: str
+    next_step: str
+    release: Manifest | None = None
+    is_grave: bool = True
+
+
+def facts(snapshot: Snapshot, config: Config, before: date | None) -> dict[str, Any]:
+    """Of the `NIGHTS` nights before a date, so that its cost does not grow with the store."""
+    nights = snapshot.store.nights()
+    earlier = [night for night in nights if before is None or night < before]
+    shown, later = earlier[-NIGHTS:], nights[len(earlier) :]
+    releases, found, live = catalog.of_nights(snapshot, shown), None, None
+    try:
+        found = status(snapshot, config.schedule)
+        live = catalog.find(snapshot, None) if found.live_night else None
+        concerns = list(_concerns(snapshot, config, found, live, releases))
+    except NightfuseError as error:
+        concerns = [Concern("The live night cannot be read", str(error), "Run nightfuse verify.")]
+    drawn = _one_a_night(releases)
+    return {
+        "status": found,
+        "live": live,
+        "concerns": concerns,
+        "blocks": len(snapshot.blocks.active) if live else 0,
+        "charts": list(filter(None, _of_table(drawn))),
+        "model_charts": _of_models(drawn, config),
+        "releases": releases,
+        "older": shown[0] if len(earlier) > NIGHTS else None,
+        "has_newer": bool(later),
+        "newer": later[NIGHTS] if len(later) > NIGHTS else None,
+        "now": now(),
+    }
+
+
+def _concerns(
+    snapshot: Snapshot, config: Config, found: Status, live: Manifest | None, releases: list[Listed]
+) -> Iterator[Concern]:
+    for trouble in reversed(found.troubles):
+        if not (trouble.kind is Kind.DEGRADED and trouble.night == found.live_night):
+            held = (one.manifest for one in releases if one.night == trouble.night and one.state == ReleaseState.HELD)
+            release = next(held, None) if trouble.kind is Kind.HELD else None
+            title = f"The night {trouble.night} {'has' if trouble.kind is Kind.FAILED else 'is'} {trouble.kind}"
+            reason = "\n".join(release.why_held) if release else trouble.cause
+            yield Concern(title, reason, _NEXT_STEPS[trouble.kind], release, trouble.kind is not Kind.DEGRADED)
+    if found.is_stale and not any(trouble.night >= found.due_night for trouble in found.troubles):
+        reason = f"The night {found.due_night} is due, and no run of it has reported a fault."
+        title = "The table is stale" if live else "Nothing is published"
+        yield Concern(
+            title, reason, "See that the DAG is not paused and that its run is not stuck, or trigger the night."
+        )
+    if live and live.degraded:
+        reason = "\n".join(f"{name} is left out: {live.models[name].absent}" for name in live.missing)
+        yield Concern("The live release is degraded", reason, _NEXT_STEPS[Kind.DEGRADED], live, is_grave=False)
+    for reason in sinks.behind(snapshot, config):
+        yield Concern("A sink is behind", reason, "Bring it back, then clear the task sync or run nightfuse sync.")
+    altered = [one for one in releases if one.problem]
+    for night in takedown.restored(snapshot, [one.night for one in altered if one.night in snapshot.files]):
+        yield Concern(
+            f"A blocked document is back in {night}",
+            "Another writer has restored it.",
+            "Run nightfuse verify --repair.",
+        )
+    for one in altered:
+        yield Concern(
+            f"The night {one.night} is not as published", str(one.problem), "Run nightfuse verify.", one.manifest, False
+        )
+
+
+def _one_a_night(releases: list[Listed]) -> list[Manifest]:
+    """Each night's current release, or else its latest held one. Oldest first."""
+    chosen: dict[date, Manifest] = {}
+    for states in ([ReleaseState.HELD], [ReleaseState.EXPIRED], [ReleaseState.CURRENT, ReleaseState.LIVE]):
+        chosen |= {one.night: one.manifest for one in reversed(releases) if one.manifest and one.state in states}
+    return [chosen[night] for night in sorted(chosen)]
+
+
+def _quality(measure: str, release: Manifest) -> float | None:
+    systems = release.quality or {}
+    return systems.get(RERANKED, systems.get(FUSED, {})).get(measure)
+
+
+def _count(value: float) -> str:
+    size, unit = next(
+        (size, unit) for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")) if value >= size or size == 1
+    )
+    return f"{value / size:.3g}{unit}" if value / size < 999.5 else f"{value / size:.0f}{unit}"
+
+
+def _of_table(releases: list[Manifest]) -> list[Chart | None]:
+    charts = []
+    if judged := [release for release in releases if release.quality]:
+        measure, is_models = next(iter((judged[-1].quality or {})[FUSED])), judged[-1].model_labelled
+        alike = [release for release in releases if release.model_labelled == is_models]
+        charts.append(
+            chart(measure + ", model-labelled" * is_models, alike, partial(_quality, measure), "{:.3f}".format)
+        )
+    return [
+        *charts,
+        chart("New in the top 10", releases, lambda release: release.churn, "{:.1%}".format),
+        chart("Rows", releases, lambda release: release.rows, _count),
+        chart(
+            "Jobs' run time", releases, lambda one: sum(used.seconds for used in one.usage.values()), "{:,.1f} s".format
+        ),
+    ]
+
+
+def _of_models(releases: list[Manifest], config: Config) -> dict[str, list[Chart]]:
+    found = {}
+    for name, model in config.models.items():
+        charts = _of_model(releases, name, ModelAudit(**config.audit.for_model(model)))
+        found[name] = list(filter(None, charts))
+    return {name: charts for name, charts in found.items() if charts}
+
+
+def _of_model(releases: list[Manifest], name: str, limits: ModelAudit) -> list[Chart | None]:
+    def of_profile(measure: Callable[[Any], float | None]) -> Callable[[Manifest], float | None]:
+        return lambda release: (
+            measure(member.profile) if (member := release.models.get(name)) and member.profile else None
+        )
+
+    coverage = of_profile(lambda profile: min(profile.coverage, 1))
+    agreement = of_profile(lambda profile: fmean(profile.agreement.values()) if profile.agreement else None)
+    percent = "{:.1%}".format
+    return [
+        chart(
+            f"{name}: coverage",
+            releases,
+            coverage,
+            percent,
+            lambda before: max(limits.min_coverage, (before or 0) - limits.max_coverage_drop),
+        ),
+        chart(
+            f"{name}: agreement",
+            releases,
+            agreement,
+            percent,
+            lambda before: before and before * limits.min_agreement_ratio,
+        ),
+    ]
