@@ -5,18 +5,19 @@
 x-image: &image
   image: nightfuse:local
   pull_policy: never
-  # For the variables that the config names: models' keys, the webhook, a sink's address.
+  # For the variables that the config names, such as the webhook and a sink's address. Those of x-cloud overrule it.
   env_file:
     - {path: "${NIGHTFUSE_PROJECT:-./demo}/nightfuse.env", required: false}
   user: "${AIRFLOW_UID:?run make .env}:0"
   restart: unless-stopped
 
-# Passed on from your shell, where they are set.
+# Passed on from your shell or .env, where they are set.
 x-cloud: &cloud
   AWS_ACCESS_KEY_ID:
   AWS_SECRET_ACCESS_KEY:
   AWS_SESSION_TOKEN:
   AWS_REGION:
+  AWS_DEFAULT_REGION:
   AWS_ENDPOINT_URL:
   AZURE_STORAGE_ACCOUNT_KEY:
   AZURE_STORAGE_SAS_TOKEN:
@@ -114,6 +115,7 @@ services:
 
   spark-master:
     <<: *image
+    env_file: []
     environment:
       SPARK_MASTER_OPTS: -Dspark.master.rest.enabled=false
     command: [bash, -c, exec spark-class org.apache.spark.deploy.master.Master --host spark-master --webui-port 8081]
@@ -145,7 +147,7 @@ services:
     environment:
       <<: *cloud
       SERVE_TOKEN: ${SERVE_TOKEN:?run make .env}
-    volumes: [*project]
+    volumes: [{<<: *project, read_only: true}]
     ports: ["127.0.0.1:8750:8750"]
     healthcheck:
       <<: *health

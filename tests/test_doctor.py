@@ -83,3 +83,20 @@ def test_an_executor_with_another_version_is_named(project, nightfuse):
     project.fill()
     project.configure(engine="spark", spark={"conf": {"spark.executorEnv.PYTHONPATH": str(older.parent)}})
     assert "has nightfuse 0.1.9. Install the same version" in faults(nightfuse)["executor"]
+
+
+def test_it_finds_what_a_sample_shows(project, nightfuse):
+    project.put("a", {"run.csv": "qid,docid,rank\nq,d,1\n"})
+    project.put("b", {"run.trec": "".join(f"q Q0 d{rank} {rank} {1 / rank} b\n" for rank in range(1, 20))})
+    project.put("c", {"run.trec": ""})
+    models = {"a": {}, "b": {"scores": "distance"}, "c": {}}
+    project.configure(models, engine="local", fusion={"method": "sum"}, evaluation={"qrels": "none.tsv"})
+    found = faults(nightfuse)
+    assert "no scores" in found["dump a"] and "highest" in found["dump b"] and "empty" in found["dump c"]
+    assert "none.tsv" in found["judgements"]
+
+
+def test_executors_use_the_python_that_the_settings_name(project, nightfuse):
+    project.fill()
+    project.configure(engine="spark", spark={"conf": {"spark.pyspark.python": "/no/python"}})
+    assert "executor" in faults(nightfuse)

@@ -1,5 +1,6 @@
 """The object stores. Arrow reads and writes their files and delta-rs the Delta log, from the same variables."""
 
+import base64
 import json
 import os
 import re
@@ -13,16 +14,20 @@ from urllib.parse import urlsplit
 
 from pyarrow import fs
 
+from nightfuse.errors import NightfuseError
+
 
 class Cloud(NamedTuple):
     files: fs.FileSystem
     root: str
     """The bucket or container, as `files` names it."""
     delta_options: dict[str, str]
+    credentials: str
+    """Where they come from, for a message."""
 
 
 def _first(*names: str) -> str | None:
-    return next(filter(None, map(os.environ.get, names)), None)
+    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
 
 
 def _given(**options: str | None) -> dict[str, str]:
@@ -40,25 +45,35 @@ def _s3(bucket: str) -> Cloud:
     options = _given(
         AWS_ENDPOINT_URL=endpoint, AWS_REGION=region, AWS_FORCE_CREDENTIAL_LOAD=chain, allow_http=_over_http(endpoint)
     )
-    return Cloud(fs.S3FileSystem(endpoint_override=endpoint, region=region), bucket, options)
+    return Cloud(
+        fs.S3FileSystem(endpoint_override=endpoint, region=region),
+        bucket,
+        options,
+        "AWS_ACCESS_KEY_ID and its kin, AWS_PROFILE or the role",
+    )
 
 
 def _google(bucket: str) -> Cloud:
+    credentials = "GOOGLE_APPLICATION_CREDENTIALS or the service account"
     patience = timedelta(seconds=30)  # Arrow would try for a quarter of an hour
     if not (emulator := _first("STORAGE_EMULATOR_HOST")):
-        return Cloud(fs.GcsFileSystem(retry_time_limit=patience), bucket, {})
+        return Cloud(fs.GcsFileSystem(retry_time_limit=patience), bucket, {}, credentials)
     address = urlsplit(emulator if "://" in emulator else f"http://{emulator}")
     files = fs.GcsFileSystem(
         anonymous=True, scheme=address.scheme, endpoint_override=address.netloc, retry_time_limit=patience
     )
     account = dict.fromkeys(("client_email", "private_key", "private_key_id"), "")
     key = json.dumps(account | {"gcs_base_url": address.geturl(), "disable_oauth": True})
-    return Cloud(files, bucket, _given(service_account_key=key, allow_http=_over_http(address.geturl())))
+    return Cloud(files, bucket, _given(service_account_key=key, allow_http=_over_http(address.geturl())), credentials)
 
 
 def _azure(authority: str) -> Cloud:
     container, account = re.split("[@.]", authority)[:2]
     key, emulator = _first("AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY"), _first("AZURITE_BLOB_STORAGE_URL")
+    try:
+        base64.b64decode(key or "", validate=True)  # Azure's library would abort the process
+    except ValueError:
+        raise NightfuseError("AZURE_STORAGE_ACCOUNT_KEY is not Base64, as an account key is. Copy it again.") from None
     sas = None if key else (_first("AZURE_STORAGE_SAS_TOKEN") or "").lstrip("?")
     address = urlsplit(emulator or "")
     elsewhere = {
@@ -67,7 +82,10 @@ def _azure(authority: str) -> Cloud:
         for part, value in (("scheme", address.scheme), ("authority", address.netloc))
     }
     files = fs.AzureFileSystem(account, **_given(account_key=key, sas_token=sas and f"?{sas}", **elsewhere))
-    return Cloud(files, container, _given(account_key=key, sas_token=sas, use_emulator=emulator and "true"))
+    credentials = "AZURE_STORAGE_ACCOUNT_KEY" if key else "AZURE_STORAGE_SAS_TOKEN" if sas else "the Azure identity"
+    return Cloud(
+        files, container, _given(account_key=key, sas_token=sas, use_emulator=emulator and "true"), credentials
+    )
 
 
 _CLOUDS: dict[str, Callable[[str], Cloud]] = {"s3": _s3, "gs": _google, "abfss": _azure}
@@ -84,6 +102,11 @@ def resolve(location: str) -> tuple[Cloud, str]:
     authority, slash, path = rest.partition("/")
     cloud = _cloud(scheme, authority)
     return cloud, cloud.root + slash + path
+
+
+def without_queries(message: str) -> str:
+    """The query of an address can hold a signature."""
+    return re.sub(r"(https?://[^\s?]*)\?[^\s']*", r"\1", message)
 
 
 # What delta-rs takes from the environment, in either case, although Arrow does not. Most of it has no prefix.

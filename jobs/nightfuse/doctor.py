@@ -11,9 +11,12 @@ from functools import partial
 from pathlib import Path
 
 from nightfuse import files, sinks
+from nightfuse.analysis.measures import Judge
 from nightfuse.config.models import Chat, Encoder, Rerank
-from nightfuse.config.project import Config, Model
+from nightfuse.config.project import Config, Judgements, Model
+from nightfuse.config.ranking import Fusion
 from nightfuse.dumps.estimate import estimate
+from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.listing import list_dump
 from nightfuse.engine import launch, offer, sizing
 from nightfuse.engine.engines import Engines
@@ -52,9 +55,11 @@ def examine(config: Config, night: date, is_exact: bool, log_file: Path) -> Iter
     found: dict[str, None] = {}
     for name, model in config.models.items():
         if (model.first_night or night) <= night <= (model.last_night or night):
-            yield _tried(f"dump {name}", _dump, model, nights, found)
+            yield _tried(f"dump {name}", _dump, model, config.fusion, nights, found)
     for kind in (kind for kind, location in config.texts if location):
         yield _tried(f"texts.{kind}", _texts, [getattr(config.texts.on(each), kind) for each in nights], found)
+    if config.evaluation:
+        yield _tried("judgements", _judgements, config.evaluation)
     yield from _engine(config, list(found), store.is_fine, log_file)
     for kind in config.sinks.configured:
         yield _tried(f"sink {kind}", _sink, kind, config)
@@ -79,18 +84,24 @@ def _store(config: Config) -> str:
     return f"{store.root} takes commits. " + (f"Its live night is {live}." if live else "Nothing is published yet.")
 
 
-def _dump(model: Model, nights: list[date], found: dict[str, None]) -> str:
+def _dump(model: Model, fusion: Fusion, nights: list[date], found: dict[str, None]) -> str:
     for night in nights:
-        reading = model.reading_on(night)
-        if dump := [file for file in list_dump(model.path_on(night), reading.where).files if file.size]:
-            found[dump[0].location] = None
-            rows, path = estimate(dump, reading).rows, model.path_on(night)
-            is_folder = list_dump(path, reading.where).folder
-            if is_folder and model.marker and not files.exists(f"{path}/{model.marker}"):
-                raise NightfuseError(
-                    f"{path} has no {model.marker}. Have its producer write one, or set `marker: null`."
-                )
-            return f"{path} has about {rows:,} rows in {len(dump):,} files."
+        path, evidence = model.path_on(night), Evidence(model.reading_on(night))
+        listing = list_dump(path, evidence.reading.where)
+        if not listing.files:
+            continue
+        if not (dump := [file for file in listing.files if file.size]):
+            raise NightfuseError(f"The files at {path} are empty.")
+        found[dump[0].location] = None
+        rows = estimate(dump, evidence).rows
+        if listing.folder and model.marker and not files.exists(f"{path}/{model.marker}"):
+            raise NightfuseError(f"{path} has no {model.marker}. Have its producer write one, or set `marker: null`.")
+        if evidence.layouts:  # large JSON is not sampled
+            evidence.ordering()
+            if fusion.traits.needs_scores and model.weight and not evidence.scored:
+                raise NightfuseError(f"{path} has no scores, which `method: {fusion.method}` needs.")
+        return f"{path} can be read. Files: {len(dump):,}. Rows: about {rows:,}."
+    files.require_bucket(model.path_on(nights[0]))
     earlier = f", nor for the {_NIGHTS_BACK} nights before" * (len(nights) > 1)
     raise NightfuseError(f"There is no dump at {model.path_on(nights[0])}{earlier}. Mend `path`, or name a night.")
 
@@ -102,6 +113,11 @@ def _texts(locations: list[str], found: dict[str, None]) -> str:
     if next(text_files.read(file), None) is None:
         raise NightfuseError(f"{file.location} holds no text.")
     return f"{location} can be read."
+
+
+def _judgements(settings: Judgements) -> str:
+    Judge.of(settings)
+    return "They can be read."
 
 
 def _engine(config: Config, inputs: list[str], has_store: bool, log_file: Path) -> Iterator[Result]:

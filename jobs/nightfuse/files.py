@@ -5,8 +5,10 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import NamedTemporaryFile
+from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
@@ -16,17 +18,43 @@ from nightfuse import clouds
 from nightfuse.errors import NightfuseError
 
 _LOCAL = fs.LocalFileSystem()
+CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 
 
 def is_remote(location: str) -> bool:
     return not location.startswith("/") and "://" in location
 
 
-def _resolve(location: str) -> tuple[fs.FileSystem, str]:
+def _resolve(location: str) -> tuple[Any, str]:
     if not is_remote(location):
         return _LOCAL, location
     cloud, path = clouds.resolve(location)
-    return cloud.files, path
+    return _Discreet(cloud.files, cloud), path
+
+
+@contextmanager
+def _explaining(cloud: clouds.Cloud) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        advice = f" Check {cloud.credentials}." if is_denied(error) else ""
+        if re.search("ContainerNotFound|container does not exist|NO_SUCH_BUCKET|bucket does not exist", str(error)):
+            advice = f" {_no_bucket(cloud.root)}"
+        error.strerror = error.strerror and clouds.without_queries(error.strerror) + advice
+        error.args = tuple(clouds.without_queries(arg) + advice if isinstance(arg, str) else arg for arg in error.args)
+        raise
+
+
+@dataclass(frozen=True)
+class _Discreet:
+    """A cloud's file system or file. Arrow's errors quote the address that it asked for, with any SAS token."""
+
+    inner: Any
+    cloud: clouds.Cloud
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.inner, name)
+        return _explaining(self.cloud)(found) if callable(found) else found
 
 
 def info(location: str) -> fs.FileInfo:
@@ -48,7 +76,20 @@ def listing(folder: str, recursive: bool = True) -> dict[str, fs.FileInfo]:
 
 def open_file(location: str) -> pa.NativeFile:
     system, path = _resolve(location)
-    return system.open_input_file(path)
+    file = system.open_input_file(path)
+    return pa.PythonFile(_Discreet(file, system.cloud), "r") if system.type_name == "abfs" else file
+
+
+def require_bucket(location: str) -> None:
+    """For a location where nothing was found."""
+    root = "/".join(location.split("/")[:3])
+    with suppress(OSError):  # one may be allowed a prefix alone
+        if is_remote(location) and not exists(root):
+            raise NightfuseError(_no_bucket(root))
+
+
+def _no_bucket(name: str) -> str:
+    return f"There is no bucket or container {name}. Create it, or mend the address."
 
 
 def read(location: str) -> bytes:
@@ -58,9 +99,10 @@ def read(location: str) -> bytes:
 
 def read_text(location: str) -> str:
     """UTF-8, with line feeds for line ends."""
-    system, path = _resolve(location)
     try:
-        with io.TextIOWrapper(system.open_input_stream(path), encoding="utf-8-sig") as file:
+        with io.TextIOWrapper(
+            pa.input_stream(open_file(location), compression=CODECS.get(Path(location).suffix)), encoding="utf-8-sig"
+        ) as file:
             return file.read()
     except FileNotFoundError:
         raise NightfuseError(f"There is no file {location}.") from None
@@ -76,8 +118,9 @@ def create(location: str, flush: bool = False) -> Iterator[pa.NativeFile]:
         with NamedTemporaryFile() as draft:
             with pa.OSFile(draft.name, "wb") as file:
                 yield file
-            system, path = _resolve(location)
-            _upload(draft.name, system, path)
+            cloud, path = clouds.resolve(location)
+            with _explaining(cloud):
+                _upload(draft.name, cloud.files, path)
         return
     target = Path(location)
     hidden = target.with_name(f".{target.name}.{uuid4().hex[:8]}")

@@ -95,6 +95,30 @@ def test_small_chunks_and_slices_lose_no_row(name, tmp_path, monkeypatch):
     assert sorted(hits) == sorted(hit[:2] for hit in formats.hits(run))
 
 
+@pytest.mark.parametrize(
+    ("mark", "rows", "docs"),
+    [
+        ("\t", 'q|a|1|"def f():\n|pass"\nq|b|2|x\n', "ab"),
+        ("\t", 'q|a|1|"It was\nq|b|2|x\nq|c|3|27"\nq|d|4|y\n', "abcd"),
+        ("\t", 'q|a|1|"It was\nr|b|1|5" of it\ns|c|1|"so\nt|d|1|27"\n', "abcd"),
+        ("\t", 'q|a|1|"Prices\nbolt|M8|2|steel\nnut|M6|1|brass"\nq|b|2|x\n', None),
+        (",", 'q|a|1|"Prices\nbolt|M8|2|steel\nnut|M6|1|brass"\nq|b|2|x\n', "ab"),
+        (",", 'q|a|1|"It was\nq|b|2|x\nq|c|3|27"\nq|d|4|y\n', None),
+    ],
+)
+@pytest.mark.parametrize("chunk", [12, 1000])
+def test_a_quote_that_closes_lines_later_neither_invents_hits_nor_swallows_them(
+    tmp_path, monkeypatch, mark, rows, docs, chunk
+):
+    monkeypatch.setattr(source, "CHUNK_CHARACTERS", chunk)
+    write_files(tmp_path, {"run.csv": ("qid|docid|rank|text\nz|z|1|z\n" + rows).replace("|", mark)})
+    if docs is None:
+        with pytest.raises(DumpError, match="lines 3 to 5 are either"):
+            read(tmp_path / "run.csv")
+    else:
+        assert "".join(doc for hits in read(tmp_path / "run.csv")[0].values() for doc in hits) == docs + "z"
+
+
 def test_quoted_line_breaks_across_chunks_keep_rows_and_line_numbers(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "CHUNK_CHARACTERS", 50)
     rows = "qid,id,text,rank\n" + "".join(f'q,d{rank},"a\nq,x,b,1\nc",{rank}\n' for rank in range(1, 41))

@@ -42,6 +42,15 @@ def test_dumps_texts_and_the_store_in_azure(tmp_path):
     with clouds.azure(tmp_path) as access:
         project = through_a_nights_life(tmp_path, root, f"{root}/my store", access)
         refused = project.command("run", "--night", NIGHT, **access | {"AZURE_STORAGE_ACCOUNT_KEY": "d3Jvbmc="})
+        malformed = project.command("doctor", **access | {"AZURE_STORAGE_ACCOUNT_KEY": "d3Jvbmc"})
+        signed = access | {"AZURE_STORAGE_ACCOUNT_KEY": "", "AZURE_STORAGE_SAS_TOKEN": "sv=2021-08-06&sig=hunter2"}
+        for command in ("doctor", "show", "status", f"run --night {NIGHT}"):
+            done = project.command(*command.split(), *["q1"] * (command == "show"), **signed)
+            assert "Check AZURE_STORAGE_SAS_TOKEN" in done.stdout + done.stderr or "Delta" in done.stderr
+            assert done.returncode and "hunter2" not in done.stdout + done.stderr
+        project.configure(store="abfss://other@acme.dfs.core.windows.net/store")
+        assert "no bucket or container" in project.command("run", "--night", NIGHT, **access).stderr
+    assert malformed.returncode == 1 and "not Base64" in malformed.stdout
     assert refused.returncode == 1 and "Traceback" not in refused.stderr and "d3Jvbmc" not in refused.stderr
 
 

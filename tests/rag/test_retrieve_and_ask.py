@@ -28,6 +28,11 @@ def test_text_without_spaces_is_cut_by_length():
     assert list(cut(text, 100, 20)) == [text[:100], text[80:180], text[160:]]
 
 
+def test_no_word_of_a_long_heading_is_lost(tmp_path):
+    write_files(tmp_path, {"faq.md": f"# {'Title ' * 9}top\n## {'why ' * 30}E4711?\nAsk.\n"})
+    assert {"top", "E4711?", "Ask."} <= set(" ".join(chunks_of(tmp_path, 200, 20, None).values()).split())
+
+
 def test_markdown_keeps_its_lines_and_headings_and_loses_its_front_matter(tmp_path):
     page = "---\ntitle: Hidden\n---\n# Shop\n\n## Returns\n- one\n- two\n```sh\n# no heading\n```\n## Empty\n## Long\n"
     write_files(tmp_path, {"page.md": page + "word word\n" * 30, "rule.md": "---\nJust a rule.\n---\n"})

@@ -57,6 +57,27 @@ def test_backing_off_outlasts_a_minute(monkeypatch):
     assert all("rate limit" in score for score in scores) and len(requests) == 1 + len(endpoints.PAUSES)
 
 
+def test_a_wrong_setting_costs_a_request_for_each_query():
+    pairs = [(query, str(text)) for query in "ab" for text in range(20)]
+    scores, requests = by_llm(lambda _: chat("", "length"), pairs)
+    assert all("cut off" in score for score in scores) and len(requests) == 2
+    with pytest.raises(NightfuseError, match="refused the key"):
+        by_llm(lambda _: error(400, "API key not valid. Please pass a valid API key."))
+
+
+def test_the_reply_leaves_room_in_a_small_context():
+    refusal = error(400, "The maximum context length is 1024 tokens (90 in the messages, 1024 in the completion).")
+    scores, requests = by_llm(lambda request: refusal if request.body["max_tokens"] > 900 else chat("4"))
+    assert (scores, len(requests)) == ([4] * 6, 1 + 6)
+
+
+def test_vectors_of_zeros_rank_nothing(tmp_path):
+    with endpoint(lambda request: {"data": [{"embedding": [0, 0]} for _ in request.body["input"]]}) as (url, _):
+        found = search(Store(str(tmp_path)), Encoder(model="m", endpoint=url), {"a": "a"}, ["q"], 9, lambda *_: None)
+        with pytest.raises(NightfuseError, match="only zeros"):
+            list(found)
+
+
 def test_an_exhausted_quota_stops_at_once():
     with (
         endpoint(lambda _: error(429, "Check your plan.", code="insufficient_quota")) as (url, requests),

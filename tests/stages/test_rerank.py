@@ -66,7 +66,7 @@ def test_the_top_is_reordered_the_rest_follows_and_no_pair_is_paid_twice(on_each
         assert project.run().state == "up to date"
         assert project.run(republish=True).state == "published"  # the query that failed is tried again
         project.run(top_k=50)
-        assert (len(requests), project.release().rerank.cached) == (105, 90)
+        assert (len(requests), project.release().rerank.cached) == (97, 90)
     project.run(skip_rerank=True)
     assert project.published() == fused
 
@@ -82,6 +82,16 @@ def test_keyword_reranking_that_hurts_is_called_so(project, nightfuse):
     project.run()
     assert json.loads(nightfuse("evaluate", "--json").out)["rerank"]["verdict"] == "worse"
     assert "Reranking hurts" in next(project.store.rglob("*.html")).read_text()
+
+
+def test_a_short_keep_is_compared_with_a_fused_list_as_short(project, nightfuse):
+    fused = oracle.rrf(project.fill())
+    write_files(project.root, {"qrels": "".join(f"{q} 0 d{n} {n % 4}\n" for q in fused for n in range(100))})
+    with endpoint(worth) as (url, _):
+        prepare(project, method="llm", model="m", endpoint=url, keep=2)
+        project.run()
+    told = json.loads(nightfuse("evaluate", "--qrels", "qrels", "--json").out)
+    assert (told["rerank"]["verdict"], told["short"]) == ("better", 2)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +134,7 @@ def test_the_cap_is_checked_beforehand_counts_retries_and_spans_a_backfill(proje
         with pytest.raises(NightfuseError, match="but 10 of the 110"):
             project.run(later, budget="backfill")
         assert len(requests) == 100
-    with endpoint(lambda _: (503, {})) as (url, requests):
+    with endpoint(lambda _: (503, {}) if len(requests) > 1 else chat("1")) as (url, requests):
         prepare(project, method="llm", model="m", endpoint=url, max_requests=110, concurrency=40, max_failed=1)
         project.run()
         assert (len(requests), project.release().rerank.failed) == (110, 20)

@@ -69,8 +69,8 @@ def inputs_of(release: Draft) -> dict[str, Any]:
     return texts | {
         name: "absent"
         if member.lists is None
-        else f"{member.lists.inputs.files:,} files, {member.lists.summary.rows_kept:,} hits, "
-        f"fingerprint {(member.lists.content or member.lists.inputs.fingerprint)[:8]}"
+        else f"files: {member.lists.inputs.files:,}, hits: {member.lists.summary.rows_kept:,}, "
+        f"fingerprint: {(member.lists.content or member.lists.inputs.fingerprint)[:8]}"
         for name, member in release.models.items()
     }
 

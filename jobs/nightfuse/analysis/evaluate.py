@@ -17,6 +17,8 @@ from nightfuse.store.records import Record
 from nightfuse.store.store import Store
 
 FUSED, RERANKED = "fused", "fused+rerank"
+Reranking = tuple[Rankings, int | None]
+"""With the length to which they were cut."""
 
 
 class Evaluation(Record):
@@ -36,6 +38,8 @@ class Evaluation(Record):
     judged_share: dict[str, float] = {}
     """Of each system's hits down to the cutoff."""
     model_labelled: bool = False
+    short: int | None = None
+    """The published lists' length, if that is less than the cutoff."""
     per_query: dict[str, dict[str, dict[str, float]]] = Field(default={}, exclude=True, repr=False)
     """By system, measure and query."""
 
@@ -62,6 +66,8 @@ class Evaluation(Record):
         if self.rerank:
             hurts = "Reranking hurts. " if self.rerank.verdict == "worse" else ""
             found.append(hurts + self.rerank.sentence("Reranking"))
+        if self.short:
+            found.append(f"Lists end at {self.short} hits, which lowers their {self.verdict.measure}.")
         if self.unmatched:
             found.append(
                 f"No hit of {' or '.join(self.unmatched)} is a judged document. Do the ids match the judgements'?"
@@ -95,7 +101,8 @@ def require_overlap(query_lists: QueryLists, judge: Judge) -> list[str]:
     )
 
 
-def evaluate(query_lists: QueryLists, judge: Judge, reranked: Rankings | None = None) -> Evaluation:
+def evaluate(query_lists: QueryLists, judge: Judge, reranking: Reranking | None = None) -> Evaluation:
+    reranked, keep = reranking or (None, None)
     judge = query_lists.judged_by(judge)
     unmatched = require_overlap(query_lists, judge)
     depth, main = query_lists.fusion.top_k, judge.main
@@ -121,6 +128,8 @@ def evaluate(query_lists: QueryLists, judge: Judge, reranked: Rankings | None = 
         for model, summary in query_lists.summaries.items()
         if model not in voters and (summary.has_all_scores or not query_lists.fusion.traits.needs_scores)
     }
+    unranked = {query: docs[:keep] for query, docs in rankings[FUSED].items()}
+    against = f"the first {keep} of the fused order" if keep and keep < judge.cutoff else "the fused order"
     return Evaluation(
         judged_queries=len(judge.queries),
         unanswered={name: sum(not system.get(query) for query in judge.queries) for name, system in rankings.items()},
@@ -139,7 +148,8 @@ def evaluate(query_lists: QueryLists, judge: Judge, reranked: Rankings | None = 
             }
             for name, system in measured.items()
         },
-        rerank=None if reranked is None else compare(RERANKED, measured[FUSED][main], "the fused order"),
+        rerank=None if reranked is None else compare(RERANKED, judge.measure(unranked, depth)[main], against),
+        short=short if (short := min(depth, keep or depth)) < judge.cutoff else None,
     )
 
 
@@ -147,6 +157,10 @@ def published(store: Store, release: Draft, judge: Judge) -> Rankings:
     return {
         query: rows["doc_id"].to_pylist() for query, rows in FileRankings(store, release).get(judge.queries).items()
     }
+
+
+def reranking_of(store: Store, release: Draft, judge: Judge) -> Reranking | None:
+    return (published(store, release, judge), release.rerank.keep) if release.rerank else None
 
 
 def of_rows(store: Store, release: Draft, judge: Judge) -> np.ndarray:
@@ -157,5 +171,5 @@ def of_rows(store: Store, release: Draft, judge: Judge) -> np.ndarray:
 
 
 def of_release(store: Store, release: Draft, judge: Judge, idle: Iterable[str] = ()) -> Evaluation:
-    reranked = published(store, release, judge) if release.rerank else None
-    return evaluate(QueryLists.of_release(store, release, judge.queries, idle), judge, reranked)
+    lists = QueryLists.of_release(store, release, judge.queries, idle)
+    return evaluate(lists, judge, reranking_of(store, release, judge))

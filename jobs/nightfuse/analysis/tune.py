@@ -50,8 +50,14 @@ class Tuned:
 
     @property
     def findings(self) -> list[str]:
-        advice = "They are expected to help." if self.advises_change else "Keep the current settings."
+        hope = "They are expected to help." if self.verdict.verdict == "better" else "Still, a gain is the better bet."
+        advice = hope if self.advises_change else "Keep the current settings."
         found = [f"{self.verdict.sentence('Fusion with learned weights')} {advice}"]
+        if self.best_single_score > (chosen := self.cross_validated if self.advises_change else self.current):
+            found.append(
+                f"{self.best_single} alone scores more than these settings, {self.best_single_score:.4f} against "
+                f"{chosen:.4f}, so consider serving it alone. {self.against_best_single.sentence('Learned fusion')}"
+            )
         return found + [f"Could be dropped at no cost: {', '.join(self.droppable)}."] * bool(self.droppable)
 
 

@@ -1,6 +1,7 @@
 """`nightfuse airflow up`, `install` and `uninstall`."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -35,9 +36,12 @@ def install(
 ) -> None:
     """Put the DAGs into an existing Airflow, which must have this package installed."""
     from nightfuse.config.loading import find, load
+    from nightfuse.store import naming
     from nightfuse_airflow import installer
 
     loaded = load(config)
+    with suppress(OSError):  # a scheduler need not reach the store
+        naming.store_of(loaded)
     connection = loaded.spark.connection
     for path in installer.install(find(config), *_folders(home), replace):
         output.line(f"Wrote {path}")

@@ -5,6 +5,7 @@ import io
 import json as jsonlib
 import re
 from dataclasses import replace
+from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -22,7 +23,7 @@ _COLUMNS = ("query_id", "doc_id", "relevance", "origin")
 
 def judge(
     file: Annotated[
-        str, Option("--output", "-o", metavar="FILE", help="Ending in .tsv or .jsonl; otherwise TREC's form.")
+        str, Option("--output", "-o", metavar="FILE", help="Ending in .tsv, .csv or .jsonl, or .txt for TREC's form.")
     ] = "model-labelled.tsv",
     queries: Annotated[int, Option(min=1, help="Questions to sample.")] = 250,
     depth: Annotated[int, Option(min=1, max=1000, help="Hits to pool from each model.")] = 10,
@@ -54,6 +55,8 @@ def judge(
     real = quality.judge_of(config, qrels=qrels) if has_real else None
     snapshot, idle = Snapshot(options.store_of(config)), [name for name, one in loaded.models.items() if not one.weight]
     release = catalog.find(snapshot, night)
+    if release.rerank and release.rerank.model == loaded.judge.model:
+        output.say("warning: this model also reranked the night, so its judgements will favour the reranking.")
     pool = judge.pool(snapshot, release, idle, queries, depth)
     _lines(target, {query: dict.fromkeys(docs, 0) for query, docs in pool.hits.items()})  # before anything is paid for
     grading = judge.Grading(snapshot, release, pool, loaded.judge)
@@ -85,6 +88,8 @@ def _lines(target: str, graded: "Qrels") -> str:
     rows = [(query, doc, grade, MODEL_LABELLED) for query, grades in graded.items() for doc, grade in grades.items()]
     if target.lower().endswith(".jsonl"):
         return "".join(jsonlib.dumps(dict(zip(_COLUMNS, row, strict=True))) + "\n" for row in rows)
+    if PurePosixPath(target.lower()).suffix not in ("", ".tsv", ".csv", ".txt", ".trec", ".qrels"):
+        raise NightfuseError("Name a file that ends in .tsv, .csv or .jsonl, or in .txt for TREC's form.")
     is_table = target.lower().endswith((".tsv", ".csv"))
     for name in (name for row in rows for name in row[:2]):
         if re.search(r"^(?!-\d+$)[=+\-@]" if is_table else r"\s", name):

@@ -11,8 +11,8 @@ from nightfuse.cli import dump_arguments, options, output
 from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.analysis.evaluate import Evaluation
-    from nightfuse.analysis.measures import Judge, Rankings
+    from nightfuse.analysis.evaluate import Evaluation, Reranking
+    from nightfuse.analysis.measures import Judge
     from nightfuse.analysis.paired import Difference
     from nightfuse.analysis.query_lists import QueryLists
 
@@ -39,7 +39,7 @@ def judge_of(config: Path | None, of_project: bool = True, **given: Any) -> "Jud
     return Judge.of(Judgements.checked(wanted | {"qrels": absolute(str(wanted["qrels"]))}, "evaluation"))
 
 
-def _read(given: dict[str, Any]) -> tuple["QueryLists", "Judge", "Rankings | None"]:
+def _read(given: dict[str, Any]) -> tuple["QueryLists", "Judge", "Reranking | None"]:
     """From a command's options. The rankings are those of a reranked release whose settings are left as they are."""
     from nightfuse.analysis import evaluate
     from nightfuse.analysis.query_lists import QueryLists
@@ -62,7 +62,7 @@ def _read(given: dict[str, Any]) -> tuple["QueryLists", "Judge", "Rankings | Non
     weights, depths = options.pairs(given["weight"], "--weight"), dump_arguments.depths(stored.votes, given["depth"])
     if fusion or weights or depths:
         return stored.changed(fusion, weights, depths), judge, None
-    return stored, judge, evaluate.published(store, release, judge) if release.rerank else None
+    return stored, judge, evaluate.reranking_of(store, release, judge)
 
 
 def _of_files(given: dict[str, Any], judge: "Judge", fusion: dict[str, object]) -> "QueryLists":

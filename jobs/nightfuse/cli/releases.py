@@ -80,10 +80,14 @@ def adopt(config: options.ConfigFile = None) -> None:
     from nightfuse.store.store import Store
 
     loaded = load(config)
+    before = naming.record_of(Store(loaded.store)).find_sound()
     naming.adopt(Store(loaded.store), loaded.name)
-    output.line(
-        f"{loaded.store} now belongs to this config's name. If that is new, run `nightfuse airflow install` again."
-    )
+    output.line(f"{loaded.store} holds {naming.called(loaded.name)}.")
+    if before and before.name != loaded.name:
+        output.line(
+            f"It held {naming.called(before.name)}, whose config and DAGs it now refuses. Remove those with "
+            "`nightfuse airflow uninstall --name`, and run `nightfuse airflow install`."
+        )
 
 
 def vacuum(

@@ -4,7 +4,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from math import ceil
 
-from nightfuse.config.ranking import Reading
 from nightfuse.dumps import opening
 from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.listing import DumpFile
@@ -23,13 +22,13 @@ class Volume:
     """The most that one file needs in memory at once, for formats that cannot be streamed."""
 
 
-def estimate(dump: list[DumpFile], reading: Reading) -> Volume:
-    """Raises `DumpError` for what the sample shows to be wrong, long before Spark has started."""
+def estimate(dump: list[DumpFile], evidence: Evidence) -> Volume:
+    """Adds to `evidence`, and raises `DumpError` for what the sample shows to be wrong."""
     by_size = sorted(dump, key=lambda file: -file.size)
     by_size = [file for file in by_size if not file.is_read_with_another]
     sample = by_size[:: max(1, ceil(len(by_size) / _FILES_TO_SAMPLE))]
     rows = decoded = stored = whole = 0.0
-    evidence = Evidence(reading)
+    reading = evidence.reading
     for file in sample:
         with about(file.location), opening.source_of(file) as source:
             format = opening.format_of(source, reading)

@@ -1,8 +1,9 @@
 """Share a dump's files out among tasks of about equal size."""
 
-from nightfuse.dumps.formats.source import CODECS, MOST_READERS_IN_TURNS
+from nightfuse.dumps.formats.source import MOST_READERS_IN_TURNS
 from nightfuse.dumps.listing import DumpFile
 from nightfuse.dumps.partial_lists import FileSlice
+from nightfuse.files import CODECS
 
 # Opening a file costs about as much as reading this many bytes.
 OPENING_BYTES = 64 << 10

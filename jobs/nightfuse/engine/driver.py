@@ -39,6 +39,8 @@ class Driver:
         self.sizing, self.progress, self._log_file = sizing, Progress(0, 0), log_file
         environment = {name: value for name, value in os.environ.items() if name != "SPARK_REMOTE"}
         environment |= launch.environment(master)
+        if python := (launch.defaults() | settings.conf).get("spark.pyspark.python"):
+            environment["PYSPARK_PYTHON"] = python.strip()  # as spark-submit does for the applications that it starts
         address = master.partition("/;")[0]  # what follows can hold a token
         launch.require_listening(address)
         log.info("starting Spark on %s; its log is %s", address, log_file)

@@ -46,7 +46,8 @@ _PREFERRED_HERE = {
 _DEPLOY_MODE, _REDACTION = "spark.submit.deployMode", "spark.redaction.regex"
 # Spark's own pattern, which misses API_KEY, and every variable that is passed on, whatever its name.
 _SECRETS = (
-    r"(?i)secret|password|token|(access|api|account|private)[._-]?key|credential|(executor|appMaster|driver)Env\."
+    r"(?i)secret|passw|passphrase|pwd|token|(access|api|account|private)[._-]?key|[._-](key|sas)([._-]|$)|credential"
+    r"|signature|(executor|appMaster|driver)Env\."
 )
 _INSTALL_JAVA = (
     "Install it with `sudo apt-get install default-jre-headless`, `brew install openjdk@17` or "

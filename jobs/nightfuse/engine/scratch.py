@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from nightfuse.config.ranking import Fusion, Reading, Vote
 from nightfuse.dumps.estimate import estimate
+from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.listing import DumpFile, Listing, list_dump
 from nightfuse.engine import compaction, fusion, offer, sizing
 from nightfuse.engine.local import LocalEngine
@@ -61,7 +62,7 @@ def compacted(
                 decoded += (
                     size
                     if size < _SMALL_BYTES and not any(map(_may_be_packed, found))
-                    else estimate(found, reading).decoded_bytes
+                    else estimate(found, Evidence(reading)).decoded_bytes
                 )
                 readable[name] = compaction.Dump(found, reading, str(number))
             except DumpError as error:

@@ -5,7 +5,7 @@ from typing import Any
 from nightfuse.errors import TransientError
 from nightfuse.models.endpoint import Endpoint, RefusedError
 
-_TOKENS, _TOKENS_FOR_REASONING = 1024, 16_384
+_TOKENS, _TOKENS_IN_A_SMALL_CONTEXT, _TOKENS_FOR_REASONING = 1024, 256, 16_384
 # How a refusal names each part that can be done without.
 _OPTIONAL = {
     "max_tokens": r"max_completion_tokens|(unsupported|param\W+)[^,]{0,30}max_tokens",
@@ -28,9 +28,15 @@ def chat(endpoint: Endpoint, instruction: str, message: str, schema: dict[str, A
         sent = {name: value for name, value in body.items() if name not in endpoint.learned}
         if "max_tokens" not in sent:  # a reasoning model, whose thoughts count too
             sent["max_completion_tokens"] = limit or _TOKENS_FOR_REASONING
+        elif "small_context" in endpoint.learned:
+            sent["max_tokens"] = _TOKENS_IN_A_SMALL_CONTEXT
         try:
             return _content(endpoint, endpoint.post("/chat/completions", sent))
         except RefusedError as refusal:
+            is_default = not limit and sent.get("max_tokens") == _TOKENS
+            if is_default and refusal.is_too_long and refusal.mentions(rf"{_TOKENS} in the completion|max_tokens"):
+                endpoint.learned["small_context"] = True
+                continue
             unwanted = [name for name, words in _OPTIONAL.items() if name in sent and refusal.mentions(words)]
             if not unwanted or refusal.is_flagged or refusal.is_too_long:
                 raise

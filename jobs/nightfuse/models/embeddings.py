@@ -23,11 +23,12 @@ class Embedder(Protocol):
     def similarities(self, queries: np.ndarray, passages: np.ndarray) -> np.ndarray: ...
 
 
-def _checked(vectors: np.ndarray, encoder: Encoder, to_length_one: bool) -> list[np.ndarray]:
+def _checked(vectors: np.ndarray, encoder: Encoder, to_length_one: bool) -> list[np.ndarray | None]:
+    """A vector of zeros is like no text, so it finds nothing and is not found."""
     if not np.isfinite(vectors).all():
         raise NightfuseError(f"The model {encoder.model!r} gave a vector that is not finite.")
     lengths = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30) if to_length_one else 1
-    return list((vectors / lengths).astype(np.float32))
+    return [vector if vector.any() else None for vector in (vectors / lengths).astype(np.float32)]
 
 
 class Local:
@@ -51,7 +52,7 @@ class Local:
             else (model.encode_document, encoder.passage_prefix)
         )
         found = encode(texts, prompt=prefix or None, show_progress_bar=False)
-        return [*_checked(found, encoder, model.similarity_fn_name == "cosine")]
+        return _checked(found, encoder, model.similarity_fn_name == "cosine")
 
     def similarities(self, queries: np.ndarray, passages: np.ndarray) -> np.ndarray:
         return self._model.similarity(queries, passages).cpu().numpy()
@@ -67,7 +68,7 @@ class _Remote:
         prefix = self._encoder.query_prefix if are_queries else self._encoder.passage_prefix
         return in_batches(self._endpoint, self._send, [prefix + text or " " for text in texts], _TEXTS_PER_CALL)
 
-    def _send(self, texts: list[str]) -> list[np.ndarray]:
+    def _send(self, texts: list[str]) -> list[np.ndarray | None]:
         reply = self._endpoint.post("/embeddings", {"input": texts})
         try:
             items = reply["data"]
@@ -99,6 +100,10 @@ def embedder(encoder: Encoder) -> Iterator[Embedder]:
         yield (model := Local(encoder))
         cut, flagged = model.cut, 0
     if cut:
-        log.warning("texts that were too long for %s, so that only their start counts: %d", encoder.model, cut)
+        log.warning(
+            "new texts that were too long for %s, so that only their start counts: %d. Lower --chunk-size.",
+            encoder.model,
+            cut,
+        )
     if flagged:
         log.warning("texts that %s has flagged, and that it will not find: %d", encoder.model, flagged)

@@ -25,6 +25,7 @@ PAUSES = (1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 _LONGEST_WAIT, _TELLING_CHARACTERS = 120, 5
 # These would meet every other request too.
 _FATAL = {401: "refused the key", 402: "asks for payment", 403: "refused the key", 404: "knows no such path or model"}
+_AS_400 = {401: "api.key.(not.|in)valid", 404: "not a valid model"}  # as Gemini and OpenRouter say it
 _QUOTA = re.compile(r"insufficient_quota|billing_hard_limit")
 _FLAGGED = re.compile(r"flagged|moderation|content[ _](filter|policy|management)|inappropriate", re.IGNORECASE)
 _TOO_LONG = re.compile(
@@ -62,11 +63,12 @@ class Endpoint:
         if settings.key_variable and not (self._key and self._key.isascii() and self._key.isprintable()):
             raise NightfuseError(
                 f"Set the environment variable {settings.key_variable} to the key for {settings.endpoint}."
+                + " It holds characters that no key has, such as curly quotes or a line break." * bool(self._key)
             )
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
         self._client = httpx.Client(headers=headers, timeout=settings.timeout_seconds)
         self._stopped, self._not_before, self._fatal, self._lock = Event(), 0.0, "", Lock()
-        self.has_answered = False
+        self.has_scored = False
         self.learned: dict[str, Any] = {}
         """What this server has turned out to need."""
         self.counts = Counter[str]()
@@ -112,7 +114,6 @@ class Endpoint:
                 continue
             status, answer = _status_of(reply)
             if status < 300:
-                self.has_answered = True
                 if answer is None:
                     raise TransientError(f"{url} did not answer with JSON.")
                 return answer
@@ -136,9 +137,10 @@ class Endpoint:
         status = refusal.status
         if refusal.mentions(_QUOTA.pattern):
             raise self.stop(f"{url} says that the account's quota is used up. Check its plan and billing.")
+        status = next((means for means, words in _AS_400.items() if status == 400 and refusal.mentions(words)), status)
         if status in _FATAL and not (status == 403 and refusal.is_flagged):
             where = "`key_variable`" if status in (401, 403) else "`endpoint` and `model`"
-            raise self.stop(f"{url} {_FATAL[status]} (HTTP {status}). Check {where}.")
+            raise self.stop(f"{url} {_FATAL[status]} (HTTP {refusal.status}). Check {where}.")
         # llama.cpp answers 500 to what others answer 400.
         is_server_fault = status >= 500 and not (refusal.is_too_long or refusal.mentions("response_format"))
         if not (status in (408, 429) or is_server_fault):

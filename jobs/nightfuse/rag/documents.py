@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import quote
 
@@ -42,9 +42,8 @@ def chunks_of(
         label, before = re.sub(r"[\s%#]", lambda mark: quote(mark[0]), name), len(chunks)
         for page, text in _pages(file):
             sections = _sections(text) if file.suffix.lower() in _MARKDOWN else [("", " ".join(text.split()))]
-            for headings, body in sections:
-                found = cut(body, size, overlap, _nearest(headings, size // 4), fits)
-                chunks |= {f"{label}#{page}{digest(chunk)[:8]}": chunk for chunk in found}
+            found = _cut_sections(sections, size, overlap, fits)
+            chunks |= {f"{label}#{page}{digest(chunk)[:8]}": chunk for chunk in found}
         if len(chunks) == before:
             log.warning("%s has no text. If it is a scan, run OCR on it first.", name)
     if not chunks:
@@ -87,6 +86,18 @@ def _sections(markdown: str) -> Iterator[tuple[str, str]]:
         lines.append(line.rstrip())
 
 
+def _cut_sections(sections: Iterable[tuple[str, str]], size: int, overlap: int, fits: Fits) -> Iterator[str]:
+    """A heading that has no room above a text becomes a text itself."""
+    seen = set[str]()
+    for headings, body in sections:
+        found = list(cut(body, size, overlap, _nearest(headings, size // 4), fits))
+        for heading in headings.split("\n"):
+            if heading not in seen and not any(heading in chunk for chunk in found[:1]):
+                yield from cut(heading, size, overlap, "", fits)
+            seen.add(heading)
+        yield from found
+
+
 def _nearest(headings: str, room: int) -> str:
     while len(headings) > room and headings.count("\n") > 1:
         headings = headings.partition("\n")[2]
@@ -104,7 +115,7 @@ def cut(text: str, size: int, overlap: int, heading: str = "", fits: Fits = lamb
         if stop == len(text):
             return
         shared = stop - overlap * room // size
-        gap = re.compile(r"\s").search(text, shared - 1, stop + 1)
+        gap = re.compile(r"\n").search(text, shared - 1, stop) or re.compile(r"\s").search(text, shared - 1, stop + 1)
         start = max(gap.end() if gap else shared, start + 1)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.config.models import Encoder
-from nightfuse.errors import needs_extra
+from nightfuse.errors import NightfuseError, needs_extra
 from nightfuse.models.embeddings import Embedder, embedder
 from nightfuse.store import caches
 from nightfuse.store.records import digest
@@ -52,13 +52,15 @@ def _dense(
     with embedder(encoder) as model:
         kept = _kept_vectors(store, encoder, model, texts, progress)
         places = [place for place, vector in enumerate(kept) if vector is not None]
+        if not places:
+            raise NightfuseError(f"The model {encoder.model!r} refused every text, or gave only zeros for it.")
         passages = np.array([kept[place] for place in places])
         step = max(1, min(_TEXTS_PER_STEP, _SCORES_AT_ONCE // len(texts)))
         for start in range(0, len(queries), step):
             asked = model.vectors(queries[start : start + step], are_queries=True)
             rows = [row for row, vector in enumerate(asked) if vector is not None]
             scores = np.full((len(asked), len(texts)), -np.inf, np.float32)
-            if rows and places:
+            if rows:
                 scores[np.ix_(rows, places)] = model.similarities(np.array([asked[row] for row in rows]), passages)
             yield from scores
 

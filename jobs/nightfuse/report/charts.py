@@ -50,7 +50,7 @@ def chart(
     for release in releases:
         if (value := measure(release)) is not None:
             values.append((release, value, limit(before)))
-            before = before if release.held else value
+            before = before if release.held or not value else value
     if not values:
         return None
     drawn = [each for _, value, bound in values for each in (value, bound) if each is not None]

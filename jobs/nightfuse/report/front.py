@@ -1,6 +1,6 @@
 """A table's front page: what is live, what needs attention, what is drifting, and the releases."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
@@ -148,13 +148,14 @@ def _of_models(releases: list[Manifest], config: Config) -> dict[str, list[Chart
 
 
 def _of_model(releases: list[Manifest], name: str, limits: ModelAudit) -> list[Chart | None]:
-    def of_profile(measure: Callable[[Any], float | None]) -> Callable[[Manifest], float | None]:
-        return lambda release: (
-            measure(member.profile) if (member := release.models.get(name)) and member.profile else None
-        )
+    def agreement(release: Manifest) -> float | None:
+        profile = member.profile if (member := release.models.get(name)) else None
+        return fmean(profile.agreement.values()) if profile and profile.agreement else None
 
-    coverage = of_profile(lambda profile: min(profile.coverage, 1))
-    agreement = of_profile(lambda profile: fmean(profile.agreement.values()) if profile.agreement else None)
+    def coverage(release: Manifest) -> float | None:
+        member = release.models.get(name)
+        return min(member.profile.coverage, 1) if member and member.profile else 0 if member and member.absent else None
+
     percent = "{:.1%}".format
     return [
         chart(

@@ -9,6 +9,7 @@ from http.client import HTTPException
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
+from nightfuse import clouds, files
 from nightfuse.config.project import Alerts
 from nightfuse.errors import HeldError, LateError, NightfuseError, SinkError
 from nightfuse.release.troubles import Kind, Trouble
@@ -26,9 +27,11 @@ class Alerted(Record):
 
 
 def trouble_of(night: date, error: BaseException | str) -> Trouble:
-    """Another library's message could hold a secret, so only its type is told."""
+    """Another library's message could hold a secret, so only its type is told, unless it is about a file."""
     kind = _KINDS.get(type(error), Kind.FAILED)
     cause = error if isinstance(error, str) else f"{type(error).__name__}; see the log."
+    if isinstance(error, OSError) and (files.is_outage(error) or files.is_denied(error)):
+        cause = clouds.without_queries(str(error))
     if isinstance(error, NightfuseError):
         cause = error.spelled(lambda one: f"--{one.setting.replace('_', '-')}" if one.value is True else str(one))
     return Trouble(kind=kind, night=night, cause=cause, at=now())

@@ -7,6 +7,7 @@ from contextlib import suppress
 from nightfuse import files
 from nightfuse.dumps import shards
 from nightfuse.dumps.estimate import Volume, estimate
+from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.listing import DumpFile, list_dump
 from nightfuse.errors import DamagedError, DumpError, LateError, NightfuseError
 from nightfuse.release import catalog, identity, verify
@@ -107,7 +108,7 @@ def _inspect(run: Run, name: str, thorough: bool) -> DumpState:
         as_written=identity.as_written(dump),
         missing_shards=None if arrival.is_committed else shards.missing_among(file.name for file in dump),
     )
-    return Pending(id=lists_id, inputs=inputs, files=dump, volume=estimate(dump, model.reading_on(run.night)))
+    return Pending(id=lists_id, inputs=inputs, files=dump, volume=estimate(dump, Evidence(model.reading_on(run.night))))
 
 
 def sound(run: Run, lists: Lists, thorough: bool) -> Lists:

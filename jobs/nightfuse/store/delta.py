@@ -23,8 +23,9 @@ _OUTAGE = re.compile(
 
 
 def told(error: BaseException) -> str:
-    """Its message, without a backtrace, and without the queries of addresses, which can hold a signature."""
-    return " ".join(re.sub(r"(https?://[^\s?]*)\?\S*", r"\1", str(error)).partition("0: <unknown>")[0].split())[:300]
+    """Its message, without colours, a backtrace or a secret."""
+    plain = re.sub(r"\x1b\[[\d;]*m", "", clouds.without_queries(str(error)))
+    return " ".join(plain.partition("0: <unknown>")[0].split())[:300]
 
 
 @contextmanager

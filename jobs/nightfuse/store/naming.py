@@ -20,7 +20,7 @@ def record_of(store: Store) -> RecordFile[TableName]:
     return RecordFile(store, store.name_record(), TableName, is_kept_twice=True)
 
 
-def _called(name: str | None) -> str:
+def called(name: str | None) -> str:
     return f"the table {name!r}" if name else "the table without a name"
 
 
@@ -29,7 +29,7 @@ def require(store: Store, name: str | None) -> None:
     known = record_of(store).find_sound() or (TableName(name=None) if name and store.has_history() else None)
     if known and known.name != name:
         raise NightfuseError(
-            f"{store.root} holds {_called(known.name)}, and this config is for {_called(name)}. Give each table a "
+            f"{store.root} holds {called(known.name)}, and this config is for {called(name)}. Give each table a "
             "`store` of its own. If it is the same table under a new name, run `nightfuse adopt`."
         )
 

@@ -12,16 +12,16 @@ import pyarrow.csv
 
 from nightfuse.arrays import mask
 from nightfuse.config.ranking import Reading
-from nightfuse.dumps import limits, tabular, values
+from nightfuse.dumps import tabular, values
 from nightfuse.dumps.evidence import STRAY_HEADER
 from nightfuse.dumps.formats import shares
 from nightfuse.dumps.formats.header import DELIMITERS, Header, find_header, lines_of
 from nightfuse.dumps.formats.headerless import SHAPES, without_names
 from nightfuse.dumps.formats.quoting import Quoting
-from nightfuse.dumps.formats.source import Chunk, Source, too_long
+from nightfuse.dumps.formats.records import whole_records
+from nightfuse.dumps.formats.source import Chunk, Source
 from nightfuse.dumps.rows import BadRow, Rows
 from nightfuse.dumps.suspicions import SAMPLE_ROWS
-from nightfuse.errors import DumpError
 
 # The usual shapes without a header.
 _NAMED = {name: {role: str(place) for place, role in enumerate(roles, 1)} for name, roles in SHAPES.items()}
@@ -31,15 +31,15 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
     if not lines_of(source.head):
         return
     header = (None if reading.format in _NAMED else find_header(source, reading)) or without_names(source, reading)
-    chunks = _whole_records(source.chunks(), header, header.line)
+    chunks = whole_records(source.chunks(), header, header.line)
     first = next(chunks)
-    shape, head = _shape(source, header, first, reading), source.head[: source.head.rfind("\n") + 1].encode()
+    shape, head = _shape(source, header, first(), reading), source.head[: source.head.rfind("\n") + 1].encode()
     if source.of == 1 or source.is_compressed or not shares.is_unquoted(head, header.delimiter):
         chunks = source.in_turns(chain([first], chunks))
     else:
         start, stop = source.share(partial(_record_start, header))
-        chunks = _whole_records(source.chunks(start, stop), header, 0 if start else header.line)
-    yield from (_rows(chunk, header, shape, source.partitions) for chunk in chunks if chunk.data)
+        chunks = whole_records(source.chunks(start, stop), header, 0 if start else header.line)
+    yield from (_rows(chunk, header, shape, source.partitions) for finish in chunks if (chunk := finish()).data)
 
 
 def _record_start(header: Header, file: pa.NativeFile, place: int) -> int:
@@ -65,24 +65,6 @@ def _shape(source: Source, header: Header, first: Chunk, reading: Reading) -> ta
     )
     is_guessed = "rank" in header.roles.keys() - reading.columns.keys() and reading.format not in _NAMED
     return replace(shape, layout=replace(shape.layout, rank_is_unnamed=is_guessed))
-
-
-def _whole_records(chunks: Iterator[Chunk], header: Header, skipped: int) -> Iterator[Chunk]:
-    """The chunks after `skipped` lines, cut again so that none ends inside quotes."""
-    quoting, carried, line = Quoting(header.delimiter), b"", skipped + 1
-    for chunk in chunks:
-        data = carried + (chunk.data.split(b"\n", skipped)[-1] if chunk.line_in_share == 1 else chunk.data)
-        whole, carried = quoting.split(data)
-        yield replace(chunk, data=whole, line_in_share=line)
-        line += whole.count(b"\n")
-        if len(carried) > limits.LINE_BYTES:
-            raise too_long(chunk.lines_before_share() + line)
-    if carried and header.delimiter != "\t":
-        raise DumpError(
-            f"line {chunk.lines_before_share() + line} opens a quote that is never closed. Is the file cut off?"
-        )
-    if carried:
-        yield replace(chunk, data=quoting.mended(carried, at_end=True), line_in_share=line, unterminated=False)
 
 
 def _parse(data: bytes, header: Header, wanted: list[str], invalid: list[pyarrow.csv.InvalidRow]) -> pa.RecordBatch:

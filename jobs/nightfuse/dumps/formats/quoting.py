@@ -5,17 +5,19 @@ that from an id, or swallow every row up to the next one. Here a cell is quoted 
 """
 
 import re
+from collections.abc import Iterator
 
 
 class Quoting:
     def __init__(self, delimiter: str) -> None:
         mark = re.escape(delimiter).encode()
-        # In TSV, a tab after a line break inside quotes means that the "cell" has run into the next row.
-        inside = rb'(?:[^"\n]++|"")*+(?:\n(?:[^"\t]++|"")*+)?+' if delimiter == "\t" else rb'(?:[^"]++|"")*+'
+        inside = rb'(?:[^"]++|"")*+'
         spaces = b"" if delimiter == " " else b" *+"
         cell = rb'(?:"%s"|(?!%s")[^%s\n]*+)' % (inside, spaces, mark)
         self.record = re.compile(rb"%s(?:%s%s)*+\n" % (cell, mark, cell))
         self._records = re.compile(rb"(?:%s)*+" % self.record.pattern)
+        short = cell.replace(inside, rb'(?:[^"\n]++|"")*+')
+        self._one_line_records = re.compile(rb"(?:%s(?:%s%s)*+\n)*+" % (short, mark, short))
         closed = rb'(?P<closed>"%s")%s(?=[%s\n])' % (inside, spaces, mark)
         start = rb"(?<![^%s\n])%s" % (mark, spaces)
         stray = rb'(?P<stray>"[^%s\n]*+)' % mark
@@ -38,6 +40,21 @@ class Quoting:
             data = data[:end] + self.mended(data[end:], at_end=False)
             end = self._end(data, end)
         return data[:end], data[end:]
+
+    def is_plain(self, data: bytes) -> bool:
+        """Whether each line is a record, as it stands."""
+        return b'"' not in data or self._past_one_line_records(data, 0) == len(data)
+
+    def spanning(self, records: bytes) -> Iterator[re.Match[bytes]]:
+        """Those that have several lines."""
+        place = 0
+        while record := self.record.match(records, self._past_one_line_records(records, place)):
+            yield record
+            place = record.end()
+
+    def _past_one_line_records(self, data: bytes, start: int) -> int:
+        records = self._one_line_records.match(data, start)
+        return records.end() if records else start
 
     def _end(self, data: bytes, start: int) -> int:
         records = self._records.match(data, start)

@@ -31,12 +31,18 @@ def is_unquoted(before: bytes, delimiter: str) -> bool:
 
 def record_start(file: pa.NativeFile, place: int, delimiter: str) -> int:
     """The first line start that is surely outside quotes. No quote can be open for longer than a line's limit."""
-    place = line_start(file, place)
+    place, mark = line_start(file, place), re.escape(delimiter).encode()
     while 0 < place < file.size():
         quote = _last_quote(file, place)
         if quote is None or is_unquoted(file.read_at(3, max(quote - 1, 0)), delimiter):
             break
-        place = line_start(file, min(_after(b'"', file, place), quote + limits.LINE_BYTES + 2))
+        block = file.read_at(_BLOCK, place)
+        if closing := re.search(rb'"(?<=[^"\\\s%s]")(?=[%s\r\n])[^"\n]*+\n' % (mark, mark), block):
+            return place + closing.end()
+        if b'"' in block:
+            place = line_start(file, place + block.rfind(b'"') + 1)
+        else:
+            place = line_start(file, min(_after(b'"', file, place), quote + limits.LINE_BYTES + 2))
     return place
 
 

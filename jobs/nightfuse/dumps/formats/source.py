@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import islice
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -15,10 +15,11 @@ from nightfuse.dumps.formats import shares
 from nightfuse.dumps.listing import DumpFile
 from nightfuse.dumps.rows import BadRow
 from nightfuse.errors import DumpError
+from nightfuse.files import CODECS
 
+T = TypeVar("T")
 CHUNK_CHARACTERS = 2 << 20
 MOST_READERS_IN_TURNS = 8
-CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 _MAGICS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
 
 
@@ -150,7 +151,7 @@ class Source:
         first, stop = (start_of(self.raw, size * index // self.of) for index in (self.index, self.index + 1))
         return first, stop
 
-    def in_turns(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    def in_turns(self, chunks: Iterator[T]) -> Iterator[T]:
         """For text that can only be read from its start: a few readers each decode it all, and parse a part."""
         readers = min(self.of, MOST_READERS_IN_TURNS)
         return islice(chunks, self.index, None, readers) if self.index < readers else iter([])

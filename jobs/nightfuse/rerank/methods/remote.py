@@ -19,11 +19,18 @@ def each(
             scores = [nan if score is None else score for score in ask(group[0][0], [text for _, text in group])]
         except TransientError as error:
             return [str(error)] * len(group)
+        endpoint.has_scored = True
         keep(dict(zip(group, scores, strict=True)))
         return scores
 
-    # An endpoint's very first request goes alone, so that a wrong key or parameter is sent once.
-    answers = [attempt(group) for group in groups[: 0 if endpoint.has_answered else 1]]
+    # Until the endpoint has given a score, requests go alone, and a query is given up at its first failure. So a
+    # wrong setting costs a request for each query, and not for each pair.
+    answers, failed = list[Sequence[float | str]](), dict[str, str]()
+    while len(answers) < len(groups) and not endpoint.has_scored:
+        query = (group := groups[len(answers)])[0][0]
+        answers.append([failed[query]] * len(group) if query in failed else attempt(group))
+        if isinstance(answers[-1][0], str):
+            failed[query] = answers[-1][0]
     with ThreadPoolExecutor(endpoint.settings.concurrency) as pool:
         try:
             answers += pool.map(attempt, groups[len(answers) :])
