@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# At this size a batch stays in cache, and the fixed cost of each NumPy call is small beside its work.
-BATCH_HITS, _BATCH_BYTES = 1 << 16, 4 << 20
+# At this size the fixed cost of each call, and of handing over the GIL, is small beside its work.
+BATCH_HITS, _BATCH_BYTES = 1 << 18, 8 << 20
 
 
 def do_without_pandas() -> None:
@@ -39,12 +39,6 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
 def owners(lengths: np.ndarray) -> np.ndarray:
     """For lists laid end to end, the list that each item belongs to."""
     return np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-
-
-def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """`lengths[i]` consecutive numbers from each `starts[i]`, laid end to end."""
-    offsets = offsets_of(lengths)
-    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
 
 
 def positions(lengths: np.ndarray) -> np.ndarray:
@@ -113,7 +107,8 @@ def text_bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(0, np.uint8), np.zeros(1, np.int32)
     _, offset_buffer, data = texts.buffers()
     offsets = np.frombuffer(offset_buffer, np.int32, len(texts) + 1, 4 * texts.offset)
-    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+    first = offsets[0]
+    return np.frombuffer(data or b"", np.uint8)[first : offsets[-1]], offsets - first if first else offsets
 
 
 def mask(flags: pa.Array) -> np.ndarray:

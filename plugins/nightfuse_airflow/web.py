@@ -87,14 +87,18 @@ def front_page(table: OfTable, before: date | None = None) -> str:
 @pages.get("/reports/{night}/{name}")
 def release_page(table: OfTable, night: date, name: str) -> str:
     snapshot, listed = table.snapshot, catalog.named(table.snapshot, night, name)
-    has_file = snapshot.store.exists(snapshot.store.report(night, name))
+    has_file = snapshot.store.exists(snapshot.store.report(night, _report(listed)))
     return render("release", site=table.site, has_file=has_file, **release.facts(snapshot, listed, table.judge))
 
 
 @pages.get("/reports/{night}/{name}/file")
 def release_file(table: OfTable, night: date, name: str) -> Response:
-    catalog.named(table.snapshot, night, name)  # so that the name is one of ours before it is a path
-    return HTMLResponse(table.snapshot.store.read_report(night, name))
+    return HTMLResponse(table.snapshot.store.read_report(night, _report(catalog.named(table.snapshot, night, name))))
+
+
+def _report(listed: catalog.Listed) -> str:
+    assert listed.manifest
+    return listed.manifest.report
 
 
 @pages.get("/explain")
@@ -112,6 +116,8 @@ def query_page(
     page, facts = query.QueryPage(snapshot, listed.manifest, table.judge), dict[str, Any]()
     try:
         facts = page.facts(query_id, doc_id, top, other.manifest if other else None) if query_id.strip() else {}
+    except (DamagedError, TransientError):
+        raise
     except NightfuseError as error:
         facts = {"problem": str(error)}
     facts |= {"asked": query_id, "doc_id": doc_id, "top": top, "most": _MOST_HITS, "without_texts": page.without_texts}

@@ -89,7 +89,7 @@ def follow(page, link):
 
 def test_the_front_page_says_what_is_live_and_what_to_do(site, page):
     assert visit(site).headers["cache-control"] == "no-store"
-    assert re.match(rf"The night {DEGRADED} is live degraded\s+Release .* published \d+ minutes? ago", text(page))
+    assert re.match(rf"The night {DEGRADED} is live degraded stale\s+Release .* published \d+ minutes? ago", text(page))
     held, *_, degraded = page.locator(".banner").all_inner_texts()
     assert all(words in held for words in (f"{HELD} is held", f"{MODELS[1]} covers 1 of", "Next: Mend the dump"))
     assert f"{MODELS[0]} is left out" in degraded and "Next: Trigger" in degraded
@@ -97,7 +97,8 @@ def test_the_front_page_says_what_is_live_and_what_to_do(site, page):
         "degraded"
     ]
     titles = [title.split("\n")[0] for title in page.locator("figcaption").all_inner_texts()]
-    assert titles[:4] == ["nDCG@10", "New in the top 10", "Rows", "Jobs' run time"] and len(titles) == 4 + 2 * 12
+    assert titles[:4] == ["nDCG@10", "Top 10: new that night", "Rows", "Jobs' run time"] and len(titles) == 4 + 2 * 12
+    assert text(page, f"figure:has-text('{MODELS[0]}: coverage') b") == "0.0%"
     coverage = page.locator("figure", has_text=f"{MODELS[1]}: coverage")
     limit = float(coverage.locator(".limit").get_attribute("points").split(",")[-1])
     assert float(coverage.locator("circle.bad").get_attribute("cy")) > limit
@@ -118,6 +119,8 @@ def test_a_release_has_its_state_as_of_now_and_agrees_with_diff(site, page):
         word.split()[0] for word in page.locator(".sides .badge").all_inner_texts()
     }
     assert site.rolled_back[:8] in text(page, "select[name=release] option:checked")
+    follow(page, page.locator(".sides li", has_text="went").get_by_role("link").first)
+    assert "not in the ranking" in text(page, ".hit")
     follow(page, page.locator(".sides h3 a").first)
     assert "Came: q19." in text(page) and text(page, "#state").startswith("Current")
     follow(page, page.get_by_role("link", name="stand-alone"))
@@ -158,6 +161,8 @@ def test_each_reason_for_a_missing_document(site, page):
     }.items():
         assert visit(site, "explain", query_id="q0", doc_id=doc).ok and words in text(page, ".hit")
     assert "text of d7" not in page.content()
+    visit(site, "explain", query_id="q19", release=FIRST)
+    assert f"'q19' is not in the night {FIRST}" in text(page)
 
 
 def test_text_stays_text_and_bad_addresses_get_a_page(site, page):
@@ -196,7 +201,7 @@ def test_every_page_fits_400_pixels_and_follows_airflows_theme(site, page):
     page.evaluate("localStorage.setItem('theme', 'dark')")
     page.goto(f"{site.url}/plugin/nightfuse")
     page.frame_locator("iframe").get_by_role("heading", name="is live").wait_for()
-    assert is_dark(page.frames[1])
+    assert is_dark(page.frames[1]) and page.frames[1].locator("a.unframed").is_hidden()
 
 
 def test_back_after_signing_out_leads_to_the_sign_in_page(site, page):

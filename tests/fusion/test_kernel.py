@@ -93,7 +93,9 @@ def test_same_bits_for_any_row_order_layout_model_order_and_bucket_count(
     rows = []
     for bucket in range(buckets):
         ranked = {
-            name: packed.joined(list(Merge(evidence, [scatter.decode(b) for at, b in blocks if at == bucket]).lists()))
+            name: packed.joined(
+                [one for one, _ in Merge(evidence, [scatter.decode(b) for at, b in blocks if at == bucket]).lists()]
+            )
             for name, (blocks, evidence) in shuffled.items()
         }
         rows += [

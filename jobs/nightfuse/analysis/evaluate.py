@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +12,20 @@ from nightfuse.analysis.measures import Judge, Rankings
 from nightfuse.analysis.paired import Verdict
 from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.errors import NightfuseError
+from nightfuse.fusion.blocked import NOTHING, Blocked
 from nightfuse.store.lookup import FileRankings
 from nightfuse.store.manifest import Draft
 from nightfuse.store.records import Record
 from nightfuse.store.store import Store
+from nightfuse.store.table import Snapshot
 
 FUSED, RERANKED = "fused", "fused+rerank"
-Reranking = tuple[Rankings, int | None]
-"""With the length to which they were cut."""
+
+
+class Reranking(NamedTuple):
+    rankings: Rankings
+    keep: int | None
+    blocked: Blocked
 
 
 class Evaluation(Record):
@@ -102,7 +109,7 @@ def require_overlap(query_lists: QueryLists, judge: Judge) -> list[str]:
 
 
 def evaluate(query_lists: QueryLists, judge: Judge, reranking: Reranking | None = None) -> Evaluation:
-    reranked, keep = reranking or (None, None)
+    reranked, keep, blocked = reranking or (None, None, NOTHING)
     judge = query_lists.judged_by(judge)
     unmatched = require_overlap(query_lists, judge)
     depth, main = query_lists.fusion.top_k, judge.main
@@ -128,7 +135,10 @@ def evaluate(query_lists: QueryLists, judge: Judge, reranking: Reranking | None 
         for model, summary in query_lists.summaries.items()
         if model not in voters and (summary.has_all_scores or not query_lists.fusion.traits.needs_scores)
     }
-    unranked = {query: docs[:keep] for query, docs in rankings[FUSED].items()}
+    unranked = {
+        query: [doc for doc in rankings[FUSED].get(query, ()) if doc not in blocked][: len(docs)]
+        for query, docs in (reranked or {}).items()
+    }
     against = f"the first {keep} of the fused order" if keep and keep < judge.cutoff else "the fused order"
     return Evaluation(
         judged_queries=len(judge.queries),
@@ -160,7 +170,10 @@ def published(store: Store, release: Draft, judge: Judge) -> Rankings:
 
 
 def reranking_of(store: Store, release: Draft, judge: Judge) -> Reranking | None:
-    return (published(store, release, judge), release.rerank.keep) if release.rerank else None
+    if not release.rerank:
+        return None
+    blocked = Snapshot(store).blocks.blocked(release.fusion.document)
+    return Reranking(published(store, release, judge), release.rerank.keep, blocked)
 
 
 def of_rows(store: Store, release: Draft, judge: Judge) -> np.ndarray:

@@ -202,9 +202,8 @@ class _Query:
         if place <= cut and self._is_altered and len(self.published) < min(cut, keep or cut, len(self._order)):
             return f"It was fused at {place}, but another writer has deleted rows of this query from the table."
         if place <= cut:
-            return (
-                f"It was fused at {place}, but is not among the {len(self.published)} that were kept after reranking."
-            )
+            kept = keep or len(self.published)
+            return f"It was fused at {place}, but is not among the {kept} that were kept after reranking."
         last = self._order[cut - 1]
         short = last["score"] - score
         by = (

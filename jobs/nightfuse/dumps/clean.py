@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse.arrays import codes, mask, owners, stable_order
+from nightfuse.arrays import changes, codes, mask, owners, stable_order
 from nightfuse.config.settings import MAX_RANK
 from nightfuse.dumps import columns, labels, suspicions, values
 from nightfuse.dumps.evidence import STRAY_HEADER, Evidence, widened
 from nightfuse.dumps.rows import BadRow, Rows
-from nightfuse.dumps.trend import Steps
+from nightfuse.dumps.trend import steps_of
 from nightfuse.errors import DumpError, Remedy, listed
 from nightfuse.lists.packed import pack
 
@@ -40,8 +40,9 @@ def clean(rows: Rows, file: str, evidence: Evidence, breaks: np.ndarray | None =
     _vouch_for_ids(rows, doc_ids, query_ids, lengths)
     faults |= {problem: np.repeat(flags, lengths) for problem, flags in query_faults.items()}
 
-    scores = np.full(count, np.nan)
-    if rows.scores is not None:
+    if rows.scores is None:
+        scores = np.full(count, np.nan)
+    else:
         scores = values.numbers(rows.scores, names["score"]).astype(np.float64, copy=False)
     scored = np.isfinite(scores)
     if rows.scores is not None and not scored.all():
@@ -115,6 +116,8 @@ def _vouch_for_ids(rows: Rows, doc_ids: pa.Array, query_ids: pa.Array, lengths: 
 
 def _run_starts(query_ids: pa.Array) -> np.ndarray:
     keys = query_ids.indices if pa.types.is_dictionary(query_ids.type) else query_ids
+    if pa.types.is_integer(keys.type) and not keys.null_count:
+        return np.flatnonzero(changes(keys.to_numpy()))
     starts = np.ones(len(keys), bool)
     if len(keys) > 1 and (pa.types.is_integer(keys.type) or keys.type in (pa.string(), pa.large_string())):
         starts[1:] = ~mask(pc.equal(keys[1:], keys[:-1]))
@@ -168,10 +171,7 @@ def _note_steps(
         order = stable_order(lists)
         order = order[~np.isnan(scores[order])]
         lengths, ranks, scores = np.bincount(lists[order]), ranks[order], scores[order]
-    with np.errstate(over="ignore"):
-        steps = np.sign(np.diff(scores))
-    ends = np.cumsum(lengths)
-    steps[ends[(ends > 0) & (ends < len(scores))] - 1] = 0
-    evidence.in_file += Steps.of(steps)
-    evidence.by_rank += Steps.of(steps * np.diff(ranks))
+    in_file, by_rank = steps_of(lengths, ranks, scores)
+    evidence.in_file += in_file
+    evidence.by_rank += by_rank
     evidence.has_three_hits |= bool(lengths.max(initial=0) >= 3)

@@ -20,12 +20,12 @@ from nightfuse.arrays import (
 )
 from nightfuse.dumps import labels, limits
 from nightfuse.dumps.evidence import Evidence, Ordering
-from nightfuse.dumps.partial_lists import too_long
-from nightfuse.dumps.trend import BY_SCORE, Steps
+from nightfuse.dumps.partial_lists import ORIGIN, too_long
+from nightfuse.dumps.trend import BY_SCORE, Steps, steps_of
 from nightfuse.errors import DumpError
-from nightfuse.fusion.matching import representatives
-from nightfuse.fusion.order import best_first
-from nightfuse.lists import packed
+from nightfuse.fusion.best import best_first
+from nightfuse.fusion.candidates import candidates_of
+from nightfuse.lists import flat, packed
 
 
 @dataclass
@@ -47,30 +47,37 @@ class MixedListsError(DumpError):
 
 @dataclass
 class Merge:
-    """One dump's partial lists of one bucket, and the evidence of the whole dump."""
+    """One dump's partial lists of one bucket, packed or flat, and the evidence of the whole dump."""
 
     evidence: Evidence
     partials: list[pa.RecordBatch] = field(default_factory=list)
     counts: MergeCounts = field(default_factory=MergeCounts)
 
-    def lists(self) -> Iterator[pa.RecordBatch]:
-        """Packed lists, sorted by query id, or the dump's refusal. It uses up `partials`, and adds to `counts`."""
+    def lists(self) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
+        """Lists sorted by query id, or the dump's refusal. It uses up `partials`, and adds to `counts`.
+
+        Each batch comes packed, and then as it arrived if it needed no change, or else packed again.
+        """
         ordering = self.evidence.ordering()
         if not self.partials:
             return
         partials, self.partials = packed.joined(self.partials), []
         if self.evidence.ranks_unused and self.evidence.scoreless_count:
-            partials = _with_scores(partials)
+            partials = _with_scores(flat.packed_of(partials))
         query_ids, query_of = sorted_codes(partials["query_id"])
         order, starts = stable_order(query_of), offsets_of(np.bincount(query_of))
-        lengths = np.bincount(query_of, packed.lengths_of(partials)).astype(np.int64)
+        lengths = np.bincount(query_of, flat.lengths_of(partials)).astype(np.int64)
         if lengths.max(initial=0) > limits.HITS_PER_LIST:
             raise too_long(query_ids[int(lengths.argmax())].as_py())
-        partials = packed.taken(partials, order)
-        for start, stop in batches(lengths, hits_at_once(partials.nbytes, lengths)):
-            chosen = partials[starts[start] : starts[stop]]
+        for start, stop in batches(lengths, hits_at_once(flat.id_bytes(partials), lengths)):
+            arrived = partials.take(order[starts[start] : starts[stop]]) if len(order) > 1 else partials
+            chosen = flat.packed_of(arrived)
             self._require_one_list_each(chosen, ordering)
-            yield _ranked(query_ids[start:stop], lengths[start:stop], chosen, ordering, self.counts)
+            ranked = _ranked(query_ids[start:stop], lengths[start:stop], chosen, ordering, self.counts)
+            if ranked is None:
+                yield chosen.select(packed.SCHEMA.names), arrived.drop_columns(list(ORIGIN))
+            else:
+                yield ranked, ranked
 
     def _require_one_list_each(self, partials: pa.RecordBatch, ordering: Ordering) -> None:
         """A column whose name does not give it away must also make lists that look like rivals."""
@@ -113,40 +120,40 @@ def _with_scores(partials: pa.RecordBatch) -> pa.RecordBatch:
 
 def _ranked(
     query_ids: pa.Array, lengths: np.ndarray, partials: pa.RecordBatch, ordering: Ordering, counts: MergeCounts
-) -> pa.RecordBatch:
-    doc_ids = partials["doc_ids"].flatten()
-    ranks, scores = partials["ranks"].flatten().to_numpy(), partials["scores"].flatten().to_numpy()
-    list_of = owners(lengths)
-    docs = representatives(doc_ids, list_of)
-    first = changes(list_of)[1:]
-    merit = -scores if ordering.direction == "distance" else scores
+) -> pa.RecordBatch | None:
+    """None if they are whole, in order, numbered from 1 and without duplicates already."""
+    doc_ids, ranks, scores = packed.hits_of(partials)
+    found, read = candidates_of(doc_ids, lengths), len(doc_ids)
+    docs, merit = found.of_hit, -scores if ordering.direction == "distance" else scores
+    is_first = np.zeros(read + 1, bool)
+    is_first[offsets_of(lengths)] = True
 
     order = None
     if ordering.by_score:
-        if not (first | (merit[1:] < merit[:-1])).all():
-            order, _ = best_first(list_of, merit, doc_ids, np.arange(len(docs)), len(docs))
-    elif not (first | (ranks[1:] > ranks[:-1])).all():
+        if not (is_first[1:-1] | (merit[1:] < merit[:-1])).all():
+            order, _ = best_first(lengths, merit, doc_ids, np.arange(read), read)
+    elif not (is_first[1:-1] | (ranks[1:] > ranks[:-1])).all():
+        list_of = owners(lengths)
         order = stable_order(list_of * np.int64(ranks.max() + 1) + ranks)
         if not changes(list_of, ranks[order]).all():
             hits = pa.record_batch({"list": list_of, "rank": ranks, "id": doc_ids, "merit": -merit})
             order = pc.sort_indices(hits, [(name, "ascending") for name in hits.schema.names]).to_numpy()
             _check_shared_ranks(query_ids, list_of, partials, docs, order)
 
-    if (docs != np.arange(len(docs))).any():
+    if len(found.hit) < read:
         ordered = docs if order is None else docs[order]
         by_doc = stable_order(ordered)
         kept = np.sort(by_doc[changes(ordered[by_doc])])
-        order, list_of = kept if order is None else order[kept], list_of[kept]
-        lengths, first = np.bincount(list_of, minlength=len(lengths)), changes(list_of)[1:]
+        order, lengths = kept if order is None else order[kept], found.lengths
     if order is not None:
         doc_ids, ranks, scores = doc_ids.take(order), ranks[order], scores[order]
 
     counts.queries += int(np.count_nonzero(lengths))
     counts.hits += len(doc_ids)
-    counts.duplicates += len(docs) - len(doc_ids)
-    counts.steps += Steps(
-        *(int(np.count_nonzero(flags & ~first)) for flags in (scores[1:] < scores[:-1], scores[1:] > scores[:-1]))
-    )
+    counts.duplicates += read - len(doc_ids)
+    counts.steps += steps_of(lengths, ranks, scores)[0]
+    if order is None and not ordering.by_score and ordering.first_rank == 1 and len(partials) == len(lengths):
+        return None
     ranks = positions(lengths) if ordering.by_score else ranks + (1 - ordering.first_rank)
     return packed.pack(query_ids, lengths, doc_ids, ranks, scores)
 

@@ -19,6 +19,7 @@ from nightfuse.lists import packed
 # `file_number` is the number of the file that a list came from, which `merge` needs to judge a shared rank.
 ORIGIN = {"label": pa.string(), "file_number": pa.int32(), "by_position": pa.bool_()}
 SCHEMA = pa.schema([*packed.SCHEMA, *ORIGIN.items()])
+_LONG_LIST = 256
 _SMALL_FILE_BYTES, _SMALL_FILES_AT_ONCE = 64 << 10, 64
 
 
@@ -83,9 +84,11 @@ def partial_lists_of(
 def _count_long_lists(partials: pa.RecordBatch, sizes: dict[str, np.ndarray]) -> None:
     """Add up the hits and bytes of queries that take much of a batch, to refuse a list past the limit early."""
     queries, offsets = partials["query_id"].dictionary_encode(), partials["doc_ids"].offsets.to_numpy()
+    if np.bincount(queries.indices.to_numpy(), np.diff(offsets)).max() <= _LONG_LIST:
+        return
     id_bytes = np.diff(text_bytes(partials["doc_ids"].values)[1][offsets])
     found = np.stack([np.bincount(queries.indices.to_numpy(), each) for each in (np.diff(offsets), id_bytes)], axis=1)
-    for query in np.flatnonzero(found[:, 0] > 256):
+    for query in np.flatnonzero(found[:, 0] > _LONG_LIST):
         name = queries.dictionary[query].as_py()
         sizes[name] = sizes.get(name, 0) + found[query]
         if (sizes[name] > (limits.HITS_PER_LIST, limits.LIST_BYTES)).any():

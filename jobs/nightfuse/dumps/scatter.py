@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.arrays import changes, stable_order
-from nightfuse.dumps.partial_lists import ORIGIN, SCHEMA
-from nightfuse.lists import packed
+from nightfuse.dumps.partial_lists import ORIGIN
+from nightfuse.lists import flat
 from nightfuse.lists.buckets import bucket_of
 
-_BLOCK = pa.schema([*packed.NARROW, *ORIGIN.items()])
+_BLOCK = pa.schema([*flat.SCHEMA, *ORIGIN.items()])
 
 
 def buffer_bytes(buckets: int) -> int:
@@ -23,8 +23,8 @@ def scatter(partials: Iterable[pa.RecordBatch], buckets: int) -> Iterator[tuple[
     """Each bucket's share of the partial lists, as Arrow blocks, a few megabytes at a time."""
     held, size = [], 0
     for batch in partials:
-        held.append(batch)
-        size += batch.nbytes
+        held.append(flat.flat_of(batch))
+        size += batch.get_total_buffer_size()
         if size >= buffer_bytes(buckets):
             yield from _blocks(held, buckets)
             held, size = [], 0
@@ -33,18 +33,14 @@ def scatter(partials: Iterable[pa.RecordBatch], buckets: int) -> Iterator[tuple[
 
 
 def _blocks(held: list[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
-    partials = packed.joined(held)
-    partials = pa.record_batch(
-        [*packed.narrowed(partials).columns, *partials.select(list(ORIGIN)).columns], schema=_BLOCK
-    )
+    partials = pa.concat_batches(held)
     bucket = bucket_of(partials["query_id"], buckets)
     order = stable_order(bucket)
     starts = np.flatnonzero(changes(bucket[order]))
-    partials = packed.taken(partials, order)
+    partials = partials.take(order)
     for start, stop in pairwise([*starts, len(order)]):
         yield int(bucket[order[start]]), partials[start:stop].serialize()
 
 
 def decode(block: pa.Buffer) -> pa.RecordBatch:
-    partials = pa.ipc.read_record_batch(block, _BLOCK)
-    return pa.record_batch([*packed.widened(partials).columns, *partials.select(list(ORIGIN)).columns], schema=SCHEMA)
+    return pa.ipc.read_record_batch(block, _BLOCK)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nightfuse.arrays import offsets_of
+from nightfuse.compiled import Doubles, Ints, Longs, loop
 from nightfuse.config.ranking import Direction
 from nightfuse.errors import DumpError, Remedy
 
@@ -18,10 +20,6 @@ class Steps:
 
     falls: int = 0
     rises: int = 0
-
-    @classmethod
-    def of(cls, changes: np.ndarray) -> "Steps":
-        return cls(int(np.count_nonzero(changes < 0)), int(np.count_nonzero(changes > 0)))
 
     def __add__(self, other: "Steps") -> "Steps":
         return Steps(self.falls + other.falls, self.rises + other.rises)
@@ -42,6 +40,27 @@ class Steps:
     @property
     def is_mixed(self) -> bool:
         return min(self.falls, self.rises) > _STRAY * self.total
+
+
+def steps_of(lengths: np.ndarray, ranks: np.ndarray, scores: np.ndarray) -> tuple[Steps, Steps]:
+    """Within each of these lists: in the order of its hits, and from a lower rank to a higher one."""
+    counts = np.zeros(4, np.int64)
+    _count_steps(len(lengths), offsets_of(lengths), ranks, scores, counts)
+    return Steps(*counts[:2].tolist()), Steps(*counts[2:].tolist())
+
+
+@loop
+def _count_steps(lists: int, bounds: Longs, ranks: Ints, scores: Doubles, counts: Longs) -> int:
+    falls = rises = falls_by_rank = rises_by_rank = 0
+    for number in range(lists):
+        for at in range(bounds[number] + 1, bounds[number + 1]):
+            fell, rose = scores[at] < scores[at - 1], scores[at] > scores[at - 1]
+            onward, back = ranks[at] > ranks[at - 1], ranks[at] < ranks[at - 1]
+            falls, rises = falls + fell, rises + rose
+            falls_by_rank += fell & onward | rose & back
+            rises_by_rank += rose & onward | fell & back
+    counts[0], counts[1], counts[2], counts[3] = falls, rises, falls_by_rank, rises_by_rank
+    return lists
 
 
 def declare(*first: Direction) -> tuple[str | Remedy, ...]:

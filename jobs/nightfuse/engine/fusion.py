@@ -33,7 +33,7 @@ class BucketToFuse:
 
     def rows(self, counts: kernel.FusionCounts) -> Iterator[pa.RecordBatch]:
         lists = {
-            model: bucket_files.read(self.store, file, self.number, self.of, stored)
+            model: bucket_files.read_flat(self.store, file, self.number, self.of, stored)
             for model, (file, stored) in self.files.items()
         }
         return kernel.fuse(lists, self.votes, self.fusion, self.distances, counts, self.blocked)

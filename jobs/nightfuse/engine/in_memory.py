@@ -26,7 +26,7 @@ def fuse(
     lists, summaries = {}, {}
     for model, merge in merges.items():
         with about(model, spell):
-            lists[model] = packed.joined(list(merge.lists()))
+            lists[model] = packed.joined([batch for batch, _ in merge.lists()])
             summaries[model] = summarize(merge.evidence, totals.get(model, merge.counts))
             summaries[model].require_fit_for(fusion)
     return kernel.fuse(lists, votes, fusion, with_distances(summaries), blocked=blocked)

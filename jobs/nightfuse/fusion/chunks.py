@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from nightfuse.arrays import changes, owners, positions, stable_order
 from nightfuse.config.ranking import Fusion
-from nightfuse.fusion.matching import representatives
+from nightfuse.fusion.candidates import candidates_of
 from nightfuse.lists import packed
 
 
@@ -24,7 +24,7 @@ def documents_of(chunk_ids: pa.Array, pattern: str) -> pa.Array:
 
 def place_in_document(documents: pa.Array, lengths: np.ndarray) -> np.ndarray:
     """For the hits of lists laid end to end: 1 for a document's first chunk in its list, 2 for its second."""
-    same = representatives(documents, owners(lengths))
+    same = candidates_of(documents, lengths).of_hit
     order, places = stable_order(same), np.empty(len(same), np.int32)
     places[order] = positions(np.diff(np.flatnonzero(changes(same[order])), append=len(same)))
     return places

@@ -26,12 +26,14 @@ class ModelHits:
 
 @dataclass(frozen=True)
 class Candidates:
-    """The distinct documents of each query. Hits are numbered through the models in turn."""
+    """The distinct documents of each query, query after query. Hits are numbered through the models in turn."""
 
     of_hit: np.ndarray
     hit: np.ndarray
-    query: np.ndarray
-    """For each candidate, one of its hits, and its query."""
+    listings: np.ndarray
+    """For each candidate, its first hit, and how many it has."""
+    lengths: np.ndarray
+    """How many each query has."""
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,15 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.arrays import batches, hits_at_once, owners, positions, sorted_codes
+from nightfuse.arrays import batches, hits_at_once, owners, positions, sorted_codes, stable_order
 from nightfuse.config.ranking import Fusion, Vote
 from nightfuse.config.settings import MAX_RANK
 from nightfuse.fusion import chunks
+from nightfuse.fusion.best import best_first
 from nightfuse.fusion.blocked import NOTHING, Blocked
+from nightfuse.fusion.candidates import candidates_of
 from nightfuse.fusion.hits import Candidates, FusedScores, ModelHits
-from nightfuse.fusion.matching import representatives
-from nightfuse.fusion.order import best_first
+from nightfuse.lists import flat
 from nightfuse.lists.packed import lengths_of, pack
 
 DETAIL = pa.struct(
@@ -64,7 +65,7 @@ def fuse(
     counts: FusionCounts | None = None,
     blocked: Blocked = NOTHING,
 ) -> Iterator[pa.RecordBatch]:
-    """Fuse each model's packed lists, which are sorted by query id. The rows come sorted by query id and rank.
+    """Fuse each model's packed or flat lists, which are sorted by query id. The rows come sorted by query id and rank.
 
     `distances` names the models whose lowest score is best. It adds to `counts`. `blocked` documents are left out at
     the cut, so that they change no other's score.
@@ -78,15 +79,15 @@ def fuse(
     place_of = np.split(places, np.cumsum([len(lists[model]) for model in models])[:-1])
     lengths = np.zeros((len(models), len(query_ids)), np.int64)
     for row, model in enumerate(models):
-        lengths[row, place_of[row]] = lengths_of(lists[model])
+        lengths[row, place_of[row]] = flat.lengths_of(lists[model])
     # Of all the votes, so that an absent model scales `avg` as one without hits does.
     weights = sorted(vote.weight for vote in votes.values() if vote.weight)
-    size = sum(lists[model]["doc_ids"].values.get_total_buffer_size() for model in models)
+    size = sum(flat.id_bytes(lists[model]) for model in models)
     for start, stop in batches(lengths.sum(axis=0), hits_at_once(size, lengths)):
         model_hits = []
         for row, model in enumerate(models):
             first, last = np.searchsorted(place_of[row], (start, stop))
-            of_model, vote = counted(lists[model][first:last], votes[model], fusion), votes[model]
+            of_model, vote = counted(flat.packed_of(lists[model][first:last]), votes[model], fusion), votes[model]
             hits_of_query = np.zeros(stop - start, np.int64)
             hits_of_query[place_of[row][first:last] - start] = lengths_of(of_model)
             model_hits.append(_hits(model, vote, model in distances, hits_of_query, of_model))
@@ -118,13 +119,14 @@ def _fuse_batch(
     blocked: Blocked,
 ) -> pa.RecordBatch:
     doc_ids = pa.concat_arrays([hits.doc_ids for hits in model_hits])
-    candidates = _candidates(doc_ids, np.concatenate([owners(hits.lengths) for hits in model_hits]))
+    lengths = np.concatenate([hits.lengths for hits in model_hits])
+    candidates = candidates_of(doc_ids, lengths, np.arange(len(lengths)) % len(query_ids))
     fused = _function(fusion.traits.score)(model_hits, candidates, fusion, weights)
     chunk_ids = _best_chunks(model_hits, candidates, fused) if fusion.merge_chunks else None
 
     may_drop = bool(blocked or fusion.max_chunks)
     chosen, kept = best_first(
-        candidates.query, fused.scores, doc_ids, candidates.hit, MAX_RANK if may_drop else fusion.top_k
+        candidates.lengths, fused.scores, doc_ids, candidates.hit, MAX_RANK if may_drop else fusion.top_k
     )
     if blocked:
         is_blocked = blocked.among(doc_ids.take(candidates.hit))
@@ -153,7 +155,7 @@ def _fuse_batch(
         columns.append(chunk_ids.take(chosen))
     if counts:
         counts.queries += int(np.count_nonzero(kept))
-        shared = np.split((np.bincount(candidates.of_hit) > 1).take(candidates.of_hit), ends)
+        shared = np.split((candidates.listings > 1).take(candidates.of_hit), ends)
         for hits, flags in zip(model_hits, shared, strict=True):
             counts.shared_hits[hits.model] += int(np.count_nonzero(flags))
     return pa.record_batch(columns, schema=schema(fusion))
@@ -166,21 +168,14 @@ def _only(chosen: np.ndarray, lengths: np.ndarray, stays: np.ndarray) -> tuple[n
 def _best_chunks(model_hits: list[ModelHits], candidates: Candidates, fused: FusedScores) -> pa.Array:
     """For each document, the chunk of the model that adds most to its score. Of equals, the smaller id."""
     chunk_ids = pa.concat_arrays([hits.chunk_ids for hits in model_hits])
-    best, _ = best_first(candidates.of_hit, fused.contributions(), chunk_ids, np.arange(len(chunk_ids)), 1)
-    return chunk_ids.take(best)
+    hits = stable_order(candidates.of_hit)
+    best, _ = best_first(candidates.listings, fused.contributions()[hits], chunk_ids, hits, 1)
+    return chunk_ids.take(hits[best])
 
 
 @cache
 def _function(name: str) -> Callable[..., FusedScores]:
     return resolve_name(f"nightfuse.fusion.methods.{name}")
-
-
-def _candidates(doc_ids: pa.Array, queries: np.ndarray) -> Candidates:
-    found = representatives(doc_ids, queries)
-    heads = np.flatnonzero(found == np.arange(len(found)))
-    number = np.empty(len(found), np.intp)
-    number[heads] = np.arange(len(heads))
-    return Candidates(number.take(found), heads, queries.take(heads))
 
 
 def _details(

@@ -1,35 +1,34 @@
 """A digest of lists that depends on no file, order or bucket. Rollbacks are held by it, so it must never change."""
 
-from itertools import pairwise
-
 import numpy as np
 import pyarrow as pa
-from xxhash import xxh3_64_intdigest as hashed
+from numpy import uint64
 
 from nightfuse.arrays import offsets_of, text_bytes
-from nightfuse.lists.packed import lengths_of
+from nightfuse.compiled import Bytes, Ints, Longs, Words, loop
+from nightfuse.compiled.ids import hash_of, mixed
+from nightfuse.lists.packed import hits_of, lengths_of
 
 
 def sum_of(lists: pa.RecordBatch) -> int:
     """The sum of each list's hash, so that the parts of a dump add up in any order."""
-    hits = offsets_of(lengths_of(lists))
-    queries, query_starts = text_bytes(lists["query_id"])
-    ids, id_starts = text_bytes(lists["doc_ids"].flatten())
-    ranks, scores = (lists[name].flatten().to_numpy() for name in ("ranks", "scores"))
-    hashes = [0] * len(lists)
-    for values, starts in (
-        (queries, query_starts),
-        (ids, id_starts[hits]),
-        (np.diff(id_starts), hits),
-        (ranks, hits),
-        (scores, hits),
-    ):
-        view = values.data
-        hashes = [
-            hashed(view[start:stop], seed)
-            for (start, stop), seed in zip(pairwise(starts.tolist()), hashes, strict=True)
-        ]
-    return sum(hashes)
+    doc_ids, ranks, scores = hits_of(lists)
+    hits = (*text_bytes(doc_ids), ranks, scores.view(np.uint64))
+    return _sum(len(lists), *text_bytes(lists["query_id"]), offsets_of(lengths_of(lists)), *hits)
+
+
+@loop
+def _sum(
+    lists: int, queries: Bytes, query_starts: Ints, bounds: Longs, data: Bytes, starts: Ints, ranks: Ints, scores: Words
+) -> int:
+    total = uint64(0)
+    for number in range(lists):
+        hashed = hash_of(queries, query_starts[number], query_starts[number + 1])
+        for at in range(bounds[number], bounds[number + 1]):
+            hit = mixed(hash_of(data, starts[at], starts[at + 1]) ^ scores[at])
+            hashed = mixed(hashed ^ hit) + uint64(ranks[at])
+        total += mixed(hashed)
+    return np.int64(total)  # type: ignore[return-value]
 
 
 def content_of(total: int, scores: str | None) -> str:

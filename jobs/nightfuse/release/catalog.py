@@ -99,8 +99,10 @@ def find(snapshot: Snapshot, name: str | None) -> Manifest:
 
 
 def named(snapshot: Snapshot, night: date, name: str) -> Listed:
-    """By the name of its report, which stays when a block or a repair gives it other files."""
-    found = [one for one in _of_night(snapshot, night) if one.manifest and one.manifest.report == name]
+    """By the name of its report, which stays when a block or a repair gives it other files, or by its id."""
+    found = [
+        one for one in _of_night(snapshot, night) if one.manifest and name in (one.manifest.report, one.release_id)
+    ]
     if not found:
         raise NightfuseError("There is no such release. It is not written yet, is damaged, or was removed by vacuum.")
     return found[0]

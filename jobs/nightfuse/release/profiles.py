@@ -9,7 +9,7 @@ import pyarrow as pa
 from nightfuse.arrays import codes, owners, positions
 from nightfuse.config.ranking import Fusion
 from nightfuse.fusion import chunks
-from nightfuse.fusion.matching import representatives
+from nightfuse.fusion.candidates import candidates_of
 from nightfuse.lists import packed
 from nightfuse.store import bucket_files
 from nightfuse.store.lists import Lists
@@ -48,7 +48,7 @@ class _Hits:
             np.repeat(lengths, lengths),
             positions(lengths),
         )
-        self.candidate = representatives(joined["doc_ids"].flatten(), self.query)
+        self.candidate = candidates_of(joined["doc_ids"].flatten(), lengths, queries).of_hit
         self.is_shared = np.bincount(self.candidate)[self.candidate] > 1
         # RRF's 60 suits lists of 100, and is scaled so that shorter and longer ones give like figures.
         vote = self.length / (0.6 * self.length + self.place)

@@ -1,5 +1,6 @@
 """HTML pages: a release's report, and those that the Airflow plugin serves. Every value is escaped."""
 
+import re
 from base64 import b64encode
 from datetime import timedelta
 from functools import cache
@@ -7,6 +8,7 @@ from hashlib import sha256
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from nightfuse.report import charts
 from nightfuse.report.site import key_of
@@ -15,7 +17,7 @@ from nightfuse.report.site import key_of
 _THEME_SCRIPT = (
     "const follow = () => { const theme = localStorage.getItem('theme'); "
     "document.documentElement.style.colorScheme = ['light', 'dark'].includes(theme) ? theme : ''; }; "
-    "follow(); addEventListener('storage', follow);"
+    "follow(); addEventListener('storage', follow); document.documentElement.classList.toggle('in', top !== self);"
 )
 _THEME_HASH = b64encode(sha256(_THEME_SCRIPT.encode()).digest()).decode()
 # Each state's tone, and what it means.
@@ -41,9 +43,15 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters["as"] = lambda value, spec: "-" if value is None else format(value, spec)
-    environment.filters |= {"ago": _ago, "key": key_of}
+    environment.filters |= {"ago": _ago, "key": key_of, "coded": _coded}
     environment.globals |= {"box": charts, "STATES": _STATES, "THEME_SCRIPT": _THEME_SCRIPT, "THEME_HASH": _THEME_HASH}
     return environment
+
+
+def _coded(message: str) -> Markup:
+    """A message marks commands and settings with backticks."""
+    parts = re.split(r"`([^`\n]+)`", message)
+    return Markup().join(Markup("<code>%s</code>") % part if n % 2 else part for n, part in enumerate(parts))
 
 
 def _ago(age: timedelta) -> str:

@@ -7,7 +7,7 @@ from datetime import date
 from nightfuse.store.manifest import Manifest
 
 WIDTH, HEIGHT = 300, 116
-LEFT, RIGHT, TOP, BOTTOM = 46, 292, 10, 94
+LEFT, RIGHT, TOP, BOTTOM = 52, 292, 10, 94
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,10 @@ class Chart:
     @property
     def line(self) -> str:
         return " ".join(f"{point.x},{point.y}" for point in self.points if not point.release.held)
+
+    @property
+    def latest(self) -> str:
+        return next((point.label for point in reversed(self.points) if not point.release.held), "")
 
     @property
     def limit(self) -> str:

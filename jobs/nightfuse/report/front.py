@@ -86,6 +86,11 @@ def _concerns(
     if live and live.degraded:
         reason = "\n".join(f"{name} is left out: {live.models[name].absent}" for name in live.missing)
         yield Concern("The live release is degraded", reason, _NEXT_STEPS[Kind.DEGRADED], live, is_grave=False)
+    if live and (failed := [check.finding for check in live.checks if not check.passed]):
+        advice = "If that was not meant, run nightfuse rollback."
+        yield Concern("The live release was published past its audit", "\n".join(failed), advice, live, is_grave=False)
+    if live and (lost := snapshot.store.missing(map(snapshot.store.data_file, live.files))):
+        yield Concern("The live release is damaged", f"{lost[0]} is missing or cut.", "Run nightfuse verify --repair.")
     for reason in sinks.behind(snapshot, config):
         yield Concern("A sink is behind", reason, "Bring it back, then clear the task sync or run nightfuse sync.")
     altered = [one for one in releases if one.problem]
@@ -118,7 +123,7 @@ def _count(value: float) -> str:
     size, unit = next(
         (size, unit) for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")) if value >= size or size == 1
     )
-    return f"{value / size:.3g}{unit}" if value / size < 999.5 else f"{value / size:.0f}{unit}"
+    return f"{value / size:.3g}{unit}" if unit and value / size < 999.5 else f"{value / size:.0f}{unit}"
 
 
 def _of_table(releases: list[Manifest]) -> list[Chart | None]:
@@ -131,7 +136,7 @@ def _of_table(releases: list[Manifest]) -> list[Chart | None]:
         )
     return [
         *charts,
-        chart("New in the top 10", releases, lambda release: release.churn, "{:.1%}".format),
+        chart("Top 10: new that night", releases, lambda release: release.churn, "{:.1%}".format),
         chart("Rows", releases, lambda release: release.rows, _count),
         chart(
             "Jobs' run time", releases, lambda one: sum(used.seconds for used in one.usage.values()), "{:,.1f} s".format

@@ -76,7 +76,7 @@ class QueryPage:
                     "sides": self._sides(told.query_id, other) if other else None,
                     "model_labelled": bool(self._judge and self._judge.model_labelled),
                 }
-        if self._questions is None:
+        if self._questions is None or asked in self._questions.by_id:
             raise UnknownQueryError(f"The query {asked!r} is not in the night {self._release.night}.")
         matches = self._questions.containing(asked)
         return {"matches": matches[:_MOST_MATCHES].to_pylist(), "match_count": len(matches)}

@@ -10,7 +10,7 @@ from nightfuse.analysis.diff import TOP
 from nightfuse.analysis.query_lists import QueryLists
 from nightfuse.arrays import owners, sorted_codes
 from nightfuse.fusion import chunks
-from nightfuse.fusion.matching import representatives
+from nightfuse.fusion.candidates import candidates_of
 from nightfuse.lists.packed import lengths_of
 from nightfuse.store.lookup import FileRankings
 from nightfuse.store.manifest import Manifest
@@ -58,7 +58,7 @@ def _overlap(lists: dict[str, pa.RecordBatch]) -> dict[str, dict[str, float]]:
     lengths = [lengths_of(each) for each in lists.values()]
     _, queries = sorted_codes(pa.concat_arrays([each["query_id"] for each in lists.values()]))
     doc_ids = pa.concat_arrays([each["doc_ids"].flatten() for each in lists.values()])
-    found = representatives(doc_ids, np.repeat(queries, np.concatenate(lengths)))
+    found = candidates_of(doc_ids, np.concatenate(lengths), queries).of_hit
     model = owners(np.array([each.sum() for each in lengths]))
     has = np.zeros((len(lists), len(found)), bool)
     has[model, found] = True

@@ -38,7 +38,7 @@ def work(run: Run, draft: Draft) -> None:
     checks = [*draft.checks, *(finding for check in OF_NIGHTS for finding in check(draft, run.audit, snapshot)), *gate]
     failed = [check for check in checks if not check.passed]
     held = (bool(failed) and not run.skip_audit) or not draft.rows
-    evaluation, previous = quality.evaluation, catalog.predecessor(snapshot, draft)
+    evaluation, previous = quality.evaluation, catalog.of_night_before(snapshot, draft.night)
     churn = diff.quick_churn(run.store, previous, draft) if previous else None
     verdicts = {
         "checks": checks,

@@ -1,7 +1,6 @@
 """A bucket of compacted lists as an Arrow IPC file."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -9,16 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nightfuse.arrays import positions
 from nightfuse.errors import DamagedError
-from nightfuse.lists import content, packed
+from nightfuse.lists import content, flat, packed
 from nightfuse.lists.buckets import bucket_of
 from nightfuse.store.checksums import checksum_of
 from nightfuse.store.lists import Lists
 from nightfuse.store.records import StoredFile
 from nightfuse.store.store import Store
 
-# Ids longer than this, such as URLs, are worth compressing.
-_LONG_ID_BYTES = 24
+_COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+# Packed lists and a column of single-precision scores. A batch holds null in those that it can do without.
+_FORMAT_1 = [*packed.SCHEMA.types, pa.list_(pa.float32())]
 _ALL_COLUMNS = pa.ipc.IpcReadOptions(use_threads=False)
 _QUERY_IDS = pa.ipc.IpcReadOptions(use_threads=False, included_fields=[0])
 
@@ -29,29 +30,30 @@ class BucketFile(NamedTuple):
     content_sum: int
 
 
-def write(store: Store, folder: str, bucket: int, batches: Iterable[pa.RecordBatch]) -> BucketFile:
-    """The name is unique, so attempts of one task cannot collide."""
-    size, total, rest, output = 0, 0, iter(batches), pa.BufferOutputStream()
-    first = next(rest, packed.joined([]))
-    doc_ids = first["doc_ids"].flatten()
-    codec = "lz4" if doc_ids.nbytes > (4 + _LONG_ID_BYTES) * len(doc_ids) else None
-    with pa.ipc.new_file(
-        output, packed.NARROW, options=pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
-    ) as writer:
-        for batch in filter(len, chain([first], rest)):
-            writer.write_batch(packed.narrowed(batch))
+def write(
+    store: Store, folder: str, bucket: int, batches: Iterable[tuple[pa.RecordBatch, pa.RecordBatch]]
+) -> BucketFile:
+    """Each batch comes packed, and in either form. The name is unique, so attempts of one task cannot collide."""
+    size, total, output = 0, 0, pa.BufferOutputStream()
+    with pa.ipc.new_file(output, flat.SCHEMA, options=_COMPRESSED) as writer:
+        for batch, either in batches:
+            writer.write_batch(flat.flat_of(either))
             size, total = size + batch.nbytes, total + content.sum_of(batch)
     return BucketFile(store.write(f"{folder}/{bucket:05}-{uuid4().hex[:12]}.arrow", output.getvalue()), size, total)
 
 
 def read(store: Store, file: StoredFile, bucket: int = 0, buckets: int = 1, stored_buckets: int = 1) -> pa.RecordBatch:
+    return flat.packed_of(read_flat(store, file, bucket, buckets, stored_buckets))
+
+
+def read_flat(store: Store, file: StoredFile, bucket: int, buckets: int, stored_buckets: int) -> pa.RecordBatch:
     """The lists of one of `buckets` buckets, from the file that holds it, which may hold other buckets too."""
     with store.open(file, whole=True) as opened:
         reader = pa.ipc.open_file(opened, options=_ALL_COLUMNS)
         found = (_batch(reader, number, file) for number in range(reader.num_record_batches))
         if stored_buckets < buckets:
             found = (batch.filter(bucket_of(batch["query_id"], buckets) == bucket) for batch in found)
-        return packed.joined([packed.widened(batch) for batch in found])
+        return packed.joined(list(found))
 
 
 def query_ids_of(store: Store, file: StoredFile) -> list[pa.Array]:
@@ -67,28 +69,38 @@ def lists_of(store: Store, file: StoredFile, query_ids: pa.Array) -> Iterator[pa
         reader = pa.ipc.open_file(opened, options=_ALL_COLUMNS)
         for number, stored in enumerate(stored_ids):
             if (wanted := pc.is_in(stored, query_ids)).true_count:
-                yield packed.widened(_batch(reader, number, file).filter(wanted))
+                yield flat.packed_of(_batch(reader, number, file).filter(wanted))
 
 
 def _batch(reader: pa.ipc.RecordBatchFileReader, number: int, file: StoredFile) -> pa.RecordBatch:
     batch = reader.get_batch(number)
     if file.checksum is None:
         _validate(batch)
-    return batch
+    return _of_format_1(batch) if batch.schema.types == _FORMAT_1 else batch
+
+
+def _of_format_1(lists: pa.RecordBatch) -> pa.RecordBatch:
+    lengths, doc_ids = packed.lengths_of(lists), lists.column(1).flatten()
+    ranks, *scores = (None if column.null_count else column.flatten().to_numpy() for column in lists.columns[2:])
+    held = next((each.astype(np.float64) for each in scores if each is not None), np.full(len(doc_ids), np.nan))
+    return packed.pack(lists.column(0), lengths, doc_ids, positions(lengths) if ranks is None else ranks, held)
 
 
 def _validate(batch: pa.RecordBatch) -> None:
     """All that can be known of a batch without a checksum. Offsets that point astray would crash the process."""
     batch.validate(full=True)
-    query_ids = batch.column(0)
-    is_sound = batch.schema.types == packed.NARROW.types[: batch.num_columns] and not query_ids.null_count
+    query_ids, types = batch.column(0), batch.schema.types
+    is_sound = types in (_FORMAT_1, flat.SCHEMA.types, [pa.string()]) and not query_ids.null_count
     is_sound = is_sound and not pc.greater_equal(query_ids[:-1], query_ids[1:]).true_count
-    if is_sound and batch.num_columns > 1:
+    if is_sound and types == _FORMAT_1:
         lengths = packed.lengths_of(batch)
         for column in (column for column in batch.columns[1:] if column.null_count < len(column)):
             is_sound &= not column.null_count and not column.flatten().null_count
             is_sound &= np.array_equal(np.diff(column.offsets.to_numpy()), lengths)
-        is_sound = is_sound and packed.widened(batch)["ranks"].flatten().to_numpy().min(initial=1) >= 1
+    if is_sound and len(types) > 1:
+        lists = _of_format_1(batch) if types == _FORMAT_1 else flat.packed_of(batch)
+        lists.validate(full=True)
+        is_sound = lists["ranks"].flatten().to_numpy().min(initial=1) >= 1
     if not is_sound:
         raise ValueError("not packed lists")
 

@@ -5,7 +5,7 @@ from uuid import uuid4
 from pydantic import Field
 
 from nightfuse.config.project import Config
-from nightfuse.errors import NightfuseError
+from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.store.records import Record
 from nightfuse.store.store import RecordFile, Store
 
@@ -26,6 +26,9 @@ def called(name: str | None) -> str:
 
 def require(store: Store, name: str | None) -> None:
     """A store of format 1 has no record, and so holds the table without a name."""
+    if name and not record_of(store).find_sound() and store.exists(store.name_record()):
+        advice = " If the store is this config's, run `nightfuse adopt`."
+        raise DamagedError(f"{store.locate(store.name_record())}, which names the table, is damaged.", advice)
     known = record_of(store).find_sound() or (TableName(name=None) if name and store.has_history() else None)
     if known and known.name != name:
         raise NightfuseError(

@@ -64,6 +64,8 @@ def write(
     with pq.ParquetWriter(
         output,
         stored,
+        compression="zstd",
+        write_batch_size=2 * _ROWS_PER_GROUP,
         use_dictionary=_REPEATING,
         write_statistics=["query_id"],
         store_schema=False,

@@ -55,9 +55,13 @@ class Questions:
         return [row["query_id"] for row in alike]
 
     def containing(self, words: str) -> pa.RecordBatch:
-        """Those that have each of these words, in the question or in the id."""
-        rows = self.rows
-        for word in folded(words).split()[:20]:
+        """Those that have each of these words, in the question or in the id, with accents or without."""
+
+        def plain(texts: pa.Array) -> pa.Array:
+            return pc.replace_substring_regex(pc.utf8_normalize(texts, "NFD"), "[\u0300-\u036f]", "")
+
+        rows = self.rows.set_column(0, "folded", plain(self.rows["folded"]))
+        for word in plain(pa.array([folded(words)]))[0].as_py().split()[:20]:
             in_id = pc.match_substring(rows["query_id"], word, ignore_case=True)
             rows = rows.filter(pc.or_(pc.match_substring(rows["folded"], word), in_id))
         return rows

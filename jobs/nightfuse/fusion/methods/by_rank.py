@@ -10,10 +10,7 @@ from nightfuse.fusion.methods.by_score import exact_sums
 
 def isr(model_hits: list[ModelHits], candidates: Candidates, _: Fusion, weights: list[float]) -> FusedScores:
     terms = np.concatenate([hits.vote.weight / hits.ranks.astype(float) ** 2 for hits in model_hits])
-    sums, listings = (
-        exact_sums(terms, candidates.of_hit, len(candidates.hit), len(weights)),
-        np.bincount(candidates.of_hit),
-    )
+    sums, listings = exact_sums(terms, candidates.of_hit, len(candidates.hit), len(weights)), candidates.listings
     return FusedScores(sums * listings, lambda: terms * listings[candidates.of_hit])
 
 
@@ -31,11 +28,11 @@ def rbc(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, wei
 
 def borda(model_hits: list[ModelHits], candidates: Candidates, _: Fusion, weights: list[float]) -> FusedScores:
     """Of a query's n candidates a list gives its first n points, its second n - 1, and shares out what is left."""
-    count, models = np.bincount(candidates.query, minlength=len(model_hits[0].lengths)), len(model_hits)
+    count, models = candidates.lengths, len(model_hits)
     points, listed, done = np.empty((len(candidates.hit), models)), [], 0
     for column, hits in enumerate(model_hits):
         left = np.where(hits.lengths > 0, (count - hits.lengths + 1) / 2, 0)
-        points[:, column] = hits.vote.weight * left[candidates.query]
+        points[:, column] = hits.vote.weight * np.repeat(left, count)
         query = owners(hits.lengths)
         is_untied = changes(query, hits.ranks)
         places = positions(hits.lengths)[is_untied][np.cumsum(is_untied) - 1]

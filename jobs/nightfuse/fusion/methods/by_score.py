@@ -23,7 +23,7 @@ def average(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion,
 def total_times_listings(
     model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]
 ) -> FusedScores:
-    sums, listings = total(model_hits, candidates, fusion, weights), np.bincount(candidates.of_hit)
+    sums, listings = total(model_hits, candidates, fusion, weights), candidates.listings
     return FusedScores(sums.scores * listings, lambda: sums.contributions() * listings[candidates.of_hit])
 
 

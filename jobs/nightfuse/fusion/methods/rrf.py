@@ -10,6 +10,7 @@ from math import frexp
 
 import numpy as np
 
+from nightfuse.compiled import Doubles, Ints, loop
 from nightfuse.config.ranking import Fusion
 from nightfuse.fusion.hits import Candidates, FusedScores, ModelHits
 
@@ -19,26 +20,35 @@ _TABLED_RANKS = 1 << 14
 def score(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
     k = fusion.k
     coarse_bits, fine_bits = 52 - frexp(sum(weights) / (k + 1))[1], 53 - len(weights).bit_length()
-    parts = [_terms(hits, k, coarse_bits, fine_bits) for hits in model_hits]
-    coarse, fine = (np.concatenate(part) for part in zip(*parts, strict=True))
+    tables = [_terms(hits, k, coarse_bits, fine_bits) for hits in model_hits]
+    sums, done = np.zeros((len(candidates.hit), 2)), 0
+    for table, index in tables:
+        done += _add(table, index, len(index), candidates.of_hit[done:], sums)
 
-    def nearest(coarse: np.ndarray, fine: np.ndarray) -> np.ndarray:
-        return (coarse + fine * 2.0**-fine_bits) * 2.0**-coarse_bits
+    def nearest(parts: np.ndarray) -> np.ndarray:
+        return (parts[:, 0] + parts[:, 1] * 2.0**-fine_bits) * 2.0**-coarse_bits
 
-    sums = nearest(np.bincount(candidates.of_hit, coarse), np.bincount(candidates.of_hit, fine))
-    return FusedScores(sums, lambda: nearest(coarse, fine))
+    return FusedScores(nearest(sums), lambda: np.concatenate([nearest(table)[index] for table, index in tables]))
+
+
+@loop
+def _add(table: Doubles, index: Ints, hits: int, of_hit: Ints, sums: Doubles) -> int:
+    for at in range(hits):
+        sums[2 * of_hit[at]] += table[2 * index[at]]
+        sums[2 * of_hit[at] + 1] += table[2 * index[at] + 1]
+    return hits
 
 
 def _terms(hits: ModelHits, k: float, coarse_bits: int, fine_bits: int) -> tuple[np.ndarray, np.ndarray]:
+    """A table of the two parts, and each hit's row in it."""
     highest = int(hits.ranks.max(initial=1))
     needed: range | tuple[int, ...]
     if highest < _TABLED_RANKS:
-        needed, index = range(1 << highest.bit_length()), hits.ranks.astype(np.intp)
+        needed, index = range(1 << highest.bit_length()), hits.ranks
     else:
         distinct, index = np.unique(hits.ranks, return_inverse=True)
         needed = tuple(distinct.tolist())
-    coarse, fine = _table(hits.vote.weight, k, needed, coarse_bits, fine_bits)
-    return coarse.take(index), fine.take(index)
+    return _table(hits.vote.weight, k, needed, coarse_bits, fine_bits), index.astype(np.int32, copy=False)
 
 
 @lru_cache(maxsize=128)
@@ -47,4 +57,4 @@ def _table(weight: float, k: float, ranks: range | tuple[int, ...], coarse_bits:
     w, c = Fraction(repr(weight)), Fraction(repr(k))
     scaled = w.numerator * c.denominator << coarse_bits + fine_bits
     terms = (scaled // (w.denominator * (c.numerator + max(rank, 1) * c.denominator)) for rank in ranks)
-    return np.array([divmod(term, 1 << fine_bits) for term in terms], np.float64).T.copy()
+    return np.array([divmod(term, 1 << fine_bits) for term in terms], np.float64)

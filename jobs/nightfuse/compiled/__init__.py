@@ -1,0 +1,60 @@
+"""Loops that Numba compiles. They run without the GIL, and check no bounds: their callers size the arrays.
+
+Numba's own cache takes half a second and 110 MB in every process, which is more than a small job. So a loop's machine
+code is kept as an object file, which llvmlite alone loads, and Numba is imported only to make one.
+"""
+
+import ctypes
+from collections.abc import Callable
+from functools import wraps
+from threading import Lock
+from typing import Annotated, Any, TypeVar, cast, get_args
+
+import numpy as np
+
+F = TypeVar("F", bound=Callable[..., Any])
+# A loop takes these and ints, and returns an int. It sees an array as a pointer, without a length.
+Bytes = Annotated[np.ndarray, np.uint8]
+Shorts = Annotated[np.ndarray, np.uint16]
+Ints = Annotated[np.ndarray, np.int32]
+Longs = Annotated[np.ndarray, np.int64]
+Words = Annotated[np.ndarray, np.uint64]
+Singles = Annotated[np.ndarray, np.float32]
+Doubles = Annotated[np.ndarray, np.float64]
+
+_HELPERS: list[Callable[..., Any]] = []
+_LOADING = Lock()
+
+
+def helper(function: F) -> F:
+    """A function that loops may call."""
+    _HELPERS.append(function)
+    return function
+
+
+def loop(function: F) -> F:
+    kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
+    items = [None if kind is int else np.dtype(get_args(kind)[1]) for kind in kinds]
+    loaded: list[Callable[..., int]] = []
+
+    @wraps(function)
+    def call(*arguments: Any) -> int:
+        if not loaded:
+            from nightfuse.compiled.machine_code import address_of
+
+            signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(items))
+            with _LOADING:
+                if not loaded:
+                    loaded.append(signature(address_of(function, items, _HELPERS)))
+        return loaded[0](
+            *[_address(*pair) if pair[1] is not None else pair[0] for pair in zip(arguments, items, strict=True)]
+        )
+
+    return cast(F, call)
+
+
+def _address(array: np.ndarray, item: np.dtype) -> int:
+    """NumPy's `ndpointer` does the same, in three times as long."""
+    if array.dtype != item or not array.flags.c_contiguous:
+        raise TypeError(f"a loop needs contiguous {item}, not {array.dtype} with the strides {array.strides}")
+    return array.ctypes.data
