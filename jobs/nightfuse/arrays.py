@@ -1,5 +1,7 @@
 """Vectorised steps on NumPy and Arrow arrays that reading and fusing share."""
 
+import ctypes
+import platform
 import sys
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -28,6 +30,14 @@ def do_without_pandas() -> None:
         pa.array([0])  # Arrow looks for pandas once, and remembers the answer
     finally:
         sys.meta_path.remove(finder)
+
+
+def keep_freed_memory() -> None:
+    """For a process of our own. Otherwise glibc returns NumPy's arrays to the kernel after every batch."""
+    if platform.libc_ver()[0] == "glibc":
+        top_pad, mmap_threshold = -2, -3
+        for option, size in ((top_pad, 32 << 20), (mmap_threshold, 8 << 20)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:

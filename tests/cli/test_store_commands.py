@@ -1,9 +1,8 @@
 import json
 import subprocess
 import sys
-import tomllib
 from datetime import timedelta
-from pathlib import Path
+from importlib.metadata import version
 
 import pytest
 
@@ -111,5 +110,4 @@ def test_a_remedy_is_spelled_as_an_argument(nightfuse, project):
 
 
 def test_version(nightfuse):
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    assert nightfuse("--version").out == f"nightfuse {project['version']}\n"
+    assert nightfuse("--version").out == f"nightfuse {version('nightfuse')}\n"

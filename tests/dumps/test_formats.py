@@ -163,3 +163,10 @@ def test_dumps_as_people_saved_them(data):
         read(data / "dumps/colbert-appended.tsv")
     for path in (data / "trec-dl-2019/runs").iterdir():
         assert read(path)[0] == oracle.read_trec(path)
+
+
+def test_float_ids_in_one_of_many_small_files_are_refused(tmp_path):
+    shards = {f"dump/{n}.csv": f"qid,docid,rank\nq{n},{n}{'.0' * (n == 5)},1\n" for n in range(9)}
+    write_files(tmp_path, shards)
+    with pytest.raises(DumpError, match=r"5\.csv.*floating-point"):
+        read(tmp_path / "dump")

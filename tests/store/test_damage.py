@@ -20,7 +20,7 @@ from nightfuse.stages import audit, fuse, ingest, on_engine, publish, resolve_ni
 from nightfuse.store import table
 from tests.stages.test_rerank import prepare, reranked, worth
 from tests.support import oracle
-from tests.support.damage import contents, flip, flip_in, truncate
+from tests.support.damage import contents, flip, truncate
 from tests.support.project import NIGHT, Project
 from tests.support.server import endpoint
 
@@ -72,10 +72,10 @@ def test_damaged_lists_are_compacted_again(on_each_engine):
     project = on_each_engine
     runs = project.fill()
     project.run()
-    flip_in(list_file(project), b"d12")
+    flip(list_file(project), 900)
     project.run(weights={"a": 2})
     assert project.published() == oracle.rrf(runs, {"a": 2})
-    flip_in(list_file(project), b"d12")
+    flip(list_file(project), 900)
     shutil.rmtree(project.root / "dumps")
     with pytest.raises(DumpError, match=r"no dump.*\.arrow is damaged"):
         project.run(weights={"a": 3})

@@ -154,6 +154,7 @@ class StoreMachine(RuleBasedStateMachine):
             if model.stack[-1:] and model.stack[-1][0] == model.version:
                 mendable += [name for lists in self.project.release(night).voters.values() for name in lists.buckets]
         paths = sorted((self.project.store / name for name in mendable), key=lambda path: path.stat().st_mtime_ns)
+        paths = [path for path in paths if path.stat().st_size]
         path, share = paths[int(chance.random() * 0.999 * len(paths))], chance.random() * 0.999
         truncate(path, int(share * path.stat().st_size)) if cut else flip(path, int(share * path.stat().st_size))
         for night, model in self.nights.items():

@@ -38,7 +38,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _PANELS: dict[str, list[Any]] = {
-    "Start": [project.demo, project.init, doctor.doctor],
+    "Start": [project.demo, project.init, doctor.doctor, doctor.warm],
     "Publish": [nights.run, nights.backfill, releases.sync],
     "Work on files, without Java": [fuse.fuse, check.check],
     "Read": [read.show, explain.explain, read.export, serve.serve],
@@ -74,9 +74,10 @@ def _before_any_command(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    from nightfuse.arrays import do_without_pandas
+    from nightfuse.arrays import do_without_pandas, keep_freed_memory
 
     do_without_pandas()
+    keep_freed_memory()
 
 
 def main() -> None:

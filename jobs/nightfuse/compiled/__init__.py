@@ -46,15 +46,15 @@ def loop(function: F) -> F:
             with _LOADING:
                 if not loaded:
                     loaded.append(signature(address_of(function, items, _HELPERS)))
-        return loaded[0](
-            *[_address(*pair) if pair[1] is not None else pair[0] for pair in zip(arguments, items, strict=True)]
-        )
+        return loaded[0](*map(_passed, arguments, items))
 
     return cast(F, call)
 
 
-def _address(array: np.ndarray, item: np.dtype) -> int:
+def _passed(array: Any, item: np.dtype | None) -> int:
     """NumPy's `ndpointer` does the same, in three times as long."""
+    if item is None:
+        return array
     if array.dtype != item or not array.flags.c_contiguous:
         raise TypeError(f"a loop needs contiguous {item}, not {array.dtype} with the strides {array.strides}")
     return array.ctypes.data

@@ -1,6 +1,5 @@
 """Compile a loop once for a machine, keep it, and load it."""
 
-import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from uuid import uuid4
 import llvmlite.binding as llvm
 from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
+from nightfuse.cache_folder import cache_folder
 from nightfuse.compiled import ids
 
 
@@ -40,9 +40,7 @@ def address_of(loop: Callable, items: list[Any], helpers: list[Callable]) -> int
     """`items` has each array's type, and None for an int."""
     sources = [getsource(sys.modules[name]) for name in (loop.__module__, ids.__name__, __name__)]
     name = f"{loop.__name__}_{xxh3_64_hexdigest(repr([sources, llvm.get_process_triple(), _processor()]).encode())}"
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    paths = [folder / f"{name}.o" for folder in (Path(__file__).with_name("__pycache__"), Path(home, "nightfuse"))]
-    paths = [path for path in paths if path.is_absolute()]
+    paths = [folder / f"{name}.o" for folder in (Path(__file__).with_name("__pycache__"), cache_folder())]
     code = next(filter(None, map(_kept, paths)), None)
     if code is None:
         code, stands_alone = _compiled(loop, name, items, helpers)

@@ -25,7 +25,7 @@ def source_of(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[Source]:
     try:
         with files.open_file(file.location) as raw:
             # A small file is fetched in one read, which matters most on S3.
-            whole = pa.BufferReader(raw.read_buffer()) if file.size < 1 << 18 else raw
+            whole = pa.BufferReader(raw.read_buffer()) if file.size < 1 << 20 and of == 1 else raw
             yield Source(whole, file, index, of)
     except UnicodeError:
         raise DumpError("it is not UTF-8 text. Save it as UTF-8.") from None

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.arrays import offsets_of, text_bytes
-from nightfuse.dumps import limits, opening
+from nightfuse.dumps import limits, opening, values
 from nightfuse.dumps.clean import clean
 from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.listing import DumpFile
@@ -20,7 +20,7 @@ from nightfuse.lists import packed
 ORIGIN = {"label": pa.string(), "file_number": pa.int32(), "by_position": pa.bool_()}
 SCHEMA = pa.schema([*packed.SCHEMA, *ORIGIN.items()])
 _LONG_LIST = 256
-_SMALL_FILE_BYTES, _SMALL_FILES_AT_ONCE = 64 << 10, 64
+_SMALL_FILE_BYTES, _BYTES_AT_ONCE, _FILES_AT_ONCE = 2 << 20, 6 << 20, 256
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def too_long(query_id: str) -> DumpError:
 
 def read_slices(slices: Iterable[FileSlice], evidence: Evidence) -> Iterator[pa.RecordBatch]:
     """The slices' checked hits."""
-    small: list[tuple[FileSlice, Rows]] = []
+    small, held = list[tuple[FileSlice, Rows]](), 0
     for file_slice in slices:
         batches = opening.read(file_slice.file, evidence.reading, file_slice.index, file_slice.of)
         if file_slice.file.size > _SMALL_FILE_BYTES:
@@ -50,13 +50,14 @@ def read_slices(slices: Iterable[FileSlice], evidence: Evidence) -> Iterator[pa.
             continue
         with about(file_slice.file.location):
             first = list(islice(batches, 2))
-        if len(first) == 1 and len(first[0].doc_ids) <= _SMALL_FILE_BYTES // 8:
+        if len(first) == 1:
             small.append((file_slice, first[0]))
+            held += first[0].doc_ids.get_total_buffer_size() + 16 * len(first[0].doc_ids)
         else:
             yield from _of_file(file_slice, chain(first, batches), evidence)
-        if len(small) == _SMALL_FILES_AT_ONCE:
+        if len(small) == _FILES_AT_ONCE or held > _BYTES_AT_ONCE:
             yield from _of_small_files(small, evidence)
-            small = []
+            small, held = [], 0
     yield from _of_small_files(small, evidence)
 
 
@@ -109,13 +110,24 @@ def _of_small_files(small: list[tuple[FileSlice, Rows]], evidence: Evidence) -> 
             yield from _of_file(file_slice, [rows], evidence)
 
 
+def _is_odd(rows: Rows) -> bool:
+    """Ids such as 70.0, or lists as text, are judged by each file's first."""
+    firsts = (str(ids[0]).strip(values.SPACES) for ids in (rows.query_ids, rows.doc_ids) if len(ids))
+    return any(first.endswith((".0", "]")) for first in firsts)
+
+
 def _together(small: list[tuple[FileSlice, Rows]], evidence: Evidence) -> pa.RecordBatch | None:
     """None unless the files are alike and hold nothing that must be traced to one of them."""
     batches, first = [rows for _, rows in small], small[0][1]
     # Only a file read by itself has its interleaved queries sorted out, which shows how their scores run.
     is_early = first.scores is not None and evidence.in_file.total < 1000
     if is_early or any(
-        rows.layout != first.layout or rows.broken or rows.without_hits or rows.others or rows.unselected
+        rows.layout != first.layout
+        or rows.broken
+        or rows.without_hits
+        or rows.others
+        or rows.unselected
+        or _is_odd(rows)
         for rows in batches
     ):
         return None

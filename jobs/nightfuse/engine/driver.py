@@ -10,27 +10,19 @@ import shlex
 import subprocess
 import sys
 import time
-import traceback
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Pipe
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 from nightfuse.config.project import Spark
-from nightfuse.engine import launch
-from nightfuse.engine.protocol import Engine, failure_of
+from nightfuse.engine import driver_process, launch
+from nightfuse.engine.driver_process import Progress
+from nightfuse.engine.protocol import Engine
 from nightfuse.engine.sizing import Sizing
 from nightfuse.errors import NightfuseError, OutOfMemoryError, TransientError
 
 log = logging.getLogger("nightfuse.spark")
-
-
-class Progress(NamedTuple):
-    done: int
-    total: int
 
 
 class Driver:
@@ -51,7 +43,7 @@ class Driver:
                 arguments = ["--master", master, "--properties-file", conf, "pyspark-shell"]
                 environment["PYSPARK_SUBMIT_ARGS"] = shlex.join(arguments)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+                [sys.executable, "-P", "-m", driver_process.__name__, str(theirs.fileno())],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -61,9 +53,9 @@ class Driver:
             )
             theirs.close()
             try:
-                self._ask("start", settings)
+                self._ask("start", (master, settings.conf))
             except BaseException as error:
-                self.stop(gently=False)
+                self.stop(patience=0)
                 if isinstance(error, TransientError):
                     raise NightfuseError(f"{launch.no_start(address)} See {log_file}.") from None
                 raise
@@ -86,11 +78,11 @@ class Driver:
             raise answer
         return answer
 
-    def stop(self, gently: bool = True) -> None:
+    def stop(self, patience: float = 10) -> None:
         """Once its pipe closes the driver leaves, and the JVM then stops Spark and removes its scratch folders."""
         from nightfuse.engine.processes import ending  # psutil comes with Spark
 
-        with ending(self._process, patience=10 if gently else 0):
+        with ending(self._process, patience):
             self._pipe.close()
 
 
@@ -101,75 +93,3 @@ class _Remote:
 
     def __getattr__(self, method: str) -> Any:
         return lambda *arguments: self.driver._ask(self.job, (self.job, method, arguments))
-
-
-def _start(builder: Any, settings: Spark) -> Any:
-    if not launch.is_connect(settings.master):
-        return builder.getOrCreate()
-    spark = builder.remote(settings.master).getOrCreate()
-    for key, value in settings.conf.items():
-        try:
-            spark.conf.set(key, value)
-        except Exception:  # its message would show the value
-            raise NightfuseError(
-                f"The Connect server does not take {key} as `spark.conf` gives it. Set it there."
-            ) from None
-    return spark
-
-
-def _progress(spark: Any) -> Progress:
-    with suppress(Exception):  # Connect has no tracker, and the JVM may be going away
-        tracker = spark.sparkContext.statusTracker()
-        stages = list(filter(None, map(tracker.getStageInfo, tracker.getActiveStageIds())))
-        return Progress(sum(stage.numCompletedTasks for stage in stages), sum(stage.numTasks for stage in stages))
-    return Progress(0, 0)
-
-
-def _serve(pipe: Connection) -> None:
-    """Calls run on another thread, so that this one notices at once when the other end has gone."""
-    pool, spark = ThreadPoolExecutor(1), None
-
-    def result(job: str, future: Future) -> Any:
-        while not wait([future], 0.25).done:
-            pipe.send(_progress(spark))
-        if (error := future.exception()) is None:
-            return future.result()
-        if isinstance(error, NightfuseError):
-            return error
-        traceback.print_exception(error)
-        return failure_of(job, "".join(traceback.format_exception_only(error)))
-
-    def call(job: str, method: str, arguments: tuple) -> Any:
-        return getattr(SparkEngine(started, job), method)(*arguments)
-
-    from pyspark.sql import SparkSession
-
-    starting = pool.submit(_start, SparkSession.builder.appName("nightfuse"), settings := pipe.recv())
-    # While the JVM starts. PySpark would import pandas just afterwards.
-    import pandas  # noqa: F401
-
-    from nightfuse.engine.spark import SparkEngine
-
-    spark = started = result("start", starting)
-    try:
-        pipe.send(started if isinstance(started, NightfuseError) else None)
-        while True:
-            request = pipe.recv()
-            pipe.send(result(request[0], pool.submit(partial(call, *request))))
-    finally:
-        # Otherwise the server would keep the session and its jobs.
-        if launch.is_connect(settings.master) and not isinstance(started, NightfuseError):
-            wait([ThreadPoolExecutor(1).submit(started.stop)], 3)
-
-
-if __name__ == "__main__":
-    from nightfuse.engine import driver  # so that what it pickles names this module, and not `__main__`
-
-    try:
-        driver._serve(Connection(int(sys.argv[1])))
-    except (EOFError, ConnectionError):
-        pass
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(0)

@@ -32,8 +32,9 @@ class BucketToFuse:
     blocked: Blocked
 
     def rows(self, counts: kernel.FusionCounts) -> Iterator[pa.RecordBatch]:
+        with_scores = self.fusion.traits.needs_scores or self.fusion.score_details
         lists = {
-            model: bucket_files.read_flat(self.store, file, self.number, self.of, stored)
+            model: bucket_files.read_flat(self.store, file, self.number, self.of, stored, with_scores)
             for model, (file, stored) in self.files.items()
         }
         return kernel.fuse(lists, self.votes, self.fusion, self.distances, counts, self.blocked)

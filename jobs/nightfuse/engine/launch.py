@@ -13,7 +13,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from urllib.parse import urlsplit
+from zlib import crc32
 
+from nightfuse.cache_folder import cache_folder
 from nightfuse.errors import NightfuseError, Remedy, TransientError
 
 # Set in Python workers that run nothing but our tasks.
@@ -22,9 +24,6 @@ _WITHOUT_SPARK = (" Or do without Spark and Java: ", Remedy("engine", "local"), 
 _PREFERRED = {
     "spark.ui.showConsoleProgress": "false",
     f"spark.executorEnv.{WORKER_VARIABLE}": "1",
-    # Otherwise glibc hands NumPy's temporaries back to the kernel after every batch, and faults them in again.
-    "spark.executorEnv.MALLOC_TOP_PAD_": str(16 << 20),
-    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(4 << 20),
     # A task has one core.
     "spark.executorEnv.OMP_NUM_THREADS": "1",
     # A row is a whole block, so the default of 10,000 rows or 64 MiB would hold much of a bucket in the JVM.
@@ -40,9 +39,12 @@ _PREFERRED_HERE = {
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
     "spark.sql.artifact.isolation.enabled": "false",
-    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:+IgnoreUnrecognizedVMOptions "
-    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
 }
+JAVA_OPTIONS = "spark.driver.defaultJavaOptions"
+JAVA_OPTIONS_HERE = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:MetaspaceSize=256m -XX:+IgnoreUnrecognizedVMOptions "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 _DEPLOY_MODE, _REDACTION = "spark.submit.deployMode", "spark.redaction.regex"
 # Spark's own pattern, which misses API_KEY, and every variable that is passed on, whatever its name.
 _SECRETS = (
@@ -155,6 +157,16 @@ def require_client_mode(mode: str | None, where: str) -> None:
         )
 
 
+def class_archive() -> Path:
+    """Spark's classes as Java has them in memory. Java passes over an archive that no longer fits it or Spark."""
+    return cache_folder() / f"spark-{crc32(f'{spark_home()} {_java_home()}'.encode()):08x}.jsa"
+
+
+def _preferred_here() -> dict[str, str]:
+    archive = f' "-XX:SharedArchiveFile={class_archive()}" -XX:+VerifySharedSpaces' * os.path.isfile(class_archive())
+    return _PREFERRED_HERE | {JAVA_OPTIONS: JAVA_OPTIONS_HERE + archive}
+
+
 @contextmanager
 def properties_file(master: str, conf: Mapping[str, str]) -> Iterator[str]:
     """Our preferences, overruled by the cluster's defaults, overruled by `conf`.
@@ -168,7 +180,7 @@ def properties_file(master: str, conf: Mapping[str, str]) -> Iterator[str]:
     def lines(settings: Mapping[str, str]) -> str:
         return "".join(f"{escaped(key)}={escaped(value)}\n" for key, value in settings.items())
 
-    preferred = _PREFERRED | (_PREFERRED_HERE if is_on_this_machine(master) else {})
+    preferred = _PREFERRED | (_preferred_here() if is_on_this_machine(master) else {})
     require_client_mode(conf.get(_DEPLOY_MODE), "`spark.conf`")
     theirs = (defaults() | dict(conf)).get(_REDACTION, "").strip()
     forced = {_DEPLOY_MODE: "client", _REDACTION: "|".join(filter(None, [_SECRETS, theirs]))}

@@ -17,7 +17,7 @@ from zipimport import zipimporter
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.arrays import do_without_pandas
+from nightfuse.arrays import do_without_pandas, keep_freed_memory
 from nightfuse.engine import usage
 from nightfuse.engine.launch import WORKER_VARIABLE
 from nightfuse.engine.protocol import MISMATCH, Block, T, Tasks, failure_of
@@ -149,6 +149,7 @@ def start_task() -> None:
 def _settle_in() -> None:
     """Only in a worker that runs nothing but our tasks."""
     do_without_pandas()
+    keep_freed_memory()
     gc.freeze()  # PySpark collects garbage after every task
 
 

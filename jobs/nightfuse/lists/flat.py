@@ -47,6 +47,11 @@ def _with_rest(columns: list[pa.Array], schema: pa.Schema, lists: pa.RecordBatch
     return pa.RecordBatch.from_arrays([*columns, *lists.columns[own:]], [*schema.names, *lists.schema.names[own:]])
 
 
+def with_no_scores(lists: pa.RecordBatch) -> pa.RecordBatch:
+    """For lists that were read without their last two columns."""
+    return pa.RecordBatch.from_arrays([*lists.columns, *[pa.repeat(b"", len(lists))] * 2], schema=SCHEMA)
+
+
 def flat_of(lists: pa.RecordBatch) -> pa.RecordBatch:
     if not _is_packed(lists):
         return lists
@@ -54,7 +59,7 @@ def flat_of(lists: pa.RecordBatch) -> pa.RecordBatch:
     data, starts = text_bytes(doc_ids)
     runs = [np.empty(len(data) if item == "u1" else len(doc_ids), item) for item in _ITEMS.values()]
     bounds, places = offsets_of(packed.lengths_of(lists)), np.zeros((len(lists) + 1, _PARTS), np.int64)
-    _flatten(len(lists), bounds, data, starts, ranks, scores, places, *runs)
+    _flatten(len(lists), bounds, data, starts, ranks, scores, places.ravel(), *runs)
     offsets = np.array((places * [run.itemsize for run in runs]).T, np.int32, order="C")
     columns = [
         pa.Array.from_buffers(_BINARY, len(lists), [None, pa.py_buffer(ends), pa.py_buffer(run[:size])])
@@ -78,7 +83,7 @@ def packed_of(lists: pa.RecordBatch) -> pa.RecordBatch:
     hits = len(runs[_SIZES])
     data, starts = np.empty(size, np.uint8), np.empty(hits + 1, np.int32)
     ranks, scores = np.empty(hits, np.int32), np.empty(hits)
-    if _unflatten(len(lists), places, *runs, *(data, starts, ranks, scores)) < len(lists):
+    if _unflatten(len(lists), places.ravel(), *[*runs, data, starts, ranks, scores]) < len(lists):
         raise ValueError("not flat lists")
     doc_ids = pa.StringArray.from_buffers(hits, pa.py_buffer(starts), pa.py_buffer(data))
     found = packed.pack(lists["query_id"], lengths, doc_ids, ranks, scores)

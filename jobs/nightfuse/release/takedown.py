@@ -11,7 +11,7 @@ from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.fusion.chunks import document_of
 from nightfuse.release import catalog
 from nightfuse.release.conform import Conformer
-from nightfuse.store import naming, outside, table
+from nightfuse.store import delta, naming, outside, table
 from nightfuse.store.blocks import Block, Blocks
 from nightfuse.store.history import History
 from nightfuse.store.store import Store
@@ -143,11 +143,16 @@ def enforce(store: Store, only: date | None = None) -> Enforced:
 
 def restored(snapshot: table.Snapshot, nights: list[date] | None = None) -> list[date]:
     """The nights into which another writer has put a blocked document."""
+    if not (snapshot.delta and snapshot.blocks.active):
+        return []
+    with delta.reading(snapshot.store.table):  # only a RESTORE can bring back a release as it was before a block
+        was_restored = any(commit.get("operation") == "RESTORE" for commit in snapshot.delta.history())
     found = []
-    for night in (snapshot.files if nights is None else nights) if snapshot.blocks.active else []:
+    for night in snapshot.files if nights is None else [night for night in nights if night in snapshot.files]:
         release = catalog.sound_current(snapshot, night)
         blocked = snapshot.blocks.blocked(release.fusion.document if release else None)
-        if not (release and snapshot.shows(release)) and outside.blocked_in(snapshot, night, blocked):
+        is_in_doubt = was_restored or not (release and snapshot.shows(release))
+        if is_in_doubt and outside.blocked_in(snapshot, night, blocked):
             found.append(night)
     return found
 

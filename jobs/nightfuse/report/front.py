@@ -94,7 +94,7 @@ def _concerns(
     for reason in sinks.behind(snapshot, config):
         yield Concern("A sink is behind", reason, "Bring it back, then clear the task sync or run nightfuse sync.")
     altered = [one for one in releases if one.problem]
-    for night in takedown.restored(snapshot, [one.night for one in altered if one.night in snapshot.files]):
+    for night in takedown.restored(snapshot, sorted({one.night for one in releases})):
         yield Concern(
             f"A blocked document is back in {night}",
             "Another writer has restored it.",

@@ -21,6 +21,7 @@ _COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 # Packed lists and a column of single-precision scores. A batch holds null in those that it can do without.
 _FORMAT_1 = [*packed.SCHEMA.types, pa.list_(pa.float32())]
 _ALL_COLUMNS = pa.ipc.IpcReadOptions(use_threads=False)
+_WITHOUT_SCORES = pa.ipc.IpcReadOptions(use_threads=False, included_fields=list(range(len(flat.SCHEMA) - 2)))
 _QUERY_IDS = pa.ipc.IpcReadOptions(use_threads=False, included_fields=[0])
 
 
@@ -46,11 +47,16 @@ def read(store: Store, file: StoredFile, bucket: int = 0, buckets: int = 1, stor
     return flat.packed_of(read_flat(store, file, bucket, buckets, stored_buckets))
 
 
-def read_flat(store: Store, file: StoredFile, bucket: int, buckets: int, stored_buckets: int) -> pa.RecordBatch:
+def read_flat(
+    store: Store, file: StoredFile, bucket: int, buckets: int, stored_buckets: int, with_scores: bool = True
+) -> pa.RecordBatch:
     """The lists of one of `buckets` buckets, from the file that holds it, which may hold other buckets too."""
     with store.open(file, whole=True) as opened:
         reader = pa.ipc.open_file(opened, options=_ALL_COLUMNS)
         found = (_batch(reader, number, file) for number in range(reader.num_record_batches))
+        if not with_scores and file.checksum and reader.schema == flat.SCHEMA:
+            reader = pa.ipc.open_file(opened, options=_WITHOUT_SCORES)
+            found = (flat.with_no_scores(reader.get_batch(number)) for number in range(reader.num_record_batches))
         if stored_buckets < buckets:
             found = (batch.filter(bucket_of(batch["query_id"], buckets) == bucket) for batch in found)
         return packed.joined(list(found))

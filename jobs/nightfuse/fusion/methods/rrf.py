@@ -23,7 +23,7 @@ def score(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, w
     tables = [_terms(hits, k, coarse_bits, fine_bits) for hits in model_hits]
     sums, done = np.zeros((len(candidates.hit), 2)), 0
     for table, index in tables:
-        done += _add(table, index, len(index), candidates.of_hit[done:], sums)
+        done += _add(table.ravel(), index, len(index), candidates.of_hit[done:], sums.ravel())
 
     def nearest(parts: np.ndarray) -> np.ndarray:
         return (parts[:, 0] + parts[:, 1] * 2.0**-fine_bits) * 2.0**-coarse_bits
