@@ -19,6 +19,7 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports --no-logo
 
 bench: java .venv/dev.installed
+	$(BIN)/nightfuse warm
 	$(BIN)/python -m compileall -q jobs plugins  # as pip has done for the peers
 	$(BIN)/python -m benchmarks $(ARGS)
 

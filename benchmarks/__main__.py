@@ -11,7 +11,9 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         suites.night,
+        suites.sizes,
         suites.released,
+        suites.live,
         suites.audit,
         suites.ranx,
         serving.serving,
@@ -26,7 +28,11 @@ SUITES = {
 
 parser = ArgumentParser(description="; ".join(f"{name}: {suite.__doc__}" for name, suite in SUITES.items()))
 parser.add_argument(
-    "suites", nargs="*", default=["night", "released", "ranx", "serving"], metavar="SUITE", help="default: %(default)s"
+    "suites",
+    nargs="*",
+    default=["night", "sizes", "ranx", "live", "serving"],
+    metavar="SUITE",
+    help="default: %(default)s",
 )
 parser.add_argument("--queries", type=int, default=100_000, help="the night's size; a multiple of 10,000")
 parser.add_argument("--folder", type=Path, help="keep the generated nights here, to use them again")

@@ -43,11 +43,11 @@ class Bench:
         return [str(self.root / "store/fused" / file.path) for file in self.release().files]
 
     def peer(self, name: str, ours: list[str]) -> Measured:
-        """Run a peer, and stop unless its result agrees with ours."""
+        """Run a peer, and stop unless its result agrees with ours, where those are given."""
         out = self.root / "peer"
         shutil.rmtree(out, ignore_errors=True)
         measured = measure(sys.executable, "-m", "benchmarks.peers", name, out, *self.folders.values())
-        if not measured.capped:
+        if ours and not measured.capped:
             require_agreement(name, ours, [f"{out}/*.parquet"])
         shutil.rmtree(out, ignore_errors=True)
         return measured

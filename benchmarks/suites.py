@@ -1,16 +1,20 @@
 """The benchmark's parts. Each yields the rows of a table, its heading first, and compares only within itself."""
 
+import compileall
 import json
 import shutil
+import statistics
 import subprocess
 import sys
 import time
 import timeit
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import nightfuse
 from benchmarks.bench import NIGHTFUSE, Bench, require_agreement
 from benchmarks.measure import Measured, measure
 from benchmarks.night import NIGHT, Shape
@@ -19,7 +23,13 @@ from nightfuse.engine.offer import LEAST_HEAP_MIB
 
 Table = Iterator[list[str]]
 _EVENT_LOG = {"enabled": "true", "compress": "false"}
+_ROUNDS, _CLUSTER = 3, "local-cluster[2,1,2048]"
 _RELEASED = "ed7551e"
+_LIVE = """
+import timeit, nightfuse
+lists = {str(n): [(f"doc{(hit + 20 * n) % 300}", 1 - hit / 200) for hit in range(100)] for n in range(4)}
+print(min(timeit.repeat(lambda: nightfuse.fuse(lists), number=100, repeat=7)) * 10)
+"""
 _COLUMNS = ["Seconds", "Without Spark's start", "Peak GB"]
 
 
@@ -29,11 +39,22 @@ def _cells(measured: Measured) -> list[str]:
     return [f"{measured.seconds:.1f}", f"{measured.net:.1f}", f"{measured.peak / 1e9:.1f}"]
 
 
-def night(root: Path, shape: Shape) -> Table:
-    """The whole night, against every peer."""
-    bench = Bench(root / "night", shape)
+def _median(runs: list[Measured]) -> Measured:
+    return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
+
+
+def _mib(folder: Path) -> str:
+    return f"{sum(path.stat().st_size for path in folder.rglob('*') if path.is_file()) >> 20:,}"
+
+
+def _round(bench: Bench) -> dict[str, Measured]:
+    bench.configure()
     results = {"`nightfuse run --engine local`": bench.run("--engine", "local")}
     results["The same again, with new weights"] = bench.run("--engine", "local", "--weight", "m0=2")
+    bench.configure()
+    with TemporaryDirectory() as empty:
+        command = ["env", f"XDG_CACHE_HOME={empty}", *NIGHTFUSE, "run", "--night", NIGHT]
+        results["`nightfuse run`, without the class archive"] = measure(*command, cwd=bench.root)
     bench.configure()
     results["`nightfuse run`"] = bench.run()
     ours = bench.published()
@@ -44,25 +65,64 @@ def night(root: Path, shape: Shape) -> Table:
     require_agreement("nightfuse fuse", ours, [str(out)])
     for name in ("nightfuse.spark.fuse", "textbook PySpark", "tuned PySpark", "DuckDB", "Polars"):
         results[name] = bench.peer(name, ours)
-    yield [f"{shape.rows:,} rows", *_COLUMNS, "Times the textbook's speed"]
+    return results
+
+
+def night(root: Path, shape: Shape) -> Table:
+    """The whole night, against every peer."""
+    bench = Bench(root / "night", shape)
+    rounds = [_round(bench) for _ in range(_ROUNDS)]
+    results = {name: _median([each[name] for each in rounds]) for name in rounds[0]}
+    peers = results["textbook PySpark"].seconds, min(results[name].seconds for name in ("DuckDB", "Polars"))
+    yield [f"{shape.rows:,} rows", *_COLUMNS, "Times the textbook's speed", "Times that of Polars or DuckDB"]
     for name, measured in results.items():
-        yield [name, *_cells(measured), f"{results['textbook PySpark'].net / measured.net:.1f}"]
+        yield [name, *_cells(measured), *(f"{peer / measured.seconds:.2f}" for peer in peers)]
 
 
-def released(root: Path, shape: Shape) -> Table:
-    """The night on Spark, against version 0.1.0 from this checkout's history. The median of three, taken in turns."""
-    bench, times = Bench(root / "night", shape), dict[str, list[Measured]]()
+def sizes(root: Path, shape: Shape) -> Table:
+    """What a night takes on the disk."""
+    bench = Bench(root / "night", shape)
+    bench.run("--engine", "local")
+    measure(sys.executable, "-m", "benchmarks.peers", "Polars", bench.root / "polars", *bench.folders.values())
+    yield [f"{shape.rows:,} rows", "The dumps", "The lists", "The table", "Polars's table"]
+    yield ["MiB", *(_mib(bench.root / folder) for folder in ("dumps", "store/lists", "store/fused", "polars"))]
+    shutil.rmtree(bench.root / "polars")
+
+
+@contextmanager
+def _released() -> Iterator[list[str]]:
+    """The variable that leads to version 0.1.0, from this checkout's history."""
     with TemporaryDirectory() as old:
         archive = subprocess.run(["git", "archive", _RELEASED, "jobs"], capture_output=True, check=True).stdout
         subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
-        for name, variables in 3 * [("0.1.0", [f"PYTHONPATH={old}/jobs"]), ("This version", [])]:
+        compileall.compile_dir(old, quiet=1)
+        yield [f"PYTHONPATH={old}/jobs"]
+
+
+def released(root: Path, shape: Shape) -> Table:
+    """The night on Spark, against version 0.1.0."""
+    bench, times = Bench(root / "night", shape), dict[str, list[Measured]]()
+    with _released() as old:
+        for name, variables in _ROUNDS * [("0.1.0", old), ("This version", [])]:
             bench.configure()
             command = ["env", *variables, *NIGHTFUSE, "run", "--night", NIGHT]
             times.setdefault(name, []).append(measure(*command, cwd=bench.root))
-    medians = {name: sorted(runs, key=lambda run: run.seconds)[1] for name, runs in times.items()}
+    medians = {name: _median(runs) for name, runs in times.items()}
     yield [f"{shape.rows:,} rows on Spark", *_COLUMNS, "Times the time of 0.1.0"]
     for name, measured in medians.items():
         yield [name, *_cells(measured), f"{measured.seconds / medians['0.1.0'].seconds:.2f}"]
+
+
+def live(root: Path, shape: Shape) -> Table:
+    """One query through `nightfuse.fuse` in a warm process, against version 0.1.0."""
+    with _released() as old:
+        times = [
+            [float(measure("env", *way, sys.executable, "-c", _LIVE).output) for way in (old, [])]
+            for _ in range(_ROUNDS)
+        ]
+    before, now = map(statistics.median, zip(*times, strict=True))
+    yield ["4 lists of 100 hits", "0.1.0", "This version", "Ratio"]
+    yield ["Milliseconds", f"{before:.2f}", f"{now:.2f}", f"{now / before:.2f}"]
 
 
 def audit(root: Path, shape: Shape) -> Table:
@@ -114,13 +174,18 @@ def dag(root: Path, shape: Shape) -> Table:
 
 def large(root: Path, shape: Shape) -> Table:
     """Ten times the rows. It needs tens of GB of disk at the default size."""
-    small = Bench(root / "night", shape).run()
     bench = Bench(root / "large", replace(shape, queries=10 * shape.queries, files=10 * shape.files))
-    yield [f"{bench.shape.rows:,} rows", *_COLUMNS, "Times our time on a tenth"]
-    ours = bench.run()
-    yield ["`nightfuse run`", *_cells(ours), f"{ours.net / small.net:.1f}"]
-    for name in ("DuckDB", "Polars"):
-        yield [name, *_cells(bench.peer(name, bench.published())), ""]
+    runs = dict[str, list[Measured]]()
+    for number in range(_ROUNDS):
+        bench.configure()
+        runs.setdefault("`nightfuse run`", []).append(bench.run())
+        for name in ("DuckDB", "Polars"):
+            if not (number and runs[name][0].capped):
+                runs.setdefault(name, []).append(bench.peer(name, [] if number else bench.published()))
+    results = {name: _median(each) for name, each in runs.items()}
+    yield [f"{bench.shape.rows:,} rows", *_COLUMNS, "Times DuckDB's speed"]
+    for name, one in results.items():
+        yield [name, *_cells(one), "" if one.capped else f"{results['DuckDB'].seconds / one.seconds:.2f}"]
 
 
 def shapes(root: Path, shape: Shape) -> Table:
@@ -139,19 +204,31 @@ def shapes(root: Path, shape: Shape) -> Table:
         "Gzipped TREC": (replace(base, format="trec.gz"), {}),
         "Gzipped JSON Lines": (replace(base, format="jsonl.gz"), {}),
     }
-    yield [f"{base.rows:,} rows", *_COLUMNS, "Times the first row's time"]
+    yield [f"{base.rows:,} rows", "Seconds on Spark", "On the local engine", "Times the first row's time there"]
     first = None
     for name, (variant, fusion) in variants.items():
         bench = Bench(root / "shape", variant)
         bench.configure(fusion=fusion)
         measured = bench.run()
-        first = first or measured
-        yield [name, *_cells(measured), f"{measured.net / first.net:.1f}"]
+        bench.configure(fusion=fusion, engine="local")
+        local = bench.run()
+        first = first or local
+        yield [name, *(f"{one.seconds:.1f}" for one in (measured, local)), f"{local.seconds / first.seconds:.1f}"]
 
 
 def memory(root: Path, shape: Shape) -> Table:
     """Planned against measured memory in MiB, on real executors."""
-    yield ["Shape", "Rows", "Buckets", "Python, planned", "Python, peak", "Heap, planned", "Heap, peak", "Plan holds"]
+    yield [
+        "Shape",
+        "Rows",
+        "Buckets",
+        "Python, planned",
+        "Python, peak",
+        "With compiling",
+        "Heap, planned",
+        "Heap, peak",
+        "Plan holds",
+    ]
     for name, variant in {
         "4 models, top 100": shape,
         "1 model, top 1,000, long ids": replace(
@@ -163,18 +240,25 @@ def memory(root: Path, shape: Shape) -> Table:
             bench = Bench(
                 root / "shape", replace(variant, queries=variant.queries // share, files=shape.files // share)
             )
+            with TemporaryDirectory() as fresh:
+                package = Path(nightfuse.__file__).parent
+                shutil.copytree(package, Path(fresh, "nightfuse"), ignore=shutil.ignore_patterns("*.o"))
+                conf = {f"spark.executorEnv.{name}": fresh for name in ("PYTHONPATH", "XDG_CACHE_HOME")}
+                bench.configure(spark={"master": _CLUSTER, "conf": conf})
+                bench.run()
+                cold = max(job.peak_python for job in bench.release().usage.values())
             with TemporaryDirectory() as events:
                 conf = {f"spark.eventLog.{key}": value for key, value in {**_EVENT_LOG, "dir": events}.items()}
                 conf["spark.executor.metrics.pollingInterval"] = "100ms"
-                bench.configure(spark={"master": "local-cluster[2,1,2048]", "conf": conf})
+                bench.configure(spark={"master": _CLUSTER, "conf": conf})
                 bench.run()
                 heap = _peak_heap(Path(events))
             jobs = list(bench.release().usage.values())
             python, plan = max(job.peak_python for job in jobs), jobs[0]
             planned_heap = plan.planned_heap or 0
-            holds = python <= plan.planned_python <= 2 * python
+            holds = max(python, cold) <= plan.planned_python <= 2 * python
             holds &= heap <= planned_heap <= max(2 * heap, LEAST_HEAP_MIB)
-            figures = [bench.shape.rows, plan.buckets, plan.planned_python, python, planned_heap, heap]
+            figures = [bench.shape.rows, plan.buckets, plan.planned_python, python, cold, planned_heap, heap]
             yield [name, *(f"{figure:,}" for figure in figures), "yes" if holds else "NO"]
 
 
@@ -187,7 +271,7 @@ def _peak_heap(events: Path) -> int:
 
 
 def ranx(root: Path, shape: Shape) -> Table:
-    """`nightfuse fuse` against ranx, as whole processes. The first run of ranx, which compiles, is free."""
+    """`nightfuse fuse` against ranx, as whole processes. The median leaves out the run in which ranx compiles."""
     bench = Bench(root / "ranx", replace(shape, queries=shape.queries // 10, files=shape.files // 10, ranks=False))
     inputs = {f"{bench.shape.rows:,} rows": list(bench.folders.values())}
     if trec := sorted((Path(__file__).parents[2] / "shared/data/trec-dl-2019/runs").glob("*")):
@@ -195,10 +279,12 @@ def ranx(root: Path, shape: Shape) -> Table:
     yield ["Input", "`nightfuse fuse`, seconds", "Peak GB", "ranx, seconds", "Peak GB", "Times ranx's speed"]
     for number, (name, paths) in enumerate(inputs.items()):
         out = bench.root / "fused.parquet"
-        ours = measure(*NIGHTFUSE, "fuse", *(f"m{n}={path}" for n, path in enumerate(paths)), "-o", out)
-        for _ in range(2):
+        named, rounds = [f"m{n}={path}" for n, path in enumerate(paths)], []
+        for _ in range(_ROUNDS):
             shutil.rmtree(bench.root / "peer", ignore_errors=True)
-            theirs = measure(sys.executable, "-m", "benchmarks.peers", "ranx", bench.root / "peer", *paths)
+            peer = measure(sys.executable, "-m", "benchmarks.peers", "ranx", bench.root / "peer", *paths)
+            rounds.append((measure(*NIGHTFUSE, "fuse", *named, "-o", out), peer))
+        ours, theirs = (_median(list(runs)) for runs in zip(*rounds, strict=True))
         if number == 0:  # the TREC runs have tied scores, which ranx numbers afresh
             require_agreement("ranx", [str(out)], [str(bench.root / "peer/fused.parquet")])
         cells = [text for one in (ours, theirs) for text in (f"{one.seconds:.2f}", f"{one.peak / 1e9:.1f}")]

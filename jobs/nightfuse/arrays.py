@@ -83,8 +83,8 @@ def hits_at_once(size: int, lengths: np.ndarray) -> int:
 
 def stable_order(keys: np.ndarray) -> np.ndarray:
     """A stable argsort of non-negative integers. Sorting keys with their positions attached is much faster."""
-    if not len(keys):
-        return np.zeros(0, np.intp)
+    if len(keys) < 64:
+        return keys.argsort(kind="stable")
     shift = (len(keys) - 1).bit_length()
     bits = int(keys.max()).bit_length() + shift
     if bits > 64:
@@ -104,6 +104,8 @@ def codes(texts: pa.Array) -> np.ndarray:
 
 def sorted_codes(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
     """The distinct texts in byte order, and each text's place among them."""
+    if len(texts) < 2:
+        return texts, np.zeros(len(texts), np.int64)
     encoded = texts.dictionary_encode()
     order = pc.sort_indices(encoded.dictionary).to_numpy()
     place = np.empty(len(order), np.int64)

@@ -1,5 +1,6 @@
 """The real DAG, through `airflow dags test`."""
 
+import gzip
 import json
 import random
 import re
@@ -120,3 +121,22 @@ def test_a_kubernetes_master_reaches_spark_submit_and_cluster_mode_is_refused(tm
             airflow.command("dags", "test", "nightfuse_nightly", "--conf", json.dumps({"night": str(NIGHT)}))
         assert words in (airflow.logs / "airflow.log").read_text()
     assert f"--master {master} " in (tmp_path / "submitted").read_text()
+
+
+@pytest.mark.slow
+def test_a_worker_that_really_runs_out_of_memory_gets_smaller_buckets(tmp_path):
+    """The dump's start looks small to the sample, and its 800 MB of long ids do not fit a worker in two buckets."""
+    project, chance = Project(tmp_path), random.Random(0)
+    python = tmp_path / "python"
+    python.write_text(f'#!/bin/sh\nulimit -d 800000\nexec "{sys.executable}" "$@"\n')
+    python.chmod(0o755)
+    conf = {"pyspark.python": python, "pyspark.driver.python": sys.executable}
+    conf |= {"executorEnv.ARROW_DEFAULT_MEMORY_POOL": "system"}
+    spark = {"conf": {f"spark.{key}": str(value) for key, value in conf.items()}}
+    project.configure({"a": {}}, spark=spark, fusion={"top_k": 1})
+    short = (f"s{n // 100} Q0 {chance.randbytes(20).hex()} {n % 100 + 1} {-n} a\n" for n in range(150_000))
+    long = (f"l{n // 100} Q0 {n % 100}{'x' * 1000} {n % 100 + 1} {-n} a\n" for n in range(800_000))
+    project.put("a", {"run.gz": b"".join(gzip.compress("".join(lines).encode(), 1) for lines in (short, long))})
+    LocalAirflow(project.file).run_once({"night": str(NIGHT)})
+    assert project.release().usage["compact"].buckets > 2 and project.release().rows == 9500
+    assert "out of memory; trying again" in "".join(log.read_text() for log in tmp_path.rglob("*.log"))

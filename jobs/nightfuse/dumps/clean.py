@@ -26,11 +26,12 @@ def clean(rows: Rows, file: str, evidence: Evidence, breaks: np.ndarray | None =
     A run also starts at each of `breaks`, and where its label, which is the last column, changes.
     """
     names, count, reading = rows.layout.columns, len(rows.doc_ids), evidence.reading
-    heads = _run_starts(rows.query_ids)
+    is_head = _run_starts(rows.query_ids)
     if breaks is not None:
-        heads = np.union1d(heads, breaks[breaks < count])
+        is_head[breaks[breaks < count]] = True
     if rows.others and count:
-        heads = np.union1d(heads, labels.starts_of(dict(rows.others)))
+        is_head[labels.starts_of(dict(rows.others))] = True
+    heads = np.flatnonzero(is_head)
     lengths, label = np.diff(heads, append=count), labels.joined(dict(rows.others), heads)
     query_ids, query_faults = values.ids(rows.query_ids.take(heads), names["query_id"], reading.float_ids)
     doc_ids, faults = values.ids(rows.doc_ids, names["doc_id"], reading.float_ids)
@@ -117,11 +118,11 @@ def _vouch_for_ids(rows: Rows, doc_ids: pa.Array, query_ids: pa.Array, lengths: 
 def _run_starts(query_ids: pa.Array) -> np.ndarray:
     keys = query_ids.indices if pa.types.is_dictionary(query_ids.type) else query_ids
     if pa.types.is_integer(keys.type) and not keys.null_count:
-        return np.flatnonzero(changes(keys.to_numpy()))
+        return changes(keys.to_numpy())
     starts = np.ones(len(keys), bool)
     if len(keys) > 1 and (pa.types.is_integer(keys.type) or keys.type in (pa.string(), pa.large_string())):
         starts[1:] = ~mask(pc.equal(keys[1:], keys[:-1]))
-    return np.flatnonzero(starts)
+    return starts
 
 
 def _ranks(rows: Rows, faults: dict[str, np.ndarray]) -> np.ndarray:
@@ -166,7 +167,7 @@ def _note_steps(
     is_one_file: bool,
 ) -> None:
     """Between neighbouring hits of one query. Where queries are interleaved, they are sorted out for a while."""
-    if is_one_file and evidence.in_file.total < _ENOUGH_STEPS:
+    if is_one_file and evidence.in_file.total < _ENOUGH_STEPS and (len(lengths) > 1 or np.isnan(scores).any()):
         lists = np.repeat(codes(query_ids), lengths)
         order = stable_order(lists)
         order = order[~np.isnan(scores[order])]

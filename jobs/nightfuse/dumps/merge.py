@@ -81,11 +81,9 @@ class Merge:
 
     def _require_one_list_each(self, partials: pa.RecordBatch, ordering: Ordering) -> None:
         """A column whose name does not give it away must also make lists that look like rivals."""
-        labelled = (
-            partials.filter(partials["label"].is_valid()) if partials["label"].null_count < len(partials) else None
-        )
-        if not labelled:
+        if partials["label"].null_count == len(partials):
             return
+        labelled = partials.filter(partials["label"].is_valid()) if partials["label"].null_count else partials
         queries, label = codes(labelled["query_id"]), codes(labelled["label"])
         starts = np.flatnonzero(changes(queries))
         differs = np.maximum.reduceat(label, starts) > np.minimum.reduceat(label, starts)

@@ -84,6 +84,8 @@ def partial_lists_of(
 
 def _count_long_lists(partials: pa.RecordBatch, sizes: dict[str, np.ndarray]) -> None:
     """Add up the hits and bytes of queries that take much of a batch, to refuse a list past the limit early."""
+    if len(partials["doc_ids"].values) <= _LONG_LIST:
+        return
     queries, offsets = partials["query_id"].dictionary_encode(), partials["doc_ids"].offsets.to_numpy()
     if np.bincount(queries.indices.to_numpy(), np.diff(offsets)).max() <= _LONG_LIST:
         return

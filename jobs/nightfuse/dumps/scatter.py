@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.arrays import changes, stable_order
+from nightfuse.arrays import changes, sorted_codes, stable_order
 from nightfuse.dumps.partial_lists import ORIGIN
 from nightfuse.lists import flat
 from nightfuse.lists.buckets import bucket_of
@@ -34,8 +34,10 @@ def scatter(partials: Iterable[pa.RecordBatch], buckets: int) -> Iterator[tuple[
 
 def _blocks(held: list[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
     partials = pa.concat_batches(held)
-    bucket = bucket_of(partials["query_id"], buckets)
-    order = stable_order(bucket)
+    # By query too, so that where rows come in no order, a bucket gathers its lists from neighbouring bytes.
+    query_ids, query = sorted_codes(partials["query_id"])
+    bucket = bucket_of(query_ids, buckets)[query]
+    order = stable_order(bucket * len(query_ids) + query)
     starts = np.flatnonzero(changes(bucket[order]))
     partials = partials.take(order)
     for start, stop in pairwise([*starts, len(order)]):

@@ -11,9 +11,9 @@ _BUCKET_MIB: float = 96
 _LEAST_BUCKET_MIB, _MOST_BUCKET_MIB = 16, 512
 # Past this many buckets, they grow instead: the shuffle's cost per block would outweigh the work.
 _MANY_BUCKETS = 1024
-# Calibrated with `make bench ARGS=memory`. An idle worker with its libraries, then the copies that it holds.
-_WORKER_MIB = 160
-_COPIES_OF_BUCKET, _COPIES_OF_BUFFER = 3.2, 5
+# Calibrated with `make bench ARGS=memory`. A worker that has had to compile, then the copies that it holds.
+_WORKER_MIB = 340
+_COPIES_OF_BUCKET, _COPIES_OF_BUFFER = 2, 5
 _HEAP_MIB_PER_TASK = 64
 
 

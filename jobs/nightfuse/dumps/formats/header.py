@@ -3,6 +3,7 @@
 import csv
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from nightfuse.config.ranking import Reading
 from nightfuse.dumps import columns, values
@@ -39,6 +40,7 @@ def delimiter_of(line: str) -> str:
     return max(",;|", key=line.count) if re.search("[,;|]", line) else " "
 
 
+@lru_cache(maxsize=8)
 def lines_of(head: str) -> list[tuple[int, str]]:
     """The first lines that hold anything, with their numbers. The last of a long head is incomplete."""
     lines = head.split("\n", 1000)
