@@ -9,4 +9,5 @@ RUN apt-get update \
 USER airflow
 COPY --chown=airflow:root . /tmp/nightfuse
 RUN pip install --no-cache-dir --constraint /tmp/nightfuse/constraints.txt '/tmp/nightfuse[airflow,rag,postgres]' \
-    'apache-airflow[postgres]' psycopg2-binary
+    'apache-airflow[postgres]' psycopg2-binary \
+    && nightfuse warm --no-spark

@@ -147,3 +147,15 @@ print(json.dumps(nightfuse.spark.fuse({{"a": frame}}).collect()))
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
     assert json.loads(done.stdout) == [["q", "x", 1, 1 / 61], ["q", "y", 2, 1 / 62]]
+
+
+@pytest.mark.slow
+def test_after_warm_spark_takes_its_classes_from_the_archive(tmp_path):
+    project, cache = Project(tmp_path), {"XDG_CACHE_HOME": str(tmp_path / "my cache")}
+    runs = project.fill()
+    assert project.command("warm", **cache).returncode == 0
+    options = f"-Xlog:class+load:file={tmp_path}/classes"
+    project.configure(engine="spark", spark={"conf": {"spark.driver.extraJavaOptions": options}})
+    assert project.command("run", "--night", NIGHT, **cache).returncode == 0
+    assert "SparkContext source: shared objects file" in (tmp_path / "classes").read_text()
+    assert project.published() == oracle.rrf(runs)
