@@ -2,6 +2,7 @@ import json
 import random
 
 import numpy as np
+import polars
 import pyarrow as pa
 import pytest
 from hypothesis import given, settings
@@ -156,3 +157,10 @@ def test_pyserini_numbers(data):
     assert {q: dict(hits) for q, hits in fuse(inputs).items()} == {
         q: pytest.approx(s, abs=1e-16) for q, s in expected.items()
     }
+
+
+def test_of_a_duplicate_at_zero_and_minus_zero_the_order_picks_no_sign():
+    rows = [("q", "a", 1.0), ("q", "b", -0.0), ("q", "b", 0.0)]
+    frames = (polars.DataFrame(each, ["qid", "docid", "score"], orient="row") for each in (rows, rows[::-1]))
+    fused = [nightfuse.fuse({"m": frame}, scores={"m": "similarity"}, score_details=True) for frame in frames]
+    assert [str(each["details"][1][0]["score"]) for each in fused] == ["0.0", "0.0"]

@@ -139,6 +139,7 @@ def _ranked(
             _check_shared_ranks(query_ids, list_of, partials, docs, order)
 
     if len(found.hit) < read:
+        scores = np.where(found.listings[docs] > 1, scores + 0.0, scores)  # or the rows' order would pick 0 or -0
         ordered = docs if order is None else docs[order]
         by_doc = stable_order(ordered)
         kept = np.sort(by_doc[changes(ordered[by_doc])])
