@@ -44,7 +44,7 @@ def test_the_manifest_has_memory_and_the_skew_of_the_fullest_bucket(on_each_engi
     project.run()
     assert list(project.release().usage) == ["compact", "fuse"]
     for used in project.release().usage.values():
-        assert used.peak_python > 50 and used.planned_python >= 340 and (used.buckets, used.skew) == (4, 4)
+        assert used.peak_python > 50 and used.planned_python >= 330 and (used.buckets, used.skew) == (4, 4)
 
 
 def test_after_running_out_of_memory_the_retry_gets_more(on_each_engine, monkeypatch):

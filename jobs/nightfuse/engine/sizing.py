@@ -11,9 +11,10 @@ _BUCKET_MIB: float = 96
 _LEAST_BUCKET_MIB, _MOST_BUCKET_MIB = 16, 512
 # Past this many buckets, they grow instead: the shuffle's cost per block would outweigh the work.
 _MANY_BUCKETS = 1024
-# Calibrated with `make bench ARGS=memory`. A worker that has had to compile, then the copies that it holds.
-_WORKER_MIB = 340
-_COPIES_OF_BUCKET, _COPIES_OF_BUFFER = 2, 5
+# Calibrated with `make bench ARGS=memory`.
+# A worker with its libraries, Numba on a first night, and the copies that it holds.
+_WORKER_MIB, _COMPILER_MIB = 200, 130
+_COPIES_OF_BUCKET, _COPIES_OF_BUFFER = 1.8, 5
 _HEAP_MIB_PER_TASK = 64
 
 
@@ -88,7 +89,7 @@ def plan(need: Need, offer: Offer, growth: int = 0) -> Sizing:
 
     def worker(buckets: int) -> int:
         held = _COPIES_OF_BUCKET * night / buckets, _COPIES_OF_BUFFER * min(night, buffer_bytes(buckets) / MIB)
-        return ceil(_WORKER_MIB + max(*held, need.extra_bytes / MIB))
+        return ceil(_WORKER_MIB + max(_COMPILER_MIB + max(held), need.extra_bytes / MIB))
 
     buckets, at_once = buckets_for(need.decoded_bytes, offer.slots, need.least_buckets), offer.cores
     if offer.memory is not None:
