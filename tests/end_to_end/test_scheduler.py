@@ -31,12 +31,24 @@ TONIGHT = FIRED.date()
 OLD = [NIGHT + timedelta(days=day) for day in range(3)]
 
 
+class Patient(httpx.HTTPTransport):
+    """Airflow answers 500 or 503 to a write that meets another, such as a task's heartbeat, in SQLite."""
+
+    def handle_request(self, request):
+        for _ in range(5):
+            response = super().handle_request(request)
+            if request.method == "GET" or not response.is_server_error:
+                break
+            response.read()
+        return response
+
+
 class Live:
     def __init__(self, project, process, url, alerts):
         self.project, self.process, self.url, self.runs = project, process, url, {}
         self.alerts = alerts
         password = json.loads((project.root / ".nightfuse/airflow/passwords.json").read_text())["admin"]
-        self.api = httpx.Client(base_url=url, trust_env=False, timeout=60)
+        self.api = httpx.Client(base_url=url, transport=Patient(), trust_env=False, timeout=60)
         token = self.api.post("/auth/token", json={"username": "admin", "password": password}).json()["access_token"]
         self.api.headers["Authorization"] = f"Bearer {token}"
 
@@ -54,7 +66,7 @@ class Live:
         return self.ended(run["dag_run_id"], dag), self.tasks(run["dag_run_id"], dag)
 
     def backfill(self, first, last, conf=None):
-        """Returns the runs of all backfills. Airflow answers 503 while SQLite is locked."""
+        """Returns the runs of all backfills."""
         wish = {"dag_id": "nightfuse_nightly", "from_date": first, "to_date": last, "dag_run_conf": conf}
         until(lambda: self.api.post("/api/v2/backfills", json=wish).status_code != 503)
         return self.get(f"{DAG}/dagRuns", run_type="backfill", order_by="logical_date")["dag_runs"]
