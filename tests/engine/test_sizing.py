@@ -12,10 +12,11 @@ from tests.support import oracle
 GIB = 1024 * MIB
 
 
-def test_memory_stays_flat_while_buckets_grow_with_the_night():
+def test_a_night_64_times_as_large_gets_more_buckets_and_under_twice_the_memory():
     plans = [plan(Need(size * GIB), of_spark("local[2]", {})) for size in (1, 8, 64)]
     assert [one.buckets for one in plans] == [16, 128, 1024]
-    assert max(one.heap + 2 * one.python for one in plans) < 2500
+    totals = [one.heap + 2 * one.python for one in plans]
+    assert totals[0] < 1500 and max(totals) < 2 * totals[0]
     assert plans[0].conf["spark.driver.memory"] == "512m" and "spark.executor.memory" not in plans[0].conf
 
 
