@@ -52,10 +52,14 @@ class Arrivals:
         self._evidence = [Evidence(evidence.reading, evidence.file_count) for evidence in blank]
         self._blocks: list[list[pa.Buffer]] = [[] for _ in blank]
         reports: list[_Report] = []
+        refused: set[int] = set()
         for block in blocks:
             if block.tag == _REPORT:
-                reports.append(pickle.loads(block.data))
-            else:
+                reports.append(report := pickle.loads(block.data))
+                if report.evidence.refusal:  # its lists are not needed, and their size may be the reason
+                    refused.add(report.dump)
+                    self._blocks[report.dump].clear()
+            elif block.tag not in refused:
                 self._blocks[block.tag].append(block.data)
         for report in sorted(reports, key=lambda report: report.task):
             self._evidence[report.dump].absorb(report.evidence)
