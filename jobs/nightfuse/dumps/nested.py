@@ -1,7 +1,7 @@
 """Every plain value in a schema, at any depth of structs, lists and maps, and its values in a batch."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ _UNVIEWED = {pa.string_view(): pa.string(), pa.binary_view(): pa.binary()}
 @dataclass(frozen=True)
 class Leaf:
     path: tuple[str, ...]
-    type: pa.DataType
+    type: pa.DataType = field(hash=False)  # Arrow hashes a type by printing it
     steps: tuple[int, ...] = ()
     """Each a field's number, or a way into a list. None are needed for a partition column."""
     container: tuple[str, ...] = ()
@@ -37,7 +37,7 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def leaves_of(schema: pa.Schema) -> list[Leaf]:
-    return [leaf for number, field in enumerate(schema) for leaf in _below(Leaf((field.name,), field.type, (number,)))]
+    return [leaf for number, top in enumerate(schema) for leaf in _below(Leaf((top.name,), top.type, (number,)))]
 
 
 def _below(node: Leaf) -> Iterator[Leaf]:
@@ -45,8 +45,8 @@ def _below(node: Leaf) -> Iterator[Leaf]:
     if len(node.steps) > 2 * limits.DEPTH:
         return
     if pa.types.is_struct(kind):
-        for number, field in enumerate(kind):
-            yield from _below(Leaf((*node.path, field.name), field.type, (*node.steps, number), node.container))
+        for number, part in enumerate(kind):
+            yield from _below(Leaf((*node.path, part.name), part.type, (*node.steps, number), node.container))
     elif pa.types.is_map(kind):
         yield Leaf((*node.path, "key"), kind.key_type, (*inside, 0), node.path, in_map=True)
         yield from _below(Leaf((*node.path, "value"), kind.item_type, (*inside, 1), node.path, in_map=True))

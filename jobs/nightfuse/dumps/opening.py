@@ -2,8 +2,9 @@
 
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pkgutil import resolve_name
 from zipfile import BadZipFile
 
@@ -48,7 +49,12 @@ def format_of(source: Source, reading: Reading) -> str:
 
 
 def rows_of(source: Source, format: str, reading: Reading) -> Iterator[Rows]:
-    return resolve_name(f"nightfuse.dumps.formats.{FORMATS[format]}")(source, reading)
+    return _reader(format)(source, reading)
+
+
+@cache
+def _reader(format: str) -> Callable[[Source, Reading], Iterator[Rows]]:
+    return resolve_name(f"nightfuse.dumps.formats.{FORMATS[format]}")
 
 
 def read(file: DumpFile, reading: Reading, index: int = 0, of: int = 1) -> Iterator[Rows]:

@@ -114,7 +114,7 @@ def _of_small_files(small: list[tuple[FileSlice, Rows]], evidence: Evidence) -> 
 
 def _is_odd(rows: Rows) -> bool:
     """Ids such as 70.0, or lists as text, are judged by each file's first."""
-    firsts = (str(ids[0]).strip(values.SPACES) for ids in (rows.query_ids, rows.doc_ids) if len(ids))
+    firsts = (str(ids[0].as_py()).strip(values.SPACES) for ids in (rows.query_ids, rows.doc_ids) if len(ids))
     return any(first.endswith((".0", "]")) for first in firsts)
 
 

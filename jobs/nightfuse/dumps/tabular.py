@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from types import MappingProxyType
 
 import numpy as np
@@ -31,7 +31,7 @@ class Shape:
     labels: tuple[Leaf, ...] = ()
     where: tuple[tuple[Leaf, str], ...] = ()
 
-    @property
+    @cached_property
     def top_columns(self) -> list[str]:
         """Those that must be read."""
         leaves = [*self.roles.values(), *self.labels, *(leaf for leaf, _ in self.where)]

@@ -15,25 +15,21 @@ from nightfuse.dumps.rows import Rows
 from nightfuse.dumps.suspicions import SAMPLE_ROWS
 
 _BATCH_BYTES, _MOST_HITS, _MOST_LISTS = 8 << 20, 40_960, 1024
+_WORTH_A_DICTIONARY = 2000
 _recent: list[tuple[pq.ParquetSchema, tuple, tabular.Shape]] = []
 
 
 def read(source: Source, reading: Reading) -> Iterator[Rows]:
-    metadata = pq.read_metadata(source.raw)
+    opened = partial(pq.ParquetFile, source.raw, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+    file, row = opened(), 1
+    metadata = file.metadata
     if not metadata.num_rows:
         return
-    opened = partial(
-        pq.ParquetFile,
-        source.raw,
-        metadata=metadata,
-        buffer_size=1 << 20,
-        pre_buffer=False,
-        page_checksum_verification=True,
-    )
-    shape = _shape(source, metadata, opened, reading)
+    shape = _shape(source, file, reading)
     query, columns = shape.roles["query_id"], shape.top_columns
-    as_dictionary = [query.name] if len(query.steps) == 1 and "." not in query.name and reading.holds == "hits" else []
-    file, row = opened(read_dictionary=as_dictionary), 1
+    is_plain = len(query.steps) == 1 and "." not in query.name and reading.holds == "hits"
+    if is_plain and metadata.num_rows > _WORTH_A_DICTIONARY:
+        file = opened(metadata=metadata, read_dictionary=[query.name])
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
         first, row = row, row + group.num_rows
@@ -56,11 +52,9 @@ def read(source: Source, reading: Reading) -> Iterator[Rows]:
         raise pa.ArrowInvalid("its row groups do not add up to the rows that its footer says")
 
 
-def _shape(
-    source: Source, metadata: pq.FileMetaData, opened: partial[pq.ParquetFile], reading: Reading
-) -> tabular.Shape:
+def _shape(source: Source, file: pq.ParquetFile, reading: Reading) -> tabular.Shape:
     # Thousands of small files share a schema, and matching names would take longer than decoding them.
-    key = (list(source.partitions), reading)
+    metadata, key = file.metadata, (list(source.partitions), reading)
     for known, given, found in _recent:
         if given == key and known.equals(metadata.schema):
             return found
@@ -68,7 +62,7 @@ def _shape(
 
     def sample() -> pa.RecordBatch:
         rows = max(1, min(SAMPLE_ROWS, _BATCH_BYTES * metadata.num_rows // max(source.size, 1)))
-        sampled.extend(islice(opened().iter_batches(rows, use_threads=False), 1))
+        sampled.extend(islice(file.iter_batches(rows, use_threads=False), 1))
         if not sampled:
             raise pa.ArrowInvalid("it holds fewer rows than its footer says")
         sampled[0].validate(full=True)
