@@ -41,6 +41,7 @@ def test_cranfield_in_small_files(data, tmp_path):
     assert len(project.data_files()) <= 20
 
 
+@pytest.mark.slow
 def test_the_demo_runs_without_an_activated_environment_and_fails_clearly_on_a_bad_dump(tmp_path):
     folder = tmp_path / "my demo"
     environment = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": "not ours"}

@@ -83,6 +83,7 @@ def test_local_spark_follows_the_clusters_event_log_and_keeps_secrets(expected, 
     assert with_secret(tmp_path) == [project.file]
 
 
+@pytest.mark.slow
 def test_local_cluster_reserves_pythons_memory_and_keeps_the_heap_out_of_it(expected, tmp_path):
     conf = {"spark.executor.extraJavaOptions": f"-Xlog:gc+init:file={tmp_path}/jvm-%p.log"}
     project = prepared(tmp_path, master="local-cluster[2,1,1024]", conf=conf | event_log(tmp_path / "events"))
@@ -94,6 +95,7 @@ def test_local_cluster_reserves_pythons_memory_and_keeps_the_heap_out_of_it(expe
     assert used.peak_python <= used.planned_python
 
 
+@pytest.mark.slow
 def test_spark_connect_needs_no_java_here(expected, server, tmp_path):
     project = prepared(tmp_path, master=f"{server[0]}/;user_id=hunter2")
     assert published(project, JAVA_HOME=str(tmp_path)) == expected

@@ -21,6 +21,7 @@ def moto():
         yield started
 
 
+@pytest.mark.slow
 def test_publish_roll_back_and_vacuum_on_s3(tmp_path, moto):
     access, server = moto
     s3 = clouds.client_of(access)
