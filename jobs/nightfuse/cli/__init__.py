@@ -27,6 +27,7 @@ from nightfuse.cli import (
     serve,
     status,
     verify,
+    warm,
 )
 from nightfuse.errors import NightfuseError
 from nightfuse.version import __version__
@@ -38,7 +39,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _PANELS: dict[str, list[Any]] = {
-    "Start": [project.demo, project.init, doctor.doctor, doctor.warm],
+    "Start": [project.demo, project.init, doctor.doctor, warm.warm],
     "Publish": [nights.run, nights.backfill, releases.sync],
     "Work on files, without Java": [fuse.fuse, check.check],
     "Read": [read.show, explain.explain, read.export, serve.serve],

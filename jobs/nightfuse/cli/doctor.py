@@ -1,4 +1,4 @@
-"""`nightfuse doctor` and `nightfuse warm`."""
+"""`nightfuse doctor`."""
 
 from typing import Annotated
 
@@ -32,15 +32,3 @@ def doctor(
     if json:
         output.as_json(list(map(vars, results)))
     raise Exit(0 if all(result.is_fine for result in results) else 1)
-
-
-def warm(spark: Annotated[bool, Option(help="Also archive Spark's classes, for local mode.")] = True) -> None:
-    """Make later runs on this machine start sooner. Run it once, and after an upgrade."""
-    from importlib.util import find_spec
-
-    from nightfuse.engine import warming
-
-    warming.compile_loops()
-    output.line("The loops are compiled.")
-    if spark and find_spec("pyspark"):
-        output.line(f"Wrote {warming.archive_classes()}")
