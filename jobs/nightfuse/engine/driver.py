@@ -78,7 +78,7 @@ class Driver:
             raise answer
         return answer
 
-    def stop(self, patience: float = 10) -> None:
+    def stop(self, patience: float) -> None:
         """Once its pipe closes the driver leaves, and the JVM then stops Spark and removes its scratch folders."""
         from nightfuse.engine.processes import ending  # psutil comes with Spark
 

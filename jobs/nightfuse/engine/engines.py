@@ -51,4 +51,4 @@ class Engines:
     def stop(self, gently: bool = True) -> None:
         driver, self._driver = self._driver, None
         if driver:
-            driver.stop() if gently else driver.stop(patience=0)
+            driver.stop(patience=10 if gently else 0)
