@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ConfigDict
 
+from nightfuse.config.ranking import require_known
 from nightfuse.config.settings import Count
 from nightfuse.errors import NightfuseError, TransientError, UnknownQueryError, needs_extra
 from nightfuse.serving.hit import Hit
@@ -45,6 +46,7 @@ class NightfuseRetriever(BaseRetriever):
         for name in options:
             raise NightfuseError(f"The table's rankings are fixed, so `{name}` cannot be honoured. Only `k` can.")
         release = self.reader.release
+        require_known(self.fallback, release.manifest.models, "fallback")
         with suppress(*[UnknownQueryError] if self.fallback else []):
             hits = self._from_table(release, query, k)
             kept = [_document(hit, hit.text, {**release.about, "live": False}) for hit in hits if hit.text is not None]

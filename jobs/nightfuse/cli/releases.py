@@ -46,16 +46,23 @@ def rollback(
     from nightfuse.stages import sync
     from nightfuse.store.table import Snapshot
 
-    store, day = options.store_of(config), parse_night(night)
+    loaded, store, day = load(config), options.store_of(config), parse_night(night)
     undone, restored = rollback(store, day, withdraw)
-    live = Snapshot(store).live_night
+    # From here on nothing may fail the command: a script that ran it again would roll back a second release.
+    live, sink_failure = None, None
+    try:
+        live = Snapshot(store).live_night
+        sync.after_command(loaded)
+    except (NightfuseError, OSError) as error:
+        sink_failure = options.spelled(error)
     if json:
         ids = {"rolled_back": undone.release_id, "release_id": restored and restored.release_id}
-        output.as_json({"night": day, **ids, "live_night": live})
+        output.as_json({"night": day, **ids, "live_night": live, "sink_failure": sink_failure})
     else:
         now = f"Release {restored.release_id} is current again" if restored else "The night is withdrawn"
         output.line(f"Rolled back {undone.release_id} of {day}. {now}. The live night is {live or 'none'}.")
-    sync.after_command(load(config))
+    if sink_failure:
+        output.say(f"warning: The rollback is done, so do not run it again. {sink_failure}")
 
 
 def sync(

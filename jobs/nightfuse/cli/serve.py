@@ -25,7 +25,7 @@ def serve(
     config: options.ConfigFile = None,
 ) -> None:
     """Serve the live release over HTTP, and follow releases, rollbacks and blocks."""
-    from nightfuse.config.loading import absolute, load, work_folder
+    from nightfuse.config.loading import absolute, find, load, work_folder
     from nightfuse.serving import http
     from nightfuse.serving.reader import Reader
     from nightfuse.store import naming
@@ -38,7 +38,9 @@ def serve(
     token, store = _token(token_variable or loaded.serve.token_variable, host), Store(loaded.store)
     with suppress(OSError):  # the local copy is served while the store is away
         naming.require(store, loaded.name)
-    reader = Reader(store, None, None, absolute(cache or work_folder(config) / "serve"))
+    with suppress(OSError):  # The reader copes with a folder that cannot be written.
+        cache = cache or work_folder(config) / "serve"
+    reader = Reader(store, None, None, absolute(cache or find(config).parent / ".nightfuse/serve"))
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:

@@ -1,11 +1,14 @@
 """A checked copy of a release on the local disk, so that serving it needs nothing from the store."""
 
 import fcntl
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO
 
 import pyarrow as pa
 
@@ -14,10 +17,13 @@ from nightfuse.errors import DamagedError
 from nightfuse.serving.release import Release, Served, Texts
 from nightfuse.serving.unpacked import Unpacked, UnpackedRankings, mapped, unpack
 from nightfuse.store import outside, table_files
+from nightfuse.store.blocks import Blocks
 from nightfuse.store.checksums import checksum_of
 from nightfuse.store.lookup import Asked, FileRankings
 from nightfuse.store.records import Record, StoredFile, digest
 from nightfuse.store.store import RecordFile, Store
+
+log = logging.getLogger("nightfuse.reader")
 
 
 class Copied(Record):
@@ -43,13 +49,35 @@ class LocalCopy:
 
     def __init__(self, folder: str, store: Store, name: str | None, corpus: str | None) -> None:
         self._store, self._corpus = store, corpus
-        self._local = Store(f"{folder}/{digest([store.root, name])}", is_scratch=True)
+        self._subfolder = digest([store.root, name])
+        self._use_folder(folder)
+
+    def _use_folder(self, folder: str) -> None:
+        self._local = Store(f"{folder}/{self._subfolder}", is_scratch=True)
         self._record = RecordFile(self._local, "copied.json", Copied)
+
+    def _open_lock_file(self) -> IO[str]:
+        """Open the lock file, after checking that the copy's folder can be written."""
+        os.makedirs(self._local.root, 0o700, exist_ok=True)
+        TemporaryFile(dir=self._local.root).close()
+        return open(f"{self._local.root}.lock", "w")
 
     @contextmanager
     def _locked(self) -> Iterator[Copied | None]:
-        os.makedirs(self._local.root, 0o700, exist_ok=True)
-        with open(f"{self._local.root}.lock", "w") as lock:
+        try:
+            lock = self._open_lock_file()
+        except OSError as error:
+            # A copy that cannot be updated is not used at all, because it may lack newer blocks.
+            log.warning(
+                "%s cannot be written (%s), so the release is copied to a temporary folder instead. "
+                "That copy does not outlast a restart.",
+                os.path.dirname(self._local.root),
+                error.strerror,
+            )
+            self._temporary_folder = TemporaryDirectory(prefix="nightfuse-")
+            self._use_folder(self._temporary_folder.name)
+            lock = self._open_lock_file()
+        with lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             copied = None
             with suppress(DamagedError):  # it is fetched again
@@ -70,14 +98,17 @@ class LocalCopy:
             is_whole = all(content is not None for content in held.values())
             return self._release(copied, held) if copied and is_whole else None
 
-    def note(self, served: Served | None) -> None:
-        """Other blocks for the same rows, or that nothing is to be served."""
+    def clear(self) -> None:
+        """Record that nothing is to be served."""
+        with self._locked():
+            self._record.delete()
+
+    def save_blocks(self, blocks: Blocks) -> None:
+        """Record a newer block list for the same rows."""
         with self._locked() as copied:
-            if served is None:
-                self._record.delete()
-            elif copied and copied.served.blocks.marker < served.blocks.marker:
-                blocked = copied.served.model_copy(update={"blocks": served.blocks})
-                self._record.save(copied.model_copy(update={"served": blocked}))
+            if copied and copied.served.blocks.marker < blocks.marker:
+                served = copied.served.model_copy(update={"blocks": blocks})
+                self._record.save(copied.model_copy(update={"served": served}))
 
     def of(self, served: Served, source: FileRankings | outside.TableRankings) -> Release:
         """Only the files that it lacks are fetched."""

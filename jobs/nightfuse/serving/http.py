@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from nightfuse.config.ranking import require_known
 from nightfuse.errors import DamagedError, NightfuseError, TransientError, UnknownQueryError, needs_extra
 from nightfuse.serving import messages
 from nightfuse.serving.hit import Hit
@@ -63,7 +62,6 @@ def _batch(release: Release, asked: messages.Batch) -> Response:
 
 @only_our_errors
 def _fuse(release: Release, asked: messages.Live) -> Response:
-    require_known(asked.rankings, release.manifest.models, "rankings")
     rankings = asked.model_dump()["rankings"]
     hits = release.fuse(rankings, asked.k)
     degraded = any(vote.weight and name not in rankings for name, vote in release.manifest.votes.items())

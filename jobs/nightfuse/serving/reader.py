@@ -1,11 +1,13 @@
 """Look up fused rankings in the published table."""
 
 import logging
+import os
 import time
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from threading import Lock, Thread
 from typing import Any, ParamSpec, TypeVar
@@ -16,10 +18,12 @@ from nightfuse import files
 from nightfuse.config.loading import absolute, parse_night
 from nightfuse.errors import DamagedError, NightfuseError, TransientError
 from nightfuse.release import catalog
+from nightfuse.serving.block_watcher import BlockWatcher
 from nightfuse.serving.copy import LocalCopy
 from nightfuse.serving.hit import Hit
 from nightfuse.serving.release import Release, Texts, served
 from nightfuse.serving.unpacked import WarmingRankings
+from nightfuse.store.blocks import Blocks
 from nightfuse.store.lookup import Asked, FileRankings
 from nightfuse.store.manifest import Manifest
 from nightfuse.store.records import now
@@ -45,21 +49,55 @@ def only_our_errors(function: Callable[P, T]) -> Callable[P, T]:
     return guarded
 
 
+@dataclass(frozen=True)
+class _Commit:
+    """A commit in the Delta log. Its file's size and time tell it from the same version in another store."""
+
+    version: int
+    size_and_time: tuple[int | None, int | None]
+
+    @classmethod
+    def at(cls, store: Store, version: int) -> "_Commit":
+        file = files.info(store.locate(store.delta_log(version)))
+        return cls(version, (file.size, file.mtime_ns))
+
+    @classmethod
+    def last_of(cls, snapshot: Snapshot) -> "_Commit | None":
+        return cls.at(snapshot.store, snapshot.delta.version()) if snapshot.delta else None
+
+    def is_still_last(self, store: Store) -> bool:
+        return _Commit.at(store, self.version) == self and not store.exists(store.delta_log(self.version + 1))
+
+
+def _save_blocks(copy: LocalCopy | None, blocks: Blocks) -> None:
+    """Record the blocks in the local copy, so that they still hold after a restart during an outage."""
+    if copy:
+        try:
+            copy.save_blocks(blocks)
+        except OSError as error:
+            log.warning("The new blocks apply, but cannot be saved in the local copy: %s", error)
+
+
 class Reader:
-    """Stays on one release until it is refreshed. Threads may share it."""
+    """Stays on one release until it is refreshed, but always follows the block list. Threads may share it."""
 
     def __init__(self, store: Store, name: str | None, corpus: str | None, cache: str | None) -> None:
         self._store, self._name, self._corpus = store, name, corpus
         self._copy = LocalCopy(cache, store, name, corpus) if cache else None
+        self._blocks = BlockWatcher(store, partial(_save_blocks, self._copy))
         self._release: Release | None = None
-        self._snapshot: Snapshot | None = None
+        self._last_commit: _Commit | None = None
         self._lock = Lock()
+        self._process_id = os.getpid()
+        self._is_following = False
         self.trouble: str | None = None
         """Why the last refresh failed."""
 
     def start(self) -> None:
         """With a local copy, this succeeds also while the store is away."""
         self._release = only_our_errors(self._copy.last)() if self._copy else None
+        if self._release:
+            self._blocks.update(self._release.served.blocks)
         try:
             self.refresh()
         except NightfuseError as error:
@@ -69,6 +107,7 @@ class Reader:
 
     def refresh(self) -> bool:
         """Move to the rows that the table holds now. Returns whether those may be others."""
+        self._require_same_process()
         with self._lock:
             before = self._release
             try:
@@ -79,18 +118,26 @@ class Reader:
             self.trouble = None
             return self._release is not before
 
+    def _require_same_process(self) -> None:
+        if os.getpid() != self._process_id:
+            raise NightfuseError(
+                "This reader was opened before the process forked, so it cannot move to new releases. Open it after "
+                "the fork instead, for example in gunicorn's `post_fork` hook or in the application's startup handler."
+            )
+
     @only_our_errors
     def _move(self) -> None:
         snapshot = Snapshot(self._store)
+        last_commit = _Commit.last_of(snapshot)
         # Blocks come first, so that they hold even if the rest takes long or fails.
         if snapshot.delta and self._release and self._release.served.blocks != snapshot.blocks:
+            self._blocks.update(snapshot.blocks)
             self._release = self._release.under(snapshot.blocks)
-            if self._copy:
-                self._copy.note(self._release.served)
+            _save_blocks(self._copy, snapshot.blocks)
         if snapshot.delta and _is_withdrawn(snapshot, self._name):
             self._release = None
             if self._copy:
-                self._copy.note(None)
+                self._copy.clear()
         wanted, rankings = served(snapshot, self._name)
         if not self._release or self._release.served.rows_id != wanted.rows_id:
             source, release = rankings.source, wanted.manifest
@@ -100,17 +147,21 @@ class Reader:
                 found = WarmingRankings(source) if isinstance(source, FileRankings) else source
                 asked = Asked(self._store, release, wanted.table_version is not None)
                 self._release = Release(wanted, found, asked.among, Texts(self._store, release, self._corpus))
-        self._snapshot = snapshot
+        self._blocks.reset(snapshot.blocks)
+        self._last_commit = last_commit
 
     def follow(self) -> None:
         """Refresh in the background, for as long as the reader is in use."""
+        self._is_following = True
         Thread(target=_follow, args=(weakref.ref(self),), name="nightfuse-follow", daemon=True).start()
 
     def look(self) -> None:
         """Refresh if anything was committed. A failure is logged once, and the release stays."""
         before = self.trouble
         try:
-            if (before or not (self._snapshot and self._snapshot.is_newest())) and self.refresh():
+            if not before and self._last_commit and self._last_commit.is_still_last(self._store):
+                self._blocks.mark_checked()
+            elif self.refresh():
                 log.info("serving release %s of %s", self.release_id, self.night)
         except Exception as error:  # whatever it is, the thread must live to see the next block
             self.trouble = str(error)
@@ -120,9 +171,11 @@ class Reader:
     @property
     def release(self) -> Release:
         """The one release of this moment, for several questions whose answers must agree."""
+        if self._is_following:
+            self._require_same_process()
         if (release := self._release) is None:
             raise TransientError(self.trouble or "The night has been withdrawn.")
-        return release
+        return release.under(self._blocks.current())
 
     @property
     def manifest(self) -> Manifest:

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from nightfuse.config.ranking import Vote
+from nightfuse.config.ranking import require_known
 from nightfuse.errors import NightfuseError, UnknownQueryError
 from nightfuse.release import catalog
 from nightfuse.serving.hit import Hit, hits_of
@@ -94,12 +94,20 @@ class Release:
     def __init__(self, served: Served, rankings: Rankings, asked: Callable[[set[str]], set[str]], texts: Texts) -> None:
         self.served, self.manifest, self.texts = served, served.manifest, texts
         self._rankings, self._asked = rankings, asked
+        self._under_other_blocks: Release | None = None
         self.blocked = served.blocks.blocked(served.manifest.fusion.document)
         release = served.manifest
         self.about = {"night": str(release.night), "release_id": release.release_id, "degraded": release.degraded}
 
     def under(self, blocks: Blocks) -> "Release":
-        return Release(self.served.model_copy(update={"blocks": blocks}), self._rankings, self._asked, self.texts)
+        """Return the same release with another block list. The last result is cached, since each lookup asks."""
+        if blocks.marker == self.served.blocks.marker:
+            return self
+        other = self._under_other_blocks
+        if other is None or other.served.blocks.marker != blocks.marker:
+            other = Release(self.served.model_copy(update={"blocks": blocks}), self._rankings, self._asked, self.texts)
+            self._under_other_blocks = other
+        return other
 
     def top_k(self, query_id: str | int, k: int = 10, texts: bool = False) -> list[Hit]:
         hits = self.top_k_many([query_id], k, texts).get(query_id)
@@ -142,11 +150,11 @@ class Release:
         return next(iter(self.top_k_many(ids, 1)), ids[0]) if len(ids) > 1 else ids[0]
 
     def fuse(self, rankings: Mapping[str, Any], k: int = 10, **fusion: Any) -> list[Hit]:
-        """Live lists, with this release's settings and blocks. A model that it does not know has weight 1."""
+        """Live lists, with this release's settings and blocks. A model that it does not know is refused."""
         from nightfuse.serving import live
 
         release = self.manifest
+        require_known(rankings, release.models, "rankings")
         settings = release.fusion.settings.changed({"top_k": k} | fusion)
         nightly = {name: lists.summary.scores for name, lists in release.voters.items()}
-        votes = dict.fromkeys(rankings, Vote()) | release.votes
-        return live.fuse_with(rankings, votes, settings, live.directions(rankings, nightly), self.blocked)
+        return live.fuse_with(rankings, release.votes, settings, live.directions(rankings, nightly), self.blocked)
