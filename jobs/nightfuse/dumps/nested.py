@@ -67,5 +67,13 @@ def values_of(batch: pa.RecordBatch, leaf: Leaf) -> tuple[pa.Array, list[np.ndar
             values = values.cast(pa.list_(pa.struct([values.type.key_field, values.type.item_field])))
         lengths.append(pc.list_value_length(values).fill_null(0).to_numpy())
         values = values.flatten()
-    # Arrow cannot yet take or filter views, in which delta-rs and Polars save text.
-    return values.cast(_UNVIEWED[values.type]) if values.type in _UNVIEWED else values, lengths
+    return _without_views(values), lengths
+
+
+def _without_views(values: pa.Array) -> pa.Array:
+    """Convert the string views that delta-rs and Polars write, because Arrow cannot take or filter them."""
+    if values.type in _UNVIEWED:
+        return values.cast(_UNVIEWED[values.type])
+    if pa.types.is_dictionary(values.type) and values.type.value_type in _UNVIEWED:  # a Categorical or an Enum
+        return _without_views(values.dictionary).take(values.indices)
+    return values
