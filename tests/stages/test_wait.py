@@ -1,12 +1,16 @@
 import os
 
+import pyarrow as pa
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
-from nightfuse.errors import DumpError
+from nightfuse.dumps import opening
+from nightfuse.errors import DumpError, LateError
 from nightfuse.stages.resolve_night import Request, plan
 from nightfuse.stages.wait import look, wait
 from nightfuse.store.records import now
-from tests.support import oracle
+from tests.support import formats, oracle
+from tests.support.project import NIGHT, write_files
 
 HITS = {"a.csv": "qid,id,rank\nq,x,1\n"}
 
@@ -51,3 +55,55 @@ def test_a_run_refuses_a_missing_or_unmarked_dump(project):
     project.dump("b", oracle.random_run(1), marker=False)
     with pytest.raises(DumpError, match="_SUCCESS"):
         project.run()
+
+
+def rows_of(night, method="dense"):
+    return [row | {"night": str(night), "method": method} for row in formats.flat(oracle.random_run(1))]
+
+
+def append(project, rows, **options):
+    write_deltalake(project.root / "hits", pa.Table.from_pylist(rows), mode="append", **options)
+
+
+@pytest.mark.parametrize("partition_by", [None, ["night"], ["method"]])
+def test_a_delta_table_is_awaited_until_it_has_the_selected_rows(partition_by, project):
+    project.configure({"a": {"path": "hits", "where": {"night": "{night}", "method": "dense"}}})
+    run = tonight(project)
+    append(project, rows_of("2020-01-01"), partition_by=partition_by)
+    assert not wait(run, "a")
+    append(project, rows_of(run.night, "sparse"), partition_by=partition_by)
+    assert not wait(run, "a")
+    append(project, rows_of(run.night), partition_by=partition_by)
+    assert wait(run, "a")
+
+
+def test_a_folder_of_all_nights_is_awaited_despite_an_earlier_nights_marker(project):
+    project.configure({"a": {"path": "hits", "where": {"night": "{night}"}}})
+    run = tonight(project)
+    write_files(project.root / "hits", {"1.parquet": formats.parquet(rows_of("2020-01-01")), "_SUCCESS": ""})
+    assert not wait(run, "a")
+    write_files(project.root / "hits", {"2.parquet": formats.parquet(rows_of(run.night)), "_SUCCESS": ""})
+    assert wait(run, "a")
+
+
+def test_an_unchanged_table_is_searched_only_once_while_waiting(project, monkeypatch):
+    project.configure({"a": {"path": "hits", "where": {"night": "{night}"}}})
+    run = tonight(project)
+    append(project, rows_of("2020-01-01"))
+    assert not wait(run, "a")
+    monkeypatch.setattr(opening, "read", lambda *_: pytest.fail("the table was read again"))
+    assert not wait(run, "a")
+
+
+def test_a_night_without_rows_is_late_but_one_whose_rows_were_deleted_can_be_fused_again(project):
+    models = {"a": {"path": "hits", "where": {"night": "{night}"}}}
+    project.configure(models)
+    append(project, rows_of("2020-01-01"))
+    with pytest.raises(LateError, match="no rows"):
+        project.run()
+    append(project, rows_of(NIGHT))
+    project.run()
+    DeltaTable(project.root / "hits").delete(f"night = '{NIGHT}'")
+    project.configure(models, fusion={"top_k": 3})
+    project.run()
+    assert project.published() == oracle.rrf({"a": oracle.random_run(1)}, top_k=3)

@@ -165,5 +165,10 @@ def has_changed(run: Run, name: str, inputs: Inputs, may_be_deleted: bool = Fals
     model = run.models[name]
     listing = list_dump(model.path_on(run.night), model.reading_on(run.night).where)
     dump = [file for file in listing.files if file.name != model.marker]
-    differs = identity.fingerprint(dump) != inputs.fingerprint
-    return bool(listing.unfinished) or (differs and bool(dump or not may_be_deleted))
+    if listing.unfinished:
+        return True
+    if identity.fingerprint(dump) == inputs.fingerprint:
+        return False
+    if may_be_deleted:
+        return bool(dump) and not wait.lacks_selected_rows(run, name, dump, listing.is_committed)
+    return True

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from nightfuse import files
+from nightfuse.dumps import opening
 from nightfuse.dumps.listing import DumpFile, list_dump
-from nightfuse.errors import DumpError
+from nightfuse.errors import DumpError, about
 from nightfuse.release.identity import fingerprint
 from nightfuse.store.lists import Lists
 from nightfuse.store.records import Record, now
@@ -29,6 +30,8 @@ class Arrival:
     settles_in: float = 0
     """Seconds until the dump counts as complete, if nothing more changes."""
     is_committed: bool = False
+    lacks_rows: bool = False
+    """Whether the files are complete, but hold no row that `where` selects."""
 
 
 class Seen(Record):
@@ -38,7 +41,54 @@ class Seen(Record):
     at: datetime
 
 
+class Searched(Record):
+    """A listing that held no selected row. It is noted so that a waiting run does not read the same files again."""
+
+    fingerprint: str
+
+
 def look(run: Run, name: str) -> Arrival:
+    """Tell whether a model's dump is complete: its files are finished, and they hold the night's rows."""
+    arrival = _look_at_files(run, name)
+    if arrival.lacks or not lacks_selected_rows(run, name, arrival.files, arrival.is_committed):
+        return arrival
+    model = run.models[name]
+    lacks = (
+        f"{model.path_on(run.night)} has no rows with {model.reading_on(run.night).where}. "
+        "Check the model's `where`, or run its producer."
+    )
+    return Arrival(arrival.files, lacks, nothing_there=True, lacks_rows=True)
+
+
+def lacks_selected_rows(run: Run, name: str, dump: list[DumpFile], is_committed: bool) -> bool:
+    """Tell whether files that several nights or models share hold no row for this night and model.
+
+    A Delta log, or the marker of a folder that holds every night, does not show that tonight's rows were written.
+
+    Args:
+        run: The run, which gives the night.
+        name: The model's name.
+        dump: The files at the model's path, without the partitions that `where` rules out.
+        is_committed: Whether the files belong to a Delta table.
+    """
+    model = run.models[name]
+    reading = model.reading_on(run.night)
+    selects_by_night = reading.where != model.where
+    if not dump or not (is_committed or selects_by_night):
+        return False
+    searched = run.note(Searched, name).find()
+    if searched and searched.fingerprint == fingerprint(dump):
+        return True
+    for file in sorted(dump, key=lambda file: file.modified_ns, reverse=True):
+        if reading.where.keys() <= dict(file.partitions).keys():
+            return False
+        with about(file.location):
+            if any(len(rows.doc_ids) or rows.without_hits for rows in opening.read(file, reading)):
+                return False
+    return True
+
+
+def _look_at_files(run: Run, name: str) -> Arrival:
     model = run.models[name]
     path = model.path_on(run.night)
     listing = list_dump(path, model.reading_on(run.night).where)
@@ -78,6 +128,8 @@ def _unchanged_since(run: Run, name: str, data: list[DumpFile]) -> float:
 
 def _watch(run: Run, name: str) -> Arrival:
     arrival = look(run, name)
+    if arrival.lacks_rows:
+        run.note(Searched, name).save(Searched(fingerprint=fingerprint(arrival.files)))
     if arrival.settles_in:
         listed, seen = fingerprint(arrival.files), run.note(Seen, name).find()
         if seen is None or seen.fingerprint != listed:
