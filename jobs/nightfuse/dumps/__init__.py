@@ -5,4 +5,4 @@ with `evidence` deciding before the merge what only the whole dump can show.
 """
 
 # Part of the id of compacted lists. Raise it when the same files and settings would give other lists.
-READER_VERSION = 2
+READER_VERSION = 3

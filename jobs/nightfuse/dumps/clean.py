@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from nightfuse.arrays import changes, codes, mask, owners, stable_order
 from nightfuse.config.settings import MAX_RANK
-from nightfuse.dumps import columns, labels, suspicions, values
+from nightfuse.dumps import columns, labels, stale_ranks, suspicions, values
 from nightfuse.dumps.evidence import STRAY_HEADER, Evidence, widened
 from nightfuse.dumps.rows import BadRow, Rows
 from nightfuse.dumps.trend import steps_of
@@ -111,7 +111,7 @@ def _vouch_for_ids(rows: Rows, doc_ids: pa.Array, query_ids: pa.Array, lengths: 
     if suspicions.is_serial(doc_ids[: len(queries)], queries):
         column = rows.layout.columns["doc_id"]
         fault = f"the column {column!r} counts the rows, so it is probably no doc id. Name the column that is with "
-        choices = [*(rows.layout.rivals[:3] or ["NAME"]), column]
+        choices = [*(rows.layout.rivals or ["NAME"]), column]
         raise DumpError(fault, *listed(Remedy("columns.doc_id", name) for name in choices), ".")
 
 
@@ -175,4 +175,9 @@ def _note_steps(
     in_file, by_rank = steps_of(lengths, ranks, scores)
     evidence.in_file += in_file
     evidence.by_rank += by_rank
+    # Judging each list takes a sort, which a batch whose scores all run one way does not need.
+    if by_rank.falls and by_rank.rises and evidence.reading.order is None:
+        evidence.list_trends += stale_ranks.count_list_trends(lengths, ranks, scores)
+    else:
+        evidence.list_trends += by_rank
     evidence.has_three_hits |= bool(lengths.max(initial=0) >= 3)

@@ -150,7 +150,8 @@ def _find(leaves: Leaves, reading: Reading) -> dict[str, list[Leaf]]:
         rivals = [leaf for leaf in hits if names.is_hits(leaf.container[-1]) and "doc_id" not in reading.columns]
         return {"query_id": named_queries, "doc_id": docs + rivals, **found}
     # A row per query, where a plain `id` is the query's.
-    plain_id = [leaf for leaf in docs if is_plain_id(leaf) and "query_id" not in reading.columns]
+    ids = _nearest_ids(_usual("doc_id", level, reading.holds))
+    plain_id = [leaf for leaf in ids if is_plain_id(leaf) and "query_id" not in reading.columns]
     found = {role: _beside(hits[0], role, leaves, reading) if hits else [] for role in ("rank", "score")}
     return {"query_id": queries or plain_id or named_queries, "doc_id": hits, **found}
 
@@ -183,15 +184,16 @@ def choose(leaves: Leaves, reading: Reading, narrowed: Callable[[Leaf, list[Leaf
         if len(matches) > 1:
             # PyTerrier's `docid` is its index's own number.
             best_first = sorted(matches, key=lambda leaf: ("docno" not in names.keys(leaf.path[-1]), is_plain_id(leaf)))
-            fault = f"the columns {' and '.join(repr(leaf.name) for leaf in matches[:5])} could each be the {role}."
-            raise refusal(fault, reading, *(Remedy(f"columns.{role}", leaf.name.strip()) for leaf in best_first[:3]))
+            fault = f"the columns {' and '.join(repr(leaf.name) for leaf in matches)} could each be the {role}."
+            raise refusal(fault, reading, *(Remedy(f"columns.{role}", leaf.name.strip()) for leaf in best_first))
         if not matches and (role in given or role in needed):
             wanted = f"{given[role]!r} " if role in given else ""
             is_stranger = reading.holds == "hits" and not any(found.values())
             stray = " If it is no dump, leave it out with a glob as the path." * is_stranger
             ids = [leaf.name for leaf in spare if names.is_id(leaf.path[-1])]
-            remedy = Remedy(f"columns.{role}", ids[0] if len(ids) == 1 and role == "doc_id" else "NAME")
-            raise refusal(f"no column {wanted}holds the {role}; {has}.{stray}", reading, remedy)
+            candidates = ids if ids and role == "doc_id" else ["NAME"]
+            remedies = [Remedy(f"columns.{role}", name) for name in candidates]
+            raise refusal(f"no column {wanted}holds the {role}; {has}.{stray}", reading, *remedies)
     # A column that we do not know may be the grade, and taking every pair as relevant would then be wrong.
     is_pairs = reading.holds == "judgements" and not found["score"]
     if is_pairs and found["doc_id"][0].depth == found["query_id"][0].depth and any(map(_could_be_grade, spare)):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from math import inf
 
 from nightfuse.config.ranking import Direction, Reading
-from nightfuse.dumps import trend
+from nightfuse.dumps import stale_ranks, trend
 from nightfuse.dumps.rows import ROW_NUMBER, BadRow, Layout
 from nightfuse.dumps.trend import BY_RANK, BY_SCORE, Steps
 from nightfuse.errors import DumpError, Remedy, about
@@ -43,6 +43,8 @@ class Evidence:
     in_file: Steps = field(default_factory=Steps)
     by_rank: Steps = field(default_factory=Steps)
     """What the scores do down a list: in the order of the rows, and in that of the ranks."""
+    list_trends: Steps = field(default_factory=Steps)
+    """Like `by_rank`, but judged a list at a time, so that stray inversions do not count."""
     has_three_hits: bool = False
     unselected: int = 0
 
@@ -63,6 +65,7 @@ class Evidence:
         self.scoreless_count += other.scoreless_count
         self.scoreless += other.scoreless[: self.room_for_scoreless]
         self.in_file, self.by_rank = self.in_file + other.in_file, self.by_rank + other.by_rank
+        self.list_trends += other.list_trends
         self.unselected += other.unselected
         self.has_three_hits |= other.has_three_hits
 
@@ -126,7 +129,7 @@ class Evidence:
         ranked = {layout.has_ranks and self.reading.order != "score": file for layout, file in self.layouts}
         if len(ranked) > 1:
             fault = f"{ranked[True]} has ranks but {ranked[False]} has only scores, so they cannot form one ranking. "
-            raise DumpError(fault, "Set ", BY_SCORE, " to order both by score.")
+            raise DumpError(fault, "Use ", *self.offer_order_by_score(), " to order both by score.")
         by_score = True not in ranked or self.ranks_unused
         first_rank = self.reading.first_rank if self.reading.first_rank is not None else int(not self.has_rank_zero)
         if any(layout.by_position for layout, _ in self.layouts):
@@ -139,6 +142,14 @@ class Evidence:
     def scored(self) -> list[tuple[Layout, str]]:
         return [(layout, file) for layout, file in self.layouts if "score" in layout.columns]
 
+    def offer_order_by_score(self) -> tuple[str | Remedy, ...]:
+        """Offer `order: score` in a message, and ask for the scores' direction too where the dump casts doubt on it."""
+        directions = {layout.named_direction or "similarity" for layout, _ in self.scored}
+        directions.update(steps.clearly for steps in (self.in_file, self.by_rank) if steps.clearly)
+        if self.reading.scores or len(directions) < 2:
+            return (BY_SCORE,)
+        return BY_SCORE, " together with ", Remedy("scores", "similarity"), " or ", Remedy("scores", "distance")
+
     def _direction(self) -> Direction:
         named = {layout.named_direction == "distance": file for layout, file in self.scored}
         if len(named) > 1:
@@ -146,6 +157,9 @@ class Evidence:
                 f"{named[True]} calls its scores distances, but {named[False]} does not. ", *trend.declare("distance")
             )
         for layout, file in self.scored[:1]:
+            # `order: score` overrules the stored order, so lists that are stored worst first are no surprise.
+            if self.reading.order == "score" and layout.has_ranks and layout.named_direction:
+                return layout.named_direction
             is_telling = self.has_three_hits or self.in_file.total >= 8
             with about(file):
                 return trend.of_scores_alone(
@@ -162,16 +176,31 @@ class Evidence:
                 fault = f"{file}: the column {column!r} has no 0 or 1, so it is probably no rank. If it is, set "
                 raise DumpError(fault, BY_RANK, "; if it is a score, set ", Remedy("columns.score", column), ".")
         for layout, file in self.scored:
-            declared, is_guess = self.reading.scores, layout.by_position or layout.rank_is_guessed
+            declared = self.reading.scores
             with about(file):
+                self._require_one_trend(layout)
                 trend.require_agreement(
                     layout.columns["score"],
                     declared or layout.named_direction,
                     bool(declared),
                     self.by_rank,
                     self.in_file,
-                    is_guess,
                 )
+
+    def _require_one_trend(self, layout: Layout) -> None:
+        """Refuse scores that run both ways down the ranks. Ranks that are only positions get less leeway."""
+        is_guess = layout.by_position or layout.rank_is_guessed
+        if not (stale_ranks.are_stale(self.list_trends) or (is_guess and self.by_rank.is_mixed)):
+            return
+        ranks = "the hits' positions" if layout.by_position else f"the ranks in {layout.columns.get('rank')!r}"
+        raise DumpError(
+            f"{ranks} contradict the scores in {layout.columns['score']!r}, which fall {self.by_rank.falls:,} times "
+            f"and rise {self.by_rank.rises:,} times down the lists. Use ",
+            *self.offer_order_by_score(),
+            " if the scores are right, or ",
+            BY_RANK,
+            " if the ranks are right, as after a reranker.",
+        )
 
 
 def widened(bounds: tuple[float, float], low: float, high: float) -> tuple[float, float]:

@@ -21,8 +21,8 @@ from nightfuse.arrays import (
 from nightfuse.dumps import labels, limits
 from nightfuse.dumps.evidence import Evidence, Ordering
 from nightfuse.dumps.partial_lists import ORIGIN, too_long
-from nightfuse.dumps.trend import BY_SCORE, Steps, steps_of
-from nightfuse.errors import DumpError
+from nightfuse.dumps.trend import Steps, steps_of
+from nightfuse.errors import DumpError, Remedy
 from nightfuse.fusion.best import best_first
 from nightfuse.fusion.candidates import candidates_of
 from nightfuse.lists import flat, packed
@@ -73,7 +73,7 @@ class Merge:
             arrived = partials.take(order[starts[start] : starts[stop]]) if len(order) > 1 else partials
             chosen = flat.packed_of(arrived)
             self._require_one_list_each(chosen, ordering)
-            ranked = _ranked(query_ids[start:stop], lengths[start:stop], chosen, ordering, self.counts)
+            ranked = _ranked(query_ids[start:stop], lengths[start:stop], chosen, ordering, self.counts, self.evidence)
             if ranked is None:
                 yield chosen.select(packed.SCHEMA.names), arrived.drop_columns(list(ORIGIN))
             else:
@@ -95,9 +95,9 @@ class Merge:
                 split.is_certain
                 or (labels.are_rivals(lists) if is_open else not ordering.by_score and labels.rank_alike(lists))
             ):
-                or_merge = (
-                    () if split.is_certain or not is_open else (" If they are shards of one index, set ", BY_SCORE, ".")
-                )
+                or_merge: tuple[str | Remedy, ...] = ()
+                if is_open and not split.is_certain:
+                    or_merge = (" If they are shards of one index, use ", *self.evidence.offer_order_by_score(), ".")
                 error = MixedListsError(
                     f"query {lists['query_id'][0].as_py()!r} is in it more than once. ", *split.advice(), *or_merge
                 )
@@ -117,7 +117,12 @@ def _with_scores(partials: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _ranked(
-    query_ids: pa.Array, lengths: np.ndarray, partials: pa.RecordBatch, ordering: Ordering, counts: MergeCounts
+    query_ids: pa.Array,
+    lengths: np.ndarray,
+    partials: pa.RecordBatch,
+    ordering: Ordering,
+    counts: MergeCounts,
+    evidence: Evidence,
 ) -> pa.RecordBatch | None:
     """None if they are whole, in order, numbered from 1 and without duplicates already."""
     doc_ids, ranks, scores = packed.hits_of(partials)
@@ -136,7 +141,7 @@ def _ranked(
         if not changes(list_of, ranks[order]).all():
             hits = pa.record_batch({"list": list_of, "rank": ranks, "id": doc_ids, "merit": -merit})
             order = pc.sort_indices(hits, [(name, "ascending") for name in hits.schema.names]).to_numpy()
-            _check_shared_ranks(query_ids, list_of, partials, docs, order)
+            _check_shared_ranks(query_ids, list_of, partials, docs, order, evidence)
 
     if len(found.hit) < read:
         scores = np.where(found.listings[docs] > 1, scores + 0.0, scores)  # or the rows' order would pick 0 or -0
@@ -158,7 +163,12 @@ def _ranked(
 
 
 def _check_shared_ranks(
-    query_ids: pa.Array, list_of: np.ndarray, partials: pa.RecordBatch, docs: np.ndarray, order: np.ndarray
+    query_ids: pa.Array,
+    list_of: np.ndarray,
+    partials: pa.RecordBatch,
+    docs: np.ndarray,
+    order: np.ndarray,
+    evidence: Evidence,
 ) -> None:
     """A shared rank is a tie only if the documents have one score and come from one list of one file."""
     partial = owners(packed.lengths_of(partials))[order]
@@ -183,7 +193,7 @@ def _check_shared_ranks(
     split = labels.split_by(partials["label"].take(partial[start:stop]).to_pylist())
     advice = split.advice() if split else ("Keep one of them.",)
     shards = (
-        (" If they are shards that each counted from 1, set ", BY_SCORE, ".")
+        (" If they are shards that each counted from 1, use ", *evidence.offer_order_by_score(), ".")
         if len(file_numbers) > 1 and not np.isnan(scores[start])
         else ()
     )

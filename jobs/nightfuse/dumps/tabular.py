@@ -20,6 +20,7 @@ from nightfuse.errors import DumpError
 Sample = Callable[[], pa.RecordBatch]
 Partitions = Mapping[str, str]
 _NONE: Partitions = MappingProxyType({})
+_MOST_RIVALS_SAMPLED = 20
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def shape_of(
         if not (first_rows and len(weak) == 1):
             return docs
         queries, ids, _ = seen(query, weak[0], weak[0])
-        rivals = [leaf for leaf in _rivals(leaves, query, weak[0]) if leaf not in docs]
+        rivals = [leaf for leaf in _rivals(leaves, query, weak[0]) if leaf not in docs][:_MOST_RIVALS_SAMPLED]
         if len(docs) > 1 and suspicions.is_serial(ids, queries):
             return [leaf for leaf in docs if leaf != weak[0]]
         return docs + [
@@ -97,7 +98,7 @@ def shape_of(
         rank_is_guessed="rank" in roles.keys() - reading.columns.keys()
         and not names.is_role(roles["rank"].path[-1], "rank", groups=1)
         and not roles["rank"].in_map,
-        rivals=tuple(leaf.name for leaf in _rivals(leaves, query, doc)) if is_weak_id else None,
+        rivals=_other_doc_columns(leaves, roles) if is_weak_id else None,
     )
     labels = tuple(filter(is_label, spare[:50])) if reading.holds == "hits" else ()
     return Shape(layout, roles, labels, where_in([*spare, *roles.values()], reading))
@@ -118,7 +119,17 @@ def _describes(leaf: Leaf, doc: Leaf) -> bool:
 
 def _rivals(leaves: Sequence[Leaf], query: Leaf, doc: Leaf) -> list[Leaf]:
     beside = [leaf for leaf in leaves if (leaf.container, leaf.depth) == (doc.container, doc.depth) and leaf.steps]
-    return [leaf for leaf in beside if leaf not in (query, doc) and names.is_id(leaf.path[-1])][:20]
+    return [leaf for leaf in beside if leaf not in (query, doc) and names.is_id(leaf.path[-1])]
+
+
+def _other_doc_columns(leaves: Sequence[Leaf], roles: dict[str, Leaf]) -> tuple[str, ...]:
+    """Name the columns that could replace `id` as the doc id: those named like ids, or else all unused ones."""
+    doc = roles["doc_id"]
+    candidates = _rivals(leaves, roles["query_id"], doc)
+    if not candidates:
+        beside = [leaf for leaf in leaves if leaf.container == doc.container and leaf.steps]
+        candidates = [leaf for leaf in beside if not pa.types.is_floating(leaf.type)]
+    return tuple(leaf.name for leaf in candidates if leaf not in roles.values())
 
 
 def rows_of(

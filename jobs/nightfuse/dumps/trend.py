@@ -85,20 +85,20 @@ def of_scores_alone(column: str, named: Direction | None, in_file: Steps) -> Dir
     return assumed
 
 
-def require_agreement(
-    column: str, told: Direction | None, is_declared: bool, by_rank: Steps, in_file: Steps, is_guess: bool
-) -> None:
-    """`is_guess` where the ranks are only positions. An explicit rank may differ from scores, not reverse them."""
-    if is_guess and by_rank.is_mixed:
-        steps = f"falls {by_rank.falls:,} times and rises {by_rank.rises:,} times"
-        fault = f"the hits are in no order of {column!r}, which {steps}. "
-        raise DumpError(
-            fault, "Set ", BY_SCORE, " if their position is no rank, or ", BY_RANK, " if it is, as after a reranker."
-        )
+def require_agreement(column: str, told: Direction | None, is_declared: bool, by_rank: Steps, in_file: Steps) -> None:
+    """Refuse ranks that put the worst score first.
+
+    Args:
+        column: The name of the score column.
+        told: The scores' direction according to the settings or the column's name, if either says.
+        is_declared: Whether `told` comes from the settings.
+        by_rank: What the scores do from one rank to the next.
+        in_file: What the scores do from one row to the next.
+    """
     shown = by_rank.clearly
     # Without a name to go by, rows that are saved with their highest score first show what their producer meant.
     meant = told or ("similarity" if in_file.clearly == "similarity" and in_file.total >= 2 else None)
     if shown and meant and shown != meant:
         fault = f"rank 1 has the {_BEST[shown]} {column!r}, but for a {meant} the {_BEST[meant]} is best. "
         keep = BY_RANK if is_declared else Remedy("scores", shown)
-        raise DumpError(fault, "Set ", BY_SCORE, " if the ranks run the wrong way, or ", keep, " if they are right.")
+        raise DumpError(fault, "Use ", BY_SCORE, " if the ranks run the wrong way, or ", keep, " if they are right.")

@@ -13,6 +13,7 @@ from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.formats.batches import row_place
 from nightfuse.dumps.merge import Merge
 from nightfuse.dumps.partial_lists import partial_lists_of
+from nightfuse.dumps.trend import BY_RANK, BY_SCORE
 from nightfuse.engine import in_memory
 from nightfuse.errors import DumpError, Remedy, about
 from nightfuse.fusion import kernel
@@ -55,6 +56,10 @@ def merge_of(frame: Any, reading: Reading) -> Merge:
 def as_argument(model: str, remedy: Remedy) -> str:
     if remedy.setting == "scores":
         return f"`scores={ {model: remedy.value}!r}`"
+    if remedy == BY_SCORE:
+        return "a frame with a row for each hit, sorted best first, and no rank column"
+    if remedy == BY_RANK:
+        return "a frame with no score column"
     if remedy.setting.startswith("columns"):
         return "the column names query_id, doc_id, rank and score"
     return "a change to the data before the call"

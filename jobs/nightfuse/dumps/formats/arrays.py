@@ -125,7 +125,7 @@ def _read(openers: Mapping[str, Opener], format: str, source: Source, reading: R
             found = names
         if len(found) > 1 or (not found and (role == "doc_id" or role in reading.columns)):
             raise DumpError(
-                f"no single array holds the {role}; it has {', '.join(map(repr, names[:20]))}. Name it with ",
+                f"no single array holds the {role}; it has {', '.join(map(repr, names))}. Name it with ",
                 Remedy(f"columns.{role}", "NAME"),
                 ".",
             )
