@@ -39,10 +39,10 @@ def test_each_trouble_is_posted_once_and_a_good_night_not_at_all(project, monkey
 def test_a_failing_webhook_fails_no_night_and_its_address_stays_secret(project, monkeypatch, nightfuse):
     project.configure({"a": {}, "b": {"required": False}}, alerts=ALERTS)
     project.fill(models="a")
-    with endpoint(lambda _: (500, {})) as (url, _):
+    with endpoint(lambda _: (404, {})) as (url, _):
         monkeypatch.setenv("HOOK", f"{url}/s3cret")
         done = project.command("run", "--night", NIGHT)
-    assert (done.returncode, "status 500" in done.stderr) == (0, True)
+    assert (done.returncode, "status 404" in done.stderr) == (0, True)
     assert "s3cret" not in done.stderr + done.stdout + str(contents(project.store))
 
 

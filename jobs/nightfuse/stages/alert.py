@@ -3,11 +3,15 @@
 import json
 import logging
 import os
+import time
 from contextlib import suppress
 from datetime import date
+from email.utils import parsedate_to_datetime
 from http.client import HTTPException
+from typing import Any
 from urllib.error import HTTPError
-from urllib.request import Request, urlopen
+from urllib.parse import urlsplit
+from urllib.request import HTTPRedirectHandler, Request, build_opener
 
 from nightfuse import clouds, files
 from nightfuse.config.project import Alerts
@@ -19,6 +23,8 @@ from nightfuse.store.runs import Run
 
 log = logging.getLogger("nightfuse.alert")
 _TIMEOUT_SECONDS = 10
+_RETRY_PAUSES_SECONDS = (1, 2, 4)
+_LONGEST_PAUSE_SECONDS = 60
 _KINDS: dict[type, Kind] = {HeldError: Kind.HELD, LateError: Kind.LATE, SinkError: Kind.UNSYNCED}
 
 
@@ -74,10 +80,51 @@ def send(alerts: Alerts, table: str | None, trouble: Trouble) -> bool:
     escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     body = json.dumps({"text": escaped, "table": table, **trouble.model_dump(mode="json")}).encode()
     try:
-        with urlopen(Request(address, body, {"Content-Type": "application/json"}), timeout=_TIMEOUT_SECONDS):
-            log.info("told the webhook that the night %s %s", verb, trouble.kind)
-            return True
+        _post_with_retries(address, body)
     except (OSError, ValueError, HTTPException) as error:
         said = f"status {error.code}" if isinstance(error, HTTPError) else type(error).__name__
         log.warning("the webhook in %s took no alert: %s", variable, said)
         return False
+    log.info("told the webhook that the night %s %s", verb, trouble.kind)
+    return True
+
+
+def _post_with_retries(address: str, body: bytes) -> None:
+    """Post the body, and try again after a connection error, a timeout, a rate limit or a server error."""
+    for pause in _RETRY_PAUSES_SECONDS:
+        try:
+            _post(address, body)
+            return
+        except HTTPError as error:
+            if error.code < 500 and error.code not in (408, 429):
+                raise
+            requested = _parse_retry_after(error.headers.get("Retry-After", ""))
+            time.sleep(min(max(pause, requested), _LONGEST_PAUSE_SECONDS))
+        except (OSError, HTTPException):
+            time.sleep(pause)
+    _post(address, body)
+
+
+def _post(address: str, body: bytes) -> None:
+    """Post a JSON body once, following redirects."""
+    request = Request(address, body, {"Content-Type": "application/json"})
+    build_opener(_RepostOnRedirect).open(request, timeout=_TIMEOUT_SECONDS).close()
+
+
+def _parse_retry_after(header: str) -> float:
+    """Return the seconds that a Retry-After header asks for, as a number or a date, or 0 if it is neither."""
+    with suppress(ValueError):
+        return int(header)
+    with suppress(ValueError, OverflowError):
+        return parsedate_to_datetime(header).timestamp() - time.time()
+    return 0
+
+
+class _RepostOnRedirect(HTTPRedirectHandler):
+    """Repeats a redirected POST with its body. By default, urllib turns it into an empty GET or refuses it."""
+
+    def redirect_request(self, req: Request, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Request | None:
+        """Return the request for the new address, or None if the redirect would give up HTTPS or leave HTTP."""
+        if urlsplit(newurl).scheme not in ("https", req.type):
+            return None
+        return Request(newurl, req.data, req.headers)
