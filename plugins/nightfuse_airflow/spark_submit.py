@@ -9,36 +9,78 @@ import psutil
 from airflow.providers.apache.spark.hooks.spark_connect import SparkConnectHook
 from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
 from airflow.sdk import Connection
+from airflow.sdk.configuration import get_custom_secret_backend
 from airflow.sdk.exceptions import AirflowException, AirflowNotFoundException
 
 from nightfuse.config.project import Spark
 from nightfuse.engine import launch, processes
-from nightfuse.errors import NightfuseError
+from nightfuse.errors import NightfuseError, TransientError
 
 if TYPE_CHECKING:
     from nightfuse.store.runs import Run
 
 _CONNECTION = "nightfuse_spark"
+# An empty file in the store, written once a task has found a Spark connection.
+_CONNECTION_USED = "spark-connection-used"
 
 
-def _connection(spark: Spark) -> Connection:
-    """The provider takes a missing connection to mean YARN, so it is looked up here."""
+def _connection(run: "Run", spark: Spark) -> Connection:
+    """Look up the Spark connection, or make one from `spark.master` if the table does not use a connection.
+
+    The provider would take a missing connection to mean YARN, so it is looked up here.
+
+    Raises:
+        TransientError: The connection was not found, but it may exist.
+    """
     name = spark.connection or _CONNECTION
-    with suppress(AirflowNotFoundException):
-        return Connection.get(name)
+    try:
+        connection = Connection.get(name)
+    except AirflowNotFoundException:
+        _require_fallback_is_safe(run, spark)
+        return Connection(conn_id=name, conn_type="spark", host=spark.master)
+    if not run.store.exists(_CONNECTION_USED):
+        run.store.write(_CONNECTION_USED, b"")
+    return connection
+
+
+def _require_fallback_is_safe(run: "Run", spark: Spark) -> None:
+    """Check that a connection which Airflow did not find is really absent, and that the table can do without it.
+
+    Airflow also answers "not found" when a secrets backend or its API server fails. The worker's backend can be
+    asked directly. A failure on the API server is invisible here, so the store remembers that a connection was used.
+
+    Raises:
+        TransientError: Using `spark.master` could run a cluster's job on the Airflow worker.
+    """
     if spark.connection:
-        raise NightfuseError(
-            f"Airflow has no connection {name!r}, which `spark.connection` names. Add it with the type Spark "
-            "and the master, such as spark://host:7077, as its host."
+        raise TransientError(
+            f"Airflow found no connection {spark.connection!r}, which `spark.connection` names. Check that Airflow's "
+            "secrets backend is up, or add the connection with the type Spark and the master, such as "
+            "spark://host:7077, as its host."
         )
-    return Connection(conn_id=name, conn_type="spark", host=spark.master)
+    try:
+        backend = get_custom_secret_backend(worker_mode=True)
+        is_absent = backend is None or backend.get_connection(conn_id=_CONNECTION) is None
+    except Exception as error:  # Each backend has its own errors, and their text could hold a secret.
+        raise TransientError(
+            f"Airflow's secrets backend failed with {type(error).__name__} when it was asked for the connection "
+            f"{_CONNECTION!r}, so the Spark master is unknown. Check that the backend is up and accepts this worker."
+        ) from None
+    if not is_absent:
+        raise TransientError(f"Airflow's secrets backend briefly failed to find {_CONNECTION!r}. Run the task again.")
+    if run.store.exists(_CONNECTION_USED):
+        raise TransientError(
+            f"Airflow found no connection {_CONNECTION!r}, although this table has used a Spark connection before. "
+            "Check that Airflow's secrets backend and API server are up. To use `spark.master` from now on, delete "
+            f"the file {run.store.locate(_CONNECTION_USED)}."
+        )
 
 
 def spark_for(run: "Run", spark: Spark) -> Spark:
     """The settings with the connection's master, where there is one and the run needs it."""
     if run.engine == "local":
         return spark
-    connection = _connection(spark)
+    connection = _connection(run, spark)
     if not connection.host:
         raise NightfuseError(f"The connection {connection.conn_id!r} names no master. Give the master as its host.")
     if connection.conn_type == "spark_connect":
@@ -66,7 +108,7 @@ class StageHook(SparkSubmitHook):
         super().__init__(properties_file=properties_file, application_args=arguments, name=f"nightfuse {self.job}")
 
     def get_connection(self, conn_id: str) -> Connection:  # type: ignore[override]
-        return _connection(self.spark)
+        return _connection(self.run, self.spark)
 
     def perform(self) -> None:
         from nightfuse.engine.protocol import failure_of
