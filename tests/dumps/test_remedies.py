@@ -137,3 +137,11 @@ def test_an_ambiguous_doc_id_is_refused_with_every_candidate(candidates, has_ser
     offered = {offer[0].value for offer in offers_in(refusal_of(tmp_path, {}))}
     assert offered >= set(candidates)
     assert failing_offers(tmp_path, {}) == []
+
+
+@pytest.mark.parametrize("hits", ["ctxs", "passages", "documents"])
+def test_a_record_with_a_score_of_its_own_is_not_taken_for_a_hit(hits, tmp_path):
+    record = {"id": "q", "question": "Why?", "score": 0.5, hits: [{"id": "x", "score": 2}, {"id": "y", "score": 1}]}
+    write_files(tmp_path, {"a.jsonl": formats.jsonl([record])})
+    assert [Remedy("columns.doc_id", f"{hits}.id")] in offers_in(refusal_of(tmp_path, {}))
+    assert read(tmp_path, columns={"doc_id": f"{hits}.id"})[0] == cases.XY

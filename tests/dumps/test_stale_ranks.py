@@ -1,6 +1,7 @@
 """Ranks that contradict the scores are refused, and ranks that differ from them only a little are read."""
 
 import random
+from contextlib import nullcontext
 
 import pandas
 import pytest
@@ -121,3 +122,12 @@ def test_a_spark_frame_with_stale_ranks_is_refused_until_the_order_is_declared(s
         nightfuse.spark.fuse({"a": frame}, buckets=2).collect()
     fused = nightfuse.spark.fuse({"a": frame}, reading={"a": {"order": "rank"}}, buckets=2, top_k=1)
     assert {row.doc_id for row in fused.collect()} == {"d1"}
+
+
+@pytest.mark.parametrize(("lists", "is_stale"), [(STALE["every list"], True), (SOUND["swapped neighbours"], False)])
+def test_lists_scattered_over_many_files_get_the_same_verdict(lists, is_stale, tmp_path):
+    rows = records_of(lists, "shuffled")
+    for number in range(50):
+        (tmp_path / f"{number}.parquet").write_bytes(formats.parquet(rows[number::50]))
+    with pytest.raises(DumpError, match="contradict") if is_stale else nullcontext():
+        assert read(tmp_path)[1].order == "rank"

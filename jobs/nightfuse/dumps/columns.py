@@ -147,7 +147,12 @@ def _find(leaves: Leaves, reading: Reading) -> dict[str, list[Leaf]]:
     hits = _lists_of_hits([leaf for leaf in leaves if leaf.depth > depth], reading)
     if docs and (any(found.values()) or "doc_id" in reading.columns or not hits):
         # A hit may carry lists of its own, such as its authors. One that is called `hits` casts doubt.
-        rivals = [leaf for leaf in hits if names.is_hits(leaf.container[-1]) and "doc_id" not in reading.columns]
+        rivals = [leaf for leaf in hits if names.is_hits(leaf.container[-1])]
+        # So does any list of documents beside `id` and `question`, since that `id` may be the question's.
+        if not queries and all(map(is_plain_id, docs)):
+            rivals = hits
+        if "doc_id" in reading.columns:
+            rivals = []
         return {"query_id": named_queries, "doc_id": docs + rivals, **found}
     # A row per query, where a plain `id` is the query's.
     ids = _nearest_ids(_usual("doc_id", level, reading.holds))
