@@ -22,3 +22,7 @@ nightfuse("rollback", WITHDRAWN, "--withdraw")
 nightfuse("run", RERANKED)
 write_file(root / f"dumps/b/{HELD}/run.trec", b"q0 Q0 stranger 1 1 tag\n")
 nightfuse("run", HELD, "--skip-rerank", status=1)
+
+# Format 1 had no blocks, so its store was written without these steps.
+for arguments in (["block", "d1", "d2", "--reason", "Ticket 4711"], ["unblock", "d2"]):
+    subprocess.run([sys.executable, "-m", "nightfuse", *arguments], cwd=root, check=True)
