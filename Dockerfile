@@ -8,6 +8,9 @@ RUN apt-get update \
 
 USER airflow
 COPY --chown=airflow:root . /tmp/nightfuse
-RUN pip install --no-cache-dir --constraint /tmp/nightfuse/constraints.txt '/tmp/nightfuse[airflow,rag,postgres]' \
-    'apache-airflow[postgres]' psycopg2-binary \
+# The image's packages keep their versions, since upgrading one can break another that depends on it. The exception is
+# PyArrow, which nightfuse needs in a recent version.
+RUN pip list --format=freeze --exclude pyarrow > /tmp/installed.txt \
+    && pip install --no-cache-dir --constraint /tmp/installed.txt --constraint /tmp/nightfuse/constraints.txt \
+        '/tmp/nightfuse[airflow,rag,postgres]' 'apache-airflow[postgres]' psycopg2-binary \
     && nightfuse warm --no-spark
