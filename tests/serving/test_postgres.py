@@ -1,4 +1,7 @@
+import random
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from threading import Event
 
 import psycopg
@@ -8,6 +11,7 @@ from benchmarks.postgres import PASSWORD, free_port
 from nightfuse import sinks
 from nightfuse.errors import SinkError
 from nightfuse.sinks import postgres
+from nightfuse.stages import sync
 from tests.support import formats, oracle, server
 from tests.support.project import NIGHT, TEXTS, write_files
 from tests.support.service import serving
@@ -152,3 +156,103 @@ def test_readers_that_hammer_both_see_no_error_and_no_mixed_answer(project, nigh
     for reader, states in zip(readers, seen, strict=True):
         reader.result()
         assert len(set(states)) >= 6 and all(known[release_id] == k for release_id, k, _ in states)
+
+
+@pytest.mark.parametrize("long_field", ["query", "doc", "question"])
+def test_long_ids_are_loaded_and_found_by_index(project, nightfuse, database, long_field):
+    incompressible = random.Random(0).randbytes(2000).hex()
+    values = {"query": "q", "doc": "d", "question": "Why?"} | {long_field: incompressible}
+    query, doc, question = values.values()
+    project.configure(texts=TEXTS, sinks=SINKS)
+    files = {
+        "queries.jsonl": formats.jsonl([{"_id": query, "text": question}]),
+        "corpus.jsonl": formats.jsonl([{"_id": doc, "text": "Because."}]),
+    }
+    write_files(project.root, files)
+    for model in "ab":
+        project.dump(model, oracle.random_run(model) | {query: {doc: 1}})
+    assert nightfuse(*RUN).code == 0
+
+    database.execute("SET enable_seqscan = off")
+    for column, value in (("query_id", query), ("question", question)):
+        lookup = f"SELECT query_id, doc_id, question, text FROM nightfuse_fused WHERE {column} = '{value}'"
+        assert database.execute(lookup).fetchall() == [(query, doc, question, "Because.")]
+        plan = str(database.execute(f"EXPLAIN {lookup}").fetchall())
+        assert "Seq Scan" not in plan and "Index Cond: (query_id = " in plan
+
+
+def commits(project):
+    return sorted((project.store / "fused/_delta_log").glob("*.json"))
+
+
+def lose_all_but_the_first_commit(project):
+    for commit in commits(project)[1:]:
+        commit.unlink()
+
+
+def lose_the_last_commit(project):
+    commits(project)[-1].unlink()
+
+
+def empty_the_last_commit(project):
+    commits(project)[-1].write_bytes(b"")
+
+
+def lose_the_log(project):
+    shutil.rmtree(project.store / "fused/_delta_log")
+
+
+def lose_the_last_commit_and_its_history(project):
+    lose_the_last_commit(project)
+    shutil.rmtree(max((project.store / "history").iterdir()))
+
+
+def lose_the_log_and_all_history(project):
+    lose_the_log(project)
+    shutil.rmtree(project.store / "history")
+
+
+@pytest.mark.parametrize(
+    ("damage", "is_repairable"),
+    [
+        (lose_all_but_the_first_commit, True),
+        (lose_the_last_commit, True),
+        (empty_the_last_commit, True),
+        (lose_the_log, True),
+        (lose_the_last_commit_and_its_history, False),
+        (lose_the_log_and_all_history, False),
+    ],
+)
+def test_a_damaged_log_leaves_the_view_as_it_is(project, nightfuse, database, monkeypatch, damage, is_repairable):
+    project.configure(sinks=SINKS, alerts={"webhook_variable": "HOOK"})
+    for night in (NIGHT, NIGHT + timedelta(days=1)):
+        newest = oracle.rrf(project.fill(night))
+        project.run(night)
+    nightfuse("sync")
+    damage(project)
+    for said in (nightfuse("sync"), nightfuse("sync", "--force")):
+        assert loaded(database) == newest
+        assert said.code == 1 and "nightfuse verify --repair" in said.err
+
+    with server.endpoint(lambda request: {}) as (address, alerts), pytest.raises(SinkError):
+        monkeypatch.setenv("HOOK", address)
+        sync.after_command(project.config)
+    assert [alert.body["kind"] for alert in alerts] == ["not in a sink"]
+
+    assert (nightfuse("verify", "--repair").code == 0) == is_repairable
+    assert (nightfuse("sync").code == 0) == is_repairable
+    assert loaded(database) == newest
+
+
+def test_withdrawals_take_the_view_back_and_then_empty_it(project, nightfuse, database):
+    project.configure(sinks=SINKS)
+    tomorrow = NIGHT + timedelta(days=1)
+    older = oracle.rrf(project.fill())
+    project.fill(tomorrow)
+    for night in (NIGHT, tomorrow):
+        nightfuse("run", "--night", night)
+    nightfuse("rollback", "--night", tomorrow, "--withdraw")
+    assert loaded(database) == older
+    nightfuse("rollback", "--night", NIGHT, "--withdraw")
+    assert loaded(database) == {}
+    assert nightfuse("sync").code == 0

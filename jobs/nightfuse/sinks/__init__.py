@@ -1,9 +1,14 @@
-"""Copies of the live release in other systems. A new kind is a module here, and a field of the config's `Sinks`."""
+"""Sinks are copies of the live release in other systems, such as PostgreSQL.
+
+To add a kind of sink, write a module in this package whose function `opened` yields a `Sink`, and add a field of the
+same name to the config's `Sinks`.
+"""
 
 import logging
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from datetime import date
 from importlib import import_module
 from typing import Protocol
 
@@ -11,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse.config.project import Config
-from nightfuse.errors import NightfuseError, SinkError
+from nightfuse.errors import DamagedError, NightfuseError, SinkError
 from nightfuse.fusion.blocked import NOTHING
 from nightfuse.serving.release import Served, Texts, served
 from nightfuse.store import naming
@@ -26,59 +31,73 @@ _CATCH_UP = "`nightfuse sync` catches up."
 
 @dataclass(frozen=True)
 class Live:
+    """The live release, with its rankings and texts."""
+
     served: Served
     rankings: PublishedRankings
     texts: Texts
 
 
 class Sink(Protocol):
-    """While it is open, nobody else writes to it."""
+    """An open sink. While it is open, no other sync writes to it.
 
-    def state(self) -> str | None: ...
+    A sink records a state with its rows: the id of their store, a space, and a digest of what that store served.
+    """
+
+    def read_state(self, store_id: str) -> str | None:
+        """Return the state of the copy that a sync from this store would replace, or None if there is no copy."""
 
     def replace(self, live: Live | None, state: str) -> None:
-        """In one step for its readers."""
+        """Replace the rows and the state, in one step for readers. Without a live release, no rows are left."""
+
+    def describe_stray_copies(self, store_id: str) -> str | None:
+        """Return a message about copies of this store that `replace` does not update, or None if there are none."""
 
     def probe(self) -> None:
-        """Try what `replace` needs, and change nothing."""
+        """Check that the sink can be written to, without changing it."""
 
-    def ids(self) -> Iterator[pa.RecordBatch]:
-        """Every `doc_id` and `chunk_id` that it holds, and in how many `rows`."""
-
-
-def opened(kind: str, config: Config) -> AbstractContextManager[Sink]:
-    return import_module(f"nightfuse.sinks.{kind}").opened(config.sinks.configured[kind], f"{config.prefix}_fused")
+    def read_ids(self, store_id: str) -> Iterator[pa.RecordBatch]:
+        """Yield each pair of `doc_id` and `chunk_id` in this store's copy, with its number of `rows`."""
 
 
 class Synced(Record):
-    """A sink's last attempt, so that `status` need not reach the sink."""
+    """The outcome of a sink's last sync. The store keeps it, so that `status` need not connect to the sink."""
 
     state: str | None = None
     failure: str | None = None
 
 
-def _live(snapshot: Snapshot, config: Config) -> tuple[Live | None, str]:
-    """Its state is the store's id, and a digest of what the store serves."""
-    store = snapshot.store
-    if snapshot.live_night is None and not store.has_history():  # a store that is not mounted must not empty the sink
-        snapshot.published_night(None)
-    owner = naming.claim(store, config.name).id
-    if snapshot.live_night is None:
-        return None, f"{owner} nothing"
-    now_served, rankings = served(snapshot, None)
-    state = digest([now_served.manifest.name, now_served.table_version, snapshot.blocks.marker])
-    return Live(now_served, rankings, Texts(store, now_served.manifest)), f"{owner} {state}"
+def store_id_in(state: str) -> str:
+    """Return the id of the store that a sink's state names."""
+    return state.partition(" ")[0]
+
+
+def opened(kind: str, config: Config) -> AbstractContextManager[Sink]:
+    """Open the configured sink of this kind, such as "postgres"."""
+    module = import_module(f"nightfuse.sinks.{kind}")
+    return module.opened(config.sinks.configured[kind], f"{config.prefix}_fused")
 
 
 def sync(store: Store, config: Config, anew: bool = False, takes_over: bool = False) -> None:
-    """One sink that fails does not stop the others."""
+    """Load the live release into each sink that lacks it. A sink that fails does not stop the others.
+
+    Args:
+        store: The store to copy from.
+        config: The config that names the sinks.
+        anew: Whether to load a sink even if it is up to date.
+        takes_over: Whether to overwrite a copy that another store has made.
+
+    Raises:
+        SinkError: At least one sink is not up to date.
+    """
     failures = []
     for kind in config.sinks.configured:
         try:
-            synced = Synced(state=_sync(kind, store, config, anew, takes_over))
+            synced = Synced(state=_sync_one(kind, store, config, anew, takes_over))
         except NightfuseError as error:
-            synced = Synced(failure=f"The sink {kind} is behind the table: {error} {_CATCH_UP}")
-            failures.append(str(synced.failure))
+            failure = f"The sink {kind} is behind the table: {error} {_CATCH_UP}"
+            failures.append(failure)
+            synced = Synced(failure=failure)
         with suppress(OSError):
             if store.exists(store.delta_log()):
                 RecordFile(store, store.sink_note(kind), Synced).save(synced)
@@ -86,47 +105,112 @@ def sync(store: Store, config: Config, anew: bool = False, takes_over: bool = Fa
         raise SinkError(" ".join(failures))
 
 
-def _sync(kind: str, store: Store, config: Config, anew: bool, takes_over: bool) -> str:
-    with opened(kind, config) as sink:
-        live, state = _live(
-            Snapshot(store), config
-        )  # only now, so that a slower writer cannot put back an earlier state
-        held = sink.state()
-        if held and held.split()[0] != state.split()[0] and not takes_over:
-            raise NightfuseError(
-                f"{config.prefix}_fused is another store's. Give this table a `name` of its own, or add --force:"
-            )
-        if is_due := anew or held != state:
-            sink.replace(live, state)
-    holds = f"release {live.served.manifest.release_id} of {live.served.manifest.night}" if live else "no rows"
-    log.info("%s %s %s", kind, "now has" if is_due else "already has", holds)
-    return state
-
-
 def behind(snapshot: Snapshot, config: Config) -> Iterator[str]:
-    """By what their last attempts have noted."""
+    """Yield a message for each sink whose last sync did not load what the store now serves."""
     store = snapshot.store
-    for kind in config.sinks.configured if config.sinks.configured and store.has_history() else []:
+    if not config.sinks.configured or not store.has_history():
+        return
+    try:
+        _, state = _read_live(snapshot, config)
+    except DamagedError as error:
+        yield f"The sinks cannot follow the table: {error}"
+        return
+    for kind in config.sinks.configured:
         last = RecordFile(store, store.sink_note(kind), Synced).find_sound() or Synced()
-        if last.state != _live(snapshot, config)[1]:
+        if last.state != state:
             yield last.failure or f"The sink {kind} is behind the table. {_CATCH_UP}"
 
 
 def faults(store: Store, config: Config) -> Iterator[str]:
-    """What `verify` finds in the sinks themselves."""
-    for kind in config.sinks.configured if store.has_history() else []:
+    """Read each sink for `verify`, and yield a message for each one that differs from the live release."""
+    if not store.has_history():
+        return
+    for kind in config.sinks.configured:
         try:
             with opened(kind, config) as sink:
-                live, state = _live(Snapshot(store), config)
-                blocked, rows, found = live.rankings.blocked if live else NOTHING, 0, set[str]()
-                for ids in sink.ids():
-                    rows, found = rows + pc.sum(ids["rows"]).as_py(), found | blocked.names_in(ids)
-                expected = sum(map(len, live.rankings.batches())) if live else 0
-                if found:
-                    yield f"The sink {kind} holds {min(found)!r}, which is blocked."
-                elif sink.state() != state:
-                    yield f"The sink {kind} is behind the table."
-                elif rows != expected:
-                    yield f"The sink {kind} has {rows:,} rows, not {expected:,}."
+                fault = _find_fault(sink, *_read_live(Snapshot(store), config))
         except NightfuseError as error:
-            yield f"The sink {kind} cannot be checked: {error}"
+            fault = f"cannot be checked: {error}"
+        if fault:
+            yield f"The sink {kind} {fault}"
+
+
+def _sync_one(kind: str, store: Store, config: Config, anew: bool, takes_over: bool) -> str:
+    """Bring one sink up to date, and return its state."""
+    with opened(kind, config) as sink:
+        # The store is read only once the sink is ours, so that a slower sync cannot put back an earlier release.
+        live, state = _read_live(Snapshot(store), config)
+        store_id = store_id_in(state)
+        old_state = sink.read_state(store_id)
+        if old_state and store_id_in(old_state) != store_id and not takes_over:
+            raise NightfuseError(
+                f"{config.prefix}_fused is another store's. Give this table a `name` of its own, or add --force:"
+            )
+        needs_loading = anew or old_state != state
+        if needs_loading:
+            sink.replace(live, state)
+        strays = sink.describe_stray_copies(store_id)
+    content = f"release {live.served.manifest.release_id} of {live.served.manifest.night}" if live else "no rows"
+    log.info("%s %s %s", kind, "now has" if needs_loading else "already has", content)
+    # This is raised after the commit, so that a stray copy does not keep the release out of the proper one.
+    if strays:
+        raise NightfuseError(strays)
+    return state
+
+
+def _read_live(snapshot: Snapshot, config: Config) -> tuple[Live | None, str]:
+    """Find out what the sinks should hold.
+
+    Returns:
+        The live release, or None if every night was withdrawn, and the state of a sink that holds it.
+
+    Raises:
+        DamagedError: The Delta log is too damaged to tell which release is live.
+        NightfuseError: Nothing was ever published in the store.
+    """
+    store = snapshot.store
+    _require_newest_commits(snapshot)
+    if snapshot.live_night is None and not store.has_history():
+        # This raises. A store that is not mounted looks the same as a new one, and must not empty the sink.
+        snapshot.published_night(None)
+    store_id = naming.claim(store, config.name).id
+    if snapshot.live_night is None:
+        return None, f"{store_id} nothing"
+    now_served, rankings = served(snapshot, None)
+    content = digest([now_served.manifest.name, now_served.table_version, snapshot.blocks.marker])
+    return Live(now_served, rankings, Texts(store, now_served.manifest)), f"{store_id} {content}"
+
+
+def _require_newest_commits(snapshot: Snapshot) -> None:
+    """Raise a DamagedError if the Delta log has lost a commit of the live night or of a later night.
+
+    A log that has lost a night's commits looks as if the night had been withdrawn, so the store's other records
+    have to confirm it. Damage to earlier nights cannot change the live release, and must not hold up a block.
+    """
+    store, live_night = snapshot.store, snapshot.live_night or date.min
+    for night in store.nights():
+        if night < live_night:
+            continue
+        snapshot.require_whole(night)
+        if night > live_night and snapshot.has_lost_history(night):
+            raise DamagedError.of(store.locate(store.delta_log()), f"lacks {night}, which was published")
+
+
+def _find_fault(sink: Sink, live: Live | None, state: str) -> str | None:
+    """Return what is wrong with a sink, as the end of a sentence about it, or None if nothing is."""
+    store_id = store_id_in(state)
+    blocked = live.rankings.blocked if live else NOTHING
+    rows, blocked_ids = 0, set[str]()
+    for ids in sink.read_ids(store_id):
+        rows += pc.sum(ids["rows"]).as_py()
+        blocked_ids |= blocked.names_in(ids)
+    if blocked_ids:
+        return f"holds {min(blocked_ids)!r}, which is blocked."
+    if strays := sink.describe_stray_copies(store_id):
+        return f"is behind the table: {strays}"
+    if sink.read_state(store_id) != state:
+        return "is behind the table."
+    expected_rows = sum(map(len, live.rankings.batches())) if live else 0
+    if rows != expected_rows:
+        return f"has {rows:,} rows, not {expected_rows:,}."
+    return None

@@ -1,7 +1,9 @@
-"""Bring the sinks up to the table. A failure here undoes no publish."""
+"""The sync stage loads the live release into the sinks. If it fails, the release stays published."""
+
+from contextlib import suppress
 
 from nightfuse.config.project import Config
-from nightfuse.errors import SinkError
+from nightfuse.errors import NightfuseError, SinkError
 from nightfuse.stages import alert
 from nightfuse.store.naming import store_of
 from nightfuse.store.records import now
@@ -9,6 +11,15 @@ from nightfuse.store.table import Snapshot
 
 
 def work(config: Config, force: bool = False) -> None:
+    """Bring every configured sink up to date.
+
+    Args:
+        config: The project's config.
+        force: Whether to load a sink even if it is up to date or belongs to another store.
+
+    Raises:
+        SinkError: At least one sink is not up to date.
+    """
     if config.sinks.configured:
         from nightfuse import sinks
 
@@ -16,10 +27,16 @@ def work(config: Config, force: bool = False) -> None:
 
 
 def after_command(config: Config) -> None:
-    """Outside a run of the DAG, no later task would send the alert."""
+    """Sync after a command, and send an alert on failure. In the DAG, a later task sends that alert instead.
+
+    Raises:
+        SinkError: At least one sink is not up to date.
+    """
     try:
         work(config)
     except SinkError as error:
-        night = Snapshot(store_of(config)).live_night or config.schedule.night_of(now())
+        night = config.schedule.night_of(now())
+        with suppress(NightfuseError):  # The sync may have failed because the table cannot be read.
+            night = Snapshot(store_of(config)).live_night or night
         alert.send(config.alerts, config.name, alert.trouble_of(night, error))
         raise
