@@ -4,13 +4,13 @@ import base64
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import closing
 from datetime import timedelta
 from functools import cache
-from threading import RLock
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from pyarrow import fs
 
@@ -38,13 +38,42 @@ def _over_http(endpoint: str | None) -> str | None:
     return "true" if endpoint and endpoint.startswith("http://") else None
 
 
+def aws_endpoint(region: str) -> str:
+    """Return the address of Amazon's own S3 in a region."""
+    domain = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
+    return f"https://s3.{region}.{domain}"
+
+
+def _find_region(bucket: str, endpoint: str | None) -> str:
+    """Ask S3 for a bucket's region, which it tells even to a request without credentials.
+
+    Arrow's `resolve_s3_region` takes no endpoint or region, so it would not do for a private network.
+
+    Args:
+        bucket: The bucket's name.
+        endpoint: The configured address of S3, or None for Amazon's.
+
+    Returns:
+        The bucket's region, or the configured one if the server does not say.
+    """
+    configured = _first("AWS_REGION", "AWS_DEFAULT_REGION") or "us-east-1"
+    endpoint = endpoint or aws_endpoint(configured)
+    address = urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
+    connection_type = HTTPConnection if address.scheme == "http" else HTTPSConnection
+    try:
+        with closing(connection_type(address.netloc, timeout=5)) as connection:
+            connection.request("HEAD", f"{address.path.rstrip('/')}/{quote(bucket)}")
+            return connection.getresponse().getheader("x-amz-bucket-region") or configured
+    except (OSError, HTTPException):
+        return configured  # If S3 is really out of reach, the first request for a file reports that.
+
+
 def _s3(bucket: str) -> Cloud:
-    endpoint, region = _first("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"), _first("AWS_REGION", "AWS_DEFAULT_REGION")
+    endpoint = _first("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+    region = _find_region(bucket, endpoint)
     # With an endpoint, delta-rs would pass over profiles and roles.
-    chain = "true" if endpoint and not _first("AWS_ACCESS_KEY_ID") else None
-    options = _given(
-        AWS_ENDPOINT_URL=endpoint, AWS_REGION=region, AWS_FORCE_CREDENTIAL_LOAD=chain, allow_http=_over_http(endpoint)
-    )
+    chain = None if _first("AWS_ACCESS_KEY_ID") else "true"
+    options = _given(endpoint=endpoint, region=region, AWS_FORCE_CREDENTIAL_LOAD=chain, allow_http=_over_http(endpoint))
     return Cloud(
         fs.S3FileSystem(endpoint_override=endpoint, region=region),
         bucket,
@@ -92,7 +121,8 @@ _CLOUDS: dict[str, Callable[[str], Cloud]] = {"s3": _s3, "gs": _google, "abfss":
 
 
 @cache
-def _cloud(scheme: str, authority: str) -> Cloud:
+def connect(scheme: str, authority: str) -> Cloud:
+    """Make the client for a bucket or container, once in each process."""
     return _CLOUDS[scheme](authority)
 
 
@@ -100,38 +130,10 @@ def resolve(location: str) -> tuple[Cloud, str]:
     """The cloud, and the location's path in its file system."""
     scheme, _, rest = location.partition("://")
     authority, slash, path = rest.partition("/")
-    cloud = _cloud(scheme, authority)
+    cloud = connect(scheme, authority)
     return cloud, cloud.root + slash + path
 
 
 def without_queries(message: str) -> str:
     """The query of an address can hold a signature."""
     return re.sub(r"(https?://[^\s?]*)\?[^\s']*", r"\1", message)
-
-
-# What delta-rs takes from the environment, in either case, although Arrow does not. Most of it has no prefix.
-_FOR_DELTA_ALONE = re.compile(
-    r"(aws_)?(token|endpoint|bucket(_name)?|skip_signature)|(session_token|access_key_id|secret_access_key|endpoint_url)"
-    r"|(default_)?region|(connect_|read_|retry_|pool_idle_)?timeout|max_retries|user_agent|allow_(http|invalid_certificates)"
-    r"|proxy_(url|ca_certificate|excludes)|http[12]_\w+|pool_max_idle_per_host|default_content_type|randomize_addresses"
-    r"|(sts|metadata)_endpoint|role_(arn|session_name)|web_identity_token_file|(copy_if_not_exists|conditional_put)"
-    r"|virtual_hosted_style_request|s3_express|imdsv1_fallback|unsigned_payload|checksum_algorithm|disable_tagging"
-    r"|request_payer|server_side_encryption|sse_\w+|(google_)?service_account(_path|_key)?|application_credentials"
-    r"|google_(bucket(_name)?|skip_signature|base_url)|azure_(storage|use|allow|skip)_\w+|azure_endpoint",
-    re.IGNORECASE,
-)
-_HIDING = RLock()
-
-
-@contextmanager
-def without_stray_variables() -> Iterator[None]:
-    """Hide them from native code. `os.environ` stays as it is, so the rest of the program sees no change."""
-    stray = {name: value for name, value in os.environ.items() if _FOR_DELTA_ALONE.fullmatch(name)}
-    with _HIDING if stray else nullcontext():
-        for name in stray:
-            os.unsetenv(name)
-        try:
-            yield
-        finally:
-            for name, value in stray.items():
-                os.putenv(name, value)

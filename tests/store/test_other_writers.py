@@ -1,15 +1,20 @@
 """Our reader agrees with the Delta table, whoever has written to it."""
 
+import json
+import time
+
 import pyarrow as pa
 import pytest
-from deltalake import write_deltalake
+from deltalake import Transaction, write_deltalake
 
 import nightfuse
 from nightfuse import NightfuseError
 from nightfuse.config.project import Retention
 from nightfuse.engine import sizing
+from nightfuse.errors import TransientError
 from nightfuse.release.rollback import rollback
 from nightfuse.release.vacuum import vacuum
+from nightfuse.store import table
 from tests.support import oracle
 from tests.support.project import NIGHT
 
@@ -104,3 +109,62 @@ def test_any_query_id_stays_text_on_the_slower_path(project):
     reader = nightfuse.open(project.store)
     assert [[hit.doc_id for hit in reader.top_k(query)] for query in queries] == [[f"of {q}"] for q in queries]
     assert reader.top_k_many(["\0", ""]) == {}
+
+
+def turn_on_row_tracking(project):
+    """Commit the protocol that Spark would. delta-rs cannot turn the feature on itself."""
+    protocol = {"minReaderVersion": 1, "minWriterVersion": 7, "writerFeatures": ["rowTracking", "domainMetadata"]}
+    commit = project.stored.delta_log(project.snapshot().delta.version() + 1)
+    (project.store / commit).write_text(json.dumps({"protocol": protocol}))
+
+
+def make_append_only(project):
+    project.snapshot().delta.alter.set_table_properties({"delta.appendOnly": "true"})
+
+
+@pytest.mark.parametrize(("change", "named"), [(turn_on_row_tracking, "RowTracking"), (make_append_only, "append")])
+def test_a_feature_that_prevents_commits_is_refused_with_a_remedy_that_works(change, named, project, cli):
+    runs = project.fill()
+    project.run()
+    change(project)
+    with pytest.raises(NightfuseError, match=f"(?i){named}.*verify --repair") as refusal:
+        project.run(k=1)
+    assert not isinstance(refusal.value, TransientError)
+    assert project.served() == oracle.rrf(runs)
+
+    (project.store / "fused/_delta_log").rename(project.root / "old_log")
+    assert cli("verify", "--repair").code == 0
+    project.run(k=1)
+    assert project.served() == oracle.rrf(runs, k=1)
+
+
+def expire_transactions(project):
+    """Set the shortest retention, and keep only the transactions that Spark's next checkpoint would keep."""
+    project.snapshot().delta.alter.set_table_properties({"delta.setTransactionRetentionDuration": "interval 0 seconds"})
+    for commit in (project.store / "fused/_delta_log").glob("*.json"):
+        actions = [json.loads(line) for line in commit.read_text().splitlines()]
+        kept = [one for one in actions if "txn" not in one or (one["txn"].get("lastUpdated") or 0) > time.time() * 1000]
+        commit.write_text("\n".join(map(json.dumps, kept)))
+    project.snapshot().delta.create_checkpoint()
+
+
+def test_histories_outlast_the_retention_of_transactions(project, cli):
+    runs = project.fill()
+    project.run(k=1)
+    project.run()
+    expire_transactions(project)
+    assert (project.served(), cli("verify").code) == (oracle.rrf(runs), 0)
+    rollback(project.stored, NIGHT)
+    assert project.served() == oracle.rrf(runs, k=1)
+
+
+def test_a_repair_restores_the_expired_transactions_of_an_earlier_version(project, cli, monkeypatch):
+    runs = project.fill()
+    with monkeypatch.context() as patch:
+        patch.setattr(table, "Transaction", lambda app, marker, *_: Transaction(app, marker))
+        project.run()
+    expire_transactions(project)
+    with pytest.raises(NightfuseError, match="verify --repair"):
+        project.served()
+    assert cli("verify", "--repair").code == 0
+    assert project.served() == project.published() == oracle.rrf(runs)

@@ -13,6 +13,8 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from benchmarks.postgres import free_port
+from nightfuse import files
+from nightfuse.clouds import connect, resolve
 from nightfuse.engine import processes
 from tests.support.waiting import until
 
@@ -93,3 +95,23 @@ for path in sorted([*pathlib.Path("dumps").rglob("*"), *pathlib.Path().glob("*.j
         files.write(f"{sys.argv[1]}/{path}", path.read_bytes())
 """
     subprocess.run([sys.executable, "-c", code, root], cwd=project.root, env=os.environ | access, check=True)
+
+
+def create_bucket(root):
+    """Create the bucket or container of an address, unless the emulator already has it."""
+    cloud, _ = resolve(root)
+    if not files.exists(root):
+        cloud.files.create_dir(cloud.root)
+
+
+@contextmanager
+def environment(variables):
+    """Point this process at an emulator, and forget the clients that were made for it afterwards."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        connect.cache_clear()
+        try:
+            yield
+        finally:
+            connect.cache_clear()

@@ -10,16 +10,18 @@ from urllib.parse import quote
 
 import pyarrow as pa
 from deltalake import DeltaTable, Schema
-from deltalake.exceptions import CommitFailedError, TableNotFoundError
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 
 from nightfuse import clouds, files
 from nightfuse.errors import DamagedError, NightfuseError, TransientError
 from nightfuse.store import table_files
+from nightfuse.store.delta_options import options_for
 from nightfuse.store.store import Store
 
 _OUTAGE = re.compile(
     r"error sending request|Generic (S3|GCS|MicrosoftAzure) error|timed out|os error (?!2\))|\b(403|50\d) [A-Z]", re.I
 )
+_UNWRITABLE = re.compile(r"unsupported .*features?|append-only", re.I)
 
 
 def told(error: BaseException) -> str:
@@ -42,16 +44,7 @@ def reading(table: str) -> Iterator[None]:
 
 
 def open_at(table: str) -> DeltaTable:
-    with _options(table) as options:
-        return DeltaTable(_address(table), storage_options=options)
-
-
-@contextmanager
-def _options(table: str) -> Iterator[dict[str, str]]:
-    """delta-rs reads the environment as a table is opened or made."""
-    options = clouds.resolve(table)[0].delta_options if files.is_remote(table) else {}
-    with clouds.without_stray_variables():
-        yield options
+    return DeltaTable(_address(table), storage_options=options_for(table))
 
 
 def masked_files(table: DeltaTable) -> set[str]:
@@ -78,16 +71,36 @@ def open_table(store: Store) -> DeltaTable | None:
 def create_table(store: Store) -> None:
     if not files.is_remote(store.root):
         os.makedirs(store.locate(store.delta_log()), exist_ok=True)
-    with _options(store.table) as options:
-        DeltaTable.create(
-            _address(store.table), table_files.SCHEMA, partition_by=["night"], mode="ignore", storage_options=options
-        )
+    options = options_for(store.table)
+    DeltaTable.create(
+        _address(store.table), table_files.SCHEMA, partition_by=["night"], mode="ignore", storage_options=options
+    )
+
+
+@contextmanager
+def committing(table: str) -> Iterator[None]:
+    """Tell a commit that can never succeed from one that is worth another attempt.
+
+    Raises:
+        NightfuseError: Another engine has turned on a table feature under which delta-rs cannot commit.
+    """
+    try:
+        yield
+    except DeltaError as error:
+        if not _UNWRITABLE.search(str(error)):
+            raise
+        raise NightfuseError(
+            f"Nothing can be committed to {table}, because another engine has turned on a feature that nightfuse "
+            f"cannot write with ({told(error)}). Remove the feature with that engine, or move the table's _delta_log "
+            "folder away and run `nightfuse verify --repair` to write a new log."
+        ) from None
 
 
 def require_column(table: DeltaTable | None, name: str) -> None:
     """A table of format 1 lacks a later column. Adding it is a commit, after which the writer must decide again."""
     if table and name not in pa.schema(table.schema().to_arrow()).names:
-        table.alter.add_columns(Schema.from_arrow(pa.schema([table_files.SCHEMA.field(name)])).fields)
+        with committing(table.table_uri):
+            table.alter.add_columns(Schema.from_arrow(pa.schema([table_files.SCHEMA.field(name)])).fields)
         raise CommitFailedError(f"the column {name} had to be added first")
 
 

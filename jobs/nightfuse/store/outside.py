@@ -162,13 +162,14 @@ def remove_blocked(snapshot: Snapshot, night: date, blocked: Blocked) -> None:
     kept = pa.Table.from_batches(map(blocked.removed_from, _rankings(rows, 1000)), rows.schema)
     try:
         only_on_this_version = CommitProperties({_BLOCKING: str(night)}, max_commit_retries=0)
-        write_deltalake(
-            snapshot.delta,
-            kept,
-            mode="overwrite",
-            predicate=f"night = '{night}'",
-            commit_properties=only_on_this_version,
-        )
+        with delta.committing(snapshot.store.table):
+            write_deltalake(
+                snapshot.delta,
+                kept,
+                mode="overwrite",
+                predicate=f"night = '{night}'",
+                commit_properties=only_on_this_version,
+            )
     except DeltaError as error:
         raise TransientError(
             f"Could not commit {night} to {snapshot.store.table}: {delta.told(error)}. Try again."

@@ -28,6 +28,9 @@ from nightfuse.store.manifest import DataFile, Draft, Manifest
 from nightfuse.store.store import Store
 
 _ATTEMPTS, _BLOCKS = 12, "blocks"
+# With `delta.setTransactionRetentionDuration`, engines drop a marker whose time of update is old or absent. So ours
+# carry the first day of the year 3000, in milliseconds.
+_NEVER_EXPIRES = 32_503_680_000_000
 
 
 class Snapshot:
@@ -191,7 +194,9 @@ def change_blocks(store: Store, decide: Callable[[Blocks, int], list[Block] | No
                     delta.create_table(store)
                     continue
                 store.blocks(marker).primary.save(Blocks(marker=marker, entries=entries))
-                _transact(snapshot, [], None, {"nightfuse": _BLOCKS}, Transaction(_app(_BLOCKS), marker))
+                _transact(
+                    snapshot, [], None, {"nightfuse": _BLOCKS}, Transaction(_app(_BLOCKS), marker, _NEVER_EXPIRES)
+                )
                 blocks, entries = store.blocks(marker).load(), None
         if entries is None:
             if blocks.marker:
@@ -239,7 +244,7 @@ def commit(snapshot: Snapshot, night: date, history: History, marker: int, swaps
         ]
     store.history(night, marker).primary.save(history)
     notes = {"nightfuse": str(night)} | ({"left_out": str(night)} if left_out else {})
-    _transact(snapshot, actions, night if overwrites else None, notes, Transaction(_app(night), marker))
+    _transact(snapshot, actions, night if overwrites else None, notes, Transaction(_app(night), marker, _NEVER_EXPIRES))
     _confirm(store, night, marker, history)
 
 
@@ -248,14 +253,15 @@ def _transact(
 ) -> None:
     store, table = snapshot.store, snapshot.delta
     assert table
-    table.create_write_transaction(
-        actions,
-        "overwrite" if overwritten else "append",
-        table.schema(),
-        ["night"],
-        [("night", "=", str(overwritten))] if overwritten else None,
-        commit_properties=CommitProperties(custom_metadata=notes, max_commit_retries=0, app_transactions=[marker]),
-    )
+    with delta.committing(store.table):
+        table.create_write_transaction(
+            actions,
+            "overwrite" if overwritten else "append",
+            table.schema(),
+            ["night"],
+            [("night", "=", str(overwritten))] if overwritten else None,
+            commit_properties=CommitProperties(custom_metadata=notes, max_commit_retries=0, app_transactions=[marker]),
+        )
     for name in (store.delta_log(table.version() + 1), store.delta_log()):
         with suppress(FileNotFoundError):
             files.flush_to_disk(store.locate(name))
