@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from nightfuse import clouds
 from nightfuse.errors import NightfuseError
 
 _LOCAL = fs.LocalFileSystem()
+_GZIP_MAGIC = b"\x1f\x8b"
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 
 
@@ -59,7 +61,11 @@ class _Discreet:
 
 def info(location: str) -> fs.FileInfo:
     system, path = _resolve(location)
-    return system.get_file_info(path)
+    found = system.get_file_info(path)
+    # On Azure, Arrow misses the folder `night` if there is also one such as `night-old`, which sorts before `night/`.
+    if found.type == fs.FileType.NotFound and system.type_name == "abfs" and listing(location, recursive=False):
+        return fs.FileInfo(path, fs.FileType.Directory)
+    return found
 
 
 def exists(location: str) -> bool:
@@ -69,15 +75,46 @@ def exists(location: str) -> bool:
 def listing(folder: str, recursive: bool = True) -> dict[str, fs.FileInfo]:
     """The files and folders under a folder, by their path relative to it, in order."""
     system, path = _resolve(folder)
-    found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive))
-    skip = len(path.rstrip("/")) + 1
-    return {entry.path[skip:]: entry for entry in sorted(found, key=lambda entry: entry.path)}
+    # Arrow leaves folders out of a listing on Google Cloud Storage, so they are derived from the files below them.
+    is_google = system.type_name == "gcs"
+    prefix = path.rstrip("/") + "/"
+    found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive or is_google))
+    entries = {entry.path[len(prefix) :].rstrip("/"): entry for entry in found}
+    if is_google:
+        for name in list(entries):
+            for parent in PurePosixPath(name).parents[:-1]:
+                entries.setdefault(str(parent), fs.FileInfo(f"{prefix}{parent}", fs.FileType.Directory))
+    return {name: entries[name] for name in sorted(entries) if name and (recursive or "/" not in name)}
 
 
 def open_file(location: str) -> pa.NativeFile:
     system, path = _resolve(location)
     file = system.open_input_file(path)
+    if system.type_name == "gcs" and _is_gzip_encoded(file):
+        file.close()
+        return _download_decompressed(system, path)
     return pa.PythonFile(_Discreet(file, system.cloud), "r") if system.type_name == "abfs" else file
+
+
+def _is_gzip_encoded(file: pa.NativeFile) -> bool:
+    """Return whether an open Google object was saved with `Content-Encoding: gzip`."""
+    file.size()  # This starts the download. `metadata` would start it too, but block all other threads meanwhile.
+    return file.metadata().get("Content-Encoding") == b"gzip"
+
+
+def _download_decompressed(system: fs.FileSystem, path: str) -> pa.NativeFile:
+    """Copy a Google object that was saved with `Content-Encoding: gzip` to a temporary file, and open that.
+
+    Google decompresses such an object as it sends it, but reports the compressed size and ignores ranges. So it can
+    only be read as one stream. An object named `*.gz` is compressed again, since its readers go by the name.
+    """
+    with NamedTemporaryFile() as copy, system.open_input_stream(path, compression=None) as stream:
+        start = stream.read(len(_GZIP_MAGIC))
+        compression = "gzip" if path.lower().endswith(".gz") and start != _GZIP_MAGIC else None
+        with pa.output_stream(copy.name, compression=compression) as output:
+            output.write(start)
+            shutil.copyfileobj(stream, output)
+        return pa.OSFile(copy.name)  # It stays readable after its name is removed.
 
 
 def require_bucket(location: str) -> None:

@@ -64,7 +64,9 @@ class _Rewound(io.RawIOBase):
 
 class Source:
     def __init__(self, raw: pa.NativeFile, file: DumpFile, index: int, of: int) -> None:
-        self.raw, self.file, self.size, self.partitions = raw, file, file.size, dict(file.partitions)
+        self.raw, self.file, self.partitions = raw, file, dict(file.partitions)
+        self.size = raw.size()
+        """It exceeds the listed size if the object store has decompressed the file."""
         self.index, self.of = index, of
         """Of the file's `of` shares, this reader takes number `index`."""
         self.done = 1.0
