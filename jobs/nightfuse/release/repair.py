@@ -86,10 +86,19 @@ class _Mender:
     def _log(self) -> None:
         """A new log, with each night as its last history has it."""
         store, altered = self.store, set()
+        served, recorded, with_data = self._nights_in_log(), store.nights(), store.nights_with_data()
+        for night in served:
+            self._require_records(night)
+        nights = sorted({*served, *recorded, *with_data})
         old_log = b"".join(
             map(store.read, (name for name in store.files_in(store.delta_log()) if name.endswith(".json")))
         )
-        for night in store.nights():
+        for night in with_data:
+            may_be_published = night not in recorded or f"night={night}/".encode() in old_log
+            if may_be_published and not store.markers(night):
+                # With this flag, `verify` reports the night as lost and vacuum leaves its files alone.
+                store.write(store.published_flag(night), b"")
+        for night in nights:
             if any(map(store.is_foreign, store.files_in(store.night_folder(night)))) or outside.is_removed_in(
                 old_log, night
             ):
@@ -98,7 +107,7 @@ class _Mender:
             store.set_aside(name)
         delta.create_table(store)
         table.change_blocks(store, lambda blocks, _: blocks.entries or None)
-        for night in store.nights():
+        for night in nights:
             if markers := store.markers(night):
                 landed = [marker for marker, has_landed in markers.items() if has_landed]
                 try:
@@ -107,6 +116,29 @@ class _Mender:
                     self.left_out.append(
                         Finding(Kind.COMMIT, night, "", f"{night} is not in the new log: {error.args[0]}")
                     )
+
+    def _nights_in_log(self) -> list[date]:
+        """Return the nights that the present Delta log serves, which are none if it cannot be read."""
+        try:
+            return list(table.Snapshot(self.store).files)
+        except DamagedError:
+            return []
+
+    def _require_records(self, night: date) -> None:
+        """Check that a night could be committed to a new log.
+
+        Raises:
+            NightfuseError: Its last history or its current manifest is missing or damaged.
+        """
+        store, markers = self.store, self.store.markers(night)
+        landed = [marker for marker, has_landed in markers.items() if has_landed]
+        history = store.history(night, max(landed or markers)).find_sound() if markers else None
+        if history and (not history.current or store.manifest(night, history.current.manifest).find_sound()):
+            return
+        raise NightfuseError(
+            f"A new log would drop {night}, whose history or manifest cannot be read, so the log was left as it is. "
+            "Restore those records. To give that night up instead, move the Delta log away and repair again."
+        )
 
     def _commit(self, night: date, marker: int, with_rows: bool = True) -> None:
         snapshot, history = table.Snapshot(self.store), self.store.history(night, marker).load()

@@ -123,12 +123,28 @@ def _of_blocked(snapshot: Snapshot, night: date, release: Manifest | None) -> It
         yield Finding(Kind.BLOCKED, night, "", f"The rows of {night} may lack a document that was unblocked.")
 
 
+def _matches_table(snapshot: Snapshot, night: date, marker: int) -> bool:
+    """Return whether the table holds exactly the rows that this history of the night calls for."""
+    history = snapshot.store.history(night, marker).find_sound()
+    if history is None:
+        return False
+    if history.current is None:
+        return night not in snapshot.files
+    release = snapshot.store.manifest(night, history.current.manifest).find_sound()
+    return release is not None and snapshot.shows(release)
+
+
 def _of_night(snapshot: Snapshot, night: date) -> Iterator[Finding]:
     store, marker = snapshot.store, snapshot.marker(night)
     if fault := _fault(snapshot.require_history, night):
         yield Finding(Kind.LOST, night, "", f"{fault} Restore them, or run the night with --republish.")
     markers = store.markers(night)
-    if lost := snapshot.lost_commit(night) or (marker and marker not in markers and max(markers, default=0)):
+    lost = snapshot.lost_commit(night)
+    # Either the marker in the log is damaged, or its history is gone. In the second case, committing an earlier
+    # history would take the night back, so that is done only if it changes no rows.
+    if not lost and marker and markers and marker not in markers and _matches_table(snapshot, night, max(markers)):
+        lost = max(markers)
+    if lost:
         yield Finding(Kind.COMMIT, night, str(lost), f"The Delta log lacks the last commit of {night}.")
         return
     for each in {*markers, *filter(None, [marker])}:

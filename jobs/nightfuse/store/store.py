@@ -224,6 +224,11 @@ class Store:
         names = {name for area in areas for name in self.listing(area, recursive=False)}
         return sorted(date.fromisoformat(name) for name in names if re.fullmatch(r"\d{4}-\d\d-\d\d", name))
 
+    def nights_with_data(self) -> list[date]:
+        """Return the nights that have a file in the table's folder, whether or not any record of them is left."""
+        matches = (re.match(r"night=(\d{4}-\d\d-\d\d)/.*\.parquet$", name) for name in self.listing(_TABLE))
+        return sorted({date.fromisoformat(match[1]) for match in matches if match})
+
     def files_of(self, night: date) -> dict[str, fs.FileInfo]:
         """All but the runs' notes."""
         folders = (f"lists/{night}", f"releases/{night}", self.history_folder(night), self.night_folder(night))
