@@ -1,4 +1,4 @@
-"""Loops that Numba compiles. They run without the GIL, and check no bounds: their callers size the arrays.
+"""Loops that Numba compiles. They run without the GIL, and check no bounds: their callers use `checks` first.
 
 Numba's own cache takes half a second and 110 MB in every process, which is more than a small job. So a loop's machine
 code is kept as an object file, which llvmlite alone loads, and Numba is imported only to make one.

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.arrays import text_bytes
 from nightfuse.compiled import Bytes, Doubles, Ints, Longs, helper, loop
+from nightfuse.compiled.checks import InvalidArraysError, checked_bounds, checked_text_bytes, require_indices
 from nightfuse.compiled.ids import is_before
 
 
@@ -15,9 +15,13 @@ def best_first(
 
     The id of item i is `doc_ids[doc_of[i]]`.
     """
+    checked_bounds(lengths, scores, doc_of)
+    require_indices(doc_of, len(doc_ids))
+    if top_k < 1 and len(scores):
+        raise InvalidArraysError.because(f"they are to be cut to {top_k} hits")
     longest, kept = int(lengths.max(initial=0)), np.minimum(lengths, top_k)
     chosen, (bin_of, ends) = np.empty(kept.sum() + longest, np.int32), np.empty((2, 2 * longest + 1), np.int32)
-    ids = (*text_bytes(doc_ids), doc_of.astype(np.int32, copy=False))
+    ids = (*checked_text_bytes(doc_ids), doc_of.astype(np.int32, copy=False))
     count = _choose(len(lengths), lengths.astype(np.int64), scores, *ids, top_k, bin_of, ends, chosen)
     return chosen[:count], kept
 

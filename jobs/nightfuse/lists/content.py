@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 from numpy import uint64
 
-from nightfuse.arrays import offsets_of, text_bytes
 from nightfuse.compiled import Bytes, Ints, Longs, Words, loop
+from nightfuse.compiled.checks import checked_bounds, checked_text_bytes
 from nightfuse.compiled.ids import hash_of, mixed
 from nightfuse.lists.packed import hits_of, lengths_of
 
@@ -13,8 +13,9 @@ from nightfuse.lists.packed import hits_of, lengths_of
 def sum_of(lists: pa.RecordBatch) -> int:
     """The sum of each list's hash, so that the parts of a dump add up in any order."""
     doc_ids, ranks, scores = hits_of(lists)
-    hits = (*text_bytes(doc_ids), ranks, scores.view(np.uint64))
-    return _sum(len(lists), *text_bytes(lists["query_id"]), offsets_of(lengths_of(lists)), *hits)
+    bounds = checked_bounds(lengths_of(lists), doc_ids, ranks, scores)
+    hits = (*checked_text_bytes(doc_ids), ranks, scores.view(np.uint64))
+    return _sum(len(lists), *checked_text_bytes(lists["query_id"]), bounds, *hits)
 
 
 @loop

@@ -13,8 +13,9 @@ Further columns pass through. Each function takes flat and packed lists alike.
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.arrays import offsets_of, text_bytes
+from nightfuse.arrays import text_bytes
 from nightfuse.compiled import Bytes, Doubles, Ints, Longs, Shorts, Singles, helper, loop
+from nightfuse.compiled.checks import InvalidArraysError, checked_bounds, checked_text_bytes
 from nightfuse.compiled.ids import copy, shared_bytes
 from nightfuse.lists import packed
 
@@ -23,6 +24,7 @@ _BINARY = pa.binary()
 SCHEMA = pa.schema({"query_id": pa.string()} | dict.fromkeys(_ITEMS, _BINARY))
 # Where each column's run starts is kept in one table, with a row for each list.
 _PREFIX, _RESTS, _SIZES, _RANKS, _SINGLES, _DOUBLES, _PARTS = range(7)
+_MAX_REST_BYTES = 0xFFFF  # The column `sizes` holds uint16 values.
 
 
 def _is_packed(lists: pa.RecordBatch) -> bool:
@@ -56,10 +58,12 @@ def flat_of(lists: pa.RecordBatch) -> pa.RecordBatch:
     if not _is_packed(lists):
         return lists
     doc_ids, ranks, scores = packed.hits_of(lists)
-    data, starts = text_bytes(doc_ids)
+    bounds = checked_bounds(packed.lengths_of(lists), doc_ids, ranks, scores)
+    data, starts = checked_text_bytes(doc_ids)
     runs = [np.empty(len(data) if item == "u1" else len(doc_ids), item) for item in _ITEMS.values()]
-    bounds, places = offsets_of(packed.lengths_of(lists)), np.zeros((len(lists) + 1, _PARTS), np.int64)
-    _flatten(len(lists), bounds, data, starts, ranks, scores, places.ravel(), *runs)
+    places = np.zeros((len(lists) + 1, _PARTS), np.int64)
+    if _flatten(len(lists), bounds, data, starts, ranks, scores, places.ravel(), *runs) < len(lists):
+        raise InvalidArraysError.because(f"a document id is longer than {_MAX_REST_BYTES:,} bytes")
     offsets = np.array((places * [run.itemsize for run in runs]).T, np.int32, order="C")
     columns = [
         pa.Array.from_buffers(_BINARY, len(lists), [None, pa.py_buffer(ends), pa.py_buffer(run[:size])])
@@ -73,7 +77,7 @@ def packed_of(lists: pa.RecordBatch) -> pa.RecordBatch:
         return lists
     runs, places = [], np.empty((len(lists) + 1, _PARTS), np.int64)
     for part, item in enumerate(_ITEMS.values()):
-        run, offsets = text_bytes(lists.column(part + 1))
+        run, offsets = checked_text_bytes(lists.column(part + 1))
         runs.append(run.view(item))
         places[:, part] = offsets // runs[-1].itemsize
     counts = np.diff(places, axis=0)
@@ -84,7 +88,7 @@ def packed_of(lists: pa.RecordBatch) -> pa.RecordBatch:
     data, starts = np.empty(size, np.uint8), np.empty(hits + 1, np.int32)
     ranks, scores = np.empty(hits, np.int32), np.empty(hits)
     if _unflatten(len(lists), places.ravel(), *[*runs, data, starts, ranks, scores]) < len(lists):
-        raise ValueError("not flat lists")
+        raise InvalidArraysError.because("they are not flat lists, since the parts of one differ in length")
     doc_ids = pa.StringArray.from_buffers(hits, pa.py_buffer(starts), pa.py_buffer(data))
     found = packed.pack(lists["query_id"], lengths, doc_ids, ranks, scores)
     return found if lists.num_columns == len(SCHEMA) else _with_rest(found.columns, packed.SCHEMA, lists, len(SCHEMA))
@@ -106,6 +110,7 @@ def _flatten(
     singles: Singles,
     doubles: Doubles,
 ) -> int:
+    """Return the number of lists written, which is less than `lists` if an id is too long."""
     for number in range(lists):
         first, stop, row = bounds[number], bounds[number + 1], number * _PARTS
         shared = starts[first + 1] - starts[first] if stop > first + 1 else 0
@@ -114,7 +119,10 @@ def _flatten(
         copy(data, starts[first], shared, prefix, places[row + _PREFIX])
         done = places[row + _RESTS]
         for at in range(first, stop):
-            sizes[at] = size = starts[at + 1] - starts[at] - shared
+            size = starts[at + 1] - starts[at] - shared
+            if size > _MAX_REST_BYTES:
+                return number
+            sizes[at] = size
             copy(data, starts[at] + shared, size, rests, done)
             done += size
         has_ranks, is_double, has_scores = False, False, False
@@ -171,6 +179,12 @@ def _unflatten(
             copy(rests, rest, size, data, done + shared)
             rest, done = rest + size, done + shared + size
             starts[at + 1], all_ranks[at], scores[at] = done, at - first + 1, np.nan
+        if rest != end:
+            return number
+        for part in range(_RANKS, _PARTS):
+            count = places[after + part] - places[row + part]
+            if count != 0 and count != stop - first:
+                return number
         if places[after + _RANKS] - places[row + _RANKS] == stop - first:
             _move(ranks, places[row + _RANKS], stop - first, all_ranks, first)
         if places[after + _SINGLES] - places[row + _SINGLES] == stop - first:

@@ -11,6 +11,7 @@ from math import frexp
 import numpy as np
 
 from nightfuse.compiled import Doubles, Ints, loop
+from nightfuse.compiled.checks import checked_bounds, require_indices
 from nightfuse.config.ranking import Fusion
 from nightfuse.fusion.hits import Candidates, FusedScores, ModelHits
 
@@ -21,8 +22,11 @@ def score(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, w
     k = fusion.k
     coarse_bits, fine_bits = 52 - frexp(sum(weights) / (k + 1))[1], 53 - len(weights).bit_length()
     tables = [_terms(hits, k, coarse_bits, fine_bits) for hits in model_hits]
+    checked_bounds(np.array([len(index) for _, index in tables]), candidates.of_hit)
+    require_indices(candidates.of_hit, len(candidates.hit))
     sums, done = np.zeros((len(candidates.hit), 2)), 0
     for table, index in tables:
+        require_indices(index, len(table))
         done += _add(table.ravel(), index, len(index), candidates.of_hit[done:], sums.ravel())
 
     def nearest(parts: np.ndarray) -> np.ndarray:
