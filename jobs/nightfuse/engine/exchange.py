@@ -8,16 +8,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+from xxhash import xxh3_64_digest
 
 from nightfuse.dumps import scatter
 from nightfuse.dumps.evidence import Evidence
 from nightfuse.dumps.merge import Merge
 from nightfuse.engine import usage
 from nightfuse.engine.protocol import Block
-from nightfuse.errors import DumpError
+from nightfuse.errors import DumpError, TransientError
 
 # Any other tag is the number of the dump whose partial lists a block holds.
 _REPORT = -1
+_CHECKSUM_BYTES = 8
 
 
 class _Report(NamedTuple):
@@ -33,16 +35,42 @@ def pickled(value: Any) -> pa.Buffer:
     return pa.py_buffer(data + bytes(-len(data) % 8))
 
 
+def _checksum(block: Block) -> bytes:
+    """Return a checksum of a block's data that also depends on its bucket and tag."""
+    return xxh3_64_digest(block.data, seed=block.bucket << 32 | block.tag & 0xFFFFFFFF)
+
+
+def add_checksum(block: Block) -> Block:
+    """Return the block with a checksum appended to its data."""
+    return block._replace(data=pa.py_buffer(b"".join([block.data, _checksum(block)])))
+
+
+def verify_checksum(block: Block) -> Block:
+    """Return the block as it was before `add_checksum`.
+
+    Raises:
+        TransientError: The block changed on its way. Decoding it could crash the process or give wrong rows.
+    """
+    size = max(block.data.size - _CHECKSUM_BYTES, 0)
+    original = block._replace(data=block.data.slice(0, size))
+    if block.data.slice(size).to_pybytes() != _checksum(original):
+        raise TransientError(
+            f"A shuffled block of bucket {block.bucket} is damaged. Run the job again. "
+            "If this happens again, check the disks that hold the scratch files (`spark.local.dir` on Spark)."
+        )
+    return original
+
+
 def send(task: int, dump: int, partials: Iterable[pa.RecordBatch], evidence: Evidence, buckets: int) -> Iterator[Block]:
     """`partials` add to `evidence` as they are read. A refusal goes there too, so that no engine retries bad data."""
     try:
         for bucket, data in scatter.scatter(partials, buckets):
-            yield Block(bucket, dump, data)
+            yield add_checksum(Block(bucket, dump, data))
     except DumpError as error:
         evidence.refusal = error
-    yield Block(0, _REPORT, pickled(_Report(task, dump, evidence, usage.peak())))
+    yield add_checksum(Block(0, _REPORT, pickled(_Report(task, dump, evidence, usage.peak()))))
     brief = pickled(_Report(task, dump, evidence.brief(), 0))
-    yield from (Block(bucket, _REPORT, brief) for bucket in range(1, buckets))
+    yield from (add_checksum(Block(bucket, _REPORT, brief)) for bucket in range(1, buckets))
 
 
 class Arrivals:
@@ -53,7 +81,7 @@ class Arrivals:
         self._blocks: list[list[pa.Buffer]] = [[] for _ in blank]
         reports: list[_Report] = []
         refused: set[int] = set()
-        for block in blocks:
+        for block in map(verify_checksum, blocks):
             if block.tag == _REPORT:
                 reports.append(report := pickle.loads(block.data))
                 if report.evidence.refusal:  # its lists are not needed, and their size may be the reason

@@ -5,45 +5,64 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 from threading import Event, Lock
 from typing import IO
 
 import pyarrow as pa
+from xxhash import xxh3_64_intdigest
 
 from nightfuse.engine import usage
 from nightfuse.engine.protocol import TEXTS, WANTED, Block, T, Tasks, failure_of
+from nightfuse.errors import TransientError
 from nightfuse.lists.buckets import bucket_of
 
 _SIDES = (WANTED, TEXTS)
 
 
 class _Spill:
+    """Blocks in a scratch file. Each block's tag, position, size and checksum stay in memory."""
+
     def __init__(self, scratch: IO[bytes]) -> None:
         self._scratch, self._lock = scratch, Lock()
-        self._places: dict[int, list[tuple[int, int, int]]] = defaultdict(list)
+        self._places: dict[int, list[tuple[int, int, int, int]]] = defaultdict(list)
 
     def put(self, block: Block) -> None:
+        checksum = xxh3_64_intdigest(block.data)
         with self._lock:
-            self._places[block.bucket].append((block.tag, self._scratch.tell(), block.data.size))
+            self._places[block.bucket].append((block.tag, self._scratch.tell(), block.data.size, checksum))
             self._scratch.write(block.data)
             self._scratch.flush()
 
     def get(self, bucket: int) -> Iterator[Block]:
-        for tag, start, size in self._places[bucket]:
-            yield Block(bucket, tag, pa.py_buffer(os.pread(self._scratch.fileno(), size, start)))
+        for tag, start, size, checksum in self._places[bucket]:
+            data = os.pread(self._scratch.fileno(), size, start)
+            if xxh3_64_intdigest(data) != checksum:
+                raise TransientError(
+                    f"A scratch file in {gettempdir()} is damaged. Run the job again. "
+                    "If this happens again, check that disk or set TMPDIR to a folder on another one."
+                )
+            yield Block(bucket, tag, pa.py_buffer(data))
 
 
 class LocalEngine:
     def __init__(self, threads: int, job: str, progress: Callable[[int, int], None] = lambda done, total: None) -> None:
         self._threads, self._job, self._progress = threads, job, progress
-        self._stopping = Event()
         usage.forget_peak()
 
     def slots(self) -> int:
         return self._threads
 
     def map(self, tasks: Tasks[T]) -> list[T]:
+        return self._run(tasks, Event())
+
+    def _run(self, tasks: Tasks[T], stopping: Event) -> list[T]:
+        """Run tasks on the threads, and return their results in order.
+
+        Args:
+            tasks: The functions to call.
+            stopping: An event for this call alone. It is set after a failure, so that running tasks can end early.
+        """
         results: list[T] = []
         with ThreadPoolExecutor(self._threads) as pool:
             try:
@@ -54,7 +73,7 @@ class LocalEngine:
                 raise failure_of(self._job, f"{type(error).__name__}: {error}") from error
             finally:
                 if len(results) < len(tasks):
-                    self._stopping.set()  # or Ctrl-C would wait for whole files to be read
+                    stopping.set()  # or Ctrl-C would wait for whole files to be read
         return results
 
     def shuffle(
@@ -62,12 +81,13 @@ class LocalEngine:
     ) -> list[T]:
         with TemporaryFile() as scratch:
             spill = _Spill(scratch)
-            self.map([partial(self._send, sender, spill) for sender in senders])
+            stopping = Event()
+            self._run([partial(self._send, sender, spill, stopping) for sender in senders], stopping)
             return self.map([partial(receive, bucket, spill.get(bucket)) for bucket in range(buckets)])
 
-    def _send(self, sender: Callable[[], Iterable[Block]], spill: _Spill) -> None:
+    def _send(self, sender: Callable[[], Iterable[Block]], spill: _Spill, stopping: Event) -> None:
         for block in sender():
-            if self._stopping.is_set():
+            if stopping.is_set():
                 return
             spill.put(block)
 

@@ -1,0 +1,97 @@
+"""A shuffle delivers exactly what was sent, or fails with a clear error."""
+
+import os
+from tempfile import TemporaryFile
+
+import pyarrow as pa
+import pytest
+
+from nightfuse.config.ranking import Reading
+from nightfuse.dumps.evidence import Evidence
+from nightfuse.dumps.listing import list_dump
+from nightfuse.dumps.partial_lists import FileSlice, read_slices
+from nightfuse.engine import exchange, local
+from nightfuse.engine.local import LocalEngine
+from nightfuse.engine.protocol import Block
+from nightfuse.errors import TransientError
+from nightfuse.lists import flat
+
+
+def send_greeting():
+    yield Block(0, 0, pa.py_buffer(b"greeting"))
+
+
+def receive_bytes(bucket, blocks):
+    return [block.data.to_pybytes() for block in blocks]
+
+
+def test_the_local_engine_shuffles_after_a_failed_task():
+    engine = LocalEngine(2, "test")
+    with pytest.raises(ZeroDivisionError):
+        engine.map([lambda: 1 / 0])
+    assert engine.shuffle([send_greeting], 1, receive_bytes) == [[b"greeting"]]
+
+
+def test_a_failed_sender_stops_the_others_but_not_the_next_shuffle():
+    sent = []
+
+    def send_many():
+        for number in range(1_000_000):
+            sent.append(number)
+            yield from send_greeting()
+
+    engine = LocalEngine(2, "test")
+    with pytest.raises(ZeroDivisionError):
+        engine.shuffle([lambda: 1 / 0, send_many], 1, receive_bytes)
+    assert len(sent) < 1_000_000
+    assert engine.shuffle([send_greeting], 1, receive_bytes) == [[b"greeting"]]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda file: os.pwrite(file, b"X", 3), lambda file: os.ftruncate(file, 3)], ids=["changed", "truncated"]
+)
+def test_a_damaged_scratch_file_is_reported(monkeypatch, damage):
+    with TemporaryFile() as scratch:
+        monkeypatch.setattr(local, "TemporaryFile", lambda: scratch)
+
+        def send_and_damage():
+            yield from send_greeting()
+            damage(scratch.fileno())
+
+        with pytest.raises(TransientError, match=r"scratch file in .* is damaged"):
+            LocalEngine(1, "test").shuffle([send_and_damage], 1, receive_bytes)
+
+
+@pytest.fixture
+def blocks(tmp_path):
+    """The blocks that compaction sends for a dump of two hits, on any engine."""
+    (tmp_path / "run.trec").write_text("q Q0 a 1 2 run\nq Q0 b 2 1 run\n")
+    evidence = Evidence(Reading())
+    partials = read_slices([FileSlice(list_dump(str(tmp_path)).files[0], 0)], evidence)
+    return list(exchange.send(0, 0, partials, evidence, 1))
+
+
+def arrive(blocks):
+    return exchange.Arrivals([Evidence(Reading(), 1), Evidence(Reading(), 1)], blocks)
+
+
+def test_sound_blocks_arrive_whole(blocks):
+    (lists,) = arrive(blocks).take(0).partials
+    assert flat.packed_of(lists)["doc_ids"].to_pylist() == [["a", "b"]]
+
+
+def test_every_changed_byte_and_every_truncation_of_a_block_is_reported(blocks):
+    assert len(blocks) == 2
+    for block in blocks:
+        data = block.data.to_pybytes()
+        for position in range(len(data)):
+            changed = bytearray(data)
+            changed[position] ^= 1
+            for damaged in (changed, data[:position]):
+                with pytest.raises(TransientError, match="damaged"):
+                    arrive([block._replace(data=pa.py_buffer(damaged))])
+
+
+def test_a_block_that_names_another_dump_is_reported(blocks):
+    with pytest.raises(TransientError, match="damaged"):
+        arrive([blocks[0]._replace(tag=1)])
