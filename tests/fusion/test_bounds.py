@@ -6,6 +6,7 @@ import pytest
 
 from nightfuse import NightfuseError
 from nightfuse.config.ranking import Fusion, Vote
+from nightfuse.dumps.trend import steps_of
 from nightfuse.fusion.best import best_first
 from nightfuse.fusion.candidates import candidates_of
 from nightfuse.fusion.hits import Candidates, ModelHits
@@ -61,6 +62,8 @@ def test_list_lengths_must_add_up_to_the_hits(lengths):
         candidates_of(IDS, np.array(lengths))
     with refused():
         best_first(np.array(lengths), SCORES, IDS, np.arange(3), 3)
+    with refused():
+        steps_of(np.array(lengths), RANKS, SCORES)
 
 
 @pytest.mark.parametrize(

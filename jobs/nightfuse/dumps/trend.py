@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nightfuse.arrays import offsets_of
 from nightfuse.compiled import Doubles, Ints, Longs, loop
+from nightfuse.compiled.checks import checked_bounds
 from nightfuse.config.ranking import Direction
 from nightfuse.errors import DumpError, Remedy
 
@@ -45,7 +45,7 @@ class Steps:
 def steps_of(lengths: np.ndarray, ranks: np.ndarray, scores: np.ndarray) -> tuple[Steps, Steps]:
     """Within each of these lists: in the order of its hits, and from a lower rank to a higher one."""
     counts = np.zeros(4, np.int64)
-    _count_steps(len(lengths), offsets_of(lengths), ranks, scores, counts)
+    _count_steps(len(lengths), checked_bounds(lengths, ranks, scores), ranks, scores, counts)
     return Steps(*counts[:2].tolist()), Steps(*counts[2:].tolist())
 
 

@@ -13,6 +13,7 @@ from nightfuse.arrays import offsets_of, stable_order
 from nightfuse.dumps import tasks
 from nightfuse.dumps.listing import DumpFile
 from nightfuse.dumps.partial_lists import FileSlice
+from nightfuse.engine.exchange import add_checksum, verify_checksum
 from nightfuse.engine.protocol import TEXTS, Block, Engine
 from nightfuse.errors import NightfuseError
 from nightfuse.lists.buckets import bucket_of
@@ -55,7 +56,7 @@ class Keeping:
 
     def _shard(self, number: int, blocks: Iterable[Block]) -> tuple[TextShard, int, int, str | None]:
         arrived: tuple[list[pa.RecordBatch], ...] = ([], [])
-        for block in blocks:
+        for block in map(verify_checksum, blocks):
             if block.tag == _FAULT:
                 raise NightfuseError(block.data.to_pybytes().decode().rstrip())
             arrived[block.tag].append(pa.ipc.read_record_batch(block.data, TEXTS))
@@ -82,7 +83,7 @@ def _split(batch: pa.RecordBatch, tag: int, shards: int) -> Iterator[Block]:
     shard_of = bucket_of(batch["key"], shards)
     ordered = batch.take(stable_order(shard_of))
     for shard, (start, stop) in enumerate(pairwise(offsets_of(np.bincount(shard_of, minlength=shards)))):
-        yield Block(shard, tag, ordered[start:stop].serialize())
+        yield add_checksum(Block(shard, tag, ordered[start:stop].serialize()))
 
 
 def _corpus(slices: list[FileSlice], shards: int) -> Iterator[Block]:
@@ -92,4 +93,5 @@ def _corpus(slices: list[FileSlice], shards: int) -> Iterator[Block]:
             yield from _split(pa.record_batch(list(map(list, zip(*some, strict=True))), schema=TEXTS), _CORPUS, shards)
     except NightfuseError as error:  # raised here, Spark would retry a bad file
         fault = str(error).encode()
-        yield Block(0, _FAULT, pa.py_buffer(fault.ljust(len(fault) + -len(fault) % 8)))  # blocks behind it stay aligned
+        # The padding keeps the blocks behind this one aligned.
+        yield add_checksum(Block(0, _FAULT, pa.py_buffer(fault.ljust(len(fault) + -len(fault) % 8))))

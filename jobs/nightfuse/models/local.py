@@ -1,6 +1,5 @@
 """sentence-transformers models, loaded once in a process."""
 
-import os
 from functools import cache
 from typing import Any, Literal
 
@@ -9,9 +8,10 @@ from nightfuse.errors import NightfuseError, needs_extra
 
 @cache
 def load(kind: Literal["CrossEncoder", "SentenceTransformer"], name: str) -> Any:
-    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     with needs_extra("models"):
         import sentence_transformers
+        from transformers.utils.logging import disable_progress_bar
+    disable_progress_bar()
     try:
         return getattr(sentence_transformers, kind)(name)
     except (OSError, ValueError) as error:

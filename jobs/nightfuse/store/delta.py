@@ -38,6 +38,11 @@ def reading(table: str) -> Iterator[None]:
         raise
     except BaseException as error:  # for a damaged log it raises many kinds, and even panics
         said = told(error)
+        if "Forked process detected" in said:
+            raise NightfuseError(
+                "The Delta library cannot run in a forked process if the parent process has used it. Open the table "
+                "only after the fork, or start the process with multiprocessing's `spawn` method."
+            ) from None
         if _OUTAGE.search(said):
             raise TransientError(f"The Delta table at {table} cannot be read: {said}") from None
         raise DamagedError.of(table, f"cannot be read as a Delta table ({said})") from None

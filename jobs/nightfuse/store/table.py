@@ -40,13 +40,6 @@ class Snapshot:
         self.store, self.delta = store, delta.open_table(store)
         self._markers: dict[date | str, int | None] = {}
 
-    def is_newest(self) -> bool:
-        """It also notices a store that has gone, or whose log was replaced by a shorter one."""
-        if self.delta is None:
-            return False
-        last, following = (self.store.delta_log(self.delta.version() + step) for step in (0, 1))
-        return self.store.exists(last) and not self.store.exists(following)
-
     def refreshed(self) -> "Snapshot":
         """The newest version, which is this one, at the cost of one look, if nothing was committed since."""
         if self.delta and not self.store.exists(self.store.delta_log(self.delta.version() + 1)):
