@@ -10,10 +10,10 @@ import yaml
 
 from benchmarks.measure import Measured, measure
 from benchmarks.night import NIGHT, Shape, generate
-from nightfuse.store.manifest import Manifest
-from nightfuse.store.outside import served
-from nightfuse.store.store import Store
-from nightfuse.store.table import Snapshot
+from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.other_writers import find_release_in_table
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import Snapshot
 
 NIGHTFUSE = (sys.executable, "-m", "nightfuse")
 
@@ -37,7 +37,7 @@ class Bench:
         return measure(*NIGHTFUSE, "run", "--night", NIGHT, *arguments, cwd=self.root)
 
     def release(self) -> Manifest:
-        return served(Snapshot(Store(str(self.root / "store"))))
+        return find_release_in_table(Snapshot(Store(str(self.root / "store"))))
 
     def published(self) -> list[str]:
         return [str(self.root / "store/fused" / file.path) for file in self.release().files]

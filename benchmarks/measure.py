@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 
 import psutil
 
-from nightfuse.engine.processes import kill_tree
+from nightfuse.internal.engine.process_tree import kill_tree
 
 MEMORY_CAP = min(16 << 30, int(0.75 * psutil.virtual_memory().total))
 

@@ -9,14 +9,14 @@ from pathlib import Path
 from benchmarks.bench import Bench
 from benchmarks.night import NIGHT, Shape
 from benchmarks.suites import Table
-from nightfuse.config.loading import load
-from nightfuse.engine.engines import Engines
-from nightfuse.report import front, render
-from nightfuse.report.site import Site
-from nightfuse.stages.pipeline import run_night
-from nightfuse.stages.resolve_night import Request
-from nightfuse.store.naming import store_of
-from nightfuse.store.table import Snapshot
+from nightfuse.internal.config.loading import load_config
+from nightfuse.internal.engine.provider import EngineProvider
+from nightfuse.internal.operations.runs import run_night
+from nightfuse.internal.report import front, render_page
+from nightfuse.internal.report.site import SiteLinks
+from nightfuse.internal.stages.resolve_night import RunRequest
+from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.store.table_name import open_store
 
 
 def pages(root: Path, _: Shape) -> Table:
@@ -24,16 +24,20 @@ def pages(root: Path, _: Shape) -> Table:
     configs = {}
     for count in (60, 400):
         bench = Bench(root / f"pages-{count}", Shape(queries=40, hits=20, files=4))
-        configs[count] = config = load(bench.root / "nightfuse.yaml")
+        configs[count] = config = load_config(bench.root / "nightfuse.yaml")
         for night in (date.fromisoformat(NIGHT) - timedelta(days=days) for days in reversed(range(count))):
             for link in (folder.with_name(str(night)) for folder in bench.folders.values()):
                 if not link.exists():
                     link.symlink_to(NIGHT)
-            run_night(config, Request(night=night, engine="local", no_wait=True), Engines(config.spark, root))
+            run_night(config, RunRequest(night=night, engine="local", no_wait=True), EngineProvider(config.spark, root))
 
     def page(count: int) -> str:
         config = configs[count]
-        return render("front", site=Site(None, "", {}, ""), **front.facts(Snapshot(store_of(config)), config, None))
+        return render_page(
+            "front",
+            site=SiteLinks(None, "", {}, ""),
+            **front.build_front_context(Snapshot(open_store(config)), config, None),
+        )
 
     rounds = [[timeit.timeit(partial(page, count), number=1) for count in configs] for _ in range(9)]
     seconds = [statistics.median(times) for times in zip(*rounds, strict=True)]

@@ -12,10 +12,10 @@ K, TOP_K = 60, 100
 
 
 def _spark(out: str, folders: list[str], job: Callable[[list[Any]], Any]) -> None:
-    from nightfuse.engine import launch
+    from nightfuse.internal.engine.spark import launch
 
     began = time.monotonic()
-    os.environ.update(launch.environment("local[*]"))
+    os.environ.update(launch.build_environment("local[*]"))
     from pyspark.sql import SparkSession
 
     builder = SparkSession.builder.master("local[*]").config("spark.ui.enabled", "false")

@@ -29,9 +29,9 @@ from benchmarks.bench import NIGHTFUSE, Bench
 from benchmarks.measure import measure
 from benchmarks.night import Shape
 from benchmarks.suites import Table
-from nightfuse.serving.reader import Reader
-from nightfuse.store.store import Store
-from nightfuse.store.table import Snapshot
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import Snapshot
+from nightfuse.reader import Reader
 
 _LOOKUPS, _CONNECTIONS, _REQUESTS = 20_000, 8, 4000
 _SQL = "SELECT doc_id, rank, score FROM {} WHERE query_id = %s AND rank <= 10 ORDER BY rank"
@@ -190,7 +190,7 @@ def _over_http(bench: Bench, queries: list[str]) -> Table:
         bench.run("--weight", "m0=2")
         release = bench.release()
         _seconds_until(lambda: _get(port, "q1")["release_id"] == release.release_id)
-        delay = time.time() - (Snapshot(Store(str(bench.root / "store"))).marker(release.night) or 0) / 1e9
+        delay = time.time() - (Snapshot(Store(str(bench.root / "store"))).last_commit_id(release.night) or 0) / 1e9
         yield ["From a commit until HTTP serves it", f"{delay:.1f} s", "", ""]
         peak = Path(f"/proc/{server.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
         yield ["The server's peak memory, through that change", f"{int(peak) * 1024 / 1e9:.2f} GB", "", ""]

@@ -19,7 +19,7 @@ from benchmarks.bench import NIGHTFUSE, Bench, require_agreement
 from benchmarks.measure import Measured, measure
 from benchmarks.night import NIGHT, Shape
 from benchmarks.postgres import free_port
-from nightfuse.engine.offer import LEAST_HEAP_MIB
+from nightfuse.internal.engine.resources import MIN_HEAP_MIB
 
 Table = Iterator[list[str]]
 _EVENT_LOG = {"enabled": "true", "compress": "false"}
@@ -127,18 +127,18 @@ def live(root: Path, shape: Shape) -> Table:
 
 def audit(root: Path, shape: Shape) -> Table:
     """The checks of the models, against the whole night on the local engine."""
-    from nightfuse.config.loading import load
-    from nightfuse.release.screening import screen
-    from nightfuse.stages.resolve_night import Request, plan
-    from nightfuse.store.table import Snapshot
+    from nightfuse.internal.audit.model_checks import run_model_checks
+    from nightfuse.internal.config.loading import load_config
+    from nightfuse.internal.stages.resolve_night import RunRequest, plan
+    from nightfuse.internal.store.table import Snapshot
 
     bench = Bench(root / "night", shape)
     whole = bench.run("--engine", "local").seconds
-    run = plan(load(bench.root / "nightfuse.yaml"), Request.checked({"night": NIGHT}, "bench"))
+    run = plan(load_config(bench.root / "nightfuse.yaml"), RunRequest.parse({"night": NIGHT}, "bench"))
     snapshot = Snapshot(run.store)
-    release = snapshot.current(run.night)
+    release = snapshot.current_release(run.night)
     assert release
-    seconds = timeit.timeit(lambda: screen(run, release.voters, snapshot), number=1)
+    seconds = timeit.timeit(lambda: run_model_checks(run, release.fused_lists, snapshot), number=1)
     yield [f"{shape.rows:,} rows", "Seconds", "Of the night"]
     yield ["`nightfuse run --engine local`", f"{whole:.2f}", "100%"]
     yield ["Its checks of the models", f"{seconds:.2f}", f"{seconds / whole:.1%}"]
@@ -257,7 +257,7 @@ def memory(root: Path, shape: Shape) -> Table:
             python, plan = max(job.peak_python for job in jobs), jobs[0]
             planned_heap = plan.planned_heap or 0
             holds = max(python, cold) <= plan.planned_python <= 2 * python
-            holds &= heap <= planned_heap <= max(2 * heap, LEAST_HEAP_MIB)
+            holds &= heap <= planned_heap <= max(2 * heap, MIN_HEAP_MIB)
             figures = [bench.shape.rows, plan.buckets, plan.planned_python, python, cold, planned_heap, heap]
             yield [name, *(f"{figure:,}" for figure in figures), "yes" if holds else "NO"]
 

@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from benchmarks import postgres
 from nightfuse import cli
-from nightfuse.config.project import Spark
-from nightfuse.engine.engines import Engines
+from nightfuse.internal.config.schema import Spark
+from nightfuse.internal.engine.provider import EngineProvider
 from tests.support.project import Project
 
 settings.register_profile(
@@ -28,7 +28,7 @@ def data():
 
 @pytest.fixture(scope="session")
 def engines(tmp_path_factory):
-    with Engines(Spark(master="local[2]"), tmp_path_factory.mktemp("spark") / "spark.log") as started:
+    with EngineProvider(Spark(master="local[2]"), tmp_path_factory.mktemp("spark") / "spark.log") as started:
         yield started
 
 

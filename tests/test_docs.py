@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from nightfuse.config import loading
-from nightfuse.config.settings import Settings
+from nightfuse.internal.config import loading
+from nightfuse.internal.config.base import Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,7 +21,7 @@ def test_links_lead_somewhere_and_configs_load(page, tmp_path):
     for block in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL):
         least = {"store": "s", "models": {"a": {"path": "{night}"}}, "texts": {"queries": "q", "corpus": "c"}}
         (tmp_path / "nightfuse.yaml").write_text(yaml.safe_dump(least | yaml.safe_load(block)))
-        assert loading.load(tmp_path / "nightfuse.yaml").models
+        assert loading.load_config(tmp_path / "nightfuse.yaml").models
 
 
 def test_every_setting_is_documented():

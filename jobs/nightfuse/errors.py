@@ -1,100 +1,149 @@
-"""Errors whose message is written for the user: what is wrong, where, and what to do next."""
+"""The errors that nightfuse raises. Each message says what is wrong, where, and what to do next.
 
-from collections.abc import Callable, Iterable, Iterator
+Catch `NightfuseError` to handle all of them. A `TransientError` is worth a retry, and the others are not.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
 class Remedy:
-    """A setting that would mend an error. A switch has the value True, and None leaves the value to the user."""
+    """A setting that an error message offers as the fix.
+
+    It is kept as data, because each interface writes it differently. `Remedy("skip_audit", True)` is `--skip-audit` on
+    the command line, and a switch in Airflow's trigger form.
+
+    Attributes:
+        setting: The setting's name, with its section if it has one, such as `columns.doc_id`.
+        value: The value to use. It is True for a switch, and None if the user has to choose.
+    """
 
     setting: str
     value: str | bool | None = None
 
     def __str__(self) -> str:
-        """As the config has it."""
-        section, _, name = self.setting.partition(".") if "." in self.setting else ("", "", self.setting)
+        """Return the setting as it is written in the config."""
         if self.value is None:
             return f"`{self.setting}`"
-        pair = f"{name}: {'true' if self.value is True else self.value}"
-        return f"`{section}: {{{pair}}}`" if section else f"`{pair}`"
+        value = "true" if self.value is True else self.value
+        if "." not in self.setting:
+            return f"`{self.setting}: {value}`"
+        section, name = self.setting.split(".", 1)
+        return f"`{section}: {{{name}: {value}}}`"
 
 
-def listed(remedies: Iterable[Remedy], between: str = " or ") -> list[str | Remedy]:
-    """As parts of a message."""
+def join_remedies(remedies: Iterable[Remedy], between: str = " or ") -> list[str | Remedy]:
+    """Return the remedies with `between` between them, ready to be unpacked into an error's arguments."""
     parts: list[str | Remedy] = []
     for remedy in remedies:
-        parts += [between, remedy]
-    return parts[1:]
+        if parts:
+            parts.append(between)
+        parts.append(remedy)
+    return parts
 
 
 class NightfuseError(Exception):
-    """Something that a person must put right. Trying again unchanged would fail the same way.
+    """A problem that a person has to fix. It is the base class of all of nightfuse's errors.
 
-    Its arguments are the message's words, with a `Remedy` wherever it offers a setting.
+    The arguments are the parts of the message: strings, and a `Remedy` wherever the message offers a setting.
+
+    Example:
+        >>> print(NightfuseError("The scores rise down each list. Set ", Remedy("scores", "distance"), "."))
+        The scores rise down each list. Set `scores: distance`.
     """
 
     def __str__(self) -> str:
-        return self.spelled(str)
+        """Return the message, with its remedies as they are written in the config."""
+        return self.format_message(str)
 
-    def spelled(self, spell: Callable[[Remedy], str]) -> str:
-        return "".join(spell(part) if isinstance(part, Remedy) else str(part) for part in self.args)
+    def format_message(self, format_remedy: Callable[[Remedy], str]) -> str:
+        """Return the message, with each remedy written by `format_remedy`."""
+        return "".join(format_remedy(part) if isinstance(part, Remedy) else str(part) for part in self.args)
 
-    def within(self, place: str) -> Self:
+    def with_context(self, place: str) -> Self:
+        """Return the same error, with the file or model that it concerns in front of its message."""
         return type(self)(f"{place}: ", *self.args)
 
 
 class DumpError(NightfuseError):
-    """A dump cannot be trusted. It fails the night if its model is required, and is left out otherwise."""
+    """A dump is invalid or ambiguous. The night fails if the model is required, and otherwise goes on without it."""
 
 
 class LateError(DumpError):
-    """A required dump is missing or incomplete, and the waiting is over."""
+    """A required dump is missing or incomplete, and the time to wait for it has passed."""
 
 
 class HeldError(NightfuseError):
-    """The audit keeps a release from being published."""
+    """The audit held a release, so it was not published.
+
+    Attributes:
+        release_id: The id of the held release, which `Project.explain` and `Project.diff` accept.
+        findings: A sentence for each check that failed.
+    """
+
+    def __init__(self, *parts: str | Remedy, release_id: str | None = None, findings: Sequence[str] = ()) -> None:
+        super().__init__(*parts)
+        self.release_id = release_id
+        self.findings = list(findings)
 
 
 class DamagedError(NightfuseError):
-    """A file of the store is missing, or is not what was written."""
+    """A file in the store is missing, or is not as it was written."""
 
     @classmethod
-    def of(cls, location: str, problem: str = "is damaged") -> Self:
+    def for_file(cls, location: str, problem: str = "is damaged") -> Self:
+        """Return the error for one file. Its first argument states the problem, and its second gives the advice."""
         return cls(f"{location} {problem}.", " Run `nightfuse verify --repair`.")
 
 
 class TransientError(NightfuseError):
-    """A fault that another attempt may not meet, such as a dump that changed while it was read."""
+    """A failure that another attempt may not meet, such as an outage or a dump that changed while it was read."""
 
 
 class OutOfMemoryError(TransientError):
     """A job needs more buckets or more memory than it was given."""
 
 
-class SinkError(TransientError):
-    """A sink does not have what the table has. The table itself is in order."""
+class IncompleteError(TransientError):
+    """An operation took effect, but did not reach everything. Calling it again completes it.
+
+    Attributes:
+        result: What the operation would have returned, or None if it returns nothing.
+    """
+
+    result: Any = None
+
+
+class SinkError(IncompleteError):
+    """A sink is behind the table. The table itself is in order."""
 
 
 class UnknownQueryError(NightfuseError, LookupError):
-    """No model's dump had this query. A query that was asked but has no hits gives an empty list instead."""
+    """No model's dump had this query. A query that was in a dump but has no hits gives an empty list instead."""
 
 
 @contextmanager
-def about(place: str, spell: Callable[[str, Remedy], str] | None = None) -> Iterator[None]:
-    """Say in each error which file or model it concerns. `spell` puts its remedies into the caller's words."""
+def errors_about(place: str, format_remedy: Callable[[str, Remedy], str] | None = None) -> Iterator[None]:
+    """Put a file's or a model's name in front of any `NightfuseError` that is raised inside the block.
+
+    Args:
+        place: The name.
+        format_remedy: Writes a remedy in the caller's terms, such as a keyword argument. It is given `place` too.
+    """
     try:
         yield
     except NightfuseError as error:
-        told = type(error)(error.spelled(partial(spell, place))) if spell else error
-        raise told.within(place) from None
+        reworded = type(error)(error.format_message(partial(format_remedy, place))) if format_remedy else error
+        raise reworded.with_context(place) from None
 
 
 @contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import inside the block into an error that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import ConfigDict
 
-from nightfuse.config.ranking import require_known
-from nightfuse.config.settings import Count
 from nightfuse.errors import NightfuseError, TransientError, UnknownQueryError, needs_extra
-from nightfuse.serving.hit import Hit
-from nightfuse.serving.reader import Reader, only_our_errors
-from nightfuse.serving.release import Release
+from nightfuse.internal.config.base import Count
+from nightfuse.internal.config.ranking import require_known_models
+from nightfuse.internal.serving.hit import Hit
+from nightfuse.internal.serving.served_release import ServedRelease
+from nightfuse.reader import Reader, translate_storage_errors
 
 with needs_extra("langchain"):
     from langchain_core.callbacks import AsyncCallbackManagerForRetrieverRun, CallbackManagerForRetrieverRun
@@ -46,10 +46,12 @@ class NightfuseRetriever(BaseRetriever):
         for name in options:
             raise NightfuseError(f"The table's rankings are fixed, so `{name}` cannot be honoured. Only `k` can.")
         release = self.reader.release
-        require_known(self.fallback, release.manifest.models, "fallback")
+        require_known_models(self.fallback, release.manifest.models, "fallback")
         with suppress(*[UnknownQueryError] if self.fallback else []):
             hits = self._from_table(release, query, k)
-            kept = [_document(hit, hit.text, {**release.about, "live": False}) for hit in hits if hit.text is not None]
+            kept = [
+                _document(hit, hit.text, {**release.metadata, "live": False}) for hit in hits if hit.text is not None
+            ]
             if hits and not (kept or self.fallback):
                 raise NightfuseError(
                     f"The corpus has no text for any hit, such as {hits[0].doc_id!r}. Is it the right one?"
@@ -65,8 +67,8 @@ class NightfuseRetriever(BaseRetriever):
             None, self._get_relevant_documents, query, run_manager=run_manager.get_sync(), **options
         )
 
-    @only_our_errors
-    def _from_table(self, release: Release, query: str, k: int) -> list[Hit]:
+    @translate_storage_errors
+    def _from_table(self, release: ServedRelease, query: str, k: int) -> list[Hit]:
         is_id = self.by_id or not release.manifest.texts.queries
         return release.top_k(query if is_id else release.query_id_of(query), k, texts=True)
 
@@ -83,16 +85,16 @@ class NightfuseRetriever(BaseRetriever):
             raise TransientError(f"Every live retriever failed: {', '.join(failed)}.") from next(iter(failed.values()))
         return {name: answer.result() for name, answer in asked.items() if name not in failed}
 
-    def _fused(self, release: Release, found: dict[str, list[Document]], k: int) -> list[Document]:
+    def _fused(self, release: ServedRelease, found: dict[str, list[Document]], k: int) -> list[Document]:
         fusion, instead = release.manifest.fusion.settings, dict[str, Any]()
         has_scores = all(self.score_key in one.metadata for documents in found.values() for one in documents)
-        if fusion.traits.needs_scores and not has_scores:
+        if fusion.method_info.needs_scores and not has_scores:
             log.warning("a live document has no %r in its metadata, so RRF is used", self.score_key)
             instead = {"method": "rrf"}
         rankings, documents = {}, dict[str, Document]()
         for name, listed in found.items():
             ids = [self._id_of(name, one) for one in listed]
-            uses_scores = fusion.traits.needs_scores and has_scores
+            uses_scores = fusion.method_info.needs_scores and has_scores
             scores = [one.metadata[self.score_key] if uses_scores else None for one in listed]
             rankings[name] = list(zip(ids, scores, strict=True))
             documents = dict(zip(ids, listed, strict=True)) | documents

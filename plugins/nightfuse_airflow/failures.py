@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException
 
-from nightfuse.config.loading import load
 from nightfuse.errors import NightfuseError, TransientError
+from nightfuse.internal.config.loading import load_config
 from nightfuse_airflow.triggering import in_the_forms_words
 
 log = logging.getLogger("nightfuse.failure")
@@ -19,7 +19,7 @@ def no_retry_on_bad_input() -> Iterator[None]:
     try:
         yield
     except NightfuseError as error:
-        told = type(error)(error.spelled(in_the_forms_words))
+        told = type(error)(error.format_message(in_the_forms_words))
         for line in str(told).splitlines():
             log.error("%s", line)
         raise (TransientError if isinstance(error, TransientError) else AirflowFailException)(str(told)) from told
@@ -27,19 +27,19 @@ def no_retry_on_bad_input() -> Iterator[None]:
 
 def note_failure(config: str, context: Context) -> None:
     """For a task that has failed for good. `report` sends the run's one alert, unless there is no run to note it in."""
-    from nightfuse.stages import alert
-    from nightfuse.store.runs import Run
+    from nightfuse.internal.stages import alert
+    from nightfuse.internal.store.runs import Run
 
-    loaded, task, error = load(config), context["ti"], context.get("exception")
+    loaded, task, error = load_config(config), context["ti"], context.get("exception")
     cause = getattr(error, "__cause__", None)
     failure = cause if isinstance(cause, NightfuseError) else f"The task {task.task_id} failed; see its log."
     with suppress(NightfuseError, OSError):
         if location := task.xcom_pull(task_ids="resolve_night"):
-            run = Run.at(location)
+            run = Run.load(location)
             alert.record(run, failure, loaded.alerts)
             if task.task_id in ("report", "vacuum"):
                 alert.work(run, loaded.alerts)
             return
     if task.task_id == "resolve_night":
-        night = loaded.schedule.night_of(context["dag_run"].logical_date or context["dag_run"].run_after)
-        alert.send(loaded.alerts, loaded.name, alert.trouble_of(night, failure))
+        night = loaded.schedule.night_at(context["dag_run"].logical_date or context["dag_run"].run_after)
+        alert.send(loaded.alerts, loaded.name, alert.build_incident(night, failure))

@@ -4,9 +4,9 @@ import os
 from configparser import ConfigParser
 from pathlib import Path
 
-from nightfuse.config.loading import find, load
-from nightfuse.config.project import Config, prefix_of
 from nightfuse.errors import NightfuseError, Remedy
+from nightfuse.internal.config.loading import find_config, load_config
+from nightfuse.internal.config.schema import Config, name_prefix
 
 _HEADING = "# Written by `nightfuse airflow install`"
 _PACKAGE = Path(__file__).parent
@@ -22,7 +22,7 @@ def _noted(note: Path) -> str | None:
 def config_of(dag_file: str) -> tuple[str, Config]:
     """The config that a DAG was installed for. Without a note, the usual places apply."""
     noted = _noted(Path(dag_file).with_suffix(_NOTE))
-    config = load(path := str(find(noted)))
+    config = load_config(path := str(find_config(noted)))
     if noted and Path(dag_file).stem.rpartition("_")[0] != config.prefix:  # it could take over another table's DAGs
         raise NightfuseError(f"The `name` in {path} has changed. Run `nightfuse airflow install` again.")
     return path, config
@@ -52,8 +52,8 @@ def folders_of(home: Path) -> tuple[Path, Path]:
 
 def _files_of(name: str | None, dags: Path, plugins: Path) -> tuple[dict[Path, Path], list[Path]]:
     """A table's DAG files, each with its source, and its notes."""
-    sources = {dags / f"{prefix_of(name)}_{dag}.py": _ROOT / "dags" / f"nightfuse_{dag}.py" for dag in _DAGS}
-    return sources, [*(file.with_suffix(_NOTE) for file in sources), plugins / f"{prefix_of(name)}_pages{_NOTE}"]
+    sources = {dags / f"{name_prefix(name)}_{dag}.py": _ROOT / "dags" / f"nightfuse_{dag}.py" for dag in _DAGS}
+    return sources, [*(file.with_suffix(_NOTE) for file in sources), plugins / f"{name_prefix(name)}_pages{_NOTE}"]
 
 
 def _require_ours(files: list[Path]) -> None:
@@ -63,7 +63,7 @@ def _require_ours(files: list[Path]) -> None:
 
 
 def install(config: Path, dags: Path, plugins: Path, replace: bool = False) -> list[Path]:
-    name = load(config).name
+    name = load_config(config).name
     sources, notes = _files_of(name, dags, plugins)
     nightly = next(iter(sources))
     sources[plugins / _PLUGIN] = _ROOT / "plugins" / _PLUGIN
@@ -100,7 +100,7 @@ def uninstall(name: str | None, dags: Path, plugins: Path) -> list[Path]:
     sources, notes = _files_of(name, dags, plugins)
     if not (found := [file for file in (*sources, *notes) if file.exists()]):
         known = ", ".join(other or "one without a name" for other in tables_in(plugins)) or "none"
-        raise NightfuseError(f"The DAG {prefix_of(name)}_nightly is not installed in {dags}. Its tables: {known}.")
+        raise NightfuseError(f"The DAG {name_prefix(name)}_nightly is not installed in {dags}. Its tables: {known}.")
     code = [*sources, *([] if tables_in(plugins).keys() - {name} else [plugins / _PLUGIN])]
     _require_ours(code)
     found += [file for file in code if file not in found and file.exists()]

@@ -17,8 +17,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Any
 
-from nightfuse.config.loading import load, work_folder
 from nightfuse.errors import NightfuseError
+from nightfuse.internal.config.loading import create_work_folder, load_config
 from nightfuse_airflow import installer
 
 log = logging.getLogger("nightfuse.airflow")
@@ -49,9 +49,12 @@ class Running:
 class LocalAirflow:
     def __init__(self, config: Path, port: int = 8080) -> None:
         self.require_installed()
-        self.dag_id = f"{load(config).prefix}_nightly"
+        self.dag_id = f"{load_config(config).prefix}_nightly"
         self.config, self.port, self.url = config.absolute(), port, f"http://127.0.0.1:{port}"
-        self.home, self.logs = work_folder(config) / "airflow", work_folder(config) / "logs"
+        self.home, self.logs = (
+            create_work_folder(self.config.parent) / "airflow",
+            create_work_folder(self.config.parent) / "logs",
+        )
         self.password_file = self.home / "passwords.json"
         self.home.mkdir(exist_ok=True)
         self.logs.mkdir(exist_ok=True)
@@ -83,7 +86,7 @@ class LocalAirflow:
 
     @contextmanager
     def _started(self, arguments: list[str], output: IO[Any] | int) -> Iterator[subprocess.Popen]:
-        from nightfuse.engine import processes  # psutil comes with Airflow
+        from nightfuse.internal.engine import process_tree  # psutil comes with Airflow
 
         process = subprocess.Popen(
             [sys.executable, "-m", "airflow", *arguments],
@@ -97,7 +100,7 @@ class LocalAirflow:
         try:
             yield process
         finally:
-            with processes.ending(process, patience=15):
+            with process_tree.ensure_tree_exits(process, patience=15):
                 process.terminate()
 
     def command(self, *arguments: str) -> None:
@@ -110,7 +113,7 @@ class LocalAirflow:
         log.info("preparing its SQLite database; its logs are in %s", self.logs)
         installer.install(self.config, self.home / "dags", self.home / "plugins", replace=True)
         self.command("db", "migrate")
-        if pool := load(self.config).airflow.pool:
+        if pool := load_config(self.config).airflow.pool:
             self.command("pools", "set", "--", pool, "4", "from nightfuse's config")
 
     def run_once(self, conf: dict[str, Any]) -> None:

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import BaseOperator, BaseSensorOperator, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from nightfuse.config.project import Spark
-from nightfuse.engine import launch
+from nightfuse.internal.config.schema import Spark
+from nightfuse.internal.engine.spark import launch
 from nightfuse_airflow.failures import no_retry_on_bad_input
 from nightfuse_airflow.spark_submit import StageHook, spark_for
 
 if TYPE_CHECKING:
-    from nightfuse.engine.sizing import Sizing
-    from nightfuse.stages.outcomes import Skip
-    from nightfuse.store.runs import Run
+    from nightfuse.internal.engine.sizing import Sizing
+    from nightfuse.internal.stages.outcomes import Skip
+    from nightfuse.internal.store.runs import Run
 
 
 class DumpSensor(BaseSensorOperator):
@@ -30,10 +30,10 @@ class DumpSensor(BaseSensorOperator):
         self.run, self.model = run, model
 
     def poke(self, context: Context) -> bool:
-        from nightfuse.stages.wait import wait
-        from nightfuse.store.runs import Run
+        from nightfuse.internal.stages.wait import is_wait_over
+        from nightfuse.internal.store.runs import Run
 
-        return wait(Run.at(self.run), self.model)
+        return is_wait_over(Run.load(self.run), self.model)
 
 
 class EngineStage(BaseOperator):
@@ -51,38 +51,38 @@ class EngineStage(BaseOperator):
 
     @no_retry_on_bad_input()
     def execute(self, context: Context) -> None:
-        from nightfuse.store.runs import Run
+        from nightfuse.internal.store.runs import Run
 
-        if skip := self._attend(self.task_id, Run.at(self.run)):
+        if skip := self._attend(self.task_id, Run.load(self.run)):
             raise AirflowSkipException(str(skip))
 
     def _catch_up(self, run: "Run", context: Context) -> bool:
         """In a task that was cleared after a dump had been mended, redo the stages before it. Whether it did."""
-        from nightfuse.stages import ingest, on_engine, pipeline
+        from nightfuse.internal.stages import engine_stages, ingest, pipeline
 
         if context["ti"].try_number == 1 or not ingest.is_outdated(run):
             return False
         self.log.info("A dump has changed since this run read it, so the night is read and fused again.")
         pipeline.read_dumps(run, spark_for(run, self._spark))
-        for stage in on_engine.STAGES:
+        for stage in engine_stages.STAGES:
             self._attend(stage, run)
         return True
 
     def _attend(self, stage: str, run: "Run") -> "Skip | None":
-        from nightfuse.engine.engines import Engines
-        from nightfuse.stages import on_engine
+        from nightfuse.internal.engine.provider import EngineProvider
+        from nightfuse.internal.stages import engine_stages
 
         spark = spark_for(run, self._spark)
         if run.engine != "local" and not launch.is_connect(spark.master):
-            return on_engine.attend(stage, run, lambda _, sizing: self._submit(stage, run, spark.master, sizing))
+            return engine_stages.run_stage(stage, run, lambda _, sizing: self._submit(stage, run, spark.master, sizing))
         logs = mkdtemp(prefix="nightfuse-")
-        with Engines(spark, Path(logs, "spark.log")) as engines:
-            skip = on_engine.attend_here(stage, run, engines)
+        with EngineProvider(spark, Path(logs, "spark.log")) as engines:
+            skip = engine_stages.run_stage_in_process(stage, run, engines)
         shutil.rmtree(logs)  # after a failure it stays, since the message names it
         return skip
 
     def _submit(self, stage: str, run: "Run", master: str, sizing: "Sizing") -> None:
-        with launch.properties_file(master, sizing.conf | self._spark.conf) as conf:
+        with launch.temporary_properties_file(master, sizing.spark_conf | self._spark.conf) as conf:
             self._hook = StageHook(stage, run, self._spark.model_copy(update={"master": master}), conf)
             self._hook.perform()
 

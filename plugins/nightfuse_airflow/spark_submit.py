@@ -12,12 +12,13 @@ from airflow.sdk import Connection
 from airflow.sdk.configuration import get_custom_secret_backend
 from airflow.sdk.exceptions import AirflowException, AirflowNotFoundException
 
-from nightfuse.config.project import Spark
-from nightfuse.engine import launch, processes
 from nightfuse.errors import NightfuseError, TransientError
+from nightfuse.internal.config.schema import Spark
+from nightfuse.internal.engine import process_tree
+from nightfuse.internal.engine.spark import launch
 
 if TYPE_CHECKING:
-    from nightfuse.store.runs import Run
+    from nightfuse.internal.store.runs import Run
 
 _CONNECTION = "nightfuse_spark"
 # An empty file in the store, written once a task has found a Spark connection.
@@ -103,7 +104,7 @@ def _has_kubernetes() -> bool:
 
 class StageHook(SparkSubmitHook):
     def __init__(self, stage: str, run: "Run", spark: Spark, properties_file: str) -> None:
-        self.run, self.spark, self.job, self.killed = run, spark, run.job(stage), False
+        self.run, self.spark, self.job, self.killed = run, spark, run.job_name(stage), False
         arguments = [stage, run.location, spark.master]
         super().__init__(properties_file=properties_file, application_args=arguments, name=f"nightfuse {self.job}")
 
@@ -111,20 +112,20 @@ class StageHook(SparkSubmitHook):
         return _connection(self.run, self.spark)
 
     def perform(self) -> None:
-        from nightfuse.engine.protocol import failure_of
-        from nightfuse.stages import submit
+        from nightfuse.internal.engine.protocol import classify_job_failure
+        from nightfuse.internal.stages import submit
 
-        failure, master = self.run.note(submit.Failure), self.spark.master
+        failure, master = self.run.record_file(submit.Failure), self.spark.master
         failure.delete()
-        launch.require_listening(master)
-        path = os.pathsep.join([str(launch.spark_home() / "bin"), os.environ.get("PATH", "")])
+        launch.require_reachable_master(master)
+        path = os.pathsep.join([str(launch.find_spark_home() / "bin"), os.environ.get("PATH", "")])
         try:
-            self.submit(submit.__file__, env=os.environ | launch.environment(master) | {"PATH": path})
+            self.submit(submit.__file__, env=os.environ | launch.build_environment(master) | {"PATH": path})
         except AirflowException as error:
             if self.killed:
                 raise
             told = failure.find()
-            raise told.error if told else failure_of(self.job, str(error)) from None
+            raise told.error if told else classify_job_failure(self.job, str(error)) from None
 
     def on_kill(self) -> None:
         """The provider ends the JVM, but not the Python driver and the workers below it."""
@@ -132,5 +133,5 @@ class StageHook(SparkSubmitHook):
         for child in psutil.Process().children():
             with suppress(psutil.NoSuchProcess):
                 if self.run.location in child.cmdline():
-                    processes.kill_children(child.pid)
+                    process_tree.kill_children(child.pid)
         super().on_kill()

@@ -6,9 +6,9 @@ from typing import Any
 
 from airflow.sdk import Asset, CronTriggerTimetable, Param
 
-from nightfuse.config.project import Config, Schedule
-from nightfuse.config.settings import unknown
 from nightfuse.errors import NightfuseError, Remedy
+from nightfuse.internal.config.base import describe_unknown
+from nightfuse.internal.config.schema import Config, Schedule
 
 _WEIGHT = "weight_"
 _IN_A_BACKFILL = ' A backfill sends this only with "Override parameters on existing runs" ticked.'
@@ -74,7 +74,7 @@ def wishes(config: Config, conf: Mapping[str, Any], is_backfill: bool) -> dict[s
     """A run's conf as the fields of a request."""
     fields = form(config) | {"dry_run": None}
     for name in conf.keys() - fields.keys():
-        raise NightfuseError(f"The run's conf has an {unknown('field', name, fields)}")
+        raise NightfuseError(f"The run's conf has an {describe_unknown('field', name, fields)}")
     given = {name: value for name, value in conf.items() if value not in (None, "")}
     if is_backfill and "night" in given:
         raise NightfuseError("A backfill gives every run the same conf, so it must not set `night`. Leave it empty.")

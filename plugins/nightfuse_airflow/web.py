@@ -15,15 +15,15 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from starlette.exceptions import HTTPException
 
-from nightfuse.analysis.measures import Judge
-from nightfuse.config.loading import find, load
-from nightfuse.config.project import Config, prefix_of
 from nightfuse.errors import DamagedError, NightfuseError, TransientError
-from nightfuse.release import catalog
-from nightfuse.report import front, query, release, render
-from nightfuse.report.site import Site
-from nightfuse.store.naming import store_of
-from nightfuse.store.table import Snapshot
+from nightfuse.internal.analysis.measures import Evaluator
+from nightfuse.internal.config.loading import find_config, load_config
+from nightfuse.internal.config.schema import Config, name_prefix
+from nightfuse.internal.release import catalog
+from nightfuse.internal.report import front, query, release, render_page
+from nightfuse.internal.report.site import SiteLinks
+from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.store.table_name import open_store
 from nightfuse_airflow import installer
 from nightfuse_airflow.links import PREFIX, table_path
 
@@ -36,13 +36,13 @@ class _ForbiddenError(NightfuseError):
 
 @dataclass(frozen=True)
 class Table:
-    site: Site
+    site: SiteLinks
     config: Config
     snapshot: Snapshot
 
     @property
-    def judge(self) -> Judge | None:
-        return Judge.if_any(self.config.evaluation)
+    def judge(self) -> Evaluator | None:
+        return Evaluator.from_settings_or_none(self.config.evaluation)
 
 
 def _airflow(request: Request) -> str:
@@ -53,13 +53,13 @@ def _table(request: Request, user: GetUserDep) -> Table:
     """A plugin's routes need no login unless they ask for it."""
     root, tables = (
         request.scope["root_path"],
-        installer.tables_in(request.app.state.plugins) or {load().name: str(find())},
+        installer.tables_in(request.app.state.plugins) or {load_config().name: str(find_config())},
     )
     roots = {
         name: root + table_path(name)
         for name in tables
         if get_auth_manager().is_authorized_dag(
-            method="GET", details=DagDetails(id=f"{prefix_of(name)}_nightly"), user=user
+            method="GET", details=DagDetails(id=f"{name_prefix(name)}_nightly"), user=user
         )
     }
     name = request.path_params.get("table")
@@ -68,11 +68,13 @@ def _table(request: Request, user: GetUserDep) -> Table:
             raise HTTPException(307, headers={"Location": f"{next(iter(roots.values()))}/"})
         raise _ForbiddenError("There is no such table, or you may not read its DAG.")
     others = {other or "nightfuse": address for other, address in roots.items()}
-    request.state.site = site = Site(name, roots[name], others, f"{_airflow(request)}/dags/{prefix_of(name)}_nightly")
-    config = load(tables[name])
+    request.state.site = site = SiteLinks(
+        name, roots[name], others, f"{_airflow(request)}/dags/{name_prefix(name)}_nightly"
+    )
+    config = load_config(tables[name])
     if config.name != name:
         raise NightfuseError("The table's `name` has changed. Run `nightfuse airflow install` again.")
-    return Table(site, config, Snapshot(store_of(config)))
+    return Table(site, config, Snapshot(open_store(config)))
 
 
 OfTable = Annotated[Table, Depends(_table)]
@@ -81,24 +83,28 @@ pages = APIRouter(default_response_class=HTMLResponse)
 
 @pages.get("/")
 def front_page(table: OfTable, before: date | None = None) -> str:
-    return render("front", site=table.site, **front.facts(table.snapshot, table.config, before))
+    return render_page("front", site=table.site, **front.build_front_context(table.snapshot, table.config, before))
 
 
 @pages.get("/reports/{night}/{name}")
 def release_page(table: OfTable, night: date, name: str) -> str:
-    snapshot, listed = table.snapshot, catalog.named(table.snapshot, night, name)
-    has_file = snapshot.store.exists(snapshot.store.report(night, _report(listed)))
-    return render("release", site=table.site, has_file=has_file, **release.facts(snapshot, listed, table.judge))
+    snapshot, listed = table.snapshot, catalog.find_by_report_name(table.snapshot, night, name)
+    has_file = snapshot.store.exists(snapshot.store.report_file(night, _report(listed)))
+    return render_page(
+        "release", site=table.site, has_file=has_file, **release.build_release_context(snapshot, listed, table.judge)
+    )
 
 
 @pages.get("/reports/{night}/{name}/file")
 def release_file(table: OfTable, night: date, name: str) -> Response:
-    return HTMLResponse(table.snapshot.store.read_report(night, _report(catalog.named(table.snapshot, night, name))))
+    return HTMLResponse(
+        table.snapshot.store.read_report(night, _report(catalog.find_by_report_name(table.snapshot, night, name)))
+    )
 
 
-def _report(listed: catalog.Listed) -> str:
+def _report(listed: catalog.ReleaseInfo) -> str:
     assert listed.manifest
-    return listed.manifest.report
+    return listed.manifest.report_name
 
 
 @pages.get("/explain")
@@ -111,18 +117,23 @@ def query_page(
     top: Annotated[int, Query(ge=1, le=_MOST_HITS)] = 20,
 ) -> Response:
     snapshot, doc_id = table.snapshot, doc_id.strip()
-    listed, other = query.chosen(snapshot, release), query.chosen(snapshot, against) if against else None
+    listed, other = query.find_release(snapshot, release), query.find_release(snapshot, against) if against else None
     assert listed.manifest
     page, facts = query.QueryPage(snapshot, listed.manifest, table.judge), dict[str, Any]()
     try:
-        facts = page.facts(query_id, doc_id, top, other.manifest if other else None) if query_id.strip() else {}
+        facts = page.build_context(query_id, doc_id, top, other.manifest if other else None) if query_id.strip() else {}
     except (DamagedError, TransientError):
         raise
     except NightfuseError as error:
         facts = {"problem": str(error)}
-    facts |= {"asked": query_id, "doc_id": doc_id, "top": top, "most": _MOST_HITS, "without_texts": page.without_texts}
-    text = render(
-        "explain", site=table.site, listed=listed, other=other, menu=query.menu(snapshot, listed, other), **facts
+    facts |= {"asked": query_id, "doc_id": doc_id, "top": top, "most": _MOST_HITS, "without_texts": page.texts_error}
+    text = render_page(
+        "explain",
+        site=table.site,
+        listed=listed,
+        other=other,
+        menu=query.list_menu_releases(snapshot, listed, other),
+        **facts,
     )
     return HTMLResponse(text, 404 if "problem" in facts or facts.get("matches") == [] else 200)
 
@@ -142,8 +153,8 @@ def _problem(request: Request, error: Exception) -> Response:
         status, title, problem = 503, "The store cannot be read", str(error)
     else:
         status, title, problem = 404, "Nothing to show", str(error)
-    site = getattr(request.state, "site", None) or Site(None, request.scope["root_path"], {}, "")
-    return HTMLResponse(render("problem", site=site, title=title, problem=problem), status)
+    site = getattr(request.state, "site", None) or SiteLinks(None, request.scope["root_path"], {}, "")
+    return HTMLResponse(render_page("problem", site=site, title=title, problem=problem), status)
 
 
 def create(plugins: Path) -> FastAPI:

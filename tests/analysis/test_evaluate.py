@@ -10,8 +10,8 @@ from scipy import stats
 
 import nightfuse as library
 from nightfuse import NightfuseError
-from nightfuse.analysis import paired, qrels
-from nightfuse.analysis.measures import Judge
+from nightfuse.internal.analysis import qrels, significance
+from nightfuse.internal.analysis.measures import Evaluator
 from tests.support import formats, oracle
 from tests.support.project import write_files
 
@@ -31,7 +31,7 @@ def on(data, name):
 
 
 def test_measures_are_their_formulas_and_an_unanswered_query_counts_as_zero():
-    judge = Judge({"q": {"a": 3, "b": 1, "c": 2, "d": -1}, "unanswered": {"a": 2}}, cutoff=3, threshold=2)
+    judge = Evaluator({"q": {"a": 3, "b": 1, "c": 2, "d": -1}, "unanswered": {"a": 2}}, cutoff=3, threshold=2)
     measured = judge.measure({"q": ["b", "a", "d", "c"], "unjudged": ["a"]}, depth=4)
     ndcg = (1 + 3 / math.log2(3)) / (3 + 2 / math.log2(3) + 1 / 2)
     expected = {"nDCG@3": ndcg, "MAP": (1 / 2 + 2 / 4) / 2, "MRR": 1 / 2, "P@3": 1 / 3, "R@3": 1 / 2, "R@4": 1}
@@ -48,7 +48,7 @@ def test_measures_equal_trec_evals(output, judgements, results, threshold, data)
     folder = data / "trec_eval"
     run = oracle.read_trec(folder / f"results.{results}", column=4)
     rankings = {query: sorted(docs, key=lambda doc: (docs[doc], doc), reverse=True) for query, docs in run.items()}
-    judge = Judge(qrels.read(str(folder / f"qrels.{judgements}")), 10, threshold)
+    judge = Evaluator(qrels.read(str(folder / f"qrels.{judgements}")), 10, threshold)
     theirs = {(name, query): value for name, query, value in map(str.split, (folder / f"out.test.{output}").open())}
     for name, values in judge.measure(rankings, 1000).items():
         for query, value in [*zip(judge.queries, values, strict=True), ("all", values.mean())]:
@@ -112,10 +112,10 @@ def test_an_index_column_or_a_space_in_an_id_does_not_shift_judgements(tmp_path)
 
 def test_the_interval_is_the_paired_t_tests():
     ours, theirs = np.random.default_rng(0).random((2, 30))
-    verdict = paired.compare(ours, theirs, list(map(str, range(30))), "it", "nDCG@10")
+    verdict = significance.compare(ours, theirs, list(map(str, range(30))), "it", "nDCG@10")
     assert verdict.interval == pytest.approx(tuple(stats.ttest_rel(ours, theirs).confidence_interval()))
     assert (verdict.wins, verdict.worst[0].query_id) == ((ours > theirs).sum(), str((ours - theirs).argmin()))
-    assert [paired.compare(np.ones(n), np.zeros(n), ["q"] * n, "", "").verdict for n in (1, 3, 9)] == [
+    assert [significance.compare(np.ones(n), np.zeros(n), ["q"] * n, "", "").verdict for n in (1, 3, 9)] == [
         "no evidence",
         "no evidence",
         "better",

@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from nightfuse.analysis.explain import explain
 from nightfuse.errors import UnknownQueryError
+from nightfuse.internal.analysis.explain import explain_query
 from tests.support.project import NIGHT
 
 
@@ -22,7 +22,7 @@ def test_every_rank_and_every_absence_has_its_reason(project, nightfuse):
     shutil.rmtree(project.root / "dumps")
 
     def told(doc):
-        return explain(project.snapshot(), first, "q", doc).documents[0]
+        return explain_query(project.snapshot(), first, "q", doc).documents[0]
 
     y = told("y")
     assert (y.rank, y.gap_above, y.gap_below) == (2, 0, pytest.approx(1 / 61 + 1 / 62 - 1 / 63))
@@ -42,6 +42,6 @@ def test_every_rank_and_every_absence_has_its_reason(project, nightfuse):
     }.items():
         assert words in " ".join(told(doc).reasons)
     with pytest.raises(UnknownQueryError):
-        explain(project.snapshot(), first, "other")
+        explain_query(project.snapshot(), first, "other")
     assert "Not in the ranking: low" in nightfuse("explain", "q", "low", "--night", first.release_id).out
     assert json.loads(nightfuse("explain", "q", "--night", NIGHT, "--json").out)["documents"][0]["score"] == 9 / 61

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from nightfuse.analysis import qrels
-from nightfuse.texts import text_files
+from nightfuse.internal.analysis import qrels
+from nightfuse.internal.texts import text_files
 from tests.support.project import TEXTS, write_files
 from tests.support.server import chat, endpoint
 
@@ -50,7 +50,8 @@ def test_a_judge_that_is_wrong_a_fifth_of_the_time_reaches_cranfields_verdict(pr
     folder = data / "cranfield"
     real, texts = qrels.read(str(folder / "qrels.tsv")), {kind: str(folder / name) for kind, name in TEXTS.items()}
     ids = [
-        {html.escape(text, False): key for key, text in text_files.read_all(path).items()} for path in texts.values()
+        {html.escape(text, False): key for key, text in text_files.read_texts_by_id(path).items()}
+        for path in texts.values()
     ]
 
     def reply(request):

@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special
 
 import nightfuse as library
-from nightfuse.analysis import fit, qrels
+from nightfuse.internal.analysis import qrels, weight_fitting
 from tests.analysis.test_evaluate import SETS, on
 from tests.support import oracle
 
@@ -22,7 +22,7 @@ def test_the_fit_finds_the_minimum_of_the_stated_loss(seed):
         entropy = sum(-(gain / gain.sum()) @ special.log_softmax(x @ weights) for gain, x in gains)
         return entropy + ((weights - weights.mean()) ** 2).sum()
 
-    ours = fit.fit(list(filter(None, map(fit.example_of, terms, grades))), np.ones(4))
+    ours = weight_fitting.fit(list(filter(None, map(weight_fitting.example_of, terms, grades))), np.ones(4))
     assert ours == pytest.approx(optimize.minimize(loss, np.ones(4), bounds=[(0, None)] * 4).x, abs=0.01)
 
 

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import nightfuse
-from nightfuse.analysis import qrels
+from nightfuse.internal.analysis import qrels
 from tests.support.reading import read
 
 KINDS = [pl.Categorical, pl.Enum(["z", "y", "x", "q", "p", "sparse", "dense"])]

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nightfuse.config.ranking import Reading
-from nightfuse.dumps import limits
-from nightfuse.dumps.evidence import Evidence
-from nightfuse.dumps.formats import source
-from nightfuse.dumps.listing import list_dump
-from nightfuse.dumps.partial_lists import FileSlice, read_slices
 from nightfuse.errors import DumpError
+from nightfuse.internal.config.ranking import ReadOptions
+from nightfuse.internal.dumps import limits
+from nightfuse.internal.dumps.compaction.partial_lists import FileSlice, read_slices
+from nightfuse.internal.dumps.discovery.listing import list_dump
+from nightfuse.internal.dumps.formats import source
+from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from tests.support import formats, oracle
 from tests.support.project import write_files
 from tests.support.reading import read
@@ -89,7 +89,7 @@ def test_small_chunks_and_slices_lose_no_row(name, tmp_path, monkeypatch):
     run = oracle.random_run(3)
     (tmp_path / name).write_bytes(formats.ALL[name](run))
     assert read(tmp_path / name)[0] == run
-    file, evidence = list_dump(str(tmp_path / name)).files[0], Evidence(Reading())
+    file, evidence = list_dump(str(tmp_path / name)).files[0], DumpEvidence(ReadOptions())
     partials = read_slices([FileSlice(file, 0, index, 3) for index in range(3)], evidence)
     hits = [(row["query_id"], doc) for batch in partials for row in batch.to_pylist() for doc in row["doc_ids"]]
     assert sorted(hits) == sorted(hit[:2] for hit in formats.hits(run))

@@ -9,8 +9,8 @@ from collections import Counter
 from pathlib import Path
 
 from nightfuse import NightfuseError
-from nightfuse.analysis import qrels
-from nightfuse.texts import text_files
+from nightfuse.internal.analysis import qrels
+from nightfuse.internal.texts import text_files
 from tests.support import cases, export_cases, formats, oracle
 from tests.support.reading import read
 from tests.support.shapes import random_shape
@@ -50,7 +50,7 @@ def fuzz(folder, numbers):
         (folder / "last").write_text(f"{number} {name}")
         faulthandler.dump_traceback_later(60, exit=True)
         try:
-            chance.choice([read] * 6 + [qrels.read, text_files.read_all])(str(path))
+            chance.choice([read] * 6 + [qrels.read, text_files.read_texts_by_id])(str(path))
             outcomes["read"] += 1
         except NightfuseError:
             outcomes["refused"] += 1

@@ -37,9 +37,9 @@ def offers_in(refusal):
     return offers
 
 
-def with_offer(settings, offer):
+def with_offer(settings, resources):
     changed = dict(settings)
-    for remedy in offer:
+    for remedy in resources:
         section, _, name = remedy.setting.partition(".")
         changed[section] = {**changed.get(section, {}), name: remedy.value} if name else remedy.value
     return changed
@@ -49,8 +49,8 @@ def failing_offers(path, settings):
     """Return the offers after which the dump is refused again, with the second refusal."""
     refusal = refusal_of(path, settings)
     offers = offers_in(refusal) if refusal else []
-    outcomes = [(offer, refusal_of(path, with_offer(settings, offer))) for offer in offers]
-    return [(offer, again) for offer, again in outcomes if again]
+    outcomes = [(resources, refusal_of(path, with_offer(settings, resources))) for resources in offers]
+    return [(resources, again) for resources, again in outcomes if again]
 
 
 def randomly_ordered_dump(seed):
@@ -81,12 +81,12 @@ def randomly_ordered_dump(seed):
 def test_every_offer_about_the_order_works(seed, tmp_path):
     files, settings, shards = randomly_ordered_dump(seed)
     write_files(tmp_path, files)
-    for offer, again in failing_offers(tmp_path, settings):
+    for resources, again in failing_offers(tmp_path, settings):
         # Shards that each count from 1 are a second fault, which only ordering by score cures.
-        assert shards > 1, (offer, again)
+        assert shards > 1, (resources, again)
         assert "both claim rank" in str(again)
-        assert Remedy("order", "score") not in offer
-        assert failing_offers(tmp_path, with_offer(settings, offer)) == []
+        assert Remedy("order", "score") not in resources
+        assert failing_offers(tmp_path, with_offer(settings, resources)) == []
 
 
 @pytest.mark.parametrize("name", REFUSED)
@@ -99,8 +99,8 @@ def test_every_offer_for_a_known_refusal_works(name, tmp_path):
 def test_in_a_dump_with_several_faults_no_offer_is_made_twice(seed, tmp_path):
     saved = random_shape(seed)
     write_files(tmp_path, {saved.name: saved.content})
-    for offer, again in failing_offers(tmp_path, {}):
-        assert offer not in offers_in(again)
+    for resources, again in failing_offers(tmp_path, {}):
+        assert resources not in offers_in(again)
 
 
 @pytest.mark.parametrize(("name", "scores"), [("similarity", [0.1, 0.5, 0.9]), ("distance", [0.9, 0.5, 0.1])])
@@ -134,7 +134,7 @@ def test_an_ambiguous_doc_id_is_refused_with_every_candidate(candidates, has_ser
     if has_serial_id:
         rows = [row | {"id": number} for number, row in enumerate(rows)]
     write_files(tmp_path, {"a.jsonl": formats.jsonl(rows)})
-    offered = {offer[0].value for offer in offers_in(refusal_of(tmp_path, {}))}
+    offered = {resources[0].value for resources in offers_in(refusal_of(tmp_path, {}))}
     assert offered >= set(candidates)
     assert failing_offers(tmp_path, {}) == []
 

@@ -1,6 +1,6 @@
 import pytest
 
-from nightfuse.dumps.shards import missing_among
+from nightfuse.internal.dumps.discovery.shards import find_missing_shards
 
 
 @pytest.mark.parametrize(
@@ -15,5 +15,5 @@ from nightfuse.dumps.shards import missing_among
     ],
 )
 def test_names_show_missing_shards(names, missing):
-    found = missing_among(names)
+    found = find_missing_shards(names)
     assert (found and (found.example, found.share, found.is_certain)) == missing

@@ -6,10 +6,10 @@ import random
 
 import pytest
 
-from nightfuse.config.ranking import Reading
-from nightfuse.dumps import opening
-from nightfuse.dumps.formats.source import Source
-from nightfuse.dumps.listing import list_dump
+from nightfuse.internal.config.ranking import ReadOptions
+from nightfuse.internal.dumps.discovery.listing import list_dump
+from nightfuse.internal.dumps.formats import file_reader
+from nightfuse.internal.dumps.formats.source import SourceFile
 
 
 def quoted(chance, number):
@@ -28,9 +28,9 @@ LINES = {
 def rows_of(file, shares):
     found = []
     for index in range(shares):
-        for rows in opening.read(file, Reading(), index, shares):
+        for rows in file_reader.read_file_rows(file, ReadOptions(), index, shares):
             found += zip(rows.query_ids.to_pylist(), rows.doc_ids.to_pylist(), strict=True)
-            found += [row.place for row in rows.broken]
+            found += [row.place for row in rows.malformed_rows]
     return found
 
 
@@ -57,7 +57,9 @@ def test_text_that_is_compressed_under_a_plain_name_adds_up_too(tmp_path):
 
 @pytest.mark.parametrize("name", ["run.trec", "run.jsonl"])
 def test_a_task_decodes_only_its_share(tmp_path, name, monkeypatch):
-    file, chunks, decoded = written(tmp_path, name), Source.chunks, []
-    monkeypatch.setattr(Source, "chunks", lambda *given: (decoded.append(len(c.data)) or c for c in chunks(*given)))
+    file, chunks, decoded = written(tmp_path, name), SourceFile.read_chunks, []
+    monkeypatch.setattr(
+        SourceFile, "read_chunks", lambda *given: (decoded.append(len(c.data)) or c for c in chunks(*given))
+    )
     rows_of(file, 10)
     assert sum(decoded) == file.size

@@ -8,7 +8,7 @@ import pytest
 
 import nightfuse
 from nightfuse.errors import DumpError
-from tests.engine.test_frames import spark  # noqa: F401
+from tests.public.test_spark import spark  # noqa: F401
 from tests.support import formats
 from tests.support.reading import read
 

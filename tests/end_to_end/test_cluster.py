@@ -13,7 +13,8 @@ import pytest
 
 from benchmarks.night import NIGHT, Shape, generate
 from benchmarks.postgres import free_port
-from nightfuse.engine import launch, processes
+from nightfuse.internal.engine import process_tree
+from nightfuse.internal.engine.spark import launch
 from tests.support.project import Project
 from tests.support.waiting import until
 
@@ -24,7 +25,9 @@ def test_a_standalone_cluster_survives_a_worker_killed_midway(tmp_path):
     master, shape = f"spark://127.0.0.1:{port}", Shape(models=2, queries=60_000, files=40)
     project, folders = Project(tmp_path), generate(shape, tmp_path)
     project.configure({name: {} for name in folders}, fusion={"top_k": 10}, spark={"master": master})
-    environment = os.environ | launch.environment("local") | {"SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false"}
+    environment = (
+        os.environ | launch.build_environment("local") | {"SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false"}
+    )
 
     def alive_workers():
         with suppress(httpx.HTTPError, json.JSONDecodeError):
@@ -37,12 +40,12 @@ def test_a_standalone_cluster_survives_a_worker_killed_midway(tmp_path):
             process = stack.enter_context(
                 subprocess.Popen(map(str, command), env=environment, cwd=tmp_path, stdout=log, stderr=log)
             )
-            stack.callback(lambda: process.poll() is None and processes.kill_tree(process.pid))
+            stack.callback(lambda: process.poll() is None and process_tree.kill_tree(process.pid))
             return process
 
         def daemon(role, *arguments):
             return start(
-                launch.spark_home() / "bin/spark-class",
+                launch.find_spark_home() / "bin/spark-class",
                 f"org.apache.spark.deploy.{role}",
                 "--host",
                 "127.0.0.1",
@@ -72,7 +75,7 @@ def test_a_standalone_cluster_survives_a_worker_killed_midway(tmp_path):
         # Unlike `cmdline()`, `process_iter` does not raise for a child that is just exiting.
         children = [p.info for p in psutil.process_iter(["ppid", "cmdline"]) if p.info["ppid"] == workers[0].pid]
         assert any("CoarseGrainedExecutorBackend" in " ".join(child["cmdline"] or []) for child in children)
-        processes.kill_tree(workers[0].pid)
+        process_tree.kill_tree(workers[0].pid)
         assert run.wait(400) == 0, (tmp_path / "cluster.log").read_text()[-2000:]
 
     assert "Lost executor" in next((tmp_path / ".nightfuse/logs").iterdir()).read_text()

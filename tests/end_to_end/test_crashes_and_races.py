@@ -11,8 +11,8 @@ from threading import Event
 import polars
 import pytest
 
-from nightfuse.stages import audit, ingest, on_engine, resolve_night, size
-from nightfuse.stages.resolve_night import Request
+from nightfuse.internal.stages import audit, engine_stages, ingest, resolve_night, size
+from nightfuse.internal.stages.resolve_night import RunRequest
 from tests.support import oracle
 from tests.support.project import NIGHT
 
@@ -34,8 +34,8 @@ cli.main()
 """
 PUBLISHES = """
 import sys
-from nightfuse.stages import publish
-from nightfuse.store.runs import Run
+from nightfuse.internal.stages import publish
+from nightfuse.internal.store.runs import Run
 run = Run.at(sys.argv[1])
 print(flush=True)
 input()
@@ -91,13 +91,13 @@ def test_a_rerun_finishes_what_a_killed_run_began(step, project):
 
 
 def audited(project, **request):
-    run = resolve_night.plan(project.config, Request(**request))
+    run = resolve_night.plan(project.config, RunRequest(**request))
     resolve_night.work(run)
     for model in run.models:
         ingest.work(run, model, ingest.plan(run, model))
     size.work(run, size.plan(run, project.engines.spark))
-    for stage in on_engine.STAGES:
-        on_engine.attend_here(stage, run, project.engines)
+    for stage in engine_stages.STAGES:
+        engine_stages.run_stage_in_process(stage, run, project.engines)
     audit.work(run, audit.plan(run))
     return run
 

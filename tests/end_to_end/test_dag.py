@@ -17,9 +17,9 @@ import pytest
 
 from benchmarks.postgres import free_port
 from nightfuse import NightfuseError
-from nightfuse.store.records import now
+from nightfuse.internal.store.records import now
 from nightfuse_airflow.local import LocalAirflow
-from tests.serving.test_postgres import SINKS, loaded
+from tests.sinks.test_postgres import SINKS, loaded
 from tests.support import oracle
 from tests.support.project import NIGHT, Project, write_files
 from tests.support.service import serving

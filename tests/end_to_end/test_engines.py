@@ -8,10 +8,10 @@ import psutil
 import pytest
 
 from benchmarks.postgres import free_port
-from nightfuse.config.project import Spark
-from nightfuse.engine import sizing
-from nightfuse.engine.engines import Engines
-from nightfuse.engine.offer import of_spark
+from nightfuse.internal.config.schema import Spark
+from nightfuse.internal.engine import sizing
+from nightfuse.internal.engine.provider import EngineProvider
+from nightfuse.internal.engine.resources import detect_spark_resources
 from nightfuse_airflow.local import LocalAirflow
 from tests.support import formats, oracle
 from tests.support.project import NIGHT, Project, write_files
@@ -130,8 +130,8 @@ def test_the_dag(way, expected, server, tmp_path):
 def test_a_ui_that_is_asked_for_in_local_mode_listens_on_loopback(tmp_path):
     port, before = free_port(), set(psutil.Process().children(recursive=True))
     spark = Spark(master="local[1]", conf={"spark.ui.enabled": "true", "spark.ui.port": str(port)})
-    with Engines(spark, tmp_path / "spark.log") as engines:
-        engines.get(sizing.plan(sizing.Need(0), of_spark(spark.master, {})), "test")
+    with EngineProvider(spark, tmp_path / "spark.log") as engines:
+        engines.get(sizing.plan_sizing(sizing.Workload(0), detect_spark_resources(spark.master, {})), "test")
         family = set(psutil.Process().children(recursive=True)) - before
         listening = [c.laddr for member in family for c in member.net_connections() if c.status == "LISTEN"]
     assert port in {address.port for address in listening}

@@ -9,12 +9,12 @@ from urllib.parse import urlencode
 import pytest
 
 from benchmarks.postgres import free_port
-from nightfuse.config.project import Spark
-from nightfuse.engine.engines import Engines
 from nightfuse.errors import HeldError
-from nightfuse.release import takedown
-from nightfuse.release.rollback import rollback
-from nightfuse.report import front
+from nightfuse.internal.config.schema import Spark
+from nightfuse.internal.engine.provider import EngineProvider
+from nightfuse.internal.release.rollback import rollback
+from nightfuse.internal.report import front
+from nightfuse.internal.takedowns import enforcement
 from nightfuse_airflow.local import LocalAirflow
 from tests.support import oracle
 from tests.support.browser import chromium, new_page, sign_in
@@ -48,13 +48,13 @@ def publish(project):
     rollback(project.stored, SECOND)
     with pytest.raises(HeldError):
         project.run(HELD)
-    takedown.block(project.stored, ["d7"], False, "asked for", None)
+    enforcement.block(project.stored, ["d7"], False, "asked for", None)
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     with chromium() as browser:
-        project, port = Project(tmp_path_factory.mktemp("pages"), Engines(Spark(), None), "local"), free_port()
+        project, port = Project(tmp_path_factory.mktemp("pages"), EngineProvider(Spark(), None), "local"), free_port()
         publish(project)
         airflow = LocalAirflow(project.file, port)
         airflow.password_file.write_text(json.dumps({"admin": "dummy"}))
@@ -193,7 +193,11 @@ def test_every_page_fits_400_pixels_and_follows_airflows_theme(site, page):
     against = {"query_id": "q1", "against": str(FIRST), "doc_id": "d1"}
     for theme in ("dark", "light"):
         page.evaluate(f"localStorage.setItem('theme', '{theme}')")
-        for path, query in (("", {}), (f"reports/{SECOND}/{site.release(SECOND).report}", {}), ("explain", against)):
+        for path, query in (
+            ("", {}),
+            (f"reports/{SECOND}/{site.release(SECOND).report_name}", {}),
+            ("explain", against),
+        ):
             visit(site, path, **query)
             assert page.evaluate("document.documentElement.scrollWidth") <= 400 and is_dark(page) == (theme == "dark")
         assert page.locator(".hit .scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
@@ -214,7 +218,7 @@ def test_back_after_signing_out_leads_to_the_sign_in_page(site, page):
 
 def test_the_releases_are_paged_without_gaps(site, monkeypatch):
     monkeypatch.setattr(front, "NIGHTS", 3)
-    newest = front.facts(site.snapshot(), site.config, None)
-    older = front.facts(site.snapshot(), site.config, newest["older"])
+    newest = front.build_front_context(site.snapshot(), site.config, None)
+    older = front.build_front_context(site.snapshot(), site.config, newest["older"])
     assert [{one.night for one in each["releases"]} for each in (newest, older)] == [{SECOND, DEGRADED, HELD}, {FIRST}]
     assert (newest["has_newer"], older["has_newer"], older["newer"], older["older"]) == (False, True, None, None)

@@ -120,7 +120,7 @@ def test_two_writers_race_without_mixing(tmp_path, moto):
     writer = """
 import sys, time, pathlib
 from nightfuse import cli
-from nightfuse.store import table
+from nightfuse.internal.store import table
 commit = table.commit
 def together(*arguments, **keywords):
     pathlib.Path(f"ready{sys.argv[-1]}").touch()

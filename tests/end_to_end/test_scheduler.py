@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 from benchmarks.postgres import free_port
-from nightfuse.release import catalog
-from nightfuse.store.records import now
+from nightfuse.internal.release import catalog
+from nightfuse.internal.store.records import now
 from tests.support import oracle
 from tests.support.project import NIGHT, Project
 from tests.support.server import endpoint
@@ -176,7 +176,7 @@ def test_consumers_hear_of_a_rollback_but_not_of_a_dry_run_or_of_no_change(live)
     assert (state, tasks["fuse"]["state"]) == ("success", "skipped")
     assert "is rolled back" in live.log(tasks["publish"])
     state, tasks = live.trigger("/api/v2/dags/nightfuse_preview", night=str(NIGHT), k=1)
-    assert (state, catalog.releases(live.project.snapshot(), NIGHT)[0].state) == ("success", "dry run")
+    assert (state, catalog.list_releases(live.project.snapshot(), NIGHT)[0].state) == ("success", "dry run")
     (event,) = live.events()[before:]
     assert (event["action"], event["release_id"]) == ("rollback", live.project.release().release_id)
 
@@ -185,7 +185,7 @@ def test_a_held_release_fails_the_run_and_has_a_report_behind_the_login(live):
     live.project.dump("b", {"q1": {"<b>文档</b>": 1}}, OLD[1])
     state, tasks = live.trigger(night=str(OLD[1]))
     assert (state, tasks["audit"]["try_number"], tasks["report"]["state"]) == ("failed", 1, "success")
-    held = catalog.releases(live.project.snapshot(), OLD[1])[0].manifest
+    held = catalog.list_releases(live.project.snapshot(), OLD[1])[0].manifest
     pages = {
         "/nightfuse/": ">held<",
         f"/nightfuse/reports/{OLD[1]}/{held.name}": "Held: this release",

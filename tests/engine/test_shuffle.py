@@ -6,19 +6,20 @@ from tempfile import TemporaryFile
 import pyarrow as pa
 import pytest
 
-from nightfuse.config.ranking import Reading
-from nightfuse.dumps.evidence import Evidence
-from nightfuse.dumps.listing import list_dump
-from nightfuse.dumps.partial_lists import FileSlice, read_slices
-from nightfuse.engine import exchange, local
-from nightfuse.engine.local import LocalEngine
-from nightfuse.engine.protocol import Block
 from nightfuse.errors import TransientError
-from nightfuse.lists import flat
+from nightfuse.internal.config.ranking import ReadOptions
+from nightfuse.internal.dumps.compaction.partial_lists import FileSlice, read_slices
+from nightfuse.internal.dumps.discovery.listing import list_dump
+from nightfuse.internal.dumps.validation.evidence import DumpEvidence
+from nightfuse.internal.engine import local
+from nightfuse.internal.engine.jobs import compaction_shuffle
+from nightfuse.internal.engine.local import LocalEngine
+from nightfuse.internal.engine.protocol import Packet
+from nightfuse.internal.lists import flat
 
 
 def send_greeting():
-    yield Block(0, 0, pa.py_buffer(b"greeting"))
+    yield Packet(0, 0, pa.py_buffer(b"greeting"))
 
 
 def receive_bytes(bucket, blocks):
@@ -66,18 +67,18 @@ def test_a_damaged_scratch_file_is_reported(monkeypatch, damage):
 def blocks(tmp_path):
     """The blocks that compaction sends for a dump of two hits, on any engine."""
     (tmp_path / "run.trec").write_text("q Q0 a 1 2 run\nq Q0 b 2 1 run\n")
-    evidence = Evidence(Reading())
+    evidence = DumpEvidence(ReadOptions())
     partials = read_slices([FileSlice(list_dump(str(tmp_path)).files[0], 0)], evidence)
-    return list(exchange.send(0, 0, partials, evidence, 1))
+    return list(compaction_shuffle.send_partial_lists(0, 0, partials, evidence, 1))
 
 
 def arrive(blocks):
-    return exchange.Arrivals([Evidence(Reading(), 1), Evidence(Reading(), 1)], blocks)
+    return compaction_shuffle.ReceivedPackets([DumpEvidence(ReadOptions(), 1), DumpEvidence(ReadOptions(), 1)], blocks)
 
 
 def test_sound_blocks_arrive_whole(blocks):
-    (lists,) = arrive(blocks).take(0).partials
-    assert flat.packed_of(lists)["doc_ids"].to_pylist() == [["a", "b"]]
+    (lists,) = arrive(blocks).take(0).partial_lists
+    assert flat.to_packed(lists)["doc_ids"].to_pylist() == [["a", "b"]]
 
 
 def test_every_changed_byte_and_every_truncation_of_a_block_is_reported(blocks):

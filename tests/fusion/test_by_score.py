@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import nightfuse
 from nightfuse import NightfuseError
-from nightfuse.config.ranking import Fusion, Vote
-from nightfuse.serving.live import fuse_with
+from nightfuse.internal.config.ranking import Fusion, Weighting
+from nightfuse.internal.serving.live import fuse_rankings
 from tests.support import formats, oracle
 from tests.support.project import NIGHT
 
@@ -125,9 +125,9 @@ def test_agrees_with_ranx(method, how, theirs):
 def test_mongodb_numbers(data):
     cases = json.loads((data / "engines/mongodb_scorefusion.json").read_text())["cases"]
     for case, single in zip(cases, ("none", "minmax"), strict=True):
-        votes = {"single": Vote(normalize=single), "double": Vote()}
-        hits = fuse_with(
-            case["scores"], votes, Fusion(method="avg", normalize="none"), dict.fromkeys(votes, "similarity")
+        weightings = {"single": Weighting(normalize=single), "double": Weighting()}
+        hits = fuse_rankings(
+            case["scores"], weightings, Fusion(method="avg", normalize="none"), dict.fromkeys(weightings, "similarity")
         )
         assert [(hit.doc_id, hit.score) for hit in hits] == [
             (doc, pytest.approx(score)) for doc, score in case["expected"]
@@ -176,7 +176,7 @@ def test_the_pipeline_gives_the_live_functions_bits_and_refuses_dumps_without_sc
         project.run()
     project.configure({"a": {}, "b": {"max_bad_rows": 1}}, fusion={"method": "sum"})
     project.run()
-    assert project.release().voters["b"].summary.dropped["bad_row"] == 1
+    assert project.release().fused_lists["b"].summary.dropped["bad_row"] == 1
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 import nightfuse as library
 from nightfuse import NightfuseError
-from nightfuse.analysis.explain import explain
-from nightfuse.config.ranking import Fusion, votes_of
-from nightfuse.fusion import kernel
-from nightfuse.fusion.blocked import Blocked
-from nightfuse.lists.buckets import bucket_of, bucket_of_one
+from nightfuse.internal.analysis.explain import explain_query
+from nightfuse.internal.config.ranking import Fusion, build_weightings
+from nightfuse.internal.fusion import kernel
+from nightfuse.internal.lists.buckets import compute_bucket, compute_buckets
+from nightfuse.internal.takedowns.block_filter import BlockFilter
 from tests.fusion.test_kernel import packed_lists
 from tests.support import formats, oracle
 from tests.support.project import TEXTS, write_files
@@ -29,9 +29,9 @@ def document(chunk):
 def fused(runs, blocked=(), weights=None, depth=None, **fusion):
     batches = kernel.fuse(
         {name: packed_lists(run) for name, run in runs.items()},
-        votes_of(runs, weights, depth),
+        build_weightings(runs, weights, depth),
         Fusion(document=DOCUMENT, **fusion),
-        blocked=Blocked(frozenset(blocked), patterns=frozenset([DOCUMENT])),
+        exclude=BlockFilter(frozenset(blocked), patterns=frozenset([DOCUMENT])),
     )
     return [row for batch in batches for row in batch.to_pylist()]
 
@@ -72,9 +72,9 @@ def test_tied_chunks_stay_tied_as_documents():
 
 @given(st.lists(st.text("a#é.[\\ _", max_size=4)), *2 * [st.frozensets(st.text("a#é.[\\ _", min_size=1, max_size=2))])
 def test_one_id_and_many_are_judged_alike(ids, names, prefixes):
-    blocked = Blocked(names, prefixes, frozenset([DOCUMENT, "[^#]+$"]))
-    assert blocked.among(pa.array(ids, pa.string())).tolist() == [doc in blocked for doc in ids]
-    assert bucket_of(pa.array(ids, pa.string()), 1024).tolist() == [bucket_of_one(doc, 1024) for doc in ids]
+    blocked = BlockFilter(names, prefixes, frozenset([DOCUMENT, "[^#]+$"]))
+    assert blocked.match_ids(pa.array(ids, pa.string())).tolist() == [doc in blocked for doc in ids]
+    assert compute_buckets(pa.array(ids, pa.string()), 1024).tolist() == [compute_bucket(doc, 1024) for doc in ids]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_models_that_chunk_differently_are_published_judged_reranked_and_explain
         "fused": 1,
         "fused+rerank": 1,
     }
-    (y,) = explain(project.snapshot(), project.release(), "q", "y#a1").documents
+    (y,) = explain_query(project.snapshot(), project.release(), "q", "y#a1").documents
     assert [(part.rank, part.chunk_id, part.chunk_rank) for part in y.parts] == [(2, "y#a1", 3), (1, "y#b1", 1)]
     paths = [f"{model}={project.folder(model)}" for model in runs]
     said = nightfuse("fuse", *paths, "--document", DOCUMENT, "--merge-chunks", "--format", "jsonl")
@@ -128,5 +128,5 @@ def test_judgements_name_documents_or_chunks(project, judged, mrr):
     write_files(project.root, {"qrels.tsv": f"q 0 {judged} 1\n"})
     project.run()
     assert project.release().quality["fused"]["MRR"] == mrr
-    told = explain(project.snapshot(), project.release(), "q", "x").documents
+    told = explain_query(project.snapshot(), project.release(), "q", "x").documents
     assert [one.rank for one in told] == [1, 2, None] and "better chunks: 'x#1', 'x#2'" in told[2].reasons[0]

@@ -9,15 +9,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nightfuse
-from nightfuse.config.ranking import Fusion, Reading, votes_of
-from nightfuse.dumps import scatter
-from nightfuse.dumps.evidence import Evidence
-from nightfuse.dumps.listing import list_dump
-from nightfuse.dumps.merge import Merge
-from nightfuse.dumps.partial_lists import FileSlice, read_slices
-from nightfuse.fusion import kernel
-from nightfuse.lists import packed
-from nightfuse.lists.buckets import bucket_of
+from nightfuse.internal.config.ranking import Fusion, ReadOptions, build_weightings
+from nightfuse.internal.dumps.compaction import packets
+from nightfuse.internal.dumps.compaction.merge import ListMerger
+from nightfuse.internal.dumps.compaction.partial_lists import FileSlice, read_slices
+from nightfuse.internal.dumps.discovery.listing import list_dump
+from nightfuse.internal.dumps.validation.evidence import DumpEvidence
+from nightfuse.internal.fusion import kernel
+from nightfuse.internal.lists import packed
+from nightfuse.internal.lists.buckets import compute_buckets
 from tests.support import formats, oracle
 
 
@@ -36,7 +36,9 @@ def packed_lists(run):
 
 def fuse(runs, weights=None, depth=None, **fusion):
     fused = kernel.fuse(
-        {name: packed_lists(run) for name, run in runs.items()}, votes_of(runs, weights, depth), Fusion(**fusion)
+        {name: packed_lists(run) for name, run in runs.items()},
+        build_weightings(runs, weights, depth),
+        Fusion(**fusion),
     )
     return oracle.ranking_of(row for batch in fused for row in batch.to_pylist())
 
@@ -79,7 +81,7 @@ def test_same_bits_for_any_row_order_layout_model_order_and_bucket_count(
 ):
     chance, folder = random.Random(seed), tmp_path_factory.mktemp("layout")
     models = {name: oracle.random_run(name) for name in chance.sample("abcd", 4)}
-    reading, shuffled = Reading(order="score" if by_score else "rank"), {}
+    read_options, shuffled = ReadOptions(order="score" if by_score else "rank"), {}
     for name, run in models.items():
         rows = formats.flat(run)
         chance.shuffle(rows)
@@ -87,21 +89,28 @@ def test_same_bits_for_any_row_order_layout_model_order_and_bucket_count(
             (folder / f"{name}{shard}").write_bytes(
                 chance.choice([formats.parquet, formats.jsonl])(rows[shard::shards])
             )
-        evidence = Evidence(reading)
+        evidence = DumpEvidence(read_options)
         parts = [FileSlice(file, n) for n, file in enumerate(list_dump(f"{folder}/{name}*").files)]
-        blocks = [block for part in parts for block in scatter.scatter(read_slices([part], evidence), buckets)]
+        blocks = [
+            block for part in parts for block in packets.split_into_packets(read_slices([part], evidence), buckets)
+        ]
         shuffled[name] = (chance.sample(blocks, len(blocks)), evidence)
     rows = []
     for bucket in range(buckets):
         ranked = {
-            name: packed.joined(
-                [one for one, _ in Merge(evidence, [scatter.decode(b) for at, b in blocks if at == bucket]).lists()]
+            name: packed.concat_lists(
+                [
+                    one
+                    for one, _ in ListMerger(
+                        evidence, [packets.decode_packet(b) for at, b in blocks if at == bucket]
+                    ).merge_lists()
+                ]
             )
             for name, (blocks, evidence) in shuffled.items()
         }
         rows += [
             row
-            for fused in kernel.fuse(ranked, votes_of(models, {"a": 0.3}, None), Fusion())
+            for fused in kernel.fuse(ranked, build_weightings(models, {"a": 0.3}, None), Fusion())
             for row in fused.to_pylist()
         ]
     assert oracle.ranking_of(rows) == oracle.rrf(models, {"a": 0.3})
@@ -111,13 +120,13 @@ def test_same_bits_for_any_row_order_layout_model_order_and_bucket_count(
 def test_sequential_ids_fill_buckets_evenly(pattern):
     query_ids = pa.array([pattern.format(number) for number in range(100_000)])
     for buckets in (2, 16, 128):
-        sizes = np.bincount(bucket_of(query_ids, buckets))
+        sizes = np.bincount(compute_buckets(query_ids, buckets))
         assert sizes.max() <= 1.2 * 100_000 / buckets
-        assert (bucket_of(query_ids, 2 * buckets) % buckets == bucket_of(query_ids, buckets)).all()
+        assert (compute_buckets(query_ids, 2 * buckets) % buckets == compute_buckets(query_ids, buckets)).all()
 
 
 def test_the_hash_that_stored_files_depend_on_stays():
-    assert bucket_of(pa.array(["q1", "42", "文档"]), 1 << 20).tolist() == [852347, 155891, 754839]
+    assert compute_buckets(pa.array(["q1", "42", "文档"]), 1 << 20).tolist() == [852347, 155891, 754839]
 
 
 def test_agrees_with_ranx_on_lists_without_ties():

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from fpdf import FPDF
 
-from nightfuse.config.models import Encoder
-from nightfuse.models import local
-from nightfuse.models.embeddings import Local
-from nightfuse.rag.documents import cut
-from nightfuse.rag.search import search
-from nightfuse.store.store import Store
+from nightfuse.internal.config.endpoints import Encoder
+from nightfuse.internal.models import local_models
+from nightfuse.internal.models.embeddings import LocalEmbedder
+from nightfuse.internal.rag.chunking import cut
+from nightfuse.internal.rag.search import search
+from nightfuse.internal.store.store import Store
 from tests.support.project import write_files
 
 pytestmark = pytest.mark.skipif(
@@ -43,13 +43,13 @@ def test_the_tutorials_config_finds_a_document_that_shares_no_word_with_the_ques
 
 
 def test_chunks_fit_the_token_limit_and_lose_nothing():
-    text, model = "".join(map(chr, range(0x4E00, 0x4E00 + 1000))), Local(Encoder(model=MINILM))
-    chunks = list(cut(text, 1000, 200, fits=model.fits))
+    text, model = "".join(map(chr, range(0x4E00, 0x4E00 + 1000))), LocalEmbedder(Encoder(model=MINILM))
+    chunks = list(cut(text, 1000, 200, fits=model.is_within_token_limit))
     assert set("".join(chunks)) == set(text) and 200 < max(map(len, chunks)) <= 254
 
 
 def test_a_models_own_prompts_and_similarity_are_used(tmp_path):
-    model = local.load("SentenceTransformer", MINILM)
+    model = local_models.load_model("SentenceTransformer", MINILM)
     own = type(model)(
         modules=list(model)[:2], prompts={"query": "Ask: ", "document": "Text: "}, similarity_fn_name="dot"
     )

@@ -7,7 +7,7 @@ from fpdf import FPDF
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightfuse.rag.documents import chunks_of, cut
+from nightfuse.internal.rag.chunking import chunks_of, cut
 from tests.support.project import NIGHT, write_files
 from tests.support.server import chat, endpoint
 

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from nightfuse import NightfuseError
-from nightfuse.config.models import Encoder
-from nightfuse.models import endpoint as endpoints
-from nightfuse.rag.search import search
-from nightfuse.store.store import Store
+from nightfuse.internal.config.endpoints import Encoder
+from nightfuse.internal.models import endpoint as endpoints
+from nightfuse.internal.rag.search import search
+from nightfuse.internal.store.store import Store
 from tests.rerank.test_methods import PAIRS, scored
 from tests.stages.test_rerank import prepare, worth
 from tests.support import oracle
@@ -200,7 +200,7 @@ def embeddings(body, turn=1):
 
 def test_embeddings_respect_limits_and_are_not_reused_for_another_model(tmp_path, monkeypatch):
     corpus, model, warnings = {f"d{n}": f"{n} " + "long " * 100 * (n == 7) for n in range(40)}, {"turn": 1}, []
-    monkeypatch.setattr("nightfuse.models.embeddings.log.warning", lambda *said: warnings.append(said[-1]))
+    monkeypatch.setattr("nightfuse.internal.models.embeddings.log.warning", lambda *said: warnings.append(said[-1]))
 
     def best():
         encoder, before = Encoder(model="m", endpoint=url), len(requests)

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 
 from nightfuse import NightfuseError
-from nightfuse.config.models import Rerank
-from nightfuse.config.ranking import Fusion
-from nightfuse.rerank import scoring
-from nightfuse.rerank.methods import llm
-from nightfuse.rerank.order import reorder
+from nightfuse.internal.config.endpoints import Rerank
+from nightfuse.internal.config.ranking import Fusion
+from nightfuse.internal.rerank import scoring
+from nightfuse.internal.rerank.methods import llm
+from nightfuse.internal.rerank.order import reorder_candidates
 from tests.support.server import chat, endpoint
 
 PAIRS = [("q", f"text {number}") for number in range(6)]
 
 
 def scored(pairs, **settings):
-    with scoring.scorer(Rerank(**settings)) as scorer:
+    with scoring.open_scorer(Rerank(**settings)) as scorer:
         return scorer(pairs)
 
 
@@ -37,9 +37,13 @@ def test_the_keyword_bonus(query, text, bonus):
 
 def test_keyword_adds_half_the_scaled_base_and_ties_keep_the_fused_order():
     keyword = Rerank(method="keyword")
-    order, scores = reorder(np.array([0.04, 0.02, 0.02]), [0, 0.3, 0.3], keyword, Fusion())
+    order, scores = reorder_candidates(np.array([0.04, 0.02, 0.02]), [0, 0.3, 0.3], keyword, Fusion())
     assert (order.tolist(), scores.tolist()) == ([1, 2, 0], [0.25 + 0.3, 0.25 + 0.3, 0.5])
-    assert reorder(np.array([0.0, -1.0, -4.0]), [0, 0, 0], keyword, Fusion(method="sum"))[1].tolist() == [0.5, 0.375, 0]
+    assert reorder_candidates(np.array([0.0, -1.0, -4.0]), [0, 0, 0], keyword, Fusion(method="sum"))[1].tolist() == [
+        0.5,
+        0.375,
+        0,
+    ]
 
 
 REPLIES = {

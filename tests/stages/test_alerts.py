@@ -5,9 +5,9 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from nightfuse import NightfuseError
-from nightfuse.config.project import Schedule
-from nightfuse.release.status import due_night
-from nightfuse.store.records import now
+from nightfuse.internal.config.schema import Schedule
+from nightfuse.internal.release.status import due_night
+from nightfuse.internal.store.records import now
 from tests.support.damage import contents
 from tests.support.project import NIGHT
 from tests.support.server import endpoint

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from nightfuse import NightfuseError
-from nightfuse.release import catalog
+from nightfuse.internal.release import catalog
 from tests.support import oracle
 from tests.support.project import NIGHT
 
@@ -26,7 +26,7 @@ def test_a_suspect_night_is_held_until_its_limit_is_changed(check, project):
         project.dump(model, run, NEXT)
     with pytest.raises(NightfuseError, match=words):
         project.run(NEXT)
-    assert [listed.state for listed in catalog.releases(project.snapshot())] == ["held", "live"]
+    assert [listed.state for listed in catalog.list_releases(project.snapshot())] == ["held", "live"]
     project.configure(audit=limit)
     project.run(NEXT)
     assert project.published(NEXT) == oracle.rrf(runs)
@@ -37,7 +37,7 @@ def test_an_optional_model_is_left_out_then_joins_and_is_not_lost_again(project)
     runs = project.fill(models="a")
     project.run()
     first = project.release()
-    assert (first.missing, project.published()) == (["b"], oracle.rrf(runs))
+    assert (first.missing_models, project.published()) == (["b"], oracle.rrf(runs))
 
     late = project.fill(models="b")
     project.run()

@@ -4,9 +4,10 @@ import shutil
 
 import pytest
 
-from nightfuse.dumps import tasks
-from nightfuse.engine import compaction, sizing
 from nightfuse.errors import DumpError, TransientError
+from nightfuse.internal.dumps.compaction import task_planning
+from nightfuse.internal.engine import sizing
+from nightfuse.internal.engine.jobs import compaction
 from tests.support import formats, oracle
 from tests.support.cases import ACCEPTED, REFUSED
 from tests.support.project import NIGHT
@@ -52,15 +53,17 @@ def test_every_format_in_many_buckets(on_each_engine, monkeypatch):
 
 @pytest.mark.parametrize("name", ["flat.parquet", "flat.jsonl"])
 def test_a_large_file_is_read_in_slices_that_hold_each_row_once(name, on_each_engine, monkeypatch):
-    project, real, shares = on_each_engine, tasks.share_out, []
+    project, real, shares = on_each_engine, task_planning.assign_files_to_tasks, []
     monkeypatch.setattr(compaction, "_LEAST_TASK_BYTES", 1)
-    monkeypatch.setattr(tasks, "share_out", lambda *arguments: shares.extend(real(*arguments)) or shares)
+    monkeypatch.setattr(
+        task_planning, "assign_files_to_tasks", lambda *arguments: shares.extend(real(*arguments)) or shares
+    )
     run = oracle.random_run(1, queries=700 if "json" in name else 50, hits=100, pool=200)  # several chunks of text
     project.configure({"a": {}})
     project.put("a", {name: formats.ALL[name](run)})
     project.run()
     assert len(shares) > 2 and all(only.of == len(shares) for (only,) in shares)
-    assert project.release().voters["a"].summary.rows_read == 100 * len(run)
+    assert project.release().fused_lists["a"].summary.rows_read == 100 * len(run)
     assert project.published() == oracle.rrf({"a": run})
 
 
@@ -77,14 +80,14 @@ def test_a_bad_required_dump_leaves_what_was_published(fault, on_each_engine):
 
 def test_a_dump_that_changes_during_the_read_is_not_published(project, monkeypatch):
     project.fill()
-    real = compaction.compact
+    real = compaction.compact_dumps
 
     def while_a_shard_arrives(*arguments):
         results = real(*arguments)
         (project.folder("a") / "part-1.csv").write_text("qid,id,rank\nlate,x,1\n")
         return results
 
-    monkeypatch.setattr(compaction, "compact", while_a_shard_arrives)
+    monkeypatch.setattr(compaction, "compact_dumps", while_a_shard_arrives)
     with pytest.raises(TransientError, match="changed while it was read"):
         project.run()
     assert project.release() is None

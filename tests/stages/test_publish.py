@@ -8,9 +8,9 @@ from deltalake.exceptions import DeltaError
 
 import nightfuse
 from nightfuse import NightfuseError
-from nightfuse.engine import fusion
-from nightfuse.release.rollback import rollback
-from nightfuse.stages import audit
+from nightfuse.internal.engine.jobs import fusion
+from nightfuse.internal.release.rollback import rollback
+from nightfuse.internal.stages import audit
 from tests.support import oracle
 from tests.support.project import NIGHT
 
@@ -115,14 +115,14 @@ def test_a_commit_that_landed_but_reported_failure_is_not_repeated(project, monk
 
 def test_files_that_the_driver_cannot_see_are_not_committed(project, monkeypatch):
     project.fill()
-    real = fusion.fuse
+    real = fusion.fuse_buckets
 
     def on_another_disk(*arguments):
         buckets = real(*arguments)
         (project.store / "fused" / buckets[0].file.path).unlink()
         return buckets
 
-    monkeypatch.setattr(fusion, "fuse", on_another_disk)
+    monkeypatch.setattr(fusion, "fuse_buckets", on_another_disk)
     with pytest.raises(NightfuseError, match="cannot be seen from here"):
         project.run()
     assert project.release() is None

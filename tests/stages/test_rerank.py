@@ -9,7 +9,7 @@ from threading import Event
 import pytest
 
 from nightfuse import NightfuseError
-from nightfuse.engine import processes, sizing
+from nightfuse.internal.engine import process_tree, sizing
 from tests.support import formats, oracle
 from tests.support.project import NIGHT, write_files
 from tests.support.server import chat, endpoint
@@ -154,7 +154,7 @@ def test_a_kill_and_a_retry_stay_within_the_cap(on_each_engine):
         command = [sys.executable, "-m", "nightfuse", "run", "--night", str(NIGHT)]
         with subprocess.Popen(command, cwd=project.root, stderr=subprocess.DEVNULL) as process:
             until(lambda: len(requests) > 85)
-            processes.kill_tree(process.pid)
+            process_tree.kill_tree(process.pid)
         killed.set()
         project.run()
     assert 100 < len(requests) <= 125

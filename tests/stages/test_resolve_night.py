@@ -3,8 +3,8 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from nightfuse import NightfuseError
-from nightfuse.stages.resolve_night import Request, plan
-from nightfuse.store.records import now
+from nightfuse.internal.stages.resolve_night import RunRequest, plan
+from nightfuse.internal.store.records import now
 from tests.support.project import NIGHT
 
 
@@ -15,8 +15,8 @@ from tests.support.project import NIGHT
 def test_the_night_is_the_day_in_the_configured_zone(schedule, day, project):
     project.configure(schedule=schedule)
     moment = datetime(2026, 1, 9, 18, tzinfo=UTC)
-    assert plan(project.config, Request(), moment).night == date(2026, 1, day)
-    assert plan(project.config, Request(night=date(2020, 2, 2)), moment).night == date(2020, 2, 2)
+    assert plan(project.config, RunRequest(), moment).night == date(2026, 1, day)
+    assert plan(project.config, RunRequest(night=date(2020, 2, 2)), moment).night == date(2020, 2, 2)
 
 
 @pytest.mark.parametrize(
@@ -36,9 +36,9 @@ def test_wrong_wishes_are_refused_before_any_work(request_, words, project):
 
 
 def test_only_a_recent_night_is_waited_for(project):
-    assert plan(project.config, Request(), may_wait=True).deadline > now() + timedelta(hours=3)
-    assert plan(project.config, Request(), may_wait=False).deadline <= now()
-    assert plan(project.config, Request(night=NIGHT), may_wait=True).deadline <= now()
+    assert plan(project.config, RunRequest(), may_wait=True).deadline > now() + timedelta(hours=3)
+    assert plan(project.config, RunRequest(), may_wait=False).deadline <= now()
+    assert plan(project.config, RunRequest(night=NIGHT), may_wait=True).deadline <= now()
 
 
 def test_a_model_added_later_is_not_needed_before_its_first_night(project):

@@ -4,11 +4,11 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from nightfuse.dumps import opening
 from nightfuse.errors import DumpError, LateError
-from nightfuse.stages.resolve_night import Request, plan
-from nightfuse.stages.wait import look, wait
-from nightfuse.store.records import now
+from nightfuse.internal.dumps.formats import file_reader
+from nightfuse.internal.stages.resolve_night import RunRequest, plan
+from nightfuse.internal.stages.wait import inspect_dump, is_wait_over
+from nightfuse.internal.store.records import now
 from tests.support import formats, oracle
 from tests.support.project import NIGHT, write_files
 
@@ -16,19 +16,19 @@ HITS = {"a.csv": "qid,id,rank\nq,x,1\n"}
 
 
 def tonight(project, may_wait=True):
-    return plan(project.config, Request(), may_wait=may_wait)
+    return plan(project.config, RunRequest(), may_wait=may_wait)
 
 
 def test_a_folder_is_awaited_until_it_has_its_marker(project):
     run = tonight(project)
-    assert not wait(run, "a")
+    assert not is_wait_over(run, "a")
     project.put("a", HITS, run.night, marker=False)
-    assert not wait(run, "a")
-    assert wait(run.model_copy(update={"deadline": now()}), "a")
+    assert not is_wait_over(run, "a")
+    assert is_wait_over(run.model_copy(update={"deadline": now()}), "a")
     project.put("a", HITS | {"b.csv.tmp": ""}, run.night)
-    assert not wait(run, "a")
+    assert not is_wait_over(run, "a")
     project.put("a", HITS, run.night)
-    assert wait(run, "a")
+    assert is_wait_over(run, "a")
 
 
 @pytest.mark.parametrize("model", [{"marker": None}, {"path": "dumps/a/{night}/a.csv"}, {}])
@@ -37,15 +37,15 @@ def test_without_a_fresh_marker_files_must_have_stopped_changing(model, project)
     run = tonight(project, may_wait=False)
     project.put("a", HITS, run.night)
     os.utime(project.folder("a", run.night) / "_SUCCESS", (1, 1))
-    assert "still changing" in look(run, "a").lacks
-    assert not wait(run, "a")
-    assert look(run.model_copy(update={"quiet_seconds": 0}), "a").lacks is None
+    assert "still changing" in inspect_dump(run, "a").lacks
+    assert not is_wait_over(run, "a")
+    assert inspect_dump(run.model_copy(update={"quiet_seconds": 0}), "a").lacks is None
 
 
 def test_a_backfill_and_a_model_of_weight_zero_do_not_wait(project):
     project.configure({"a": {}, "b": {"weight": 0}})
-    assert wait(tonight(project, may_wait=False), "a")
-    assert wait(tonight(project), "b")
+    assert is_wait_over(tonight(project, may_wait=False), "a")
+    assert is_wait_over(tonight(project), "b")
 
 
 def test_a_run_refuses_a_missing_or_unmarked_dump(project):
@@ -70,29 +70,29 @@ def test_a_delta_table_is_awaited_until_it_has_the_selected_rows(partition_by, p
     project.configure({"a": {"path": "hits", "where": {"night": "{night}", "method": "dense"}}})
     run = tonight(project)
     append(project, rows_of("2020-01-01"), partition_by=partition_by)
-    assert not wait(run, "a")
+    assert not is_wait_over(run, "a")
     append(project, rows_of(run.night, "sparse"), partition_by=partition_by)
-    assert not wait(run, "a")
+    assert not is_wait_over(run, "a")
     append(project, rows_of(run.night), partition_by=partition_by)
-    assert wait(run, "a")
+    assert is_wait_over(run, "a")
 
 
 def test_a_folder_of_all_nights_is_awaited_despite_an_earlier_nights_marker(project):
     project.configure({"a": {"path": "hits", "where": {"night": "{night}"}}})
     run = tonight(project)
     write_files(project.root / "hits", {"1.parquet": formats.parquet(rows_of("2020-01-01")), "_SUCCESS": ""})
-    assert not wait(run, "a")
+    assert not is_wait_over(run, "a")
     write_files(project.root / "hits", {"2.parquet": formats.parquet(rows_of(run.night)), "_SUCCESS": ""})
-    assert wait(run, "a")
+    assert is_wait_over(run, "a")
 
 
 def test_an_unchanged_table_is_searched_only_once_while_waiting(project, monkeypatch):
     project.configure({"a": {"path": "hits", "where": {"night": "{night}"}}})
     run = tonight(project)
     append(project, rows_of("2020-01-01"))
-    assert not wait(run, "a")
-    monkeypatch.setattr(opening, "read", lambda *_: pytest.fail("the table was read again"))
-    assert not wait(run, "a")
+    assert not is_wait_over(run, "a")
+    monkeypatch.setattr(file_reader, "read_file_rows", lambda *_: pytest.fail("the table was read again"))
+    assert not is_wait_over(run, "a")
 
 
 def test_a_night_without_rows_is_late_but_one_whose_rows_were_deleted_can_be_fused_again(project):

@@ -7,9 +7,9 @@ from email.utils import format_datetime
 
 import pytest
 
-from nightfuse.config.project import Alerts
-from nightfuse.stages import alert
-from nightfuse.store.records import now
+from nightfuse.internal.config.schema import Alerts
+from nightfuse.internal.stages import alert
+from nightfuse.internal.store.records import now
 from tests.support.project import NIGHT
 from tests.support.server import endpoint
 
@@ -37,7 +37,7 @@ def send(monkeypatch, caplog, pauses):
 
         with endpoint(reply) as (url, requests):
             monkeypatch.setenv("HOOK", f"{url}/s3cret")
-            delivered = alert.send(Alerts(webhook_variable="HOOK"), None, alert.trouble_of(NIGHT, "It broke."))
+            delivered = alert.send(Alerts(webhook_variable="HOOK"), None, alert.build_incident(NIGHT, "It broke."))
         assert "s3cret" not in caplog.text and "127.0.0.1" not in caplog.text
         return delivered, requests
 

@@ -6,11 +6,12 @@ import pytest
 from werkzeug.serving import WSGIRequestHandler
 
 from benchmarks.postgres import free_port
-from nightfuse import NightfuseError, files
-from nightfuse.clouds import Cloud
-from nightfuse.store import delta
-from nightfuse.store.delta_options import options_for
-from nightfuse.store.store import Store
+from nightfuse import NightfuseError
+from nightfuse.internal import files
+from nightfuse.internal.clouds import Cloud
+from nightfuse.internal.store import delta
+from nightfuse.internal.store.delta_options import options_for
+from nightfuse.internal.store.store import Store
 from tests.support import clouds
 
 # Every unprefixed name that delta-rs takes for a setting of S3, and that nightfuse can overrule or that has no effect.
@@ -138,6 +139,6 @@ def test_stray_variables_do_not_break_a_table_in_azure(tmp_path):
 def test_a_stray_address_does_not_replace_the_providers_own(table, variable, option, expected, monkeypatch):
     """Only the options are looked at. No client is made, since it would address the real provider."""
     cloud = Cloud(files=None, root="team", delta_options={"region": "eu-west-1"}, credentials="")
-    monkeypatch.setattr("nightfuse.clouds.resolve", lambda _: (cloud, "team/table"))
+    monkeypatch.setattr("nightfuse.internal.clouds.resolve", lambda _: (cloud, "team/table"))
     monkeypatch.setenv(variable, "http://127.0.0.1")
     assert options_for(table)[option] == expected

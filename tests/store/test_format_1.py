@@ -9,15 +9,15 @@ import pytest
 
 import nightfuse
 from nightfuse import NightfuseError
-from nightfuse.analysis.explain import explain
-from nightfuse.config.project import Retention
-from nightfuse.config.ranking import Fusion
-from nightfuse.release import catalog, identity
-from nightfuse.release.repair import repair
-from nightfuse.release.rollback import rollback
-from nightfuse.release.vacuum import vacuum
-from nightfuse.release.verify import Kind, verify
-from nightfuse.report.release import write
+from nightfuse.internal.analysis.explain import explain_query
+from nightfuse.internal.config.ranking import Fusion
+from nightfuse.internal.config.schema import Retention
+from nightfuse.internal.integrity.repair import repair
+from nightfuse.internal.integrity.verify import FindingKind, verify
+from nightfuse.internal.release import catalog, identity
+from nightfuse.internal.release.rollback import rollback
+from nightfuse.internal.release.vacuum import vacuum
+from nightfuse.internal.report.release import write_release_report
 from tests import stores
 from tests.stores import HELD, RERANKED, ROLLED_BACK, WITHDRAWN, runs_of
 from tests.support import oracle
@@ -33,7 +33,7 @@ def old(project):
 
 
 def states(project):
-    return [(listed.night, listed.state) for listed in catalog.releases(project.snapshot())]
+    return [(listed.night, listed.state) for listed in catalog.list_releases(project.snapshot())]
 
 
 def test_it_opens_and_explains_every_release(old):
@@ -49,8 +49,8 @@ def test_it_opens_and_explains_every_release(old):
         hits = nightfuse.open(old.store, night).top_k("q1")
         assert [(hit.doc_id, hit.score) for hit in hits] == old.published(night)["q1"]
         assert dict(old.published(night)["q1"]) == dict(oracle.rrf(runs_of(night), top_k=5)["q1"])
-    for listed in catalog.releases(old.snapshot())[1:]:
-        told = explain(old.snapshot(), listed.manifest, "q2").documents
+    for listed in catalog.list_releases(old.snapshot())[1:]:
+        told = explain_query(old.snapshot(), listed.manifest, "q2").documents
         fused = oracle.rrf(runs_of(listed.night), k=listed.manifest.fusion.k, top_k=5)["q2"]
         assert {document.doc_id: document.score for document in told} == dict(fused)
     assert old.release(ROLLED_BACK).model_dump()["usage"]["fuse"]["spilled"] == 0
@@ -83,18 +83,18 @@ def test_its_rollbacks_hold(with_dumps, old):
 
 def test_a_repair_adds_the_checksums(old):
     before = {night: old.served(night) for night in (ROLLED_BACK, RERANKED)}
-    assert {finding.kind for finding in verify(old.stored)} == {Kind.UNSUMMED}
-    assert (repair(old.stored, None, write)[1], verify(old.stored)) == ([], [])
+    assert {finding.kind for finding in verify(old.stored)} == {FindingKind.UNSUMMED}
+    assert (repair(old.stored, None, write_release_report)[1], verify(old.stored)) == ([], [])
     assert {night: old.served(night) for night in before} == before
     assert old.run(ROLLED_BACK, skip_rerank=True).state == "up to date"
-    flip_in(old.store / old.release(RERANKED).voters["a"].buckets[0], b"d3")
-    assert Kind.RELEASE in {finding.kind for finding in verify(old.stored)}
+    flip_in(old.store / old.release(RERANKED).fused_lists["a"].buckets[0], b"d3")
+    assert FindingKind.RELEASE in {finding.kind for finding in verify(old.stored)}
 
 
 def test_lists_without_checksums_give_way_to_their_dump_and_are_compared_with_the_rows(old):
-    path = old.store / old.release(ROLLED_BACK).voters["a"].buckets[0]
+    path = old.store / old.release(ROLLED_BACK).fused_lists["a"].buckets[0]
     flip_in(path, "".join(list(runs_of(ROLLED_BACK)["a"]["q0"])[:2]).encode())
-    assert Kind.RELEASE in {finding.kind for finding in repair(old.stored, None, write)[1]}
+    assert FindingKind.RELEASE in {finding.kind for finding in repair(old.stored, None, write_release_report)[1]}
     with pytest.raises(NightfuseError, match="do not give the rows"):
         old.run(ROLLED_BACK, skip_rerank=True, weights={"a": 3})
     stores.write_dumps(old.root)
@@ -104,13 +104,13 @@ def test_lists_without_checksums_give_way_to_their_dump_and_are_compared_with_th
 
 def test_damage_without_checksums_crashes_nothing(old):
     chance, release, refused = random.Random(1), old.release(ROLLED_BACK), 0
-    paths = [old.store / release.voters["a"].buckets[0], old.store / "fused" / release.files[0].path]
+    paths = [old.store / release.fused_lists["a"].buckets[0], old.store / "fused" / release.files[0].path]
     for path in 150 * paths:
         whole = path.read_bytes()
         flip(path, chance.randrange(len(whole)), chance.randrange(8))
         try:
             old.served(ROLLED_BACK)
-            explain(old.snapshot(), release, "q1")
+            explain_query(old.snapshot(), release, "q1")
         except NightfuseError:
             refused += 1
         path.write_bytes(whole)
@@ -135,7 +135,7 @@ def with_more(value, key=""):
 def test_unknown_fields_are_accepted_and_kept(old):
     rewrite_records(old, with_more)
     assert len(nightfuse.open(old.store).top_k("q1")) == len(
-        explain(old.snapshot(), old.release(RERANKED), "q1").documents
+        explain_query(old.snapshot(), old.release(RERANKED), "q1").documents
     )
     old.run(ROLLED_BACK, skip_rerank=True, k=2)
     assert old.snapshot().history(ROLLED_BACK).entries[0].later == [1]
@@ -147,7 +147,7 @@ def test_a_newer_format_or_method_asks_for_an_upgrade(old):
     )
     assert nightfuse.open(old.store).top_k("q1")
     with pytest.raises(NightfuseError, match="upgrade nightfuse"):
-        explain(old.snapshot(), old.release(RERANKED), "q1")
+        explain_query(old.snapshot(), old.release(RERANKED), "q1")
     rewrite_records(old, lambda _: {"format_version": 99})
     with pytest.raises(NightfuseError, match="upgrade nightfuse"):
         nightfuse.open(old.store)
@@ -157,4 +157,4 @@ def test_a_changed_default_shows_in_an_id():
     class Later(Fusion):
         k: float = 20
 
-    assert (identity.resolved(Fusion()), identity.resolved(Later())) == ({}, {"k": 20})
+    assert (identity.non_neutral_settings(Fusion()), identity.non_neutral_settings(Later())) == ({}, {"k": 20})

@@ -9,12 +9,12 @@ from deltalake import Transaction, write_deltalake
 
 import nightfuse
 from nightfuse import NightfuseError
-from nightfuse.config.project import Retention
-from nightfuse.engine import sizing
 from nightfuse.errors import TransientError
-from nightfuse.release.rollback import rollback
-from nightfuse.release.vacuum import vacuum
-from nightfuse.store import table
+from nightfuse.internal.config.schema import Retention
+from nightfuse.internal.engine import sizing
+from nightfuse.internal.release.rollback import rollback
+from nightfuse.internal.release.vacuum import vacuum
+from nightfuse.internal.store import table
 from tests.support import oracle
 from tests.support.project import NIGHT
 
@@ -39,7 +39,7 @@ def in_table(project):
 
 @pytest.mark.parametrize("operation", CHANGES)
 def test_the_reader_follows_and_republishing_puts_the_night_in_order(operation, project, cli, monkeypatch):
-    monkeypatch.setattr(sizing, "buckets_for", lambda *_: 4)
+    monkeypatch.setattr(sizing, "choose_bucket_count", lambda *_: 4)
     project.configure(fusion={"score_details": True})
     runs = project.fill()
     project.run(k=1)

@@ -13,9 +13,9 @@ import pytest
 from moto.server import ThreadedMotoServer
 
 from benchmarks.postgres import free_port
-from nightfuse import files
-from nightfuse.clouds import connect, resolve
-from nightfuse.engine import processes
+from nightfuse.internal import files
+from nightfuse.internal.clouds import connect, resolve
+from nightfuse.internal.engine import process_tree
 from tests.support.waiting import until
 
 
@@ -32,7 +32,7 @@ def listening(port, *command, log, **keywords):
         until(answers)
         yield process
     finally:
-        with processes.ending(process, patience=10):
+        with process_tree.ensure_tree_exits(process, patience=10):
             process.terminate()
 
 

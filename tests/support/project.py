@@ -10,11 +10,11 @@ import polars
 import yaml
 
 import nightfuse
-from nightfuse.config import loading
-from nightfuse.stages.pipeline import run_night
-from nightfuse.stages.resolve_night import Request
-from nightfuse.store.store import Store
-from nightfuse.store.table import Snapshot
+from nightfuse.internal.config import loading
+from nightfuse.internal.operations.runs import run_night
+from nightfuse.internal.stages.resolve_night import RunRequest
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import Snapshot
 from tests.support import formats, oracle
 
 NIGHT = date(2026, 1, 10)
@@ -40,7 +40,7 @@ class Project:
 
     @property
     def config(self):
-        return loading.load(self.file)
+        return loading.load_config(self.file)
 
     def folder(self, model, night=NIGHT):
         return self.root / "dumps" / model / str(night)
@@ -67,7 +67,7 @@ class Project:
         write_files(self.root, {"corpus.jsonl": corpus, "queries.jsonl": queries})
 
     def run(self, night=NIGHT, **request):
-        return run_night(self.config, Request(**{"night": night, "no_wait": True} | request), self.engines)
+        return run_night(self.config, RunRequest(**{"night": night, "no_wait": True} | request), self.engines)
 
     def command(self, *arguments, **environment):
         """The command line, in a process of its settings."""
@@ -94,7 +94,7 @@ class Project:
         return Snapshot(self.stored)
 
     def release(self, night=NIGHT):
-        return self.snapshot().current(night)
+        return self.snapshot().current_release(night)
 
     def served(self, night=None, queries=range(20)):
         """The rankings as our reader gives them."""

@@ -1,8 +1,8 @@
 """Files through the reading path, without Spark."""
 
-from nightfuse.config.ranking import Reading
-from nightfuse.engine import scratch
-from nightfuse.store import bucket_files
+from nightfuse.internal.config.ranking import ReadOptions
+from nightfuse.internal.engine import scratch_store
+from nightfuse.internal.store import bucket_files
 
 
 def run_of(lists):
@@ -11,8 +11,8 @@ def run_of(lists):
 
 def read(path, **settings):
     """The run that a dump holds, and its summary."""
-    with scratch.compacted({"m": (str(path), Reading(**settings))}) as dumps:
-        if dumps.refusals:
-            raise dumps.refusals["m"]
+    with scratch_store.compact_to_scratch({"m": (str(path), ReadOptions(**settings))}) as dumps:
+        if dumps.errors:
+            raise dumps.errors["m"]
         batches = [bucket_files.read(dumps.store, file) for file in dumps.lists["m"].bucket_files]
         return run_of(row for batch in batches for row in batch.to_pylist()), dumps.lists["m"].summary

@@ -7,7 +7,8 @@ import subprocess
 from contextlib import contextmanager
 
 from benchmarks.postgres import free_port
-from nightfuse.engine import launch, processes
+from nightfuse.internal.engine import process_tree
+from nightfuse.internal.engine.spark import launch
 from tests.support.waiting import until
 
 
@@ -34,12 +35,12 @@ def connect_server(folder):
         "spark.ui.enabled": "false",
         **event_log(folder / "events"),
     }
-    command = [launch.spark_home() / "bin/spark-submit", "--master", "local[2]"]
+    command = [launch.find_spark_home() / "bin/spark-submit", "--master", "local[2]"]
     command += [f"--conf={key}={value}" for key, value in conf.items()]
     command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
     with (folder / "server.log").open("wb") as log:
         server = subprocess.Popen(
-            command, env=os.environ | launch.environment("local"), cwd=folder, stdout=log, stderr=log
+            command, env=os.environ | launch.build_environment("local"), cwd=folder, stdout=log, stderr=log
         )
 
     def is_listening():
@@ -51,5 +52,5 @@ def connect_server(folder):
         until(is_listening)
         yield f"sc://127.0.0.1:{port}"
     finally:
-        with processes.ending(server, patience=20):
+        with process_tree.ensure_tree_exits(server, patience=20):
             server.terminate()

@@ -75,9 +75,9 @@ def _before_any_command(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    from nightfuse.arrays import do_without_pandas, keep_freed_memory
+    from nightfuse.internal.arrays import keep_freed_memory, prevent_pandas_import
 
-    do_without_pandas()
+    prevent_pandas_import()
     keep_freed_memory()
 
 

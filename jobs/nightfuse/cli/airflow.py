@@ -17,10 +17,10 @@ app = Typer(help="Start a local Airflow with the DAG, or put the DAG into yours.
 @app.command()
 def up(port: Annotated[int, Option(min=1, max=65535)] = 8080, config: options.ConfigFile = None) -> None:
     """Start Airflow on this machine, for this machine only. Ctrl-C stops it."""
-    from nightfuse.config.loading import find
+    from nightfuse.internal.config.loading import find_config
     from nightfuse_airflow.local import LocalAirflow
 
-    airflow = LocalAirflow(find(config), port)
+    airflow = LocalAirflow(find_config(config), port)
     with airflow.serving() as running:
         output.line(f"Airflow is at {airflow.url}/dags/{airflow.dag_id}")
         output.line(f"Log in as admin, with the password in {airflow.password_file}")
@@ -35,15 +35,15 @@ def install(
     config: options.ConfigFile = None,
 ) -> None:
     """Put the DAGs into an existing Airflow, which must have this package installed."""
-    from nightfuse.config.loading import find, load
-    from nightfuse.store import naming
+    from nightfuse.internal.config.loading import find_config, load_config
+    from nightfuse.internal.store import table_name
     from nightfuse_airflow import installer
 
-    loaded = load(config)
+    loaded = load_config(config)
     with suppress(OSError):  # a scheduler need not reach the store
-        naming.store_of(loaded)
+        table_name.open_store(loaded)
     connection = loaded.spark.connection
-    for path in installer.install(find(config), *_folders(home), replace):
+    for path in installer.install(find_config(config), *_folders(home), replace):
         output.line(f"Wrote {path}")
     output.line(
         "After the first table, and after an upgrade, restart Airflow's API server, so that it loads the pages."
@@ -64,14 +64,14 @@ def uninstall(
     config: options.ConfigFile = None,
 ) -> None:
     """Take a table's DAGs out of an Airflow. Its store, and Airflow's record of its runs, stay."""
-    from nightfuse.config.loading import find, load
+    from nightfuse.internal.config.loading import find_config, load_config
     from nightfuse_airflow import installer
 
     folders = _folders(home)
     installed = {os.path.realpath(path): table for table, path in installer.tables_in(folders[1]).items()}
     if name is None:
-        path = os.path.realpath(find(config))  # by its path, so that a broken config can be removed too
-        name = installed[path] if path in installed else load(config).name
+        path = os.path.realpath(find_config(config))  # by its path, so that a broken config can be removed too
+        name = installed[path] if path in installed else load_config(config).name
         if path not in installed and name in installed.values():
             raise NightfuseError("Another config is installed under this one's name. To remove that, give --name.")
     elif name not in ("", *installed.values()):

@@ -9,7 +9,7 @@ from nightfuse.cli import options, output
 from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.release.takedown import Enforced
+    from nightfuse.internal.takedowns.enforcement import BlockResult
 
 Ids = Annotated[list[str] | None, Argument(metavar="[DOC_ID]...", help="Ids of chunks or of documents.")]
 Prefix = Annotated[bool, Option("--prefix", help="Each stands for all ids that start with it.")]
@@ -26,8 +26,8 @@ def block(
     json: options.Json = False,
 ) -> None:
     """Take documents out of every night, and keep them out."""
-    from nightfuse.config.loading import load
-    from nightfuse.release import takedown
+    from nightfuse.internal.config.loading import load_config
+    from nightfuse.internal.takedowns import enforcement
 
     if listing:
         if ids or file:
@@ -35,7 +35,9 @@ def block(
         _list(config, json)
         return
     with output.progress("blocking"):
-        done = takedown.block(options.store_of(config), _given(ids, file), prefix, reason, load(config).fusion.document)
+        done = enforcement.block(
+            options.store_of(config), _given(ids, file), prefix, reason, load_config(config).fusion.document
+        )
     _finish(done, f"Blocked. Ids taken out: {len(done.removed):,}. Nights changed: {len(done.nights):,}.", config, json)
 
 
@@ -47,23 +49,23 @@ def unblock(
     json: options.Json = False,
 ) -> None:
     """Bring blocked documents back."""
-    from nightfuse.release import takedown
+    from nightfuse.internal.takedowns import enforcement
 
     with output.progress("unblocking"):
-        done = takedown.unblock(options.store_of(config), _given(ids, file), prefix)
+        done = enforcement.unblock(options.store_of(config), _given(ids, file), prefix)
     _finish(done, f"Unblocked. Nights changed: {len(done.nights):,}.", config, json)
 
 
 def _given(ids: list[str] | None, file: str | None) -> list[str]:
-    from nightfuse.config.loading import absolute
-    from nightfuse.release.takedown import ids_in
+    from nightfuse.internal.config.loading import absolute_location
+    from nightfuse.internal.takedowns.enforcement import read_id_file
 
-    return [*(ids or []), *(ids_in(absolute(file)) if file else [])]
+    return [*(ids or []), *(read_id_file(absolute_location(file)) if file else [])]
 
 
-def _finish(done: "Enforced", summary: str, config: Path | None, json: bool) -> None:
-    from nightfuse.config.loading import load
-    from nightfuse.stages import sync
+def _finish(done: "BlockResult", summary: str, config: Path | None, json: bool) -> None:
+    from nightfuse.internal.config.loading import load_config
+    from nightfuse.internal.stages import sync
 
     if json:
         output.as_json(vars(done) | {"removed": sorted(done.removed)})
@@ -72,15 +74,15 @@ def _finish(done: "Enforced", summary: str, config: Path | None, json: bool) -> 
     for warning in done.warnings:
         output.say(f"warning: {warning}")
     try:
-        sync.after_command(load(config))
+        sync.after_command(load_config(config))
     finally:
         done.require_complete()
 
 
 def _list(config: Path | None, json: bool) -> None:
-    from nightfuse.store.table import Snapshot
+    from nightfuse.internal.store.table import Snapshot
 
-    active = Snapshot(options.store_of(config)).blocks.active
+    active = Snapshot(options.store_of(config)).block_list.active
     if json:
         output.as_json(
             [

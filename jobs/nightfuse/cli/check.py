@@ -9,8 +9,8 @@ from nightfuse.cli import dump_arguments, options, output
 from nightfuse.errors import DumpError, NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.engine.scratch import Scratch
-    from nightfuse.store.lists import DumpSummary
+    from nightfuse.internal.engine.scratch_store import ScratchDumps
+    from nightfuse.internal.store.lists import DumpSummary
 
 
 def check(
@@ -22,8 +22,8 @@ def check(
     json: options.Json = False,
 ) -> None:
     """Show how dumps are read, and what is wrong with them."""
-    from nightfuse.config.ranking import Fusion, Vote
-    from nightfuse.fusion.kernel import FusionCounts
+    from nightfuse.internal.config.ranking import Fusion, Weighting
+    from nightfuse.internal.fusion.kernel import FusionCounts
 
     waiting: dict[str, str] = {}
     run = None
@@ -31,25 +31,27 @@ def check(
         raise NightfuseError("Give either paths with their settings, or --night, which takes both from the config.")
     if paths:
         models = dump_arguments.named(paths)
-        readings = dump_arguments.readings(models, scores, settings)
-        wanted = {name: (path, readings[name]) for name, path in models.items()}
+        read_options_by_model = dump_arguments.read_options_by_model(models, scores, settings)
+        wanted = {name: (path, read_options_by_model[name]) for name, path in models.items()}
     else:
-        from nightfuse.config.loading import load, parse_night
-        from nightfuse.stages import resolve_night, wait
-        from nightfuse.stages.resolve_night import Request
+        from nightfuse.internal.config.loading import load_config, parse_night
+        from nightfuse.internal.stages import resolve_night, wait
+        from nightfuse.internal.stages.resolve_night import RunRequest
 
-        run = resolve_night.plan(load(config), Request(night=parse_night(night) if night else None))
-        wanted = {name: (model.path_on(run.night), model.reading_on(run.night)) for name, model in run.models.items()}
-        waiting = {name: lack for name in run.models if (lack := wait.unmarked(run, name))}
+        run = resolve_night.plan(load_config(config), RunRequest(night=parse_night(night) if night else None))
+        wanted = {
+            name: (model.path_for(run.night), model.read_options_for(run.night)) for name, model in run.models.items()
+        }
+        waiting = {name: lack for name in run.models if (lack := wait.describe_incomplete_dump(run, name))}
 
     with dump_arguments.read_each(wanted) as dumps:
         counts, report = FusionCounts(), dict[str, dict[str, Any]]()
-        for _ in dumps.fused(dict.fromkeys(dumps.lists, Vote()), Fusion(top_k=1), counts):
+        for _ in dumps.fuse_rows(dict.fromkeys(dumps.lists, Weighting()), Fusion(top_k=1), counts):
             pass
-        queries = counts.queries
+        queries = counts.queries_with_hits
         for name in wanted:
-            if name in dumps.refusals:
-                report[name] = {"problem": f"{name}: {options.spelled(dumps.refusals[name], name if paths else None)}"}
+            if name in dumps.errors:
+                report[name] = {"problem": f"{name}: {options.spelled(dumps.errors[name], name if paths else None)}"}
                 continue
             summary, bad_rows = dumps.lists[name].summary, dumps.lists[name].bad_rows
             is_empty = not (summary.rows_kept or (run and run.audit.allow_empty))
@@ -63,13 +65,13 @@ def check(
                 problem = problem or "It shares no hit with any other model. Do they use the same query and doc ids?"
             try:
                 if run and run.models[name].weight:
-                    summary.require_fit_for(run.fusion)
+                    summary.require_usable_for(run.fusion)
             except DumpError as error:
                 problem = str(error)
             report[name] = {
                 "problem": problem and f"{name}: {problem}",
                 "files": len(dumps.listings[name].files),
-                "passed_over": dumps.listings[name].passed_over,
+                "passed_over": dumps.listings[name].skipped_files,
                 "pins": _pins(summary, wanted[name][1].order),
                 **summary.model_dump(),
                 "coverage": summary.queries / max(queries, 1),
@@ -99,16 +101,16 @@ def check(
 
 def _pins(summary: "DumpSummary", declared_order: str | None) -> dict[str, Any]:
     """The settings that leave nothing to be guessed. `order: rank` is not offered, since it turns a check off."""
-    from nightfuse.dumps.rows import ROW_NUMBER
+    from nightfuse.internal.dumps.schema.raw_rows import ROW_NUMBER_COLUMN
 
-    columns = {role: name for role, name in summary.columns.items() if name != ROW_NUMBER}
+    columns = {role: name for role, name in summary.columns.items() if name != ROW_NUMBER_COLUMN}
     first_rank = summary.first_rank if summary.order == "rank" else None
     order = "score" if summary.order == "score" else declared_order
     return options.given(columns=columns or None, order=order, first_rank=first_rank, scores=summary.scores)
 
 
-def _sample(dumps: "Scratch", name: str) -> list[dict[str, Any]]:
-    from nightfuse.store import bucket_files
+def _sample(dumps: "ScratchDumps", name: str) -> list[dict[str, Any]]:
+    from nightfuse.internal.store import bucket_files
 
     for file in dumps.lists[name].bucket_files:
         for first in bucket_files.read(dumps.store, file)[:1].to_pylist():
@@ -128,7 +130,7 @@ def _describe(name: str, summary: "DumpSummary", entry: dict[str, Any], queries:
         "columns": ", ".join(f"{role} = {column}" for role, column in summary.columns.items()),
         "order": orders[summary.order],
         "scores": directions[summary.scores],
-        "rows": summary.accounting,
+        "rows": summary.row_counts_text,
         "coverage": f"{entry['coverage']:.1%} of the {queries:,} queries that any model has",
     }
     if entry["shared_hits"] is not None:

@@ -10,7 +10,7 @@ from nightfuse.cli import options, output, quality
 from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.analysis.diff import Churn, Side
+    from nightfuse.internal.analysis.diff import RankingChurn, ReleaseInStore
 
 
 def diff(
@@ -28,16 +28,18 @@ def diff(
     json: options.Json = False,
 ) -> None:
     """Compare two releases: settings, inputs, the top 10 and, with judgements, their quality."""
-    from nightfuse.analysis import diff
-    from nightfuse.config.loading import load
+    from nightfuse.internal.analysis import diff
+    from nightfuse.internal.config.loading import load_config
 
     old, new = _sides(names or [], night, dry_run, against, config)
-    settings = diff.changed(diff.settings_of(old.release), diff.settings_of(new.release))
-    inputs = diff.changed(diff.inputs_of(old.release), diff.inputs_of(new.release))
+    settings = diff.find_changes(diff.describe_settings(old.release), diff.describe_settings(new.release))
+    inputs = diff.find_changes(diff.describe_inputs(old.release), diff.describe_inputs(new.release))
     with output.progress("comparing"):
-        churn = diff.churn(old, new)
+        churn = diff.measure_churn(old, new)
         verdict = (
-            diff.quality(old, new, quality.judge_of(config, qrels=qrels)) if qrels or load(config).evaluation else None
+            diff.compare_quality(old, new, quality.judge_of(config, qrels=qrels))
+            if qrels or load_config(config).evaluation
+            else None
         )
     if json:
         ends = {
@@ -62,29 +64,35 @@ def diff(
 
 def _sides(
     names: list[str], night: str | None, dry_run: bool, against: str | None, config: Path | None
-) -> tuple["Side", "Side"]:
-    from nightfuse.analysis.diff import Side
-    from nightfuse.config.loading import absolute, parse_night
-    from nightfuse.release import catalog
-    from nightfuse.store.store import Store
-    from nightfuse.store.table import Snapshot
+) -> tuple["ReleaseInStore", "ReleaseInStore"]:
+    from nightfuse.internal.analysis.diff import ReleaseInStore
+    from nightfuse.internal.config.loading import absolute_location, parse_night
+    from nightfuse.internal.release import catalog
+    from nightfuse.internal.store.store import Store
+    from nightfuse.internal.store.table import Snapshot
 
     here = there = Snapshot(options.store_of(config))
     if against:
-        there = Snapshot(options.store_of(Path(against)) if Path(against).is_file() else Store(absolute(against)))
+        there = Snapshot(
+            options.store_of(Path(against)) if Path(against).is_file() else Store(absolute_location(against))
+        )
     if len(names) + bool(night or dry_run) > 2:
         raise NightfuseError("Name at most two releases.")
     if dry_run:
-        new = catalog.last_dry_run(here, parse_night(night) if night else None)
+        new = catalog.find_last_dry_run(here, parse_night(night) if night else None)
     else:
-        new = catalog.find(here, night or (names.pop() if names else None))
-    old = catalog.find(there, names[0] if names else None) if names or against else catalog.predecessor(here, new)
+        new = catalog.find_release(here, night or (names.pop() if names else None))
+    old = (
+        catalog.find_release(there, names[0] if names else None)
+        if names or against
+        else catalog.find_predecessor(here, new)
+    )
     if old is None:
         raise NightfuseError(f"No release before {new.release_id} of {new.night} is kept, so there is none to compare.")
-    return Side(there.store, old), Side(here.store, new)
+    return ReleaseInStore(there.store, old), ReleaseInStore(here.store, new)
 
 
-def _describe(churn: "Churn") -> None:
+def _describe(churn: "RankingChurn") -> None:
     output.line(
         f"Queries: {churn.common_queries:,} in both, {churn.queries_added:,} new, {churn.queries_removed:,} gone"
     )

@@ -16,16 +16,24 @@ def doctor(
     json: options.Json = False,
 ) -> None:
     """Try what a first night needs, and say what to mend."""
-    from nightfuse.config.loading import load, parse_night, spark_log
-    from nightfuse.doctor import examine
-    from nightfuse.store.records import now
+    from nightfuse.internal.config.loading import (
+        create_work_folder,
+        find_config,
+        load_config,
+        new_spark_log_path,
+        parse_night,
+    )
+    from nightfuse.internal.doctor import examine
+    from nightfuse.internal.store.records import now
 
-    loaded, results = load(config), []
+    loaded, results = load_config(config), []
     if master:
         loaded = loaded.model_copy(update={"spark": loaded.spark.model_copy(update={"master": master})})
-    day = parse_night(night) if night else loaded.schedule.night_of(now())
+    day = parse_night(night) if night else loaded.schedule.night_at(now())
     with output.without_logs("nightfuse.spark"):
-        for result in examine(loaded, day, bool(night), spark_log(config)):
+        for result in examine(
+            loaded, day, bool(night), new_spark_log_path(create_work_folder(find_config(config).parent).parent)
+        ):
             results.append(result)
             if not json:
                 output.line(f"{'ok  ' if result.is_fine else 'MEND'}  {result.subject}: {result.finding}")

@@ -15,8 +15,8 @@ from nightfuse.cli import options, output
 from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.config.ranking import Fusion, Reading, Vote
-    from nightfuse.engine.scratch import Scratch
+    from nightfuse.internal.config.ranking import Fusion, ReadOptions, Weighting
+    from nightfuse.internal.engine.scratch_store import ScratchDumps
 
 PATHS = "[NAME=]PATH..."
 Scores = Annotated[
@@ -38,7 +38,7 @@ Depth = Annotated[
 
 def named(arguments: list[str]) -> dict[str, str]:
     """Each model's path. A name defaults to the file's name up to the first dot, or the path where those collide."""
-    from nightfuse.config.loading import absolute
+    from nightfuse.internal.config.loading import absolute_location
 
     explicit = [None if os.path.exists(text) else re.fullmatch(r"([\w.-]+)=(.+)", text) for text in arguments]
     paths = [match[2] if match else text for match, text in zip(explicit, arguments, strict=True)]
@@ -46,7 +46,7 @@ def named(arguments: list[str]) -> dict[str, str]:
     uses = Counter(names)
     found: dict[str, str] = {}
     for match, name, path in zip(explicit, names, paths, strict=True):
-        location = absolute(path)
+        location = absolute_location(path)
         key = name if match or (name and uses[name] == 1) else path
         if key in found or (not match and location in found.values()):
             raise NightfuseError(f"{key} is given twice, and would vote twice. To count it more, use --weight.")
@@ -59,18 +59,20 @@ def _stem(path: str) -> str:
     return plain[-1].partition(".")[0] if plain else ""
 
 
-def readings(models: Mapping[str, str], scores: list[str] | None, settings: list[str] | None) -> dict[str, "Reading"]:
-    from nightfuse.config.ranking import Reading, require_known
+def read_options_by_model(
+    models: Mapping[str, str], scores: list[str] | None, settings: list[str] | None
+) -> dict[str, "ReadOptions"]:
+    from nightfuse.internal.config.ranking import ReadOptions, require_known_models
 
     wanted = options.pairs(settings, "--set")
     directions = options.pairs(scores, "--scores")
-    require_known(directions, models, "--scores")
+    require_known_models(directions, models, "--scores")
     given: dict[str, dict[str, Any]] = {name: {"columns": {}, "where": {}} for name in models}
     for key, value in sorted(wanted.items(), key=lambda item: len(item[0])):
         parts = re.fullmatch(r"(?:(.+?)\.)??(?:((?:columns|where)\..+)|(\w+))", key)
         if not parts or parts[3] in ("columns", "where"):
             raise NightfuseError(f"--set takes NAME.SETTING=VALUE, such as e5.columns.doc_id=docno, not {key!r}.")
-        require_known({parts[1]: value} if parts[1] else {}, models, "--set")
+        require_known_models({parts[1]: value} if parts[1] else {}, models, "--set")
         for name in [parts[1]] if parts[1] else models:
             if parts[2]:
                 section, _, column = parts[2].partition(".")
@@ -79,7 +81,7 @@ def readings(models: Mapping[str, str], scores: list[str] | None, settings: list
                 given[name][parts[3]] = None if value in ("", "null") else value
     for name, direction in directions.items():
         given[name]["scores"] = direction
-    return {name: Reading.checked(given[name], name) for name in models}
+    return {name: ReadOptions.parse(given[name], name) for name in models}
 
 
 def depths(models: Iterable[str], depth: list[str] | None) -> dict[str, str]:
@@ -88,34 +90,39 @@ def depths(models: Iterable[str], depth: list[str] | None) -> dict[str, str]:
     return found | options.pairs([text for text in depth or [] if "=" in text], "--depth")
 
 
-def votes(models: Mapping[str, str], weights: list[str] | None, depth: list[str] | None) -> dict[str, "Vote"]:
-    from nightfuse.config.ranking import votes_of
+def weightings(models: Mapping[str, str], weights: list[str] | None, depth: list[str] | None) -> dict[str, "Weighting"]:
+    from nightfuse.internal.config.ranking import build_weightings
 
-    return votes_of(models, options.pairs(weights, "--weight"), depths(models, depth))
+    return build_weightings(models, options.pairs(weights, "--weight"), depths(models, depth))
 
 
 @contextmanager
-def read_each(dumps: Mapping[str, tuple[str, "Reading"]]) -> Iterator["Scratch"]:
-    from nightfuse.engine import scratch
+def read_each(dumps: Mapping[str, tuple[str, "ReadOptions"]]) -> Iterator["ScratchDumps"]:
+    from nightfuse.internal.engine import scratch_store
 
     with ExitStack() as stack:
         with output.progress("reading") as advance:
-            results = stack.enter_context(scratch.compacted(dumps, advance))
+            results = stack.enter_context(scratch_store.compact_to_scratch(dumps, advance))
         yield results
 
 
 @contextmanager
 def read_all(
-    paths: Mapping[str, str], readings: Mapping[str, "Reading"], votes: Mapping[str, "Vote"], fusion: "Fusion"
-) -> Iterator["Scratch"]:
+    paths: Mapping[str, str],
+    read_options_by_model: Mapping[str, "ReadOptions"],
+    weightings: Mapping[str, "Weighting"],
+    fusion: "Fusion",
+) -> Iterator["ScratchDumps"]:
     """Every dump's lists, or an error that names each dump that was refused."""
-    with read_each({name: (path, readings[name].for_fusion(fusion)) for name, path in paths.items()}) as dumps:
-        if refusals := dumps.unfit(votes, fusion):
+    with read_each(
+        {name: (path, read_options_by_model[name].for_fusion(fusion)) for name, path in paths.items()}
+    ) as dumps:
+        if refusals := dumps.find_unusable_dumps(weightings, fusion):
             raise NightfuseError(
                 "\n".join(f"{name}: {options.spelled(error, name)}" for name, error in refusals.items())
             )
         for name, lists in dumps.lists.items():
-            output.say(f"{name}: {lists.summary.accounting}")
+            output.say(f"{name}: {lists.summary.row_counts_text}")
             if lists.bad_rows:
                 with NamedTemporaryFile(prefix="nightfuse-bad-rows-", suffix=".jsonl", delete=False) as file:
                     file.write(dumps.store.read(lists.bad_rows))

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from nightfuse.cli import options, output
 
 if TYPE_CHECKING:
-    from nightfuse.analysis.explain import ModelShare, Standing
+    from nightfuse.internal.analysis.explain import HitExplanation, ModelContribution
 
 
 def explain(
@@ -20,12 +20,12 @@ def explain(
     json: options.Json = False,
 ) -> None:
     """Why a document stands where it does, or is missing."""
-    from nightfuse.analysis.explain import explain
-    from nightfuse.release import catalog
-    from nightfuse.store.table import Snapshot
+    from nightfuse.internal.analysis.explain import explain_query
+    from nightfuse.internal.release import catalog
+    from nightfuse.internal.store.table import Snapshot
 
     snapshot = Snapshot(options.store_of(config))
-    told = explain(snapshot, catalog.find(snapshot, night), query_id, doc_id, top_k)
+    told = explain_query(snapshot, catalog.find_release(snapshot, night), query_id, doc_id, top_k)
     if json:
         output.as_json(asdict(told))
         return
@@ -36,7 +36,7 @@ def explain(
         output.line("The query was asked that night, but has no hits.")
 
 
-def _describe(doc: "Standing") -> None:
+def _describe(doc: "HitExplanation") -> None:
     gaps = [f"{gap:.6g} {side}" for gap, side in ((doc.gap_above, "behind"), (doc.gap_below, "ahead of")) if gap]
     around = "".join(f", {gap} the {'one above' if 'behind' in gap else 'one below'}" for gap in gaps)
     score = "" if doc.score is None else f": score {doc.score:.6f}{around}"
@@ -50,5 +50,5 @@ def _describe(doc: "Standing") -> None:
     output.table(["  model", "rank", "raw score", "weight", "contribution", ""], rows)
 
 
-def _note(part: "ModelShare") -> str:
+def _note(part: "ModelContribution") -> str:
     return "; ".join(filter(None, [part.chunk_id and f"as {part.chunk_id} at {part.chunk_rank}", part.note]))

@@ -28,13 +28,13 @@ def fuse(
 ) -> None:
     """Fuse dumps at once. By default: RRF with k = 60, equal weights, the top 100."""
     from nightfuse.cli import results
-    from nightfuse.config.ranking import Fusion
-    from nightfuse.fusion import kernel
+    from nightfuse.internal.config.ranking import Fusion
+    from nightfuse.internal.fusion import kernel
 
     models = dump_arguments.named(paths)
-    votes = dump_arguments.votes(models, weight, depth)
-    readings = dump_arguments.readings(models, scores, settings)
-    fusion = Fusion.checked(
+    weightings = dump_arguments.weightings(models, weight, depth)
+    read_options_by_model = dump_arguments.read_options_by_model(models, scores, settings)
+    fusion = Fusion.parse(
         options.given(
             method=method,
             normalize=normalize,
@@ -48,9 +48,12 @@ def fuse(
         "fuse",
     )
     format = results.format_of(file, format, models.values())
-    counts, voters = kernel.FusionCounts(), {name: path for name, path in models.items() if votes[name].weight}
-    with dump_arguments.read_all(voters, readings, votes, fusion) as dumps:
-        results.deliver(file, format, kernel.schema(fusion), dumps.fused(votes, fusion, counts))
-    for name in voters if len(voters) > 1 else []:
+    counts, fused_lists = (
+        kernel.FusionCounts(),
+        {name: path for name, path in models.items() if weightings[name].weight},
+    )
+    with dump_arguments.read_all(fused_lists, read_options_by_model, weightings, fusion) as dumps:
+        results.deliver(file, format, kernel.build_ranking_schema(fusion), dumps.fuse_rows(weightings, fusion, counts))
+    for name in fused_lists if len(fused_lists) > 1 else []:
         if not counts.shared_hits[name]:
             output.say(f"warning: {name} shares no hit with any other model. Do they use the same query and doc ids?")

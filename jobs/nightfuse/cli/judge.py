@@ -14,9 +14,9 @@ from nightfuse.cli import options, output, quality
 from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.analysis.measures import Judge
-    from nightfuse.analysis.qrels import Qrels
-    from nightfuse.analysis.query_lists import QueryLists
+    from nightfuse.internal.analysis.measures import Evaluator
+    from nightfuse.internal.analysis.qrels import Qrels
+    from nightfuse.internal.analysis.query_lists import QueryLists
 
 _COLUMNS = ("query_id", "doc_id", "relevance", "origin")
 
@@ -36,15 +36,15 @@ def judge(
     json: options.Json = False,
 ) -> None:
     """Have a chat model grade a sample of a night's hits, and write judgements."""
-    from nightfuse import files
-    from nightfuse.analysis import judge
-    from nightfuse.analysis.qrels import is_model_labelled
-    from nightfuse.analysis.query_lists import QueryLists
-    from nightfuse.config.loading import absolute, load
-    from nightfuse.release import catalog
-    from nightfuse.store.table import Snapshot
+    from nightfuse.internal import files
+    from nightfuse.internal.analysis import llm_judge
+    from nightfuse.internal.analysis.qrels import is_model_labelled
+    from nightfuse.internal.analysis.query_lists import QueryLists
+    from nightfuse.internal.config.loading import absolute_location, load_config
+    from nightfuse.internal.release import catalog
+    from nightfuse.internal.store.table import Snapshot
 
-    loaded, target = load(config), absolute(file)
+    loaded, target = load_config(config), absolute_location(file)
     if loaded.judge is None:
         raise NightfuseError("This needs a chat model. Add `judge: {endpoint: ADDRESS, model: NAME}` to the config.")
     if files.exists(target) and not (files.info(target).is_file and is_model_labelled(target)):
@@ -54,26 +54,30 @@ def judge(
     )
     real = quality.judge_of(config, qrels=qrels) if has_real else None
     snapshot, idle = Snapshot(options.store_of(config)), [name for name, one in loaded.models.items() if not one.weight]
-    release = catalog.find(snapshot, night)
+    release = catalog.find_release(snapshot, night)
     if release.rerank and release.rerank.model == loaded.judge.model:
         output.say("warning: this model also reranked the night, so its judgements will favour the reranking.")
-    pool = judge.pool(snapshot, release, idle, queries, depth)
+    pool = llm_judge.build_pool(snapshot, release, idle, queries, depth)
     _lines(target, {query: dict.fromkeys(docs, 0) for query, docs in pool.hits.items()})  # before anything is paid for
-    grading = judge.Grading(snapshot, release, pool, loaded.judge)
-    told: dict[str, Any] = {"queries": len(pool.hits), "cached": grading.cached, "requests": grading.needed}
+    grading = llm_judge.PoolGrader(snapshot, release, pool, loaded.judge)
+    told: dict[str, Any] = {
+        "queries": len(pool.hits),
+        "cached": grading.cached_pairs,
+        "requests": grading.requests_needed,
+    }
     output.say(
-        f"{len(pool.hits):,} questions; {grading.cached:,} pairs are cached; {grading.needed:,} requests to send"
+        f"{len(pool.hits):,} questions; {grading.cached_pairs:,} pairs are cached; {grading.requests_needed:,} requests to send"
     )
     lines = []
     if not estimate:
         with output.progress("grading") as advance:
-            graded = grading.grades(advance)
+            graded = grading.grade_pool(advance)
         files.write(target, _lines(target, graded).encode())
         told |= {"output": target, "pairs": sum(map(len, graded.values()))}
         lines = [f"Wrote {told['pairs']:,} model-labelled judgements for {len(graded):,} questions to {file}."]
         if real and not real.model_labelled:
             told["agreement"], said = _compared(
-                graded, real, QueryLists.of_release(snapshot.store, release, graded, idle)
+                graded, real, QueryLists.from_release(snapshot.store, release, graded, idle)
             )
             lines += said
     if json:
@@ -83,9 +87,11 @@ def judge(
 
 
 def _lines(target: str, graded: "Qrels") -> str:
-    from nightfuse.analysis.qrels import MODEL_LABELLED
+    from nightfuse.internal.analysis.qrels import MODEL_LABELLED_TAG
 
-    rows = [(query, doc, grade, MODEL_LABELLED) for query, grades in graded.items() for doc, grade in grades.items()]
+    rows = [
+        (query, doc, grade, MODEL_LABELLED_TAG) for query, grades in graded.items() for doc, grade in grades.items()
+    ]
     if target.lower().endswith(".jsonl"):
         return "".join(jsonlib.dumps(dict(zip(_COLUMNS, row, strict=True))) + "\n" for row in rows)
     if PurePosixPath(target.lower()).suffix not in ("", ".tsv", ".csv", ".txt", ".trec", ".qrels"):
@@ -105,19 +111,23 @@ def _lines(target: str, graded: "Qrels") -> str:
     return text.getvalue()
 
 
-def _compared(graded: "Qrels", real: "Judge", lists: "QueryLists") -> tuple[dict[str, Any], list[str]]:
+def _compared(graded: "Qrels", real: "Evaluator", lists: "QueryLists") -> tuple[dict[str, Any], list[str]]:
     from scipy.stats import kendalltau
 
-    from nightfuse.analysis import evaluate, judge
+    from nightfuse.internal.analysis import evaluate, llm_judge
 
-    agreed = judge.agreement(graded, (real := lists.judged_by(real)).qrels, real.threshold, real.unit or str)
+    agreed = llm_judge.measure_agreement(
+        graded, (real := lists.adapt_evaluator(real)).qrels, real.threshold, real.to_document_id or str
+    )
     shared = sorted(graded.keys() & real.qrels.keys())
     by_real = replace(real, qrels={query: real.qrels[query] for query in shared})
     by_model = replace(
-        real, qrels={query: graded[query] for query in shared}, threshold=1, model_labelled=True, unit=None
+        real, qrels={query: graded[query] for query in shared}, threshold=1, model_labelled=True, to_document_id=None
     )
-    true, said = (evaluate.evaluate(lists.only(shared), each) for each in (by_real, by_model))
-    tau = kendalltau(*([system[real.main] for system in each.systems.values()] for each in (true, said))).statistic
+    true, said = (evaluate.evaluate_lists(lists.select_queries(shared), each) for each in (by_real, by_model))
+    tau = kendalltau(
+        *([system[real.main_measure] for system in each.systems.values()] for each in (true, said))
+    ).statistic
     told = vars(agreed) | {"queries": len(shared), "kendall_tau": float(tau) if tau == tau else None}
     return told | {"verdict": said.verdict.verdict, "real_verdict": true.verdict.verdict}, [
         f"On {agreed.pairs:,} pairs of {len(shared):,} questions, it agrees with the real judgements in "

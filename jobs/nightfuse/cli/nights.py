@@ -10,8 +10,8 @@ from nightfuse.cli import options, output
 from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.config.project import Config
-    from nightfuse.engine.engines import Engines
+    from nightfuse.internal.config.schema import Config
+    from nightfuse.internal.engine.provider import EngineProvider
 
 DryRun = Annotated[bool, Option("--dry-run", help="Fuse and audit, but publish nothing.")]
 SkipAudit = Annotated[bool, Option("--skip-audit", help="Publish even if the audit would hold the release.")]
@@ -24,11 +24,11 @@ EngineOption = Annotated[
 _MOST_NIGHTS = 3660
 
 
-def _engines(config: "Config", file: Path | None) -> "Engines":
-    from nightfuse.config.loading import spark_log
-    from nightfuse.engine.engines import Engines
+def _engines(config: "Config", file: Path | None) -> "EngineProvider":
+    from nightfuse.internal.config.loading import create_work_folder, find_config, new_spark_log_path
+    from nightfuse.internal.engine.provider import EngineProvider
 
-    return Engines(config.spark, spark_log(file))
+    return EngineProvider(config.spark, new_spark_log_path(create_work_folder(find_config(file).parent).parent))
 
 
 def run(
@@ -46,22 +46,22 @@ def run(
     json: options.Json = False,
 ) -> None:
     """Fuse and publish one night, without a scheduler."""
-    from nightfuse.config.loading import load, parse_night
-    from nightfuse.stages import sync
-    from nightfuse.stages.pipeline import run_night
-    from nightfuse.stages.resolve_night import Request
+    from nightfuse.internal.config.loading import load_config, parse_night
+    from nightfuse.internal.stages import sync
+    from nightfuse.internal.stages.pipeline import run_night
+    from nightfuse.internal.stages.resolve_night import RunRequest
 
-    loaded = load(config)
+    loaded = load_config(config)
     flags = {"dry_run": dry_run, "skip_audit": skip_audit, "republish": republish, "skip_rerank": skip_rerank}
     wishes = options.given(
         night=night and parse_night(night), weights=options.pairs(weight, "--weight"), k=k, top_k=top_k, engine=engine
     )
-    with _engines(loaded, config) as engines, output.progress("working", engines.progress):
+    with _engines(loaded, config) as engines, output.progress("working"):
         outcome = run_night(
-            loaded, Request.checked(wishes | flags | {"no_wait": no_wait}, "run"), engines, is_last=True
+            loaded, RunRequest.parse(wishes | flags | {"no_wait": no_wait}, "run"), engines, is_last=True
         )
     if json:
-        output.as_json(vars(outcome))
+        output.as_json({name: value for name, value in vars(outcome).items() if name != "error"})
     else:
         output.line(str(outcome))
     if not dry_run:
@@ -84,19 +84,19 @@ def backfill(
     json: options.Json = False,
 ) -> None:
     """Bring a range of nights up to date, oldest first. A night that fails does not stop the others."""
-    from nightfuse.config.loading import load, parse_night
-    from nightfuse.stages import resolve_night, sync
-    from nightfuse.stages.outcomes import Outcome, State
-    from nightfuse.stages.pipeline import forecast, run_night
-    from nightfuse.stages.resolve_night import Request
+    from nightfuse.internal.config.loading import load_config, parse_night
+    from nightfuse.internal.stages import resolve_night, sync
+    from nightfuse.internal.stages.outcomes import RunResult, RunState
+    from nightfuse.internal.stages.pipeline import forecast, run_night
+    from nightfuse.internal.stages.resolve_night import RunRequest
 
-    loaded, start, end = load(config), parse_night(first), parse_night(last)
+    loaded, start, end = load_config(config), parse_night(first), parse_night(last)
     if not 0 <= (end - start).days < _MOST_NIGHTS:
         raise NightfuseError(f"--from must not be after --to, and a backfill takes at most {_MOST_NIGHTS:,} nights.")
     wishes = options.given(
         budget=f"backfill-{start}-{end}", weights=options.pairs(weight, "--weight"), k=k, top_k=top_k, engine=engine
     )
-    request = Request.checked(
+    request = RunRequest.parse(
         wishes
         | {
             "night": end,
@@ -109,7 +109,7 @@ def backfill(
     )
     resolve_night.plan(loaded, request)  # wrong settings are refused before any work
     outcomes = []
-    with _engines(loaded, config) as engines, output.progress("working", engines.progress):
+    with _engines(loaded, config) as engines, output.progress("working"):
         for day in range((end - start).days + 1):
             night = start + timedelta(days=day)
             nightly = request.model_copy(update={"night": night})
@@ -117,11 +117,19 @@ def backfill(
                 outcomes.append(forecast(loaded, nightly) if plan else run_night(loaded, nightly, engines))
             except NightfuseError as error:
                 output.say(f"Error: {options.spelled(error)}")
-                outcomes.append(Outcome(night, State.FAILED, None, " ".join(options.spelled(error).split())))
+                outcomes.append(RunResult(night, RunState.FAILED, None, " ".join(options.spelled(error).split())))
     if json:
-        output.as_json([vars(outcome) for outcome in outcomes])
+        output.as_json(
+            [{name: value for name, value in vars(outcome).items() if name != "error"} for outcome in outcomes]
+        )
     else:
-        output.table(["night", "state", "release", ""], [list(vars(outcome).values()) for outcome in outcomes])
+        output.table(
+            ["night", "state", "release", ""],
+            [
+                list({name: value for name, value in vars(outcome).items() if name != "error"}.values())
+                for outcome in outcomes
+            ],
+        )
     if not plan:
         sync.after_command(loaded)
-    raise Exit(1 if any(outcome.state == State.FAILED for outcome in outcomes) else 0)
+    raise Exit(1 if any(outcome.state == RunState.FAILED for outcome in outcomes) else 0)

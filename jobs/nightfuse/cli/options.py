@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Option
 
 from nightfuse.errors import NightfuseError, Remedy
-from nightfuse.fusion.methods import METHODS
+from nightfuse.internal.fusion.methods import METHODS
 
 if TYPE_CHECKING:
-    from nightfuse.store.store import Store
+    from nightfuse.internal.store.store import Store
 
 ConfigFile = Annotated[
     Path | None, Option("--config", "-c", help="The config. Default: $NIGHTFUSE_CONFIG, then ./nightfuse.yaml.")
@@ -46,10 +46,10 @@ OutputFile = Annotated[
 
 
 def store_of(config: Path | None) -> "Store":
-    from nightfuse.config.loading import load
-    from nightfuse.store import naming
+    from nightfuse.internal.config.loading import load_config
+    from nightfuse.internal.store import table_name
 
-    return naming.store_of(load(config))
+    return table_name.open_store(load_config(config))
 
 
 def spelled(error: Exception, model: str | None = None) -> str:
@@ -67,7 +67,7 @@ def spelled(error: Exception, model: str | None = None) -> str:
             return f"--scores {shlex.quote(f'{model}={remedy.value}')}"
         return f"--set {shlex.quote(f'{model}.{remedy.setting}={value}')}"
 
-    return error.spelled(spell) if isinstance(error, NightfuseError) else str(error)
+    return error.format_message(spell) if isinstance(error, NightfuseError) else str(error)
 
 
 def pairs(given: list[str] | None, option: str) -> dict[str, str]:

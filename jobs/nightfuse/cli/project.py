@@ -44,8 +44,8 @@ def init(config: options.ConfigFile = None) -> None:
 def demo(folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("demo")) -> None:
     """Write a sample project, run the real DAG on it and show the result."""
     from nightfuse.cli import sample
-    from nightfuse.engine import launch
-    from nightfuse.store.records import now
+    from nightfuse.internal.engine.spark import launch
+    from nightfuse.internal.store.records import now
     from nightfuse_airflow.local import LocalAirflow
 
     LocalAirflow.require_installed()

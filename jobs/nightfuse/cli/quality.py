@@ -11,10 +11,10 @@ from nightfuse.cli import dump_arguments, options, output
 from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
-    from nightfuse.analysis.evaluate import Evaluation, Reranking
-    from nightfuse.analysis.measures import Judge
-    from nightfuse.analysis.paired import Difference
-    from nightfuse.analysis.query_lists import QueryLists
+    from nightfuse.internal.analysis.evaluate import Evaluation, RerankedRankings
+    from nightfuse.internal.analysis.measures import Evaluator
+    from nightfuse.internal.analysis.query_lists import QueryLists
+    from nightfuse.internal.analysis.significance import QueryDifference
 
 Paths = Annotated[list[str] | None, Argument(metavar=dump_arguments.PATHS, help="Default: a published night.")]
 QrelsFile = Annotated[str | None, Option("--qrels", metavar="FILE", help="TREC, BEIR or CSV. Default: the config's.")]
@@ -24,28 +24,30 @@ OwnId = Annotated[bool, Option("--ignore-own-id", help="Leave out a hit whose id
 _FUSION = ("method", "normalize", "negatives", "k", "phi", "top_k", "document", "max_chunks", "merge_chunks")
 
 
-def judge_of(config: Path | None, of_project: bool = True, **given: Any) -> "Judge":
-    from nightfuse.analysis.measures import Judge
-    from nightfuse.config.loading import absolute, load
-    from nightfuse.config.project import Judgements
+def judge_of(config: Path | None, of_project: bool = True, **given: Any) -> "Evaluator":
+    from nightfuse.internal.analysis.measures import Evaluator
+    from nightfuse.internal.config.loading import absolute_location, load_config
+    from nightfuse.internal.config.schema import EvaluationSettings
 
-    configured = load(config).evaluation if of_project else None
+    configured = load_config(config).evaluation if of_project else None
     wanted = (configured.model_dump() if configured else {}) | options.given(**given)
     if "qrels" not in wanted:
         raise NightfuseError(
             "This needs relevance judgements. Name them with --qrels or `evaluation.qrels`, or have `nightfuse judge` "
             "make some."
         )
-    return Judge.of(Judgements.checked(wanted | {"qrels": absolute(str(wanted["qrels"]))}, "evaluation"))
+    return Evaluator.from_settings(
+        EvaluationSettings.parse(wanted | {"qrels": absolute_location(str(wanted["qrels"]))}, "evaluation")
+    )
 
 
-def _read(given: dict[str, Any]) -> tuple["QueryLists", "Judge", "Reranking | None"]:
+def _read(given: dict[str, Any]) -> tuple["QueryLists", "Evaluator", "RerankedRankings | None"]:
     """From a command's options. The rankings are those of a reranked release whose settings are left as they are."""
-    from nightfuse.analysis import evaluate
-    from nightfuse.analysis.query_lists import QueryLists
-    from nightfuse.config.loading import load
-    from nightfuse.release import catalog
-    from nightfuse.store.table import Snapshot
+    from nightfuse.internal.analysis import evaluate
+    from nightfuse.internal.analysis.query_lists import QueryLists
+    from nightfuse.internal.config.loading import load_config
+    from nightfuse.internal.release import catalog
+    from nightfuse.internal.store.table import Snapshot
 
     given = {name: value for name, value in given.items() if value is not False}
     fusion, config = options.given(**{name: given.get(name) for name in _FUSION}), given["config"]
@@ -56,29 +58,32 @@ def _read(given: dict[str, Any]) -> tuple["QueryLists", "Judge", "Reranking | No
     if given["scores"] or given["settings"]:
         raise NightfuseError("A published night's lists stay as they were read. To read them otherwise, give paths.")
     store = options.store_of(config)
-    release = catalog.find(Snapshot(store), given["night"])
-    idle = [name for name, model in load(config).models.items() if not model.weight]
-    stored = QueryLists.of_release(store, release, judge.queries, idle)
-    weights, depths = options.pairs(given["weight"], "--weight"), dump_arguments.depths(stored.votes, given["depth"])
+    release = catalog.find_release(Snapshot(store), given["night"])
+    idle = [name for name, model in load_config(config).models.items() if not model.weight]
+    stored = QueryLists.from_release(store, release, judge.queries, idle)
+    weights, depths = (
+        options.pairs(given["weight"], "--weight"),
+        dump_arguments.depths(stored.weightings, given["depth"]),
+    )
     if fusion or weights or depths:
-        return stored.changed(fusion, weights, depths), judge, None
-    return stored, judge, evaluate.reranking_of(store, release, judge)
+        return stored.with_settings(fusion, weights, depths), judge, None
+    return stored, judge, evaluate.read_reranked_rankings(store, release, judge)
 
 
-def _of_files(given: dict[str, Any], judge: "Judge", fusion: dict[str, object]) -> "QueryLists":
-    from nightfuse.analysis.query_lists import QueryLists
-    from nightfuse.config.ranking import Fusion
+def _of_files(given: dict[str, Any], judge: "Evaluator", fusion: dict[str, object]) -> "QueryLists":
+    from nightfuse.internal.analysis.query_lists import QueryLists
+    from nightfuse.internal.config.ranking import Fusion
 
-    models, settings = dump_arguments.named(given["paths"]), Fusion.checked(fusion, "fusion")
+    models, settings = dump_arguments.named(given["paths"]), Fusion.parse(fusion, "fusion")
     if given["night"]:
         raise NightfuseError("Give either paths or --night.")
     if "fused" in models:
         raise NightfuseError(f"A model cannot be called 'fused'. Give it another name, as in mine={models['fused']}.")
-    votes = dump_arguments.votes(models, given["weight"], given["depth"])
-    readings = dump_arguments.readings(models, given["scores"], given["settings"])
-    with dump_arguments.read_all(models, readings, votes, settings) as dumps:
-        query_lists = QueryLists.of(dumps.store, dumps.lists, votes, settings, judge.queries)
-    return query_lists if "top_k" in fusion else query_lists.down_to_the_longest(judge.cutoff)
+    weightings = dump_arguments.weightings(models, given["weight"], given["depth"])
+    read_options_by_model = dump_arguments.read_options_by_model(models, given["scores"], given["settings"])
+    with dump_arguments.read_all(models, read_options_by_model, weightings, settings) as dumps:
+        query_lists = QueryLists.from_compacted(dumps.store, dumps.lists, weightings, settings, judge.queries)
+    return query_lists if "top_k" in fusion else query_lists.with_full_depth(judge.cutoff)
 
 
 def evaluate(
@@ -109,16 +114,16 @@ def evaluate(
 ) -> None:
     """Is fusion better than the best single model?"""
     given = dict(locals())
-    from nightfuse.analysis import evaluate
     from nightfuse.cli import results
+    from nightfuse.internal.analysis import evaluate
 
     if per_query and not per_query.lower().endswith((".csv", ".jsonl", ".parquet")):
         raise NightfuseError("--per-query takes a file that ends in .csv, .jsonl or .parquet.")
     inputs = [*dump_arguments.named(paths or []).values(), *filter(None, [qrels])]
     format = results.format_of(per_query, None, inputs)
-    result = evaluate.evaluate(*_read(given))
+    result = evaluate.evaluate_lists(*_read(given))
     if per_query:
-        results.deliver(per_query, format, (rows := result.query_rows).schema, [rows])
+        results.deliver(per_query, format, (rows := result.per_query_rows).schema, [rows])
     if json:
         output.as_json(result.model_dump(mode="json"))
     else:
@@ -141,7 +146,7 @@ def _describe(result: "Evaluation") -> None:
     list_queries(["worst queries", "fused", "best model"], result.verdict.worst)
 
 
-def list_queries(columns: list[str], differences: list["Difference"]) -> None:
+def list_queries(columns: list[str], differences: list["QueryDifference"]) -> None:
     if differences:
         output.line()
         output.table(columns, [[one.query_id, f"{one.ours:.4f}", f"{one.theirs:.4f}"] for one in differences])
@@ -169,11 +174,11 @@ def tune(
 ) -> None:
     """Learn weights, and compare them with the current settings: the night's, or those given here."""
     given = dict(locals())
-    from nightfuse.analysis import tune
+    from nightfuse.internal.analysis import tune
 
     query_lists, judge, _ = _read(given)
     with output.progress("tuning") as advance:
-        tuned = tune.tune(query_lists, judge, advance)
+        tuned = tune.tune_weights(query_lists, judge, advance)
     if json:
         verdicts = {name: getattr(tuned, name).model_dump(mode="json") for name in ("verdict", "against_best_single")}
         output.as_json(asdict(tuned) | verdicts)

@@ -24,15 +24,15 @@ def retrieve(
     config: options.ConfigFile = None,
 ) -> None:
     """Make a night's dumps from documents, with each model that has an encoder."""
-    from nightfuse.config.loading import absolute, load, parse_night
-    from nightfuse.rag.retrieve import retrieve
-    from nightfuse.store.records import now
+    from nightfuse.internal.config.loading import absolute_location, load_config, parse_night
+    from nightfuse.internal.rag.retrieve import retrieve_dumps
+    from nightfuse.internal.store.records import now
 
-    loaded = load(config)
-    day = parse_night(night) if night else loaded.schedule.night_of(now())
-    source = Path(absolute(documents)) if documents else None
+    loaded = load_config(config)
+    day = parse_night(night) if night else loaded.schedule.night_at(now())
+    source = Path(absolute_location(documents)) if documents else None
     with output.progress("embedding") as advance:
-        folders = retrieve(loaded, source, day, top_k, chunk_size, overlap, advance)
+        folders = retrieve_dumps(loaded, source, day, top_k, chunk_size, overlap, advance)
     output.table(["model", "dump"], list(folders.items()))
 
 
@@ -43,11 +43,11 @@ def ask(
     json: options.Json = False,
 ) -> None:
     """Answer a question from the fused results. Without an `ask` endpoint, print the passages."""
-    from nightfuse.config.loading import load
-    from nightfuse.rag.ask import ask
+    from nightfuse.internal.config.loading import load_config
+    from nightfuse.internal.rag.ask import answer_question
 
     with output.progress("asking") as advance:
-        told = ask(load(config), question, passages, advance)
+        told = answer_question(load_config(config), question, passages, advance)
     if json:
         output.as_json(asdict(told))
         return

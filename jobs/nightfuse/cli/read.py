@@ -17,7 +17,7 @@ def show(
     json: options.Json = False,
 ) -> None:
     """Show a query's published ranking."""
-    from nightfuse.serving import reader
+    from nightfuse import reader
 
     opened = reader.open(options.store_of(config).root, night)
     release, hits = opened.manifest, opened.top_k(query_id, top_k)
@@ -25,9 +25,9 @@ def show(
         about = {"night": release.night, "release_id": release.release_id, "degraded": release.degraded}
         output.as_json({"query_id": query_id, **about, "hits": [asdict(hit) for hit in hits]})
         return
-    degraded = f", degraded: without {', '.join(release.missing)}" if release.degraded else ""
+    degraded = f", degraded: without {', '.join(release.missing_models)}" if release.degraded else ""
     output.line(f"Query {query_id}, night {release.night}, release {release.release_id}{degraded}")
-    models = sorted(release.voters) if release.fusion.score_details else []
+    models = sorted(release.fused_lists) if release.fusion.score_details else []
     reranked = ["fused_rank", "rerank_score"] if release.rerank else []
     chunked, rows = ["chunk_id"] * release.fusion.merge_chunks, []
     for hit in hits:
@@ -51,21 +51,21 @@ def export(
     import pyarrow as pa
 
     from nightfuse.cli import results
-    from nightfuse.release import catalog
-    from nightfuse.serving.release import Texts
-    from nightfuse.store import outside, table_files
-    from nightfuse.store.table import Snapshot
+    from nightfuse.internal.release import catalog
+    from nightfuse.internal.serving.served_release import ReleaseTexts
+    from nightfuse.internal.store import other_writers, table_files
+    from nightfuse.internal.store.table import Snapshot
 
     store = options.store_of(config)
     format = results.format_of(file, format, [store.root])
     snapshot = Snapshot(store)
-    release = catalog.find(snapshot, night)
-    schema, batches = table_files.schema_of(release), outside.rankings_of(snapshot, release).batches()
+    release = catalog.find_release(snapshot, night)
+    schema, batches = table_files.release_schema(release), other_writers.open_rankings(snapshot, release).batches()
     if top_k:
         batches = (rows.filter(rows["rank"].to_numpy() <= top_k) for rows in batches)
     if texts:
         if format == "trec":
             raise NightfuseError("TREC's format holds no texts. Add --format jsonl, csv or parquet.")
-        added_to = Texts(store, release).added_to
+        added_to = ReleaseTexts(store, release).add_text_columns
         schema, batches = added_to(pa.RecordBatch.from_pylist([], schema)).schema, map(added_to, batches)
     results.deliver(file, format, schema, batches)

@@ -14,11 +14,11 @@ def releases(
     json: options.Json = False,
 ) -> None:
     """List the releases and their states, newest first."""
-    from nightfuse.config.loading import parse_night
-    from nightfuse.release import catalog
-    from nightfuse.store.table import Snapshot
+    from nightfuse.internal.config.loading import parse_night
+    from nightfuse.internal.release import catalog
+    from nightfuse.internal.store.table import Snapshot
 
-    found = catalog.releases(Snapshot(options.store_of(config)), parse_night(night) if night else None)
+    found = catalog.list_releases(Snapshot(options.store_of(config)), parse_night(night) if night else None)
     if json:
         output.as_json(
             [vars(one) | {"manifest": one.manifest and one.manifest.model_dump(mode="json")} for one in found]
@@ -41,12 +41,12 @@ def rollback(
     json: options.Json = False,
 ) -> None:
     """Restore a night's previous release, or withdraw the night if it has none."""
-    from nightfuse.config.loading import load, parse_night
-    from nightfuse.release.rollback import rollback
-    from nightfuse.stages import sync
-    from nightfuse.store.table import Snapshot
+    from nightfuse.internal.config.loading import load_config, parse_night
+    from nightfuse.internal.release.rollback import rollback
+    from nightfuse.internal.stages import sync
+    from nightfuse.internal.store.table import Snapshot
 
-    loaded, store, day = load(config), options.store_of(config), parse_night(night)
+    loaded, store, day = load_config(config), options.store_of(config), parse_night(night)
     undone, restored = rollback(store, day, withdraw)
     # From here on nothing may fail the command: a script that ran it again would roll back a second release.
     live, sink_failure = None, None
@@ -70,10 +70,10 @@ def sync(
     config: options.ConfigFile = None,
 ) -> None:
     """Load the live release into the sinks that lack it."""
-    from nightfuse.config.loading import load
-    from nightfuse.stages import sync
+    from nightfuse.internal.config.loading import load_config
+    from nightfuse.internal.stages import sync
 
-    loaded = load(config)
+    loaded = load_config(config)
     if not loaded.sinks.configured:
         raise NightfuseError("There is no sink. Add one, as in `sinks: {postgres: {url_variable: NAME}}`.")
     with output.progress("loading"):
@@ -82,17 +82,17 @@ def sync(
 
 def adopt(config: options.ConfigFile = None) -> None:
     """Give the store this config's `name`, as after renaming a table."""
-    from nightfuse.config.loading import load
-    from nightfuse.store import naming
-    from nightfuse.store.store import Store
+    from nightfuse.internal.config.loading import load_config
+    from nightfuse.internal.store import table_name
+    from nightfuse.internal.store.store import Store
 
-    loaded = load(config)
-    before = naming.record_of(Store(loaded.store)).find_sound()
-    naming.adopt(Store(loaded.store), loaded.name)
-    output.line(f"{loaded.store} holds {naming.called(loaded.name)}.")
+    loaded = load_config(config)
+    before = table_name.record_file(Store(loaded.store)).find_intact()
+    table_name.adopt_store(Store(loaded.store), loaded.name)
+    output.line(f"{loaded.store} holds {table_name.describe_table(loaded.name)}.")
     if before and before.name != loaded.name:
         output.line(
-            f"It held {naming.called(before.name)}, whose config and DAGs it now refuses. Remove those with "
+            f"It held {table_name.describe_table(before.name)}, whose config and DAGs it now refuses. Remove those with "
             "`nightfuse airflow uninstall --name`, and run `nightfuse airflow install`."
         )
 
@@ -104,12 +104,12 @@ def vacuum(
     json: options.Json = False,
 ) -> None:
     """Remove superseded, held and abandoned files."""
-    from nightfuse.config.loading import load
-    from nightfuse.config.project import Retention
-    from nightfuse.release.vacuum import vacuum
+    from nightfuse.internal.config.loading import load_config
+    from nightfuse.internal.config.schema import Retention
+    from nightfuse.internal.release.vacuum import vacuum
 
-    loaded = load(config)
-    retention = Retention.checked(loaded.retention.model_dump() | options.given(keep_days=keep_days), "vacuum")
+    loaded = load_config(config)
+    retention = Retention.parse(loaded.retention.model_dump() | options.given(keep_days=keep_days), "vacuum")
     removed = vacuum(options.store_of(config), retention, dry_run)
     if json:
         output.as_json(vars(removed))

@@ -9,10 +9,10 @@ from tempfile import TemporaryFile
 
 import pyarrow as pa
 
-from nightfuse import files
 from nightfuse.cli import output, writers
-from nightfuse.config.loading import absolute
 from nightfuse.errors import NightfuseError
+from nightfuse.internal import files
+from nightfuse.internal.config.loading import absolute_location
 
 
 def format_of(given: str | None, format: writers.Output | None, protected: Iterable[str]) -> writers.Output:
@@ -21,7 +21,7 @@ def format_of(given: str | None, format: writers.Output | None, protected: Itera
         if format == "parquet" and sys.stdout.isatty():
             raise NightfuseError("Parquet is not for a terminal. Name a file with -o.")
         return format or writers.format_for(None)
-    location = absolute(given)
+    location = absolute_location(given)
     if os.path.isdir(location):
         raise NightfuseError(f"{given} is a folder. Name a file with -o.")
     for source in protected:
@@ -31,7 +31,7 @@ def format_of(given: str | None, format: writers.Output | None, protected: Itera
 
 
 def deliver(given: str | None, format: writers.Output, schema: pa.Schema, rows: Iterable[pa.RecordBatch]) -> None:
-    path = given and absolute(given)
+    path = given and absolute_location(given)
     if path and (os.path.isfile(path) or not os.path.exists(path)):
         with (
             output.progress("writing"),

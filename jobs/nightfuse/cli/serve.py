@@ -25,22 +25,31 @@ def serve(
     config: options.ConfigFile = None,
 ) -> None:
     """Serve the live release over HTTP, and follow releases, rollbacks and blocks."""
-    from nightfuse.config.loading import absolute, find, load, work_folder
-    from nightfuse.serving import http
-    from nightfuse.serving.reader import Reader
-    from nightfuse.store import naming
-    from nightfuse.store.store import Store
+    from nightfuse.internal.config.loading import (
+        WORK_FOLDER,
+        absolute_location,
+        create_work_folder,
+        find_config,
+        load_config,
+    )
+    from nightfuse.internal.server import app
+    from nightfuse.internal.store import table_name
+    from nightfuse.internal.store.store import Store
+    from nightfuse.reader import Reader
 
     with needs_extra("serve"):
         import uvicorn
 
-    loaded = load(config)
+    loaded = load_config(config)
     token, store = _token(token_variable or loaded.serve.token_variable, host), Store(loaded.store)
     with suppress(OSError):  # the local copy is served while the store is away
-        naming.require(store, loaded.name)
-    with suppress(OSError):  # The reader copes with a folder that cannot be written.
-        cache = cache or work_folder(config) / "serve"
-    reader = Reader(store, None, None, absolute(cache or find(config).parent / ".nightfuse/serve"))
+        table_name.require_same_table(store, loaded.name)
+    project_folder = find_config(config).parent
+    if cache is None:
+        cache = project_folder / WORK_FOLDER / "serve"
+        with suppress(OSError):  # The reader copes with a folder that cannot be written.
+            create_work_folder(project_folder)
+    reader = Reader(store, None, None, absolute_location(cache))
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
@@ -54,7 +63,7 @@ def serve(
     address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     output.say(f"listening on {address}; the API is described at {address}/docs")
     # The access log would hold users' questions.
-    settings = uvicorn.Config(http.create(reader, token), log_level="warning", access_log=False, proxy_headers=False)
+    settings = uvicorn.Config(app.create_app(reader, token), log_level="warning", access_log=False, proxy_headers=False)
     with suppress(KeyboardInterrupt):
         uvicorn.Server(settings).run([listener])
 

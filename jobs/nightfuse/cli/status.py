@@ -7,18 +7,18 @@ from nightfuse.cli import options, output
 
 def status(config: options.ConfigFile = None, json: options.Json = False) -> None:
     """Show the live night, its age and what went wrong since. Exits with 1 if anything needs attention."""
-    from nightfuse import sinks
-    from nightfuse.config.loading import load
-    from nightfuse.release import takedown
-    from nightfuse.release.status import status
-    from nightfuse.store.records import now
-    from nightfuse.store.table import Snapshot
+    from nightfuse.internal import sinks
+    from nightfuse.internal.config.loading import load_config
+    from nightfuse.internal.release.status import read_status
+    from nightfuse.internal.store.records import now
+    from nightfuse.internal.store.table import Snapshot
+    from nightfuse.internal.takedowns import enforcement
 
-    snapshot, loaded = Snapshot(options.store_of(config)), load(config)
-    found, problems = status(snapshot, loaded.schedule), list(sinks.behind(snapshot, loaded))
+    snapshot, loaded = Snapshot(options.store_of(config)), load_config(config)
+    found, problems = read_status(snapshot, loaded.schedule), list(sinks.behind(snapshot, loaded))
     problems += [
         f"Another writer has put a blocked document back into {night}. Run `nightfuse verify --repair`."
-        for night in takedown.restored(snapshot)
+        for night in enforcement.find_nights_with_restored_blocks(snapshot)
     ]
     hours = found.published_at and (now() - found.published_at).total_seconds() / 3600
     if json:

@@ -9,9 +9,9 @@ from nightfuse.cli import options, output
 from nightfuse.errors import NightfuseError, SinkError
 
 if TYPE_CHECKING:
-    from nightfuse.config.project import Config
-    from nightfuse.release.verify import Finding
-    from nightfuse.store.store import Store
+    from nightfuse.internal.config.schema import Config
+    from nightfuse.internal.integrity.verify import Finding
+    from nightfuse.internal.store.store import Store
 
 
 def verify(
@@ -21,19 +21,19 @@ def verify(
     json: options.Json = False,
 ) -> None:
     """Check every stored file against its checksum, and the Delta table against the releases."""
-    from nightfuse.config.loading import load, parse_night
-    from nightfuse.release import repair as repairing
-    from nightfuse.release.verify import Kind, verify
-    from nightfuse.report.release import write
-    from nightfuse.store.table import Snapshot
+    from nightfuse.internal.config.loading import load_config, parse_night
+    from nightfuse.internal.integrity import repair as repairing
+    from nightfuse.internal.integrity.verify import FindingKind, verify
+    from nightfuse.internal.report.release import write_release_report
+    from nightfuse.internal.store.table import Snapshot
 
     store, day = options.store_of(config), parse_night(night) if night else None
     if not (day in store.nights() if day else store.nights() or store.exists(store.delta_log())):
         raise NightfuseError(f"{store.root} holds nothing{f' of {day}' if day else ''} to verify.")
     with output.progress("verifying"), output.without_logs("nightfuse.store"):
-        mended, left = repairing.repair(store, day, write) if repair else ([], verify(store, day))
-    left += _of_sinks(store, load(config), repair, mended) if day is None else []
-    findings = [finding for finding in left if finding.kind is not Kind.UNSUMMED]
+        mended, left = repairing.repair(store, day, write_release_report) if repair else ([], verify(store, day))
+    left += _of_sinks(store, load_config(config), repair, mended) if day is None else []
+    findings = [finding for finding in left if finding.kind is not FindingKind.UNSUMMED]
     if json:
         lists = {"findings": findings, "repaired": mended}
         output.as_json(
@@ -48,20 +48,20 @@ def verify(
         if len(left) > len(findings):
             output.line(f"{len(left) - len(findings)} releases and caches have no checksums yet. --repair adds them.")
         if not findings:
-            blocks = Snapshot(store).blocks.active
-            where = " or sink" * bool(load(config).sinks.configured and not day)
+            blocks = Snapshot(store).block_list.active
+            where = " or sink" * bool(load_config(config).sinks.configured and not day)
             output.line("Nothing is wrong." + f" No night{where} holds a blocked document." * bool(blocks))
-        elif not repair and any(finding.kind not in (Kind.OUTSIDE, Kind.LOST) for finding in findings):
+        elif not repair and any(finding.kind not in (FindingKind.OUTSIDE, FindingKind.LOST) for finding in findings):
             output.line("`nightfuse verify --repair` rebuilds what it can.")
     raise Exit(1 if findings else 0)
 
 
 def _of_sinks(store: "Store", config: "Config", repair: bool, mended: list["Finding"]) -> list["Finding"]:
-    from nightfuse import sinks
-    from nightfuse.release.verify import Finding, Kind
+    from nightfuse.internal import sinks
+    from nightfuse.internal.integrity.verify import Finding, FindingKind
 
     def found() -> list[Finding]:
-        return [Finding(Kind.SINK, None, "", fault) for fault in sinks.faults(store, config)]
+        return [Finding(FindingKind.SINK, None, "", fault) for fault in sinks.faults(store, config)]
 
     before = found()
     if not (repair and before):

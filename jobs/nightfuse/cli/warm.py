@@ -11,9 +11,9 @@ def warm(spark: Annotated[bool, Option(help="Also archive Spark's classes, for l
     """Make later runs on this machine start sooner. Run it once, and after an upgrade."""
     from importlib.util import find_spec
 
-    from nightfuse.engine import warming
+    from nightfuse.internal.engine import warm_up
 
-    warming.compile_loops()
+    warm_up.compile_loops()
     output.line("The loops are compiled.")
     if spark and find_spec("pyspark"):
-        output.line(f"Wrote {warming.archive_classes()}")
+        output.line(f"Wrote {warm_up.archive_jvm_classes()}")

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse.arrays import changes, codes, mask, text_bytes
 from nightfuse.errors import NightfuseError
+from nightfuse.internal.arrays import factorize_strings, get_string_buffers, mark_run_starts, to_numpy_mask
 
 Output = Literal["trec", "jsonl", "csv", "parquet"]
 _BY_ENDING: dict[str, Output] = {
@@ -41,7 +41,7 @@ def write(file: IO[bytes], format: Output, schema: pa.Schema, batches: Iterable[
     if format == "csv":
         file.write(",".join(name for name in schema.names if name != "details").encode() + b"\n")
     for batch in batches:
-        file.write(text_bytes(_LINES[format](batch))[0].data)
+        file.write(get_string_buffers(_LINES[format](batch))[0].data)
 
 
 def _joined(*parts: pa.Array | str) -> pa.Array:
@@ -57,11 +57,13 @@ def _refuse(batch: pa.RecordBatch, column: str, unfit: np.ndarray, reason: str) 
 
 def _trec(batch: pa.RecordBatch) -> pa.Array:
     for column in _IDS:
-        data = text_bytes(batch[column])[0]
+        data = get_string_buffers(batch[column])[0]
         if data.min(initial=0x21) <= 0x20 or data.max(initial=0) >= 0x80:
-            spaced = mask(pc.match_substring_regex(batch[column], r"[\x00-\x20\x{85}\p{Z}]"))
+            spaced = to_numpy_mask(pc.match_substring_regex(batch[column], r"[\x00-\x20\x{85}\p{Z}]"))
             _refuse(batch, column, spaced, "has a space in it, which TREC's format cannot hold")
-    scores = pa.array(_strictly_falling(batch["score"].to_numpy(), changes(codes(batch["query_id"]))))
+    scores = pa.array(
+        _strictly_falling(batch["score"].to_numpy(), mark_run_starts(factorize_strings(batch["query_id"])))
+    )
     return _joined(batch["query_id"], " Q0 ", batch["doc_id"], " ", batch["rank"], " ", scores, " nightfuse\n")
 
 
@@ -83,8 +85,8 @@ def _csv(batch: pa.RecordBatch) -> pa.Array:
     for name in batch.schema.names:
         column = batch[name]
         if name in _TEXTS:
-            formula = mask(pc.match_substring_regex(column, r"^[=+\-@\t\r]"))
-            formula &= ~mask(pc.match_substring_regex(column, r"^-\d+$"))
+            formula = to_numpy_mask(pc.match_substring_regex(column, r"^[=+\-@\t\r]"))
+            formula &= ~to_numpy_mask(pc.match_substring_regex(column, r"^-\d+$"))
             if name.endswith("_id"):
                 _refuse(batch, name, formula, "would run as a formula when a spreadsheet opens the CSV")
             else:

@@ -1,0 +1,9 @@
+"""Input past these limits is refused, not ground through."""
+
+MAX_HITS_PER_LIST = 1_000_000
+MAX_LIST_BYTES = 128 << 20
+MAX_ID_BYTES = 4096
+MAX_LINE_BYTES = 64 << 20
+MAX_VALUES_PER_LINE = 5_000_000
+MAX_WHOLE_JSON_BYTES = 1 << 30
+MAX_NESTING_DEPTH = 12

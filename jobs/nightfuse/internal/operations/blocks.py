@@ -1,0 +1,69 @@
+"""Block and unblock documents in the table and then in the sinks, and list the blocks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from nightfuse.errors import NightfuseError
+from nightfuse.internal.config.schema import Config
+from nightfuse.internal.operations.sync import sync_after
+from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.store.table_name import open_store
+from nightfuse.internal.takedowns import enforcement
+from nightfuse.internal.takedowns.enforcement import BlockResult
+
+
+@dataclass(frozen=True)
+class BlockInfo:
+    """A block that is in force.
+
+    Attributes:
+        doc_id: The blocked id or prefix.
+        prefix: Whether it stands for all ids that start with it.
+        reason: The note that was given with the block.
+        at: When it was blocked.
+    """
+
+    doc_id: str
+    prefix: bool
+    reason: str | None
+    at: datetime
+
+
+def block(config: Config, doc_ids: Iterable[str], is_prefix: bool, reason: str | None, send_alert: bool) -> BlockResult:
+    """Block documents. `Project.block` describes the arguments and the errors."""
+    result = enforcement.block(open_store(config), _list_ids(doc_ids), is_prefix, reason, config.fusion.document)
+    _sync_and_require_complete(config, result, send_alert)
+    return result
+
+
+def unblock(config: Config, doc_ids: Iterable[str], is_prefix: bool, send_alert: bool) -> BlockResult:
+    """Lift blocks. `Project.unblock` describes the arguments and the errors."""
+    result = enforcement.unblock(open_store(config), _list_ids(doc_ids), is_prefix)
+    _sync_and_require_complete(config, result, send_alert)
+    return result
+
+
+def list_blocks(snapshot: Snapshot) -> list[BlockInfo]:
+    """Return the blocks that are in force, oldest first."""
+    entries = snapshot.block_list.active
+    return [BlockInfo(entry.doc_id, entry.is_prefix, entry.reason, entry.blocked_at) for entry in entries]
+
+
+def _list_ids(doc_ids: Iterable[str]) -> list[str]:
+    # A string is iterable too, and would block each of its characters.
+    if isinstance(doc_ids, str | bytes) or not isinstance(doc_ids, Iterable):
+        raise NightfuseError(f"Give the ids as a list, such as [{doc_ids!r}].")
+    ids = list(doc_ids)
+    for doc_id in ids:
+        if not isinstance(doc_id, str):
+            raise NightfuseError(f"The id {doc_id!r} is not a string. Give each id as text, as the table has it.")
+    return ids
+
+
+def _sync_and_require_complete(config: Config, result: BlockResult, send_alert: bool) -> None:
+    # The sinks are synced even if an old night failed. That night's failure is the graver one, so it is raised last.
+    try:
+        sync_after(config, result, send_alert)
+    finally:
+        result.require_complete()

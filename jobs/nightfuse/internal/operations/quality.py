@@ -1,0 +1,96 @@
+"""Evaluate and tune a published night, from its compacted lists."""
+
+from collections.abc import Callable, Mapping
+from datetime import date
+from typing import Any
+
+from nightfuse.errors import NightfuseError
+from nightfuse.internal.analysis import evaluate
+from nightfuse.internal.analysis.evaluate import Evaluation
+from nightfuse.internal.analysis.measures import Evaluator
+from nightfuse.internal.analysis.query_lists import QueryLists
+from nightfuse.internal.analysis.tune import TuningResult, tune_weights
+from nightfuse.internal.config.loading import absolute_location
+from nightfuse.internal.config.schema import Config, EvaluationSettings
+from nightfuse.internal.release import catalog
+from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import Snapshot
+
+_EVALUATOR_SETTINGS = ("qrels", "cutoff", "threshold", "ignore_own_id")
+
+
+def load_evaluator(configured: EvaluationSettings | None, settings: Mapping[str, Any]) -> Evaluator:
+    """Read the judgements.
+
+    Args:
+        configured: The config's `evaluation` section, if it has one.
+        settings: A caller's `qrels`, `cutoff`, `threshold` and `ignore_own_id`. Each replaces the configured value,
+            unless it is None. Other keys are ignored.
+
+    Returns:
+        An evaluator with those judgements.
+
+    Raises:
+        NightfuseError: No judgements are named, or they cannot be read.
+    """
+    merged = configured.model_dump() if configured else {}
+    for name in _EVALUATOR_SETTINGS:
+        if settings.get(name) is not None:
+            merged[name] = settings[name]
+    if "qrels" not in merged:
+        raise NightfuseError(
+            "This needs relevance judgements. Name them with --qrels or `evaluation.qrels`, or have `nightfuse judge` "
+            "make some."
+        )
+    merged["qrels"] = absolute_location(merged["qrels"])
+    return Evaluator.from_settings(EvaluationSettings.parse(merged, "evaluation"))
+
+
+def evaluate_night(
+    snapshot: Snapshot, config: Config, night: date | str | None, settings: Mapping[str, Any]
+) -> Evaluation:
+    """Evaluate a release. `Project.evaluate` describes the arguments and the errors."""
+    evaluator = load_evaluator(config.evaluation, settings)
+    release = catalog.find_release(snapshot, night)
+    changes = _fusion_changes(settings)
+    lists = _load_lists(snapshot.store, config, release, evaluator, changes)
+    # The reranked order belongs to the published fusion, so it says nothing about another one.
+    reranked = None if changes else evaluate.read_reranked_rankings(snapshot.store, release, evaluator)
+    return evaluate.evaluate_lists(lists, evaluator, reranked)
+
+
+def tune_night(
+    snapshot: Snapshot,
+    config: Config,
+    night: date | str | None,
+    settings: Mapping[str, Any],
+    on_progress: Callable[[int, int], None],
+) -> TuningResult:
+    """Learn weights on a release. `Project.tune` describes the arguments and the errors."""
+    evaluator = load_evaluator(config.evaluation, settings)
+    release = catalog.find_release(snapshot, night)
+    lists = _load_lists(snapshot.store, config, release, evaluator, _fusion_changes(settings))
+    return tune_weights(lists, evaluator, on_progress)
+
+
+def _fusion_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name: value for name, value in settings.items() if name not in _EVALUATOR_SETTINGS and value not in (None, {})
+    }
+
+
+def _load_lists(
+    store: Store, config: Config, release: Manifest, evaluator: Evaluator, changes: Mapping[str, Any]
+) -> QueryLists:
+    """Read the judged queries' lists, and apply any changes to the release's fusion settings."""
+    unweighted_models = [name for name, model in config.models.items() if not model.weight]
+    lists = QueryLists.from_release(store, release, evaluator.queries, unweighted_models)
+    if not changes:
+        return lists
+    fusion = dict(changes)
+    weights = fusion.pop("weights", {})
+    depths = fusion.pop("depth", {})
+    if not isinstance(depths, Mapping):
+        depths = dict.fromkeys(lists.weightings, depths)
+    return lists.with_settings(fusion, weights, depths)

@@ -1,0 +1,105 @@
+"""Say whether the table is fresh and complete, for monitors, and what state a night is in, for consumers."""
+
+from dataclasses import dataclass
+from datetime import date, datetime, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from croniter import croniter
+
+from nightfuse.errors import NightfuseError
+from nightfuse.internal import sinks
+from nightfuse.internal.config.schema import Config, Schedule
+from nightfuse.internal.release import catalog
+from nightfuse.internal.release.incidents import Incident, list_incidents_since
+from nightfuse.internal.store.records import now
+from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.takedowns.enforcement import find_nights_with_restored_blocks
+
+# After its wait for the dumps, a run gets this long to publish before the table counts as stale.
+_TIME_TO_RUN = timedelta(hours=2)
+
+
+@dataclass(frozen=True)
+class Status:
+    """The health of the table.
+
+    Attributes:
+        due_night: The newest night that should have been published by now.
+        troubles: The incidents since the live release was published, such as held, late and failed nights.
+        live_night: The newest night in the table, or None if the table is empty.
+        release_id: The id of the live release.
+        published_at: When the live release was published.
+        missing_models: The optional models that the live release was fused without.
+        age_hours: The hours since the live release was published.
+        stale: Whether the live night is older than `due_night`.
+        degraded: Whether any model is missing.
+        problems: A sentence for each sink that is behind, and for each night that has a blocked document again.
+    """
+
+    due_night: date
+    troubles: list[Incident]
+    live_night: date | None
+    release_id: str | None
+    published_at: datetime | None
+    missing_models: list[str]
+    age_hours: float | None
+    stale: bool
+    degraded: bool
+    problems: list[str]
+
+    @property
+    def needs_attention(self) -> bool:
+        """Whether the table is stale or degraded, or has a problem. `nightfuse status` then exits with 1."""
+        return self.stale or self.degraded or bool(self.problems)
+
+
+def due_night(schedule: Schedule, moment: datetime) -> date:
+    """Return the newest night whose run has had enough time, at this moment, to wait for its dumps and publish."""
+    if schedule.cron is None:
+        return schedule.night_at(moment - timedelta(days=1))
+    latest_start = moment - timedelta(minutes=schedule.wait_minutes) - _TIME_TO_RUN
+    run_times = croniter(schedule.cron, latest_start.astimezone(ZoneInfo(schedule.timezone)))
+    return schedule.night_at(run_times.get_prev(datetime))
+
+
+def read_status(snapshot: Snapshot, config: Config) -> Status:
+    """Return the table's status. It comes from the store alone, so no sink has to be reachable."""
+    due = due_night(config.schedule, now())
+    live = catalog.find_release(snapshot, None) if snapshot.live_night else None
+    published_at = snapshot.published_at(live) if live else None
+    problems = list(sinks.behind(snapshot, config))
+    for night in find_nights_with_restored_blocks(snapshot):
+        problems.append(
+            f"Another writer has put a blocked document back into {night}. Run `nightfuse verify --repair`."
+        )
+    return Status(
+        due_night=due,
+        troubles=list_incidents_since(snapshot.store, snapshot.live_night, published_at),
+        live_night=snapshot.live_night,
+        release_id=live.release_id if live else None,
+        published_at=published_at,
+        missing_models=live.missing_models if live else [],
+        age_hours=(now() - published_at) / timedelta(hours=1) if published_at else None,
+        stale=live is None or live.night < due,
+        degraded=live is not None and live.degraded,
+        problems=problems,
+    )
+
+
+def describe_change(snapshot: Snapshot, night: date | None, action: str) -> dict[str, Any]:
+    """Describe a night's state for consumers. `Project.describe_change` describes the arguments and the result."""
+    night = night or snapshot.live_night
+    if night is None:
+        return {"action": action}
+    if not snapshot.history(night).entries:
+        raise NightfuseError(f"The night {night} has never been published, so there is nothing to announce.")
+    release = snapshot.current_release(night)
+    return {
+        "action": action,
+        "night": str(night),
+        "release_id": release.release_id if release else None,
+        "degraded": release is not None and release.degraded,
+        "live": night == snapshot.live_night,
+        "live_night": str(snapshot.live_night) if snapshot.live_night else None,
+    }

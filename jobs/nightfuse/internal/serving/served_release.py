@@ -1,0 +1,168 @@
+"""One release, as it is served: its rankings, texts and questions, without what is blocked."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from nightfuse.errors import NightfuseError, UnknownQueryError
+from nightfuse.internal.config.ranking import require_known_models
+from nightfuse.internal.release import catalog
+from nightfuse.internal.serving.hit import Hit, hits_from_rows
+from nightfuse.internal.store import other_writers
+from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.records import Record
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.takedowns.block_list import BlockList
+from nightfuse.internal.texts import text_files
+from nightfuse.internal.texts.corpus_file import CorpusFile
+from nightfuse.internal.texts.questions import QuestionIndex
+from nightfuse.internal.texts.stored_texts import StoredTextReader
+
+
+class ServedState(Record):
+    """All that decides what a reader answers."""
+
+    manifest: Manifest
+    published_at: datetime
+    blocks: BlockList
+    table_version: int | None
+    """Where another writer has changed the night's rows."""
+
+    @property
+    def rows_id(self) -> tuple[Manifest, int | None]:
+        return self.manifest, self.table_version
+
+
+def load_served_state(snapshot: Snapshot, name: str | None) -> tuple[ServedState, other_writers.PublishedRankings]:
+    """The live release, a night's, or the one with this id."""
+    release = catalog.find_release(snapshot, name)
+    rankings = other_writers.open_rankings(snapshot, release)
+    is_altered = isinstance(rankings.source, other_writers.TableRankings)
+    version = snapshot.delta.version() if is_altered and snapshot.delta else None
+    published_at = snapshot.published_at(release)
+    return ServedState(
+        manifest=release, published_at=published_at, blocks=snapshot.block_list, table_version=version
+    ), rankings
+
+
+class Rankings(Protocol):
+    def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]: ...
+
+
+class ReleaseTexts:
+    """A release's own, or for one that keeps none, those of the files that it names."""
+
+    def __init__(self, store: Store, release: Manifest, corpus: str | None = None) -> None:
+        self._store, self._release, self._corpus = store, release, corpus
+
+    @cached_property
+    def questions(self) -> QuestionIndex | None:
+        kept, location = self._release.questions, self._release.texts.queries
+        if kept:
+            return QuestionIndex.load(self._store, kept.file)
+        return QuestionIndex.from_mapping(text_files.read_texts_by_id(location)) if location else None
+
+    @cached_property
+    def passages(self) -> StoredTextReader | CorpusFile:
+        if self._release.corpus and not self._corpus:
+            return StoredTextReader(self._store, self._release.corpus)
+        if location := self._corpus or self._release.texts.corpus:
+            return CorpusFile(location)
+        raise NightfuseError(
+            "This release names no corpus. Set `texts.corpus` and run the night again, or in Python give one: "
+            "nightfuse.open(store, corpus=PATH)."
+        )
+
+    def add_text_columns(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """With the columns `question` and `text`."""
+        ids, by_id = (
+            rows[self._release.fusion.passage_column].to_pylist(),
+            self.questions.by_id if self.questions else {},
+        )
+        questions, texts = map(by_id.get, rows["query_id"].to_pylist()), map(self.passages.get(set(ids)).get, ids)
+        rows = rows.append_column("question", pa.array(questions, pa.string()))
+        return rows.append_column("text", pa.array(texts, pa.string()))
+
+
+class ServedRelease:
+    """It never changes, so whatever is asked of one agrees with the rest."""
+
+    def __init__(
+        self, served: ServedState, rankings: Rankings, asked: Callable[[set[str]], set[str]], texts: ReleaseTexts
+    ) -> None:
+        self.served, self.manifest, self.texts = served, served.manifest, texts
+        self._rankings, self._asked = rankings, asked
+        self._under_other_blocks: ServedRelease | None = None
+        self.blocked = served.blocks.build_filter(served.manifest.fusion.document)
+        release = served.manifest
+        self.metadata = {"night": str(release.night), "release_id": release.release_id, "degraded": release.degraded}
+
+    def with_block_list(self, blocks: BlockList) -> "ServedRelease":
+        """Return the same release with another block list. The last result is cached, since each lookup asks."""
+        if blocks.marker == self.served.blocks.marker:
+            return self
+        other = self._under_other_blocks
+        if other is None or other.served.blocks.marker != blocks.marker:
+            other = ServedRelease(
+                self.served.model_copy(update={"blocks": blocks}), self._rankings, self._asked, self.texts
+            )
+            self._under_other_blocks = other
+        return other
+
+    def top_k(self, query_id: str | int, k: int = 10, texts: bool = False) -> list[Hit]:
+        hits = self.top_k_many([query_id], k, texts).get(query_id)
+        if hits is None:
+            raise UnknownQueryError(f"The query {query_id!r} is not in the night {self.manifest.night}.")
+        return hits
+
+    def top_k_many(self, query_ids: Iterable[Any], k: int = 10, texts: bool = False) -> dict[Any, list[Hit]]:
+        if not isinstance(k, int | Integral) or k < 1 or isinstance(query_ids, str):
+            raise NightfuseError("Give a list of query ids, and a k of at least 1.")
+        keys = {given: str(given).strip() for given in query_ids}
+        try:
+            rows = self._rankings.get(keys.values())
+        except UnicodeError:
+            raise NightfuseError("A query id is not valid Unicode.") from None
+        empty = self._asked(set(keys.values()) - rows.keys())
+        found = {
+            given: self._best(rows[key], k) if key in rows else []
+            for given, key in keys.items()
+            if key in rows or key in empty
+        }
+        return dict(zip(found, self.with_texts(*found.values()), strict=True)) if texts else found
+
+    def _best(self, rows: pa.RecordBatch, k: int) -> list[Hit]:
+        hits, blocked = hits_from_rows(rows[:k]), self.blocked
+        if blocked and any(hit.doc_id in blocked or (hit.chunk_id and hit.chunk_id in blocked) for hit in hits):
+            return hits_from_rows(blocked.remove_blocked(rows)[:k])
+        return hits
+
+    def with_texts(self, *rankings: list[Hit]) -> list[list[Hit]]:
+        known = self.texts.passages.get({hit.passage_id for hits in rankings for hit in hits})
+        return [[replace(hit, text=known.get(hit.passage_id)) for hit in hits] for hits in rankings]
+
+    def query_id_of(self, question: str) -> str:
+        if self.texts.questions is None:
+            raise UnknownQueryError("This release has no questions. Ask by query id, or set `texts.queries`.")
+        ids = self.texts.questions.find_query_ids(question) if isinstance(question, str) else []
+        if not ids:
+            raise UnknownQueryError(f"The question {question!r} is not in the night {self.manifest.night}.")
+        return next(iter(self.top_k_many(ids, 1)), ids[0]) if len(ids) > 1 else ids[0]
+
+    def fuse(self, rankings: Mapping[str, Any], k: int = 10, **fusion: Any) -> list[Hit]:
+        """Live lists, with this release's settings and blocks. A model that it does not know is refused."""
+        from nightfuse.internal.serving import live
+
+        release = self.manifest
+        require_known_models(rankings, release.models, "rankings")
+        settings = release.fusion.settings.with_changes({"top_k": k} | fusion)
+        nightly = {name: lists.summary.scores for name, lists in release.fused_lists.items()}
+        return live.fuse_rankings(
+            rankings, release.weightings, settings, live.choose_score_directions(rankings, nightly), self.blocked
+        )

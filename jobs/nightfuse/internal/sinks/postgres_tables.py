@@ -1,0 +1,105 @@
+"""Create, fill and index the tables behind the PostgreSQL view."""
+
+from collections.abc import Iterable, Iterator
+
+import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from psycopg import sql
+
+from nightfuse.internal.sinks import Live
+from nightfuse.internal.sinks.postgres_catalog import Relation
+
+_ID = 'text COLLATE "C"'
+# The first column of each table is the id that its rows are looked up by.
+_COLUMNS = {
+    "hits": {
+        "query_id": _ID,
+        "doc_id": _ID,
+        "rank": "integer",
+        "score": "double precision",
+        "chunk_id": _ID,
+        "rerank_score": "double precision",
+    },
+    "texts": {"id": _ID, "text": "text"},
+    "questions": {"id": _ID, "question": "text"},
+}
+# A B-tree entry holds at most 2,704 bytes, including its header and the rank.
+_MAX_BTREE_ID_BYTES = 2600
+_NO_HEADER = pyarrow.csv.WriteOptions(include_header=False)
+
+
+def load_table(connection: psycopg.Connection, table: Relation, kind: str, live: Live | None) -> None:
+    """Create a table, fill it from a release, and index it.
+
+    Args:
+        connection: The sync's connection.
+        table: The table to create.
+        kind: "hits", "texts" or "questions".
+        live: The release to load, or None to leave the table empty.
+    """
+    columns = _COLUMNS[kind]
+    definitions = sql.SQL(", ".join(f"{name} {sql_type}" for name, sql_type in columns.items()))
+    connection.execute(sql.SQL("CREATE TABLE {} ({})").format(table.identifier, definitions))
+    if live:
+        _copy_rows(connection, table, list(columns), _read_rows(live, kind))
+    _create_indexes(connection, table, kind)
+    connection.execute(sql.SQL("ANALYZE {}").format(table.identifier))
+
+
+def _read_rows(live: Live, kind: str) -> Iterator[pa.RecordBatch]:
+    """Yield a release's rows for one kind of table, without blocked documents."""
+    if kind == "hits":
+        yield from live.rankings.batches()
+    elif kind == "questions" and live.texts.questions:
+        yield live.texts.questions.rows.rename_columns({"query_id": "id"})
+    elif kind == "texts" and live.served.manifest.texts.corpus:
+        for text_by_id in live.texts.passages.iter_batches():
+            ids = pa.array(text_by_id.keys(), pa.string())
+            texts = pa.array(text_by_id.values(), pa.string())
+            yield pa.record_batch({"id": ids, "text": texts}).filter(~live.rankings.blocked.match_ids(ids))
+
+
+def _copy_rows(
+    connection: psycopg.Connection, table: Relation, columns: list[str], batches: Iterable[pa.RecordBatch]
+) -> None:
+    """Stream batches into a table that was just created."""
+    # Without FREEZE, a reader whose snapshot is older than this transaction would find the new table empty.
+    statement = sql.SQL("COPY {} FROM STDIN (FORMAT csv, FREEZE)").format(table.identifier)
+    with connection.cursor().copy(statement) as copy:
+        for batch in batches:
+            values = [_prepare_column(batch, name) for name in columns]
+            csv = pa.BufferOutputStream()
+            pyarrow.csv.write_csv(pa.record_batch(values, columns), csv, _NO_HEADER)
+            copy.write(memoryview(csv.getvalue()))
+
+
+def _prepare_column(batch: pa.RecordBatch, name: str) -> pa.Array:
+    """Return a column as PostgreSQL can store it, or nulls if the release has no such column."""
+    if name not in batch.schema.names:
+        return pa.nulls(len(batch))
+    # PostgreSQL's text cannot hold a NUL. An id must not be altered, so the server is left to refuse one that has it.
+    if name in ("text", "question"):
+        return pc.replace_substring(batch[name], "\0", "\ufffd")
+    return batch[name]
+
+
+def _create_indexes(connection: psycopg.Connection, table: Relation, kind: str) -> None:
+    """Index a table by its id, and the questions also by their wording.
+
+    B-trees are preferred: they return hits in rank order, and a primary key lets the planner skip a join whose
+    columns are not selected. A table with an id that is too long for a B-tree gets a hash index, which has no limit.
+    """
+    id_column = sql.Identifier(next(iter(_COLUMNS[kind])))
+    longest = sql.SQL("SELECT coalesce(max(octet_length({})), 0) FROM {}").format(id_column, table.identifier)
+    [(longest_id_bytes,)] = connection.execute(longest)
+
+    if longest_id_bytes > _MAX_BTREE_ID_BYTES:
+        connection.execute(sql.SQL("CREATE INDEX ON {} USING hash ({})").format(table.identifier, id_column))
+    elif kind == "hits":
+        connection.execute(sql.SQL("CREATE INDEX ON {} (query_id, rank)").format(table.identifier))
+    else:
+        connection.execute(sql.SQL("ALTER TABLE {} ADD PRIMARY KEY (id)").format(table.identifier))
+    if kind == "questions":
+        connection.execute(sql.SQL("CREATE INDEX ON {} USING hash (question)").format(table.identifier))

@@ -1,0 +1,202 @@
+"""`NightRun`, which takes one night through the pipeline a stage at a time.
+
+`Project.run` calls these methods in order, in one process. The Airflow DAG calls each from a task of its own. The
+stages leave their results in the store, so only the run's `location` has to pass between the tasks.
+"""
+
+from collections.abc import Callable, Iterable
+from datetime import date
+from pathlib import Path
+
+from nightfuse.internal.config.schema import Config, Spark
+from nightfuse.internal.engine.provider import EngineProvider
+from nightfuse.internal.stages import alert, audit, engine_stages, ingest, publish, report, resolve_night, size, wait
+from nightfuse.internal.stages import vacuum as vacuum_stage
+from nightfuse.internal.stages.outcomes import Skip
+from nightfuse.internal.store.manifest import Draft, Manifest
+from nightfuse.internal.store.runs import Run
+
+ENGINE_STAGES = tuple(engine_stages.STAGES)
+"""The stages that run on an engine, in order."""
+
+
+class NightRun:
+    """One run of one night. Get it from `Project.start_run` or `Project.resume_run`.
+
+    The order of the stages is `ingest`, `size`, each of `ENGINE_STAGES`, `audit`, `publish`, `report` and `finish`.
+    Any of them may be repeated after a failure. A stage that has nothing to do returns a `Skip`, which says why.
+
+    Attributes:
+        record: The run's frozen settings.
+
+    Example:
+        >>> from nightfuse.night_run import ENGINE_STAGES
+        >>> run = nightfuse.Project("nightfuse.yaml").start_run({"night": "2026-12-30"})
+        >>> run.ingest()
+        >>> run.size()
+        >>> with run.open_engines() as engines:
+        ...     skips = [run.compute(stage, engines) for stage in ENGINE_STAGES]
+        >>> run.audit()
+        >>> run.publish()
+        >>> run.report()
+        >>> run.finish()
+        >>> run.release().queries
+        2
+    """
+
+    def __init__(self, config: Config, record: Run) -> None:
+        self._config = config
+        self.record = record
+
+    @property
+    def location(self) -> str:
+        """The address of the run's record, from which `Project.resume_run` continues it."""
+        return self.record.location
+
+    @property
+    def night(self) -> date:
+        """The night that the run is for."""
+        return self.record.night
+
+    def begin(self) -> None:
+        """Check that the store can take a commit, and save the run's record there."""
+        resolve_night.work(self.record)
+
+    def is_wait_over(self, model: str) -> bool:
+        """Return whether a model's dump is complete, or the time to wait for it has passed."""
+        return wait.is_wait_over(self.record, model)
+
+    def ingest(self, models: Iterable[str] | None = None) -> None:
+        """List the dumps and check a sample of each.
+
+        Args:
+            models: The models whose dumps to read. The default is all. A model that has no part in this night,
+                because of its `first_night` or `last_night`, is skipped.
+
+        Raises:
+            DumpError: The dump of a required model is missing or invalid.
+        """
+        names = [name for name in models or self.record.models if name in self.record.models]
+        wait.wait_for_quiet_period(self.record, names)
+        for name in names:
+            ingest.work(self.record, name, ingest.plan(self.record, name))
+
+    def has_outdated_dumps(self) -> bool:
+        """Return whether a dump has arrived or changed since `ingest` read it."""
+        return ingest.is_outdated(self.record)
+
+    def size(self, spark: Spark | None = None) -> None:
+        """Choose the number of buckets and the memory from the size of the dumps.
+
+        Args:
+            spark: Spark settings in place of the config's, such as those with a connection's master.
+        """
+        size.work(self.record, size.plan(self.record, spark or self._config.spark))
+
+    def open_engines(self, spark: Spark | None = None, log_file: Path = Path("spark.log")) -> EngineProvider:
+        """Return a context manager for `compute`. It starts Spark only if a stage needs it, and stops it at the end.
+
+        Args:
+            spark: Spark settings in place of the config's.
+            log_file: Where Spark writes its log.
+        """
+        return EngineProvider(spark or self._config.spark, log_file)
+
+    def compute(self, stage: str, engines: EngineProvider) -> Skip | None:
+        """Run one of `ENGINE_STAGES` from this process. After a shortage of memory, it is tried again with more.
+
+        Args:
+            stage: The stage's name.
+            engines: The value of `open_engines`.
+
+        Returns:
+            A `Skip` if the stage had nothing to do.
+        """
+        return engine_stages.run_stage_in_process(stage, self.record, engines)
+
+    def submit(self, stage: str, submit_job: Callable[[dict[str, str]], None]) -> Skip | None:
+        """Run one of `ENGINE_STAGES` as a `spark-submit` job.
+
+        Args:
+            stage: The stage's name.
+            submit_job: Submits the job with the given memory settings, and waits for it. It is not called if the
+                stage has nothing to do, and it is called again with larger settings after a shortage of memory.
+
+        Returns:
+            A `Skip` if the stage had nothing to do.
+        """
+        return engine_stages.run_stage(stage, self.record, lambda _, sizing: submit_job(sizing.spark_conf))
+
+    def audit(self) -> Skip | None:
+        """Check the fused night and write its manifest.
+
+        Returns:
+            A `Skip` if nothing was fused.
+
+        Raises:
+            HeldError: The release failed a check.
+        """
+        draft = audit.plan(self.record)
+        if isinstance(draft, Skip):
+            return draft
+        audit.work(self.record, draft)
+        return None
+
+    def release(self) -> Manifest | None:
+        """Return the release that `audit` has passed or held, or None if the run has not got that far."""
+        release = report.plan(self.record)
+        return None if isinstance(release, Skip) else release
+
+    def publish(self) -> Skip | None:
+        """Make the audited release the night's current one, in one commit.
+
+        Returns:
+            A `Skip` if nothing was committed, as in a dry run.
+
+        Raises:
+            NightfuseError: The release has not passed the audit, or a dump has changed since it was read.
+        """
+        release = publish.plan(self.record)
+        if isinstance(release, Skip):
+            return release
+        return publish.work(self.record, release)
+
+    def is_announced(self) -> bool:
+        """Return whether `mark_announced` was called for the run's present release."""
+        announced = self.record.record_file(publish.Announced).find()
+        release = self.release()
+        return bool(announced and release and announced.manifest == release.name)
+
+    def mark_announced(self) -> None:
+        """Record that consumers were told of the release, so that a repeated task does not tell them twice."""
+        draft = self.record.record_file(Draft).load()
+        self.record.record_file(publish.Announced).save(publish.Announced(manifest=draft.name))
+
+    def report(self) -> Skip | None:
+        """Write the release's HTML report, whether the release was published or held.
+
+        Returns:
+            A `Skip` if the run has no release.
+        """
+        release = self.release()
+        if release is None:
+            return Skip()
+        report.work(self.record, release)
+        return None
+
+    def record_failure(self, error: BaseException | str) -> None:
+        """Record why the run failed, for `Project.status` and for the alert that `finish` sends."""
+        alert.record(self.record, error, self._config.alerts)
+
+    def send_alert(self) -> None:
+        """Tell the webhook of a recorded failure, unless it has been told already."""
+        alert.work(self.record, self._config.alerts)
+
+    def finish(self) -> None:
+        """Send any alert and mark the run as ended. Call this however the other stages went."""
+        self.send_alert()
+        self.record.finish()
+
+    def vacuum(self) -> None:
+        """Delete expired files from the store, by the retention settings that the run began with."""
+        vacuum_stage.work(self.record)

@@ -1,9 +1,0 @@
-"""A local cross-encoder, by name or folder. sentence-transformers picks a GPU where there is one."""
-
-from collections.abc import Sequence
-
-from nightfuse.models.local import load
-
-
-def score(name: str, pairs: Sequence[tuple[str, str]]) -> list[float]:
-    return load("CrossEncoder", name).predict(list(pairs), batch_size=16, show_progress_bar=False).tolist()

@@ -1,0 +1,84 @@
+"""Random flips and cuts in every kind of stored file. `FLIPS=1000 pytest -s` runs more, and prints the counts."""
+
+import os
+import random
+import shutil
+from collections import Counter
+from datetime import timedelta
+
+from nightfuse import NightfuseError
+from nightfuse.internal.analysis.explain import explain_query
+from nightfuse.internal.config.schema import Retention
+from nightfuse.internal.integrity.repair import repair
+from nightfuse.internal.integrity.verify import verify
+from nightfuse.internal.release import catalog
+from nightfuse.internal.release.rollback import rollback
+from nightfuse.internal.release.vacuum import vacuum
+from nightfuse.internal.report.release import write_release_report
+from tests.stages.test_rerank import prepare, worth
+from tests.support.damage import flip, truncate
+from tests.support.project import NIGHT
+from tests.support.server import endpoint
+
+NEXT = NIGHT + timedelta(days=1)
+
+
+def kind_of(path):
+    area = "log" if "_delta_log" in path.parts else path.parts[0]
+    return f"{area} {path.suffix}"
+
+
+def test_no_wrong_row_no_crash_and_no_traceback(project):
+    with endpoint(worth) as (url, _):
+        prepare(project, method="llm", model="m", endpoint=url, top_n=2)
+        shape = {"queries": 3, "hits": 5, "pool": 8}
+        for night in (NIGHT, NEXT):
+            project.fill(night, **shape)
+        project.run(NIGHT, k=1, skip_rerank=True)
+        superseded = project.served(NIGHT)
+        project.run(NIGHT, skip_rerank=True)
+        project.run(NEXT)
+        vacuum(project.stored, Retention())
+        pristine, right = project.root / "pristine", {night: project.served(night) for night in (NIGHT, NEXT)}
+        shutil.copytree(project.store, pristine)
+        project.run(NEXT, weights={"a": 2})
+        reweighted = project.served(NEXT)
+
+        def explained():
+            snapshot = project.snapshot()
+            told = explain_query(snapshot, catalog.find_release(snapshot, str(NIGHT)), "q1", top=99)
+            return [(document.doc_id, document.score) for document in told.documents]
+
+        def after(change, night):
+            change()
+            return project.served(night)
+
+        kinds, counts, chance = {}, Counter(), random.Random(1)
+        for path in sorted(path.relative_to(pristine) for path in pristine.rglob("*") if path.is_file()):
+            if (pristine / path).stat().st_size:
+                kinds.setdefault(kind_of(path), []).append(path)
+        for trial in range(int(os.environ.get("FLIPS", 40))):
+            kind = sorted(kinds)[trial % len(kinds)]
+            shutil.rmtree(project.store)
+            shutil.copytree(pristine, project.store)
+            path = project.store / chance.choice(kinds[kind])
+            at = chance.randrange(path.stat().st_size)
+            flip(path, at, chance.randrange(8)) if chance.random() < 0.7 else truncate(path, at)
+            counts["found by verify"] += bool(verify(project.stored))
+            reads = [(lambda: project.served(NIGHT), right[NIGHT]), (lambda: project.served(NEXT), right[NEXT])]
+            reads += [(explained, right[NIGHT]["q1"])]
+            changes = [
+                (lambda: after(lambda: project.run(NEXT, weights={"a": 2}), NEXT), reweighted),
+                (lambda: after(lambda: rollback(project.stored, NIGHT), NIGHT), superseded),
+                (lambda: after(lambda: vacuum(project.stored, Retention(keep_days=0)), NIGHT), right[NIGHT]),
+                (lambda: after(lambda: repair(project.stored, None, write_release_report), NIGHT), right[NIGHT]),
+            ]
+            for attempt, expected in [*reads, chance.choice(changes)]:
+                try:
+                    assert attempt() == expected, (path, at)
+                    counts["right"] += 1
+                except NightfuseError:
+                    counts["refused"] += 1
+            counts["left after a repair"] += bool(repair(project.stored, None, write_release_report)[1])
+    print(sorted(kinds), dict(counts))
+    assert len(kinds) >= 10 and counts["refused"] and counts["right"] > counts["refused"]

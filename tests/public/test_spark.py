@@ -1,0 +1,107 @@
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import nightfuse
+from nightfuse import NightfuseError
+from nightfuse.internal.engine.spark import launch
+from tests.support import formats, oracle
+
+
+@pytest.fixture(scope="module")
+def spark():
+    from pyspark.sql import SparkSession
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in launch.build_environment("local").items():
+            patch.setenv(name, value)
+        with SparkSession.builder.master("local[2]").config("spark.ui.enabled", "false").getOrCreate() as session:
+            yield session
+
+
+def ranking(frame):
+    return oracle.ranking_of(row.asDict() for row in frame.collect())
+
+
+def test_frames_follow_the_rules_for_dumps(spark):
+    runs = {name: oracle.random_run(name) for name in "abc"}
+    from_zero = [(query, doc, rank - 1) for query, doc, rank, _ in formats.hits(runs["a"])]
+    distances = [(query, doc, float(rank)) for query, doc, rank, _ in formats.hits(runs["b"])]
+    frames = {
+        "a": spark.createDataFrame([*from_zero, ("q0", "-1", 20)], "qid string, docid string, rank int").repartition(5),
+        "b": spark.createDataFrame(distances * 2, "query_id string, doc_id string, score double"),
+        "c": spark.createDataFrame(
+            [(query, list(docs)) for query, docs in runs["c"].items()], "qid string, ids array<string>"
+        ),
+    }
+    fused = nightfuse.spark.fuse(
+        frames, weights={"a": 2}, depth={"c": 5}, top_k=7, reading={"b": {"scores": "distance"}}, buckets=4
+    )
+    assert ranking(fused) == oracle.rrf(runs, {"a": 2}, top_k=7, depth={"c": 5})
+
+
+def test_nested_and_mixed_frames(spark):
+    rows = [("q", "dense", [("x", 0.9), ("y", 0.8)]), ("q", "sparse", [("z", 17.0)])]
+    frame = spark.createDataFrame(rows, "qid string, method string, hits array<struct<id: string, score: double>>")
+    with pytest.raises(Exception, match=r"'where': \{'method': 'dense'"):
+        nightfuse.spark.fuse({"a": frame}, buckets=1).collect()
+    fused = nightfuse.spark.fuse({"a": frame}, reading={"a": {"where": {"method": "dense"}}}, buckets=1)
+    assert ranking(fused) == oracle.rrf({"a": {"q": {"x": 1, "y": 2}}})
+
+
+def test_details_and_integer_ids(spark):
+    frame = spark.createDataFrame([(1, 42, 0.5)], "query_id long, doc_id long, score float")
+    (row,) = nightfuse.spark.fuse({"a": frame}, score_details=True).collect()
+    assert (row.query_id, row.doc_id, tuple(row.details[0])) == ("1", "42", ("a", 1, 0.5, 1, 1 / 61))
+
+
+def test_wrong_types_are_refused_at_once_and_bad_rows_on_the_first_action(spark):
+    with pytest.raises(NightfuseError, match=r"a: .*floating-point"):
+        nightfuse.spark.fuse({"a": spark.createDataFrame([("q", 1.0, 1)], "qid string, id double, rank int")})
+    frame = spark.createDataFrame([("q", "x", float("nan"))], "qid string, id string, score double")
+    with pytest.raises(Exception, match="score is missing, infinite or not a number"):
+        nightfuse.spark.fuse({"a": frame}, buckets=1).collect()
+
+
+@pytest.mark.parametrize("buckets", [1, 8])
+def test_frames_and_files_agree_in_every_rule(buckets, spark, nightfuse_on_files):
+    def hits(rows):
+        return pa.table(dict(zip(("qid", "id", "rank", "score"), zip(*rows, strict=True), strict=True)))
+
+    queries = [f"q{number}" for number in range(12)]
+    tables = {
+        "constant": hits([(q, d, 0, s) for q in queries for d, s in (("x", 2.0), ("y", 1.0))] + [("q0", "z", 0, None)]),
+        "lone": hits([("q0", "y", 1, 1.0)]),
+        # Most lists show that these are distances. One, alone in its bucket or not, runs the other way.
+        "rising": hits([(q, d, r, float(-r if q == "q1" else r)) for q in queries for r, d in enumerate("zyx", 1)]),
+    }
+    read_options = {"constant": {"max_bad_rows": 1}}
+    frames = {name: spark.createDataFrame(table).repartition(3) for name, table in tables.items()}
+    for method in ("rrf", "sum"):
+        fused = nightfuse.spark.fuse(frames, method=method, score_details=True, reading=read_options, buckets=buckets)
+        rows = fused.orderBy("query_id", "rank").toArrow().to_pylist()
+        assert rows == nightfuse_on_files(tables, "--method", method, "--set", "constant.max_bad_rows=1")
+        assert {tuple(part["model"] for part in row["details"]) for row in rows} == {tuple(tables)}
+
+
+@pytest.fixture
+def nightfuse_on_files(request, tmp_path):
+    def fuse(tables, *arguments):
+        for name, table in tables.items():
+            pq.write_table(table, tmp_path / f"{name}.parquet")
+        paths = [f"{name}.parquet" for name in tables]
+        said = request.getfixturevalue("nightfuse")("fuse", *paths, "--score-details", "-o", "out.parquet", *arguments)
+        assert said.code == 0, said.err
+        return pq.read_table(tmp_path / "out.parquet").to_pylist()
+
+    return fuse
+
+
+def test_buckets_follow_the_size_where_spark_knows_it(spark):
+    def hits(rows):
+        return spark.range(rows).selectExpr("id as qid", "id as doc_id", "1 as rank")
+
+    unknown = spark.createDataFrame([(1, 1, 1)], "qid long, id long, rank int")
+    counts = [nightfuse.spark.fuse({"a": frame}).rdd.getNumPartitions() for frame in (hits(10), unknown)]
+    assert counts == [1, 16]
+    assert nightfuse.spark.buckets_for([hits(10**9)]) == 512

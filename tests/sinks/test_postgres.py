@@ -1,0 +1,258 @@
+import random
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from threading import Event
+
+import psycopg
+import pytest
+
+from benchmarks.postgres import PASSWORD, free_port
+from nightfuse.errors import SinkError
+from nightfuse.internal import sinks
+from nightfuse.internal.sinks import postgres
+from nightfuse.internal.stages import sync
+from tests.support import formats, oracle, server
+from tests.support.project import NIGHT, TEXTS, write_files
+from tests.support.service import serving
+from tests.support.waiting import until
+
+SINKS = {"postgres": {"url_variable": "SINK"}}
+RUN = ("run", "--night", NIGHT)
+
+
+def loaded(connection):
+    rows = connection.cursor(row_factory=psycopg.rows.dict_row).execute("SELECT * FROM nightfuse_fused")
+    return oracle.ranking_of(rows)
+
+
+def test_the_sink_follows_runs_rollbacks_and_blocks_and_keeps_its_grants(project, nightfuse, database):
+    project.configure(texts=TEXTS, sinks=SINKS)
+    project.write_texts()
+    awkward = {"d1": 'a,"b"\r\n\\.\n\\N 文', "d2": "", "d3": "x\0y"}
+    write_files(
+        project.root, {"corpus.jsonl": formats.jsonl([{"_id": key, "text": text} for key, text in awkward.items()])}
+    )
+    runs = project.fill()
+    assert nightfuse(*RUN, "--dry-run").code == 0 and database.execute(
+        "SELECT to_regclass('nightfuse_fused')"
+    ).fetchone() == (None,)
+    assert nightfuse(*RUN).code == 0 and loaded(database) == oracle.rrf(runs)
+    texts = dict(database.execute("SELECT doc_id, text FROM nightfuse_fused WHERE doc_id IN ('d1', 'd2', 'd3', 'd4')"))
+    assert texts == awkward | {"d3": "x\ufffdy", "d4": None}
+    assert database.execute(
+        "SELECT DISTINCT query_id FROM nightfuse_fused WHERE question = 'What is 3?'"
+    ).fetchall() == [("q3",)]
+    database.execute("GRANT SELECT ON nightfuse_fused TO pg_monitor; CREATE VIEW mine AS TABLE nightfuse_fused")
+
+    assert nightfuse(*RUN, "--k", 1).code == 0 and loaded(database) == oracle.rrf(runs, k=1)
+    assert nightfuse("block", "d1").code == 0 and loaded(database) == oracle.without(oracle.rrf(runs, k=1), "d1")
+    assert nightfuse("rollback", "--night", NIGHT).code == 0 and loaded(database) == project.published()
+    tables = sorted(name for (name,) in database.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"))
+    assert len(tables) == 3 and dict(database.execute(f"TABLE {tables[2]}")).keys() == {"d2", "d3"}
+    assert database.execute("SELECT has_table_privilege('pg_monitor', 'nightfuse_fused', 'SELECT')").fetchone() == (
+        True,
+    )
+    assert "already has" in nightfuse("sync").err and "No night or sink holds" in nightfuse("verify").out
+
+    database.execute(f"DELETE FROM {tables[0]} WHERE rank = 2")
+    assert "rows, not" in nightfuse("verify").out
+    database.execute(f"UPDATE {tables[0]} SET doc_id = 'd1' WHERE rank = 1")
+    assert "holds 'd1', which is blocked" in nightfuse("verify").out
+    assert nightfuse("verify", "--repair").code == 0 and loaded(database) == project.published()
+    assert nightfuse("rollback", "--night", NIGHT).code == 0 and database.execute("TABLE mine").fetchall() == []
+
+
+def test_a_sink_that_is_down_undoes_nothing_and_is_reported(project, nightfuse, database, postgres_server, monkeypatch):
+    project.configure(sinks=SINKS, alerts={"webhook_variable": "HOOK"})
+    fused = oracle.rrf(project.fill())
+    for url in (f"postgresql://u:{PASSWORD}@127.0.0.1:{free_port()}/db", f"{PASSWORD} host"):
+        with server.endpoint(lambda request: {}) as (address, alerts):
+            monkeypatch.setenv("HOOK", address)
+            monkeypatch.setenv("SINK", url)
+            said = nightfuse(*RUN)
+        assert said.code == 1 and "nightfuse sync" in said.err and project.published() == fused
+        assert [alert.body["kind"] for alert in alerts] == ["not in a sink"]
+        assert "is behind" in nightfuse("status").out and PASSWORD not in said.err + nightfuse("status").out
+    monkeypatch.setenv("SINK", postgres_server.url)
+    assert nightfuse("sync").code == 0 and loaded(database) == fused and "is behind" not in nightfuse("status").out
+
+
+def test_a_view_is_not_taken_from_another_store_and_status_sees_outside_changes(project, nightfuse, database):
+    project.configure(sinks=SINKS)
+    runs = project.fill()
+    nightfuse(*RUN)
+    project.snapshot().delta.delete("doc_id = 'd1'")
+    assert "is behind" in nightfuse("status").out
+    project.configure(sinks=SINKS, store="another")
+    assert "another store" in nightfuse(*RUN, "--k", 1).err and loaded(database) == oracle.rrf(runs)
+    assert nightfuse("sync", "--force").code == 0 and loaded(database) == oracle.rrf(runs, k=1)
+
+
+def test_long_readers_see_whole_releases_and_hold_up_nobody_else(project, database, postgres_server, monkeypatch):
+    project.configure(sinks=SINKS)
+    runs = project.fill()
+    monkeypatch.setattr(postgres, "_SWAP_ATTEMPTS", 1)
+
+    def publish(k):
+        project.run(k=k)
+        sinks.sync(project.stored, project.config)
+
+    publish(1)
+    with psycopg.connect(postgres_server.url) as slow:
+        slow.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        slow.execute("SELECT 1")
+        publish(2)
+        assert loaded(slow) == oracle.rrf(runs, k=2)
+        with pytest.raises(SinkError, match="stays open"):
+            publish(3)
+        assert loaded(database) == oracle.rrf(runs, k=2)
+
+
+def test_readers_that_hammer_both_see_no_error_and_no_mixed_answer(project, nightfuse, database, postgres_server):
+    project.configure(texts=TEXTS, sinks=SINKS)
+    runs, done, known = project.fill(), Event(), {}
+
+    def publish(k):
+        project.write_texts(f"k{k}")
+        assert nightfuse(*RUN, "--k", k).code == 0
+        known[project.release().release_id] = k
+
+    def over_http():
+        reply = client.post("/v1/top_k", json={"query_ids": list(runs["a"]), "k": 100, "texts": True})
+        told = reply.raise_for_status().json()
+        return [
+            hit | {"query_id": q, "release_id": told["release_id"]}
+            for q, hits in told["results"].items()
+            for hit in hits
+        ]
+
+    def over_sql():
+        return reading.execute("SELECT * FROM nightfuse_fused").fetchall()
+
+    def state_of(rows):
+        (release_id,), (word,) = {row["release_id"] for row in rows}, {row["text"].split()[0] for row in rows}
+        gone = frozenset({"d1", "d2"} - {row["doc_id"] for row in rows})
+        assert oracle.ranking_of(rows) == oracle.without(fused[int(word[1:])], *gone)
+        return release_id, int(word[1:]), gone
+
+    def hammer(read, seen):
+        while not done.is_set():
+            seen.append(state_of(read()))
+
+    fused, seen = {k: oracle.rrf(runs, k=k) for k in (1, 2, 3)}, ([], [])
+    publish(1)
+    reading = psycopg.connect(postgres_server.url, autocommit=True, row_factory=psycopg.rows.dict_row)
+    with reading, serving(project) as client, ThreadPoolExecutor(2) as pool:
+        readers = [pool.submit(hammer, *pair) for pair in zip((over_http, over_sql), seen, strict=True)]
+        try:
+            for step in (2, ("block", "d1"), 3, ("rollback", "--night", NIGHT), ("block", "d2"), ("unblock", "d1")):
+                publish(step) if isinstance(step, int) else nightfuse(*step)
+                gone = {one.doc_id for one in project.snapshot().block_list.active}
+                state = (release_id := project.release().release_id, known[release_id], gone)
+                until(lambda state=state: any(r.done() for r in readers) or all(one[-1:] == [state] for one in seen))
+        finally:
+            done.set()
+    for reader, states in zip(readers, seen, strict=True):
+        reader.result()
+        assert len(set(states)) >= 6 and all(known[release_id] == k for release_id, k, _ in states)
+
+
+@pytest.mark.parametrize("long_field", ["query", "doc", "question"])
+def test_long_ids_are_loaded_and_found_by_index(project, nightfuse, database, long_field):
+    incompressible = random.Random(0).randbytes(2000).hex()
+    values = {"query": "q", "doc": "d", "question": "Why?"} | {long_field: incompressible}
+    query, doc, question = values.values()
+    project.configure(texts=TEXTS, sinks=SINKS)
+    files = {
+        "queries.jsonl": formats.jsonl([{"_id": query, "text": question}]),
+        "corpus.jsonl": formats.jsonl([{"_id": doc, "text": "Because."}]),
+    }
+    write_files(project.root, files)
+    for model in "ab":
+        project.dump(model, oracle.random_run(model) | {query: {doc: 1}})
+    assert nightfuse(*RUN).code == 0
+
+    database.execute("SET enable_seqscan = off")
+    for column, value in (("query_id", query), ("question", question)):
+        lookup = f"SELECT query_id, doc_id, question, text FROM nightfuse_fused WHERE {column} = '{value}'"
+        assert database.execute(lookup).fetchall() == [(query, doc, question, "Because.")]
+        plan = str(database.execute(f"EXPLAIN {lookup}").fetchall())
+        assert "Seq Scan" not in plan and "Index Cond: (query_id = " in plan
+
+
+def commits(project):
+    return sorted((project.store / "fused/_delta_log").glob("*.json"))
+
+
+def lose_all_but_the_first_commit(project):
+    for commit in commits(project)[1:]:
+        commit.unlink()
+
+
+def lose_the_last_commit(project):
+    commits(project)[-1].unlink()
+
+
+def empty_the_last_commit(project):
+    commits(project)[-1].write_bytes(b"")
+
+
+def lose_the_log(project):
+    shutil.rmtree(project.store / "fused/_delta_log")
+
+
+def lose_the_last_commit_and_its_history(project):
+    lose_the_last_commit(project)
+    shutil.rmtree(max((project.store / "history").iterdir()))
+
+
+def lose_the_log_and_all_history(project):
+    lose_the_log(project)
+    shutil.rmtree(project.store / "history")
+
+
+@pytest.mark.parametrize(
+    ("damage", "is_repairable"),
+    [
+        (lose_all_but_the_first_commit, True),
+        (lose_the_last_commit, True),
+        (empty_the_last_commit, True),
+        (lose_the_log, True),
+        (lose_the_last_commit_and_its_history, False),
+        (lose_the_log_and_all_history, False),
+    ],
+)
+def test_a_damaged_log_leaves_the_view_as_it_is(project, nightfuse, database, monkeypatch, damage, is_repairable):
+    project.configure(sinks=SINKS, alerts={"webhook_variable": "HOOK"})
+    for night in (NIGHT, NIGHT + timedelta(days=1)):
+        newest = oracle.rrf(project.fill(night))
+        project.run(night)
+    nightfuse("sync")
+    damage(project)
+    for said in (nightfuse("sync"), nightfuse("sync", "--force")):
+        assert loaded(database) == newest
+        assert said.code == 1 and "nightfuse verify --repair" in said.err
+
+    with server.endpoint(lambda request: {}) as (address, alerts), pytest.raises(SinkError):
+        monkeypatch.setenv("HOOK", address)
+        sync.after_command(project.config)
+    assert [alert.body["kind"] for alert in alerts] == ["not in a sink"]
+
+    assert (nightfuse("verify", "--repair").code == 0) == is_repairable
+    assert (nightfuse("sync").code == 0) == is_repairable
+    assert loaded(database) == newest
+
+
+def test_withdrawals_take_the_view_back_and_then_empty_it(project, nightfuse, database):
+    project.configure(sinks=SINKS)
+    tomorrow = NIGHT + timedelta(days=1)
+    older = oracle.rrf(project.fill())
+    project.fill(tomorrow)
+    for night in (NIGHT, tomorrow):
+        nightfuse("run", "--night", night)
+    nightfuse("rollback", "--night", tomorrow, "--withdraw")
+    assert loaded(database) == older
+    nightfuse("rollback", "--night", NIGHT, "--withdraw")
+    assert loaded(database) == {}
+    assert nightfuse("sync").code == 0
