@@ -46,7 +46,7 @@ def exclusions_in(store: Store, night: date, history: History) -> list[RollbackE
     """Format 1 has no holds, so they are worked out from the releases that it rolled back and did not publish again."""
     if history.exclusions is not None:
         return history.exclusions
-    content_kind = []
+    holds = []
     for entry in (entry for entry in history.entries if entry.state == ReleaseState.ROLLED_BACK):
         later = [other for other in history.entries if entry.ended_at and other.published_at > entry.ended_at]
         if all(other.lineage != entry.lineage for other in later):
