@@ -106,7 +106,7 @@ def test_it_holds_against_rollbacks_earlier_releases_and_repairs(project, nightf
     assert repair(project.stored, None, write_release_report)[1] == [] and project.release().release_id == first
 
 
-@pytest.mark.parametrize("step", ["change", "commit"])
+@pytest.mark.parametrize("step", ["change_night", "commit"])
 def test_it_holds_against_a_run_that_is_under_way(project, monkeypatch, step):
     """The block comes before the run decides on its commit, or just after that."""
     runs, original = project.fill(), getattr(table, step)

@@ -127,7 +127,7 @@ class KnownQueries:
     def all(self) -> pa.Array:
         """In byte order."""
         with ThreadPoolExecutor(4) as pool:
-            chunks = [ids for stored in pool.map(self._query_ids, self.files) for ids in stored.read_chunks]
+            chunks = [ids for stored in pool.map(self._query_ids, self.files) for ids in stored.chunks]
         return pa.chunked_array(chunks, pa.string()).unique().sort()
 
     def find_known(self, query_ids: set[str]) -> set[str]:
