@@ -1,3 +1,5 @@
+"""Lets `python -m nightfuse` run the command line."""
+
 from nightfuse.cli import main
 
 main()

@@ -1,3 +1,3 @@
-"""Apart from the package's top, which imports the reader."""
+"""The package's version, in a module of its own to avoid a circular import."""
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.3.0.dev0"

@@ -81,7 +81,7 @@ def test_one_id_and_many_are_judged_alike(ids, names, prefixes):
     ("fusion", "words"),
     [
         ({"max_chunks": 2}, "need `document`"),
-        ({"document": "("}, "no regular expression"),
+        ({"document": "("}, "not a valid regular expression"),
         ({"document": r"^(.*)#\d+$"}, "whole match"),
         ({"document": DOCUMENT, "max_chunks": 1, "merge_chunks": True}, "takes no `max_chunks`"),
     ],

@@ -1,4 +1,9 @@
-"""The object stores. Arrow reads and writes their files and delta-rs the Delta log, from the same variables."""
+"""Connect to S3, Google Cloud Storage and Azure.
+
+Two libraries reach an object store: Arrow reads and writes the files, and delta-rs reads and writes the Delta log. Each
+has its own way of finding endpoints and credentials. This module reads the environment once and configures both, so
+that they cannot end up talking to different places.
+"""
 
 import base64
 import json
@@ -16,25 +21,41 @@ from pyarrow import fs
 
 from nightfuse.errors import NightfuseError
 
+# By default, Arrow would retry a failing request to Google for a quarter of an hour.
+_GOOGLE_RETRY_TIME = timedelta(seconds=30)
+
 
 class Cloud(NamedTuple):
+    """The connection to one bucket or container.
+
+    Attributes:
+        files: Arrow's file system.
+        root: The name of the bucket or container, with which every path in `files` starts.
+        delta_options: The storage options that lead delta-rs to the same place.
+        credentials: Where the credentials come from, in words for an error message.
+    """
+
     files: fs.FileSystem
     root: str
-    """The bucket or container, as `files` names it."""
     delta_options: dict[str, str]
     credentials: str
-    """Where they come from, for a message."""
 
 
-def _first(*names: str) -> str | None:
-    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
+def _read_variable(*names: str) -> str | None:
+    """Return the value of the first of these environment variables that is set and not blank."""
+    for name in names:
+        value = os.environ.get(name, "").strip()
+        if value:
+            return value
+    return None
 
 
-def _given(**options: str | None) -> dict[str, str]:
+def _drop_unset(**options: str | None) -> dict[str, str]:
     return {name: value for name, value in options.items() if value}
 
 
-def _over_http(endpoint: str | None) -> str | None:
+def _allow_http_for(endpoint: str | None) -> str | None:
+    """Return the value of delta-rs's option `allow_http`, without which it refuses an endpoint that has no TLS."""
     return "true" if endpoint and endpoint.startswith("http://") else None
 
 
@@ -56,7 +77,7 @@ def _find_region(bucket: str, endpoint: str | None) -> str:
     Returns:
         The bucket's region, or the configured one if the server does not say.
     """
-    configured = _first("AWS_REGION", "AWS_DEFAULT_REGION") or "us-east-1"
+    configured = _read_variable("AWS_REGION", "AWS_DEFAULT_REGION") or "us-east-1"
     endpoint = endpoint or aws_endpoint(configured)
     address = urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
     connection_type = HTTPConnection if address.scheme == "http" else HTTPSConnection
@@ -68,66 +89,85 @@ def _find_region(bucket: str, endpoint: str | None) -> str:
         return configured  # If S3 is really out of reach, the first request for a file reports that.
 
 
-def _s3(bucket: str) -> Cloud:
-    endpoint = _first("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
+def _connect_to_s3(bucket: str) -> Cloud:
+    endpoint = _read_variable("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
     region = _find_region(bucket, endpoint)
-    # With an endpoint, delta-rs would pass over profiles and roles.
-    chain = None if _first("AWS_ACCESS_KEY_ID") else "true"
-    options = _given(endpoint=endpoint, region=region, AWS_FORCE_CREDENTIAL_LOAD=chain, allow_http=_over_http(endpoint))
-    return Cloud(
-        fs.S3FileSystem(endpoint_override=endpoint, region=region),
-        bucket,
-        options,
-        "AWS_ACCESS_KEY_ID and its kin, AWS_PROFILE or the role",
-    )
+    delta_options = _drop_unset(endpoint=endpoint, region=region, allow_http=_allow_http_for(endpoint))
+    if not _read_variable("AWS_ACCESS_KEY_ID"):
+        # Given an endpoint, delta-rs would otherwise ignore profiles and roles.
+        delta_options["AWS_FORCE_CREDENTIAL_LOAD"] = "true"
+    files = fs.S3FileSystem(endpoint_override=endpoint, region=region)
+    return Cloud(files, bucket, delta_options, "AWS_ACCESS_KEY_ID and its secret, AWS_PROFILE or the machine's role")
 
 
-def _google(bucket: str) -> Cloud:
+def _connect_to_google(bucket: str) -> Cloud:
     credentials = "GOOGLE_APPLICATION_CREDENTIALS or the service account"
-    patience = timedelta(seconds=30)  # Arrow would try for a quarter of an hour
-    if not (emulator := _first("STORAGE_EMULATOR_HOST")):
-        return Cloud(fs.GcsFileSystem(retry_time_limit=patience), bucket, {}, credentials)
+    emulator = _read_variable("STORAGE_EMULATOR_HOST")
+    if not emulator:
+        return Cloud(fs.GcsFileSystem(retry_time_limit=_GOOGLE_RETRY_TIME), bucket, {}, credentials)
     address = urlsplit(emulator if "://" in emulator else f"http://{emulator}")
     files = fs.GcsFileSystem(
-        anonymous=True, scheme=address.scheme, endpoint_override=address.netloc, retry_time_limit=patience
+        anonymous=True, scheme=address.scheme, endpoint_override=address.netloc, retry_time_limit=_GOOGLE_RETRY_TIME
     )
+    # delta-rs takes an emulator's address as part of a service account's key, whose other fields may be empty.
     account = dict.fromkeys(("client_email", "private_key", "private_key_id"), "")
     key = json.dumps(account | {"gcs_base_url": address.geturl(), "disable_oauth": True})
-    return Cloud(files, bucket, _given(service_account_key=key, allow_http=_over_http(address.geturl())), credentials)
+    delta_options = _drop_unset(service_account_key=key, allow_http=_allow_http_for(address.geturl()))
+    return Cloud(files, bucket, delta_options, credentials)
 
 
-def _azure(authority: str) -> Cloud:
+def _connect_to_azure(authority: str) -> Cloud:
+    """Connect to the container in an authority such as `container@account.dfs.core.windows.net`."""
     container, account = re.split("[@.]", authority)[:2]
-    key, emulator = _first("AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY"), _first("AZURITE_BLOB_STORAGE_URL")
+    key = _read_variable("AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY")
+    sas_token = (_read_variable("AZURE_STORAGE_SAS_TOKEN") or "").lstrip("?")
+    if key:
+        _require_base64(key)
+        arrow_options = {"account_key": key}
+        delta_options = {"account_key": key}
+        credentials = "AZURE_STORAGE_ACCOUNT_KEY"
+    elif sas_token:
+        arrow_options = {"sas_token": f"?{sas_token}"}
+        delta_options = {"sas_token": sas_token}
+        credentials = "AZURE_STORAGE_SAS_TOKEN"
+    else:
+        arrow_options = {}
+        delta_options = {}
+        credentials = "the Azure identity"
+
+    emulator = _read_variable("AZURITE_BLOB_STORAGE_URL")
+    if emulator:
+        address = urlsplit(emulator)
+        for service in ("blob", "dfs"):
+            arrow_options[f"{service}_storage_scheme"] = address.scheme
+            arrow_options[f"{service}_storage_authority"] = address.netloc
+        delta_options["use_emulator"] = "true"
+    return Cloud(fs.AzureFileSystem(account, **arrow_options), container, delta_options, credentials)
+
+
+def _require_base64(key: str) -> None:
+    """Refuse an account key that is not Base64, on which Azure's library would abort the whole process."""
     try:
-        base64.b64decode(key or "", validate=True)  # Azure's library would abort the process
+        base64.b64decode(key, validate=True)
     except ValueError:
         raise NightfuseError("AZURE_STORAGE_ACCOUNT_KEY is not Base64, as an account key is. Copy it again.") from None
-    sas = None if key else (_first("AZURE_STORAGE_SAS_TOKEN") or "").lstrip("?")
-    address = urlsplit(emulator or "")
-    elsewhere = {
-        f"{service}_storage_{part}": value
-        for service in ("blob", "dfs")
-        for part, value in (("scheme", address.scheme), ("authority", address.netloc))
-    }
-    files = fs.AzureFileSystem(account, **_given(account_key=key, sas_token=sas and f"?{sas}", **elsewhere))
-    credentials = "AZURE_STORAGE_ACCOUNT_KEY" if key else "AZURE_STORAGE_SAS_TOKEN" if sas else "the Azure identity"
-    return Cloud(
-        files, container, _given(account_key=key, sas_token=sas, use_emulator=emulator and "true"), credentials
-    )
 
 
-_CLOUDS: dict[str, Callable[[str], Cloud]] = {"s3": _s3, "gs": _google, "abfss": _azure}
+_CONNECTORS: dict[str, Callable[[str], Cloud]] = {
+    "s3": _connect_to_s3,
+    "gs": _connect_to_google,
+    "abfss": _connect_to_azure,
+}
 
 
 @cache
 def connect(scheme: str, authority: str) -> Cloud:
-    """Make the client for a bucket or container, once in each process."""
-    return _CLOUDS[scheme](authority)
+    """Return the connection for the address `scheme://authority`. It is made once in each process."""
+    return _CONNECTORS[scheme](authority)
 
 
 def resolve(location: str) -> tuple[Cloud, str]:
-    """The cloud, and the location's path in its file system."""
+    """Return the connection for an address such as `s3://bucket/key`, and the address's path in its file system."""
     scheme, _, rest = location.partition("://")
     authority, slash, path = rest.partition("/")
     cloud = connect(scheme, authority)
@@ -135,5 +175,10 @@ def resolve(location: str) -> tuple[Cloud, str]:
 
 
 def without_queries(message: str) -> str:
-    """The query of an address can hold a signature."""
+    """Remove the query from each address in a message, because a query can hold a signature.
+
+    Example:
+        >>> without_queries("GET https://host/blob?sig=secret failed")
+        'GET https://host/blob failed'
+    """
     return re.sub(r"(https?://[^\s?]*)\?[^\s']*", r"\1", message)

@@ -1,11 +1,16 @@
-"""Files by location: an absolute local path, or an address in one of the `clouds`."""
+"""List, read, write and delete files in the same way on the local disk and in object stores.
+
+A location is either an absolute local path, or an address such as `s3://bucket/prefix/file`. Arrow's file systems do
+the work, and this module evens out their differences. An error from an object store is an `OSError` whose message has
+no secret in it.
+"""
 
 import io
 import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from tempfile import NamedTemporaryFile
@@ -18,68 +23,58 @@ from pyarrow import fs
 from nightfuse.errors import NightfuseError
 from nightfuse.internal import clouds
 
-_LOCAL = fs.LocalFileSystem()
-_GZIP_MAGIC = b"\x1f\x8b"
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+"""The compression that each file extension stands for, as Arrow names it."""
+
+_LOCAL = fs.LocalFileSystem()
+# These are the `type_name` values of Arrow's file systems.
+_AZURE = "abfs"
+_GOOGLE = "gcs"
+_GZIP_MAGIC = b"\x1f\x8b"
+_UPLOAD_CHUNK_BYTES = 8 << 20
+
+# Arrow raises a plain OSError for all of these, so only the message tells them apart.
+_DENIED = re.compile(r"AWS Error (ACCESS_DENIED|.*HTTP status 403)|Azure Error: \[\w*\] 40[13]|PERMISSION_DENIED")
+_NO_BUCKET = re.compile("ContainerNotFound|container does not exist|NO_SUCH_BUCKET|bucket does not exist")
+_FROM_A_CLOUD = re.compile("(AWS|Azure) Error|google::cloud")
 
 
 def is_remote(location: str) -> bool:
+    """Return whether a location is in an object store."""
     return not location.startswith("/") and "://" in location
 
 
-def _resolve(location: str) -> tuple[Any, str]:
-    if not is_remote(location):
-        return _LOCAL, location
-    cloud, path = clouds.resolve(location)
-    return _Discreet(cloud.files, cloud), path
-
-
-@contextmanager
-def _explaining(cloud: clouds.Cloud) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        advice = f" Check {cloud.credentials}." if is_denied(error) else ""
-        if re.search("ContainerNotFound|container does not exist|NO_SUCH_BUCKET|bucket does not exist", str(error)):
-            advice = f" {_no_bucket(cloud.root)}"
-        error.strerror = error.strerror and clouds.without_queries(error.strerror) + advice
-        error.args = tuple(clouds.without_queries(arg) + advice if isinstance(arg, str) else arg for arg in error.args)
-        raise
-
-
-@dataclass(frozen=True)
-class _Discreet:
-    """A cloud's file system or file. Arrow's errors quote the address that it asked for, with any SAS token."""
-
-    inner: Any
-    cloud: clouds.Cloud
-
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self.inner, name)
-        return _explaining(self.cloud)(found) if callable(found) else found
-
-
 def info(location: str) -> fs.FileInfo:
+    """Return a location's type, size and time. The type is `NotFound` if nothing is there."""
     system, path = _resolve(location)
-    found = system.get_file_info(path)
+    entry = system.get_file_info(path)
     # On Azure, Arrow misses the folder `night` if there is also one such as `night-old`, which sorts before `night/`.
-    if found.type == fs.FileType.NotFound and system.type_name == "abfs" and listing(location, recursive=False):
+    if entry.type == fs.FileType.NotFound and system.type_name == _AZURE and listing(location, recursive=False):
         return fs.FileInfo(path, fs.FileType.Directory)
-    return found
+    return entry
 
 
 def exists(location: str) -> bool:
+    """Return whether there is a file or a folder at a location."""
     return info(location).type != fs.FileType.NotFound
 
 
 def listing(folder: str, recursive: bool = True) -> dict[str, fs.FileInfo]:
-    """The files and folders under a folder, by their path relative to it, in order."""
+    """List the files and folders in a folder.
+
+    Args:
+        folder: The folder's location. One that does not exist counts as empty.
+        recursive: Whether to include the content of its subfolders.
+
+    Returns:
+        The entries by their path relative to the folder, in sorted order.
+    """
     system, path = _resolve(folder)
     # Arrow leaves folders out of a listing on Google Cloud Storage, so they are derived from the files below them.
-    is_google = system.type_name == "gcs"
+    is_google = system.type_name == _GOOGLE
     prefix = path.rstrip("/") + "/"
-    found = system.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=recursive or is_google))
-    entries = {entry.path[len(prefix) :].rstrip("/"): entry for entry in found}
+    selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive or is_google)
+    entries = {entry.path[len(prefix) :].rstrip("/"): entry for entry in system.get_file_info(selector)}
     if is_google:
         for name in list(entries):
             for parent in PurePosixPath(name).parents[:-1]:
@@ -87,13 +82,53 @@ def listing(folder: str, recursive: bool = True) -> dict[str, fs.FileInfo]:
     return {name: entries[name] for name in sorted(entries) if name and (recursive or "/" not in name)}
 
 
+def require_bucket(location: str) -> None:
+    """Check that a location's bucket exists. Call this after finding nothing there, to give the real cause.
+
+    Raises:
+        NightfuseError: The bucket or container does not exist.
+    """
+    bucket = "/".join(location.split("/")[:3])
+    with suppress(OSError):  # The credentials may allow a prefix, but no look at the bucket itself.
+        if is_remote(location) and not exists(bucket):
+            raise NightfuseError(_describe_missing_bucket(bucket))
+
+
+# Reading
+
+
 def open_file(location: str) -> pa.NativeFile:
+    """Open a file for reading at any offset."""
     system, path = _resolve(location)
     file = system.open_input_file(path)
-    if system.type_name == "gcs" and _is_gzip_encoded(file):
+    if system.type_name == _GOOGLE and _is_gzip_encoded(file):
         file.close()
         return _download_decompressed(system, path)
-    return pa.PythonFile(_Discreet(file, system.cloud), "r") if system.type_name == "abfs" else file
+    if system.type_name == _AZURE:  # There, an error while reading can quote a SAS token too.
+        return pa.PythonFile(_WithCleanErrors(file, system.cloud), "r")
+    return file
+
+
+def read(location: str) -> bytes:
+    """Return a file's whole content."""
+    with open_file(location) as file:
+        return file.read()
+
+
+def read_text(location: str) -> str:
+    """Return a user's UTF-8 file as text, decompressed by its extension, and with every line end as a line feed.
+
+    Raises:
+        NightfuseError: The file is missing, or is not UTF-8.
+    """
+    try:
+        stream = pa.input_stream(open_file(location), compression=CODECS.get(Path(location).suffix))
+        with io.TextIOWrapper(stream, encoding="utf-8-sig") as file:
+            return file.read()
+    except FileNotFoundError:
+        raise NightfuseError(f"There is no file {location}.") from None
+    except UnicodeError:
+        raise NightfuseError(f"{location} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _is_gzip_encoded(file: pa.NativeFile) -> bool:
@@ -117,119 +152,179 @@ def _download_decompressed(system: fs.FileSystem, path: str) -> pa.NativeFile:
         return pa.OSFile(copy.name)  # It stays readable after its name is removed.
 
 
-def require_bucket(location: str) -> None:
-    """For a location where nothing was found."""
-    root = "/".join(location.split("/")[:3])
-    with suppress(OSError):  # one may be allowed a prefix alone
-        if is_remote(location) and not exists(root):
-            raise NightfuseError(_no_bucket(root))
+# Writing
 
 
-def _no_bucket(name: str) -> str:
-    return f"There is no bucket or container {name}. Create it, or mend the address."
+def create(location: str, flush: bool = False) -> AbstractContextManager[pa.NativeFile]:
+    """Open a file for writing. It appears whole when the `with` block ends, or not at all if the block fails.
+
+    Args:
+        location: The file. Missing folders are created, and an existing file is replaced.
+        flush: Whether a local file must be safely on the disk by then, so that it would outlast a power cut.
+
+    Returns:
+        A context manager that gives the open file.
+    """
+    return _create_remote(location) if is_remote(location) else _create_local(Path(location), flush)
 
 
-def read(location: str) -> bytes:
-    with open_file(location) as file:
-        return file.read()
+def write(location: str, content: bytes | pa.Buffer, flush: bool = False) -> None:
+    """Write a whole file, with the guarantees of `create`."""
+    with create(location, flush) as file:
+        file.write(content)
 
 
-def read_text(location: str) -> str:
-    """UTF-8, with line feeds for line ends."""
-    try:
-        with io.TextIOWrapper(
-            pa.input_stream(open_file(location), compression=CODECS.get(Path(location).suffix)), encoding="utf-8-sig"
-        ) as file:
-            return file.read()
-    except FileNotFoundError:
-        raise NightfuseError(f"There is no file {location}.") from None
-    except UnicodeError:
-        raise NightfuseError(f"{location} is not UTF-8 text. Save it as UTF-8.") from None
+def flush_to_disk(location: str) -> None:
+    """Make a local file or folder outlast a power cut. An object store needs no such step."""
+    if is_remote(location):
+        return
+    descriptor = os.open(location, os.O_RDONLY)
+    with suppress(OSError):  # Some mounts cannot flush a folder.
+        os.fsync(descriptor)
+    os.close(descriptor)
 
 
 @contextmanager
-def create(location: str, flush: bool = False) -> Iterator[pa.NativeFile]:
-    """A file that appears whole or not at all. With `flush`, it is on the disk by then."""
-    if is_remote(location):
-        # Arrow cannot abort an upload: closing it would put half a file in the old one's place.
-        with NamedTemporaryFile() as draft:
-            with pa.OSFile(draft.name, "wb") as file:
-                yield file
-            cloud, path = clouds.resolve(location)
-            with _explaining(cloud):
-                _upload(draft.name, cloud.files, path)
-        return
-    target = Path(location)
-    hidden = target.with_name(f".{target.name}.{uuid4().hex[:8]}")
-    new_folders = [folder for folder in target.parents if not folder.exists()]
-    try:
-        with _new_file(hidden) as file:
+def _create_remote(location: str) -> Iterator[pa.NativeFile]:
+    # Arrow cannot abort an upload: closing it would put half a file in the old one's place. So the file is written
+    # locally first.
+    with NamedTemporaryFile() as draft:
+        with pa.OSFile(draft.name, "wb") as file:
             yield file
-            if flush:
-                os.fsync(file.fileno())
-        hidden.replace(target)
-    except BaseException:
-        with suppress(OSError):
-            hidden.unlink()
-        raise
-    for entry in [target, *new_folders] if flush else []:
-        flush_to_disk(str(entry.parent))
+        cloud, path = clouds.resolve(location)
+        with _cleaning_errors(cloud):
+            _upload(draft.name, cloud.files, path)
 
 
-def _upload(draft: str, system: fs.FileSystem, path: str) -> None:
+def _upload(local_path: str, system: fs.FileSystem, path: str) -> None:
     # In Azure, Arrow empties a blob as it opens it. So the upload gets another name, and is copied once it is whole.
     folder, _, name = path.rpartition("/")
-    target = f"{folder}/.{name}.{uuid4().hex[:8]}" if system.type_name == "abfs" else path
-    fs.copy_files(draft, target, source_filesystem=_LOCAL, destination_filesystem=system, chunk_size=8 << 20)
+    target = f"{folder}/{_temporary_name(name)}" if system.type_name == _AZURE else path
+    fs.copy_files(
+        local_path, target, source_filesystem=_LOCAL, destination_filesystem=system, chunk_size=_UPLOAD_CHUNK_BYTES
+    )
     if target != path:
         system.copy_file(target, path)
         system.delete_file(target)
 
 
-def _new_file(path: Path) -> pa.NativeFile:
-    with suppress(FileNotFoundError):  # vacuum removes empty folders, and may take this one just now
+@contextmanager
+def _create_local(target: Path, flush: bool) -> Iterator[pa.NativeFile]:
+    draft = target.with_name(_temporary_name(target.name))
+    new_folders = [folder for folder in target.parents if not folder.exists()]
+    try:
+        with _open_new_file(draft) as file:
+            yield file
+            if flush:
+                os.fsync(file.fileno())
+        draft.replace(target)
+    except BaseException:
+        with suppress(OSError):
+            draft.unlink()
+        raise
+    if flush:
+        # A new name is on the disk only once the folder that holds it has been flushed.
+        for entry in [target, *new_folders]:
+            flush_to_disk(str(entry.parent))
+
+
+def _open_new_file(path: Path) -> pa.NativeFile:
+    # Vacuum removes empty folders, and may remove this one between the two steps. Then they are repeated once.
+    with suppress(FileNotFoundError):
         path.parent.mkdir(parents=True, exist_ok=True)
         return pa.OSFile(str(path), "wb")
     path.parent.mkdir(parents=True, exist_ok=True)
     return pa.OSFile(str(path), "wb")
 
 
-def flush_to_disk(location: str) -> None:
-    if not is_remote(location):
-        descriptor = os.open(location, os.O_RDONLY)
-        with suppress(OSError):  # some mounts cannot flush a folder
-            os.fsync(descriptor)
-        os.close(descriptor)
+def _temporary_name(name: str) -> str:
+    """Return a unique name for an unfinished file. Readers skip it, because it starts with a dot."""
+    return f".{name}.{uuid4().hex[:8]}"
 
 
-def write(location: str, content: bytes | pa.Buffer, flush: bool = False) -> None:
-    with create(location, flush) as file:
-        file.write(content)
-
-
-def is_denied(error: Exception) -> bool:
-    return isinstance(error, PermissionError) or bool(
-        re.search(
-            r"AWS Error (ACCESS_DENIED|.*HTTP status 403)|Azure Error: \[\w*\] 40[13]|PERMISSION_DENIED", str(error)
-        )
-    )
-
-
-def is_outage(error: Exception) -> bool:
-    """Arrow raises OSError both for damaged bytes and for a failing disk or network, which is worth a retry."""
-    return isinstance(error, OSError) and bool(error.errno or re.search("(AWS|Azure) Error|google::cloud", str(error)))
+# Deleting
 
 
 def delete(location: str) -> None:
-    """Remove a file, or a folder with all that it holds."""
+    """Delete a file, or a folder with all its content. It is no error if nothing is there."""
     system, path = _resolve(location)
     with suppress(FileNotFoundError):
-        (system.delete_dir if info(location).type == fs.FileType.Directory else system.delete_file)(path)
+        if info(location).type == fs.FileType.Directory:
+            system.delete_dir(path)
+        else:
+            system.delete_file(path)
 
 
-def delete_empty_folders(root: str, names: Iterable[str]) -> None:
-    """Remove the folders that these deleted files leave empty, below the first level. Object stores have none."""
-    folders = {folder for name in names for folder in PurePosixPath(name).parents[:-2]}
-    for folder in [] if is_remote(root) else sorted(folders, reverse=True):
-        with suppress(OSError):
+def delete_empty_folders(root: str, deleted_files: Iterable[str]) -> None:
+    """Delete the local folders that some deleted files have left empty, except those directly under the root.
+
+    Args:
+        root: The location of the store. In an object store this does nothing, since folders there are only prefixes.
+        deleted_files: The files' paths, relative to the root.
+    """
+    if is_remote(root):
+        return
+    folders = {folder for name in deleted_files for folder in PurePosixPath(name).parents[:-2]}
+    for folder in sorted(folders, reverse=True):  # In this order, a subfolder goes before its parent.
+        with suppress(OSError):  # The folder is not empty.
             os.rmdir(f"{root}/{folder}")
+
+
+# Errors
+
+
+def is_denied(error: Exception) -> bool:
+    """Return whether an error means that the credentials or permissions do not allow the access."""
+    return isinstance(error, PermissionError) or bool(_DENIED.search(str(error)))
+
+
+def is_outage(error: Exception) -> bool:
+    """Return whether an error comes from a failing disk or network, so that a retry may succeed.
+
+    Arrow raises `OSError` for damaged bytes too, but without an error number or a cloud's name.
+    """
+    return isinstance(error, OSError) and bool(error.errno or _FROM_A_CLOUD.search(str(error)))
+
+
+def _describe_missing_bucket(name: str) -> str:
+    return f"There is no bucket or container {name}. Create it, or fix the address."
+
+
+@contextmanager
+def _cleaning_errors(cloud: clouds.Cloud) -> Iterator[None]:
+    """Remove secrets from an `OSError` that is raised inside the block, and add advice to it.
+
+    Arrow's errors quote the address that it asked for, which on Azure can include a SAS token.
+    """
+    try:
+        yield
+    except OSError as error:
+        advice = ""
+        if _NO_BUCKET.search(str(error)):
+            advice = f" {_describe_missing_bucket(cloud.root)}"
+        elif is_denied(error):
+            advice = f" Check {cloud.credentials}."
+        if error.strerror:
+            error.strerror = clouds.without_queries(error.strerror) + advice
+        error.args = tuple(clouds.without_queries(arg) + advice if isinstance(arg, str) else arg for arg in error.args)
+        raise
+
+
+@dataclass(frozen=True)
+class _WithCleanErrors:
+    """A proxy for a cloud's file system or open file, which runs each method inside `_cleaning_errors`."""
+
+    wrapped: Any
+    cloud: clouds.Cloud
+
+    def __getattr__(self, name: str) -> Any:
+        attribute = getattr(self.wrapped, name)
+        return _cleaning_errors(self.cloud)(attribute) if callable(attribute) else attribute
+
+
+def _resolve(location: str) -> tuple[Any, str]:
+    """Return the file system that holds a location, and the location's path in it."""
+    if not is_remote(location):
+        return _LOCAL, location
+    cloud, path = clouds.resolve(location)
+    return _WithCleanErrors(cloud.files, cloud), path

@@ -1,4 +1,4 @@
-"""The settings of the models that embed, rerank and answer."""
+"""The settings of the language models that embed, rerank, answer and judge, whether local or behind an endpoint."""
 
 import re
 from pathlib import Path
@@ -6,80 +6,117 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from nightfuse.internal.config.base import Count, Settings, one_of
+from nightfuse.internal.config.base import Count, Settings, Share, one_of
 from nightfuse.internal.rerank.methods import RERANKERS, RerankerTraits
 
+# A host name or an IPv6 address, a port and a path. A login or a query could hold a secret, and would reach the logs.
+_ENDPOINT = re.compile(r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/[^\s?#@]*)?")
 
-def _variable_name(name: str) -> str:
+
+def _validate_variable_name(name: str) -> str:
+    # Demanding capitals catches most secrets that were pasted here by mistake.
     if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
         raise ValueError("give the name of the environment variable that holds the secret, in capitals; not the secret")
     return name
 
 
-VariableName = Annotated[str, AfterValidator(_variable_name)]
+VariableName = Annotated[str, AfterValidator(_validate_variable_name)]
 
 
 class ModelEndpoint(Settings):
-    """A model, and the endpoint that serves it if it is not local."""
+    """A language model, and the endpoint that serves it if it is not local."""
 
     model: str | None = None
+    """The model's name at the endpoint. For a local model, it is a name on Hugging Face or a folder."""
     endpoint: str | None = None
+    """The base address of the API, such as `https://host/v1`."""
     key_variable: VariableName | None = None
+    """The environment variable that holds the API key. No other variable is read. On a cluster, the executors need
+    it."""
     timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 60
+    """How long one request may take."""
     concurrency: Annotated[int, Field(ge=1, le=256)] = 8
+    """How many reranking requests each task sends at a time."""
     max_tokens: Count | None = None
+    """The longest reply of a chat model, including its reasoning. The default is 1,024, or 16,384 for OpenAI's
+    reasoning models, and falls to 256 if the model's context has no room for it."""
 
     @field_validator("endpoint")
     @classmethod
-    def _plain_address(cls, address: str | None) -> str | None:
-        if address is not None and not re.fullmatch(
-            r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/[^\s?#@]*)?", address
-        ):
+    def _validate_endpoint(cls, address: str | None) -> str | None:
+        if address is None:
+            return None
+        if not _ENDPOINT.fullmatch(address):
             raise ValueError("an endpoint is an address such as https://host/v1, with no login or query in it")
-        return address and address.rstrip("/")
+        return address.rstrip("/")
 
     @property
     def identity(self) -> object:
-        """What tells one model from another. A model in a folder can be replaced under the same name."""
+        """A plain value that changes whenever the model does, for cache keys and release ids.
+
+        It is the model's name. A model in a folder can be replaced under the same name, so for such a model it is the
+        size and time of each file.
+        """
         folder = Path(self.model or "")
         if self.endpoint or not folder.is_absolute():
             return self.model
-        found = {str(path): path.stat() for path in sorted(folder.rglob("*")) if path.is_file()}
-        return {path: (stat.st_size, stat.st_mtime_ns) for path, stat in found.items()}
+        stats = {str(path): path.stat() for path in sorted(folder.rglob("*")) if path.is_file()}
+        return {path: (stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()}
 
 
 class Encoder(ModelEndpoint):
+    """The model with which `retrieve` and `ask` search the corpus."""
+
     model: str
+    """`bm25`, or an embedding model: its name at the endpoint, its name on Hugging Face, or its folder."""
     query_prefix: str = ""
+    """Text to put in front of each question, such as `query: ` for E5."""
     passage_prefix: str = ""
+    """Text to put in front of each document, such as `passage: ` for E5."""
 
 
 class ChatModel(ModelEndpoint):
+    """A chat model behind an OpenAI-compatible endpoint."""
+
     model: str
+    """The model's name at the endpoint."""
     endpoint: str
+    """The base address of the API, such as `https://host/v1`."""
 
 
 class JudgeModel(ChatModel):
+    """The chat model with which `nightfuse judge` writes judgements."""
+
     max_requests: Annotated[int, Field(ge=0)] = 10_000
+    """The most requests that judging one night may send, including retries."""
 
 
 class Rerank(ModelEndpoint):
+    """How the top hits of each fused ranking are reordered by their texts."""
+
     method: Annotated[str, one_of("method", RERANKERS)]
+    """The reranker: `keyword`, `cross-encoder`, `llm` or `api`."""
     top_n: Annotated[int, Field(ge=1, le=1000)] = 20
+    """How many hits of each query are reranked, up to 1,000. The rest follow in their fused order."""
     keep: Count | None = None
-    max_failed: Annotated[float, Field(ge=0, le=1)] = 0.05
+    """How many hits of each query are published after reranking. By default, all of them are."""
+    max_failed: Share = 0.05
+    """The share of queries that may keep their fused order because a text or a score is missing. If more do, the stage
+    fails."""
     max_requests: Annotated[int, Field(ge=0)] = 10_000
+    """The most requests that one night or one backfill may send, including retries."""
 
     @property
     def method_info(self) -> RerankerTraits:
+        """The entry for `method` in the table of rerankers."""
         return RERANKERS[self.method]
 
     @model_validator(mode="after")
-    def _fits_the_method(self) -> Self:
-        for name, needed in {
-            "model": self.method_info.needs_model,
-            "endpoint": bool(self.method_info.one_request_per),
-        }.items():
-            if bool(getattr(self, name)) != needed:
-                raise ValueError(f"`method: {self.method}` {'needs' if needed else 'takes no'} `{name}`")
+    def _require_what_the_method_needs(self) -> Self:
+        needs = {"model": self.method_info.needs_model, "endpoint": bool(self.method_info.one_request_per)}
+        for setting, is_needed in needs.items():
+            if is_needed and not getattr(self, setting):
+                raise ValueError(f"`method: {self.method}` needs `{setting}`")
+            if getattr(self, setting) and not is_needed:
+                raise ValueError(f"`method: {self.method}` takes no `{setting}`")
         return self

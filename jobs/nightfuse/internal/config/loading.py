@@ -1,4 +1,4 @@
-"""Find `nightfuse.yaml`, and load it with every path made absolute."""
+"""Find the config file, read it, and make every path in it absolute."""
 
 import os
 from collections.abc import Mapping
@@ -10,105 +10,89 @@ import yaml
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.endpoints import ModelEndpoint
-from nightfuse.internal.config.schema import CLOUDS, Config, TextPaths, validate_location
+from nightfuse.internal.config.locations import CLOUD_PREFIXES, validate_location
+from nightfuse.internal.config.schema import Config, TextPaths
 
 CONFIG_VARIABLE = "NIGHTFUSE_CONFIG"
+# This folder, beside the config, holds logs, the local Airflow and the HTTP service's copy of the release.
 WORK_FOLDER = ".nightfuse"
 
 
-class _Loader(yaml.BaseLoader):
-    """Leaves every value as typed, for pydantic to convert: YAML's own typing would turn `042` into 34."""
+class _TextOnlyLoader(yaml.BaseLoader):
+    """Reads YAML with every value as text or None, and leaves the conversion to pydantic.
+
+    YAML's own typing would turn the id `042` into 34, and a model called `no` into False.
+    """
 
     def construct_scalar(self, node: Any) -> Any:
-        return None if not node.style and node.value in ("", "~", "null", "Null", "NULL") else node.value
+        is_null = not node.style and node.value in ("", "~", "null", "Null", "NULL")
+        return None if is_null else node.value
 
     def construct_mapping(self, node: Any, deep: bool = False) -> dict[Any, Any]:
-        written: dict[Any, Any] = {}
+        """Build a mapping with YAML's merge key `<<`, and refuse a repeated key, which would silently win."""
+        own: dict[Any, Any] = {}
         merged: dict[Any, Any] = {}
         for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode) or key.value in written:
-                problem = f"{key.value!r} is given twice" if isinstance(key.value, str) else "a key must be a name"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            if not isinstance(key, yaml.ScalarNode):
+                raise yaml.MarkedYAMLError(problem="a key must be a name", problem_mark=key.start_mark)
+            if key.value in own:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
             if key.value == "<<" and isinstance(value, yaml.MappingNode):
                 merged |= self.construct_mapping(value)
             else:
-                written[key.value] = self.construct_object(value, deep=True)
-        return merged | written
+                own[key.value] = self.construct_object(value, deep=True)
+        return merged | own
 
 
-def find_config(given: str | os.PathLike[str] | None = None) -> Path:
-    path = Path(given or os.environ.get(CONFIG_VARIABLE) or "nightfuse.yaml").absolute()
-    if not path.is_file():
+def find_config(path: str | os.PathLike[str] | None = None) -> Path:
+    """Return the absolute path of the config: the given one, else `$NIGHTFUSE_CONFIG`, else `./nightfuse.yaml`.
+
+    Raises:
+        NightfuseError: There is no file at that path.
+    """
+    file = Path(path or os.environ.get(CONFIG_VARIABLE) or "nightfuse.yaml").absolute()
+    if not file.is_file():
         raise NightfuseError(
-            f"There is no config at {path}. Write one with `nightfuse init`, or name one with -c or {CONFIG_VARIABLE}."
+            f"There is no config at {file}. Write one with `nightfuse init`, or name one with -c or {CONFIG_VARIABLE}."
         )
-    return path
+    return file
 
 
-def create_work_folder(project_folder: Path) -> Path:
-    """Create and return the folder for logs and the local Airflow. It keeps itself out of git."""
-    folder = project_folder / WORK_FOLDER
-    folder.mkdir(mode=0o700, exist_ok=True)
-    (folder / ".gitignore").write_text("*\n")
-    return folder
+def load_config(path: str | os.PathLike[str] | None = None) -> Config:
+    """Read and validate the config file that `find_config` finds. Relative paths start from the file's folder.
 
-
-def new_spark_log_path(project_folder: Path) -> Path:
-    """Return the path for the log of a Spark that starts now. Nothing is created."""
-    return project_folder / WORK_FOLDER / "logs" / f"spark-{datetime.now(UTC):%Y%m%d-%H%M%S}.log"
-
-
-def load_config(given: str | os.PathLike[str] | None = None) -> Config:
-    """The checked config, with every path made absolute."""
-    path = find_config(given)
+    Raises:
+        NightfuseError: The file is missing, is not YAML, or has an invalid setting.
+    """
+    file = find_config(path)
     try:
-        document = yaml.load(path.read_bytes(), _Loader)
+        document = yaml.load(file.read_bytes(), _TextOnlyLoader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         advice = 'Check the indentation, and put quotes around a path, as in "dumps/{night}".'
-        raise NightfuseError(f"{path}, line {line}: {error.problem}. {advice}") from None
+        raise NightfuseError(f"{file}, line {line}: {error.problem}. {advice}") from None
     except RecursionError:
-        raise NightfuseError(f"{path} is nested too deeply to be a config.") from None
+        raise NightfuseError(f"{file} is nested too deeply to be a config.") from None
     except yaml.YAMLError:
-        raise NightfuseError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    return parse_config(document, path.parent, str(path))
+        raise NightfuseError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    return _validate_config(document, file.parent, str(file))
 
 
-def parse_config(document: Any, folder: Path, source: str) -> Config:
-    """Validate a config's settings, and make every path in them absolute.
+def parse_config(settings: Mapping[str, Any], folder: Path, source: str) -> Config:
+    """Validate a config that a Python caller gives as a dict.
 
     Args:
-        document: The settings, as nested mappings.
+        settings: The settings, nested as in the file. A path may be a `Path`.
         folder: The folder that relative paths start from.
         source: What error messages call the config.
 
     Returns:
-        The config.
+        The config, with every path made absolute.
+
+    Raises:
+        NightfuseError: A setting is invalid.
     """
-    document = _to_plain_values(document)
-    if isinstance(document, dict):
-        document = {section: value for section, value in document.items() if value is not None}
-    config = Config.parse(document, source)
-    store = absolute_location(config.store, folder)
-    models = {}
-    for name, model in config.models.items():
-        location = absolute_location(model.path, folder)
-        if Path(os.path.realpath(location)).is_relative_to(os.path.realpath(store)):
-            raise NightfuseError(
-                f"{source}: models.{name}.path lies inside the store. Give the store a folder of its own."
-            )
-        models[name] = model.model_copy(update={"path": location, "encoder": _from_folder(model.encoder, folder)})
-    judging = config.evaluation
-    resolved = {
-        "store": store,
-        "models": models,
-        "texts": TextPaths(
-            **{name: absolute_location(location, folder) for name, location in config.texts if location}
-        ),
-        "evaluation": judging and judging.model_copy(update={"qrels": absolute_location(judging.qrels, folder)}),
-        "rerank": _from_folder(config.rerank, folder),
-    }
-    return config.model_copy(update=resolved)
+    return _validate_config(_to_plain_values(settings), folder, source)
 
 
 def _to_plain_values(value: Any) -> Any:
@@ -118,24 +102,85 @@ def _to_plain_values(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _from_folder(settings: ModelEndpoint | None, base: Path) -> ModelEndpoint | None:
-    """A local model's name is a folder if there is one of that name, and otherwise a name on Hugging Face."""
-    if settings and settings.model and settings.model != "bm25" and not settings.endpoint:
-        folder = absolute_location(settings.model, base)
-        return settings.model_copy(update={"model": folder}) if os.path.isdir(folder) else settings
-    return settings
+def _validate_config(document: Any, folder: Path, source: str) -> Config:
+    if isinstance(document, dict):
+        # A section whose lines are all commented out is None, and keeps its defaults.
+        document = {section: value for section, value in document.items() if value is not None}
+    config = _with_absolute_paths(Config.parse(document, source), folder)
+    for name, model in config.models.items():
+        if Path(os.path.realpath(model.path)).is_relative_to(os.path.realpath(config.store)):
+            raise NightfuseError(
+                f"{source}: models.{name}.path lies inside the store. Give the store a folder of its own."
+            )
+    return config
+
+
+def _with_absolute_paths(config: Config, folder: Path) -> Config:
+    models = {}
+    for name, model in config.models.items():
+        path = absolute_location(model.path, folder)
+        models[name] = model.model_copy(update={"path": path, "encoder": _with_model_folder(model.encoder, folder)})
+    evaluation = config.evaluation
+    if evaluation:
+        evaluation = evaluation.model_copy(update={"qrels": absolute_location(evaluation.qrels, folder)})
+    texts = {name: absolute_location(location, folder) for name, location in config.texts if location}
+    return config.model_copy(
+        update={
+            "store": absolute_location(config.store, folder),
+            "models": models,
+            "texts": TextPaths(**texts),
+            "evaluation": evaluation,
+            "rerank": _with_model_folder(config.rerank, folder),
+        }
+    )
+
+
+def _with_model_folder(settings: ModelEndpoint | None, folder: Path) -> ModelEndpoint | None:
+    """Make a local model's name an absolute path if it names a folder. Otherwise it is a name on Hugging Face."""
+    if settings is None or settings.endpoint or not settings.model or settings.model == "bm25":
+        return settings
+    model_folder = absolute_location(settings.model, folder)
+    if not os.path.isdir(model_folder):
+        return settings
+    return settings.model_copy(update={"model": model_folder})
 
 
 def absolute_location(location: str | os.PathLike[str], base: Path = Path()) -> str:
+    """Return a local path as an absolute one, starting from `base`, or an address in an object store as it is.
+
+    Raises:
+        NightfuseError: The location is an address that nightfuse does not support.
+    """
+    text = os.fspath(location)
     try:
-        text = validate_location(os.fspath(location)) or os.fspath(location)
+        text = validate_location(text) or text  # Nothing is left of "/" without its trailing slash.
     except ValueError as error:
         raise NightfuseError(f"{error}.") from None
-    return text if text.startswith(CLOUDS) else os.path.abspath(base / os.path.expanduser(text))
+    if text.startswith(CLOUD_PREFIXES):
+        return text
+    return os.path.abspath(base / os.path.expanduser(text))
 
 
-def parse_night(text: str | date) -> date:
+def parse_night(night: str | date) -> date:
+    """Return the night that a user has given as a date or as `YYYY-MM-DD`.
+
+    Raises:
+        NightfuseError: The value is not such a date.
+    """
     try:
-        return date.fromisoformat(str(text).strip())
+        return date.fromisoformat(str(night).strip())
     except ValueError:
-        raise NightfuseError(f"{text!r} is not a night. Write it as YYYY-MM-DD, such as 2026-12-30.") from None
+        raise NightfuseError(f"{night!r} is not a night. Write it as YYYY-MM-DD, such as 2026-12-30.") from None
+
+
+def create_work_folder(project_folder: Path) -> Path:
+    """Create and return the work folder beside a config. Only its owner may read it, and it keeps itself out of git."""
+    folder = project_folder / WORK_FOLDER
+    folder.mkdir(mode=0o700, exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    return folder
+
+
+def new_spark_log_path(project_folder: Path) -> Path:
+    """Return the path for the log of a Spark that starts now. Nothing is created."""
+    return project_folder / WORK_FOLDER / "logs" / f"spark-{datetime.now(UTC):%Y%m%d-%H%M%S}.log"

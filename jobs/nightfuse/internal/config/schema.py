@@ -1,4 +1,4 @@
-"""`nightfuse.yaml`: what it holds and what it must satisfy."""
+"""The config file, `nightfuse.yaml`. `Config`, at the end, is the whole file. The other classes are its sections."""
 
 import re
 from datetime import date, datetime, timedelta
@@ -8,241 +8,298 @@ from zoneinfo import ZoneInfo, available_timezones
 from croniter import croniter
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from nightfuse.internal.config.base import Count, Settings, describe_unknown
+from nightfuse.internal.config.audit import Audit as Audit
+from nightfuse.internal.config.audit import ModelAudit as ModelAudit
+from nightfuse.internal.config.base import Count, Settings, Share, describe_unknown
 from nightfuse.internal.config.endpoints import ChatModel, Encoder, JudgeModel, Rerank, VariableName
+from nightfuse.internal.config.locations import Location, fill_in_night
 from nightfuse.internal.config.ranking import Fusion, ReadOptions, Weighting
 
-_NIGHT = re.compile(r"\{night(?::([^{}]+))?\}")
-CLOUDS = ("s3://", "gs://", "abfss://")
-_AZURE = "abfss://container@account.dfs.core.windows.net/prefix"
 EngineName = Literal["spark", "local"]
-Share = Annotated[float, Field(ge=0, le=1)]
+Label = Annotated[str, Field(min_length=1, max_length=100)]
+
+_MINUTES_IN_A_DAY = 24 * 60
 
 
-def validate_location(location: str) -> str:
-    scheme = re.match(r"([A-Za-z][\w+.-]+):(?://([^/]*)|/)|(dbfs):", location)
-    if scheme and not location.startswith(CLOUDS):
-        raise ValueError(
-            f"{scheme[1] or scheme[3]}: is not supported. Use a local path, s3://bucket/prefix, gs://bucket/prefix "
-            f"or {_AZURE}"
-        )
-    is_azure = location.startswith("abfss://")
-    if scheme and (":" in scheme[2] or "?" in location or ("@" in scheme[2] and not is_azure)):
-        raise ValueError("give credentials and options in the cloud's environment variables, not in the address")
-    if scheme and is_azure and not re.fullmatch(r"[a-z0-9-]+@[a-z0-9]+\.dfs\.core\.windows\.net", scheme[2]):
-        raise ValueError(f"an address in Azure is written {_AZURE}")
-    if scheme and not scheme[2]:
-        raise ValueError("the address names no bucket")
-    return location.rstrip("/")
-
-
-def _model_name(name: str) -> str:
+def _validate_model_name(name: str) -> str:
+    # The name becomes a folder and a task id. In evaluations, "fused" stands for the fusion itself.
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", name) or name.lower() == "fused":
         raise ValueError("a model's name is letters, digits, _ and -, and not 'fused'")
     return name
 
 
-def validate_table_name(name: str) -> str:
+def _validate_table_name(name: str) -> str:
+    # The name becomes part of PostgreSQL identifiers, which are short and in lower case.
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,23}", name):
         raise ValueError("a table's name is up to 24 small letters, digits and _, and starts with a letter")
     return name
 
 
-Label = Annotated[str, Field(min_length=1, max_length=100)]
-Location = Annotated[str, Field(min_length=1), AfterValidator(validate_location)]
-
-
-class ModelAudit(Settings):
-    """The limits that a model may have for itself."""
-
-    allow_empty: bool = False
-    allow_missing_shards: bool = False
-    min_coverage: Share = 0.9
-    max_coverage_drop: Share = 0.05
-    min_depth_ratio: Share = 0.7
-    min_shared_hits: Annotated[int, Field(ge=0)] = 1
-    min_agreement_ratio: Share = 0.7
-    max_stray_rise: Share = 0.1
-    min_lead: Annotated[float, Field(ge=0)] = 1.2
-
-
 class Model(ReadOptions, Weighting):
+    """One model: where its dumps are, how they are read, and how much it counts."""
+
     path: Location
+    """The model's dump: a file, a folder, a glob or a Delta table, outside the store. Either this or `where` must
+    contain `{night}`, or a form such as `{night:%Y%m%d}`."""
     required: bool = True
+    """Whether the night fails without this model. An optional model that is missing, is invalid or fails a check is
+    left out, and the release is marked as degraded."""
     marker: str | None = "_SUCCESS"
+    """The file that the producer writes last, to show that a folder is complete. With `null`, a dump is complete once
+    its files have not changed for `schedule.quiet_seconds`."""
     first_night: date | None = None
+    """The model's first night. Earlier nights are fused without it."""
     last_night: date | None = None
+    """The model's last night. Later nights are fused without it."""
     audit: ModelAudit = ModelAudit()
+    """Limits for this model alone, in place of those under `audit`."""
     encoder: Encoder | None = None
+    """The encoder that `retrieve` and `ask` search with: `bm25`, the name of an embedding model, or its settings."""
 
     @field_validator("encoder", mode="before")
     @classmethod
-    def _a_name_will_do(cls, encoder: Any) -> Any:
+    def _accept_a_bare_name(cls, encoder: Any) -> Any:
         return {"model": encoder} if isinstance(encoder, str) else encoder
 
     @model_validator(mode="after")
-    def _names_the_night(self) -> Self:
+    def _require_a_dump_for_each_night(self) -> Self:
+        # These nights differ only in the day or only in the month, which catches a slip such as %M for %m.
         nights = (date(2001, 2, 3), date(2001, 2, 4), date(2001, 3, 3))
-        if len({_on(" ".join([self.path, *self.where.values()]), night) for night in nights}) < len(nights):
+        template = " ".join([self.path, *self.where.values()])
+        if len({fill_in_night(template, night) for night in nights}) < len(nights):
             raise ValueError("a path must contain {night}, or a form with month and day such as {night:%Y%m%d}")
         return self
 
     @model_validator(mode="after")
-    def _ends_after_it_starts(self) -> Self:
+    def _require_nights_in_order(self) -> Self:
         if self.first_night and self.last_night and self.last_night < self.first_night:
             raise ValueError("`last_night` is before `first_night`")
         return self
 
-    def read_options_for(self, night: date) -> ReadOptions:
-        return self.read_options.model_copy(
-            update={"where": {name: _on(value, night) for name, value in self.where.items()}}
-        )
-
     @property
     def read_options(self) -> ReadOptions:
+        """The model's read options alone, with any `{night}` in `where` left as it is."""
         return ReadOptions(**{name: getattr(self, name) for name in ReadOptions.model_fields})
 
     @property
     def weighting(self) -> Weighting:
+        """The model's weighting alone."""
         return Weighting(**{name: getattr(self, name) for name in Weighting.model_fields})
 
     @property
     def is_needed_to_publish(self) -> bool:
+        """Whether a night fails without this model. A model with the weight 0 is never needed."""
         return self.required and self.weight > 0
 
     def path_for(self, night: date) -> str:
-        return _on(self.path, night)
+        """Return the location of the model's dump for a night."""
+        return fill_in_night(self.path, night)
 
-
-def _on(path: str, night: date) -> str:
-    return _NIGHT.sub(lambda match: format(night, match[1] or ""), path)
+    def read_options_for(self, night: date) -> ReadOptions:
+        """Return the model's read options, with the night filled into `where`."""
+        where = {column: fill_in_night(value, night) for column, value in self.where.items()}
+        return self.read_options.model_copy(update={"where": where})
 
 
 class Schedule(Settings):
+    """When the DAG runs, and how long it waits for the dumps."""
+
     cron: str | None = "0 2 * * *"
+    """When the nightly DAG starts. With `null`, it runs only when it is triggered."""
     timezone: str = "UTC"
+    """The time zone of `cron`, and of the date that names a night."""
     night_offset: Annotated[int, Field(ge=-366, le=0)] = 0
-    wait_minutes: Annotated[float, Field(ge=0, le=24 * 60)] = 240
+    """The days to add to a run's date to get its night. Use -1 if the dumps carry the date of the evening before."""
+    wait_minutes: Annotated[float, Field(ge=0, le=_MINUTES_IN_A_DAY)] = 240
+    """How long the DAG waits for a dump that is late, up to a day."""
     quiet_seconds: Annotated[float, Field(ge=0, le=3600)] = 60
+    """How long a dump without a marker must have been unchanged before it counts as complete."""
 
     @field_validator("cron")
     @classmethod
-    def _looks_like_cron(cls, cron: str | None) -> str | None:
+    def _validate_cron(cls, cron: str | None) -> str | None:
+        # One field is a preset such as @daily. croniter would also take a sixth field, for seconds.
         if cron is not None and (len(cron.split()) not in (1, 5) or not croniter.is_valid(cron)):
             raise ValueError('a cron expression has five fields, as in "0 2 * * *"; null means no schedule')
         return cron
 
     @field_validator("timezone")
     @classmethod
-    def _known_zone(cls, name: str) -> str:
+    def _validate_timezone(cls, name: str) -> str:
         try:
             ZoneInfo(name)
         except (KeyError, ValueError, OSError):
-            close = describe_unknown("time zone", name, available_timezones())
-            raise ValueError(close.split(" Known:")[0] + " Zones are named like Europe/Paris.") from None
+            problem = describe_unknown("time zone", name, available_timezones())
+            without_all_zones = problem.split(" Known:")[0]
+            raise ValueError(f"{without_all_zones} Zones are named like Europe/Paris.") from None
         return name
 
     def local_date(self, moment: datetime) -> date:
+        """Return the date of a moment in the schedule's time zone."""
         return moment.astimezone(ZoneInfo(self.timezone)).date()
 
     def night_at(self, moment: datetime) -> date:
+        """Return the night that a run which starts at this moment is for."""
         return self.local_date(moment) + timedelta(days=self.night_offset)
 
 
-class Audit(ModelAudit):
-    min_query_ratio: Share = 0.5
-    allow_downgrade: bool = False
-
-    def for_model(self, model: Model) -> dict[str, Any]:
-        return self.model_dump(include=set(ModelAudit.model_fields)) | model.audit.model_dump(exclude_unset=True)
-
-
 class Alerts(Settings):
+    """Where a run reports that it failed, was held or was degraded."""
+
     webhook_variable: VariableName | None = None
+    """The environment variable that holds the webhook's address."""
 
 
 class EvaluationSettings(Settings):
+    """The judgements with which every run is evaluated."""
+
     qrels: Location
+    """The file of judgements."""
     cutoff: Annotated[int, Field(ge=1, le=1_000_000)] = 10
+    """How many hits count: the k of nDCG@k, P@k and R@k."""
     threshold: Count = 1
+    """The lowest grade that counts as relevant. nDCG uses the grades themselves."""
     ignore_own_id: bool = False
+    """Leave out a hit whose id is the same as the query's, as BEIR does."""
     max_drop: Share | None = None
+    """Hold a release if its nDCG is more than this below that of the release it replaces, or of the night before."""
 
 
 class TextPaths(Settings):
+    """Where the texts are. Each is a file, a folder or a glob, and may contain `{night}`."""
+
     queries: Location | None = None
+    """The question of each query."""
     corpus: Location | None = None
+    """The text of each document."""
 
     def for_night(self, night: date) -> "TextPaths":
-        return TextPaths(**{name: _on(path, night) for name, path in self if path})
+        """Return the same locations with the night filled in."""
+        return TextPaths(**{name: fill_in_night(path, night) for name, path in self if path})
 
 
 class Retention(Settings):
+    """What vacuum keeps."""
+
     keep_days: Annotated[float, Field(ge=0, le=36_500)] = 14
+    """How many days a release's files are kept after it stops being current. A rollback can go back that far."""
     keep_nights: Count | None = None
+    """How many nights the table holds. Older nights are taken out, and their files are deleted `keep_days` later. By
+    default, all nights stay."""
 
 
 class Spark(Settings):
-    master: str = Field(default="local[*]", repr=False)  # a Connect address can hold a token
+    """How the Spark engine is started."""
+
+    # The master and the conf can hold secrets, so they stay out of `repr`, and thereby out of logs.
+    master: str = Field(default="local[*]", repr=False)
+    """The Spark master, or `sc://host:port` for Spark Connect. The DAG uses it only if Airflow has no connection."""
     connection: str | None = None
-    timeout_minutes: Annotated[float, Field(gt=0, le=24 * 60)] = 360
+    """The Airflow connection whose host is the DAG's master. The default is `nightfuse_spark`, if that exists. Name it
+    for a cluster, because a named connection never falls back to `master`."""
+    timeout_minutes: Annotated[float, Field(gt=0, le=_MINUTES_IN_A_DAY)] = 360
+    """How long each of the DAG's tasks `compact`, `fuse` and `rerank` may take, on either engine."""
     conf: dict[str, str] = Field(default={}, repr=False)
+    """Spark settings, which override the sized memory and the cluster's defaults. They reach Spark in a private file,
+    and appear in no log or manifest."""
 
 
 class Serve(Settings):
+    """The settings of the HTTP service."""
+
     token_variable: VariableName | None = None
+    """The environment variable that holds the token which clients must send. It is required off loopback."""
 
 
 class Postgres(Settings):
+    """The PostgreSQL sink."""
+
     url_variable: VariableName
+    """The environment variable that holds the address, such as `postgresql://user:password@host/database`."""
 
 
 class Sinks(Settings):
+    """The systems that get a copy of the live release. Each field is named after its module in `internal/sinks`."""
+
     postgres: Postgres | None = None
+    """Keep the live release in a PostgreSQL view."""
 
     @property
-    def configured(self) -> dict[str, Postgres]:
+    def configured(self) -> dict[str, Settings]:
+        """The settings of each sink that is in use, by its name."""
         return {name: settings for name, settings in self if settings}
 
 
 class Airflow(Settings):
+    """Airflow's own settings for all of the table's DAGs."""
+
     owner: Label | None = None
+    """The owner that Airflow shows."""
     pool: Label | None = None
+    """The pool that the tasks run in. You have to create it yourself."""
     queue: Label | None = None
+    """The queue that the tasks are sent to."""
     tags: list[Label] = []
+    """Tags to add to the DAGs."""
 
 
 def name_prefix(name: str | None) -> str:
-    """What a table's DAGs, Asset and sinks are named after."""
+    """Return what the names of a table's DAGs, Asset and sinks start with.
+
+    Example:
+        >>> name_prefix("shop"), name_prefix(None)
+        ('nightfuse_shop', 'nightfuse')
+    """
     return f"nightfuse_{name}" if name else "nightfuse"
 
 
 class Config(Settings):
-    name: Annotated[str, AfterValidator(validate_table_name)] | None = None
+    """The whole config file. Only `store` and `models` are required."""
+
+    name: Annotated[str, AfterValidator(_validate_table_name)] | None = None
+    """The table's name, if one Airflow runs several tables. It has up to 24 small letters, digits and underscores."""
     store: Location
-    models: Annotated[dict[Annotated[str, AfterValidator(_model_name)], Model], Field(min_length=1)]
+    """The folder, or the address in S3, Google Cloud Storage or Azure, where nightfuse keeps everything."""
+    models: Annotated[dict[Annotated[str, AfterValidator(_validate_model_name)], Model], Field(min_length=1)]
+    """The models to fuse, by name. A name consists of letters, digits, `_` and `-`, and must not be `fused`."""
     engine: EngineName = "spark"
+    """What runs the jobs. `local` uses this machine's cores and needs no Java. Both publish exactly the same rows."""
     schedule: Schedule = Schedule()
+    """When the DAG runs."""
     fusion: Fusion = Fusion()
+    """How the lists are fused."""
     audit: Audit = Audit()
+    """The limits of the checks."""
     alerts: Alerts = Alerts()
+    """Where failures are reported."""
     retention: Retention = Retention()
+    """What vacuum keeps."""
     spark: Spark = Spark()
+    """How Spark is started."""
     texts: TextPaths = TextPaths()
+    """Where the questions and the corpus are."""
     evaluation: EvaluationSettings | None = None
+    """The judgements with which every run is evaluated."""
     rerank: Rerank | None = None
+    """How the top hits are reranked."""
     ask: ChatModel | None = None
+    """The chat model with which `nightfuse ask` writes its answers."""
     judge: JudgeModel | None = None
+    """The chat model with which `nightfuse judge` writes judgements."""
     serve: Serve = Serve()
+    """The settings of the HTTP service."""
     sinks: Sinks = Sinks()
+    """The systems that get a copy of the live release."""
     airflow: Airflow = Airflow()
+    """Airflow's own settings for the DAGs."""
 
     @property
     def prefix(self) -> str:
+        """What the names of this table's DAGs, Asset and sinks start with."""
         return name_prefix(self.name)
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _require_consistent_sections(self) -> Self:
         if not any(model.weight for model in self.models.values()):
             raise ValueError("at least one model needs a weight above 0")
         if len({name.lower() for name in self.models}) < len(self.models):

@@ -148,7 +148,7 @@ def _of_table(releases: list[Manifest]) -> list[Chart | None]:
 def _of_models(releases: list[Manifest], config: Config) -> dict[str, list[Chart]]:
     found = {}
     for name, model in config.models.items():
-        charts = _of_model(releases, name, ModelAudit(**config.audit.for_model(model)))
+        charts = _of_model(releases, name, ModelAudit(**config.audit.limits_for(model.audit)))
         found[name] = list(filter(None, charts))
     return {name: charts for name, charts in found.items() if charts}
 

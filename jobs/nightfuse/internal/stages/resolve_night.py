@@ -51,7 +51,7 @@ def plan(config: Config, request: RunRequest, moment: datetime | None = None, ma
     models = {}
     for name, model in config.models.items():
         if (model.first_night or night) <= night <= (model.last_night or night):
-            resolved = {"weight": request.weights.get(name, model.weight), "audit": config.audit.for_model(model)}
+            resolved = {"weight": request.weights.get(name, model.weight), "audit": config.audit.limits_for(model.audit)}
             models[name] = Model.parse(model.model_dump() | resolved, name).for_fusion(fusion)
     if not any(model.weight for model in models.values()):
         raise NightfuseError(

@@ -1,0 +1,114 @@
+"""`nightfuse.Project`, as a program uses it."""
+
+import subprocess
+import sys
+from datetime import timedelta
+
+import pytest
+
+import nightfuse
+from benchmarks.postgres import free_port
+from nightfuse import errors, results
+from tests.support import oracle
+from tests.support.project import NIGHT
+
+SINKS = {"postgres": {"url_variable": "SINK"}}
+
+
+def test_a_dict_is_a_config_whose_paths_start_from_the_working_directory(project, monkeypatch):
+    runs = project.fill()
+    monkeypatch.chdir(project.root)
+    models = {"a": {"path": "dumps/a/{night}"}, "b": {"path": project.root / "dumps/b/{night}"}}
+    api = nightfuse.Project({"store": project.store, "engine": "local", "models": models})
+    monkeypatch.chdir("/")
+    result = api.run(str(NIGHT), weights={"b": 2})
+    assert (result.published, result.release_id) == (True, api.reader().release_id)
+    assert project.published() == oracle.rrf(runs, {"b": 2})
+    assert not api.run(NIGHT, weights={"b": 2}).published
+    assert not (project.root / ".nightfuse").exists()
+
+
+def test_a_wrong_setting_in_a_dict_is_named():
+    with pytest.raises(nightfuse.NightfuseError, match="Did you mean 'models'"):
+        nightfuse.Project({"store": "s", "model": {}})
+
+
+def test_a_held_night_raises_an_error_with_its_findings(project):
+    project.fill()
+    project.dump("b", {f"q{number}": {"stranger": 1} for number in range(20)})
+    api = nightfuse.Project(project.file)
+    with pytest.raises(nightfuse.HeldError) as held:
+        api.run(NIGHT)
+    (release,) = api.releases()
+    assert (release.state, release.release_id) == ("held", held.value.release_id)
+    assert held.value.findings == [check.finding for check in release.manifest.checks if not check.passed] != []
+    assert api.status().needs_attention and [incident.kind for incident in api.status().troubles] == ["held"]
+
+
+def test_a_backfill_gives_each_nights_result_or_error(project):
+    project.fill()
+    api = nightfuse.Project(project.file)
+    assert [result.state for result in api.backfill(NIGHT - timedelta(1), NIGHT, plan=True)] == [
+        "lacks dumps",
+        "would change",
+    ]
+    missing, published = api.backfill(NIGHT - timedelta(1), NIGHT)
+    assert isinstance(missing.error, errors.LateError) and published.published
+
+
+def test_an_error_of_a_sink_carries_the_result_of_the_work_that_was_done(project, monkeypatch):
+    project.configure(sinks=SINKS)
+    project.fill()
+    monkeypatch.setenv("SINK", f"postgresql://nobody@127.0.0.1:{free_port()}/none")
+    api = nightfuse.Project(project.file)
+    with pytest.raises(errors.SinkError) as failure:
+        api.run(NIGHT)
+    assert failure.value.result.published
+    with pytest.raises(errors.IncompleteError) as failure:
+        api.block(["d1"])
+    assert failure.value.result.removed == {"d1"}
+    assert "nightfuse sync" in api.rollback(NIGHT).sink_failure
+
+
+@pytest.mark.parametrize("doc_ids", ["d1", 7, [7]])
+def test_ids_that_are_not_a_list_of_strings_block_nothing(project, doc_ids):
+    project.fill()
+    project.run()
+    api = nightfuse.Project(project.file)
+    with pytest.raises(nightfuse.NightfuseError):
+        api.block(doc_ids)
+    assert api.blocks() == []
+
+
+def test_every_operation_returns_its_typed_result(project):
+    runs = project.fill()
+    qrels = project.root / "qrels.txt"
+    qrels.write_text("".join(f"{query} 0 {next(iter(hits))} 1\n" for query, hits in runs["a"].items()))
+    steps = []
+    api = nightfuse.Project(project.file, on_progress=lambda done, total: steps.append((done, total)))
+    api.run(NIGHT)
+    assert steps
+    returned = [
+        (api.run(NIGHT, k=1), results.RunResult),
+        (api.diff(qrels=qrels), results.ReleaseDiff),
+        (api.explain("q1", night=NIGHT), results.QueryExplanation),
+        (api.evaluate(qrels=qrels, depth=3, weights={"a": 2}), results.Evaluation),
+        (api.tune(qrels=qrels), results.TuningResult),
+        (api.block(["d1"]), results.BlockResult),
+        (api.blocks()[0], results.BlockInfo),
+        (api.unblock(["d1"]), results.BlockResult),
+        (api.rollback(NIGHT), results.RollbackResult),
+        (api.status(), results.Status),
+        (api.verify(), results.VerifyResult),
+        (api.vacuum(keep_days=0), results.VacuumResult),
+    ]
+    assert [type(value) for value, _ in returned] == [kind for _, kind in returned]
+    assert project.published() == oracle.rrf(runs)
+
+
+def test_it_prints_nothing_even_when_it_has_a_warning(project):
+    project.configure({"a": {}, "b": {}, "absent": {"required": False}})
+    project.fill()
+    code = f"import nightfuse; assert 'degraded' in nightfuse.Project().run('{NIGHT}').detail"
+    done = subprocess.run([sys.executable, "-c", code], cwd=project.root, capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
