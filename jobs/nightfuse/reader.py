@@ -18,9 +18,10 @@ from nightfuse.errors import DamagedError, NightfuseError, TransientError
 from nightfuse.internal import files
 from nightfuse.internal.config.loading import absolute_location, parse_night
 from nightfuse.internal.release import catalog
+from nightfuse.internal.release.text_reader import ReleaseTexts
 from nightfuse.internal.serving.hit import Hit
 from nightfuse.internal.serving.local_copy import LocalCopy
-from nightfuse.internal.serving.served_release import ReleaseTexts, ServedRelease, load_served_state
+from nightfuse.internal.serving.served_release import ServedRelease, load_served_state
 from nightfuse.internal.serving.unpacked import WarmingRankings
 from nightfuse.internal.store.lookup import FileRankings, KnownQueries
 from nightfuse.internal.store.manifest import Manifest
@@ -138,9 +139,9 @@ class Reader:
             self._release = None
             if self._copy:
                 self._copy.clear()
-        wanted, rankings = load_served_state(snapshot, self._name)
+        wanted, source = load_served_state(snapshot, self._name)
         if not self._release or self._release.served.rows_id != wanted.rows_id:
-            source, release = rankings.source, wanted.manifest
+            release = wanted.manifest
             if self._copy:
                 self._release = self._copy.fetch(wanted, source)
             else:

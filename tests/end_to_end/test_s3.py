@@ -120,14 +120,14 @@ def test_two_writers_race_without_mixing(tmp_path, moto):
     writer = """
 import sys, time, pathlib
 from nightfuse import cli
-from nightfuse.internal.store import table
-commit = table.commit
+from nightfuse.internal.store import commits
+commit = commits.commit
 def together(*arguments, **keywords):
     pathlib.Path(f"ready{sys.argv[-1]}").touch()
     while len(list(pathlib.Path().glob("ready*"))) < 2:
         time.sleep(0.005)
     commit(*arguments, **keywords)
-table.commit = together
+commits.commit = together
 cli.main()
 """
     project, access = Project(tmp_path, engine="local"), moto[0]

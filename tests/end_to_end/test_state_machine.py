@@ -18,7 +18,7 @@ from nightfuse.internal.integrity.verify import FindingKind, verify
 from nightfuse.internal.release.rollback import rollback
 from nightfuse.internal.release.vacuum import vacuum
 from nightfuse.internal.report.release import write_release_report
-from nightfuse.internal.store.other_writers import was_changed_by_other_writer
+from nightfuse.internal.store.other_writers import NightInTable, is_foreign_file
 from nightfuse.internal.takedowns import enforcement
 from tests.support import oracle
 from tests.support.damage import flip, truncate
@@ -140,7 +140,7 @@ class StoreMachine(RuleBasedStateMachine):
             model.deleted.add(doc)
         elif model.stack:
             delta.optimize.z_order(["doc_id"], partition_filters=[("night", "=", str(night))])
-        model.is_altered = bool(model.stack) and was_changed_by_other_writer(self.project.snapshot(), night)
+        model.is_altered = bool(model.stack) and NightInTable(self.project.snapshot(), night).is_changed()
         model.deleted = model.deleted | self.blocked if model.is_altered else set()
 
     @rule(chance=st.randoms(use_true_random=False), cut=st.booleans())
@@ -151,7 +151,7 @@ class StoreMachine(RuleBasedStateMachine):
             mendable += [
                 name
                 for name in store.night_files(night)
-                if not (store.is_from_other_writer(name) or name.endswith(".arrow"))
+                if not (is_foreign_file(store, name) or name.endswith(".arrow"))
             ]
             if model.stack[-1:] and model.stack[-1][0] == model.version:
                 mendable += [

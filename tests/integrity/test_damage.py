@@ -18,7 +18,7 @@ from nightfuse.internal.release import catalog
 from nightfuse.internal.release.rollback import rollback
 from nightfuse.internal.release.vacuum import vacuum
 from nightfuse.internal.stages import audit, engine_stages, fuse, ingest, publish, resolve_night, size
-from nightfuse.internal.store import table
+from nightfuse.internal.store import commits
 from tests.stages.test_rerank import prepare, reranked, worth
 from tests.support import oracle
 from tests.support.damage import contents, flip, truncate
@@ -173,7 +173,7 @@ def test_an_emptied_record_is_repairable_and_holds_up_no_other_night(folder, cop
 
 def test_files_are_flushed_before_the_commit_that_names_them(project, monkeypatch):
     project.fill()
-    flushed, real = set(), table.commit
+    flushed, real = set(), commits.commit
     monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.add(os.fstat(descriptor).st_ino))
 
     def commit(*arguments, **named):
@@ -181,7 +181,7 @@ def test_files_are_flushed_before_the_commit_that_names_them(project, monkeypatc
         assert len(needed) == 4 and {entry.stat().st_ino for path in needed for entry in (path, path.parent)} <= flushed
         real(*arguments, **named)
 
-    monkeypatch.setattr(table, "commit", commit)
+    monkeypatch.setattr(commits, "commit", commit)
     assert project.run().state == "published"
 
 

@@ -14,7 +14,7 @@ from nightfuse.internal.config.schema import Retention
 from nightfuse.internal.engine import sizing
 from nightfuse.internal.release.rollback import rollback
 from nightfuse.internal.release.vacuum import vacuum
-from nightfuse.internal.store import table
+from nightfuse.internal.store import commits
 from tests.support import oracle
 from tests.support.project import NIGHT
 
@@ -161,7 +161,7 @@ def test_histories_outlast_the_retention_of_transactions(project, cli):
 def test_a_repair_restores_the_expired_transactions_of_an_earlier_version(project, cli, monkeypatch):
     runs = project.fill()
     with monkeypatch.context() as patch:
-        patch.setattr(table, "Transaction", lambda app, marker, *_: Transaction(app, marker))
+        patch.setattr(commits, "Transaction", lambda app, marker, *_: Transaction(app, marker))
         project.run()
     expire_transactions(project)
     with pytest.raises(NightfuseError, match="verify --repair"):

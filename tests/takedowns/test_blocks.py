@@ -13,8 +13,8 @@ from nightfuse.internal.integrity.verify import FindingKind, verify
 from nightfuse.internal.release.rollback import rollback
 from nightfuse.internal.release.vacuum import vacuum
 from nightfuse.internal.report.release import write_release_report
-from nightfuse.internal.store import table, table_name
-from nightfuse.internal.takedowns import enforcement
+from nightfuse.internal.store import commits, table_name
+from nightfuse.internal.takedowns import checks, enforcement
 from tests.support import oracle
 from tests.support.damage import flip
 from tests.support.project import NIGHT, TEXTS, write_files
@@ -109,7 +109,7 @@ def test_it_holds_against_rollbacks_earlier_releases_and_repairs(project, nightf
 @pytest.mark.parametrize("step", ["change_night", "commit"])
 def test_it_holds_against_a_run_that_is_under_way(project, monkeypatch, step):
     """The block comes before the run decides on its commit, or just after that."""
-    runs, original = project.fill(), getattr(table, step)
+    runs, original = project.fill(), getattr(commits, step)
     block(project, "other")
 
     def overtaken(*arguments, **keywords):
@@ -117,7 +117,7 @@ def test_it_holds_against_a_run_that_is_under_way(project, monkeypatch, step):
         block(project, "d3")
         return original(*arguments, **keywords)
 
-    monkeypatch.setattr(table, step, overtaken)
+    monkeypatch.setattr(commits, step, overtaken)
     assert project.run().state == "published"
     assert project.published() == oracle.without(oracle.rrf(runs), "d3")
 
@@ -143,7 +143,7 @@ def test_another_writers_changes_stay_and_a_restore_is_found_out(project):
     assert ["(DELETE)" in finding.problem for finding in verify(project.stored)] == [True]
     project.snapshot().delta.restore(before)
     assert FindingKind.BLOCKED in {finding.kind for finding in verify(project.stored)}
-    assert project.served() == oracle.without(fused, "d2") and enforcement.find_nights_with_restored_blocks(
+    assert project.served() == oracle.without(fused, "d2") and checks.find_nights_with_restored_blocks(
         project.snapshot()
     ) == [NIGHT]
     repair(project.stored, None, write_release_report)

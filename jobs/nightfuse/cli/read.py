@@ -52,15 +52,16 @@ def export(
 
     from nightfuse.cli import results
     from nightfuse.internal.release import catalog
-    from nightfuse.internal.serving.served_release import ReleaseTexts
-    from nightfuse.internal.store import other_writers, table_files
+    from nightfuse.internal.release.text_reader import ReleaseTexts
+    from nightfuse.internal.store import table_files
     from nightfuse.internal.store.table import Snapshot
+    from nightfuse.internal.takedowns import reading
 
     store = options.store_of(config)
     format = results.format_of(file, format, [store.root])
     snapshot = Snapshot(store)
     release = catalog.find_release(snapshot, night)
-    schema, batches = table_files.release_schema(release), other_writers.open_rankings(snapshot, release).batches()
+    schema, batches = table_files.release_schema(release), reading.open_rankings(snapshot, release).batches()
     if top_k:
         batches = (rows.filter(rows["rank"].to_numpy() <= top_k) for rows in batches)
     if texts:

@@ -12,13 +12,13 @@ def status(config: options.ConfigFile = None, json: options.Json = False) -> Non
     from nightfuse.internal.release.status import read_status
     from nightfuse.internal.store.records import now
     from nightfuse.internal.store.table import Snapshot
-    from nightfuse.internal.takedowns import enforcement
+    from nightfuse.internal.takedowns import checks
 
     snapshot, loaded = Snapshot(options.store_of(config)), load_config(config)
     found, problems = read_status(snapshot, loaded.schedule), list(sinks.behind(snapshot, loaded))
     problems += [
         f"Another writer has put a blocked document back into {night}. Run `nightfuse verify --repair`."
-        for night in enforcement.find_nights_with_restored_blocks(snapshot)
+        for night in checks.find_nights_with_restored_blocks(snapshot)
     ]
     hours = found.published_at and (now() - found.published_at).total_seconds() / 3600
     if json:

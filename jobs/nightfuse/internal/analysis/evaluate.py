@@ -143,7 +143,7 @@ def evaluate_lists(query_lists: QueryLists, judge: Evaluator, reranking: Reranke
         if model not in fused_lists and (summary.has_all_scores or not query_lists.fusion.method_info.needs_scores)
     }
     unranked = {
-        query: [doc for doc in rankings[FUSED_SYSTEM].get(query, ()) if doc not in blocked][: len(docs)]
+        query: blocked.keep_allowed(rankings[FUSED_SYSTEM].get(query, ()))[: len(docs)]
         for query, docs in (reranked or {}).items()
     }
     against = f"the first {keep} of the fused order" if keep and keep < judge.cutoff else "the fused order"
@@ -179,7 +179,7 @@ def published(store: Store, release: Draft, judge: Evaluator) -> Rankings:
 def read_reranked_rankings(store: Store, release: Draft, judge: Evaluator) -> RerankedRankings | None:
     if not release.rerank:
         return None
-    blocked = Snapshot(store).block_list.build_filter(release.fusion.document)
+    blocked = Snapshot(store).block_list.filter_for(release)
     return RerankedRankings(published(store, release, judge), release.rerank.keep, blocked)
 
 

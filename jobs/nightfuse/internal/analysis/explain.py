@@ -12,9 +12,8 @@ from nightfuse.internal.config.base import MAX_RANK
 from nightfuse.internal.fusion import kernel
 from nightfuse.internal.fusion.chunks import extract_document_id
 from nightfuse.internal.store.manifest import Manifest
-from nightfuse.internal.store.other_writers import TableRankings, open_rankings
 from nightfuse.internal.store.table import Snapshot
-from nightfuse.internal.takedowns.block_list import build_filter
+from nightfuse.internal.takedowns.reading import open_rankings
 
 
 @dataclass(frozen=True)
@@ -91,11 +90,12 @@ class _Query:
         self._normalized = _normalized(query_lists) if fusion.method_info.needs_scores else {}
         # As it stood before the cut, and so without what was blocked by then.
         self._order = query_lists.fuse_rows(
-            query_lists.weightings, uncut, self._blocks.build_filter(fusion.document, release.fused_at)
+            query_lists.weightings, uncut, self._blocks.filter_at_fusion(release)
         ).to_pylist()
         self._places = {row["doc_id"]: row["rank"] for row in self._order}
         rankings = open_rankings(snapshot, release)
-        self._blocked, self._is_altered = rankings.blocked, isinstance(rankings.source, TableRankings)
+        self._blocked = self._blocks.filter_for(release)
+        self._is_altered = rankings.table_version is not None
         rows = rankings.get([query_id]).get(query_id)
         self.published = {row["doc_id"]: row for row in (rows.to_pylist() if rows else [])}
         if any(self._fused.get(doc, {}).get("score") != row["score"] for doc, row in self.published.items()):
@@ -153,20 +153,20 @@ class _Query:
         )
 
     def _is_shown(self, row: dict[str, Any]) -> bool:
-        return not any(row[name] in self._blocked for name in ("doc_id", "chunk_id") if name in row)
+        return self._blocked.allows_hit(row["doc_id"], row.get("chunk_id"))
 
     def _why_blocked(self, doc: str, subject: str = "It") -> list[str]:
-        for block in self._blocks.active if doc in self._blocked else []:
-            if doc in build_filter([block], self._fusion.document):
-                kind = "by the prefix" if block.is_prefix else "with its document"
-                how = f" {kind} {block.doc_id!r}" * (block.is_prefix or block.doc_id != doc)
-                why = f": {block.reason}" if block.reason else ", with no reason given."
-                return [f"{subject} was blocked{how} on {block.blocked_at:%Y-%m-%d at %H:%M} UTC{why}"]
-        return []
+        block = self._blocks.find_block(doc, self._release) if doc in self._blocked else None
+        if block is None:
+            return []
+        kind = "by the prefix" if block.is_prefix else "with its document"
+        how = f" {kind} {block.doc_id!r}" if block.is_prefix or block.doc_id != doc else ""
+        why = f": {block.reason}" if block.reason else ", with no reason given."
+        return [f"{subject} was blocked{how} on {block.blocked_at:%Y-%m-%d at %H:%M} UTC{why}"]
 
     def _why_left(self, doc: str) -> str:
         document, most = self._document(doc), self._fusion.max_chunks
-        if most and doc not in self._blocks.build_filter(self._fusion.document, self._release.fused_at):
+        if most and doc not in self._blocks.filter_at_fusion(self._release):
             better = ", ".join(repr(other) for other in self._places if self._document(other) == document)
             return f"`max_chunks` is {most}, and its document {document!r} has better chunks: {better}."
         return "It was blocked when this release was fused. A new run of the night brings it back."

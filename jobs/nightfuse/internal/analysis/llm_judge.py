@@ -19,9 +19,9 @@ from nightfuse.internal.release import catalog
 from nightfuse.internal.rerank import budget, scoring
 from nightfuse.internal.rerank.cache import ScoreCache
 from nightfuse.internal.rerank.candidates import RerankCandidates
-from nightfuse.internal.store import other_writers
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.takedowns import reading
 from nightfuse.internal.texts import text_files
 from nightfuse.internal.texts.questions import QuestionIndex
 from nightfuse.internal.texts.stored_texts import StoredTextReader
@@ -50,7 +50,7 @@ def build_pool(snapshot: Snapshot, release: Manifest, idle: list[str], count: in
         if release.questions
         else text_files.read_texts_by_id(located.queries)
     )
-    rankings, sample = other_writers.open_rankings(snapshot, release), list[str]()
+    rankings, sample = reading.open_rankings(snapshot, release), list[str]()
     order = sorted(filter(known.get, known), key=lambda query: (xxh3_64_intdigest(known[query].encode()), query))
     for start in range(0, len(order), count):
         answered = rankings.get(some := order[start : start + count])
@@ -64,9 +64,9 @@ def build_pool(snapshot: Snapshot, release: Manifest, idle: list[str], count: in
         hits[query].update(docs[:depth])
     # What is published, and what it replaced, so that `evaluate` and `diff` meet no hit that is not judged.
     for each in filter(None, [release, catalog.find_predecessor(snapshot, release)]):
-        for query, rows in other_writers.open_rankings(snapshot, each).get(sample).items():
+        for query, rows in reading.open_rankings(snapshot, each).get(sample).items():
             hits[query].update(rows[each.fusion.passage_column][:depth].to_pylist())
-    wanted = {doc for docs in hits.values() for doc in docs if doc not in rankings.blocked}
+    wanted = reading.list_allowed_text_ids(snapshot, release, ((doc, None) for docs in hits.values() for doc in docs))
     texts = StoredTextReader(store, release.corpus).get(wanted) if release.corpus else {}
     for file in text_files.find_text_files(located.corpus) if wanted - texts.keys() else []:
         texts = {doc: text for doc, text in text_files.read_text_file(file) if doc in wanted} | texts

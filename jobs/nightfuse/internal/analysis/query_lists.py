@@ -16,7 +16,6 @@ from nightfuse.internal.store import lookup
 from nightfuse.internal.store.lists import CompactionResult, DumpSummary, models_with_distances
 from nightfuse.internal.store.manifest import Draft
 from nightfuse.internal.store.store import Store
-from nightfuse.internal.takedowns.block_filter import NOTHING_BLOCKED, BlockFilter
 
 
 @dataclass(frozen=True)
@@ -79,9 +78,9 @@ class QueryLists:
         return replace(self, lists=lists)
 
     def fuse_rows(
-        self, weightings: Mapping[str, Weighting], fusion: Fusion, blocked: BlockFilter = NOTHING_BLOCKED
+        self, weightings: Mapping[str, Weighting], fusion: Fusion, exclude: kernel.IdFilter | None = None
     ) -> pa.Table:
-        batches = kernel.fuse(self.lists, weightings, fusion, models_with_distances(self.summaries), exclude=blocked)
+        batches = kernel.fuse(self.lists, weightings, fusion, models_with_distances(self.summaries), exclude=exclude)
         return pa.Table.from_batches(batches, kernel.build_ranking_schema(fusion))
 
     def fused(self, weightings: Mapping[str, Weighting], fusion: Fusion) -> Rankings:

@@ -10,12 +10,14 @@ from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.internal.integrity import verify
 from nightfuse.internal.integrity.verify import Finding, FindingKind
 from nightfuse.internal.release import exclusions, rebuild, vacuum
-from nightfuse.internal.store import delta, model_caches, other_writers, table, table_files
+from nightfuse.internal.store import commits, delta, model_caches, other_writers, table, table_files
+from nightfuse.internal.store.folder import R, RecordFile
 from nightfuse.internal.store.history import History, ReleaseState
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.other_writers import NightInTable
 from nightfuse.internal.store.records import now
-from nightfuse.internal.store.store import R, RecordFile, Store
+from nightfuse.internal.store.store import Store
 from nightfuse.internal.takedowns import enforcement, publishing
 
 log = logging.getLogger("nightfuse.repair")
@@ -44,6 +46,14 @@ def repair(
     return [finding for finding in tried if finding not in left], remaining + mender.left_out
 
 
+def _set_aside(store: Store, name: str, keep: bool = False) -> None:
+    """Copy a damaged file to where nothing reads or removes it, as evidence. The original goes, unless `keep`."""
+    if store.exists(name):
+        store.write(f"damaged/{now():%Y%m%dT%H%M%S%f}/{name}", store.read(name))
+        if not keep:
+            store.delete(name)
+
+
 class _Mender:
     def __init__(self, store: Store, write_report: Callable[[Store, Manifest], object]) -> None:
         self.store, self.write_report, self.left_out = store, write_report, list[Finding]()
@@ -53,7 +63,7 @@ class _Mender:
         if finding.kind is FindingKind.LOG:
             self._log()
         elif finding.kind is FindingKind.SPARE:
-            store.set_aside(subject)
+            _set_aside(store, subject)
         elif finding.kind is FindingKind.RECORD:
             if not self._from_copy(verify.records_with_backup(table.Snapshot(store))[subject]):
                 is_name = subject == store.table_name_file()
@@ -73,7 +83,7 @@ class _Mender:
             self._lists(night, RecordFile(store, subject, CompactedLists))
         elif finding.kind is FindingKind.REPORT:
             release = store.manifest_file(night, subject).load()
-            store.set_aside(store.report_file(night, release.report_name), keep=True)
+            _set_aside(store, store.report_file(night, release.report_name), keep=True)
             self.write_report(store, release)
         elif finding.kind is FindingKind.BLOCKED:
             for failure in enforcement.enforce(store, night).failures:
@@ -101,14 +111,12 @@ class _Mender:
                 # With this flag, `verify` reports the night as lost and vacuum leaves its files alone.
                 store.write(store.published_flag(night), b"")
         for night in nights:
-            if any(
-                map(store.is_from_other_writer, store.list_files(store.night_folder(night)))
-            ) or other_writers.was_removed_by_other_writer(old_log, night):
+            if other_writers.was_changed_before_log_was_lost(store, night, old_log):
                 altered.add(night)
         for name in store.list_files(store.delta_log()):
-            store.set_aside(name)
+            _set_aside(store, name)
         delta.create_table(store)
-        table.change_block_list(store, lambda blocks, _: blocks.entries or None)
+        commits.change_block_list(store, lambda blocks, _: blocks.entries or None)
         for night in nights:
             if markers := store.history_commits(night):
                 landed = [marker for marker, has_landed in markers.items() if has_landed]
@@ -144,7 +152,7 @@ class _Mender:
 
     def _commit(self, night: date, marker: int, with_rows: bool = True) -> None:
         snapshot, history = table.Snapshot(self.store), self.store.history_file(night, marker).load()
-        if any(self.store.is_from_other_writer(self.store.table_file(path)) for path in snapshot.files.get(night, [])):
+        if NightInTable(snapshot, night).has_foreign_files():
             with_rows = False
         if with_rows and history.current_index is not None and history.current:
             release = self.store.manifest_file(night, history.current.manifest).load()
@@ -155,16 +163,16 @@ class _Mender:
                     history.current_index, self._saved(rebuild.rebuild_release(self.store, release, True))
                 )
         last = max([marker, snapshot.last_commit_id(night) or 0])
-        with publishing.BlockAwarePublisher(self.store, night) as conformer:
-            history = conformer.apply_blocks(history, snapshot.block_list) if with_rows else history
+        with publishing.BlockAwarePublisher(self.store, night) as publisher:
+            history = publisher.apply_blocks(history, snapshot.block_list) if with_rows else history
             left_out = not with_rows and night not in snapshot.files
-            table.commit(snapshot, night, history, table.next_commit_id(last), with_rows, left_out)
+            commits.commit(snapshot, night, history, commits.next_commit_id(last), with_rows, left_out)
 
     def _from_copy(self, file: RecordFile[R]) -> bool:
         sound = file.primary.find_intact() or file.backup.find_intact()
         for one in (file.primary, file.backup) if sound else ():
             if sound and one.find_intact() is None:
-                self.store.set_aside(one.name)
+                _set_aside(self.store, one.name)
                 one.save(sound)
         return sound is not None
 
@@ -184,8 +192,9 @@ class _Mender:
             (release for release in known if not release.held and not release.dry_run),
             key=lambda release: release.created_at,
         )
-        shown = next(filter(snapshot.has_rows_of, reversed(releases)), None)
-        if shown is None and (shown := next(filter(snapshot.has_rows_of, self._drafts(night)), None)):
+        in_table = NightInTable(snapshot, night)
+        shown = next(filter(in_table.holds, reversed(releases)), None)
+        if shown is None and (shown := next(filter(in_table.holds, self._drafts(night)), None)):
             store.manifest_file(night, shown.name).save(shown)
             releases.append(shown)
         if night in snapshot.files and shown is None:
@@ -215,7 +224,7 @@ class _Mender:
             )
         file = store.history_file(night, marker)
         for name in (file.name, file.backup.name):
-            store.set_aside(name)
+            _set_aside(store, name)
         file.save(history.with_exclusions(held))
 
     def _manifest(self, night: date, name: str) -> None:
@@ -227,7 +236,7 @@ class _Mender:
         if is_published and not fitting:
             raise NightfuseError(f"It has no sound copy. `nightfuse run --night {night}` rebuilds a current release.")
         for one in (file.name, file.backup.name):
-            store.set_aside(one)
+            _set_aside(store, one)
         if is_published:
             file.save(fitting[0])
 
@@ -247,7 +256,7 @@ class _Mender:
         store, file = self.store, self.store.manifest_file(night, name)
         if all(entry.manifest != name for entry in table.Snapshot(store).history(night).entries):
             for one in (file.name, file.backup.name):  # it was never published, and a run can make it again
-                store.set_aside(one)
+                _set_aside(store, one)
             return
         release = file.load()
         mended = self._saved(rebuild.rebuild_release(store, release, distrust))
@@ -261,9 +270,9 @@ class _Mender:
 
         snapshot = table.Snapshot(store)
         is_current = (entry := snapshot.recorded_history(night).current) and entry.manifest == name
-        if is_current and not snapshot.has_rows_of(release):
-            table.commit(
-                snapshot, night, decide(snapshot), table.next_commit_id(snapshot.last_commit_id(night)), swaps=False
+        if is_current and not NightInTable(snapshot, night).holds(release):
+            commits.commit(
+                snapshot, night, decide(snapshot), commits.next_commit_id(snapshot.last_commit_id(night)), swaps=False
             )
         else:
             publishing.change_night(store, night, decide)
@@ -278,7 +287,7 @@ class _Mender:
         known = [
             (model, lists) for model, lists in members if store.lists_file(night, model, lists.id).name == file.name
         ]
-        store.set_aside(file.name)
+        _set_aside(store, file.name)
         for model, lists in known:
             with suppress(NightfuseError):
                 file.save(rebuild.rebuild_lists(store, night, model, lists))

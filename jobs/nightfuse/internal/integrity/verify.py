@@ -1,7 +1,6 @@
 """Look for all that is wrong in a store. It changes nothing."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
@@ -11,13 +10,15 @@ import pyarrow as pa
 from nightfuse.errors import DamagedError
 from nightfuse.internal.engine.jobs import fusion
 from nightfuse.internal.fusion import kernel
-from nightfuse.internal.store import bucket_files, delta, model_caches, other_writers, table_files, table_name
+from nightfuse.internal.store import bucket_files, delta, model_caches, table_files, table_name
+from nightfuse.internal.store.folder import RecordFile
 from nightfuse.internal.store.history import History, ReleaseState
 from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.other_writers import NightInTable
 from nightfuse.internal.store.records import Record
-from nightfuse.internal.store.store import RecordFile, Store
+from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
-from nightfuse.internal.takedowns import publishing
+from nightfuse.internal.takedowns import checks
 
 
 class FindingKind(StrEnum):
@@ -111,24 +112,6 @@ def _of_store(snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding(FindingKind.RECORD, None, name, fault)
 
 
-def _of_blocked(snapshot: Snapshot, night: date, release: Manifest | None) -> Iterator[Finding]:
-    """It reads the rows that the table holds, and takes no record's word for them."""
-    blocked, found = snapshot.block_list.build_filter(release.fusion.document if release else None), set[str]()
-    with suppress(DamagedError):  # which is a finding of its own
-        if blocked and release and snapshot.has_rows_of(release):
-            found = found.union(
-                *(table_files.find_blocked_ids(snapshot.store, release, f, blocked) for f in release.files)
-            )
-        elif blocked:
-            found = other_writers.find_blocked_ids(snapshot, night, blocked)
-    if found:
-        yield Finding(FindingKind.BLOCKED, night, "", f"The rows of {night} hold {min(found)!r}, which is blocked.")
-    elif (
-        release and snapshot.has_rows_of(release) and publishing.is_missing_unblocked_hits(release, snapshot.block_list)
-    ):
-        yield Finding(FindingKind.BLOCKED, night, "", f"The rows of {night} may lack a document that was unblocked.")
-
-
 def _matches_table(snapshot: Snapshot, night: date, marker: int) -> bool:
     """Return whether the table holds exactly the rows that this history of the night calls for."""
     history = snapshot.store.history_file(night, marker).find_intact()
@@ -137,7 +120,7 @@ def _matches_table(snapshot: Snapshot, night: date, marker: int) -> bool:
     if history.current is None:
         return night not in snapshot.files
     release = snapshot.store.manifest_file(night, history.current.manifest).find_intact()
-    return release is not None and snapshot.has_rows_of(release)
+    return release is not None and NightInTable(snapshot, night).holds(release)
 
 
 def _of_night(snapshot: Snapshot, night: date) -> Iterator[Finding]:
@@ -232,11 +215,12 @@ def _of_table(snapshot: Snapshot, night: date, history: History) -> Iterator[Fin
     """Whether the log says of the night what its manifest does."""
     entry = history.current
     release = snapshot.store.manifest_file(night, entry.manifest).find_intact() if entry else None
-    if night in snapshot.files:
-        yield from _of_blocked(snapshot, night, release)
+    if problem := checks.describe_block_problem(snapshot, night, release):
+        yield Finding(FindingKind.BLOCKED, night, "", problem)
     if entry and not release:
         return
-    if release and snapshot.has_rows_of(release):
+    in_table = NightInTable(snapshot, night)
+    if release and in_table.holds(release):
         told = {row["path"]: row for row in snapshot.add_actions.to_pylist()}
         for file in release.files:
             said = [told[file.path].get(name) for name in ("size_bytes", "num_records", "min.query_id", "max.query_id")]
@@ -247,8 +231,8 @@ def _of_table(snapshot: Snapshot, night: date, history: History) -> Iterator[Fin
                     str(snapshot.last_commit_id(night)),
                     f"The Delta log is wrong about {file.path}.",
                 )
-    elif release or night in snapshot.files:
-        if commit := other_writers.describe_last_foreign_commit(snapshot, night):
+    elif not in_table.holds(release):
+        if commit := in_table.describe_foreign_commit():
             advice = f"Readers get what it left. `nightfuse run --night {night} --republish` undoes it."
             yield Finding(FindingKind.OUTSIDE, night, commit, f"The rows of {night} were changed by {commit}. {advice}")
         else:

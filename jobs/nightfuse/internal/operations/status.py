@@ -14,7 +14,7 @@ from nightfuse.internal.release import catalog
 from nightfuse.internal.release.incidents import Incident, list_incidents_since
 from nightfuse.internal.store.records import now
 from nightfuse.internal.store.table import Snapshot
-from nightfuse.internal.takedowns.enforcement import find_nights_with_restored_blocks
+from nightfuse.internal.takedowns.checks import find_nights_with_restored_blocks
 
 # After its wait for the dumps, a run gets this long to publish before the table counts as stale.
 _TIME_TO_RUN = timedelta(hours=2)

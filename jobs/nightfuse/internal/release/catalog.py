@@ -56,6 +56,7 @@ def list_releases_of_nights(snapshot: Snapshot, nights: list[date]) -> list[Rele
 def _of_night(snapshot: Snapshot, night: date) -> list[ReleaseInfo]:
     snapshot.require_no_lost_commit(night)
     files, history, found = snapshot.store.manifest_files(night), snapshot.recorded_history(night), []
+    in_table = other_writers.NightInTable(snapshot, night)
     for entry in history.entries:
         file = files.pop(entry.manifest, None)
         if entry.state == ReleaseState.REBUILT:
@@ -64,8 +65,8 @@ def _of_night(snapshot: Snapshot, night: date) -> list[ReleaseInfo]:
         problem = None if release or entry.vacuumed else "its manifest is damaged; run `nightfuse verify --repair`"
         state = ReleaseState.LIVE if entry is history.current and night == snapshot.live_night else entry.state
         # The note goes to the current release, or to one that is in the table although it is not current.
-        if release and (entry is history.current) != snapshot.has_rows_of(release):
-            problem = f"the table was changed by {other_writers.describe_last_foreign_commit(snapshot, night) or 'damage to its log'}"
+        if release and (entry is history.current) != in_table.holds(release):
+            problem = f"the table was changed by {in_table.describe_foreign_commit() or 'damage to its log'}"
             state = state if night in snapshot.files else ReleaseState.EXPIRED
         found.append(ReleaseInfo(night, entry.release_id, state, entry.published_at, release, problem, entry.ended_at))
     for release in filter(None, (file.find_intact() for file in files.values())):

@@ -10,6 +10,7 @@ from nightfuse.internal.dumps.discovery.listing import list_dump
 from nightfuse.internal.engine import resources, sizing
 from nightfuse.internal.engine.jobs import compaction, fusion
 from nightfuse.internal.engine.local import LocalEngine
+from nightfuse.internal.fusion.kernel import IdFilter
 from nightfuse.internal.release import identity, texts
 from nightfuse.internal.store import bucket_files, table_files
 from nightfuse.internal.store.checksums import compute_checksum
@@ -17,7 +18,6 @@ from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import DataFile, Manifest
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
-from nightfuse.internal.takedowns.block_list import BlockList
 
 
 def create_local_engine(decoded_bytes: int, job: str) -> LocalEngine:
@@ -73,7 +73,8 @@ def rebuild_release(store: Store, release: Manifest, distrust: bool) -> Manifest
             raise NightfuseError(
                 f"Reranking may cost requests, so it is left to `nightfuse run --night {release.night}`."
             )
-        mended = fuse_again(store, mended, Snapshot(store).block_list, release.fused_at).with_new_name()
+        blocked = Snapshot(store).block_list.filter_at_fusion(release)
+        mended = fuse_again(store, mended, blocked, release.fused_at).with_new_name()
     elif not _is_sound(store, release):
         mended = mended.without_block_filtering.with_new_name()
     elif lost:
@@ -99,12 +100,19 @@ def _with_sum(store: Store, file: DataFile) -> DataFile:
     )
 
 
-def fuse_again(store: Store, release: Manifest, blocks: BlockList, marker: int) -> Manifest:
-    """From its lists, without what was blocked as of this marker."""
-    blocked, settings = blocks.build_filter(release.fusion.document, marker), release.fusion.settings
-    buckets = fusion.plan_buckets(store, release.fused_lists, release.weightings, settings, len(release.files), blocked)
+def fuse_again(store: Store, release: Manifest, exclude: IdFilter, fused_at: int) -> Manifest:
+    """Fuse a release again from its compacted lists, and return it with the new files. Nothing is committed.
+
+    Args:
+        store: The store that holds the lists, and gets the files.
+        release: The release, whose own settings apply.
+        exclude: The documents to leave out.
+        fused_at: The commit id of the block list that `exclude` comes from.
+    """
+    settings = release.fusion.settings
+    buckets = fusion.plan_buckets(store, release.fused_lists, release.weightings, settings, len(release.files), exclude)
     engine = create_local_engine(
         sum(lists.decoded_bytes for lists in release.fused_lists.values()), f"fuse {release.night}"
     )
     files = [bucket.file for bucket in fusion.fuse_buckets(engine, buckets, release.night, release.release_id)]
-    return release.without_block_filtering.with_files(files, fused_at=marker)
+    return release.without_block_filtering.with_files(files, fused_at=fused_at)

@@ -44,10 +44,9 @@ def find_retained_files(
         if other > marker and (entry := file.load().current):
             is_kept.setdefault(entry.manifest, True)
 
-    is_altered = night in snapshot.files and other_writers.was_changed_by_other_writer(snapshot, night)
-    for name in filter(
-        store.is_from_other_writer, found
-    ):  # another writer may yet commit it, or readers may still be on it
+    is_altered = other_writers.NightInTable(snapshot, night).has_changed_rows()
+    foreign_files = [name for name in found if other_writers.is_foreign_file(store, name)]
+    for name in foreign_files:  # another writer may yet commit it, or readers may still be on it
         if is_altered or marker > cutoff.timestamp() * 1e9 or found[name].mtime > now() - ABANDONED_AFTER:
             kept.waiting.add(name)
 

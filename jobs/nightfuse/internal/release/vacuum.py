@@ -13,11 +13,12 @@ from nightfuse.internal import files
 from nightfuse.internal.config.schema import Retention
 from nightfuse.internal.release import exclusions, rollback
 from nightfuse.internal.release.retention import ABANDONED_AFTER, READERS_NS, find_retained_files
-from nightfuse.internal.store import table
+from nightfuse.internal.store import commits, table
+from nightfuse.internal.store.folder import RecordFile
 from nightfuse.internal.store.history import History, ReleaseState
 from nightfuse.internal.store.records import Record, digest, now
 from nightfuse.internal.store.runs import Finished, run_record_file
-from nightfuse.internal.store.store import RecordFile, Store
+from nightfuse.internal.store.store import Store
 
 log = logging.getLogger("nightfuse.vacuum")
 
@@ -127,11 +128,11 @@ class _Sweep:
         if history and not dry_run:
             try:
                 # Recorded before anything is deleted, so that a rollback cannot restore files that are going.
-                table.change_night(store, night, self._marked)
+                commits.change_night(store, night, self._marked)
             except (OSError, TransientError):
                 # The disk is probably full. A rollback checks its files, so make room first and record it then.
                 self._delete(snapshot.refreshed(), self._marked(snapshot.refreshed()), found, notes, removed, dry_run)
-                table.change_night(store, night, self._marked)
+                commits.change_night(store, night, self._marked)
                 return False
             snapshot, history = snapshot.refreshed(), None
         return self._delete(snapshot, history, found, notes, removed, dry_run)

@@ -20,7 +20,7 @@ from nightfuse.internal.store.history import ReleaseState
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.records import now
 from nightfuse.internal.store.table import Snapshot
-from nightfuse.internal.takedowns import enforcement
+from nightfuse.internal.takedowns import checks
 
 NIGHTS = 45
 _NEXT_STEPS = {
@@ -95,7 +95,7 @@ def _concerns(
     for reason in sinks.behind(snapshot, config):
         yield Concern("A sink is behind", reason, "Bring it back, then clear the task sync or run nightfuse sync.")
     altered = [one for one in releases if one.problem]
-    for night in enforcement.find_nights_with_restored_blocks(snapshot, sorted({one.night for one in releases})):
+    for night in checks.find_nights_with_restored_blocks(snapshot, sorted({one.night for one in releases})):
         yield Concern(
             f"A blocked document is back in {night}",
             "Another writer has restored it.",

@@ -11,10 +11,10 @@ from nightfuse.internal.config.loading import parse_night
 from nightfuse.internal.fusion.chunks import extract_document_id
 from nightfuse.internal.release import catalog
 from nightfuse.internal.release.catalog import ReleaseInfo
-from nightfuse.internal.serving.served_release import ReleaseTexts
-from nightfuse.internal.store import other_writers
+from nightfuse.internal.release.text_reader import ReleaseTexts
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.takedowns import reading
 
 _NIGHTS_IN_MENU, _MOST_MATCHES = 14, 50
 
@@ -86,11 +86,12 @@ class QueryPage:
         return grades.get(doc_id, grades.get(extract_document_id(doc_id, pattern)) if pattern else None)
 
     def _shown(self, query_id: str, standings: list[HitExplanation]) -> list[Shown]:
-        blocked, texts = self._snapshot.block_list.build_filter(self._release.fusion.document), {}
-        ids = {one.chunk_id or one.doc_id for one in standings if one.doc_id not in blocked}
+        hits = [(one.doc_id, one.chunk_id) for one in standings]
+        text_ids = reading.list_allowed_text_ids(self._snapshot, self._release, hits)
+        texts = {}
         try:
             if self._release.corpus:  # for any other, the whole corpus would have to be read
-                texts = self._texts.passages.get(name for name in ids if name not in blocked)
+                texts = self._texts.passages.get(text_ids)
         except NightfuseError as error:
             self.texts_error = str(error)
         return [
@@ -100,8 +101,7 @@ class QueryPage:
     def _sides(self, query_id: str, other: Manifest) -> list[list[Placed]]:
         """The other release's hits, and then this one's."""
         found = (
-            other_writers.open_rankings(self._snapshot, each).get([query_id]).get(query_id)
-            for each in (other, self._release)
+            reading.open_rankings(self._snapshot, each).get([query_id]).get(query_id) for each in (other, self._release)
         )
         ranks = [
             dict(zip(rows["doc_id"].to_pylist(), rows["rank"].to_pylist(), strict=True)) if rows else {}

@@ -22,9 +22,9 @@ from nightfuse.internal.dumps.compaction.partial_lists import build_partial_list
 from nightfuse.internal.dumps.schema.raw_rows import FileLayout, RawRows
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.engine import in_memory_fusion
+from nightfuse.internal.fusion.kernel import IdFilter
 from nightfuse.internal.serving import frames
 from nightfuse.internal.serving.hit import Hit, hits_from_rows
-from nightfuse.internal.takedowns.block_filter import NOTHING_BLOCKED, BlockFilter
 
 Ranking = Iterable[str | int | Hit | tuple[str | int, float]] | Mapping[Any, float]
 # A list is best first by contract, and its ids are what the caller has typed.
@@ -68,7 +68,7 @@ def fuse_rankings(
     weightings: Mapping[str, Weighting],
     fusion: Fusion,
     scores: Mapping[str, ScoreDirection],
-    blocked: BlockFilter = NOTHING_BLOCKED,
+    blocked: IdFilter | None = None,
 ) -> list[Hit]:
     merges = {}
     for model in (model for model in rankings if weightings[model].weight):

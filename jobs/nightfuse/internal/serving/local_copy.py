@@ -14,13 +14,15 @@ import pyarrow as pa
 
 from nightfuse.errors import DamagedError
 from nightfuse.internal.arrays import SortedStringIndex, deserialize_batch, serialize_batch
-from nightfuse.internal.serving.served_release import ReleaseTexts, ServedRelease, ServedState
+from nightfuse.internal.release.text_reader import ReleaseTexts
+from nightfuse.internal.serving.served_release import ServedRelease, ServedState
 from nightfuse.internal.serving.unpacked import UnpackedBucket, UnpackedRankings, map_into_memory, unpack
 from nightfuse.internal.store import other_writers, table_files
 from nightfuse.internal.store.checksums import compute_checksum
+from nightfuse.internal.store.folder import RecordFile
 from nightfuse.internal.store.lookup import FileRankings, KnownQueries
 from nightfuse.internal.store.records import Record, StoredFile, digest
-from nightfuse.internal.store.store import RecordFile, Store
+from nightfuse.internal.store.store import Store
 from nightfuse.internal.takedowns.block_list import BlockList
 
 log = logging.getLogger("nightfuse.reader")

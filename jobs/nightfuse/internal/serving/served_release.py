@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
 from numbers import Integral
 from typing import Any, Protocol
 
@@ -12,17 +11,14 @@ import pyarrow as pa
 from nightfuse.errors import NightfuseError, UnknownQueryError
 from nightfuse.internal.config.ranking import require_known_models
 from nightfuse.internal.release import catalog
+from nightfuse.internal.release.text_reader import ReleaseTexts
 from nightfuse.internal.serving.hit import Hit, hits_from_rows
-from nightfuse.internal.store import other_writers
+from nightfuse.internal.store.lookup import FileRankings
 from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.other_writers import NightInTable, TableRankings
 from nightfuse.internal.store.records import Record
-from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns.block_list import BlockList
-from nightfuse.internal.texts import text_files
-from nightfuse.internal.texts.corpus_file import CorpusFile
-from nightfuse.internal.texts.questions import QuestionIndex
-from nightfuse.internal.texts.stored_texts import StoredTextReader
 
 
 class ServedState(Record):
@@ -39,55 +35,24 @@ class ServedState(Record):
         return self.manifest, self.table_version
 
 
-def load_served_state(snapshot: Snapshot, name: str | None) -> tuple[ServedState, other_writers.PublishedRankings]:
-    """The live release, a night's, or the one with this id."""
+def load_served_state(snapshot: Snapshot, name: str | None) -> tuple[ServedState, FileRankings | TableRankings]:
+    """Find the live release, a night's, or the one with this id, and open its rankings for a `ServedRelease`.
+
+    The rankings are not filtered yet, because the blocks can change while they are served.
+    """
     release = catalog.find_release(snapshot, name)
-    rankings = other_writers.open_rankings(snapshot, release)
-    is_altered = isinstance(rankings.source, other_writers.TableRankings)
-    version = snapshot.delta.version() if is_altered and snapshot.delta else None
-    published_at = snapshot.published_at(release)
-    return ServedState(
-        manifest=release, published_at=published_at, blocks=snapshot.block_list, table_version=version
-    ), rankings
+    rankings = NightInTable(snapshot, release.night).open_unfiltered_rankings(release)
+    served = ServedState(
+        manifest=release,
+        published_at=snapshot.published_at(release),
+        blocks=snapshot.block_list,
+        table_version=rankings.table_version,
+    )
+    return served, rankings
 
 
 class Rankings(Protocol):
     def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]: ...
-
-
-class ReleaseTexts:
-    """A release's own, or for one that keeps none, those of the files that it names."""
-
-    def __init__(self, store: Store, release: Manifest, corpus: str | None = None) -> None:
-        self._store, self._release, self._corpus = store, release, corpus
-
-    @cached_property
-    def questions(self) -> QuestionIndex | None:
-        kept, location = self._release.questions, self._release.texts.queries
-        if kept:
-            return QuestionIndex.load(self._store, kept.file)
-        return QuestionIndex.from_mapping(text_files.read_texts_by_id(location)) if location else None
-
-    @cached_property
-    def passages(self) -> StoredTextReader | CorpusFile:
-        if self._release.corpus and not self._corpus:
-            return StoredTextReader(self._store, self._release.corpus)
-        if location := self._corpus or self._release.texts.corpus:
-            return CorpusFile(location)
-        raise NightfuseError(
-            "This release names no corpus. Set `texts.corpus` and run the night again, or in Python give one: "
-            "nightfuse.open(store, corpus=PATH)."
-        )
-
-    def add_text_columns(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """With the columns `question` and `text`."""
-        ids, by_id = (
-            rows[self._release.fusion.passage_column].to_pylist(),
-            self.questions.by_id if self.questions else {},
-        )
-        questions, texts = map(by_id.get, rows["query_id"].to_pylist()), map(self.passages.get(set(ids)).get, ids)
-        rows = rows.append_column("question", pa.array(questions, pa.string()))
-        return rows.append_column("text", pa.array(texts, pa.string()))
 
 
 class ServedRelease:
@@ -99,7 +64,7 @@ class ServedRelease:
         self.served, self.manifest, self.texts = served, served.manifest, texts
         self._rankings, self._asked = rankings, asked
         self._under_other_blocks: ServedRelease | None = None
-        self.blocked = served.blocks.build_filter(served.manifest.fusion.document)
+        self.blocked = served.blocks.filter_for(served.manifest)
         release = served.manifest
         self.metadata = {"night": str(release.night), "release_id": release.release_id, "degraded": release.degraded}
 
@@ -131,17 +96,11 @@ class ServedRelease:
             raise NightfuseError("A query id is not valid Unicode.") from None
         empty = self._asked(set(keys.values()) - rows.keys())
         found = {
-            given: self._best(rows[key], k) if key in rows else []
+            given: hits_from_rows(self.blocked.take_best_allowed(rows[key], k)) if key in rows else []
             for given, key in keys.items()
             if key in rows or key in empty
         }
         return dict(zip(found, self.with_texts(*found.values()), strict=True)) if texts else found
-
-    def _best(self, rows: pa.RecordBatch, k: int) -> list[Hit]:
-        hits, blocked = hits_from_rows(rows[:k]), self.blocked
-        if blocked and any(hit.doc_id in blocked or (hit.chunk_id and hit.chunk_id in blocked) for hit in hits):
-            return hits_from_rows(blocked.remove_blocked(rows)[:k])
-        return hits
 
     def with_texts(self, *rankings: list[Hit]) -> list[list[Hit]]:
         known = self.texts.passages.get({hit.passage_id for hits in rankings for hit in hits})

@@ -20,7 +20,7 @@ from nightfuse.internal.release.identity import ReleaseIdentity, identify_releas
 from nightfuse.internal.stages import ingest
 from nightfuse.internal.stages.ingest import Absent, DumpState
 from nightfuse.internal.stages.outcomes import RunState, Skip
-from nightfuse.internal.store import bucket_files, other_writers, table_files
+from nightfuse.internal.store import bucket_files, table_files
 from nightfuse.internal.store.history import HistoryEntry
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import (
@@ -31,6 +31,7 @@ from nightfuse.internal.store.manifest import (
     StoredTextPaths,
     StoredWeighting,
 )
+from nightfuse.internal.store.other_writers import NightInTable
 from nightfuse.internal.store.records import now
 from nightfuse.internal.store.runs import Run
 from nightfuse.internal.store.table import Snapshot
@@ -110,8 +111,9 @@ def _as_published(
     """None if the current release must be made again."""
     try:
         release = run.store.manifest_file(run.night, entry.manifest).load()
-        if not snapshot.has_rows_of(release):
-            commit = other_writers.describe_last_foreign_commit(snapshot, run.night)
+        in_table = NightInTable(snapshot, run.night)
+        if not in_table.holds(release):
+            commit = in_table.describe_foreign_commit()
             altered = Skip(state=RunState.ALTERED, release_id=entry.release_id, cause=commit)
             return altered if commit and not run.republish else None
         if entry.release_id != identity.release_id:  # format 1 named the files, which may be read otherwise now

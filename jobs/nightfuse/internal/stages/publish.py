@@ -13,6 +13,7 @@ from nightfuse.internal.stages.outcomes import RunState, Skip
 from nightfuse.internal.store import table, table_name
 from nightfuse.internal.store.history import History
 from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.other_writers import NightInTable
 from nightfuse.internal.store.records import Record
 from nightfuse.internal.store.runs import Run
 from nightfuse.internal.store.store import Store
@@ -86,7 +87,11 @@ def _retries_reranking(snapshot: table.Snapshot, run: Run) -> bool:
     """That gives other rows under the same id, so a rollback can go back to the first attempt."""
     current = catalog.find_intact_current(snapshot, run.night)
     return bool(
-        run.republish and current and current.rerank and current.rerank.failed and snapshot.has_rows_of(current)
+        run.republish
+        and current
+        and current.rerank
+        and current.rerank.failed
+        and NightInTable(snapshot, run.night).holds(current)
     )
 
 

@@ -77,6 +77,9 @@ class _File:
 class FileRankings:
     """A release's rankings, from its files. The hash names a query's file, and its footer the row group."""
 
+    # Unlike `other_writers.TableRankings`, these rows are the same in every version of the table.
+    table_version = None
+
     def __init__(self, store: Store, release: Draft) -> None:
         self._store, self.release = store, release
         self._files = [_File(store, file, release) for file in release.files]

@@ -1,8 +1,16 @@
-"""What other Delta writers have done to a night, and its rows as they have left them."""
+"""Say what the table holds for a night, given that other Delta writers may have changed it.
+
+Any engine can commit to the table. A DELETE, MERGE or RESTORE leaves a night with rows that are not those of its
+current release, and nightfuse serves them as they are. Callers ask `NightInTable` instead of comparing files:
+
+    in_table = NightInTable(snapshot, night)
+    if not in_table.holds(release):
+        print(in_table.describe_foreign_commit())  # the outside commit 7 (DELETE)
+"""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -18,163 +26,224 @@ from nightfuse.internal.arrays import factorize_strings, mark_run_starts
 from nightfuse.internal.store import delta, table_files
 from nightfuse.internal.store.lookup import FileRankings
 from nightfuse.internal.store.manifest import Draft, Manifest
+from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
-from nightfuse.internal.takedowns.block_filter import BlockFilter
 
-_BLOCKING = "nightfuse_block"  # marks a commit of ours that keeps another writer's changes
-_ORDER = [("query_id", "ascending"), ("rank", "ascending")]
+# This key marks a commit of `NightInTable.rewrite_rows`, which keeps another writer's changes and must not hide them.
+_REWRITE_KEY = "nightfuse_block"
+_ROW_ORDER = [("query_id", "ascending"), ("rank", "ascending")]
+_RANKINGS_PER_BATCH = 1000
+# This matches the names from `Store.new_table_path`, and the hidden names that they have while being written.
+_OUR_FILE_NAME = re.compile(r"/\.?[0-9a-f]{16}-b\d+of\d+-[^/]*$")
 
 
-def describe_last_foreign_commit(snapshot: Snapshot, night: date) -> str | None:
-    """The last one that touched the night since nightfuse put its files there. None if there surely is none."""
-    store, folder = snapshot.store, f"night={night}/"
-    for version in range(snapshot.delta.version() if snapshot.delta else -1, -1, -1):
+@dataclass(frozen=True)
+class NightInTable:
+    """The rows that one version of the table holds for one night. Nothing is read until it is asked for."""
+
+    snapshot: Snapshot
+    night: date
+
+    def holds(self, release: Draft | None) -> bool:
+        """Return whether the night's rows are exactly those of this release, or for None, whether it has no rows."""
+        paths = self.snapshot.files.get(self.night)
+        if release is None:
+            return paths is None
+        if paths != sorted(file.path for file in release.files):
+            return False
+        return not any(path.rpartition("/")[2] in self.snapshot.files_with_deletion_vectors for path in paths or [])
+
+    def is_changed(self) -> bool:
+        """Return whether the table holds anything but the night's current release, as its history records it."""
+        entry = self.snapshot.recorded_history(self.night).current
+        release = self.snapshot.store.manifest_file(self.night, entry.manifest).load() if entry else None
+        return not self.holds(release)
+
+    def has_changed_rows(self) -> bool:
+        """Return whether the night is changed and still has rows, which is not so if all of them were deleted."""
+        return self.night in self.snapshot.files and self.is_changed()
+
+    def has_foreign_files(self) -> bool:
+        """Return whether another writer wrote any of the files that the table has for the night."""
+        store = self.snapshot.store
+        return any(is_foreign_file(store, store.table_file(path)) for path in self.snapshot.files.get(self.night, []))
+
+    def describe_foreign_commit(self) -> str | None:
+        """Name the last commit of another writer that touched the night since nightfuse put its files there.
+
+        Returns:
+            A phrase for a message, such as "the outside commit 7 (DELETE)", or None if there is surely no such commit.
+        """
+        store = self.snapshot.store
+        last_version = self.snapshot.delta.version() if self.snapshot.delta else -1
+        for version in range(last_version, -1, -1):
+            try:
+                actions = [json.loads(line) for line in store.read(store.delta_log(version)).splitlines()]
+            except (FileNotFoundError, ValueError):
+                return "a commit that the Delta log no longer holds"
+            info: dict = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+            if info.get("left_out") == str(self.night):
+                return "another writer, before the Delta log was lost"
+            if _REWRITE_KEY in info or not _touches_night(actions, self.night):
+                continue
+            app_ids = [action.get("txn", {}).get("appId", "") for action in actions]
+            if "nightfuse" in info or any(app_id.startswith("nightfuse/") for app_id in app_ids):
+                return None
+            return f"the outside commit {version} ({info.get('operation', 'unnamed')})"
+        return None
+
+    def open_unfiltered_rankings(self, release: Draft) -> "FileRankings | TableRankings":
+        """Open a release's rankings as the table has them, or as they were made if the table holds another release.
+
+        These can include blocked documents. To show rankings to anyone, use `takedowns.reading.open_rankings`.
+        """
+        store = self.snapshot.store
+        if self.holds(release):
+            return FileRankings(store, release)
+        if self.night in self.snapshot.files:
+            with suppress(NightfuseError):
+                if find_release_in_table(self.snapshot, self.night).name == release.name:
+                    return TableRankings(self.snapshot, release)
+        return FileRankings(store, release.without_block_filtering)
+
+    def scan(self, columns: list[str], condition: str = "true") -> Iterator[pa.RecordBatch]:
+        """Yield the night's rows that meet an SQL condition, in no particular order, as any Delta reader sees them."""
+        assert self.snapshot.delta
+        schema = pa.schema([table_files.SCHEMA.field(name) for name in columns])
+        with delta.translating_errors(self.snapshot.store.table):
+            for batch in self.snapshot.delta.scan(columns, f"night = '{self.night}' AND {condition}"):
+                yield pa.record_batch(batch).cast(schema)
+
+    def rewrite_rows(self, change: Callable[[pa.RecordBatch], pa.RecordBatch]) -> None:
+        """Replace the night's rows, keeping what other writers have done to them. The whole night is held in memory.
+
+        Args:
+            change: Is given batches of whole rankings with all the table's columns, and returns the rows to keep.
+
+        Raises:
+            TransientError: The commit failed, for example because the table has moved on since the snapshot.
+        """
+        table = self.snapshot.delta
+        assert table
+        location = self.snapshot.store.table
+        predicate = f"night = '{self.night}'"
+        with delta.translating_errors(location):
+            rows = pa.table(table.scan(predicate=predicate))
+        rows = rows.cast(pa.schema(table.schema().to_arrow())).sort_by(_ROW_ORDER)
+        new_rows = pa.Table.from_batches(map(change, _split_rankings(rows, _RANKINGS_PER_BATCH)), rows.schema)
+        properties = CommitProperties({_REWRITE_KEY: str(self.night)}, max_commit_retries=0)
         try:
-            actions = [json.loads(line) for line in store.read(store.delta_log(version)).splitlines()]
-        except (FileNotFoundError, ValueError):
-            return "a commit that the Delta log no longer holds"
-        paths = [action[kind].get("path", "") for action in actions for kind in ("add", "remove") if kind in action]
-        info: dict = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
-        is_ours = "nightfuse" in info or any(
-            action.get("txn", {}).get("appId", "").startswith("nightfuse/") for action in actions
-        )
-        touches = any(folder in path or "night=" not in path for path in paths)
-        if info.get("left_out") == str(night):
-            return "another writer, before the Delta log was lost"
-        if touches and _BLOCKING not in info:
-            return None if is_ours else f"the outside commit {version} ({info.get('operation', 'unnamed')})"
-    return None
+            with delta.committing(location):
+                write_deltalake(table, new_rows, mode="overwrite", predicate=predicate, commit_properties=properties)
+        except DeltaError as error:
+            raise TransientError(
+                f"Could not commit {self.night} to {location}: {delta.describe_error(error)}. Try again."
+            ) from None
 
 
-def was_removed_by_other_writer(log: bytes, night: date) -> bool:
-    """Whether, in the text of a log that no longer opens, another writer was the last to touch the night."""
-    commits = [commit for commit in log.split(b'{"commitInfo"') if f"night={night}/".encode() in commit]
-    return bool(commits) and re.search(rb'"operation":\s*"(DELETE|RESTORE|UPDATE|MERGE)"', commits[-1]) is not None
+@dataclass(frozen=True)
+class TableRankings:
+    """A release's rankings as another writer has left them. They take a Delta scan, which is slower than a lookup."""
 
+    snapshot: Snapshot
+    release: Draft
 
-def was_changed_by_other_writer(snapshot: Snapshot, night: date) -> bool:
-    """Whether the table shows anything but the night's current release."""
-    entry = snapshot.recorded_history(night).current
-    return (
-        not snapshot.has_rows_of(snapshot.store.manifest_file(night, entry.manifest).load())
-        if entry
-        else night in snapshot.files
-    )
+    @property
+    def table_version(self) -> int | None:
+        """The version of the table that the rows come from, which is needed since no manifest describes them."""
+        return self.snapshot.delta.version() if self.snapshot.delta else None
+
+    def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]:
+        """Return the rows, without `query_id`, of each of these queries that has any."""
+        quoted_ids = ", ".join("'" + query_id.replace("'", "''") + "'" for query_id in query_ids)
+        if not quoted_ids:
+            return {}
+        rankings = _split_rankings(self._read_sorted(f"query_id IN ({quoted_ids})"), 1)
+        return {rows["query_id"][0].as_py(): rows.drop_columns(["query_id"]) for rows in rankings}
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Return all rows, in batches of whole rankings."""
+        return _split_rankings(self._read_sorted(), _RANKINGS_PER_BATCH)
+
+    def _read_sorted(self, condition: str = "true") -> pa.Table:
+        schema = table_files.release_schema(self.release)
+        batches = NightInTable(self.snapshot, self.release.night).scan(schema.names, condition)
+        return pa.Table.from_batches(batches, schema).sort_by(_ROW_ORDER)
 
 
 def find_release_in_table(snapshot: Snapshot, night: date | None = None) -> Manifest:
-    """The release whose rows the table holds for a night; by default for the live one."""
+    """Return the release that the table's rows for a night come from. The default is the live night.
+
+    After another writer's RESTORE, this can be an earlier release than the current one.
+
+    Raises:
+        NightfuseError: The night is not published, or its rows do not come from one known release.
+    """
     night = snapshot.require_published(night)
     snapshot.require_no_lost_commit(night)
+    in_table = NightInTable(snapshot, night)
     current = snapshot.current_release(night)
-    if current and snapshot.has_rows_of(current):
+    if current and in_table.holds(current):
         return current
-    known = [file.find_intact() for file in snapshot.store.manifest_files(night).values()]
-    releases = [release for release in [current, *known] if release and not release.held]
-    if shown := next(filter(snapshot.has_rows_of, releases), None):
-        return shown
-    ids = {
-        name for rows in _scan(snapshot, night, ["release_id"]) for name in pc.unique(rows["release_id"]).to_pylist()
-    }
-    if found := next((release for release in releases if ids <= {release.release_id}), None):
-        return found
+
+    manifests = [file.find_intact() for file in snapshot.store.manifest_files(night).values()]
+    releases = [release for release in [current, *manifests] if release and not release.held]
+    for release in releases:
+        if in_table.holds(release):
+            return release
+    release_ids: set[str] = set()
+    for rows in in_table.scan(["release_id"]):
+        release_ids.update(pc.unique(rows["release_id"]).to_pylist())
+    for release in releases:
+        if release_ids <= {release.release_id}:
+            return release
+    cause = in_table.describe_foreign_commit() or "damage to the Delta log"
     raise NightfuseError(
-        f"After {describe_last_foreign_commit(snapshot, night) or 'damage to the Delta log'}, the rows of {night} are not those of "
-        "one known release. See `nightfuse verify`, or run the night with ",
+        f"After {cause}, the rows of {night} are not those of one known release. See `nightfuse verify`, or run the "
+        "night with ",
         Remedy("republish", True),
         ".",
     )
 
 
-def _scan(snapshot: Snapshot, night: date, columns: list[str], condition: str = "true") -> Iterator[pa.RecordBatch]:
-    assert snapshot.delta
-    schema = pa.schema([table_files.SCHEMA.field(name) for name in columns])
+def is_foreign_file(store: Store, name: str) -> bool:
+    """Return whether this file of the store is one that another writer has put into the table's folder."""
+    return name.startswith(store.table_file("")) and not _OUR_FILE_NAME.search(name)
+
+
+def was_table_restored(snapshot: Snapshot) -> bool:
+    """Return whether the Delta log records a RESTORE, which can bring back the very files of an earlier release."""
+    if snapshot.delta is None:
+        return False
     with delta.translating_errors(snapshot.store.table):
-        for batch in snapshot.delta.scan(columns, f"night = '{night}' AND {condition}"):
-            yield pa.record_batch(batch).cast(schema)
+        return any(commit.get("operation") == "RESTORE" for commit in snapshot.delta.history())
 
 
-@dataclass(frozen=True)
-class TableRankings:
-    """The slower way, through a Delta scan, to files that we did not write."""
+def was_changed_before_log_was_lost(store: Store, night: date, old_log: bytes) -> bool:
+    """Return whether another writer seems to have changed a night of a table whose log no longer opens.
 
-    snapshot: Snapshot
-    release: Draft
-
-    def _sorted(self, condition: str = "true") -> pa.Table:
-        schema = table_files.release_schema(self.release)
-        batches = _scan(self.snapshot, self.release.night, schema.names, condition)
-        return pa.Table.from_batches(batches, schema).sort_by(_ORDER)
-
-    def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]:
-        quoted = ", ".join("'" + query_id.replace("'", "''") + "'" for query_id in query_ids)
-        rows = self._sorted(f"query_id IN ({quoted})") if quoted else []
-        return {batch["query_id"][0].as_py(): batch.drop_columns(["query_id"]) for batch in _rankings(rows)}
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        return _rankings(self._sorted(), 1000)
+    Args:
+        store: The store, whose files for the night are listed.
+        night: The night in question.
+        old_log: The concatenated text of what is left of the log's commits.
+    """
+    if any(is_foreign_file(store, name) for name in store.list_files(store.night_folder(night))):
+        return True
+    commits = [commit for commit in old_log.split(b'{"commitInfo"') if f"night={night}/".encode() in commit]
+    return bool(commits) and re.search(rb'"operation":\s*"(DELETE|RESTORE|UPDATE|MERGE)"', commits[-1]) is not None
 
 
-def _rankings(rows: pa.Table, at_once: int = 1) -> Iterator[pa.RecordBatch]:
-    if len(rows):
-        starts = np.flatnonzero(mark_run_starts(factorize_strings(rows["query_id"].combine_chunks())))[
-            ::at_once
-        ].tolist()
-        for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
-            yield from rows[start:stop].combine_chunks().to_batches()
+def _touches_night(actions: list[dict], night: date) -> bool:
+    """Return whether a commit adds or removes a file of this night, or a file whose path names no night."""
+    paths = [action[kind].get("path", "") for action in actions for kind in ("add", "remove") if kind in action]
+    return any(f"night={night}/" in path or "night=" not in path for path in paths)
 
 
-@dataclass(frozen=True)
-class PublishedRankings:
-    """A release's rankings without what is blocked now, whether or not its rows have been written again yet."""
-
-    source: FileRankings | TableRankings
-    blocked: BlockFilter
-
-    def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]:
-        return {query: self.blocked.remove_blocked(rows) for query, rows in self.source.get(query_ids).items()}
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        return filter(len, map(self.blocked.remove_blocked, self.source.batches()))
-
-
-def open_rankings(snapshot: Snapshot, release: Draft) -> PublishedRankings:
-    """As the table has them, if it is the release that the table holds. Otherwise as they were made."""
-    source: FileRankings | TableRankings = FileRankings(snapshot.store, release.without_block_filtering)
-    if snapshot.has_rows_of(release):
-        source = FileRankings(snapshot.store, release)
-    elif release.night in snapshot.files:
-        with suppress(NightfuseError):
-            if find_release_in_table(snapshot, release.night).name == release.name:
-                source = TableRankings(snapshot, release)
-    return PublishedRankings(source, snapshot.block_list.build_filter(release.fusion.document))
-
-
-def find_blocked_ids(snapshot: Snapshot, night: date, blocked: BlockFilter) -> set[str]:
-    """The blocked ids that a Delta scan of the night finds."""
-    assert snapshot.delta
-    columns = [field.name for field in snapshot.delta.schema().fields if field.name in ("doc_id", "chunk_id")]
-    return {name for rows in _scan(snapshot, night, columns) for name in blocked.find_blocked_ids(rows)}
-
-
-def remove_blocked(snapshot: Snapshot, night: date, blocked: BlockFilter) -> None:
-    """From a night that another writer has changed, whose changes stay. It is held in memory."""
-    assert snapshot.delta
-    with delta.translating_errors(snapshot.store.table):
-        rows = pa.table(snapshot.delta.scan(predicate=f"night = '{night}'"))
-    rows = rows.cast(pa.schema(snapshot.delta.schema().to_arrow())).sort_by(_ORDER)
-    kept = pa.Table.from_batches(map(blocked.remove_blocked, _rankings(rows, 1000)), rows.schema)
-    try:
-        only_on_this_version = CommitProperties({_BLOCKING: str(night)}, max_commit_retries=0)
-        with delta.committing(snapshot.store.table):
-            write_deltalake(
-                snapshot.delta,
-                kept,
-                mode="overwrite",
-                predicate=f"night = '{night}'",
-                commit_properties=only_on_this_version,
-            )
-    except DeltaError as error:
-        raise TransientError(
-            f"Could not commit {night} to {snapshot.store.table}: {delta.describe_error(error)}. Try again."
-        ) from None
+def _split_rankings(rows: pa.Table, rankings_per_batch: int) -> Iterator[pa.RecordBatch]:
+    """Cut rows that are sorted by query into batches of whole rankings."""
+    if not len(rows):
+        return
+    is_first_hit = mark_run_starts(factorize_strings(rows["query_id"].combine_chunks()))
+    starts = np.flatnonzero(is_first_hit)[::rankings_per_batch].tolist()
+    for start, stop in zip(starts, [*starts[1:], len(rows)], strict=True):
+        yield from rows[start:stop].combine_chunks().to_batches()

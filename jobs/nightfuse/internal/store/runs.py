@@ -7,8 +7,9 @@ from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.endpoints import Rerank
 from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.config.schema import Audit, EngineName, EvaluationSettings, Model, Retention, TextPaths
+from nightfuse.internal.store.folder import R, RecordFile
 from nightfuse.internal.store.records import Record
-from nightfuse.internal.store.store import R, RecordFile, Store
+from nightfuse.internal.store.store import Store
 
 
 class Finished(Record):

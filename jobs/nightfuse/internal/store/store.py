@@ -1,95 +1,27 @@
-"""The store: where each of its files lies, and how it is read and written. Names are relative to its root."""
+"""The layout of the store: the name of each of its files, relative to its root."""
 
-import logging
 import re
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
-from functools import partial
-from typing import Generic, TypeVar
-from urllib.parse import unquote
 from uuid import uuid4
 
 import pyarrow as pa
 from pyarrow import fs
 from xxhash import xxh3_128_hexdigest
 
-from nightfuse.errors import DamagedError, NightfuseError
-from nightfuse.internal import files
-from nightfuse.internal.store import checksums
+from nightfuse.internal.store.folder import BACKUP_SUFFIX, Folder, RecordFile
 from nightfuse.internal.store.history import History
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import DataFile, Manifest
-from nightfuse.internal.store.records import Record, StoredFile, now
+from nightfuse.internal.store.records import StoredFile
 from nightfuse.internal.takedowns.block_list import BlockList
 
-R = TypeVar("R", bound=Record)
-_TABLE, _COPY = "fused", ".copy"
-log = logging.getLogger("nightfuse.store")
+_TABLE = "fused"
 
 
 @dataclass(frozen=True)
-class RecordFile(Generic[R]):
-    store: "Store"
-    name: str
-    kind: type[R]
-    has_backup: bool = False
-    """For a record that nothing else could give back."""
-
-    @property
-    def primary(self) -> "RecordFile[R]":
-        return RecordFile(self.store, self.name, self.kind)
-
-    @property
-    def backup(self) -> "RecordFile[R]":
-        return RecordFile(self.store, self.name + _COPY, self.kind)
-
-    def save(self, record: R) -> None:
-        for file in [self, self.backup] if self.has_backup else [self]:
-            self.store.write(file.name, record.to_json())
-
-    def find(self) -> R | None:
-        """None if there is no such record."""
-        try:
-            found = self.kind.from_json(self.store.read(self.name), self.store.locate(self.name))
-        except (FileNotFoundError, DamagedError) as error:
-            if self.has_backup and (found := self.backup.find()):  # type: ignore[assignment]
-                log.warning("%s is damaged or missing, so its copy is used", self.store.locate(self.name))
-            elif isinstance(error, FileNotFoundError):
-                return None
-            else:
-                raise
-        return found
-
-    def find_intact(self) -> R | None:
-        """None also if it is damaged."""
-        try:
-            return self.find()
-        except DamagedError as error:
-            log.warning("%s", error)
-            return None
-
-    def load(self) -> R:
-        if (found := self.find()) is None:
-            raise DamagedError.for_file(self.store.locate(self.name), "is missing")
-        return found
-
-    def delete(self) -> None:
-        self.store.delete(self.name)
-
-
-@dataclass(frozen=True)
-class Store:
-    root: str
-    is_scratch: bool = False
-    """Its files need not outlast a power cut."""
-
-    def __post_init__(self) -> None:
-        # delta-rs cannot open an S3 prefix that holds an escape such as %20, so there it stands for its character.
-        while files.is_remote(self.root) and unquote(self.root) != self.root:
-            object.__setattr__(self, "root", unquote(self.root))
+class Store(Folder):
+    """The names of everything that nightfuse keeps. The methods for reading and writing come from `Folder`."""
 
     def table_name_file(self) -> str:
         return "table.json"
@@ -117,10 +49,6 @@ class Store:
     def night_folder(self, night: date) -> str:
         return f"{_TABLE}/night={night}"
 
-    def is_from_other_writer(self, name: str) -> bool:
-        """Whether another writer has put this file into the table's folder."""
-        return name.startswith(f"{_TABLE}/") and not re.search(r"/\.?[0-9a-f]{16}-b\d+of\d+-[^/]*$", name)
-
     def new_table_path(self, night: date, release_id: str, bucket: int, buckets: int) -> str:
         """Unique, so that attempts of one task cannot collide."""
         return f"night={night}/{release_id}-b{bucket:05}of{buckets:05}-{uuid4().hex[:12]}.parquet"
@@ -139,7 +67,7 @@ class Store:
 
     def _markers(self, folder: str) -> dict[int, bool]:
         names = self.listing(folder, recursive=False)
-        found = [re.fullmatch(rf"(\d+)\.json({_COPY})?", name) for name in names]
+        found = [re.fullmatch(rf"(\d+)\.json({BACKUP_SUFFIX})?", name) for name in names]
         return {int(name[1]): bool(name[2]) for name in found if name}
 
     def has_history(self) -> bool:
@@ -247,64 +175,7 @@ class Store:
     def nights_with_runs(self) -> set[str]:
         return {name.split("/")[1] for name in self.list_files("runs")}
 
-    # Files
-
-    def locate(self, name: str) -> str:
-        return f"{self.root}/{name}"
-
-    @contextmanager
-    def open(self, file: StoredFile, whole: bool = False) -> Iterator[pa.NativeFile]:
-        """Inside, bytes are checked before they are seen. `whole` is quicker for a file that is read to its end."""
-        location, checksum = self.locate(file.name), file.checksum
-        damaged = partial(DamagedError.for_file, location)
-        try:
-            with files.open_file(location) as raw:
-                if checksum and raw.size() != checksums.size_from_checksum(checksum):
-                    raise damaged(
-                        f"is damaged: it has {raw.size():,} bytes, not {checksums.size_from_checksum(checksum):,}"
-                    )
-                if whole:
-                    content = raw.read_buffer()
-                    if checksum and checksums.compute_checksum(content) != checksum:
-                        raise damaged()
-                    yield pa.BufferReader(content)
-                else:
-                    yield pa.PythonFile(checksums.CheckedFile(raw, checksum, damaged), "r") if checksum else raw
-        except FileNotFoundError:
-            raise damaged("is missing") from None
-        except (OSError, ValueError, LookupError, TypeError, pa.ArrowException) as error:
-            if checksum or files.is_outage(error):
-                raise
-            raise damaged() from None
-
-    def require_intact(self, stored: Iterable[StoredFile]) -> None:
-        def check(file: StoredFile) -> None:
-            with self.open(file, whole=True):
-                pass
-
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(check, stored))
-
-    def read(self, name: str) -> bytes:
-        return files.read(self.locate(name))
-
-    def read_parts(self, name: str, spans: Iterable[tuple[int, int]]) -> list[bytes]:
-        """By their start and size. The caller checks them."""
-        with self.open(StoredFile(name, None)) as file:
-            return [file.read_at(size, start) for start, size in spans]
-
-    def write(self, name: str, content: bytes | pa.Buffer) -> StoredFile:
-        files.write(self.locate(name), content, flush=not self.is_scratch)
-        return StoredFile(name, checksums.compute_checksum(content))
-
-    def read_self_checked(self, name: str) -> bytes:
-        """A file that no record names, and which so holds its checksum itself."""
-        if (content := checksums.strip_checksum(self.read(name))) is None:
-            raise DamagedError.for_file(self.locate(name))
-        return content
-
-    def write_self_checked(self, name: str, content: bytes) -> None:
-        self.write(name, checksums.append_checksum(content))
+    # Reports and record names
 
     def read_report(self, night: date, name: str) -> bytes:
         page = self.read(self.report_file(night, name))
@@ -312,47 +183,6 @@ class Store:
             page if page.endswith(b"</html>") else self.read_self_checked(self.report_file(night, name))
         )  # format 1 has no seal
 
-    def set_aside(self, name: str, keep: bool = False) -> None:
-        """Keep a damaged file as evidence, where nothing reads or removes it."""
-        if self.exists(name):
-            self.write(f"damaged/{now():%Y%m%dT%H%M%S%f}/{name}", self.read(name))
-            if not keep:
-                self.delete(name)
-
-    def delete(self, name: str) -> None:
-        files.delete(self.locate(name))
-
-    def exists(self, name: str) -> bool:
-        return files.exists(self.locate(name))
-
-    def listing(self, folder: str, recursive: bool = True) -> dict[str, fs.FileInfo]:
-        return files.listing(self.locate(folder), recursive)
-
-    def list_files(self, folder: str) -> dict[str, fs.FileInfo]:
-        return {f"{folder}/{name}": entry for name, entry in self.listing(folder).items() if entry.is_file}
-
-    def find_missing(self, stored: Iterable[StoredFile]) -> list[str]:
-        """The files that are gone or have another size. Lists each folder once, and reads none."""
-        wanted = list(stored)
-        there = {
-            name: entry.size
-            for folder in {file.name.rpartition("/")[0] for file in wanted}
-            for name, entry in self.list_files(folder).items()
-        }
-        return [
-            name
-            for name, checksum in wanted
-            if name not in there or (checksum and there[name] != checksums.size_from_checksum(checksum))
-        ]
-
-    def require_visible(self, stored: Iterable[StoredFile]) -> None:
-        """Of files that tasks have written."""
-        if lost := self.find_missing(stored):
-            raise NightfuseError(
-                f"{self.locate(lost[0])} was written but cannot be seen from here. Under a cluster, the store must be "
-                "in an object store, or on a file system that the driver and every executor mount at the same path."
-            )
-
     def _record_names(self, folder: str) -> list[str]:
-        names = {name.removesuffix(_COPY) for name in self.listing(folder, recursive=False)}
+        names = {name.removesuffix(BACKUP_SUFFIX) for name in self.listing(folder, recursive=False)}
         return sorted(name.removesuffix(".json") for name in names if name.endswith(".json"))

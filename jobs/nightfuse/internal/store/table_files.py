@@ -12,7 +12,6 @@ from nightfuse.errors import DamagedError
 from nightfuse.internal.fusion import kernel
 from nightfuse.internal.store.manifest import DataFile, Draft
 from nightfuse.internal.store.store import Store
-from nightfuse.internal.takedowns.block_filter import BlockFilter
 
 SCHEMA = pa.schema(
     {
@@ -107,11 +106,6 @@ def read(store: Store, file: DataFile, columns: list[str]) -> Iterator[pa.Record
             yield from table.combine_chunks().to_batches()
         if (rows, opened.size()) != (file.rows, file.bytes):
             raise DamagedError.for_file(store.locate(store.table_file(file.path)))
-
-
-def find_blocked_ids(store: Store, release: Draft, file: DataFile, blocked: BlockFilter) -> set[str]:
-    batches = list(read(store, file, list({"doc_id", release.fusion.passage_column})))
-    return blocked.find_blocked_ids(pa.concat_batches(batches)) if batches else set()
 
 
 def _validate(rows: pa.Table, columns: list[str]) -> None:

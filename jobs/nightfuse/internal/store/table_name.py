@@ -6,8 +6,9 @@ from pydantic import Field
 
 from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.internal.config.schema import Config
+from nightfuse.internal.store.folder import RecordFile
 from nightfuse.internal.store.records import Record
-from nightfuse.internal.store.store import RecordFile, Store
+from nightfuse.internal.store.store import Store
 
 
 class TableName(Record):

@@ -1,0 +1,14 @@
+"""Keep blocked documents out of everything that nightfuse stores, serves and copies.
+
+A block takes effect in two ways. Whoever reads a release gets it without the blocked documents as soon as the block
+is committed. The table's rows are then written again, for engines that read the Delta table directly.
+
+- `block_list` is the stored list of blocks, and builds a `block_filter`, which recognises the blocked ids.
+- `reading` gives rankings and texts without blocked documents. Sinks get nothing but its `FilteredRelease`.
+- `watcher` keeps the block list of a long-lived reader up to date.
+- `publishing` rewrites a release's rows before they are committed. Everything that adds rows commits through it.
+- `enforcement` blocks and unblocks documents, and brings every night of the table into line.
+- `checks` looks for blocked documents in the table, for `verify` and `status`.
+
+This file imports nothing, because `block_list` and `block_filter` sit below the store and the others sit above it.
+"""

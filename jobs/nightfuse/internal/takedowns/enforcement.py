@@ -1,4 +1,8 @@
-"""Block documents and bring them back, in every night of the table."""
+"""Block and unblock documents, and bring every night of the table into line with the block list.
+
+Both operations commit the block list first, and from then on nightfuse's own readers follow it. They then write the
+nights again, one commit for each. If that is interrupted, repeating the operation completes it.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -10,180 +14,252 @@ from nightfuse.internal.dumps import limits
 from nightfuse.internal.dumps.schema import name_rules
 from nightfuse.internal.dumps.schema.conversion import WHITESPACE
 from nightfuse.internal.fusion.chunks import extract_document_id
-from nightfuse.internal.release import catalog
-from nightfuse.internal.store import delta, other_writers, table, table_name
+from nightfuse.internal.store import commits, table_name
 from nightfuse.internal.store.history import History
+from nightfuse.internal.store.other_writers import NightInTable
 from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.takedowns import checks
 from nightfuse.internal.takedowns.block_list import BlockEntry, BlockList
 from nightfuse.internal.takedowns.publishing import BlockAwarePublisher
 
 MAX_IDS = 100_000
-_ATTEMPTS = 5
+# A night that another writer has changed is rewritten at most this often, since that writer may still be at work.
+_REWRITE_ATTEMPTS = 5
+_IDS_IN_WARNING = 5
+# A line that starts like JSON or a quoted field, or holds a tab, is a row of a table. A NUL suggests UTF-16.
+_NOT_A_PLAIN_ID = re.compile(r'^["{\[]|[\t\x00]')
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass
 class BlockResult:
+    """What blocking or unblocking has done to the table.
+
+    Attributes:
+        removed: The ids that were taken out of the rows.
+        nights: The nights that were written again.
+        to_run: The nights that only a new run can give an unblocked document back.
+        failures: A message for each night that could not be written again.
+        unmatched: The newly blocked ids that no night had a hit for.
+    """
+
     removed: set[str] = field(default_factory=set)
     nights: list[date] = field(default_factory=list)
-    """The ids that were taken out, and the nights that were written again."""
     to_run: list[date] = field(default_factory=list)
-    """Nights that only a run can give an unblocked document back."""
     failures: list[str] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)
-    """New blocks that no night had a hit for."""
 
     @property
     def warnings(self) -> list[str]:
-        found = []
+        """The messages about `unmatched` and `to_run` that the user should see."""
+        warnings = []
+        # A night that failed may be the one that has the hits.
         if self.unmatched and not self.failures:
-            some = ", ".join(map(repr, self.unmatched[:5])) + f" and {len(self.unmatched) - 5:,} more" * (
-                len(self.unmatched) > 5
-            )
-            found.append(
-                f"no night has a hit for {some}. It stays out from now on. If it should have had one, check the id; "
+            ids = ", ".join(map(repr, self.unmatched[:_IDS_IN_WARNING]))
+            if len(self.unmatched) > _IDS_IN_WARNING:
+                ids += f" and {len(self.unmatched) - _IDS_IN_WARNING:,} more"
+            warnings.append(
+                f"no night has a hit for {ids}. It stays out from now on. If it should have had one, check the id; "
                 "a document's chunks are found by `fusion.document`, or as a prefix."
             )
         if self.to_run:
-            found.append(
+            warnings.append(
                 f"what was unblocked may still be missing from {', '.join(map(str, self.to_run))}, which a reranker "
                 "or another writer has changed. Run each with `nightfuse run --night NIGHT --republish`."
             )
-        return found
+        return warnings
 
     def require_complete(self) -> None:
+        """Raise an IncompleteError, which carries this result, if any night could not be written again."""
         if self.failures:
             error = IncompleteError(
                 "The blocks are recorded, and nightfuse's readers follow them, but these nights of the Delta table "
-                "do not yet. Mend them and try again.\n  " + "\n  ".join(self.failures)
+                "do not yet. Fix them and try again.\n  " + "\n  ".join(self.failures)
             )
             error.result = self
             raise error
 
 
-def read_id_file(location: str) -> list[str]:
-    """One id a line. Anything that looks like a table is refused, since it would block other ids than were meant."""
-    is_table, lines = location.lower().endswith((".csv", ".tsv")), files.read_text(location).split("\n")
-    for number, line in enumerate(lines, 1):
-        if re.search(r'^["{\[]|[\t\x00]' + "|[,;]" * is_table, line.strip(WHITESPACE)):
-            raise NightfuseError(
-                f"{location}, line {number}: {line[:80]!r} is not one plain id. Save one id a line, with no quotes or "
-                "other columns. An id that does look so can be given as an argument."
-            )
-    ids = [line.strip(WHITESPACE) for line in lines if line.strip(WHITESPACE)]
-    return ids[1:] if is_table and ids and name_rules.is_name_for_role(ids[0], "doc_id", "texts") else ids
-
-
-def _checked(ids: list[str]) -> list[str]:
-    cleaned = list(dict.fromkeys(doc_id.strip(WHITESPACE) for doc_id in ids))
-    if not 0 < len(cleaned) <= MAX_IDS:
-        raise NightfuseError(f"Name from 1 to {MAX_IDS:,} ids.")
-    for doc_id in cleaned:
-        if not 0 < len(doc_id) <= limits.MAX_ID_BYTES or re.search("[\ud800-\udfff]", doc_id):
-            raise NightfuseError(f"{doc_id[:80]!r} is no id: it is empty, too long or not valid Unicode.")
-    return cleaned
-
-
 def block(store: Store, ids: list[str], is_prefix: bool, reason: str | None, document: str | None) -> BlockResult:
-    """`document` is the config's `fusion.document`. Blocking an id again only completes what was left undone."""
-    wanted, added = _checked(ids), set[str]()
+    """Block documents, and take them out of every night. Blocking an id again only completes what was left undone.
+
+    Args:
+        store: The store to change.
+        ids: The ids to block.
+        is_prefix: Whether each one stands for all ids that start with it.
+        reason: A note to keep with the blocks.
+        document: The config's `fusion.document`.
+
+    Returns:
+        What was done. A night that failed is listed there, and raises nothing.
+
+    Raises:
+        NightfuseError: An id is not valid, or the store does not exist.
+    """
+    ids = _clean_ids(ids)
     table_name.require_store_exists(store)
-    reason = reason and reason.encode(errors="replace").decode()
+    if reason:
+        # An argument on the command line can hold bytes that are not UTF-8, which could not be stored.
+        reason = reason.encode(errors="replace").decode()
+    new_ids: set[str] = set()
 
-    def decide(blocks: BlockList, marker: int) -> list[BlockEntry] | None:
-        known = {one.doc_id for one in blocks.active if one.is_prefix == is_prefix and document in (None, one.document)}
-        fresh = [
-            BlockEntry(doc_id=doc_id, is_prefix=is_prefix, reason=reason, document=document, since=marker)
-            for doc_id in wanted
-            if doc_id not in known
+    def add_entries(block_list: BlockList, commit_id: int) -> list[BlockEntry] | None:
+        # An id is blocked a second time if `fusion.document` has changed, so that both patterns find its chunks.
+        already_blocked = {
+            entry.doc_id
+            for entry in block_list.active
+            if entry.is_prefix == is_prefix and document in (None, entry.document)
+        }
+        new_entries = [
+            BlockEntry(doc_id=doc_id, is_prefix=is_prefix, reason=reason, document=document, since=commit_id)
+            for doc_id in ids
+            if doc_id not in already_blocked
         ]
-        added.update(one.doc_id for one in fresh)
-        return blocks.entries + fresh if fresh else None
+        new_ids.update(entry.doc_id for entry in new_entries)
+        return block_list.entries + new_entries if new_entries else None
 
-    table.change_block_list(store, decide)
-    done = enforce(store)
-    hit = done.removed | {extract_document_id(doc_id, document) for doc_id in done.removed if document}
+    commits.change_block_list(store, add_entries)
+    result = enforce(store)
+
+    matched = set(result.removed)
+    if document:
+        matched.update(extract_document_id(doc_id, document) for doc_id in result.removed)
     if is_prefix:
-        hit = {doc_id[:length] for doc_id in hit for length in set(map(len, added))}
-    done.unmatched = [doc_id for doc_id in wanted if doc_id in added and doc_id not in hit]
-    return done
+        prefix_lengths = set(map(len, new_ids))
+        matched = {doc_id[:length] for doc_id in matched for length in prefix_lengths}
+    result.unmatched = [doc_id for doc_id in ids if doc_id in new_ids and doc_id not in matched]
+    return result
 
 
 def unblock(store: Store, ids: list[str], is_prefix: bool) -> BlockResult:
-    wanted, known = set(_checked(ids)), table.Snapshot(store).block_list.entries
-    if unknown := wanted - {one.doc_id for one in known if one.is_prefix == is_prefix}:
-        kind = "the prefix" if is_prefix else "the id"
-        is_other_kind = any(one.doc_id == min(unknown) for one in known)
-        advice = (
-            f"It is blocked as {'an id' if is_prefix else 'a prefix'}."
-            if is_other_kind
-            else "See `nightfuse block --list`."
-        )
-        raise NightfuseError(f"There is no block of {kind} {min(unknown)!r}. {advice}")
+    """Lift blocks, and put the documents back into every night where that needs no new run.
 
-    def decide(blocks: BlockList, marker: int) -> list[BlockEntry] | None:
-        entries = [
-            one.model_copy(update={"until": marker})
-            if one.doc_id in wanted and one.is_prefix == is_prefix and not one.until
-            else one
-            for one in blocks.entries
-        ]
-        return None if entries == blocks.entries else entries
+    Args:
+        store: The store to change.
+        ids: The ids or prefixes, as they were blocked.
+        is_prefix: Whether they were blocked as prefixes.
 
-    table.change_block_list(store, decide)
+    Returns:
+        What was done. A night that failed is listed there, and raises nothing.
+
+    Raises:
+        NightfuseError: One of the ids was never blocked in this way.
+    """
+    ids_to_lift = set(_clean_ids(ids))
+    _require_known_blocks(Snapshot(store).block_list, ids_to_lift, is_prefix)
+
+    def lift_entries(block_list: BlockList, commit_id: int) -> list[BlockEntry] | None:
+        entries = []
+        for entry in block_list.entries:
+            is_lifted = entry.doc_id in ids_to_lift and entry.is_prefix == is_prefix and not entry.until
+            entries.append(entry.model_copy(update={"until": commit_id}) if is_lifted else entry)
+        return None if entries == block_list.entries else entries
+
+    commits.change_block_list(store, lift_entries)
     return enforce(store)
 
 
 def enforce(store: Store, only: date | None = None) -> BlockResult:
-    """The live night first. One that fails does not stop the others."""
-    done = BlockResult()
-    for night in [only] if only else reversed(table.Snapshot(store).files):
+    """Make the table's rows agree with the block list, starting with the live night.
+
+    Args:
+        store: The store to change.
+        only: The one night to write again. The default is every night in the table.
+
+    Returns:
+        What was done. A night that fails is listed there, and does not stop the others.
+    """
+    result = BlockResult()
+    nights = [only] if only else list(reversed(Snapshot(store).files))
+    for night in nights:
         try:
-            _enforce(store, night, done)
+            _enforce_night(store, night, result)
         except (NightfuseError, OSError) as error:
-            done.failures.append(f"{night}: {error}")
-    return done
+            result.failures.append(f"{night}: {error}")
+    return result
 
 
-def find_nights_with_restored_blocks(snapshot: table.Snapshot, nights: list[date] | None = None) -> list[date]:
-    """The nights into which another writer has put a blocked document."""
-    if not (snapshot.delta and snapshot.block_list.active):
-        return []
-    with delta.translating_errors(
-        snapshot.store.table
-    ):  # only a RESTORE can bring back a release as it was before a block
-        was_restored = any(commit.get("operation") == "RESTORE" for commit in snapshot.delta.history())
-    found = []
-    for night in snapshot.files if nights is None else [night for night in nights if night in snapshot.files]:
-        release = catalog.find_intact_current(snapshot, night)
-        blocked = snapshot.block_list.build_filter(release.fusion.document if release else None)
-        is_in_doubt = was_restored or not (release and snapshot.has_rows_of(release))
-        if is_in_doubt and other_writers.find_blocked_ids(snapshot, night, blocked):
-            found.append(night)
-    return found
+def read_id_file(location: str) -> list[str]:
+    """Read a file that has one id on each line. A CSV or TSV file may start with a header such as `doc_id`.
+
+    Raises:
+        NightfuseError: A line looks like a row of a table, so taking it for an id would block the wrong one.
+    """
+    is_table = location.lower().endswith((".csv", ".tsv"))
+    ids = []
+    for number, line in enumerate(files.read_text(location).split("\n"), 1):
+        doc_id = line.strip(WHITESPACE)
+        has_columns = is_table and ("," in doc_id or ";" in doc_id)
+        if has_columns or _NOT_A_PLAIN_ID.search(doc_id):
+            raise NightfuseError(
+                f"{location}, line {number}: {line[:80]!r} is not one plain id. Save one id a line, with no quotes or "
+                "other columns. An id that really looks like this can be given as an argument."
+            )
+        if doc_id:
+            ids.append(doc_id)
+    has_header = is_table and ids and name_rules.is_name_for_role(ids[0], "doc_id", "texts")
+    return ids[1:] if has_header else ids
 
 
-def _enforce(store: Store, night: date, done: BlockResult) -> None:
-    def if_ours(snapshot: table.Snapshot) -> History | None:
-        return None if other_writers.was_changed_by_other_writer(snapshot, night) else snapshot.history(night)
+def _clean_ids(ids: list[str]) -> list[str]:
+    """Strip whitespace as the dump readers do, drop duplicates, and refuse what cannot be an id."""
+    cleaned = list(dict.fromkeys(doc_id.strip(WHITESPACE) for doc_id in ids))
+    if not 0 < len(cleaned) <= MAX_IDS:
+        raise NightfuseError(f"Name from 1 to {MAX_IDS:,} ids.")
+    for doc_id in cleaned:
+        if not 0 < len(doc_id) <= limits.MAX_ID_BYTES or _LONE_SURROGATE.search(doc_id):
+            raise NightfuseError(f"{doc_id[:80]!r} is no id: it is empty, too long or not valid Unicode.")
+    return cleaned
 
-    with BlockAwarePublisher(store, night) as conformer:
-        has_changed = conformer.change(if_ours)
-    done.removed |= conformer.removed
-    for attempts_left in reversed(range(_ATTEMPTS)):
-        snapshot = table.Snapshot(store)
+
+def _require_known_blocks(block_list: BlockList, ids: set[str], is_prefix: bool) -> None:
+    """Refuse an id that was never blocked. A lifted block passes, so that an interrupted `unblock` can be repeated."""
+    unknown_ids = ids - {entry.doc_id for entry in block_list.entries if entry.is_prefix == is_prefix}
+    if not unknown_ids:
+        return
+    doc_id = min(unknown_ids)
+    advice = "See `nightfuse block --list`."
+    if any(entry.doc_id == doc_id for entry in block_list.entries):
+        advice = "It is blocked as an id." if is_prefix else "It is blocked as a prefix."
+    kind = "the prefix" if is_prefix else "the id"
+    raise NightfuseError(f"There is no block of {kind} {doc_id!r}. {advice}")
+
+
+def _enforce_night(store: Store, night: date, result: BlockResult) -> None:
+    """Make one night agree with the block list, and add what was done to `result`."""
+
+    def keep_history(snapshot: Snapshot) -> History | None:
+        # Committing the release's files would undo another writer's changes, so such a night is handled below.
+        return None if NightInTable(snapshot, night).is_changed() else snapshot.history(night)
+
+    with BlockAwarePublisher(store, night) as publisher:
+        was_rewritten = publisher.change(keep_history)
+    result.removed |= publisher.removed
+
+    for attempts_left in reversed(range(_REWRITE_ATTEMPTS)):
+        snapshot = Snapshot(store)
         release = snapshot.current_release(night)
-        if night not in snapshot.files or not other_writers.was_changed_by_other_writer(snapshot, night):
+        in_table = NightInTable(snapshot, night)
+        if not in_table.has_changed_rows():
             break
-        blocked = snapshot.block_list.build_filter(release.fusion.document if release else None)
-        if not (found := other_writers.find_blocked_ids(snapshot, night, blocked)):
+        blocked = snapshot.block_list.filter_for(release)
+        blocked_ids = checks.find_blocked_in_table(in_table, blocked)
+        if not blocked_ids:
             break
         try:
-            other_writers.remove_blocked(snapshot, night, blocked)
+            in_table.rewrite_rows(blocked.remove_blocked)
         except TransientError:
             if not attempts_left:
                 raise
-        done.removed, has_changed = done.removed | found, True
-    done.nights += [night] * has_changed
-    if release and snapshot.block_list.has_unblocked_since(snapshot.block_list.marker - 1):
-        is_left = snapshot.block_list.has_unblocked_since(release.fused_at) or not snapshot.has_rows_of(release)
-        done.to_run += [night] * is_left
+        result.removed |= blocked_ids
+        was_rewritten = True
+
+    if was_rewritten:
+        result.nights.append(night)
+    block_list = snapshot.block_list
+    was_last_change_an_unblock = block_list.has_unblocked_since(block_list.marker - 1)
+    if release and was_last_change_an_unblock:
+        may_still_be_missing = block_list.has_unblocked_since(release.fused_at) or not in_table.holds(release)
+        if may_still_be_missing:
+            result.to_run.append(night)

@@ -77,7 +77,7 @@ class BlockWatcher:
 
     def _read_if_newer(self, known: BlockList) -> BlockList:
         # This reads plain files and not the Delta log, because delta-rs does not work in a forked process.
-        committed = [marker for marker, has_landed in self._store.block_list_commits().items() if has_landed]
+        committed = [commit_id for commit_id, has_landed in self._store.block_list_commits().items() if has_landed]
         newest = max(committed, default=0)
         return self._store.block_list_file(newest).load() if newest > known.marker else known
 

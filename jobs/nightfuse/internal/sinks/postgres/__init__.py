@@ -2,12 +2,12 @@
 
 A sync is one transaction with two steps:
 
-1. It loads and indexes three new tables (`postgres_tables`). This takes most of the time, and holds up no reader.
+1. It loads and indexes three new tables (`tables`). This takes most of the time, and holds up no reader.
 2. It swaps them in: the view is pointed at the new tables, which take over the access rules of the old ones
-   (`postgres_access`), and the old tables are dropped. Readers wait during this short step.
+   (`access`), and the old tables are dropped. Readers wait during this short step.
 
 The view itself is never dropped, so its owner, its grants and the views built on it stay. Its comment holds the
-sink's state, by which a sync also recognises a view that was renamed (`postgres_catalog`).
+sink's state, by which a sync also recognises a view that was renamed (`catalog`).
 """
 
 import os
@@ -20,14 +20,15 @@ import pyarrow as pa
 
 from nightfuse.errors import NightfuseError, needs_extra
 from nightfuse.internal.config.schema import Postgres
-from nightfuse.internal.sinks import Live, store_id_in
+from nightfuse.internal.sinks.protocol import Sink, store_id_in
+from nightfuse.internal.takedowns.reading import FilteredRelease
 
 with needs_extra("postgres"):
     import psycopg
     from psycopg import sql
 
-    from nightfuse.internal.sinks import postgres_access, postgres_catalog, postgres_tables
-    from nightfuse.internal.sinks.postgres_catalog import KINDS, Relation, Target, new_table_name
+    from nightfuse.internal.sinks.postgres import access, catalog, tables
+    from nightfuse.internal.sinks.postgres.catalog import KINDS, Relation, Target, new_table_name
 
 # The texts are joined by CASE because, under row-level security, PostgreSQL uses no index for a join by coalesce().
 _DEFINE_VIEW = sql.SQL("""
@@ -39,6 +40,8 @@ _DEFINE_VIEW = sql.SQL("""
     LEFT JOIN {questions} q ON q.id = h.query_id
 """)
 _ID_COUNTS = pa.schema({"doc_id": pa.string(), "chunk_id": pa.string(), "rows": pa.int64()})
+_IDS_PER_BATCH = 100_000
+# The attempts are a second apart, so a reader's transaction gets over half a minute to end.
 _SWAP_ATTEMPTS = 30
 _CONNECTION_FAILURES = re.compile(
     "connection refused|timeout expired|authentication failed|does not exist|resolve host|no password supplied"
@@ -91,8 +94,8 @@ def _connect(url_variable: str) -> psycopg.Connection:
         raise NightfuseError(f"cannot connect to {url_variable} ({cause}).") from None
 
 
-class PostgresSink:
-    """An open transaction on the database. It implements the `Sink` protocol."""
+class PostgresSink(Sink):
+    """An open transaction on the database."""
 
     def __init__(self, connection: psycopg.Connection, view_name: str) -> None:
         self._connection = connection
@@ -131,20 +134,20 @@ class PostgresSink:
         hits = self._find_target(store_id).tables.get("hits")
         if hits is None:
             return
-        if postgres_access.is_row_security_active(self._connection, hits):
+        if access.is_row_security_active(self._connection, hits):
             raise NightfuseError(f"row-level security may hide rows of {hits}. Give the sink's user BYPASSRLS.")
         query = sql.SQL("SELECT doc_id, chunk_id, count(*) FROM {} GROUP BY 1, 2").format(hits.identifier)
         with self._connection.cursor("ids") as cursor:
             cursor.execute(query)
-            while rows := cursor.fetchmany(100_000):
+            while rows := cursor.fetchmany(_IDS_PER_BATCH):
                 columns = [list(column) for column in zip(*rows, strict=True)]
                 yield pa.record_batch(columns, schema=_ID_COUNTS)
 
-    def replace(self, live: Live | None, state: str) -> None:
+    def replace(self, release: FilteredRelease, state: str) -> None:
         """Load a release into new tables, and swap them in.
 
         Args:
-            live: The release to load, or None to leave the view without rows.
+            release: The release to load.
             state: The state to record in the view's comment.
 
         Raises:
@@ -163,18 +166,21 @@ class PostgresSink:
                     f"Rename it to {self._view_name}_{kind}_00000000."
                 )
 
+        read_rows = {"hits": release.read_hits, "texts": release.read_texts, "questions": release.read_questions}
         new_tables = {}
         for kind in KINDS:
             old_table = target.tables.get(kind)
             schema = old_table.schema if old_table else target.view.schema
             new_tables[kind] = Relation(schema, new_table_name(self._view_name, kind))
-            postgres_tables.load_table(self._connection, new_tables[kind], kind, live)
-        self._swap_when_free(target, new_tables, live, state)
+            tables.load_table(self._connection, new_tables[kind], kind, read_rows[kind]())
+        self._swap_when_free(target, new_tables, release, state)
 
     def _find_target(self, store_id: str) -> Target:
-        return postgres_catalog.find_target(self._connection, self._view_name, store_id)
+        return catalog.find_target(self._connection, self._view_name, store_id)
 
-    def _swap_when_free(self, target: Target, new_tables: dict[str, Relation], live: Live | None, state: str) -> None:
+    def _swap_when_free(
+        self, target: Target, new_tables: dict[str, Relation], release: FilteredRelease, state: str
+    ) -> None:
         """Try the swap until no reader's transaction is in its way.
 
         While the swap waits for a lock, every new reader queues behind it. So it waits only briefly, rolls back to a
@@ -184,26 +190,27 @@ class PostgresSink:
         for _ in range(_SWAP_ATTEMPTS):
             try:
                 with self._connection.transaction():
-                    self._define_view(target.view, new_tables, live, state)
+                    self._define_view(target.view, new_tables, release, state)
                     self._replace_tables(target.tables, new_tables)
                 return
             except psycopg.errors.LockNotAvailable:
                 time.sleep(1)
         raise NightfuseError(f"a transaction that has read {target.view} stays open, so it cannot be swapped.")
 
-    def _define_view(self, view: Relation, tables: dict[str, Relation], live: Live | None, state: str) -> None:
+    def _define_view(
+        self, view: Relation, new_tables: dict[str, Relation], release: FilteredRelease, state: str
+    ) -> None:
         """Create the view on these tables, or point the existing view at them."""
         # This takes the view's lock, so that nobody changes its options after we read them. A view with joins cannot
         # have a check_option. LOCK TABLE would lock the tables too, which the view's owner may have no right to do.
         self._connection.execute(sql.SQL("ALTER VIEW IF EXISTS {} RESET (check_option)").format(view.identifier))
-        release = live.served.manifest if live else None
         definition = _DEFINE_VIEW.format(
             view=view.identifier,
-            options=postgres_access.read_view_options(self._connection, view),
-            night=release.night if release else None,
-            release_id=release.release_id if release else None,
-            degraded=release.degraded if release else None,
-            **{kind: table.identifier for kind, table in tables.items()},
+            options=access.read_view_options(self._connection, view),
+            night=release.night,
+            release_id=release.release_id,
+            degraded=release.degraded,
+            **{kind: table.identifier for kind, table in new_tables.items()},
         )
         self._connection.execute(definition)
         self._connection.execute(sql.SQL("COMMENT ON VIEW {} IS {}").format(view.identifier, state))
@@ -219,14 +226,14 @@ class PostgresSink:
         renamed = {}
         for kind, table in old_tables.items():
             renamed[kind] = self._rename_table(table, new_table_name(self._view_name, kind))
-        rules = [postgres_access.read_table_rules(self._connection, table) for table in renamed.values()]
+        rules = [access.read_table_rules(self._connection, table) for table in renamed.values()]
 
         # One statement drops them all, since a policy on one table may depend on another.
         identifiers = sql.SQL(", ").join(table.identifier for table in renamed.values())
         self._connection.execute(sql.SQL("DROP TABLE {}").format(identifiers))
         for kind, table in renamed.items():
             self._rename_table(new_tables[kind], table.name)
-            postgres_access.revoke_all(self._connection, table)
+            access.revoke_all(self._connection, table)
         for statements in rules:
             self._connection.execute(statements)
 

@@ -1,6 +1,6 @@
 """Create, fill and index the tables behind the PostgreSQL view."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import psycopg
 import pyarrow as pa
@@ -8,8 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from psycopg import sql
 
-from nightfuse.internal.sinks import Live
-from nightfuse.internal.sinks.postgres_catalog import Relation
+from nightfuse.internal.sinks.postgres.catalog import Relation
 
 _ID = 'text COLLATE "C"'
 # The first column of each table is the id that its rows are looked up by.
@@ -30,35 +29,21 @@ _MAX_BTREE_ID_BYTES = 2600
 _NO_HEADER = pyarrow.csv.WriteOptions(include_header=False)
 
 
-def load_table(connection: psycopg.Connection, table: Relation, kind: str, live: Live | None) -> None:
-    """Create a table, fill it from a release, and index it.
+def load_table(connection: psycopg.Connection, table: Relation, kind: str, batches: Iterable[pa.RecordBatch]) -> None:
+    """Create a table, fill it, and index it.
 
     Args:
         connection: The sync's connection.
         table: The table to create.
         kind: "hits", "texts" or "questions".
-        live: The release to load, or None to leave the table empty.
+        batches: The rows to load, of which there may be none.
     """
     columns = _COLUMNS[kind]
     definitions = sql.SQL(", ".join(f"{name} {sql_type}" for name, sql_type in columns.items()))
     connection.execute(sql.SQL("CREATE TABLE {} ({})").format(table.identifier, definitions))
-    if live:
-        _copy_rows(connection, table, list(columns), _read_rows(live, kind))
+    _copy_rows(connection, table, list(columns), batches)
     _create_indexes(connection, table, kind)
     connection.execute(sql.SQL("ANALYZE {}").format(table.identifier))
-
-
-def _read_rows(live: Live, kind: str) -> Iterator[pa.RecordBatch]:
-    """Yield a release's rows for one kind of table, without blocked documents."""
-    if kind == "hits":
-        yield from live.rankings.batches()
-    elif kind == "questions" and live.texts.questions:
-        yield live.texts.questions.rows.rename_columns({"query_id": "id"})
-    elif kind == "texts" and live.served.manifest.texts.corpus:
-        for text_by_id in live.texts.passages.iter_batches():
-            ids = pa.array(text_by_id.keys(), pa.string())
-            texts = pa.array(text_by_id.values(), pa.string())
-            yield pa.record_batch({"id": ids, "text": texts}).filter(~live.rankings.blocked.match_ids(ids))
 
 
 def _copy_rows(

@@ -12,7 +12,7 @@ import psycopg
 from psycopg import sql
 
 from nightfuse.errors import NightfuseError
-from nightfuse.internal.sinks import store_id_in
+from nightfuse.internal.sinks.protocol import store_id_in
 
 KINDS = ("hits", "texts", "questions")
 _TABLE_NAME = re.compile(r"(?P<view_name>nightfuse\w*_fused)_(?P<kind>hits|texts|questions)_[0-9a-f]{8}")
@@ -50,6 +50,7 @@ class Relation:
 
     @property
     def identifier(self) -> sql.Identifier:
+        """The qualified name, quoted for use in a statement."""
         return sql.Identifier(self.schema, self.name)
 
 

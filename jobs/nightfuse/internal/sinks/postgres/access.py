@@ -8,7 +8,7 @@ quoting. A role that is printed as `regrole` is quoted too, and the role 0 stand
 import psycopg
 from psycopg import sql
 
-from nightfuse.internal.sinks.postgres_catalog import Relation
+from nightfuse.internal.sinks.postgres.catalog import Relation
 
 _VIEW_OPTIONS = """
     SELECT quote_ident(option_name) || ' = ' || quote_literal(option_value)

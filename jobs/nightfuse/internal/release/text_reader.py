@@ -1,0 +1,61 @@
+"""Read a release's questions and the texts of its documents."""
+
+from functools import cached_property
+
+import pyarrow as pa
+
+from nightfuse.errors import NightfuseError
+from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.texts import text_files
+from nightfuse.internal.texts.corpus_file import CorpusFile
+from nightfuse.internal.texts.questions import QuestionIndex
+from nightfuse.internal.texts.stored_texts import StoredTextReader
+
+
+class ReleaseTexts:
+    """The texts that are stored with a release, or for a release that stores none, those of the files that it names.
+
+    The texts of blocked documents are still among them. So look up only the ids of hits that are already filtered,
+    or go through `takedowns.reading`.
+
+    Args:
+        store: The store that holds the release.
+        release: The release's manifest.
+        corpus: The location of a corpus to read instead of the release's own.
+    """
+
+    def __init__(self, store: Store, release: Manifest, corpus: str | None = None) -> None:
+        self._store = store
+        self._release = release
+        self._corpus = corpus
+
+    @cached_property
+    def questions(self) -> QuestionIndex | None:
+        """The release's questions, or None if it has none."""
+        if self._release.questions:
+            return QuestionIndex.load(self._store, self._release.questions.file)
+        location = self._release.texts.queries
+        return QuestionIndex.from_mapping(text_files.read_texts_by_id(location)) if location else None
+
+    @cached_property
+    def passages(self) -> StoredTextReader | CorpusFile:
+        """The texts by document or chunk id. Without a corpus, asking for them raises a NightfuseError."""
+        if self._release.corpus and not self._corpus:
+            return StoredTextReader(self._store, self._release.corpus)
+        location = self._corpus or self._release.texts.corpus
+        if location:
+            return CorpusFile(location)
+        raise NightfuseError(
+            "This release names no corpus. Set `texts.corpus` and run the night again, or in Python give one: "
+            "nightfuse.open(store, corpus=PATH)."
+        )
+
+    def add_text_columns(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Append the columns `question` and `text` to rows of the release. They are null where there is no text."""
+        question_by_id = self.questions.by_id if self.questions else {}
+        passage_ids = rows[self._release.fusion.passage_column].to_pylist()
+        text_by_id = self.passages.get(set(passage_ids))
+        questions = pa.array(map(question_by_id.get, rows["query_id"].to_pylist()), pa.string())
+        texts = pa.array(map(text_by_id.get, passage_ids), pa.string())
+        return rows.append_column("question", questions).append_column("text", texts)

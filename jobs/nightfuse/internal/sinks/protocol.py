@@ -1,0 +1,49 @@
+"""The interface that a sink implements.
+
+A sink stores a state together with its rows, by which a sync knows whether it is up to date. The state is a string
+made of the id of the store, a space, and a digest of what that store served. A sink only has to give it back.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Protocol
+
+import pyarrow as pa
+
+from nightfuse.internal.takedowns.reading import FilteredRelease
+
+
+class Sink(Protocol):
+    """An open sink. While it is open, no other sync may write to it.
+
+    A subclass implements the three abstract methods, and raises a `NightfuseError` for a failure that the user can
+    fix. The argument `store_id` can be ignored, unless the sink needs it to find a copy that has been renamed.
+    """
+
+    @abstractmethod
+    def replace(self, release: FilteredRelease, state: str) -> None:
+        """Replace the rows and the state, in one step for readers. If nothing is live, the release has no rows."""
+
+    @abstractmethod
+    def read_state(self, store_id: str) -> str | None:
+        """Return the state that `replace` stored last, or None if there is no copy yet."""
+
+    @abstractmethod
+    def read_ids(self, store_id: str) -> Iterable[pa.RecordBatch]:
+        """Yield the `doc_id` and any `chunk_id` of every hit in the copy, so that `verify` can check them.
+
+        To save transferring every hit, a sink may yield each distinct pair once, with its count in a column `rows`.
+        """
+
+    def probe(self) -> None:
+        """Check for `doctor` that the sink can be written to, without changing it. By default, opening it is enough."""
+        return
+
+    def describe_stray_copies(self, store_id: str) -> str | None:
+        """Return a message about copies of this store that `replace` does not update. By default, there are none."""
+        return None
+
+
+def store_id_in(state: str) -> str:
+    """Return the id of the store that a sink's state names."""
+    return state.partition(" ")[0]

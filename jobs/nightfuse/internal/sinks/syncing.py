@@ -1,0 +1,172 @@
+"""Load the live release into the sinks, and find out whether they are up to date.
+
+A sink is up to date if the state that it has stored is the one that `_read_live` computes from the table.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from importlib import import_module
+
+import pyarrow.compute as pc
+
+from nightfuse.errors import DamagedError, NightfuseError, SinkError
+from nightfuse.internal.config.schema import Config
+from nightfuse.internal.release import catalog
+from nightfuse.internal.sinks.protocol import Sink, store_id_in
+from nightfuse.internal.store import table_name
+from nightfuse.internal.store.folder import RecordFile
+from nightfuse.internal.store.records import Record, digest
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.takedowns import reading
+from nightfuse.internal.takedowns.block_filter import NOTHING_BLOCKED
+
+log = logging.getLogger("nightfuse.sync")
+_CATCH_UP = "`nightfuse sync` catches up."
+
+
+class Synced(Record):
+    """The outcome of a sink's last sync. The store keeps it, so that `status` need not connect to the sink.
+
+    Attributes:
+        state: The state that the sink was left in, if the sync succeeded.
+        failure: The error message, if it failed.
+    """
+
+    state: str | None = None
+    failure: str | None = None
+
+
+def opened(kind: str, config: Config) -> AbstractContextManager[Sink]:
+    """Open the configured sink of this kind, such as "postgres"."""
+    module = import_module(f"nightfuse.internal.sinks.{kind}")
+    return module.opened(config.sinks.configured[kind], f"{config.prefix}_fused")
+
+
+def sync(store: Store, config: Config, anew: bool = False, takes_over: bool = False) -> None:
+    """Load the live release into each sink that is behind. A sink that fails does not stop the others.
+
+    Args:
+        store: The store to copy from.
+        config: The config that names the sinks.
+        anew: Whether to load a sink even if it is up to date.
+        takes_over: Whether to overwrite a copy that another store has made.
+
+    Raises:
+        SinkError: At least one sink is not up to date.
+    """
+    failures = []
+    for kind in config.sinks.configured:
+        try:
+            synced = Synced(state=_sync_one(kind, store, config, anew, takes_over))
+        except NightfuseError as error:
+            failure = f"The sink {kind} is behind the table: {error} {_CATCH_UP}"
+            failures.append(failure)
+            synced = Synced(failure=failure)
+        # The outcome is only a hint for `status`, and writing it must not create a store that is not mounted.
+        with suppress(OSError):
+            if store.exists(store.delta_log()):
+                RecordFile(store, store.sink_status_file(kind), Synced).save(synced)
+    if failures:
+        raise SinkError(" ".join(failures))
+
+
+def behind(snapshot: Snapshot, config: Config) -> Iterator[str]:
+    """Yield a message for each sink whose last sync did not load what the store now serves."""
+    store = snapshot.store
+    if not config.sinks.configured or not store.has_history():
+        return
+    try:
+        _, state = _read_live(snapshot, config)
+    except DamagedError as error:
+        yield f"The sinks cannot follow the table: {error}"
+        return
+    for kind in config.sinks.configured:
+        last = RecordFile(store, store.sink_status_file(kind), Synced).find_intact() or Synced()
+        if last.state != state:
+            yield last.failure or f"The sink {kind} is behind the table. {_CATCH_UP}"
+
+
+def faults(store: Store, config: Config) -> Iterator[str]:
+    """Read each sink for `verify`, and yield a message for each one that differs from the live release."""
+    if not store.has_history():
+        return
+    for kind in config.sinks.configured:
+        try:
+            with opened(kind, config) as sink:
+                fault = _find_fault(sink, Snapshot(store), config)
+        except NightfuseError as error:
+            fault = f"cannot be checked: {error}"
+        if fault:
+            yield f"The sink {kind} {fault}"
+
+
+def _sync_one(kind: str, store: Store, config: Config, anew: bool, takes_over: bool) -> str:
+    """Bring one sink up to date, and return its state."""
+    with opened(kind, config) as sink:
+        # The store is read only once the sink is ours, so that a slower sync cannot put back an earlier release.
+        live, state = _read_live(Snapshot(store), config)
+        store_id = store_id_in(state)
+        old_state = sink.read_state(store_id)
+        if old_state and store_id_in(old_state) != store_id and not takes_over:
+            raise NightfuseError(
+                f"{config.prefix}_fused is another store's. Give this table a `name` of its own, or add --force:"
+            )
+        needs_loading = anew or old_state != state
+        if needs_loading:
+            sink.replace(live, state)
+        strays = sink.describe_stray_copies(store_id)
+    content = f"release {live.release_id} of {live.night}" if live.night else "no rows"
+    log.info("%s %s %s", kind, "now has" if needs_loading else "already has", content)
+    # This is raised after the commit, so that a stray copy does not keep the release out of the proper one.
+    if strays:
+        raise NightfuseError(strays)
+    return state
+
+
+def _read_live(snapshot: Snapshot, config: Config) -> tuple[reading.FilteredRelease, str]:
+    """Find out what the sinks should hold.
+
+    Returns:
+        The live release, which is `NO_RELEASE` if every night was withdrawn, and the state of a sink that holds it.
+
+    Raises:
+        DamagedError: The Delta log is too damaged to tell which release is live.
+        NightfuseError: Nothing was ever published in the store.
+    """
+    store = snapshot.store
+    snapshot.require_newest_commits()
+    if snapshot.live_night is None and not store.has_history():
+        # This raises. A store that is not mounted looks the same as a new one, and must not empty the sink.
+        snapshot.require_published(None)
+    store_id = table_name.claim_store(store, config.name).id
+    if snapshot.live_night is None:
+        return reading.NO_RELEASE, f"{store_id} nothing"
+    manifest = catalog.find_release(snapshot, None)
+    rankings = reading.open_rankings(snapshot, manifest)
+    content = digest([manifest.name, rankings.table_version, snapshot.block_list.marker])
+    return reading.open_release(snapshot, manifest, rankings), f"{store_id} {content}"
+
+
+def _find_fault(sink: Sink, snapshot: Snapshot, config: Config) -> str | None:
+    """Return what is wrong with a sink, as the end of a sentence about it, or None if nothing is."""
+    live, state = _read_live(snapshot, config)
+    store_id = store_id_in(state)
+    blocked = snapshot.block_list.filter_for(catalog.find_release(snapshot, None)) if live.night else NOTHING_BLOCKED
+    rows = 0
+    blocked_ids: set[str] = set()
+    for ids in sink.read_ids(store_id):
+        rows += pc.sum(ids["rows"]).as_py() if "rows" in ids.schema.names else len(ids)
+        blocked_ids |= blocked.find_blocked_ids(ids)
+    if blocked_ids:
+        return f"holds {min(blocked_ids)!r}, which is blocked."
+    strays = sink.describe_stray_copies(store_id)
+    if strays:
+        return f"is behind the table: {strays}"
+    if sink.read_state(store_id) != state:
+        return "is behind the table."
+    expected_rows = sum(map(len, live.read_hits()))
+    if rows != expected_rows:
+        return f"has {rows:,} rows, not {expected_rows:,}."
+    return None

@@ -1,0 +1,224 @@
+"""Commit to the Delta table. One commit swaps a night's files and moves its history in the same step.
+
+A night's history is an immutable file, named after a commit id. Each commit records that id as the version of a Delta
+application transaction, which, unlike commit metadata, outlives the log's clean-up. So the rows and the history cannot
+disagree, whenever a writer dies. The history's backup is written after the commit, and proves that the commit landed
+if the log ever loses it. The block list is committed in the same way.
+
+Delta's own retry would let two writers of a new night both add their rows. So a commit lands only on the very version
+that it was decided on. Otherwise the writer reads the table again and decides again.
+"""
+
+import json
+import random
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import date
+from errno import EDQUOT, ENOSPC
+
+from deltalake import CommitProperties, Transaction
+from deltalake.exceptions import DeltaError
+from deltalake.transaction import AddAction, RemoveAction
+
+from nightfuse.errors import TransientError
+from nightfuse.internal import files
+from nightfuse.internal.store import delta, table_files
+from nightfuse.internal.store.history import History
+from nightfuse.internal.store.manifest import DataFile
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import BLOCK_LIST, Snapshot, transaction_app_id
+from nightfuse.internal.takedowns.block_list import BlockEntry, BlockList
+
+_ATTEMPTS = 12
+# The longest pause before another attempt grows by this much with each failure.
+_BACK_OFF_SECONDS = 0.05
+# With `delta.setTransactionRetentionDuration`, engines drop a transaction whose time of update is old or absent. So
+# ours carry the first day of the year 3000, in milliseconds.
+_NEVER_EXPIRES = 32_503_680_000_000
+
+
+def change_night(store: Store, night: date, decide: Callable[[Snapshot], History | None]) -> bool:
+    """Commit a new history for a night, together with the files of its current release.
+
+    This does not look at blocks. A change that can put rows into the table goes through `takedowns.publishing`.
+
+    Args:
+        store: The store whose table is changed. The table is created if it does not exist.
+        night: The night to change.
+        decide: Returns the new history for a snapshot, or None to commit nothing. Each attempt calls it again.
+
+    Returns:
+        Whether a commit was made.
+
+    Raises:
+        TransientError: Every attempt failed.
+        DamagedError: The log has lost a commit of the night, or the release's files are damaged.
+    """
+    tried_ids: set[int] = set()
+    failures: list[Exception] = []
+    for attempt in range(_ATTEMPTS + 1):
+        snapshot = Snapshot(store)
+        last_id = snapshot.last_commit_id(night) or 0
+        if last_id in tried_ids:  # The commit landed, although it reported a failure.
+            _confirm(store, night, last_id, store.history_file(night, last_id).load())
+            return True
+        snapshot.require_no_lost_commit(night)
+        history = decide(snapshot)
+        if history is None:
+            return False
+        if attempt == _ATTEMPTS:  # The extra round only finds out whether the last attempt landed.
+            break
+        commit_id = next_commit_id(last_id)
+        tried_ids.add(commit_id)
+        with _backing_off(failures):
+            if snapshot.delta is None:
+                delta.create_table(store)
+                continue
+            swaps = _current_manifest(snapshot.history(night)) != _current_manifest(history)
+            commit(snapshot, night, history, commit_id, swaps=swaps)
+            return True
+    raise TransientError(f"Could not commit {night} to {store.table}: {delta.describe_error(failures[-1])}. Try again.")
+
+
+def change_block_list(store: Store, decide: Callable[[BlockList, int], list[BlockEntry] | None]) -> None:
+    """Commit a new block list. A writer that has not seen it then fails to commit, and has to decide again.
+
+    Args:
+        store: The store whose block list is changed.
+        decide: Is given the present list and the id of the coming commit. It returns all entries of the new list, or
+            None to commit nothing. Each attempt calls it again.
+
+    Raises:
+        TransientError: Every attempt failed.
+    """
+    failures: list[Exception] = []
+    for _ in range(_ATTEMPTS):
+        snapshot = Snapshot(store)
+        block_list = snapshot.block_list
+        commit_id = next_commit_id(block_list.marker)
+        entries = decide(block_list, commit_id)
+        is_done = entries is None
+        if entries is not None:
+            with _backing_off(failures):
+                if snapshot.delta is None:
+                    delta.create_table(store)
+                    continue
+                store.block_list_file(commit_id).primary.save(BlockList(marker=commit_id, entries=entries))
+                _transact(snapshot, BLOCK_LIST, commit_id, actions=[])
+                block_list = store.block_list_file(commit_id).load()
+                is_done = True
+        if is_done:
+            # The backup is written even if nothing changed, since an earlier writer may have died before writing it.
+            if block_list.marker:
+                store.block_list_file(block_list.marker).backup.save(block_list)
+            return
+    raise TransientError(
+        f"Could not commit the blocks to {store.table}: {delta.describe_error(failures[-1])}. Try again."
+    )
+
+
+def next_commit_id(last_id: int | None) -> int:
+    """Return the time in nanoseconds, with a random part that tells writers apart. It always exceeds `last_id`."""
+    return max(time.time_ns() + random.getrandbits(10), (last_id or 0) + 1)
+
+
+def commit(
+    snapshot: Snapshot, night: date, history: History, commit_id: int, swaps: bool, left_out: bool = False
+) -> None:
+    """Make one attempt to commit a night's history on top of a snapshot.
+
+    Args:
+        snapshot: The version of the table that the history was decided on.
+        night: The night to change.
+        history: The night's new history.
+        commit_id: A new id from `next_commit_id`.
+        swaps: Whether the night's files become those of the history's current release, which are checked first.
+        left_out: Whether to record that a rebuilt log omits the night's rows because another writer had changed them.
+
+    Raises:
+        DeltaError: The commit failed, for example because another one came first.
+        DamagedError: The release's files are damaged.
+    """
+    store = snapshot.store
+    new_files = []
+    if swaps and history.current:
+        release = store.manifest_file(night, history.current.manifest).load()
+        table_files.require_intact(store, release)
+        new_files = release.files
+        if release.fusion.merge_chunks:
+            delta.require_column(snapshot.delta, "chunk_id")
+    actions: list[AddAction | RemoveAction] = [_build_add_action(file, night) for file in new_files]
+    old_paths = set(snapshot.files.get(night, []))
+    new_paths = {file.path for file in new_files}
+    # After another writer's RESTORE some files are there already, and an overwrite would both add and remove them.
+    overwrites = swaps and old_paths.isdisjoint(new_paths)
+    if swaps and not overwrites:
+        for path in old_paths - new_paths:
+            actions.append(RemoveAction(path, True, time.time_ns() // 10**6, partition_values={"night": str(night)}))
+    store.history_file(night, commit_id).primary.save(history)
+    _transact(snapshot, night, commit_id, actions, overwrites, left_out)
+    _confirm(store, night, commit_id, history)
+
+
+def _current_manifest(history: History) -> str | None:
+    return history.current.manifest if history.current else None
+
+
+@contextmanager
+def _backing_off(failures: list[Exception]) -> Iterator[None]:
+    """Catch the failure of an attempt, append it to `failures`, and pause. A full disk is not worth another attempt."""
+    try:
+        yield
+    except (DeltaError, OSError) as error:
+        if isinstance(error, OSError) and error.errno in (ENOSPC, EDQUOT):
+            raise
+        failures.append(error)
+        time.sleep(random.uniform(0, _BACK_OFF_SECONDS * len(failures)))
+
+
+def _transact(
+    snapshot: Snapshot,
+    subject: date | str,
+    commit_id: int,
+    actions: list[AddAction | RemoveAction],
+    overwrites: bool = False,
+    left_out: bool = False,
+) -> None:
+    """Write one commit of a night or of the block list to the Delta log, and flush it to disk."""
+    store = snapshot.store
+    table = snapshot.delta
+    assert table
+    metadata = {"nightfuse": str(subject)}
+    if left_out:
+        metadata["left_out"] = str(subject)
+    transaction = Transaction(transaction_app_id(subject), commit_id, _NEVER_EXPIRES)
+    properties = CommitProperties(custom_metadata=metadata, max_commit_retries=0, app_transactions=[transaction])
+    with delta.committing(store.table):
+        table.create_write_transaction(
+            actions,
+            "overwrite" if overwrites else "append",
+            table.schema(),
+            ["night"],
+            [("night", "=", str(subject))] if overwrites else None,
+            commit_properties=properties,
+        )
+    for name in (store.delta_log(table.version() + 1), store.delta_log()):
+        with suppress(FileNotFoundError):
+            files.flush_to_disk(store.locate(name))
+
+
+def _confirm(store: Store, night: date, commit_id: int, history: History) -> None:
+    """Leave proof outside the Delta log that a commit has landed."""
+    with suppress(OSError):  # The commit stands without the proof.
+        store.history_file(night, commit_id).backup.save(history)
+        store.write(store.published_flag(night), b"")
+
+
+def _build_add_action(file: DataFile, night: date) -> AddAction:
+    statistics: dict[str, object] = {"numRecords": file.rows}
+    if file.rows:
+        statistics |= {"minValues": {"query_id": file.first_query}, "maxValues": {"query_id": file.last_query}}
+    return AddAction(
+        file.path, file.bytes, {"night": str(night)}, time.time_ns() // 10**6, True, json.dumps(statistics)
+    )

@@ -1,0 +1,100 @@
+"""Look for blocked documents in the rows that the table holds. Nothing here changes the table."""
+
+from contextlib import suppress
+from datetime import date
+
+import pyarrow as pa
+
+from nightfuse.errors import DamagedError
+from nightfuse.internal.release import catalog
+from nightfuse.internal.store import other_writers, table_files
+from nightfuse.internal.store.manifest import DataFile, Draft, Manifest
+from nightfuse.internal.store.other_writers import NightInTable
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.takedowns.block_filter import ID_COLUMNS, BlockFilter
+from nightfuse.internal.takedowns.block_list import BlockList
+
+
+def describe_block_problem(snapshot: Snapshot, night: date, release: Manifest | None) -> str | None:
+    """Check a night's rows against the block list, for `verify`. This reads the rows, and trusts no record of them.
+
+    Args:
+        snapshot: The version of the table to check.
+        night: The night to check.
+        release: The night's current release, or None if it has none or its manifest is damaged.
+
+    Returns:
+        A sentence if the rows hold a blocked document or may be missing an unblocked one, and otherwise None.
+    """
+    if night not in snapshot.files:
+        return None
+    in_table = NightInTable(snapshot, night)
+    blocked = snapshot.block_list.filter_for(release)
+    blocked_ids: set[str] = set()
+    with suppress(DamagedError):  # `verify` reports a damaged file separately.
+        if blocked and release and in_table.holds(release):
+            ids_by_file = [find_blocked_in_file(snapshot.store, release, file, blocked) for file in release.files]
+            blocked_ids = blocked_ids.union(*ids_by_file)
+        elif blocked:
+            blocked_ids = find_blocked_in_table(in_table, blocked)
+    if blocked_ids:
+        return f"The rows of {night} hold {min(blocked_ids)!r}, which is blocked."
+    if release and in_table.holds(release) and can_restore_unblocked_hits(release, snapshot.block_list):
+        return f"The rows of {night} may lack a document that was unblocked."
+    return None
+
+
+def find_nights_with_restored_blocks(snapshot: Snapshot, nights: list[date] | None = None) -> list[date]:
+    """Return the nights into which another writer has put a blocked document, for `status` and the pages.
+
+    To stay quick, this reads only the nights that another writer may have touched.
+
+    Args:
+        snapshot: The version of the table to check.
+        nights: The nights to check. The default is every night in the table.
+    """
+    if not (snapshot.delta and snapshot.block_list.active):
+        return []
+    # After a RESTORE, a night can match its release and still be as it was before a block.
+    was_restored = other_writers.was_table_restored(snapshot)
+    if nights is None:
+        nights = list(snapshot.files)
+    affected_nights = []
+    for night in nights:
+        if night not in snapshot.files:
+            continue
+        release = catalog.find_intact_current(snapshot, night)
+        in_table = NightInTable(snapshot, night)
+        is_in_doubt = was_restored or not in_table.holds(release)
+        if is_in_doubt and find_blocked_in_table(in_table, snapshot.block_list.filter_for(release)):
+            affected_nights.append(night)
+    return affected_nights
+
+
+def can_restore_unblocked_hits(release: Manifest, block_list: BlockList) -> bool:
+    """Return whether writing a release's rows again could bring back a document that was unblocked.
+
+    A document that was removed after the fusion is still in the release's unfiltered files. One that was blocked
+    before the fusion takes a new fusion, and for a reranked release that is left to a run.
+    """
+    if block_list.has_unblocked_since(release.filtered_at):
+        return True
+    return block_list.has_unblocked_since(release.fused_at) and not release.rerank
+
+
+def find_blocked_in_file(store: Store, release: Draft, file: DataFile, blocked: BlockFilter) -> set[str]:
+    """Return the blocked ids in one of a release's Parquet files."""
+    batches = list(table_files.read(store, file, list({"doc_id", release.fusion.passage_column})))
+    return blocked.find_blocked_ids(pa.concat_batches(batches)) if batches else set()
+
+
+def find_blocked_in_table(in_table: NightInTable, blocked: BlockFilter) -> set[str]:
+    """Return the blocked ids that a Delta scan of a night finds, whoever wrote its files."""
+    table = in_table.snapshot.delta
+    assert table
+    columns = [field.name for field in table.schema().fields if field.name in ID_COLUMNS]
+    blocked_ids: set[str] = set()
+    for rows in in_table.scan(columns):
+        blocked_ids |= blocked.find_blocked_ids(rows)
+    return blocked_ids

@@ -1,0 +1,112 @@
+"""Read a release's rankings and texts without the documents that are blocked now.
+
+The stored files can still hold such documents. A block is committed before the rows are written again, releases that
+are not current are not written again at all, and stored texts are shared between releases.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from datetime import date
+
+import pyarrow as pa
+
+from nightfuse.internal.release.text_reader import ReleaseTexts
+from nightfuse.internal.store.manifest import Draft, Manifest
+from nightfuse.internal.store.other_writers import NightInTable
+from nightfuse.internal.store.table import Snapshot
+
+
+class FilteredRankings:
+    """A release's rankings without blocked documents, and with the ranks closed up. Create it with `open_rankings`.
+
+    Attributes:
+        table_version: The version of the table if another writer has changed the rows, and otherwise None.
+    """
+
+    def __init__(self, snapshot: Snapshot, release: Draft) -> None:
+        self._unfiltered = NightInTable(snapshot, release.night).open_unfiltered_rankings(release)
+        self._blocked = snapshot.block_list.filter_for(release)
+        self.table_version = self._unfiltered.table_version
+
+    def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]:
+        """Return the rows, without `query_id`, of each query that has stored hits. All of those may be blocked."""
+        rankings = self._unfiltered.get(query_ids)
+        return {query_id: self._blocked.remove_blocked(rows) for query_id, rows in rankings.items()}
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """Return all rows, in batches of whole rankings. No batch is empty."""
+        return filter(len, map(self._blocked.remove_blocked, self._unfiltered.batches()))
+
+
+@dataclass(frozen=True)
+class FilteredRelease:
+    """All of a release that may be copied to another system. It offers no way to reach a blocked id or its text.
+
+    Each of the three functions starts from the beginning whenever it is called, and reads one batch at a time.
+
+    Attributes:
+        night: The release's night. This and the next two are None in `NO_RELEASE`.
+        release_id: The release's id.
+        degraded: Whether an optional model was left out of the release.
+        read_hits: Yields whole rankings with `query_id`, `doc_id`, `rank` and `score`. Depending on the release's
+            settings, they also have `chunk_id`, `details`, `fused_rank` and `rerank_score`.
+        read_texts: Yields `id` and `text`. The id is a hit's `chunk_id` if it has one, and otherwise its `doc_id`.
+        read_questions: Yields `id`, which is the `query_id`, and `question`.
+    """
+
+    night: date | None
+    release_id: str | None
+    degraded: bool | None
+    read_hits: Callable[[], Iterable[pa.RecordBatch]]
+    read_texts: Callable[[], Iterable[pa.RecordBatch]]
+    read_questions: Callable[[], Iterable[pa.RecordBatch]]
+
+
+# A table whose nights have all been withdrawn has nothing to copy.
+NO_RELEASE = FilteredRelease(None, None, None, read_hits=list, read_texts=list, read_questions=list)
+
+
+def open_rankings(snapshot: Snapshot, release: Draft) -> FilteredRankings:
+    """Open a release's rankings as the table has them, or as they were made if the table holds another release."""
+    return FilteredRankings(snapshot, release)
+
+
+def open_release(snapshot: Snapshot, release: Manifest, rankings: FilteredRankings) -> FilteredRelease:
+    """Open a release for copying it to another system.
+
+    Args:
+        snapshot: The version of the table, whose block list applies.
+        release: The release's manifest.
+        rankings: The release's rankings, from `open_rankings`.
+    """
+    texts = ReleaseTexts(snapshot.store, release)
+
+    def read_hits() -> Iterator[pa.RecordBatch]:
+        return rankings.batches()
+
+    def read_texts() -> Iterator[pa.RecordBatch]:
+        if not release.texts.corpus:
+            return
+        blocked = snapshot.block_list.filter_for(release)
+        for text_by_id in texts.passages.iter_batches():
+            ids = pa.array(text_by_id.keys(), pa.string())
+            rows = pa.record_batch({"id": ids, "text": pa.array(text_by_id.values(), pa.string())})
+            yield rows.filter(~blocked.match_ids(ids))
+
+    def read_questions() -> Iterator[pa.RecordBatch]:
+        if texts.questions:
+            yield texts.questions.rows.select(["query_id", "question"]).rename_columns(["id", "question"])
+
+    return FilteredRelease(release.night, release.release_id, release.degraded, read_hits, read_texts, read_questions)
+
+
+def list_allowed_text_ids(snapshot: Snapshot, release: Draft, hits: Iterable[tuple[str, str | None]]) -> set[str]:
+    """Return the ids of the texts that may be read for hits that have not been filtered, such as a model's own.
+
+    Args:
+        snapshot: The version of the table, whose block list applies.
+        release: The release that the hits belong to.
+        hits: Each hit's `doc_id`, and its `chunk_id` or None.
+    """
+    blocked = snapshot.block_list.filter_for(release)
+    return {chunk_id or doc_id for doc_id, chunk_id in hits if blocked.allows_hit(doc_id, chunk_id)}
