@@ -119,16 +119,16 @@ def test_a_run_that_starts_during_a_vacuum_keeps_the_lists_that_it_takes_up(proj
     project.run()
     project.fill()
     project.run(dry_run=True)
-    real = vacuum.retained
+    real = vacuum.find_retained_files
 
     def while_a_run_starts(*arguments):
         found = real(*arguments)
         if arguments[2].entries[0].vacuumed:
-            monkeypatch.setattr(vacuum, "retained", real)
+            monkeypatch.setattr(vacuum, "find_retained_files", real)
             project.run(k=1)
         return found
 
-    monkeypatch.setattr(vacuum, "retained", while_a_run_starts)
+    monkeypatch.setattr(vacuum, "find_retained_files", while_a_run_starts)
     clean(project, keep_days=0)
     assert (project.published(), verify(project.stored)) == (oracle.rrf(runs, k=1), [])
 
