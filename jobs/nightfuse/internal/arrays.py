@@ -1,4 +1,16 @@
-"""Vectorised steps on NumPy and Arrow arrays that reading and fusing share."""
+"""Vectorised operations on NumPy and Arrow arrays, shared by the code that reads, fuses and serves ranked lists.
+
+A Python loop over hits would be too slow, so many lists are processed together. They are laid *end to end* in one
+array, and a second array holds their lengths. For the lists [a, b], [] and [c, d, e]:
+
+    items          a  b  c  d  e
+    lengths        2  0  3
+    offsets        0  2  2  5       List n is items[offsets[n] : offsets[n + 1]].
+    list indices   0  0  2  2  2    The list that each item belongs to.
+    positions      1  2  1  2  3    Each item's place in its list.
+
+The module also has helpers for Arrow's strings and record batches, and two functions that tune a process for this work.
+"""
 
 import ctypes
 import platform
@@ -11,54 +23,66 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# At this size the fixed cost of each call, and of handing over the GIL, is small beside its work.
-BATCH_HITS, _BATCH_BYTES = 1 << 18, 8 << 20
+# At this size, the fixed cost of a NumPy call and of releasing the GIL is small compared with the call's work.
+BATCH_HITS = 1 << 18
+# This limit keeps a batch small in memory when its ids are long.
+_BATCH_BYTES = 8 << 20
+# For fewer keys than this, preparing the faster sort in `stable_argsort` does not pay.
+_MIN_KEYS_TO_TAG = 64
 
-
-def prevent_pandas_import() -> None:
-    """For a process of our own. Where pandas is installed, Arrow imports it, which takes longer than a small job."""
-
-    class Absent:
-        @staticmethod
-        def find_spec(name: str, *_: object) -> None:
-            if name == "pandas":
-                raise ModuleNotFoundError("No module named 'pandas'", name=name)
-
-    finder: Any = Absent()
-    sys.meta_path.insert(0, finder)
-    try:
-        pa.array([0])  # Arrow looks for pandas once, and remembers the answer
-    finally:
-        sys.meta_path.remove(finder)
-
-
-def keep_freed_memory() -> None:
-    """For a process of our own. Otherwise glibc returns NumPy's arrays to the kernel after every batch."""
-    if platform.libc_ver()[0] == "glibc":
-        top_pad, mmap_threshold = -2, -3
-        for option, size in ((top_pad, 32 << 20), (mmap_threshold, 8 << 20)):
-            ctypes.CDLL(None).mallopt(option, size)
+# These are the numbers of two `mallopt` options in glibc's malloc.h.
+_M_TOP_PAD = -2
+_M_MMAP_THRESHOLD = -3
 
 
 def compute_offsets(lengths: np.ndarray) -> np.ndarray:
+    """Return where each list starts, followed by where the last one ends.
+
+    Example:
+        >>> compute_offsets(np.array([2, 0, 3])).tolist()
+        [0, 2, 2, 5]
+    """
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
 
 
 def compute_list_indices(lengths: np.ndarray) -> np.ndarray:
-    """For lists laid end to end, the list that each item belongs to."""
+    """Return, for each item of lists laid end to end, the index of the list that it belongs to."""
     return np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
 
 
 def compute_positions(lengths: np.ndarray) -> np.ndarray:
-    """For lists laid end to end, each item's position in its list, from 1."""
+    """Return, for each item of lists laid end to end, its position in its list, counted from 1."""
     offsets = compute_offsets(lengths).astype(np.int32)
     return np.arange(1, offsets[-1] + 1, dtype=np.int32) - np.repeat(offsets[:-1], lengths)
 
 
+def renumber_ranks(ranks: np.ndarray, lengths: np.ndarray, list_indices: np.ndarray) -> np.ndarray:
+    """Replace each rank by the hit's position in its list. Tied hits all get the position of the first of them.
+
+    Args:
+        ranks: The ranks of lists laid end to end, each list in rank order.
+        lengths: The number of hits in each list.
+        list_indices: The result of `compute_list_indices(lengths)`, which the callers already have.
+
+    Example:
+        >>> lengths = np.array([4])
+        >>> renumber_ranks(np.array([2, 5, 5, 9]), lengths, compute_list_indices(lengths)).tolist()
+        [1, 2, 2, 4]
+    """
+    starts_group = mark_run_starts(list_indices, ranks)
+    position_by_group = compute_positions(lengths)[starts_group]
+    return position_by_group[np.cumsum(starts_group) - 1]
+
+
 def mark_run_starts(*columns: np.ndarray) -> np.ndarray:
-    """True for the first row, and for each row that differs from the one before it."""
+    """Return a mask that is True for the first row, and for each row that differs in any column from the row before.
+
+    Example:
+        >>> mark_run_starts(np.array([7, 7, 8, 7])).tolist()
+        [True, False, True, True]
+    """
     changed = np.ones(len(columns[0]), bool)
     np.not_equal(columns[0][1:], columns[0][:-1], out=changed[1:])
     for column in columns[1:]:
@@ -67,90 +91,175 @@ def mark_run_starts(*columns: np.ndarray) -> np.ndarray:
 
 
 def split_into_batches(lengths: np.ndarray, size: int = BATCH_HITS) -> Iterator[tuple[int, int]]:
-    """Ranges of whole lists that hold at most `size` items, or one list that is longer."""
+    """Group consecutive lists into batches of at most `size` items. A longer list gets a batch of its own.
+
+    Yields:
+        The index of a batch's first list, and the index after its last one.
+
+    Example:
+        >>> list(split_into_batches(np.array([2, 2, 9, 1]), size=5))
+        [(0, 2), (2, 3), (3, 4)]
+    """
     offsets = compute_offsets(lengths)
     start = 0
     while start < len(lengths):
-        stop = max(start + 1, int(np.searchsorted(offsets, offsets[start] + size, "right")) - 1)
+        stop_that_fits = int(np.searchsorted(offsets, offsets[start] + size, "right")) - 1
+        stop = max(start + 1, stop_that_fits)
         yield start, stop
         start = stop
 
 
 def choose_hits_per_batch(size: int, lengths: np.ndarray) -> int:
-    """Fewer where ids are long, for lists of `size` bytes in all."""
-    return max(1, min(BATCH_HITS, int(_BATCH_BYTES * lengths.sum() / max(size, 1))))
+    """Return how many hits a batch should hold, which is `BATCH_HITS` unless the ids are long.
+
+    Args:
+        size: The total number of bytes in the ids of all the lists.
+        lengths: The number of hits in each list.
+    """
+    hits_that_fit = int(_BATCH_BYTES * lengths.sum() / max(size, 1))
+    return max(1, min(BATCH_HITS, hits_that_fit))
 
 
 def stable_argsort(keys: np.ndarray) -> np.ndarray:
-    """A stable argsort of non-negative integers. Sorting keys with their positions attached is much faster."""
-    if len(keys) < 64:
+    """Return the indices that sort non-negative integers, keeping equal ones in their original order.
+
+    NumPy sorts values much faster than it does a stable argsort. So each key is tagged with its index in the low bits,
+    the tagged keys are sorted, and the tags are read back.
+    """
+    if len(keys) < _MIN_KEYS_TO_TAG:
         return keys.argsort(kind="stable")
-    shift = (len(keys) - 1).bit_length()
-    bits = int(keys.max()).bit_length() + shift
-    if bits > 64:
+    index_bits = (len(keys) - 1).bit_length()
+    total_bits = int(keys.max()).bit_length() + index_bits
+    if total_bits > 64:
         return np.argsort(keys, kind="stable")
-    packed: np.ndarray = keys.astype(np.uint32 if bits <= 32 else np.uint64)
-    packed <<= shift
-    packed |= np.arange(len(keys), dtype=packed.dtype)
-    packed.sort()
-    packed &= (1 << shift) - 1
-    return packed.astype(np.intp)
+    tagged: np.ndarray = keys.astype(np.uint32 if total_bits <= 32 else np.uint64)
+    tagged <<= index_bits
+    tagged |= np.arange(len(keys), dtype=tagged.dtype)
+    tagged.sort()
+    tagged &= (1 << index_bits) - 1
+    return tagged.astype(np.intp)
 
 
 def factorize_strings(texts: pa.Array) -> np.ndarray:
-    """A small integer for each text, equal where the texts are."""
+    """Number the distinct strings from 0 in order of first appearance, and return each string's number."""
     return texts.dictionary_encode().indices.to_numpy()
 
 
 def factorize_strings_sorted(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The distinct texts in byte order, and each text's place among them."""
+    """Return the distinct strings in byte order, and the index of each input string among them.
+
+    Example:
+        >>> distinct, indices = factorize_strings_sorted(pa.array(["q2", "q1", "q2"]))
+        >>> distinct.to_pylist(), indices.tolist()
+        (['q1', 'q2'], [1, 0, 1])
+    """
     if len(texts) < 2:
         return texts, np.zeros(len(texts), np.int64)
     encoded = texts.dictionary_encode()
     order = pc.sort_indices(encoded.dictionary).to_numpy()
-    place = np.empty(len(order), np.int64)
-    place[order] = np.arange(len(order))
-    return encoded.dictionary.take(order), place[encoded.indices.to_numpy()]
+    sorted_index_by_code = np.empty(len(order), np.int64)
+    sorted_index_by_code[order] = np.arange(len(order))
+    return encoded.dictionary.take(order), sorted_index_by_code[encoded.indices.to_numpy()]
 
 
 def get_string_buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """A string array's bytes, and the offsets of its texts in them."""
+    """Return the bytes of a string or binary array without copying them, and the offsets of its values in them.
+
+    The offsets start at 0 even if the array is a slice. The array must have 32-bit offsets, unlike `large_string`.
+
+    Example:
+        >>> data, offsets = get_string_buffers(pa.array(["skipped", "ab", "c"])[1:])
+        >>> data.tobytes(), offsets.tolist()
+        (b'abc', [0, 2, 3])
+    """
     if not len(texts):
         return np.zeros(0, np.uint8), np.zeros(1, np.int32)
-    _, offset_buffer, data = texts.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int32, len(texts) + 1, 4 * texts.offset)
-    first = offsets[0]
-    return np.frombuffer(data or b"", np.uint8)[first : offsets[-1]], offsets - first if first else offsets
+    _, offset_buffer, data_buffer = texts.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int32, count=len(texts) + 1, offset=4 * texts.offset)
+    first_byte = offsets[0]
+    data = np.frombuffer(data_buffer or b"", np.uint8)[first_byte : offsets[-1]]
+    if first_byte:
+        offsets = offsets - first_byte
+    return data, offsets
 
 
 def to_numpy_mask(flags: pa.Array) -> np.ndarray:
-    """Arrow booleans as NumPy's, with null as false."""
-    return (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
+    """Convert Arrow booleans to a NumPy mask, in which a null is False."""
+    if flags.null_count:
+        flags = flags.fill_null(False)
+    return flags.to_numpy(zero_copy_only=False)
 
 
 class SortedStringIndex:
-    """Finds one text among many that are in byte order, with no index to build."""
+    """Finds a string by binary search, which avoids the time and memory that building a dict would take.
+
+    Args:
+        texts: The strings to search, sorted by their UTF-8 bytes.
+    """
 
     def __init__(self, texts: pa.Array) -> None:
         data, offsets = get_string_buffers(texts)
-        self._content, self._starts, self._places = data.tobytes(), offsets.data, range(len(texts))
-
-    def _at(self, place: int) -> bytes:
-        return self._content[self._starts[place] : self._starts[place + 1]]
+        self._data = data.tobytes()
+        # Indexing a memoryview gives plain ints, which is faster than indexing the NumPy array.
+        self._offsets = offsets.data
+        self._positions = range(len(texts))
 
     def find_position(self, text: str) -> int | None:
-        """Its first place."""
+        """Return the index of the first string that equals `text`, or None if there is none."""
+        # Text that is not valid Unicode must simply not be found, instead of raising an error.
         wanted = text.encode(errors="surrogatepass")
-        place = bisect_left(self._places, wanted, key=self._at)
-        return place if place < len(self._places) and self._at(place) == wanted else None
+        position = bisect_left(self._positions, wanted, key=self._get_bytes)
+        if position < len(self._positions) and self._get_bytes(position) == wanted:
+            return position
+        return None
+
+    def _get_bytes(self, position: int) -> bytes:
+        return self._data[self._offsets[position] : self._offsets[position + 1]]
 
 
 def serialize_batch(batch: pa.RecordBatch, compression: str | None = None) -> pa.Buffer:
-    output, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    """Encode a record batch as an Arrow IPC stream, optionally compressed with "lz4" or "zstd"."""
+    output = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
     with pa.ipc.new_stream(output, batch.schema, options=options) as writer:
         writer.write_batch(batch)
     return output.getvalue()
 
 
 def deserialize_batch(stream: pa.Buffer | pa.NativeFile) -> pa.RecordBatch:
+    """Decode a record batch that `serialize_batch` encoded."""
     return pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
+
+
+def prevent_pandas_import() -> None:
+    """Stop Arrow from importing pandas, which takes longer than a small job does.
+
+    Arrow looks for pandas once and remembers the answer, so pandas is hidden during that one look. This affects the
+    whole process. Call it only in nightfuse's own processes, and never in a user's program.
+    """
+
+    class PandasHider:
+        @staticmethod
+        def find_spec(name: str, *_: object) -> None:
+            if name == "pandas":
+                raise ModuleNotFoundError("No module named 'pandas'", name=name)
+
+    hider: Any = PandasHider()
+    sys.meta_path.insert(0, hider)
+    try:
+        # Building any array makes Arrow look for pandas.
+        pa.array([0])
+    finally:
+        sys.meta_path.remove(hider)
+
+
+def keep_freed_memory() -> None:
+    """Make glibc reuse the memory of freed arrays, instead of returning it to the operating system after every batch.
+
+    This affects the whole process. Call it only in nightfuse's own processes, and never in a user's program.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        # The heap keeps 32 MiB in reserve, and serves every array below 8 MiB, which covers those of a batch.
+        libc.mallopt(_M_TOP_PAD, 32 << 20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 8 << 20)

@@ -1,9 +1,15 @@
-"""Where this user's machine code and class archive are kept. Either can be made again."""
+"""Locate the user's cache folder.
+
+The folder holds the machine code of the compiled loops and the class archive that speeds up Spark's start. It is safe
+to delete, because both can be built again.
+"""
 
 import os
 from pathlib import Path
 
 
 def cache_folder() -> Path:
-    """Never a relative path, so that no code is loaded from the working directory."""
-    return Path("/", os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "nightfuse")
+    """Return `$XDG_CACHE_HOME/nightfuse`, which defaults to `~/.cache/nightfuse`. The folder may not exist yet."""
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    # The leading "/" makes a relative setting absolute, so that code is never loaded from the working directory.
+    return Path("/", user_cache, "nightfuse")
