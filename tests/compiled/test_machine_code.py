@@ -34,7 +34,10 @@ def test_a_loop_is_compiled_once_and_needs_no_folder_that_can_be_written(tmp_pat
 
 
 def test_a_second_process_runs_every_loop_without_numba():
-    code = "import sys; from nightfuse.internal.engine import warm_up; warm_up.compile_loops(); print('numba' in sys.modules)"
+    code = (
+        "import sys; from nightfuse.internal.engine import warm_up; warm_up.compile_loops(); "
+        "print('numba' in sys.modules)"
+    )
     assert [python(code), python(code)][1] == ["False"]
 
 

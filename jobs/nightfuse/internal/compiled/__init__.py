@@ -1,7 +1,29 @@
-"""Loops that Numba compiles. They run without the GIL, and check no bounds: their callers use `checks` first.
+"""Run the few loops that NumPy cannot vectorise as machine code, without the GIL.
 
-Numba's own cache takes half a second and 110 MB in every process, which is more than a small job. So a loop's machine
-code is kept as an object file, which llvmlite alone loads, and Numba is imported only to make one.
+A loop is an ordinary Python function with the decorator `compiled_loop`. Numba compiles it on its first call. Numba's
+own cache costs half a second and 110 MB in every process, which is more than a small job needs. So this package caches
+each loop as an object file that llvmlite can load alone, and imports Numba only when it has to compile.
+
+A loop follows the rules of a C function:
+
+- Each argument is annotated as `int` or as one of the array types below, and the result is an int.
+- An array arrives as a bare pointer, so its length must be passed separately. The caller allocates the outputs.
+- Nothing checks bounds, so the caller first validates lengths and indices with the `checks` module.
+- Apart from what Numba has built in, a loop may only call functions that have the decorator `compiled_helper`.
+
+`machine_code` compiles, caches and loads the loops, and `fingerprint` describes a loop for the cache key.
+`id_operations` has the helpers that hash, compare and copy ids. Other loops are defined where they are used, and
+`engine.warm_up` must run each of them, so that `nightfuse warm` compiles them all.
+
+Example:
+    >>> @compiled_loop
+    ... def add_up(values: Int64Array, count: int) -> int:
+    ...     total = 0
+    ...     for index in range(count):
+    ...         total += values[index]
+    ...     return total
+    >>> add_up(np.array([1, 2, 3], np.int64), 3)
+    6
 """
 
 import ctypes
@@ -12,8 +34,8 @@ from typing import Annotated, Any, TypeVar, cast, get_args
 
 import numpy as np
 
-F = TypeVar("F", bound=Callable[..., Any])
-# A loop takes these and ints, and returns an int. It sees an array as a pointer, without a length.
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
 UInt8Array = Annotated[np.ndarray, np.uint8]
 UInt16Array = Annotated[np.ndarray, np.uint16]
 Int32Array = Annotated[np.ndarray, np.int32]
@@ -23,38 +45,56 @@ Float32Array = Annotated[np.ndarray, np.float32]
 Float64Array = Annotated[np.ndarray, np.float64]
 
 _HELPERS: list[Callable[..., Any]] = []
-_LOADING = Lock()
+# All loops share one LLVM engine, so only one thread at a time may load a loop.
+_LOAD_LOCK = Lock()
 
 
-def compiled_helper(function: F) -> F:
-    """A function that loops may call."""
+def compiled_helper(function: FunctionT) -> FunctionT:
+    """Register a function that compiled loops may call. It is inlined into them, so it must not be recursive."""
     _HELPERS.append(function)
     return function
 
 
-def compiled_loop(function: F) -> F:
-    kinds = [kind for name, kind in function.__annotations__.items() if name != "return"]
-    items = [None if kind is int else np.dtype(get_args(kind)[1]) for kind in kinds]
-    loaded: list[Callable[..., int]] = []
+def compiled_loop(function: FunctionT) -> FunctionT:
+    """Replace a function by a wrapper that runs it as machine code, which is loaded on the first call.
+
+    The wrapper takes positional arguments only. It raises TypeError for an array that is not contiguous or does not
+    have the annotated dtype. Its `__wrapped__` attribute is the plain Python function, which helps with debugging.
+    """
+    dtypes = [_get_dtype(annotation) for name, annotation in function.__annotations__.items() if name != "return"]
+    native_function: Callable[..., int] | None = None
 
     @wraps(function)
     def call(*arguments: Any) -> int:
-        if not loaded:
-            from nightfuse.internal.compiled.machine_code import address_of
+        nonlocal native_function
+        if native_function is None:
+            # The import is lazy so that a process that only reads the table never loads llvmlite.
+            from nightfuse.internal.compiled.machine_code import load_loop
 
-            signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(items))
-            with _LOADING:
-                if not loaded:
-                    loaded.append(signature(address_of(function, items, _HELPERS)))
-        return loaded[0](*map(_passed, arguments, items))
+            # Ints and pointers are both passed as 64-bit integers. ctypes releases the GIL during the call.
+            signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * len(dtypes))
+            with _LOAD_LOCK:
+                if native_function is None:
+                    native_function = signature(load_loop(function, dtypes, _HELPERS))
+        return native_function(*map(_convert_argument, arguments, dtypes))
 
-    return cast(F, call)
+    return cast(FunctionT, call)
 
 
-def _passed(array: Any, item: np.dtype | None) -> int:
-    """NumPy's `ndpointer` does the same, in three times as long."""
-    if item is None:
-        return array
-    if array.dtype != item or not array.flags.c_contiguous:
-        raise TypeError(f"a loop needs contiguous {item}, not {array.dtype} with the strides {array.strides}")
-    return array.ctypes.data
+def _get_dtype(annotation: Any) -> np.dtype | None:
+    """Return the dtype of an array annotation such as `Int32Array`, or None for `int`."""
+    if annotation is int:
+        return None
+    return np.dtype(get_args(annotation)[1])
+
+
+def _convert_argument(argument: Any, dtype: np.dtype | None) -> int:
+    """Return an int as it is, and an array as its address. NumPy's `ndpointer` takes three times as long to do so."""
+    if dtype is None:
+        return argument
+    if argument.dtype != dtype or not argument.flags.c_contiguous:
+        raise TypeError(
+            f"A compiled loop needs a contiguous array of {dtype}, "
+            f"but got an array of {argument.dtype} with the strides {argument.strides}."
+        )
+    return argument.ctypes.data

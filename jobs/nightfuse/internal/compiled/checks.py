@@ -1,4 +1,4 @@
-"""Checks to make before calling a compiled loop.
+"""Validate arrays before they are passed to a compiled loop.
 
 A loop sees an array as a bare pointer, so a wrong length, offset or index would crash it or give a wrong result.
 """
@@ -11,19 +11,22 @@ from nightfuse.internal.arrays import compute_offsets, get_string_buffers
 
 
 class InvalidArraysError(NightfuseError, ValueError):
-    """Arrays do not fit together. It is a ValueError so that the store can name the file that they came from."""
+    """The arrays that hold ranked lists are inconsistent with each other.
+
+    This is also a ValueError, which the store catches in order to name the damaged file that the arrays came from.
+    """
 
     @classmethod
     def because(cls, problem: str) -> "InvalidArraysError":
         """Return the error for a problem such as "an index is out of range"."""
         return cls(
             f"Ranked lists in memory are damaged: {problem}. Run the job again. If it fails the same way, "
-            "check the store with `nightfuse verify`, and report a bug if the store is sound."
+            "check the store with `nightfuse verify`, and report a bug if the store is intact."
         )
 
 
 def checked_text_bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Return the bytes and offsets of a string or binary array.
+    """Return the bytes of a string or binary array, and the validated offsets of its values in them.
 
     Raises:
         InvalidArraysError: The array has another type, or an offset points outside its bytes.
@@ -36,7 +39,7 @@ def checked_text_bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def checked_bounds(lengths: np.ndarray, *columns: np.ndarray | pa.Array) -> np.ndarray:
-    """Return the offsets of lists that are laid end to end.
+    """Return the validated offsets of lists that are laid end to end, such as [0, 2, 5] for the lengths [2, 3].
 
     Args:
         lengths: The number of items in each list.
@@ -59,6 +62,6 @@ def require_indices(indices: np.ndarray, size: int) -> None:
 
 
 def _require_offsets(offsets: np.ndarray, size: int) -> None:
-    """Raise InvalidArraysError unless offsets that start at 0 never fall and end at `size`."""
+    """Raise InvalidArraysError unless the offsets never decrease and end at `size`. They always start at 0."""
     if offsets[-1] != size or np.count_nonzero(offsets[1:] < offsets[:-1]):
         raise InvalidArraysError.because("their lengths or offsets do not match their data")

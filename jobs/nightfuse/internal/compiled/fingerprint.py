@@ -1,6 +1,8 @@
-"""Describe a loop as it was imported, for the key of the machine-code cache.
+"""Describe a compiled loop's Python code, for the key under which its machine code is cached.
 
-The source files cannot serve as the key, because an upgrade may replace them while a process runs.
+The description covers the loop's bytecode and every helper and constant that it uses, so a change to any of them
+makes the loop compile again. It is taken from the imported functions and not from the source files. An upgrade may
+replace those files while a process runs, and that process would then cache its old code under the new code's key.
 """
 
 import pickle

@@ -1,102 +1,138 @@
-"""Ids as Arrow holds them: id n is the bytes from `starts[n]` to `starts[n + 1]`. Nothing reads past an id's end."""
+"""Hash, compare and copy ids inside compiled loops.
+
+Ids are passed as Arrow stores strings: `data` holds the UTF-8 bytes of all of them, and id n is
+`data[offsets[n] : offsets[n + 1]]`. For example, "d1" and "d23" are `data = b"d1d23"` and `offsets = [0, 2, 5]`.
+
+For speed, the functions handle four or eight bytes at a time, but they never read past the end of an id. When the
+length is not a multiple of that step, the last read overlaps the one before. An id of 11 bytes is read as bytes 0 to 7
+and then bytes 3 to 10.
+
+The constants are wrapped in `uint64` because Numba would otherwise mix signed and unsigned integers, and change the
+type of the result.
+"""
 
 import numpy as np
 from numpy import uint64
 
 from nightfuse.internal.compiled import Int32Array, UInt8Array, UInt64Array, compiled_helper, compiled_loop
 
-
-@compiled_helper
-def _four(data: UInt8Array, at: int) -> uint64:
-    """LLVM makes one load of this."""
-    low = uint64(data[at]) | uint64(data[at + 1]) << uint64(8)
-    return low | uint64(data[at + 2]) << uint64(16) | uint64(data[at + 3]) << uint64(24)
+# These are the constants of the SplitMix64 generator. The first is 2^64 divided by the golden ratio.
+_GOLDEN_RATIO = 0x9E3779B97F4A7C15
+_FIRST_MIX_MULTIPLIER = 0xBF58476D1CE4E5B9
+_SECOND_MIX_MULTIPLIER = 0x94D049BB133111EB
 
 
-@compiled_helper
-def _eight(data: UInt8Array, at: int) -> uint64:
-    return _four(data, at) | _four(data, at + 4) << uint64(32)
-
-
-@compiled_helper
-def _end(data: UInt8Array, start: int, stop: int) -> uint64:
-    """The last eight bytes, or all of fewer."""
-    if stop - start >= 8:
-        return _eight(data, stop - 8)
-    if stop - start >= 4:
-        return _four(data, start) | _four(data, stop - 4) << uint64(32)
-    word = uint64(0)
-    for at in range(start, stop):
-        word = word << uint64(8) | uint64(data[at])
-    return word
-
-
-@compiled_helper
-def mix_bits(word: uint64) -> uint64:
-    """The last step of SplitMix64: one to one, and each bit moves all the others."""
-    word = (word ^ word >> uint64(30)) * uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ word >> uint64(27)) * uint64(0x94D049BB133111EB)
-    return word ^ word >> uint64(31)
+@compiled_loop
+def hash_ids(data: UInt8Array, offsets: Int32Array, count: int, hashes: UInt64Array) -> int:
+    """Write the hashes of the first `count` ids to `hashes`, and return `count`."""
+    for index in range(count):
+        hashes[index] = hash_bytes(data, offsets[index], offsets[index + 1])
+    return count
 
 
 @compiled_helper
 def hash_bytes(data: UInt8Array, start: int, stop: int) -> uint64:
-    """The digest of stored lists rests on it, so it must never change."""
-    hashed, at = uint64(stop - start + 1) * uint64(0x9E3779B97F4A7C15), start
-    while at + 8 < stop:
-        hashed, at = mix_bits(hashed ^ _eight(data, at)), at + 8
-    return mix_bits(hashed ^ _end(data, start, stop))
+    """Return a 64-bit hash of `data[start:stop]`. Stored content digests depend on it, so it must never change."""
+    hashed = uint64(stop - start + 1) * uint64(_GOLDEN_RATIO)
+    position = start
+    while position + 8 < stop:
+        hashed = mix_bits(hashed ^ _read_8_bytes(data, position))
+        position += 8
+    return mix_bits(hashed ^ _read_tail(data, start, stop))
 
 
 @compiled_helper
-def is_same_id(data: UInt8Array, starts: Int32Array, one: int, other: int) -> bool:
-    first, second, size = starts[one], starts[other], starts[one + 1] - starts[one]
-    if size != starts[other + 1] - second:
+def mix_bits(word: uint64) -> uint64:
+    """Scramble a word so that each of its bits affects every bit of the result. Distinct words stay distinct.
+
+    This is the last step of SplitMix64. Stored content digests depend on it, so it must never change.
+    """
+    word = (word ^ (word >> uint64(30))) * uint64(_FIRST_MIX_MULTIPLIER)
+    word = (word ^ (word >> uint64(27))) * uint64(_SECOND_MIX_MULTIPLIER)
+    return word ^ (word >> uint64(31))
+
+
+@compiled_helper
+def is_same_id(data: UInt8Array, offsets: Int32Array, index: int, other_index: int) -> bool:
+    """Return whether the ids at two indices have the same bytes."""
+    start = offsets[index]
+    other_start = offsets[other_index]
+    size = offsets[index + 1] - offsets[index]
+    if size != offsets[other_index + 1] - other_start:
         return False
-    at = 0
-    while at + 8 < size and _eight(data, first + at) == _eight(data, second + at):
-        at += 8
-    return at + 8 >= size and _end(data, first, first + size) == _end(data, second, second + size)
+    matched = 0
+    while matched + 8 < size and _read_8_bytes(data, start + matched) == _read_8_bytes(data, other_start + matched):
+        matched += 8
+    reached_tail = matched + 8 >= size
+    return reached_tail and _read_tail(data, start, start + size) == _read_tail(data, other_start, other_start + size)
 
 
 @compiled_helper
-def measure_common_prefix(data: UInt8Array, first: int, second: int, most: int) -> int:
-    at = 0
-    while at + 4 <= most and _four(data, first + at) == _four(data, second + at):
-        at += 4
-    while at < most and data[first + at] == data[second + at]:
-        at += 1
-    return at
+def is_smaller_id(data: UInt8Array, offsets: Int32Array, index: int, other_index: int) -> bool:
+    """Return whether the id at `index` sorts before the id at `other_index` by their bytes."""
+    size = offsets[index + 1] - offsets[index]
+    other_size = offsets[other_index + 1] - offsets[other_index]
+    shorter_size = min(size, other_size)
+    prefix_size = measure_common_prefix(data, offsets[index], offsets[other_index], shorter_size)
+    if prefix_size < shorter_size:
+        return data[offsets[index] + prefix_size] < data[offsets[other_index] + prefix_size]
+    return size < other_size
 
 
 @compiled_helper
-def is_smaller_id(data: UInt8Array, starts: Int32Array, one: int, other: int) -> bool:
-    size, other_size = starts[one + 1] - starts[one], starts[other + 1] - starts[other]
-    at = measure_common_prefix(data, starts[one], starts[other], min(size, other_size))
-    return data[starts[one] + at] < data[starts[other] + at] if at < min(size, other_size) else size < other_size
+def measure_common_prefix(data: UInt8Array, start: int, other_start: int, limit: int) -> int:
+    """Return how many consecutive bytes are equal from two positions in `data` onwards, up to `limit`."""
+    size = 0
+    while size + 4 <= limit and _read_4_bytes(data, start + size) == _read_4_bytes(data, other_start + size):
+        size += 4
+    while size < limit and data[start + size] == data[other_start + size]:
+        size += 1
+    return size
 
 
 @compiled_helper
-def _put_four(word: uint64, target: UInt8Array, at: int) -> None:
-    target[at], target[at + 1] = np.uint8(word), np.uint8(word >> uint64(8))
-    target[at + 2], target[at + 3] = np.uint8(word >> uint64(16)), np.uint8(word >> uint64(24))
-
-
-@compiled_helper
-def copy_bytes(source: UInt8Array, start: int, size: int, target: UInt8Array, at: int) -> None:
-    done = 0
-    while done + 4 < size:
-        _put_four(_four(source, start + done), target, at + done)
-        done += 4
+def copy_bytes(source: UInt8Array, source_start: int, size: int, target: UInt8Array, target_start: int) -> None:
+    """Copy `size` bytes from a position in `source` to a position in `target`."""
+    copied = 0
+    while copied + 4 < size:
+        _write_4_bytes(_read_4_bytes(source, source_start + copied), target, target_start + copied)
+        copied += 4
     if size >= 4:
-        _put_four(_four(source, start + size - 4), target, at + size - 4)
+        _write_4_bytes(_read_4_bytes(source, source_start + size - 4), target, target_start + size - 4)
     else:
-        for done in range(size):
-            target[at + done] = source[start + done]
+        for index in range(size):
+            target[target_start + index] = source[source_start + index]
 
 
-@compiled_loop
-def hash_ids(data: UInt8Array, starts: Int32Array, count: int, hashes: UInt64Array) -> int:
-    for number in range(count):
-        hashes[number] = hash_bytes(data, starts[number], starts[number + 1])
-    return count
+@compiled_helper
+def _read_4_bytes(data: UInt8Array, start: int) -> uint64:
+    """Read four bytes as a little-endian integer. LLVM turns this into a single load."""
+    low = uint64(data[start]) | uint64(data[start + 1]) << uint64(8)
+    return low | uint64(data[start + 2]) << uint64(16) | uint64(data[start + 3]) << uint64(24)
+
+
+@compiled_helper
+def _read_8_bytes(data: UInt8Array, start: int) -> uint64:
+    return _read_4_bytes(data, start) | _read_4_bytes(data, start + 4) << uint64(32)
+
+
+@compiled_helper
+def _read_tail(data: UInt8Array, start: int, stop: int) -> uint64:
+    """Return a word made of the last eight bytes of `data[start:stop]`, or of all its bytes if it has fewer."""
+    if stop - start >= 8:
+        return _read_8_bytes(data, stop - 8)
+    if stop - start >= 4:
+        return _read_4_bytes(data, start) | _read_4_bytes(data, stop - 4) << uint64(32)
+    word = uint64(0)
+    for position in range(start, stop):
+        word = word << uint64(8) | uint64(data[position])
+    return word
+
+
+@compiled_helper
+def _write_4_bytes(word: uint64, target: UInt8Array, start: int) -> None:
+    """Write the low four bytes of a word in little-endian order."""
+    target[start] = np.uint8(word)
+    target[start + 1] = np.uint8(word >> uint64(8))
+    target[start + 2] = np.uint8(word >> uint64(16))
+    target[start + 3] = np.uint8(word >> uint64(24))
