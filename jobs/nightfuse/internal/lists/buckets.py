@@ -1,34 +1,61 @@
-"""Which bucket a query belongs to. Stored files depend on this hash, so it must never change."""
+"""Assign queries to buckets by a hash of their ids. Stored files depend on this hash, so it must never change.
+
+A bucket is a group of queries that one task fuses. Every model's list for a query lands in the same bucket, and a
+reader can work out which file holds a query without an index.
+
+The hash of an id with the bytes b0, b1, ... is `b0 * BASE^2 + b1 * BASE^3 + ...` modulo 2^64, which is then scrambled.
+Its low bits are the bucket. The number of buckets is a power of two, so a query in bucket 5 of 8 is in bucket 5 % 4
+of 4. That lets files that were written with different numbers of buckets be read together.
+"""
 
 import numpy as np
 import pyarrow as pa
 
 from nightfuse.internal.arrays import compute_positions, get_string_buffers
 
-_BASE, _MIXERS, _64_BITS = 0x9E3779B97F4A7C15, (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53), (1 << 64) - 1
+# This is 2^64 divided by the golden ratio, a common multiplier for hashing.
+_BASE = 0x9E3779B97F4A7C15
+# The polynomial's low bits follow a pattern for sequential ids. The final step of MurmurHash3, which uses these
+# constants, mixes the high bits into them.
+_MIX_MULTIPLIERS = (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53)
+_MIX_SHIFT = 33
+_LOW_64_BITS = (1 << 64) - 1
 
 
 def compute_buckets(query_ids: pa.Array, buckets: int) -> np.ndarray:
-    """`buckets` is a power of two, so a query in bucket b of 2n is in bucket b % n of n."""
+    """Return the bucket of each query, from 0 to `buckets - 1`. The number of buckets must be a power of two.
+
+    Example:
+        >>> compute_buckets(pa.array(["q1", "q2", "q3"]), 8).tolist()
+        [3, 6, 6]
+        >>> compute_buckets(pa.array(["q1", "q2", "q3"]), 4).tolist()
+        [3, 2, 2]
+    """
     data, offsets = get_string_buffers(query_ids)
     lengths = np.diff(offsets)
     powers = np.cumprod(np.full(lengths.max(initial=0) + 1, _BASE, np.uint64))
-    sums = np.zeros(len(data) + 1, np.uint64)
-    np.cumsum(powers[compute_positions(lengths)] * data, out=sums[1:])
-    hashes = np.diff(sums[offsets])
-    # The polynomial's low bits follow sequential ids, so they are mixed with the high ones.
-    for multiplier in _MIXERS:
-        hashes ^= hashes >> 33
+    # One running sum covers the bytes of all ids. An id's polynomial is the difference between the sums at its ends.
+    running_sums = np.zeros(len(data) + 1, np.uint64)
+    np.cumsum(powers[compute_positions(lengths)] * data, out=running_sums[1:])
+    hashes = np.diff(running_sums[offsets])
+    for multiplier in _MIX_MULTIPLIERS:
+        hashes ^= hashes >> _MIX_SHIFT
         hashes *= multiplier
-    return ((hashes ^ hashes >> 33) & (buckets - 1)).astype(np.int64)
+    hashes ^= hashes >> _MIX_SHIFT
+    return (hashes & (buckets - 1)).astype(np.int64)
 
 
 def compute_bucket(query_id: str, buckets: int) -> int:
-    """The same hash without NumPy, whose calls would take longer than the rest of a lookup."""
+    """Return the bucket of one query, exactly as `compute_buckets` would.
+
+    This version avoids NumPy, whose calls would take longer than all the rest of looking up a query.
+    """
     hashed = 0
     for byte in reversed(query_id.encode()):
-        hashed = (hashed + byte) * _BASE & _64_BITS
-    hashed = hashed * _BASE & _64_BITS
-    for multiplier in _MIXERS:
-        hashed = (hashed ^ hashed >> 33) * multiplier & _64_BITS
-    return (hashed ^ hashed >> 33) & (buckets - 1)
+        hashed = ((hashed + byte) * _BASE) & _LOW_64_BITS
+    hashed = (hashed * _BASE) & _LOW_64_BITS
+    for multiplier in _MIX_MULTIPLIERS:
+        hashed ^= hashed >> _MIX_SHIFT
+        hashed = (hashed * multiplier) & _LOW_64_BITS
+    hashed ^= hashed >> _MIX_SHIFT
+    return hashed & (buckets - 1)

@@ -1,4 +1,12 @@
-"""A digest of lists that depends on no file, order or bucket. Rollbacks are held by it, so it must never change."""
+"""Compute a digest that identifies the content of a model's lists, however they are divided into files and buckets.
+
+Each list is hashed from its query id and, in order, the doc id, score and rank of every hit. The digest is the sum of
+those hashes modulo 2^64. A sum does not depend on order, so each task can hash its own bucket, and the driver adds
+up the results.
+
+Digests are stored. After a rollback, for example, they are how a run recognises the dumps that must not be published
+again. So the computation must never change.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -11,34 +19,47 @@ from nightfuse.internal.lists.packed import count_hits_per_list, unpack_hits
 
 
 def sum_list_hashes(lists: pa.RecordBatch) -> int:
-    """The sum of each list's hash, so that the parts of a dump add up in any order."""
+    """Return the sum of the hashes of some packed lists, as a signed 64-bit integer.
+
+    Add up the results for all parts of a dump, and pass the total to `format_content_digest`.
+    """
     doc_ids, ranks, scores = unpack_hits(lists)
-    bounds = checked_bounds(count_hits_per_list(lists), doc_ids, ranks, scores)
-    hits = (*checked_text_bytes(doc_ids), ranks, scores.view(np.uint64))
-    return _sum(len(lists), *checked_text_bytes(lists["query_id"]), bounds, *hits)
-
-
-@compiled_loop
-def _sum(
-    lists: int,
-    queries: UInt8Array,
-    query_starts: Int32Array,
-    bounds: Int64Array,
-    data: UInt8Array,
-    starts: Int32Array,
-    ranks: Int32Array,
-    scores: UInt64Array,
-) -> int:
-    total = uint64(0)
-    for number in range(lists):
-        hashed = hash_bytes(queries, query_starts[number], query_starts[number + 1])
-        for at in range(bounds[number], bounds[number + 1]):
-            hit = mix_bits(hash_bytes(data, starts[at], starts[at + 1]) ^ scores[at])
-            hashed = mix_bits(hashed ^ hit) + uint64(ranks[at])
-        total += mix_bits(hashed)
-    return np.int64(total)  # type: ignore[return-value]
+    list_offsets = checked_bounds(count_hits_per_list(lists), doc_ids, ranks, scores)
+    id_data, id_offsets = checked_text_bytes(doc_ids)
+    query_data, query_offsets = checked_text_bytes(lists["query_id"])
+    score_bits = scores.view(np.uint64)
+    return _sum_hashes(len(lists), query_data, query_offsets, list_offsets, id_data, id_offsets, ranks, score_bits)
 
 
 def format_content_digest(total: int, scores: str | None) -> str:
-    """Which way the scores run is part of it."""
-    return f"{(total + (scores == 'distance')) % (1 << 64):016x}"
+    """Return a dump's digest as 16 hexadecimal digits.
+
+    Args:
+        total: The sum of `sum_list_hashes` over all parts of the dump.
+        scores: "similarity", "distance", or None if the direction is unknown. The same numbers fuse differently as
+            distances, so they get another digest.
+    """
+    if scores == "distance":
+        total += 1
+    return f"{total % (1 << 64):016x}"
+
+
+@compiled_loop
+def _sum_hashes(
+    list_count: int,
+    query_data: UInt8Array,
+    query_offsets: Int32Array,
+    list_offsets: Int64Array,
+    id_data: UInt8Array,
+    id_offsets: Int32Array,
+    ranks: Int32Array,
+    score_bits: UInt64Array,
+) -> int:
+    total = uint64(0)
+    for list_index in range(list_count):
+        list_hash = hash_bytes(query_data, query_offsets[list_index], query_offsets[list_index + 1])
+        for hit in range(list_offsets[list_index], list_offsets[list_index + 1]):
+            hit_hash = mix_bits(hash_bytes(id_data, id_offsets[hit], id_offsets[hit + 1]) ^ score_bits[hit])
+            list_hash = mix_bits(list_hash ^ hit_hash) + uint64(ranks[hit])
+        total += mix_bits(list_hash)
+    return np.int64(total)  # type: ignore[return-value]

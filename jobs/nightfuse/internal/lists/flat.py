@@ -1,13 +1,21 @@
-"""Flat lists, for sending and storing. Each part of a list is one run of bytes, so a list is moved in a few copies.
+"""Convert between packed lists and flat lists, the layout in which lists are shuffled and stored.
 
-| Column | Holds |
-|---|---|
-| `prefix` | The bytes with which all of the list's ids start |
-| `rests`, `sizes` | The rest of each id, end to end, and its size as a uint16 |
-| `ranks` | int32, or nothing for 1, 2, 3 |
-| `singles`, `doubles` | The scores, in the first if float32 holds them exactly. Neither has any if none has a score. |
+Both layouts are Arrow record batches with one row for each query. Packed lists have list columns of doc ids, ranks
+and scores. In flat lists, each *part* of a list is a single byte string. Moving a row then takes six copies instead of
+one for each hit, and whatever can be inferred is left out.
 
-Further columns pass through. Each function takes flat and packed lists alike.
+This is the flat form of the hits "doc_7" and "doc_12", with the ranks 1 and 2 and the scores 0.5 and 0.25:
+
+| Part      | Example   | Content                                                                           |
+|-----------|-----------|-----------------------------------------------------------------------------------|
+| `prefix`  | "doc_"    | The bytes that all of the list's ids start with.                                  |
+| `rests`   | "712"     | The rest of each id after the prefix, end to end.                                 |
+| `sizes`   | 1, 2      | The number of bytes in each rest, as uint16.                                      |
+| `ranks`   | empty     | The ranks as int32. It is empty if they are simply 1, 2, 3 and so on.             |
+| `singles` | 0.5, 0.25 | The scores as float32, if that type holds all of them exactly.                    |
+| `doubles` | empty     | The scores as float64 otherwise. Both score parts are empty if no hit has a score. |
+
+The conversions and the counting functions accept either layout, and the conversions keep any further columns.
 """
 
 import numpy as np
@@ -28,90 +36,162 @@ from nightfuse.internal.compiled.checks import InvalidArraysError, checked_bound
 from nightfuse.internal.compiled.id_operations import copy_bytes, measure_common_prefix
 from nightfuse.internal.lists import packed
 
-_ITEMS = {"prefix": "u1", "rests": "u1", "sizes": "u2", "ranks": "i4", "singles": "f4", "doubles": "f8"}
-_BINARY = pa.binary()
-SCHEMA = pa.schema({"query_id": pa.string()} | dict.fromkeys(_ITEMS, _BINARY))
-# Where each column's run starts is kept in one table, with a row for each list.
-_PREFIX, _RESTS, _SIZES, _RANKS, _SINGLES, _DOUBLES, _PARTS = range(7)
-_MAX_REST_BYTES = 0xFFFF  # The column `sizes` holds uint16 values.
+_PART_DTYPES = {
+    "prefix": np.uint8,
+    "rests": np.uint8,
+    "sizes": np.uint16,
+    "ranks": np.int32,
+    "singles": np.float32,
+    "doubles": np.float64,
+}
+_PART_TYPE = pa.binary()
+SCHEMA = pa.schema({"query_id": pa.string()} | dict.fromkeys(_PART_DTYPES, _PART_TYPE))
+
+# The compiled loops see each part as one array that covers all lists. A table called `part_offsets` says where each
+# list starts in each array, counted in items. It has a row for each list, a last row for the ends, and these columns.
+# A loop only takes one-dimensional arrays, so it finds a cell at `list_index * _PART_COUNT + column`.
+_PREFIX, _RESTS, _SIZES, _RANKS, _SINGLES, _DOUBLES = range(6)
+_PART_COUNT = len(_PART_DTYPES)
+
+# The part `sizes` holds uint16 values.
+_MAX_REST_BYTES = 0xFFFF
+# An Arrow string array has int32 offsets.
+_MAX_STRING_ARRAY_BYTES = (1 << 31) - 1
+
+
+def count_hits_per_list(lists: pa.RecordBatch) -> np.ndarray:
+    """Return the length of each flat or packed list."""
+    if _is_packed(lists):
+        return packed.count_hits_per_list(lists)
+    # Each hit takes two bytes in `sizes`.
+    return _count_bytes_per_row(lists["sizes"]) // 2
+
+
+def count_id_bytes(lists: pa.RecordBatch) -> int:
+    """Return the total size of the doc ids in flat or packed lists, with each id counted in full."""
+    if _is_packed(lists):
+        id_data, _ = get_string_buffers(lists["doc_ids"].flatten())
+        return len(id_data)
+    prefix_bytes = int(_count_bytes_per_row(lists["prefix"]) @ count_hits_per_list(lists))
+    return prefix_bytes + lists["rests"].total_values_length
+
+
+def add_empty_scores(lists: pa.RecordBatch) -> pa.RecordBatch:
+    """Complete flat lists that were read without the columns `singles` and `doubles`. No hit then has a score."""
+    empty_part = pa.repeat(b"", len(lists))
+    return pa.RecordBatch.from_arrays([*lists.columns, empty_part, empty_part], schema=SCHEMA)
+
+
+def to_flat(lists: pa.RecordBatch) -> pa.RecordBatch:
+    """Convert packed lists to flat lists. Flat lists are returned as they are.
+
+    Raises:
+        InvalidArraysError: The columns are inconsistent, or an id is too long.
+
+    Example:
+        >>> row = {"query_id": "q1", "doc_ids": ["doc_7", "doc_12"], "ranks": [1, 2], "scores": [0.5, 0.25]}
+        >>> flat_lists = to_flat(pa.RecordBatch.from_pylist([row], packed.SCHEMA))
+        >>> flat_lists.select(["prefix", "rests", "ranks"]).to_pylist()
+        [{'prefix': b'doc_', 'rests': b'712', 'ranks': b''}]
+        >>> to_packed(flat_lists).to_pylist() == [row]
+        True
+    """
+    if not _is_packed(lists):
+        return lists
+    doc_ids, ranks, scores = packed.unpack_hits(lists)
+    list_offsets = checked_bounds(packed.count_hits_per_list(lists), doc_ids, ranks, scores)
+    id_data, id_offsets = checked_text_bytes(doc_ids)
+
+    # Each part gets room for its worst case, which is every byte of the ids or one number for each hit.
+    parts = [np.empty(len(id_data) if dtype is np.uint8 else len(doc_ids), dtype) for dtype in _PART_DTYPES.values()]
+    part_offsets = np.zeros((len(lists) + 1, _PART_COUNT), np.int64)
+    converted = _flatten(len(lists), list_offsets, id_data, id_offsets, ranks, scores, part_offsets.ravel(), *parts)
+    if converted < len(lists):
+        raise InvalidArraysError.because(f"a document id is longer than {_MAX_REST_BYTES:,} bytes")
+
+    # Arrow needs a contiguous array of offsets for each part, counted in bytes.
+    item_sizes = [part.itemsize for part in parts]
+    byte_offsets_by_part = np.array((part_offsets * item_sizes).T, np.int32, order="C")
+    columns = [lists.column(0)]
+    for part, byte_offsets, used_items in zip(parts, byte_offsets_by_part, part_offsets[-1].tolist(), strict=True):
+        buffers = [None, pa.py_buffer(byte_offsets), pa.py_buffer(part[:used_items])]
+        columns.append(pa.Array.from_buffers(_PART_TYPE, len(lists), buffers))
+    return _replace_layout(lists, packed.SCHEMA, SCHEMA, columns)
+
+
+def to_packed(lists: pa.RecordBatch) -> pa.RecordBatch:
+    """Convert flat lists to packed lists. Packed lists are returned as they are.
+
+    Raises:
+        InvalidArraysError: The parts of a list are inconsistent, as after damage to a file.
+        pyarrow.ArrowCapacityError: The ids take 2 GiB or more.
+    """
+    if _is_packed(lists):
+        return lists
+    parts, part_offsets = _view_parts(lists)
+    part_lengths = np.diff(part_offsets, axis=0)
+    lengths = part_lengths[:, _SIZES]
+    id_bytes = int(part_lengths[:, _PREFIX] @ lengths) + len(parts[_RESTS])
+    if id_bytes > _MAX_STRING_ARRAY_BYTES:
+        # These are Arrow's own words for the problem, which the engine recognises as a task that was too large.
+        raise pa.ArrowCapacityError("offset overflow")
+
+    hit_count = len(parts[_SIZES])
+    id_data = np.empty(id_bytes, np.uint8)
+    id_offsets = np.empty(hit_count + 1, np.int32)
+    ranks = np.empty(hit_count, np.int32)
+    scores = np.empty(hit_count)
+    outputs = (id_data, id_offsets, ranks, scores)
+    converted = _unflatten(len(lists), part_offsets.ravel(), *(*parts, *outputs))
+    if converted < len(lists):
+        raise InvalidArraysError.because("they are not flat lists, since the parts of one list differ in length")
+
+    doc_ids = pa.StringArray.from_buffers(hit_count, pa.py_buffer(id_offsets), pa.py_buffer(id_data))
+    packed_lists = packed.pack_lists(lists["query_id"], lengths, doc_ids, ranks, scores)
+    if lists.num_columns == len(SCHEMA):
+        return packed_lists
+    return _replace_layout(lists, SCHEMA, packed.SCHEMA, packed_lists.columns)
 
 
 def _is_packed(lists: pa.RecordBatch) -> bool:
     return lists.schema.field(1).name == "doc_ids"
 
 
-def _run_bytes(column: pa.Array) -> np.ndarray:
-    return np.diff(get_string_buffers(column)[1]).astype(np.int64)
+def _count_bytes_per_row(column: pa.Array) -> np.ndarray:
+    _, offsets = get_string_buffers(column)
+    return np.diff(offsets).astype(np.int64)
 
 
-def count_hits_per_list(lists: pa.RecordBatch) -> np.ndarray:
-    return packed.count_hits_per_list(lists) if _is_packed(lists) else _run_bytes(lists["sizes"]) >> 1
+def _view_parts(lists: pa.RecordBatch) -> tuple[list[np.ndarray], np.ndarray]:
+    """Return each part of flat lists as an array of its own dtype, and the table `part_offsets`."""
+    parts = []
+    part_offsets = np.empty((len(lists) + 1, _PART_COUNT), np.int64)
+    for part_index, dtype in enumerate(_PART_DTYPES.values()):
+        data, byte_offsets = checked_text_bytes(lists.column(part_index + 1))
+        part: np.ndarray = data.view(dtype)
+        parts.append(part)
+        part_offsets[:, part_index] = byte_offsets // part.itemsize
+    return parts, part_offsets
 
 
-def count_id_bytes(lists: pa.RecordBatch) -> int:
-    if _is_packed(lists):
-        return len(get_string_buffers(lists["doc_ids"].flatten())[0])
-    return int(_run_bytes(lists["prefix"]) @ count_hits_per_list(lists)) + lists["rests"].total_values_length
-
-
-def _with_rest(columns: list[pa.Array], schema: pa.Schema, lists: pa.RecordBatch, own: int) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays([*columns, *lists.columns[own:]], [*schema.names, *lists.schema.names[own:]])
-
-
-def add_empty_scores(lists: pa.RecordBatch) -> pa.RecordBatch:
-    """For lists that were read without their last two columns."""
-    return pa.RecordBatch.from_arrays([*lists.columns, *[pa.repeat(b"", len(lists))] * 2], schema=SCHEMA)
-
-
-def to_flat(lists: pa.RecordBatch) -> pa.RecordBatch:
-    if not _is_packed(lists):
-        return lists
-    doc_ids, ranks, scores = packed.unpack_hits(lists)
-    bounds = checked_bounds(packed.count_hits_per_list(lists), doc_ids, ranks, scores)
-    data, starts = checked_text_bytes(doc_ids)
-    runs = [np.empty(len(data) if item == "u1" else len(doc_ids), item) for item in _ITEMS.values()]
-    places = np.zeros((len(lists) + 1, _PARTS), np.int64)
-    if _flatten(len(lists), bounds, data, starts, ranks, scores, places.ravel(), *runs) < len(lists):
-        raise InvalidArraysError.because(f"a document id is longer than {_MAX_REST_BYTES:,} bytes")
-    offsets = np.array((places * [run.itemsize for run in runs]).T, np.int32, order="C")
-    columns = [
-        pa.Array.from_buffers(_BINARY, len(lists), [None, pa.py_buffer(ends), pa.py_buffer(run[:size])])
-        for run, ends, size in zip(runs, offsets, places[-1].tolist(), strict=True)
-    ]
-    return _with_rest([lists.column(0), *columns], SCHEMA, lists, len(packed.SCHEMA))
-
-
-def to_packed(lists: pa.RecordBatch) -> pa.RecordBatch:
-    if _is_packed(lists):
-        return lists
-    runs, places = [], np.empty((len(lists) + 1, _PARTS), np.int64)
-    for part, item in enumerate(_ITEMS.values()):
-        run, offsets = checked_text_bytes(lists.column(part + 1))
-        runs.append(run.view(item))
-        places[:, part] = offsets // runs[-1].itemsize
-    counts = np.diff(places, axis=0)
-    lengths, size = counts[:, _SIZES], int(counts[:, _PREFIX] @ counts[:, _SIZES]) + len(runs[_RESTS])
-    if size >> 31:
-        raise pa.ArrowCapacityError("offset overflow")
-    hits = len(runs[_SIZES])
-    data, starts = np.empty(size, np.uint8), np.empty(hits + 1, np.int32)
-    ranks, scores = np.empty(hits, np.int32), np.empty(hits)
-    if _unflatten(len(lists), places.ravel(), *[*runs, data, starts, ranks, scores]) < len(lists):
-        raise InvalidArraysError.because("they are not flat lists, since the parts of one differ in length")
-    doc_ids = pa.StringArray.from_buffers(hits, pa.py_buffer(starts), pa.py_buffer(data))
-    found = packed.pack_lists(lists["query_id"], lengths, doc_ids, ranks, scores)
-    return found if lists.num_columns == len(SCHEMA) else _with_rest(found.columns, packed.SCHEMA, lists, len(SCHEMA))
+def _replace_layout(
+    lists: pa.RecordBatch, old_schema: pa.Schema, new_schema: pa.Schema, new_columns: list[pa.Array]
+) -> pa.RecordBatch:
+    """Replace the columns of the old layout by those of the new one, and keep any columns that follow them."""
+    extra_columns = lists.columns[len(old_schema) :]
+    extra_names = lists.schema.names[len(old_schema) :]
+    return pa.RecordBatch.from_arrays([*new_columns, *extra_columns], [*new_schema.names, *extra_names])
 
 
 @compiled_loop
 def _flatten(
-    lists: int,
-    bounds: Int64Array,
-    data: UInt8Array,
-    starts: Int32Array,
-    all_ranks: Int32Array,
-    scores: Float64Array,
-    places: Int64Array,
+    list_count: int,
+    list_offsets: Int64Array,
+    id_data: UInt8Array,
+    id_offsets: Int32Array,
+    hit_ranks: Int32Array,
+    hit_scores: Float64Array,
+    part_offsets: Int64Array,
     prefix: UInt8Array,
     rests: UInt8Array,
     sizes: UInt16Array,
@@ -119,85 +199,134 @@ def _flatten(
     singles: Float32Array,
     doubles: Float64Array,
 ) -> int:
-    """Return the number of lists written, which is less than `lists` if an id is too long."""
-    for number in range(lists):
-        first, stop, row = bounds[number], bounds[number + 1], number * _PARTS
-        shared = starts[first + 1] - starts[first] if stop > first + 1 else 0
-        for at in range(first + 1, stop):
-            shared = measure_common_prefix(data, starts[first], starts[at], min(shared, starts[at + 1] - starts[at]))
-        copy_bytes(data, starts[first], shared, prefix, places[row + _PREFIX])
-        done = places[row + _RESTS]
-        for at in range(first, stop):
-            size = starts[at + 1] - starts[at] - shared
-            if size > _MAX_REST_BYTES:
-                return number
-            sizes[at] = size
-            copy_bytes(data, starts[at] + shared, size, rests, done)
-            done += size
-        has_ranks, is_double, has_scores = False, False, False
-        for at in range(first, stop):
-            has_ranks |= all_ranks[at] != at - first + 1
-            is_double |= np.float32(scores[at]) != scores[at]
-            has_scores |= scores[at] == scores[at]
-        after = row + _PARTS
-        places[after + _PREFIX], places[after + _RESTS], places[after + _SIZES] = places[row] + shared, done, stop
-        places[after + _RANKS] = _move(all_ranks, first, (stop - first) * has_ranks, ranks, places[row + _RANKS])
-        in_doubles, in_singles = (stop - first) * (has_scores and is_double), (stop - first) * (not is_double)
-        places[after + _SINGLES] = _move(scores, first, in_singles, singles, places[row + _SINGLES])
-        places[after + _DOUBLES] = _move(scores, first, in_doubles, doubles, places[row + _DOUBLES])
-    return lists
+    """Fill `part_offsets` and the six parts that follow it from the hits of packed lists.
+
+    Returns:
+        The number of lists that were converted, which is less than `list_count` if an id is too long.
+    """
+    for list_index in range(list_count):
+        start = list_offsets[list_index]
+        stop = list_offsets[list_index + 1]
+        row = list_index * _PART_COUNT
+        next_row = row + _PART_COUNT
+
+        prefix_size = _measure_list_prefix(id_data, id_offsets, start, stop)
+        copy_bytes(id_data, id_offsets[start], prefix_size, prefix, part_offsets[row + _PREFIX])
+        rest_position = part_offsets[row + _RESTS]
+        for hit in range(start, stop):
+            rest_size = id_offsets[hit + 1] - id_offsets[hit] - prefix_size
+            if rest_size > _MAX_REST_BYTES:
+                return list_index
+            sizes[hit] = rest_size
+            copy_bytes(id_data, id_offsets[hit] + prefix_size, rest_size, rests, rest_position)
+            rest_position += rest_size
+        part_offsets[next_row + _PREFIX] = part_offsets[row + _PREFIX] + prefix_size
+        part_offsets[next_row + _RESTS] = rest_position
+        part_offsets[next_row + _SIZES] = stop
+
+        rank_count, single_count, double_count = _count_numbers_to_store(hit_ranks, hit_scores, start, stop)
+        part_offsets[next_row + _RANKS] = _copy_items(hit_ranks, start, rank_count, ranks, part_offsets[row + _RANKS])
+        part_offsets[next_row + _SINGLES] = _copy_items(
+            hit_scores, start, single_count, singles, part_offsets[row + _SINGLES]
+        )
+        part_offsets[next_row + _DOUBLES] = _copy_items(
+            hit_scores, start, double_count, doubles, part_offsets[row + _DOUBLES]
+        )
+    return list_count
 
 
 @compiled_helper
-def _move(source: np.ndarray, start: int, count: int, target: np.ndarray, at: int) -> int:
-    for done in range(count):
-        target[at + done] = source[start + done]
-    return at + count
+def _measure_list_prefix(id_data: UInt8Array, id_offsets: Int32Array, start: int, stop: int) -> int:
+    """Return the size of the prefix that the ids from `start` to `stop` share, or 0 if there are fewer than two."""
+    prefix_size = id_offsets[start + 1] - id_offsets[start] if stop > start + 1 else 0
+    for hit in range(start + 1, stop):
+        limit = min(prefix_size, id_offsets[hit + 1] - id_offsets[hit])
+        prefix_size = measure_common_prefix(id_data, id_offsets[start], id_offsets[hit], limit)
+    return prefix_size
+
+
+@compiled_helper
+def _count_numbers_to_store(ranks: Int32Array, scores: Float64Array, start: int, stop: int) -> tuple[int, int, int]:
+    """Return how many items one list needs in `ranks`, `singles` and `doubles`. Each count is its length or 0."""
+    needs_ranks = False
+    needs_doubles = False
+    has_scores = False
+    for hit in range(start, stop):
+        needs_ranks |= ranks[hit] != hit - start + 1
+        # A missing score is NaN, which equals nothing. So it counts as needing a double, but not as a score.
+        needs_doubles |= np.float32(scores[hit]) != scores[hit]
+        has_scores |= scores[hit] == scores[hit]
+    length = stop - start
+    rank_count = length if needs_ranks else 0
+    single_count = 0 if needs_doubles else length
+    double_count = length if has_scores and needs_doubles else 0
+    return rank_count, single_count, double_count
 
 
 @compiled_loop
 def _unflatten(
-    lists: int,
-    places: Int64Array,
+    list_count: int,
+    part_offsets: Int64Array,
     prefix: UInt8Array,
     rests: UInt8Array,
     sizes: UInt16Array,
     ranks: Int32Array,
     singles: Float32Array,
     doubles: Float64Array,
-    data: UInt8Array,
-    starts: Int32Array,
-    all_ranks: Int32Array,
-    scores: Float64Array,
+    id_data: UInt8Array,
+    id_offsets: Int32Array,
+    hit_ranks: Int32Array,
+    hit_scores: Float64Array,
 ) -> int:
-    """Stops at a list whose parts do not fit together."""
-    starts[0] = done = 0
-    for number in range(lists):
-        row, after = number * _PARTS, (number + 1) * _PARTS
-        first, stop, rest = places[row + _SIZES], places[after + _SIZES], places[row + _RESTS]
-        start, shared, end = (
-            places[row + _PREFIX],
-            places[after + _PREFIX] - places[row + _PREFIX],
-            places[after + _RESTS],
-        )
-        for at in range(first, stop):
-            size = sizes[at]
-            if rest + size > end:
-                return number
-            copy_bytes(prefix, start, shared, data, done)
-            copy_bytes(rests, rest, size, data, done + shared)
-            rest, done = rest + size, done + shared + size
-            starts[at + 1], all_ranks[at], scores[at] = done, at - first + 1, np.nan
-        if rest != end:
-            return number
-        for part in range(_RANKS, _PARTS):
-            count = places[after + part] - places[row + part]
-            if count != 0 and count != stop - first:
-                return number
-        if places[after + _RANKS] - places[row + _RANKS] == stop - first:
-            _move(ranks, places[row + _RANKS], stop - first, all_ranks, first)
-        if places[after + _SINGLES] - places[row + _SINGLES] == stop - first:
-            _move(singles, places[row + _SINGLES], stop - first, scores, first)
-        if places[after + _DOUBLES] - places[row + _DOUBLES] == stop - first:
-            _move(doubles, places[row + _DOUBLES], stop - first, scores, first)
-    return lists
+    """Fill the last four arrays with the hits of flat lists.
+
+    Returns:
+        The number of lists that were converted, which is less than `list_count` if a list's parts are inconsistent.
+    """
+    id_offsets[0] = 0
+    id_position = 0
+    for list_index in range(list_count):
+        row = list_index * _PART_COUNT
+        next_row = (list_index + 1) * _PART_COUNT
+        start = part_offsets[row + _SIZES]
+        stop = part_offsets[next_row + _SIZES]
+        rest_position = part_offsets[row + _RESTS]
+        prefix_start = part_offsets[row + _PREFIX]
+        prefix_size = part_offsets[next_row + _PREFIX] - prefix_start
+        rests_end = part_offsets[next_row + _RESTS]
+
+        for hit in range(start, stop):
+            rest_size = sizes[hit]
+            if rest_position + rest_size > rests_end:
+                return list_index
+            copy_bytes(prefix, prefix_start, prefix_size, id_data, id_position)
+            copy_bytes(rests, rest_position, rest_size, id_data, id_position + prefix_size)
+            rest_position += rest_size
+            id_position = id_position + prefix_size + rest_size
+            id_offsets[hit + 1] = id_position
+            # These defaults are overwritten below if the list stores ranks or scores.
+            hit_ranks[hit] = hit - start + 1
+            hit_scores[hit] = np.nan
+        if rest_position != rests_end:
+            return list_index
+
+        length = stop - start
+        for column in range(_RANKS, _PART_COUNT):
+            count = part_offsets[next_row + column] - part_offsets[row + column]
+            if count != 0 and count != length:
+                return list_index
+        if part_offsets[next_row + _RANKS] - part_offsets[row + _RANKS] == length:
+            _copy_items(ranks, part_offsets[row + _RANKS], length, hit_ranks, start)
+        if part_offsets[next_row + _SINGLES] - part_offsets[row + _SINGLES] == length:
+            _copy_items(singles, part_offsets[row + _SINGLES], length, hit_scores, start)
+        if part_offsets[next_row + _DOUBLES] - part_offsets[row + _DOUBLES] == length:
+            _copy_items(doubles, part_offsets[row + _DOUBLES], length, hit_scores, start)
+    return list_count
+
+
+@compiled_helper
+def _copy_items(source: np.ndarray, source_start: int, count: int, target: np.ndarray, target_start: int) -> int:
+    """Copy `count` numbers, converting them to the target's dtype, and return the position after the last copy."""
+    for index in range(count):
+        target[target_start + index] = source[source_start + index]
+    return target_start + count
