@@ -7,8 +7,8 @@ import pytest
 from nightfuse import NightfuseError
 from nightfuse.internal.config.ranking import Fusion, Weighting
 from nightfuse.internal.dumps.validation.score_direction import steps_of
-from nightfuse.internal.fusion.candidates import find_candidates
-from nightfuse.internal.fusion.method_types import Candidates, ModelHits
+from nightfuse.internal.fusion.candidates import Candidates, find_candidates
+from nightfuse.internal.fusion.method_types import ModelHits
 from nightfuse.internal.fusion.methods import rrf
 from nightfuse.internal.fusion.top_hits import select_top_hits
 from nightfuse.internal.lists import content_digest, flat, packed
@@ -106,4 +106,4 @@ def test_rrf_needs_a_valid_rank_and_candidate_for_each_hit(ranks, of_hit):
     hits = ModelHits("m", Weighting(), False, np.array([3]), IDS, np.array(ranks, np.int32), SCORES)
     candidates = Candidates(np.array(of_hit, np.int32), np.arange(3), np.ones(3), np.array([3]))
     with refused():
-        rrf.score([hits], candidates, Fusion(), [1.0])
+        rrf.score_rrf([hits], candidates, Fusion(), [1.0])

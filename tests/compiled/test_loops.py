@@ -20,8 +20,8 @@ SCORES = st.sampled_from([0.0, -0.0, 0.5, 0.1, 5e-324, 1.7e308, -1.7e308]) | st.
 @pytest.fixture(params=["compiled", "checked"], autouse=True)
 def each_way(request, monkeypatch):
     loops = {
-        candidates: "hash_all _match",
-        top_hits: "_choose",
+        candidates: "hash_ids _match_hits",
+        top_hits: "_rank_lists",
         flat: "_flatten _unflatten",
         score_direction: "_count_steps",
     }
@@ -52,7 +52,7 @@ def test_hits_match_exactly_when_query_and_id_do(lists):
 
 
 def test_the_ids_decide_and_not_their_hashes(monkeypatch):
-    monkeypatch.setattr(candidates, "hash_all", lambda data, starts, count, hashes: hashes.fill(7))
+    monkeypatch.setattr(candidates, "hash_ids", lambda data, starts, count, hashes: hashes.fill(7))
     ids = ["a" * size + odd + "a" * rest for size in range(20) for odd in "bc" for rest in (0, 1, 5, 9)]
     assert (
         candidates.find_candidates(sliced(ids * 2), np.array([320])).candidate_index_by_hit.tolist()

@@ -1,7 +1,12 @@
-"""Fuse packed lists, a cache-sized batch of queries at a time."""
+"""Fuse the models' ranked lists into one ranking for each query.
+
+`fuse` lines the lists up by query, and works through the queries in batches that are small enough for the processor's
+cache. For each batch, it groups the hits into candidates (the distinct documents of each query), has the fusion method
+score them, and keeps the best. Every step works on arrays that hold the lists of the whole batch, laid end to end.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pkgutil import resolve_name
@@ -21,12 +26,12 @@ from nightfuse.internal.arrays import (
 from nightfuse.internal.config.base import MAX_RANK
 from nightfuse.internal.config.ranking import Fusion, Weighting
 from nightfuse.internal.fusion import chunks
-from nightfuse.internal.fusion.candidates import find_candidates
-from nightfuse.internal.fusion.method_types import Candidates, FusedScores, ModelHits
+from nightfuse.internal.fusion.candidates import Candidates, find_candidates
+from nightfuse.internal.fusion.method_types import FusedScores, ModelHits, ScoreFunction
 from nightfuse.internal.fusion.top_hits import select_top_hits
-from nightfuse.internal.lists import flat
-from nightfuse.internal.lists.packed import count_hits_per_list, pack_lists
+from nightfuse.internal.lists import flat, packed
 
+# The column `details` has one such entry for each model. `rank` and `score` are null if the model has none for the hit.
 SCORE_DETAIL_TYPE = pa.struct(
     {
         "model": pa.string(),
@@ -45,29 +50,44 @@ class IdFilter(Protocol):
         """Return a boolean for each id, which is True if the document is to be left out."""
 
 
-class Columns(Protocol):
-    """The settings that decide the columns. A stored release has them even if its method is unknown here."""
+class ColumnSettings(Protocol):
+    """The fusion settings that decide which columns a ranking has.
+
+    This is narrower than `Fusion` because a stored release may use a method that this version does not know.
+    """
 
     @property
-    def score_details(self) -> bool: ...
+    def score_details(self) -> bool:
+        """Whether the column `details` shows what each model added to a score."""
 
     @property
-    def merge_chunks(self) -> bool: ...
-
-
-def build_ranking_schema(fusion: Columns) -> pa.Schema:
-    columns = {"query_id": pa.string(), "doc_id": pa.string(), "rank": pa.int32(), "score": pa.float64()}
-    columns |= {"details": pa.list_(SCORE_DETAIL_TYPE)} if fusion.score_details else {}
-    return pa.schema(columns | ({"chunk_id": pa.string()} if fusion.merge_chunks else {}))
+    def merge_chunks(self) -> bool:
+        """Whether the column `chunk_id` names each document's best chunk."""
 
 
 @dataclass
 class FusionCounts:
+    """Statistics that `fuse` adds to while it runs.
+
+    Attributes:
+        input_queries: The number of queries for which any model has a list, even an empty one.
+        queries_with_hits: The number of queries whose ranking is not empty.
+        shared_hits: For each model, the number of its hits that another model also returned for the same query.
+    """
+
     input_queries: int = 0
     queries_with_hits: int = 0
-    """Those that have hits."""
     shared_hits: Counter[str] = field(default_factory=Counter)
-    """For each model, its hits that another model also returned for the same query."""
+
+
+def build_ranking_schema(fusion: ColumnSettings) -> pa.Schema:
+    """Return the schema of the rows that `fuse` yields with these settings."""
+    columns = {"query_id": pa.string(), "doc_id": pa.string(), "rank": pa.int32(), "score": pa.float64()}
+    if fusion.score_details:
+        columns["details"] = pa.list_(SCORE_DETAIL_TYPE)
+    if fusion.merge_chunks:
+        columns["chunk_id"] = pa.string()
+    return pa.schema(columns)
 
 
 def fuse(
@@ -78,52 +98,106 @@ def fuse(
     counts: FusionCounts | None = None,
     exclude: IdFilter | None = None,
 ) -> Iterator[pa.RecordBatch]:
-    """Fuse each model's packed or flat lists, which are sorted by query id. The rows come sorted by query id and rank.
+    """Fuse the models' lists into rankings.
 
-    `distances` names the models whose lowest score is best. It adds to `counts`. `exclude` matches documents that are left out at
-    the cut, so that they change no other's score.
+    Args:
+        lists: Each model's packed or flat lists (see the package `lists`), sorted by query id.
+        weightings: The weighting of every model, including any that has no lists. A model of weight 0 is ignored.
+        fusion: The method and its settings.
+        distances: The names of the models for which a lower score is better.
+        counts: Statistics to add to. They are complete once all batches have been consumed.
+        exclude: Matches documents to leave out. They are removed after scoring, so they change no other score.
+
+    Yields:
+        Batches with a row for each fused hit, sorted by query id and rank. `build_ranking_schema` gives the columns.
+
+    Raises:
+        DumpError: A model's scores are too large to add up.
+
+    Example:
+        >>> def make_list(*doc_ids):
+        ...     row = {"query_id": "q1", "doc_ids": doc_ids, "ranks": [1, 2], "scores": [0.9, 0.8]}
+        ...     return pa.RecordBatch.from_pylist([row], packed.SCHEMA)
+        >>> lists = {"bm25": make_list("a", "b"), "e5": make_list("b", "c")}
+        >>> (batch,) = fuse(lists, {"bm25": Weighting(), "e5": Weighting()}, Fusion(k=0))
+        >>> batch.select(["doc_id", "score"]).to_pydict()
+        {'doc_id': ['b', 'a', 'c'], 'score': [1.5, 1.0, 0.5]}
     """
     models = sorted(model for model in lists if weightings[model].weight > 0)
     if not models:
         return
-    query_ids, places = factorize_strings_sorted(pa.concat_arrays([lists[model]["query_id"] for model in models]))
+    query_ids, query_indices = _index_queries(lists, models)
     if counts:
         counts.input_queries += len(query_ids)
-    place_of = np.split(places, np.cumsum([len(lists[model]) for model in models])[:-1])
-    lengths = np.zeros((len(models), len(query_ids)), np.int64)
-    for row, model in enumerate(models):
-        lengths[row, place_of[row]] = flat.count_hits_per_list(lists[model])
-    # Of all the votes, so that an absent model scales `avg` as one without hits does.
+    # Models without lists count too, so that `avg` treats an absent model like one that has no hits.
     weights = sorted(weighting.weight for weighting in weightings.values() if weighting.weight)
-    size = sum(flat.count_id_bytes(lists[model]) for model in models)
-    for start, stop in split_into_batches(lengths.sum(axis=0), choose_hits_per_batch(size, lengths)):
+
+    hits_per_query = np.zeros(len(query_ids), np.int64)
+    for model in models:
+        hits_per_query[query_indices[model]] += flat.count_hits_per_list(lists[model])
+    id_bytes = sum(flat.count_id_bytes(lists[model]) for model in models)
+
+    for start, stop in split_into_batches(hits_per_query, choose_hits_per_batch(id_bytes, hits_per_query)):
         model_hits = []
-        for row, model in enumerate(models):
-            first, last = np.searchsorted(place_of[row], (start, stop))
-            of_model, weighting = (
-                prepare_lists_for_fusion(flat.to_packed(lists[model][first:last]), weightings[model], fusion),
-                weightings[model],
+        for model in models:
+            first_row, stop_row = np.searchsorted(query_indices[model], (start, stop))
+            batch_lists = flat.to_packed(lists[model][first_row:stop_row])
+            batch_lists = prepare_lists_for_fusion(batch_lists, weightings[model], fusion)
+            lengths = np.zeros(stop - start, np.int64)
+            lengths[query_indices[model][first_row:stop_row] - start] = packed.count_hits_per_list(batch_lists)
+            doc_ids, ranks, scores = packed.unpack_hits(batch_lists)
+            chunk_ids = batch_lists["chunk_ids"].flatten() if fusion.merge_chunks else None
+            model_hits.append(
+                ModelHits(model, weightings[model], model in distances, lengths, doc_ids, ranks, scores, chunk_ids)
             )
-            hits_of_query = np.zeros(stop - start, np.int64)
-            hits_of_query[place_of[row][first:last] - start] = count_hits_per_list(of_model)
-            model_hits.append(_hits(model, weighting, model in distances, hits_of_query, of_model))
         if any(len(hits.ranks) for hits in model_hits):
             yield _fuse_batch(query_ids[start:stop], model_hits, fusion, weights, counts, exclude)
 
 
 def prepare_lists_for_fusion(lists: pa.RecordBatch, weighting: Weighting, fusion: Fusion) -> pa.RecordBatch:
-    """A model's lists as they vote: down to its depth, and then as documents if chunks are merged."""
-    if weighting.depth and (ranks := lists["ranks"].flatten().to_numpy()).max(initial=0) > weighting.depth:
-        within = np.flatnonzero(ranks <= weighting.depth)
-        lengths = np.bincount(compute_list_indices(count_hits_per_list(lists))[within], minlength=len(lists))
-        doc_ids, scores = lists["doc_ids"].flatten().take(within), lists["scores"].flatten().to_numpy()[within]
-        lists = pack_lists(lists["query_id"], lengths, doc_ids, ranks[within], scores)
-    return chunks.collapse_to_documents(lists, str(fusion.document)) if fusion.merge_chunks else lists
+    """Cut a model's packed lists at its `depth`, and then collapse chunks to documents if `merge_chunks` is set."""
+    if weighting.depth:
+        lists = _cut_at_depth(lists, weighting.depth)
+    if fusion.merge_chunks:
+        lists = chunks.collapse_to_documents(lists, str(fusion.document))
+    return lists
 
 
-def _hits(model: str, weighting: Weighting, distances: bool, lengths: np.ndarray, lists: pa.RecordBatch) -> ModelHits:
-    doc_ids, ranks, scores, *chunk_ids = (column.flatten() for column in lists.columns[1:])
-    return ModelHits(model, weighting, distances, lengths, doc_ids, ranks.to_numpy(), scores.to_numpy(), *chunk_ids)
+def _cut_at_depth(lists: pa.RecordBatch, depth: int) -> pa.RecordBatch:
+    """Drop the hits whose rank is greater than `depth`."""
+    ranks = lists["ranks"].flatten().to_numpy()
+    if ranks.max(initial=0) <= depth:
+        return lists
+    kept_hits = np.flatnonzero(ranks <= depth)
+    lengths = np.bincount(compute_list_indices(packed.count_hits_per_list(lists))[kept_hits], minlength=len(lists))
+    doc_ids = lists["doc_ids"].flatten().take(kept_hits)
+    scores = lists["scores"].flatten().to_numpy()[kept_hits]
+    return packed.pack_lists(lists["query_id"], lengths, doc_ids, ranks[kept_hits], scores)
+
+
+def _index_queries(lists: Mapping[str, pa.RecordBatch], models: list[str]) -> tuple[pa.Array, dict[str, np.ndarray]]:
+    """Return the sorted ids of all queries, and for each model the index among them of each of its lists' queries."""
+    query_ids, indices = factorize_strings_sorted(pa.concat_arrays([lists[model]["query_id"] for model in models]))
+    model_ends = np.cumsum([len(lists[model]) for model in models])
+    return query_ids, dict(zip(models, np.split(indices, model_ends[:-1]), strict=True))
+
+
+@dataclass(frozen=True)
+class _Rankings:
+    """The rankings of a batch of queries, laid end to end.
+
+    Attributes:
+        candidate_indices: The candidates that are in the rankings, query after query and best first.
+        lengths: The length of each query's ranking.
+    """
+
+    candidate_indices: np.ndarray
+    lengths: np.ndarray
+
+    def filter(self, keep: np.ndarray) -> "_Rankings":
+        """Return the rankings with only those entries for which `keep` is True."""
+        lengths = np.bincount(compute_list_indices(self.lengths)[keep], minlength=len(self.lengths))
+        return _Rankings(self.candidate_indices[keep], lengths)
 
 
 def _fuse_batch(
@@ -134,92 +208,120 @@ def _fuse_batch(
     counts: FusionCounts | None,
     exclude: IdFilter | None,
 ) -> pa.RecordBatch:
+    """Return the ranked rows of one batch of queries, and add the batch to `counts`."""
     doc_ids = pa.concat_arrays([hits.doc_ids for hits in model_hits])
     lengths = np.concatenate([hits.lengths for hits in model_hits])
-    candidates = find_candidates(doc_ids, lengths, np.arange(len(lengths)) % len(query_ids))
-    fused = _function(fusion.method_info.score)(model_hits, candidates, fusion, weights)
-    chunk_ids = _best_chunks(model_hits, candidates, fused) if fusion.merge_chunks else None
+    # Each model has a length for every query, so the lists cycle through the queries once for each model.
+    query_by_list = np.arange(len(lengths)) % len(query_ids)
+    candidates = find_candidates(doc_ids, lengths, query_by_list)
+    score_candidates = _import_score_function(fusion.method_info.function_path)
+    fused = score_candidates(model_hits, candidates, fusion, weights)
+    chunk_ids = _choose_best_chunks(model_hits, candidates, fused) if fusion.merge_chunks else None
+    rankings = _rank_candidates(candidates, fused.scores, doc_ids, chunk_ids, fusion, exclude)
 
-    may_drop = bool(exclude or fusion.max_chunks)
-    chosen, kept = select_top_hits(
-        candidates.lengths, fused.scores, doc_ids, candidates.hit, MAX_RANK if may_drop else fusion.top_k
-    )
-    if exclude:
-        is_excluded = exclude.match_ids(doc_ids.take(candidates.hit))
-        is_excluded = is_excluded | exclude.match_ids(chunk_ids) if chunk_ids else is_excluded
-        chosen, kept = _only(chosen, kept, ~is_excluded[chosen])
-    if fusion.max_chunks:
-        documents = chunks.extract_document_ids(doc_ids.take(candidates.hit[chosen]), str(fusion.document))
-        chosen, kept = _only(chosen, kept, chunks.rank_chunks_within_documents(documents, kept) <= fusion.max_chunks)
-    if may_drop:
-        chosen, kept = _only(chosen, kept, compute_positions(kept) <= fusion.top_k)
-
+    ranked = rankings.candidate_indices
     columns = [
-        query_ids.take(compute_list_indices(kept)),
-        doc_ids.take(candidates.hit[chosen]),
-        compute_positions(kept),
-        fused.scores[chosen],
+        query_ids.take(compute_list_indices(rankings.lengths)),
+        doc_ids.take(candidates.hit[ranked]),
+        compute_positions(rankings.lengths),
+        fused.scores[ranked],
     ]
-    ends = np.cumsum([len(hits.ranks) for hits in model_hits])[:-1]
     if fusion.score_details:
-        row_of = np.full(len(fused.scores), -1)
-        row_of[chosen] = np.arange(len(chosen))
-        rows, contributions = (
-            np.split(row_of[candidates.candidate_index_by_hit], ends),
-            np.split(fused.contributions(), ends),
-        )
-        unlisted = 0.0 if fused.of_each_model is None else fused.of_each_model[chosen]
-        columns.append(_details(model_hits, rows, contributions, unlisted, len(chosen)))
-    if chunk_ids:
-        columns.append(chunk_ids.take(chosen))
+        columns.append(_build_score_details(model_hits, candidates, fused, ranked))
+    if chunk_ids is not None:
+        columns.append(chunk_ids.take(ranked))
     if counts:
-        counts.queries_with_hits += int(np.count_nonzero(kept))
-        shared = np.split((candidates.listings > 1).take(candidates.candidate_index_by_hit), ends)
-        for hits, flags in zip(model_hits, shared, strict=True):
+        counts.queries_with_hits += int(np.count_nonzero(rankings.lengths))
+        is_shared = (candidates.listings > 1).take(candidates.candidate_index_by_hit)
+        for hits, flags in zip(model_hits, _split_by_model(is_shared, model_hits), strict=True):
             counts.shared_hits[hits.model] += int(np.count_nonzero(flags))
     return pa.record_batch(columns, schema=build_ranking_schema(fusion))
 
 
-def _only(chosen: np.ndarray, lengths: np.ndarray, stays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return chosen[stays], np.bincount(compute_list_indices(lengths)[stays], minlength=len(lengths))
-
-
-def _best_chunks(model_hits: list[ModelHits], candidates: Candidates, fused: FusedScores) -> pa.Array:
-    """For each document, the chunk of the model that adds most to its score. Of equals, the smaller id."""
-    chunk_ids = pa.concat_arrays([hits.chunk_ids for hits in model_hits])
-    hits = stable_argsort(candidates.candidate_index_by_hit)
-    best, _ = select_top_hits(candidates.listings, fused.contributions()[hits], chunk_ids, hits, 1)
-    return chunk_ids.take(hits[best])
-
-
 @cache
-def _function(name: str) -> Callable[..., FusedScores]:
-    return resolve_name(f"nightfuse.internal.fusion.methods.{name}")
+def _import_score_function(function_path: str) -> ScoreFunction:
+    return resolve_name(f"nightfuse.internal.fusion.methods.{function_path}")
 
 
-def _details(
-    model_hits: list[ModelHits],
-    rows: list[np.ndarray],
-    contributions: list[np.ndarray],
-    unlisted: np.ndarray | float,
-    count: int,
+def _choose_best_chunks(model_hits: list[ModelHits], candidates: Candidates, fused: FusedScores) -> pa.Array:
+    """Return, for each candidate, the chunk of the model that adds most to its score. Ties go to the smaller id."""
+    chunk_ids = pa.concat_arrays([hits.chunk_ids for hits in model_hits])
+    # The hits of each candidate are treated as a list of their own, which is ranked by contribution and cut to one.
+    grouped_hits = stable_argsort(candidates.candidate_index_by_hit)
+    contributions = fused.compute_contributions()[grouped_hits]
+    best, _ = select_top_hits(candidates.listings, contributions, chunk_ids, grouped_hits, 1)
+    return chunk_ids.take(grouped_hits[best])
+
+
+def _rank_candidates(
+    candidates: Candidates,
+    scores: np.ndarray,
+    doc_ids: pa.Array,
+    chunk_ids: pa.Array | None,
+    fusion: Fusion,
+    exclude: IdFilter | None,
+) -> _Rankings:
+    """Sort each query's candidates, drop those that are excluded or exceed `max_chunks`, and cut at `top_k`.
+
+    `doc_ids` has a value for each hit, whereas `scores` and `chunk_ids` have one for each candidate.
+    """
+    if not exclude and not fusion.max_chunks:
+        return _Rankings(*select_top_hits(candidates.lengths, scores, doc_ids, candidates.hit, fusion.top_k))
+
+    # Lower candidates move up to replace the dropped ones, so all are sorted and the cut comes last.
+    rankings = _Rankings(*select_top_hits(candidates.lengths, scores, doc_ids, candidates.hit, MAX_RANK))
+    if exclude:
+        is_excluded = exclude.match_ids(doc_ids.take(candidates.hit))
+        if chunk_ids is not None:
+            is_excluded = is_excluded | exclude.match_ids(chunk_ids)
+        rankings = rankings.filter(~is_excluded[rankings.candidate_indices])
+    if fusion.max_chunks:
+        ranked_hits = candidates.hit[rankings.candidate_indices]
+        document_ids = chunks.extract_document_ids(doc_ids.take(ranked_hits), str(fusion.document))
+        chunk_ranks = chunks.rank_chunks_within_documents(document_ids, rankings.lengths)
+        rankings = rankings.filter(chunk_ranks <= fusion.max_chunks)
+    return rankings.filter(compute_positions(rankings.lengths) <= fusion.top_k)
+
+
+def _split_by_model(values: np.ndarray, model_hits: list[ModelHits]) -> list[np.ndarray]:
+    """Split an array that has a value for each hit into one array for each model."""
+    model_ends = np.cumsum([len(hits.ranks) for hits in model_hits])
+    return np.split(values, model_ends[:-1])
+
+
+def _build_score_details(
+    model_hits: list[ModelHits], candidates: Candidates, fused: FusedScores, ranked_candidates: np.ndarray
 ) -> pa.Array:
-    # One more row than is needed takes the hits that missed the cut, whose row is -1.
-    shape = (count + 1, len(model_hits))
-    rank, score, contribution = np.zeros(shape, np.int32), np.full(shape, np.nan), np.zeros(shape)
-    contribution[:count] = unlisted
+    """Build the column `details`, which gives every model's rank, score and contribution for each ranked candidate."""
+    row_count = len(ranked_candidates)
+    # A candidate that missed the cut gets the row -1. That is a spare last row, which saves filtering the hits.
+    row_by_candidate = np.full(candidates.count, -1)
+    row_by_candidate[ranked_candidates] = np.arange(row_count)
+    rows_by_model = _split_by_model(row_by_candidate[candidates.candidate_index_by_hit], model_hits)
+    contributions_by_model = _split_by_model(fused.compute_contributions(), model_hits)
+
+    # Each table has a column for each model. Where a model has no hit, the rank stays 0 and the score stays NaN.
+    shape = (row_count + 1, len(model_hits))
+    rank_table = np.zeros(shape, np.int32)
+    score_table = np.full(shape, np.nan)
+    contribution_table = np.zeros(shape)
+    if fused.contribution_matrix is not None:
+        contribution_table[:row_count] = fused.contribution_matrix[ranked_candidates]
     for column, hits in enumerate(model_hits):
-        rank[rows[column], column] = hits.ranks
-        score[rows[column], column] = hits.scores
-        contribution[rows[column], column] = contributions[column]
-    ranks, scores = rank[:count].ravel(), score[:count].ravel()
-    model = np.tile(np.arange(len(model_hits)), count)
+        rows = rows_by_model[column]
+        rank_table[rows, column] = hits.ranks
+        score_table[rows, column] = hits.scores
+        contribution_table[rows, column] = contributions_by_model[column]
+
+    ranks = rank_table[:row_count].ravel()
+    scores = score_table[:row_count].ravel()
+    model_indices = np.tile(np.arange(len(model_hits)), row_count)
     fields = [
-        pa.array([hits.model for hits in model_hits]).take(model),
+        pa.array([hits.model for hits in model_hits]).take(model_indices),
         pa.array(ranks, mask=ranks == 0),
         pa.array(scores, mask=np.isnan(scores)),
-        pa.array(np.array([hits.weighting.weight for hits in model_hits])[model]),
-        pa.array(contribution[:count].ravel()),
+        pa.array(np.array([hits.weighting.weight for hits in model_hits])[model_indices]),
+        pa.array(contribution_table[:row_count].ravel()),
     ]
-    offsets = np.arange(count + 1, dtype=np.int32) * len(model_hits)
+    offsets = np.arange(row_count + 1, dtype=np.int32) * len(model_hits)
     return pa.ListArray.from_arrays(offsets, pa.StructArray.from_arrays(fields, fields=list(SCORE_DETAIL_TYPE)))

@@ -1,4 +1,14 @@
-"""What a fusion method is given, and what it returns."""
+"""The interface between the kernel and a fusion method such as RRF.
+
+The kernel calls a method once for each batch of queries, with these arguments:
+
+- `model_hits`: A `ModelHits` for each model, in the order of the models' names.
+- `candidates`: The distinct documents of each query, and which hits belong to each.
+- `fusion`: The settings, such as RRF's `k`.
+- `weights`: The positive weights of all configured models in ascending order, even of those that have no lists.
+
+An array with a value "for each hit" covers all hits of the first model, then all hits of the second, and so on.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,41 +16,51 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.internal.config.ranking import Weighting
+from nightfuse.internal.config.ranking import Fusion, Weighting
+from nightfuse.internal.fusion.candidates import Candidates
 
 
 @dataclass(frozen=True)
 class ModelHits:
-    """One model's hits, within its depth, for the queries of a batch."""
+    """One model's lists for a batch of queries, cut at the model's depth and laid end to end.
+
+    Attributes:
+        model: The model's name.
+        weighting: The model's weight, depth and normalization.
+        scores_are_distances: Whether a lower score is better.
+        lengths: The number of hits for each query of the batch. It is 0 where the model has no list.
+        doc_ids: The id of each hit.
+        ranks: The rank of each hit, counted from 1. Ranks may have ties and gaps.
+        scores: The score of each hit, or NaN if it has none.
+        chunk_ids: With `merge_chunks`, the id of each document's best chunk. Otherwise None.
+    """
 
     model: str
     weighting: Weighting
-    distances: bool
+    scores_are_distances: bool
     lengths: np.ndarray
     doc_ids: pa.Array
     ranks: np.ndarray
     scores: np.ndarray
     chunk_ids: pa.Array | None = None
-    """With `merge_chunks`, each document's best chunk."""
-
-
-@dataclass(frozen=True)
-class Candidates:
-    """The distinct documents of each query, query after query. Hits are numbered through the models in turn."""
-
-    candidate_index_by_hit: np.ndarray
-    hit: np.ndarray
-    listings: np.ndarray
-    """For each candidate, its first hit, and how many it has."""
-    lengths: np.ndarray
-    """How many each query has."""
 
 
 @dataclass(frozen=True)
 class FusedScores:
+    """The result of a fusion method for a batch of queries.
+
+    Attributes:
+        scores: The fused score of each candidate. Higher is better.
+        compute_contributions: Returns, for each hit, how much it adds to its candidate's score. It is a function
+            because only `score_details` and `merge_chunks` need the result.
+        contribution_matrix: The contributions with a row for each candidate and a column for each model. It is only
+            set by a method such as Borda, in which a model also adds to documents that it does not list. For other
+            methods, the contributions of a candidate's hits add up to its score.
+    """
+
     scores: np.ndarray
-    """For each candidate."""
-    contributions: Callable[[], np.ndarray]
-    """For each hit. Those of a candidate add up to its score."""
-    of_each_model: np.ndarray | None = None
-    """The contributions by candidate and model, for a method in which a model adds also to what it has not listed."""
+    compute_contributions: Callable[[], np.ndarray]
+    contribution_matrix: np.ndarray | None = None
+
+
+ScoreFunction = Callable[[list[ModelHits], Candidates, Fusion, list[float]], FusedScores]

@@ -1,71 +1,86 @@
-"""Fusion by score: `sum`, `avg`, `max` and `mnz` of weighted, normalised scores."""
+"""The fusion methods that combine the models' scores: `sum`, `avg`, `max` and `mnz`.
+
+Each hit has a *term*, which is its normalized score times its model's weight. The methods differ in how they combine
+a document's terms. If two of three models list a document, with the terms 0.5 and 1, it scores:
+
+    sum   0.5 + 1       = 1.5
+    avg   (0.5 + 1) / 3 = 0.5
+    max   max(0.5, 1)   = 1
+    mnz   (0.5 + 1) * 2 = 3
+
+`fusion.method_types` describes the functions' arguments.
+"""
 
 import numpy as np
 
 from nightfuse.errors import DumpError
 from nightfuse.internal.config.ranking import Fusion
-from nightfuse.internal.fusion.method_types import Candidates, FusedScores, ModelHits
-from nightfuse.internal.fusion.methods.normalize import NORMALIZATIONS, per_list
+from nightfuse.internal.fusion.candidates import Candidates
+from nightfuse.internal.fusion.method_types import FusedScores, ModelHits
+from nightfuse.internal.fusion.methods.exact_sum import sum_exactly
+from nightfuse.internal.fusion.methods.normalize import NORMALIZATIONS, reduce_per_list
 
-_LARGEST_TERM = 1e290
+# A double overflows at about 1.8e308. This limit leaves room for weights of up to 1e6 and for adding up many models.
+_MAX_NORMALIZED_SCORE = 1e290
 
 
-def total(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
-    terms = np.concatenate([_terms(hits, fusion) for hits in model_hits])
+def score_sum(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
+    """Score each document by the sum of its terms, which is also known as CombSUM."""
+    terms = np.concatenate([_compute_terms(hits, fusion) for hits in model_hits])
+    sums = sum_exactly(terms, candidates.candidate_index_by_hit, candidates.count, len(weights))
+    return FusedScores(sums, lambda: terms)
+
+
+def score_avg(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
+    """Score each document by the sum of its terms, divided by the number of models that have a positive weight."""
+    summed = score_sum(model_hits, candidates, fusion, weights)
+    return FusedScores(summed.scores / len(weights), lambda: summed.compute_contributions() / len(weights))
+
+
+def score_mnz(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
+    """Score each document by the sum of its terms, times the number of models that list it. This is CombMNZ."""
+    summed = score_sum(model_hits, candidates, fusion, weights)
+    models_per_candidate = candidates.listings
     return FusedScores(
-        exact_sums(terms, candidates.candidate_index_by_hit, len(candidates.hit), len(weights)), lambda: terms
+        summed.scores * models_per_candidate,
+        lambda: summed.compute_contributions() * models_per_candidate[candidates.candidate_index_by_hit],
     )
 
 
-def average(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
-    sums = total(model_hits, candidates, fusion, weights)
-    return FusedScores(sums.scores / len(weights), lambda: sums.contributions() / len(weights))
+def score_max(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
+    """Score each document by its highest term."""
+    terms = np.concatenate([_compute_terms(hits, fusion) for hits in model_hits])
+    best_terms = np.full(candidates.count, -np.inf)
+    np.maximum.at(best_terms, candidates.candidate_index_by_hit, terms)
+    # Adding 0.0 turns -0.0 into 0.0. Otherwise the order of the models could decide the sign of a zero.
+    scores = best_terms + 0.0
+    return FusedScores(scores, lambda: _credit_best_hits(terms, best_terms, candidates.candidate_index_by_hit))
 
 
-def total_times_listings(
-    model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]
-) -> FusedScores:
-    sums, listings = total(model_hits, candidates, fusion, weights), candidates.listings
-    return FusedScores(
-        sums.scores * listings, lambda: sums.contributions() * listings[candidates.candidate_index_by_hit]
-    )
-
-
-def highest(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, _: list[float]) -> FusedScores:
-    terms, best = np.concatenate([_terms(hits, fusion) for hits in model_hits]), np.full(len(candidates.hit), -np.inf)
-    np.maximum.at(best, candidates.candidate_index_by_hit, terms)
-    return FusedScores(best + 0.0, lambda: _only_the_best(terms, best, candidates.candidate_index_by_hit))
-
-
-def _terms(hits: ModelHits, fusion: Fusion) -> np.ndarray:
+def _compute_terms(hits: ModelHits, fusion: Fusion) -> np.ndarray:
+    """Return the weighted, normalized score of each of a model's hits."""
     if not len(hits.scores):
         return hits.scores
     normalize = NORMALIZATIONS[hits.weighting.normalize or fusion.normalize or "minmax"]
-    scores = normalize(-hits.scores if hits.distances else hits.scores, hits.lengths)
-    if np.abs(scores).max() > _LARGEST_TERM:
-        raise DumpError(f"{hits.model}: its scores are too large to add up. Choose a `normalize` that scales them.")
+    scores = normalize(-hits.scores if hits.scores_are_distances else hits.scores, hits.lengths)
+    if np.abs(scores).max() > _MAX_NORMALIZED_SCORE:
+        raise DumpError(
+            f"{hits.model}: its scores are too large to add up. Choose a `normalize` that scales them, such as minmax."
+        )
     if fusion.negatives == "shift" and scores.min() < 0:
-        # An absent document gets 0, so a listed one must not get less.
-        scores = scores - np.minimum(per_list(np.minimum, scores, hits.lengths), 0)
+        # An absent document gets 0, and a listed one must not get less. So a list is raised until its minimum is 0.
+        scores = scores - np.minimum(reduce_per_list(np.minimum, scores, hits.lengths), 0)
     return hits.weighting.weight * scores
 
 
-def exact_sums(terms: np.ndarray, of_hit: np.ndarray, size: int, most_terms: int) -> np.ndarray:
-    """Each candidate's terms are cut into two whole numbers, scaled by its largest. Those add up in any order."""
-    largest = np.zeros(size)
-    np.maximum.at(largest, of_hit, np.abs(terms))
-    bits = 53 - most_terms.bit_length()
-    exponent = bits - np.frexp(largest)[1]
-    scaled = np.ldexp(terms, exponent[of_hit])
-    coarse = np.trunc(scaled)
-    fine = np.trunc((scaled - coarse) * 2.0**bits)
-    return np.ldexp(np.bincount(of_hit, coarse) + np.bincount(of_hit, fine) * 2.0**-bits, -exponent)
+def _credit_best_hits(terms: np.ndarray, best_terms: np.ndarray, candidate_by_hit: np.ndarray) -> np.ndarray:
+    """Return each hit's contribution under `max`, which is its term if that is the candidate's highest, and else 0.
 
-
-def _only_the_best(terms: np.ndarray, best: np.ndarray, of_hit: np.ndarray) -> np.ndarray:
-    """Where several models give the highest term, the first by name is credited."""
-    winners = np.flatnonzero(terms == best[of_hit])
-    credited = winners[np.unique(of_hit[winners], return_index=True)[1]]
+    If several models give the highest term, only the first of them by name is credited.
+    """
+    best_hits = np.flatnonzero(terms == best_terms[candidate_by_hit])
+    _, first_occurrences = np.unique(candidate_by_hit[best_hits], return_index=True)
+    credited_hits = best_hits[first_occurrences]
     contributions = np.zeros(len(terms))
-    contributions[credited] = terms[credited]
+    contributions[credited_hits] = terms[credited_hits]
     return contributions
