@@ -1,15 +1,23 @@
-"""
-Fuses each model's nightly dump and publishes the night in one commit. If a task fails, readers keep the last good
-release.
+"""Fuses the models' dumps for one night, checks the result, and publishes it in one commit.
 
-| Failed task | Cause | What to do |
-|---|---|---|
-| `ingest_*`, `compact` | A required dump is missing or bad. | `nightfuse check --night N`, mend, clear the task. |
-| `audit` | The release looks wrong and is held. | Mend the dump and clear the task, or trigger with *Skip the audit*. |
-| `compact`, `fuse`, `rerank` | The engine or an endpoint failed on every retry. | Read the log, then clear the task. |
-| `sync` | The night is published, but a sink lacks it. | Bring the sink back, then clear the task. |
+If a task fails, readers keep the last good release. Find the task below, and read its log for the details.
 
-To try settings without publishing, trigger this table's Airflow DAG `*_preview`. To undo a night, `*_rollback`.
+- **`resolve_night`**: The run could not start. Fix the form's values, the config or the store, and trigger a new run.
+- **`ingest_*`**, or **`compact`** with a file in its error: A required dump is missing or invalid. Run
+  `nightfuse check --night YYYY-MM-DD` to see why, have the dump fixed, and clear the task.
+- **`compact`**, **`fuse`** or **`rerank`**: Spark or the reranker failed on every retry. Fix the cause, and clear the
+  task.
+- **`audit`**: The release failed a check, so it is held. Open the link "Report" in the task's Details. If a dump is
+  wrong, have it fixed and clear the task. If the release is right, trigger a new run with "Skip the audit" switched on.
+- **`publish`**: A dump may have changed after it was read. Wait for its producer to finish, and clear the task.
+- **`sync`**: The night is published, but a sink such as PostgreSQL does not have it. Bring the sink back, and clear
+  the task.
+
+A skipped task had nothing to do. A run keeps the settings that it started with, so after you change the config, trigger
+a new run instead of clearing a task.
+
+To try settings without publishing, trigger this table's Airflow DAG whose name ends in `_preview`. To undo a night,
+trigger the one that ends in `_rollback`.
 """
 
 from functools import partial
@@ -19,53 +27,93 @@ from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, chain
 
 from nightfuse_airflow import tasks
-from nightfuse_airflow.failures import note_failure
-from nightfuse_airflow.installer import config_of
-from nightfuse_airflow.operators import DumpSensor, EngineStage
-from nightfuse_airflow.triggering import asset_of, dag_arguments, form, timetable
+from nightfuse_airflow.dag_settings import build_dag_arguments, build_table_asset, build_timetable
+from nightfuse_airflow.installer import load_dag_config
+from nightfuse_airflow.operators import AuditOperator, DumpSensor, EngineStageOperator, PublishOperator
+from nightfuse_airflow.outcomes import record_task_failure
+from nightfuse_airflow.trigger_form import build_form
 
-CONFIG, config = config_of(__file__)
+PREVIEW_DOC = """\
+Fuses and audits a night with the settings in the form, and publishes nothing.
+
+To see the result, open the link "Report" in the Details of the task `audit`. If that task has failed because the
+release is held, the nightly DAG would not publish these settings either. This DAG sends no alerts.
+"""
+
+config_path, config = load_dag_config(__file__)
 
 
-def fuse_and_audit(is_preview: bool) -> tuple[Any, tasks.Audit, Any]:
-    run = tasks.resolve_night(CONFIG, is_preview)
-    size = tasks.size(run, CONFIG)
+def build_operator_arguments(run_location: Any) -> dict[str, Any]:
+    """Return the arguments that are common to the operators that may start Spark."""
+    return {"config_path": config_path, "run_location": run_location, "timeout_minutes": config.spark.timeout_minutes}
+
+
+def add_tasks_up_to_audit(run_location: Any) -> AuditOperator:
+    """Add the tasks that read, fuse and audit a night to the current DAG.
+
+    Args:
+        run_location: The output of the task `resolve_night`, by which the other tasks find the run in the store.
+
+    Returns:
+        The last of the tasks, `audit`.
+    """
+    size = tasks.size(config_path, run_location)
     for model in config.models:
-        wait = DumpSensor(task_id=f"wait_{model}", run=run, model=model)
-        wait >> tasks.ingest.override(task_id=f"ingest_{model}")(run, model) >> size
-    # A task with nothing to do is skipped, so those that must go on after one have the rule `none_failed`.
-    compact = EngineStage(task_id="compact", run=run, spark=config.spark)
-    fuse = EngineStage(task_id="fuse", run=run, spark=config.spark, trigger_rule="none_failed")
-    rerank = [EngineStage(task_id="rerank", run=run, spark=config.spark)] if config.rerank else []
-    audit = tasks.Audit(task_id="audit", run=run, spark=config.spark)
-    chain(size, compact, fuse, *rerank, audit)
-    return run, audit, tasks.report.override(trigger_rule="all_done")(run, CONFIG)  # a held release gets one too
+        wait = DumpSensor(task_id=f"wait_{model}", config_path=config_path, run_location=run_location, model=model)
+        ingest = tasks.ingest.override(task_id=f"ingest_{model}")(config_path, run_location, model)
+        wait >> ingest >> size
+
+    # A task that has nothing to do is skipped. The rule `none_failed` lets the next task run in spite of that.
+    arguments = build_operator_arguments(run_location)
+    engine_stages = [
+        EngineStageOperator(task_id="compact", **arguments),
+        EngineStageOperator(task_id="fuse", trigger_rule="none_failed", **arguments),
+    ]
+    if config.rerank:
+        engine_stages.append(EngineStageOperator(task_id="rerank", **arguments))
+    audit = AuditOperator(task_id="audit", trigger_rule="none_failed", **arguments)
+    chain(size, *engine_stages, audit)
+    return audit
 
 
 with DAG(
     f"{config.prefix}_nightly",
-    schedule=timetable(config.schedule),
-    params=form(config),
+    schedule=build_timetable(config.schedule),
+    params=build_form(config),
     catchup=False,
     max_active_runs=4,
     doc_md=__doc__,
-    **dag_arguments(config, on_failure_callback=partial(note_failure, CONFIG)),
+    **build_dag_arguments(config, on_failure_callback=partial(record_task_failure, config_path)),
 ):
-    run, audit, report = fuse_and_audit(is_preview=False)
-    publish = tasks.Publish(task_id="publish", run=run, spark=config.spark, outlets=[asset_of(config)])
-    vacuum = tasks.vacuum.override(trigger_rule="none_failed")(run)
-    sync = [tasks.sync.override(trigger_rule="none_failed")(run, CONFIG)] if config.sinks.configured else []
-    chain(audit, publish, *sync, report, vacuum)
-    [publish, *sync] >> vacuum  # so that a failure before the report still fails the run
+    run_location = tasks.resolve_night(config_path, is_preview=False)
+    audit = add_tasks_up_to_audit(run_location)
+    publish = PublishOperator(
+        task_id="publish",
+        trigger_rule="none_failed",
+        outlets=[build_table_asset(config)],
+        **build_operator_arguments(run_location),
+    )
+    publishing: list[Any] = [publish]
+    if config.sinks.configured:
+        publishing.append(tasks.sync.override(trigger_rule="none_failed")(config_path, run_location))
+    # `report` also runs after a failure, because it sends the alert and because a held release needs a report too.
+    report = tasks.report.override(trigger_rule="all_done")(config_path, run_location)
+    vacuum = tasks.vacuum.override(trigger_rule="none_failed")(config_path, run_location)
+    chain(audit, *publishing, report, vacuum)
+    # Airflow takes a run's state from its last task. Without these edges, a successful `report` would hide a failure.
+    publishing >> vacuum
 
 with DAG(
     f"{config.prefix}_preview",
-    params=form(config),
+    params=build_form(config),
     max_active_runs=1,
     is_paused_upon_creation=False,
-    doc_md="Fuses and audits a night, and publishes nothing. The result is behind the Report link of `audit`.",
-    **dag_arguments(config),
+    doc_md=PREVIEW_DOC,
+    **build_dag_arguments(config),
 ):
-    _, audit, report = fuse_and_audit(is_preview=True)
+    run_location = tasks.resolve_night(config_path, is_preview=True)
+    audit = add_tasks_up_to_audit(run_location)
+    report = tasks.report.override(trigger_rule="all_done")(config_path, run_location)
     audit >> report
-    [audit, report] >> EmptyOperator(task_id="end", trigger_rule="none_failed")  # a held release fails the run
+    # This last task makes the run fail if the release is held, even though `report` succeeds.
+    [audit, report] >> EmptyOperator(task_id="end", trigger_rule="none_failed")

@@ -1,31 +1,47 @@
-"""
-Undoes a night and tells the consumers, by the same Airflow Asset event that the nightly DAG sends.
+"""Undoes a published night, and tells the consumers with the same Airflow Asset event that the nightly DAG sends.
 
-| Action | Effect |
-|---|---|
-| `rollback` | Restores the night's previous release, or withdraws the night if it has none. |
-| `withdraw` | Takes the night out of the table. |
-| `announce` | Changes nothing. Use it after `nightfuse rollback` or `nightfuse run`, which send no event. |
+Trigger this DAG with the night and one of these actions:
+
+- **`rollback`** restores the night's previous release, or withdraws the night if it has none. Each run goes back one
+  more release.
+- **`withdraw`** takes the night out of the table, even if it has a previous release.
+- **`announce`** changes nothing, and only sends the event. Use it after `nightfuse rollback` or `nightfuse run`,
+  because the command line sends no events.
+
+If a task fails:
+
+- **`rollback`**: Do not clear this task, because it refuses to undo a release twice. Read its log, and run
+  `nightfuse releases` to see whether the night was rolled back. If it was, trigger a new run with `announce`. If it was
+  not, fix the cause and trigger the same action again.
+- **`sync`**: The table is rolled back, but a sink such as PostgreSQL is not. Bring the sink back, and clear the task.
 """
 
 from airflow.sdk import DAG, Param
 
 from nightfuse_airflow import tasks
-from nightfuse_airflow.installer import config_of
-from nightfuse_airflow.triggering import asset_of, dag_arguments
+from nightfuse_airflow.dag_settings import build_dag_arguments, build_table_asset
+from nightfuse_airflow.installer import load_dag_config
 
-CONFIG, config = config_of(__file__)
+config_path, config = load_dag_config(__file__)
 
 with DAG(
     f"{config.prefix}_rollback",
     params={
-        "night": Param(type="string", format="date", title="Night"),
-        "action": Param("rollback", enum=["rollback", "withdraw", "announce"], title="Action"),
+        "night": Param(
+            type="string", format="date", title="Night", description="Choose the night to undo or announce."
+        ),
+        "action": Param(
+            "rollback",
+            enum=["rollback", "withdraw", "announce"],
+            title="Action",
+            description="Choose rollback to restore the night's previous release, withdraw to take the night out of "
+            "the table, or announce to tell the consumers of a change that was made on the command line.",
+        ),
     },
     is_paused_upon_creation=False,
     doc_md=__doc__,
-    **dag_arguments(config),
+    **build_dag_arguments(config),
 ):
-    rollback = tasks.rollback.override(outlets=[asset_of(config)])(CONFIG)
+    rollback = tasks.rollback.override(outlets=[build_table_asset(config)])(config_path)
     if config.sinks.configured:
-        rollback >> tasks.sync(None, CONFIG)
+        rollback >> tasks.sync_after_rollback(config_path)

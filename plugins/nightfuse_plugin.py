@@ -1,4 +1,7 @@
-"""Adds nightfuse's pages to Airflow's UI, under Browse."""
+"""The Airflow plugin that adds nightfuse's pages to the UI, under Browse.
+
+The pages show each table's releases and reports, and explain rankings. They are in `nightfuse_airflow.web`.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -8,25 +11,33 @@ from airflow.plugins_manager import AirflowPlugin
 from nightfuse_airflow import links
 
 
-class _Pages:
-    """Every Airflow process loads every plugin, but only the API server needs the pages and all that they import."""
+class _LazyPages:
+    """An ASGI app that loads the pages on its first request.
 
-    app: Any = None
+    Every Airflow process loads every plugin, but only the API server needs the pages and their heavy imports.
+    """
+
+    def __init__(self) -> None:
+        self._app: Any = None
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        from nightfuse_airflow import web
+        if self._app is None:
+            from nightfuse_airflow import web
 
-        self.app = self.app or web.create(Path(__file__).parent)
-        await self.app(scope, receive, send)
+            # `nightfuse airflow install` leaves a file in this folder for each table, which names the table's config.
+            self._app = web.create(Path(__file__).parent)
+        await self._app(scope, receive, send)
 
 
 class NightfusePlugin(AirflowPlugin):
+    """Mounts the pages on Airflow's API server, and adds the menu entry that opens them."""
+
     name = "nightfuse"
-    fastapi_apps = [{"name": "nightfuse", "url_prefix": links.PREFIX, "app": _Pages()}]
+    fastapi_apps = [{"name": "nightfuse", "url_prefix": links.PREFIX, "app": _LazyPages()}]
     external_views = [
         {
             "name": "nightfuse",
-            "href": links.url("/"),
+            "href": links.build_url("/"),
             "url_route": "nightfuse",
             "destination": "nav",
             "category": "browse",

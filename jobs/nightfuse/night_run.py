@@ -4,9 +4,12 @@
 stages leave their results in the store, so only the run's `location` has to pass between the tasks.
 """
 
-from collections.abc import Callable, Iterable
-from datetime import date
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from datetime import date, datetime
 from pathlib import Path
+from tempfile import mkdtemp
 
 from nightfuse.internal.config.schema import Config, Spark
 from nightfuse.internal.engine.provider import EngineProvider
@@ -27,7 +30,8 @@ class NightRun:
     Any of them may be repeated after a failure. A stage that has nothing to do returns a `Skip`, which says why.
 
     Attributes:
-        record: The run's frozen settings.
+        record: The run's night, store and settings, which were frozen when it began.
+        config: The project's present settings. The run takes only `spark` and `alerts` from them.
 
     Example:
         >>> from nightfuse.night_run import ENGINE_STAGES
@@ -45,7 +49,7 @@ class NightRun:
     """
 
     def __init__(self, config: Config, record: Run) -> None:
-        self._config = config
+        self.config = config
         self.record = record
 
     @property
@@ -76,7 +80,8 @@ class NightRun:
         Raises:
             DumpError: The dump of a required model is missing or invalid.
         """
-        names = [name for name in models or self.record.models if name in self.record.models]
+        requested = self.record.models if models is None else models
+        names = [name for name in requested if name in self.record.models]
         wait.wait_for_quiet_period(self.record, names)
         for name in names:
             ingest.work(self.record, name, ingest.plan(self.record, name))
@@ -91,23 +96,31 @@ class NightRun:
         Args:
             spark: Spark settings in place of the config's, such as those with a connection's master.
         """
-        size.work(self.record, size.plan(self.record, spark or self._config.spark))
+        size.work(self.record, size.plan(self.record, spark or self.config.spark))
 
-    def open_engines(self, spark: Spark | None = None, log_file: Path = Path("spark.log")) -> EngineProvider:
-        """Return a context manager for `compute`. It starts Spark only if a stage needs it, and stops it at the end.
+    @contextmanager
+    def open_engines(self, spark: Spark | None = None) -> Iterator[EngineProvider]:
+        """Provide the engines for `compute`. Spark starts only if a stage needs it, and stops with the `with` block.
+
+        Spark's log goes to a temporary folder. The folder is kept after a failure, since the error may refer to it.
 
         Args:
             spark: Spark settings in place of the config's.
-            log_file: Where Spark writes its log.
+
+        Yields:
+            The engines, which several stages may share.
         """
-        return EngineProvider(spark or self._config.spark, log_file)
+        log_folder = Path(mkdtemp(prefix="nightfuse-"))
+        with EngineProvider(spark or self.config.spark, log_folder / "spark.log") as engines:
+            yield engines
+        shutil.rmtree(log_folder)
 
     def compute(self, stage: str, engines: EngineProvider) -> Skip | None:
         """Run one of `ENGINE_STAGES` from this process. After a shortage of memory, it is tried again with more.
 
         Args:
             stage: The stage's name.
-            engines: The value of `open_engines`.
+            engines: What `open_engines` yields.
 
         Returns:
             A `Skip` if the stage had nothing to do.
@@ -186,11 +199,11 @@ class NightRun:
 
     def record_failure(self, error: BaseException | str) -> None:
         """Record why the run failed, for `Project.status` and for the alert that `finish` sends."""
-        alert.record(self.record, error, self._config.alerts)
+        alert.record(self.record, error, self.config.alerts)
 
     def send_alert(self) -> None:
         """Tell the webhook of a recorded failure, unless it has been told already."""
-        alert.work(self.record, self._config.alerts)
+        alert.work(self.record, self.config.alerts)
 
     def finish(self) -> None:
         """Send any alert and mark the run as ended. Call this however the other stages went."""
@@ -200,3 +213,15 @@ class NightRun:
     def vacuum(self) -> None:
         """Delete expired files from the store, by the retention settings that the run began with."""
         vacuum_stage.work(self.record)
+
+
+def send_start_failure_alert(config: Config, scheduled_for: datetime, error: BaseException | str) -> None:
+    """Tell the webhook that `Project.start_run` failed, in which case there is no `NightRun` to do so.
+
+    Args:
+        config: The project's settings.
+        scheduled_for: The time that the run stood for, which gives the night that the alert names.
+        error: Why the run did not start.
+    """
+    night = config.schedule.night_at(scheduled_for)
+    alert.send(config.alerts, config.name, alert.build_incident(night, error))

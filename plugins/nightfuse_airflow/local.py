@@ -1,4 +1,8 @@
-"""A private Airflow on SQLite, beside a project's config. It is driven through its command line, never imported."""
+"""A private Airflow for one project, which `nightfuse airflow up` and `nightfuse demo` use.
+
+Its home, with a SQLite database, is the folder `.nightfuse/airflow` beside the config. Airflow reads its settings from
+the environment when it is imported, so this module never imports it, and runs its command line in subprocesses.
+"""
 
 import json
 import logging
@@ -15,7 +19,7 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from importlib.util import find_spec
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.loading import create_work_folder, load_config
@@ -23,70 +27,213 @@ from nightfuse_airflow import installer
 
 log = logging.getLogger("nightfuse.airflow")
 
-# Without --skip-serve-logs, the scheduler opens a log server on every interface.
-_SERVICES = {"api-server": [], "scheduler": ["--skip-serve-logs"], "dag-processor": []}
-_START_SECONDS = 180
+
+class _Service(NamedTuple):
+    """A long-running Airflow command, and the entry of Airflow's health report that shows when it is ready."""
+
+    command: str
+    health_entry: str
+    flags: tuple[str, ...] = ()
+
+
+# Tasks report to the API server, so it has to be ready before the scheduler starts.
+_SERVICES = (
+    _Service("api-server", "metadatabase"),
+    # Without this flag, the scheduler opens a log server on every network interface.
+    _Service("scheduler", "scheduler", ("--skip-serve-logs",)),
+    _Service("dag-processor", "dag_processor"),
+)
+_START_TIMEOUT_SECONDS = 180
+_STOP_TIMEOUT_SECONDS = 15
+_POLL_SECONDS = 0.5
+# All tasks share this machine and one SQLite file, so only a few may run concurrently.
+_MAX_CONCURRENT_TASKS = 4
+
+# These match nightfuse's lines in the output of `airflow dags test`: first a line that a task logged, and then a line
+# that the Spark provider relayed from a `spark-submit` job.
+_TASK_LOG_LINE = re.compile(r"\] (?P<message>.*?) +\[nightfuse\.(?P<stage>\w+)\]")
+_SPARK_LOG_LINE = re.compile(r"\] nightfuse\.(?P<stage>\w+): (?P<message>.*?) +\[airflow")
+# This matches the last line of a failed task's traceback.
+_ERROR_LINE = re.compile(r"(?:AirflowFailException|TransientError): (?P<message>.*)")
 
 
 @dataclass(frozen=True)
-class Running:
+class RunningServices:
+    """The services of a local Airflow that have been started.
+
+    Attributes:
+        processes: Each service's process, by the service's name.
+        logs: The folder that has a log file for each service.
+    """
+
     processes: dict[str, subprocess.Popen]
     logs: Path
 
     def require_alive(self) -> None:
+        """Raise a `NightfuseError` if any service has stopped."""
         for name, process in self.processes.items():
             if process.poll() is not None:
                 raise NightfuseError(f"Airflow's {name} has stopped. See {self.logs / name}.log.")
 
     def watch(self) -> None:
-        """Return on Ctrl-C."""
+        """Wait until the user presses Ctrl-C.
+
+        Raises:
+            NightfuseError: A service has stopped.
+        """
         with suppress(KeyboardInterrupt):
             while True:
                 self.require_alive()
-                time.sleep(0.5)
+                time.sleep(_POLL_SECONDS)
 
 
 class LocalAirflow:
+    """An Airflow that has one project's DAGs, and that only this machine can reach.
+
+    Use `run_once` to run the nightly DAG without a scheduler, or `serving` to start the scheduler and the UI.
+
+    Args:
+        config: The project's config file.
+        port: The port of the UI and the API.
+
+    Attributes:
+        dag_id: The id of the nightly DAG.
+        url: The address of the UI.
+        home: Airflow's home folder.
+        logs: The folder for the output of Airflow's commands and services.
+        password_file: The file with the password of the user `admin`.
+        environment: The environment variables under which an `airflow` command works on this Airflow.
+
+    Raises:
+        NightfuseError: Airflow is not installed, or the config is invalid.
+    """
+
     def __init__(self, config: Path, port: int = 8080) -> None:
         self.require_installed()
         self.dag_id = f"{load_config(config).prefix}_nightly"
-        self.config, self.port, self.url = config.absolute(), port, f"http://127.0.0.1:{port}"
-        self.home, self.logs = (
-            create_work_folder(self.config.parent) / "airflow",
-            create_work_folder(self.config.parent) / "logs",
-        )
-        self.password_file = self.home / "passwords.json"
+        self.config = config.absolute()
+        self.port = port
+        self.url = f"http://127.0.0.1:{port}"
+        work_folder = create_work_folder(self.config.parent)
+        self.home = work_folder / "airflow"
         self.home.mkdir(exist_ok=True)
+        self.logs = work_folder / "logs"
         self.logs.mkdir(exist_ok=True)
-        settings = {
-            "CORE__LOAD_EXAMPLES": "false",
-            "CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
-            "CORE__PARALLELISM": "4",
-            "CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
-            "CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.password_file),
-            "API__HOST": "127.0.0.1",
-            "API__PORT": str(port),
-            "API__BASE_URL": self.url,
-            "API__SECRET_KEY": secrets.token_hex(32),
-            "API_AUTH__JWT_SECRET": secrets.token_hex(64),
-            "LOGGING__COLORED_CONSOLE_LOG": "false",
-        }
-        # The user's own AIRFLOW_* variables may point at a real Airflow's database, which must not be touched.
-        self.environment = {
-            **{name: value for name, value in os.environ.items() if not re.match("AIRFLOW_(?!CONN_)", name)},
-            **{f"AIRFLOW__{name}": value for name, value in settings.items()},
-            "AIRFLOW_HOME": str(self.home),
-            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
-        }
+        self.password_file = self.home / "passwords.json"
+        self.environment = self._build_environment()
 
     @staticmethod
     def require_installed() -> None:
+        """Raise a `NightfuseError` if the Airflow package is not installed."""
         if find_spec("airflow") is None:
             raise NightfuseError("This needs Airflow. Install nightfuse with the extra [airflow].")
 
+    def prepare(self) -> None:
+        """Install the DAGs, create or upgrade the database, and create the pool that the config names."""
+        log.info("preparing Airflow's SQLite database; the logs are in %s", self.logs)
+        installer.install(self.config, self.home / "dags", self.home / "plugins", replace=True)
+        self.run_command("db", "migrate")
+        pool = load_config(self.config).airflow.pool
+        if pool:
+            self.run_command("pools", "set", "--", pool, str(_MAX_CONCURRENT_TASKS), "from nightfuse's config")
+
+    def run_command(self, *arguments: str) -> None:
+        """Run `airflow` with these arguments, and append its output to `airflow.log`.
+
+        Raises:
+            NightfuseError: The command failed.
+        """
+        log_file = self.logs / "airflow.log"
+        with log_file.open("ab") as output, self._start_process(list(arguments), output) as process:
+            if process.wait() != 0:
+                raise NightfuseError(f"`airflow {' '.join(arguments[:2])}` failed. See {log_file}.")
+
+    def run_once(self, conf: dict[str, Any]) -> None:
+        """Run the nightly DAG to its end without a scheduler, and repeat its stages' log lines in this process.
+
+        Args:
+            conf: The DAG run's conf, such as `{"night": "2026-12-30"}`.
+
+        Raises:
+            NightfuseError: The DAG failed. The message includes the last task error.
+        """
+        self.prepare()
+        log.info("running the DAG %s", self.dag_id)
+        log_file = self.logs / "airflow.log"
+        arguments = ["dags", "test", self.dag_id, "--conf", json.dumps(conf)]
+        last_error = ""
+        with log_file.open("ab") as output, self._start_process(arguments, subprocess.PIPE) as process:
+            assert process.stdout is not None
+            for raw_line in process.stdout:
+                output.write(raw_line)
+                line = raw_line.decode(errors="replace").rstrip()
+                if "nightfuse.failure" in line:  # The error below reports the failure, so it is not logged as well.
+                    continue
+                logged = _TASK_LOG_LINE.search(line) or _SPARK_LOG_LINE.search(line)
+                if logged:
+                    logging.getLogger(f"nightfuse.{logged['stage']}").info("%s", logged["message"])
+                elif error := _ERROR_LINE.search(line):
+                    last_error = error["message"]
+            if process.wait() != 0:
+                raise NightfuseError(f"The DAG failed. {last_error}\nSee {log_file}.")
+
     @contextmanager
-    def _started(self, arguments: list[str], output: IO[Any] | int) -> Iterator[subprocess.Popen]:
-        from nightfuse.internal.engine import process_tree  # psutil comes with Airflow
+    def serving(self) -> Iterator[RunningServices]:
+        """Start the API server, the scheduler and the DAG processor, and stop them when the `with` block ends.
+
+        Yields:
+            The services, once all of them are ready.
+
+        Raises:
+            NightfuseError: The port is taken, or a service did not start.
+        """
+        self._require_free_port()
+        if not self.password_file.exists():
+            self.password_file.touch(mode=0o600)
+            self.password_file.write_text(json.dumps({"admin": secrets.token_urlsafe(16)}) + "\n")
+        self.prepare()
+        self.run_command("dags", "reserialize")  # This makes the DAGs known before the DAG processor's first pass.
+        log.info("starting %s", ", ".join(service.command for service in _SERVICES))
+        with ExitStack() as stack:
+            running = RunningServices({}, self.logs)
+            for service in _SERVICES:
+                output = stack.enter_context((self.logs / f"{service.command}.log").open("ab"))
+                process = stack.enter_context(self._start_process([service.command, *service.flags], output))
+                running.processes[service.command] = process
+                self._wait_until_healthy(service, running)
+            yield running
+            log.info("stopping")
+
+    def _build_environment(self) -> dict[str, str]:
+        # The user's own AIRFLOW_* variables may point at a real Airflow's database, which must not be touched. Only
+        # connections are passed on, since one of them may name the Spark master.
+        environment = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("AIRFLOW_") or name.startswith("AIRFLOW_CONN_")
+        }
+        return environment | {
+            "AIRFLOW_HOME": str(self.home),
+            "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+            "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
+            "AIRFLOW__CORE__PARALLELISM": str(_MAX_CONCURRENT_TASKS),
+            "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.password_file),
+            "AIRFLOW__API__HOST": "127.0.0.1",
+            "AIRFLOW__API__PORT": str(self.port),
+            "AIRFLOW__API__BASE_URL": self.url,
+            "AIRFLOW__API__SECRET_KEY": secrets.token_hex(32),
+            "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(64),
+            "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "false",
+            # The programs of this Python environment must be found even if it is not activated.
+            "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
+        }
+
+    @contextmanager
+    def _start_process(self, arguments: list[str], output: IO[Any] | int) -> Iterator[subprocess.Popen]:
+        """Start an `airflow` command, and end it and all of its children when the `with` block ends."""
+        # This import needs psutil, which comes with Airflow, so it has to wait until `require_installed` has passed.
+        from nightfuse.internal.engine import process_tree
 
         process = subprocess.Popen(
             [sys.executable, "-m", "airflow", *arguments],
@@ -95,79 +242,39 @@ class LocalAirflow:
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
-            start_new_session=True,  # Ctrl-C reaches us alone, and we stop them in order
+            start_new_session=True,  # Ctrl-C then reaches only this process, which stops the services in order.
         )
         try:
             yield process
         finally:
-            with process_tree.ensure_tree_exits(process, patience=15):
+            with process_tree.ensure_tree_exits(process, patience=_STOP_TIMEOUT_SECONDS):
                 process.terminate()
 
-    def command(self, *arguments: str) -> None:
-        path = self.logs / "airflow.log"
-        with path.open("ab") as output, self._started(list(arguments), output) as process:
-            if process.wait():
-                raise NightfuseError(f"`airflow {' '.join(arguments[:2])}` failed. See {path}.")
-
-    def prepare(self) -> None:
-        log.info("preparing its SQLite database; its logs are in %s", self.logs)
-        installer.install(self.config, self.home / "dags", self.home / "plugins", replace=True)
-        self.command("db", "migrate")
-        if pool := load_config(self.config).airflow.pool:
-            self.command("pools", "set", "--", pool, "4", "from nightfuse's config")
-
-    def run_once(self, conf: dict[str, Any]) -> None:
-        """Run the DAG to its end, without a scheduler, passing on what its stages say."""
-        self.prepare()
-        log.info("running the DAG %s", self.dag_id)
-        path, failure = self.logs / "airflow.log", ""
-        arguments = ["dags", "test", self.dag_id, "--conf", json.dumps(conf)]
-        with path.open("ab") as output, self._started(arguments, subprocess.PIPE) as process:
-            for raw in process.stdout or []:
-                output.write(raw)
-                line = raw.decode(errors="replace").rstrip()
-                if "nightfuse.failure" in line:  # told once, at the end
-                    continue
-                if said := re.search(r"\] (?P<text>.*?) +\[nightfuse\.(?P<stage>\w+)\]", line) or re.search(
-                    r"\] nightfuse\.(?P<stage>\w+): (?P<text>.*?) +\[airflow", line
-                ):
-                    logging.getLogger(f"nightfuse.{said['stage']}").info("%s", said["text"])
-                elif failed := re.search(r"(?:AirflowFailException|TransientError): (.*)", line):
-                    failure = failed[1]
-            if process.wait():
-                raise NightfuseError(f"The DAG failed. {failure}\nSee {path}.")
-
-    @contextmanager
-    def serving(self) -> Iterator[Running]:
+    def _require_free_port(self) -> None:
         with socket.socket() as probe:
+            # Without this option, the port of an Airflow that has just stopped would still count as taken.
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             try:
                 probe.bind(("127.0.0.1", self.port))
             except OSError:
                 raise NightfuseError(f"Port {self.port} is taken. Choose another with --port.") from None
-        if not self.password_file.exists():
-            self.password_file.touch(0o600)
-            self.password_file.write_text(json.dumps({"admin": secrets.token_urlsafe(16)}) + "\n")
-        self.prepare()
-        self.command("dags", "reserialize")
-        log.info("starting %s", ", ".join(_SERVICES))
-        with ExitStack() as stack:
-            running = Running({}, self.logs)
-            for name, flags in _SERVICES.items():
-                output = stack.enter_context((self.logs / f"{name}.log").open("ab"))
-                running.processes[name] = stack.enter_context(self._started([name, *flags], output))
-                # Tasks report to the API server, so it is up before any is scheduled.
-                self._await(running, "metadatabase" if name == "api-server" else name.replace("-", "_"))
-            yield running
-            log.info("stopping")
 
-    def _await(self, running: Running, part: str) -> None:
-        deadline = time.monotonic() + _START_SECONDS
+    def _wait_until_healthy(self, service: _Service, running: RunningServices) -> None:
+        deadline = time.monotonic() + _START_TIMEOUT_SECONDS
         while time.monotonic() < deadline:
             running.require_alive()
-            with suppress(OSError, ValueError), closing(HTTPConnection("127.0.0.1", self.port, timeout=5)) as server:
-                server.request("GET", "/api/v2/monitor/health")
-                if json.load(server.getresponse())[part]["status"] == "healthy":
-                    return
-            time.sleep(0.5)
-        raise NightfuseError(f"Airflow did not start within {_START_SECONDS} seconds. See the logs in {self.logs}.")
+            if self._is_healthy(service):
+                return
+            time.sleep(_POLL_SECONDS)
+        raise NightfuseError(
+            f"Airflow did not start within {_START_TIMEOUT_SECONDS} seconds. See the logs in {self.logs}."
+        )
+
+    def _is_healthy(self, service: _Service) -> bool:
+        try:
+            with closing(HTTPConnection("127.0.0.1", self.port, timeout=5)) as api_server:
+                api_server.request("GET", "/api/v2/monitor/health")
+                health = json.load(api_server.getresponse())
+        except (OSError, ValueError):  # The API server does not listen yet, or does not answer with JSON yet.
+            return False
+        return health[service.health_entry]["status"] == "healthy"

@@ -1,91 +1,207 @@
-"""The sensor that waits for a dump, and the operator for a stage that runs on an engine."""
+"""The nightly DAG's tasks that need a class: those that wait, may start Spark, or link to a report.
 
-import shutil
+The DAG's other tasks are plain functions in `tasks`. Like them, each operator resumes the run that the task
+`resolve_night` began, and calls a method of `NightRun`.
+"""
+
+from __future__ import annotations
+
 from datetime import timedelta
-from pathlib import Path
-from tempfile import mkdtemp
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, BaseSensorOperator, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from nightfuse.internal.config.schema import Spark
-from nightfuse.internal.engine.spark import launch
-from nightfuse_airflow.failures import no_retry_on_bad_input
-from nightfuse_airflow.spark_submit import StageHook, spark_for
+from nightfuse.project import Project
+from nightfuse_airflow import links
+from nightfuse_airflow.outcomes import no_retry_on_bad_input, set_asset_event, skip_task, skip_task_if
+from nightfuse_airflow.stage_runner import StageRunner
 
 if TYPE_CHECKING:
-    from nightfuse.internal.engine.sizing import Sizing
-    from nightfuse.internal.stages.outcomes import Skip
-    from nightfuse.internal.store.runs import Run
+    from nightfuse.night_run import NightRun
+
+_SECONDS_BETWEEN_POKES = 30
 
 
 class DumpSensor(BaseSensorOperator):
-    """Holds no worker between looks. It ends at the run's own deadline, and leaves the verdict to `ingest`."""
+    """Waits for one model's dump, without occupying a worker between pokes.
 
-    template_fields = ("run",)
+    The sensor also succeeds when the run's deadline passes. The task `ingest_<model>` then decides whether the night
+    can do without the dump.
 
-    def __init__(self, *, run: Any, model: str, **kwargs: Any) -> None:
-        super().__init__(mode="reschedule", poke_interval=30, **kwargs)
-        self.run, self.model = run, model
+    Args:
+        config_path: The table's config file.
+        run_location: The output of the task `resolve_night`.
+        model: The model's name.
+        **kwargs: The arguments of `BaseSensorOperator`.
+    """
+
+    template_fields = ("run_location",)
+
+    def __init__(self, *, config_path: str, run_location: Any, model: str, **kwargs: Any) -> None:
+        super().__init__(mode="reschedule", poke_interval=_SECONDS_BETWEEN_POKES, **kwargs)
+        self.config_path = config_path
+        self.run_location = run_location
+        self.model = model
 
     def poke(self, context: Context) -> bool:
-        from nightfuse.internal.stages.wait import is_wait_over
-        from nightfuse.internal.store.runs import Run
-
-        return is_wait_over(Run.load(self.run), self.model)
+        """Return whether the dump is complete or the deadline has passed."""
+        return Project(self.config_path).resume_run(self.run_location).is_wait_over(self.model)
 
 
-class EngineStage(BaseOperator):
-    """Runs the stage that has this task's name, as `size` has sized it. With nothing to do, it starts no JVM."""
+class _RunOperator(BaseOperator):
+    """The base of the operators that may start a Spark job. It gives them a timeout, and kills the job with the task.
 
-    template_fields = ("run",)
+    `EngineStageOperator` exists to run such a job. `AuditOperator` and `PublishOperator` normally run none. They need
+    an engine only to catch up, which means fusing the night again when they are cleared after a dump was fixed.
 
-    def __init__(self, *, run: Any, spark: Spark, **kwargs: Any) -> None:
-        # Backfills ignore the DAG's limit on active runs, so the limit that keeps JVMs few is set on the task.
-        kwargs.setdefault("max_active_tis_per_dag", 1)
-        kwargs.setdefault("execution_timeout", timedelta(minutes=spark.timeout_minutes))
+    Args:
+        config_path: The table's config file.
+        run_location: The output of the task `resolve_night`.
+        timeout_minutes: How long one attempt may take.
+        **kwargs: The arguments of `BaseOperator`.
+    """
+
+    template_fields = ("run_location",)
+
+    def __init__(self, *, config_path: str, run_location: Any, timeout_minutes: float, **kwargs: Any) -> None:
+        kwargs.setdefault("execution_timeout", timedelta(minutes=timeout_minutes))
         super().__init__(**kwargs)
-        self.run, self._spark = run, spark
-        self._hook: StageHook | None = None
+        self.config_path = config_path
+        self.run_location = run_location
+        self._stage_runner = StageRunner()
+
+    def on_kill(self) -> None:
+        """Kill the task's Spark job. Airflow calls this when the task times out or is stopped."""
+        self._stage_runner.kill()
+
+
+class EngineStageOperator(_RunOperator):
+    """Runs the stage that its task id names: `compact`, `fuse` or `rerank`."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        # Backfills ignore the DAG's `max_active_runs`, so only a limit on the task keeps the number of JVMs low.
+        kwargs.setdefault("max_active_tis_per_dag", 1)
+        super().__init__(**kwargs)
 
     @no_retry_on_bad_input()
     def execute(self, context: Context) -> None:
-        from nightfuse.internal.store.runs import Run
-
-        if skip := self._attend(self.task_id, Run.load(self.run)):
+        """Run the stage, or skip the task if the stage has nothing to do."""
+        run = Project(self.config_path).resume_run(self.run_location)
+        skip = self._stage_runner.run_stage(run, self.task_id)
+        if skip:
             raise AirflowSkipException(str(skip))
 
-    def _catch_up(self, run: "Run", context: Context) -> bool:
-        """In a task that was cleared after a dump had been mended, redo the stages before it. Whether it did."""
-        from nightfuse.internal.stages import engine_stages, ingest, pipeline
 
-        if context["ti"].try_number == 1 or not ingest.is_outdated(run):
-            return False
-        self.log.info("A dump has changed since this run read it, so the night is read and fused again.")
-        pipeline.read_dumps(run, spark_for(run, self._spark))
-        for stage in engine_stages.STAGES:
-            self._attend(stage, run)
-        return True
+class AuditOperator(_RunOperator):
+    """Checks the fused night. The task fails if the audit holds the release.
 
-    def _attend(self, stage: str, run: "Run") -> "Skip | None":
-        from nightfuse.internal.engine.provider import EngineProvider
-        from nightfuse.internal.stages import engine_stages
+    Attributes:
+        report_path: The page that the task's "Report" link leads to, once the task has run.
+    """
 
-        spark = spark_for(run, self._spark)
-        if run.engine != "local" and not launch.is_connect(spark.master):
-            return engine_stages.run_stage(stage, run, lambda _, sizing: self._submit(stage, run, spark.master, sizing))
-        logs = mkdtemp(prefix="nightfuse-")
-        with EngineProvider(spark, Path(logs, "spark.log")) as engines:
-            skip = engine_stages.run_stage_in_process(stage, run, engines)
-        shutil.rmtree(logs)  # after a failure it stays, since the message names it
-        return skip
+    operator_extra_links = (links.ReportLink(),)
+    report_path: str | None = None
 
-    def _submit(self, stage: str, run: "Run", master: str, sizing: "Sizing") -> None:
-        with launch.temporary_properties_file(master, sizing.spark_conf | self._spark.conf) as conf:
-            self._hook = StageHook(stage, run, self._spark.model_copy(update={"master": master}), conf)
-            self._hook.perform()
+    @no_retry_on_bad_input()
+    def execute(self, context: Context) -> None:
+        """Audit the release, or skip the task if nothing was fused."""
+        run = Project(self.config_path).resume_run(self.run_location)
+        if _is_repeated(context):
+            has_caught_up = self._stage_runner.catch_up(run)
+            if not has_caught_up:
+                self.log.info("A run keeps the settings that it started with. After changing them, trigger a new one.")
+        try:
+            skip_task_if(run.audit())
+        finally:
+            # A held release raises an error, and its report is the one that people need most.
+            self.report_path = _find_report_path(run)
+            if self.report_path:
+                self.log.info('To read the report on this release, follow the link "Report" in this task\'s Details.')
 
-    def on_kill(self) -> None:
-        if self._hook:
-            self._hook.on_kill()
+
+class PublishOperator(_RunOperator):
+    """Commits the audited release, and tells the consumers through the Asset that is the task's outlet.
+
+    Airflow sends an Asset event whenever the task succeeds. The task therefore skips itself if there is nothing new to
+    tell, as in a dry run.
+
+    Attributes:
+        report_path: The page that the task's "Report" link leads to, once the task has run.
+    """
+
+    operator_extra_links = (links.ReportLink(),)
+    report_path: str | None = None
+
+    def __init__(self, *, config_path: str, **kwargs: Any) -> None:
+        super().__init__(config_path=config_path, on_success_callback=partial(_mark_announced, config_path), **kwargs)
+        self._lineage_inputs: list[str] = []
+        self._lineage_outputs: list[str] = []
+
+    @no_retry_on_bad_input()
+    def execute(self, context: Context) -> None:
+        """Publish the release, and describe it in the Asset event."""
+        project = Project(self.config_path)
+        run = project.resume_run(self.run_location)
+        try:
+            if _is_repeated(context):
+                has_caught_up = self._stage_runner.catch_up(run)
+                if has_caught_up:
+                    skip_task_if(run.audit())  # The task `audit` saw only the earlier rankings.
+        finally:
+            self.report_path = _find_report_path(run)
+
+        release = run.release()
+        if release and run.is_announced():
+            skip_task(f"This run has already published and announced release {release.release_id}.")
+        skip_task_if(run.publish())
+        set_asset_event(context, project.describe_change(run.night, "publish"))
+
+        assert release is not None
+        self._lineage_inputs = [lists.inputs.path for lists in release.fused_lists.values()]
+        self._lineage_outputs = [run.record.store.table]
+
+    def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:
+        """Return the fused dumps as inputs and the table as the output, or neither if nothing was published.
+
+        Airflow's OpenLineage provider calls this. The provider is optional, so it is imported only here.
+        """
+        from airflow.providers.openlineage.extractors import OperatorLineage
+
+        return OperatorLineage(
+            inputs=[_to_lineage_dataset(location) for location in self._lineage_inputs],
+            outputs=[_to_lineage_dataset(location) for location in self._lineage_outputs],
+        )
+
+
+def _is_repeated(context: Context) -> bool:
+    """Return whether the task has run before in this DAG run, and is now being retried or was cleared."""
+    return context["ti"].try_number > 1
+
+
+def _find_report_path(run: NightRun) -> str | None:
+    """Return the path of the report on the run's release, or None if no release has been audited."""
+    release = run.release()
+    return links.report_path(run.record.table, run.night, release.name) if release else None
+
+
+def _mark_announced(config_path: str, context: Context) -> None:
+    """Record that the Asset event was sent, so that a cleared `publish` does not send it again.
+
+    This is a success callback because Airflow sends the event only after `execute` has returned. If a worker dies in
+    between, the retry must still send it.
+    """
+    run_location = context["ti"].xcom_pull(task_ids="resolve_night")
+    Project(config_path).resume_run(run_location).mark_announced()
+
+
+def _to_lineage_dataset(location: str) -> Any:
+    """Name a location as OpenLineage does: `s3://team/dumps` has the namespace `s3://team` and the name `dumps`."""
+    from airflow.providers.common.compat.openlineage.facet import Dataset
+
+    if "://" not in location:
+        return Dataset("file", location)
+    scheme, _, bucket_and_path = location.partition("://")
+    bucket, _, path = bucket_and_path.partition("/")
+    return Dataset(f"{scheme}://{bucket}", path)

@@ -1,237 +1,166 @@
-"""The DAG's other tasks. Each hands over to the stage of the same name, imported only when the task runs."""
+"""The tasks of nightfuse's DAGs that are plain functions. The others are classes in `operators`.
+
+Every task takes `config_path`, the table's config file, and calls `Project` or `NightRun`. In the nightly DAG,
+`resolve_night` begins a run and returns the location of its record in the store. The later tasks receive that as
+`run_location`. It is all that passes between them, because each stage leaves its results in the store.
+"""
+
+from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context, get_current_context, task
 from airflow.sdk.exceptions import AirflowSkipException
 
-from nightfuse.errors import NightfuseError
-from nightfuse.internal.config.loading import load_config, parse_night
-from nightfuse_airflow import triggering
-from nightfuse_airflow.failures import no_retry_on_bad_input
-from nightfuse_airflow.links import ReportLink, report_page
-from nightfuse_airflow.operators import EngineStage
-from nightfuse_airflow.spark_submit import spark_for
+from nightfuse.errors import IncompleteError, NightfuseError
+from nightfuse.project import Project
+from nightfuse_airflow import trigger_form
+from nightfuse_airflow.outcomes import no_retry_on_bad_input, set_asset_event, skip_task, skip_task_if
+from nightfuse_airflow.spark_connection import resolve_spark_settings
 
 if TYPE_CHECKING:
-    from nightfuse.internal.stages.outcomes import Skip
-    from nightfuse.internal.store.runs import Run
+    from nightfuse.results import BlockResult
 
 log = logging.getLogger("nightfuse.airflow")
-T = TypeVar("T")
 
-
-def _load(location: Any) -> "Run":
-    from nightfuse.internal.store.runs import Run
-
-    return Run.load(location)
-
-
-def _unless_skipped(planned: "Skip | T") -> T:
-    from nightfuse.internal.stages.outcomes import Skip
-
-    if isinstance(planned, Skip):
-        _skip(
-            str(planned)
-            + ' To publish it anyway, trigger a run with "Republish" switched on.' * planned.needs_republishing
-        )
-    return planned
-
-
-def _announce(context: Context, told: dict[str, Any]) -> None:
-    (asset,) = context["outlets"]
-    context["outlet_events"][asset].extra = told
-
-
-def _skip(reason: str) -> NoReturn:
-    log.info("%s", reason)
-    raise AirflowSkipException(reason)
+_BLOCK_FORM_FIELDS = {"doc_ids", "prefix", "reason", "action"}
 
 
 @task
 @no_retry_on_bad_input()
-def resolve_night(config: str, is_preview: bool) -> str:
-    from nightfuse.internal.stages import resolve_night
+def resolve_night(config_path: str, is_preview: bool) -> str:
+    """Begin a run: choose its night, and freeze the config's settings together with the trigger form's.
 
-    loaded, dag_run = load_config(config), get_current_context()["dag_run"]
+    Args:
+        config_path: The table's config file.
+        is_preview: Whether to make it a dry run, which publishes nothing.
+
+    Returns:
+        The run's location.
+    """
+    project = Project(config_path)
+    dag_run = get_current_context()["dag_run"]
     is_backfill = dag_run.run_type == "backfill"
-    wishes = triggering.wishes(loaded, dag_run.conf or {}, is_backfill) | ({"dry_run": True} if is_preview else {})
-    request = resolve_night.RunRequest.parse(wishes, "The run's conf")
-    run = resolve_night.plan(loaded, request, dag_run.logical_date or dag_run.run_after, not is_backfill)
-    resolve_night.work(run)
-    return run.location
+    options = trigger_form.parse_conf(project.config, dag_run.conf or {}, is_backfill)
+    if is_preview:
+        options["dry_run"] = True
+    scheduled_for = dag_run.logical_date or dag_run.run_after  # A triggered run may have no logical date.
+    return project.start_run(options, scheduled_for=scheduled_for, may_wait=not is_backfill).location
 
 
 @task
 @no_retry_on_bad_input()
-def ingest(location: Any, model: str) -> None:
-    from nightfuse.internal.stages import ingest, wait
-
-    run = _load(location)
-    if model in run.models:  # otherwise this is none of its nights
-        wait.wait_for_quiet_period(run, [model])
-        ingest.work(run, model, ingest.plan(run, model))
+def ingest(config_path: str, run_location: Any, model: str) -> None:
+    """List one model's dump, and check a sample of it."""
+    Project(config_path).resume_run(run_location).ingest([model])
 
 
 @task
 @no_retry_on_bad_input()
-def size(location: Any, config: str) -> None:
-    from nightfuse.internal.stages import size
-
-    run, spark = _load(location), load_config(config).spark
-    size.work(run, size.plan(run, spark_for(run, spark)))
-
-
-class Audit(EngineStage):
-    """It needs an engine only to catch up with a mended dump."""
-
-    operator_extra_links = (ReportLink(),)
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(max_active_tis_per_dag=None, trigger_rule="none_failed", **kwargs)
-        self.page = ""
-
-    @no_retry_on_bad_input()
-    def execute(self, context: Context) -> None:
-        from nightfuse.internal.stages import audit
-
-        run = _load(self.run)
-        if not self._catch_up(run, context) and context["ti"].try_number > 1:
-            self.log.info("A run keeps the settings that it started with. After changing them, trigger a new one.")
-        draft = _unless_skipped(audit.plan(run))
-        self.page = report_page(run, draft.name)
-        self.log.info("The release's report is behind the link Report, in this task's Details.")
-        audit.work(run, draft)
-
-
-class Publish(Audit):
-    """A skipped task sends no Asset event."""
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(on_success_callback=self._note_announced, **kwargs)
-        self._dumps, self._table = list[str](), ""
-
-    @no_retry_on_bad_input()
-    def execute(self, context: Context) -> None:
-        from nightfuse.internal.stages import audit, publish, report
-        from nightfuse.internal.store.manifest import Manifest
-
-        run = _load(self.run)
-        if self._catch_up(run, context):
-            audit.work(run, _unless_skipped(audit.plan(run)))
-        planned = publish.plan(run)
-        if isinstance(audited := report.plan(run), Manifest):  # a dry run has a report too
-            self.page = report_page(run, audited.name)
-        release = _unless_skipped(planned)
-        if (told := run.record_file(publish.Announced).find()) and told.manifest == release.name:
-            _skip(f"This run has published and announced release {release.release_id} already.")
-        _unless_skipped(publish.work(run, release))
-        _announce(context, publish.announcement(run.store, run.night, "publish"))
-        self._dumps, self._table = [lists.inputs.path for lists in release.fused_lists.values()], run.store.table
-
-    def get_openlineage_facets_on_complete(self, _: Any) -> Any:
-        """Airflow's OpenLineage provider calls this, where it is installed."""
-        from nightfuse_airflow.lineage import lineage
-
-        return lineage(self._dumps, self._table)
-
-    @staticmethod
-    def _note_announced(context: Context) -> None:
-        from nightfuse.internal.stages.publish import Announced
-        from nightfuse.internal.store.manifest import Draft
-
-        run = _load(context["ti"].xcom_pull(task_ids="resolve_night"))
-        run.record_file(Announced).save(Announced(manifest=run.record_file(Draft).load().name))
+def size(config_path: str, run_location: Any) -> None:
+    """Choose the number of buckets and the memory, from the size of the dumps and the resources of the engine."""
+    run = Project(config_path).resume_run(run_location)
+    run.size(resolve_spark_settings(run))
 
 
 @task
 @no_retry_on_bad_input()
-def sync(location: Any, config: str) -> None:
-    from nightfuse.internal.stages import sync
-
-    if location is None:
-        _sync_alone(config)
-    elif _load(location).dry_run:
-        _skip("A dry run changes no sink.")
-    else:
-        sync.work(load_config(config))
-
-
-def _sync_alone(config: str) -> None:
-    """Without a nightly run, whose `report` would send it, the last try sends the alert."""
-    from nightfuse.internal.stages import sync
-
-    task = get_current_context()["ti"]
-    (sync.after_command if task.try_number > task.max_tries else sync.work)(load_config(config))
+def sync(config_path: str, run_location: Any) -> None:
+    """Load the live release into the sinks. If that fails, the task `report` sends the alert."""
+    project = Project(config_path)
+    if project.resume_run(run_location).record.dry_run:
+        skip_task("A dry run changes no sink.")
+    project.sync(alert=False)
 
 
 @task
 @no_retry_on_bad_input()
-def report(location: Any, config: str) -> None:
-    """It runs however the tasks before it ended, so it is also the one to send an alert and end the run."""
-    from nightfuse.internal.stages import alert, report
+def report(config_path: str, run_location: Any) -> None:
+    """Write the release's report, send any alert, and mark the run as ended.
 
-    if location is None:
-        raise AirflowSkipException("The run did not start.")
-    run = _load(location)
+    The last two jobs belong to this task because it runs however the tasks before it have ended.
+    """
+    if run_location is None:
+        raise AirflowSkipException("The run did not start, because `resolve_night` failed.")
+    run = Project(config_path).resume_run(run_location)
     try:
-        report.work(run, _unless_skipped(report.plan(run)))
+        skip_task_if(run.report())
     finally:
-        alert.work(run, load_config(config).alerts)
         run.finish()
 
 
 @task
 @no_retry_on_bad_input()
-def vacuum(location: Any) -> None:
-    from nightfuse.internal.stages import vacuum
+def vacuum(config_path: str, run_location: Any) -> None:
+    """Delete expired files from the store."""
+    Project(config_path).resume_run(run_location).vacuum()
 
-    vacuum.work(_load(location))
 
-
-# A retry after the commit had landed would undo a second release.
+# If the commit had already succeeded, a retry would roll back a second release.
 @task(retries=0)
 @no_retry_on_bad_input()
-def rollback(config: str) -> None:
-    from nightfuse.internal.release.rollback import rollback
-    from nightfuse.internal.stages.publish import announcement
-    from nightfuse.internal.store.table_name import open_store
-
+def rollback(config_path: str) -> None:
+    """Roll back, withdraw or only announce the night in the rollback DAG's form, and tell the consumers."""
+    project = Project(config_path)
     context = get_current_context()
-    store, params = open_store(load_config(config)), context["params"]
-    night, action = parse_night(params["night"]), params["action"]
+    night = context["params"]["night"]
+    action = context["params"]["action"]
     if action != "announce":
         if context["ti"].try_number > 1:
-            raise NightfuseError("Run again, this would undo one more release. If you mean that, trigger a new run.")
-        rollback(store, night, withdraw=action == "withdraw")
-    _announce(context, announcement(store, night, action))
+            raise NightfuseError(
+                "This task has run before, and running it again could undo one more release. If you want that, "
+                "trigger a new run."
+            )
+        # The sinks are left to `sync_after_rollback`, which can safely be retried.
+        project.rollback(night, withdraw=action == "withdraw", sync=False)
+    set_asset_event(context, project.describe_change(night, action))
+
+
+@task(task_id="sync")
+@no_retry_on_bad_input()
+def sync_after_rollback(config_path: str) -> None:
+    """Load the live release into the sinks. The rollback DAG has no `report`, so this task sends its own alert."""
+    Project(config_path).sync(alert=_is_last_try(get_current_context()))
 
 
 @task
 @no_retry_on_bad_input()
-def block(config: str) -> None:
-    from nightfuse.internal.stages.publish import announcement
-    from nightfuse.internal.store.table import Snapshot
-    from nightfuse.internal.store.table_name import open_store
-    from nightfuse.internal.takedowns import enforcement
+def block(config_path: str) -> None:
+    """Block or unblock the documents in the block DAG's form, update the sinks, and tell the consumers."""
+    project = Project(config_path)
+    context = get_current_context()
+    params = context["params"]
+    # Airflow accepts any key, so with a misspelt `action` the task would block what it was meant to unblock.
+    unknown_keys = params.keys() - _BLOCK_FORM_FIELDS
+    if unknown_keys:
+        raise NightfuseError(
+            f"The run's conf has the unknown key {min(unknown_keys)!r}, so nothing was changed. "
+            f"Use only these keys: {', '.join(sorted(_BLOCK_FORM_FIELDS))}."
+        )
 
-    context, loaded = get_current_context(), load_config(config)
-    store, params = open_store(loaded), context["params"]
-    if strange := params.keys() - {"doc_ids", "prefix", "reason", "action"}:
-        raise NightfuseError(f"The conf has the unknown key {min(strange)!r}, so nothing is changed.")
-    ids = [doc_id for doc_id in params["doc_ids"] if doc_id.strip()]
-    if params["action"] == "block":
-        done = enforcement.block(store, ids, params["prefix"], params["reason"], loaded.fusion.document)
-    else:
-        done = enforcement.unblock(store, ids, params["prefix"])
-    for warning in done.warnings:
-        log.warning("%s", warning)
+    doc_ids = [doc_id for doc_id in params["doc_ids"] if doc_id.strip()]  # The form may have blank lines.
+    alert = _is_last_try(context)
     try:
-        _sync_alone(config)
-    finally:
-        done.require_complete()
-    log.info("%s nights were written again", len(done.nights))
-    live = Snapshot(store).live_night
-    told = announcement(store, live, params["action"]) if live else {"action": params["action"]}
-    _announce(context, told)
+        if params["action"] == "block":
+            result = project.block(doc_ids, prefix=params["prefix"], reason=params["reason"], alert=alert)
+        else:
+            result = project.unblock(doc_ids, prefix=params["prefix"], alert=alert)
+    except IncompleteError as error:
+        _log_warnings(error.result)
+        raise
+    _log_warnings(result)
+    log.info("The number of nights that were rewritten is %s.", len(result.nights))
+    # A block can change many nights, but the event describes only the live one.
+    set_asset_event(context, project.describe_change(None, params["action"]))
+
+
+def _is_last_try(context: Context) -> bool:
+    """Return whether Airflow will not retry the task. An alert waits until then, since a retry may still succeed."""
+    task_instance = context["ti"]
+    return task_instance.try_number > task_instance.max_tries
+
+
+def _log_warnings(result: BlockResult) -> None:
+    for warning in result.warnings:
+        log.warning("%s", warning)

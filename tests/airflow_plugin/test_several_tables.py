@@ -2,7 +2,7 @@ import pytest
 
 from nightfuse import NightfuseError
 from nightfuse.errors import HeldError
-from nightfuse_airflow.installer import config_of, tables_in
+from nightfuse_airflow.installer import load_dag_config, tables_in
 from tests.support import oracle
 from tests.support.project import NIGHT, Project
 
@@ -54,7 +54,7 @@ def test_tables_are_installed_side_by_side_and_removed_again(project, other, nig
     airflow("install", other)
     other.configure(name="shop")
     with pytest.raises(NightfuseError, match="has changed"):
-        config_of(home / "dags/nightfuse_docs_nightly.py")
+        load_dag_config(home / "dags/nightfuse_docs_nightly.py")
     airflow("install", other)
     assert tables_in(home / "plugins") == {None: str(project.file), "shop": str(other.file)}
     assert not list(home.rglob("*docs*"))

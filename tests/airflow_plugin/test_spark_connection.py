@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from nightfuse.internal.stages import resolve_night
-from nightfuse.internal.store.records import now
+import nightfuse
 from tests.support.project import NIGHT, Project, write_files
 
 CLUSTER = "spark://127.0.0.1:7077"
@@ -30,18 +29,17 @@ class Vault(BaseSecretsBackend):
 # Airflow reads its settings on import, so the lookups run in a process of their own.
 LOOKUPS = """
 import json, os, sys
-from nightfuse.internal.config.schema import Spark
-from nightfuse.internal.store.runs import Run
-from nightfuse_airflow.failures import no_retry_on_bad_input
-from nightfuse_airflow.spark_submit import spark_for
+from nightfuse import Project
+from nightfuse_airflow.outcomes import no_retry_on_bad_input
+from nightfuse_airflow.spark_connection import resolve_spark_settings
 
 outcomes = {}
-for case, (location, settings, states) in json.loads(sys.argv[1]).items():
+for case, (config, location, states) in json.loads(sys.argv[1]).items():
     for state in states:
         os.environ["VAULT"] = state
         try:
             with no_retry_on_bad_input():
-                outcomes[case] = spark_for(Run.at(location), Spark(**settings)).master
+                outcomes[case] = resolve_spark_settings(Project(config).resume_run(location)).master
         except Exception as error:
             outcomes[case] = f"{type(error).__name__}: {error}"
 print(json.dumps(outcomes))
@@ -66,9 +64,9 @@ def lookups(tmp_path_factory):
     cases = {}
     for case, (settings, states) in CASES.items():
         project = Project(tmp_path_factory.mktemp("project"), engine="spark")
-        run = resolve_night.plan(project.config, resolve_night.RunRequest(night=NIGHT), now(), False)
-        resolve_night.work(run)
-        cases[case] = (run.location, settings, states)
+        project.configure(spark=settings)
+        run = nightfuse.Project(project.file).start_run({"night": NIGHT})
+        cases[case] = (str(project.file), run.location, states)
     environment = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
     environment |= {"AIRFLOW_HOME": str(folder), "AIRFLOW__SECRETS__BACKEND": "vault.Vault"}
     command = [sys.executable, "-c", LOOKUPS, json.dumps(cases)]

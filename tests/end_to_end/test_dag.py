@@ -81,7 +81,7 @@ def test_a_timed_out_spark_task_leaves_no_process(tmp_path):
     dag = airflow.home / "dags/nightfuse_nightly.py"
     dag.write_text(dag.read_text().replace("dag_arguments(config, ", "dag_arguments(config, retries=0, "))
     with pytest.raises(NightfuseError):
-        airflow.command("dags", "test", "nightfuse_nightly", "--conf", json.dumps({"night": str(NIGHT)}))
+        airflow.run_command("dags", "test", "nightfuse_nightly", "--conf", json.dumps({"night": str(NIGHT)}))
     assert (tmp_path / "started").exists()
     alive = [
         p.info for p in psutil.process_iter(["cmdline", "status"]) if str(tmp_path) in " ".join(p.info["cmdline"] or [])
@@ -97,9 +97,9 @@ def test_each_dag_brings_the_sink_along(tmp_path, database):
     fused, airflow = oracle.rrf(project.fill()), LocalAirflow(project.file)
     airflow.run_once({"night": str(NIGHT)})
     assert loaded(database) == fused
-    airflow.command("dags", "test", "nightfuse_block", "--conf", json.dumps({"doc_ids": ["d1"]}))
+    airflow.run_command("dags", "test", "nightfuse_block", "--conf", json.dumps({"doc_ids": ["d1"]}))
     assert loaded(database) == oracle.without(fused, "d1")
-    airflow.command("dags", "test", "nightfuse_rollback", "--conf", json.dumps({"night": str(NIGHT)}))
+    airflow.run_command("dags", "test", "nightfuse_rollback", "--conf", json.dumps({"night": str(NIGHT)}))
     assert loaded(database) == {}
 
 
@@ -119,7 +119,7 @@ def test_a_kubernetes_master_reaches_spark_submit_and_cluster_mode_is_refused(tm
         dag = airflow.home / "dags/nightfuse_nightly.py"
         dag.write_text(dag.read_text().replace("dag_arguments(config, ", "dag_arguments(config, retries=0, "))
         with pytest.raises(NightfuseError):
-            airflow.command("dags", "test", "nightfuse_nightly", "--conf", json.dumps({"night": str(NIGHT)}))
+            airflow.run_command("dags", "test", "nightfuse_nightly", "--conf", json.dumps({"night": str(NIGHT)}))
         assert words in (airflow.logs / "airflow.log").read_text()
     assert f"--master {master} " in (tmp_path / "submitted").read_text()
 

@@ -1,0 +1,107 @@
+"""How a task reports its outcome: as a skip, as a failure with or without retries, or as an event for consumers."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from nightfuse.errors import NightfuseError, TransientError
+from nightfuse.project import Project
+from nightfuse_airflow.trigger_form import format_remedy
+
+if TYPE_CHECKING:
+    from nightfuse.results import Skip
+
+log = logging.getLogger("nightfuse.airflow")
+failure_log = logging.getLogger("nightfuse.failure")
+
+
+def skip_task(reason: str) -> NoReturn:
+    """End the running task as skipped, and write the reason to its log."""
+    log.info("%s", reason)
+    raise AirflowSkipException(reason)
+
+
+def skip_task_if(skip: Skip | None) -> None:
+    """End the running task as skipped if its stage had nothing to do.
+
+    Args:
+        skip: What a stage of `NightRun` returned, which is None if the stage did its work.
+    """
+    if skip is None:
+        return
+    reason = str(skip)
+    if skip.needs_republishing:
+        reason += ' To publish it anyway, trigger a run with "Republish" switched on.'
+    skip_task(reason)
+
+
+def set_asset_event(context: Context, change: dict[str, Any]) -> None:
+    """Fill in the Asset event that Airflow sends to the table's consumers if the task succeeds.
+
+    Args:
+        context: The context of a task whose only outlet is the table's Asset.
+        change: The result of `Project.describe_change`.
+    """
+    (asset,) = context["outlets"]
+    context["outlet_events"][asset].extra = change
+
+
+@contextmanager
+def no_retry_on_bad_input() -> Iterator[None]:
+    """Wrap a task so that it fails without retries on an error that a person has to fix, such as an invalid dump.
+
+    The message of any `NightfuseError` is also logged, with its advice in the words of the trigger form. Errors of
+    other libraries pass through, so Airflow retries them.
+
+    Raises:
+        TransientError: Another attempt may succeed, so Airflow retries the task.
+        AirflowFailException: The task raised any other `NightfuseError`.
+    """
+    try:
+        yield
+    except NightfuseError as error:
+        message = error.format_message(format_remedy)
+        for line in message.splitlines():
+            failure_log.error("%s", line)
+        # `record_task_failure` reads this cause, whose type decides the kind of alert.
+        reworded = type(error)(message)
+        if isinstance(error, TransientError):
+            raise TransientError(message) from reworded
+        raise AirflowFailException(message) from reworded
+
+
+def record_task_failure(config_path: str, context: Context) -> None:
+    """Record why a task of the nightly DAG failed. Airflow calls this once the task has no retries left.
+
+    A run sends one alert, however many of its tasks fail. The task `report` normally sends it, so this callback does
+    so only if `report` cannot.
+
+    Args:
+        config_path: The table's config file.
+        context: The failed task's context.
+    """
+    from nightfuse.night_run import send_start_failure_alert
+
+    project = Project(config_path)
+    task_instance = context["ti"]
+    cause = getattr(context.get("exception"), "__cause__", None)
+    # The text of another library's error could hold a secret, so it stays out of the alert.
+    failure = cause if isinstance(cause, NightfuseError) else f"The task {task_instance.task_id} failed; see its log."
+
+    with suppress(NightfuseError, OSError):  # The store itself may be what has failed.
+        run_location = task_instance.xcom_pull(task_ids="resolve_night")
+        if run_location:
+            run = project.resume_run(run_location)
+            run.record_failure(failure)
+            if task_instance.task_id in ("report", "vacuum"):  # `report` has already had its turn.
+                run.send_alert()
+            return
+    if task_instance.task_id == "resolve_night":
+        dag_run = context["dag_run"]
+        send_start_failure_alert(project.config, dag_run.logical_date or dag_run.run_after, failure)

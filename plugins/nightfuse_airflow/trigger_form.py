@@ -1,0 +1,135 @@
+"""The form with which a person triggers the nightly DAG or its preview.
+
+Airflow draws the form from the DAG's params, and hands the answers to the run as its "conf". This module defines the
+fields and turns a conf into options for `Project.start_run`. For example, the conf `{"weight_e5": 2, "k": None}`
+becomes `{"weights": {"e5": 2}}`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from airflow.sdk import Param
+
+from nightfuse.errors import NightfuseError, Remedy
+from nightfuse.internal.config.base import describe_unknown
+from nightfuse.internal.config.schema import Config
+
+_WEIGHT_PREFIX = "weight_"
+# No sensible weight, k or top_k is this large, so a larger number is a typing mistake.
+_MAX_NUMBER = 1_000_000
+# Airflow does not tell a run which backfill it belongs to, so all backfills share one cap on reranking requests.
+_BACKFILL_BUDGET = "airflow-backfills"
+# Airflow's backfill form shows the fields, but sends none of them unless this box is ticked.
+_BACKFILL_HINT = 'In a backfill, also tick "Override parameters on existing runs", or this field is ignored.'
+_SWITCH_TITLES = {"skip_audit": "Skip the audit", "republish": "Republish", "skip_rerank": "Skip reranking"}
+
+
+def build_form(config: Config) -> dict[str, Any]:
+    """Return the form's fields, as the `params` of a DAG.
+
+    A number field starts empty instead of showing the config's value. That way, the release's manifest lists as
+    overrides only the values that someone typed.
+    """
+    night_help = (
+        f"Choose the night to fuse. If you leave this empty, the run's logical date in {config.schedule.timezone} "
+        "decides. In a backfill, always leave it empty."
+    )
+    fields = {"night": Param(None, type=["null", "string"], format="date", title="Night", description=night_help)}
+    for name, model in config.models.items():
+        fields[_WEIGHT_PREFIX + name] = _build_number_field(
+            f"Weight of {name}", "Set how much this model counts in the fusion.", model.weight
+        )
+    fields["k"] = _build_number_field("k", "Set the constant of Reciprocal Rank Fusion.", config.fusion.k)
+    fields["top_k"] = _build_number_field(
+        "top_k", "Set how many hits to keep for each query.", config.fusion.top_k, json_type="integer", minimum=1
+    )
+    fields["skip_audit"] = _build_switch(
+        "skip_audit", "Switch this on to publish the release even if it fails a check. Read its report first."
+    )
+    fields["republish"] = _build_switch(
+        "republish", "Switch this on to publish a release that was rolled back, or that another writer has changed."
+    )
+    if config.rerank:
+        fields["skip_rerank"] = _build_switch(
+            "skip_rerank", "Switch this on to publish the fused order, for example while the reranker is down."
+        )
+        budget_help = (
+            "Runs that have the same name here share one cap of `rerank.max_requests`, so a new name starts a new "
+            "cap. If you leave this empty, each night has its own cap, and all backfills share one."
+        )
+        fields["budget"] = Param(
+            None, type=["null", "string"], title="Budget", description=f"{budget_help} {_BACKFILL_HINT}"
+        )
+    return fields
+
+
+def _build_number_field(
+    title: str, purpose: str, configured: float, json_type: str = "number", minimum: int = 0
+) -> Param:
+    description = f"{purpose} Leave it empty to use the config's value, {configured:g}. {_BACKFILL_HINT}"
+    return Param(
+        None, type=["null", json_type], minimum=minimum, maximum=_MAX_NUMBER, title=title, description=description
+    )
+
+
+def _build_switch(name: str, purpose: str) -> Param:
+    return Param(False, type="boolean", title=_SWITCH_TITLES[name], description=f"{purpose} {_BACKFILL_HINT}")
+
+
+def parse_conf(config: Config, conf: Mapping[str, Any], is_backfill: bool) -> dict[str, Any]:
+    """Turn a DAG run's conf into the options of `Project.start_run`.
+
+    Args:
+        config: The table's settings, which decide what fields the form has.
+        conf: The form's answers, or the JSON that was sent through Airflow's API or command line.
+        is_backfill: Whether the DAG run belongs to a backfill.
+
+    Returns:
+        The options, without the fields that were left empty.
+
+    Raises:
+        NightfuseError: The conf has an unknown key, or a key that a backfill must not have.
+    """
+    # Airflow accepts any key, so a misspelt one would be ignored. The key `dry_run` is valid without a field.
+    known_keys = [*build_form(config), "dry_run"]
+    unknown_keys = conf.keys() - known_keys
+    if unknown_keys:
+        raise NightfuseError(f"The run's conf has an {describe_unknown('field', min(unknown_keys), known_keys)}")
+
+    options: dict[str, Any] = {"weights": {}}
+    for key, value in conf.items():
+        if value in (None, ""):
+            continue
+        if key.startswith(_WEIGHT_PREFIX):
+            options["weights"][key.removeprefix(_WEIGHT_PREFIX)] = value
+        else:
+            options[key] = value
+
+    if is_backfill:
+        _require_valid_for_backfill(options)
+        options.setdefault("budget", _BACKFILL_BUDGET)
+    return options
+
+
+def _require_valid_for_backfill(options: Mapping[str, Any]) -> None:
+    if "night" in options:
+        raise NightfuseError("A backfill gives every run the same conf, so it must not set `night`. Leave it empty.")
+    if options.get("dry_run"):
+        raise NightfuseError(
+            "This run's conf has `dry_run`, perhaps from an earlier run of its date, so the backfill would publish "
+            'nothing. Start the backfill with "Override parameters on existing runs" ticked.'
+        )
+
+
+def format_remedy(remedy: Remedy) -> str:
+    """Write the setting that an error message recommends in the words of Airflow's forms.
+
+    For example, `skip_audit` becomes `"Skip the audit" switched on`. A setting that no form has is written as it is
+    in the config.
+    """
+    if remedy.setting in _SWITCH_TITLES:
+        return f'"{_SWITCH_TITLES[remedy.setting]}" switched on'
+    if remedy.value is True:
+        # The other switches of the command line, such as `--withdraw`, are actions in the rollback DAG's form.
+        return f"the action `{remedy.setting}`"
+    return str(remedy)
