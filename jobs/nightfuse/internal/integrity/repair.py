@@ -7,10 +7,11 @@ from dataclasses import replace
 from datetime import date
 
 from nightfuse.errors import DamagedError, NightfuseError
-from nightfuse.internal.integrity import verify
+from nightfuse.internal.format_1 import upgrading
+from nightfuse.internal.integrity import rebuild, verify
 from nightfuse.internal.integrity.verify import Finding, FindingKind
-from nightfuse.internal.release import exclusions, rebuild, vacuum
-from nightfuse.internal.store import commits, delta, model_caches, other_writers, table, table_files
+from nightfuse.internal.release import exclusions, vacuum
+from nightfuse.internal.store import commits, delta, other_writers, table, table_files
 from nightfuse.internal.store.folder import R, RecordFile
 from nightfuse.internal.store.history import History, ReleaseState
 from nightfuse.internal.store.lists import CompactedLists
@@ -69,8 +70,7 @@ class _Mender:
                 is_name = subject == store.table_name_file()
                 raise NightfuseError("`nightfuse adopt` writes it again." if is_name else "Restore it from a backup.")
         elif night is None:
-            model_caches.write(store, subject.removesuffix(model_caches.UNSEALED), model_caches.read(store, subject))
-            store.delete(subject)
+            upgrading.upgrade_cache(store, subject)
         elif finding.kind is FindingKind.COMMIT:
             self._commit(night, int(subject))
         elif finding.kind is FindingKind.HISTORY:
@@ -78,7 +78,7 @@ class _Mender:
         elif finding.kind is FindingKind.MANIFEST:
             self._manifest(night, subject)
         elif finding.kind in (FindingKind.RELEASE, FindingKind.UNSUMMED):
-            self._release(night, subject, distrust=finding.kind is FindingKind.RELEASE)
+            self._release(night, subject, is_damaged=finding.kind is FindingKind.RELEASE)
         elif finding.kind is FindingKind.LISTS:
             self._lists(night, RecordFile(store, subject, CompactedLists))
         elif finding.kind is FindingKind.REPORT:
@@ -252,14 +252,14 @@ class _Mender:
         self.store.manifest_file(mended.night, mended.name).save(mended)
         return mended
 
-    def _release(self, night: date, name: str, distrust: bool) -> None:
+    def _release(self, night: date, name: str, is_damaged: bool) -> None:
         store, file = self.store, self.store.manifest_file(night, name)
         if all(entry.manifest != name for entry in table.Snapshot(store).history(night).entries):
             for one in (file.name, file.backup.name):  # it was never published, and a run can make it again
                 _set_aside(store, one)
             return
         release = file.load()
-        mended = self._saved(rebuild.rebuild_release(store, release, distrust))
+        mended = self._saved(rebuild.rebuild_release(store, release, is_damaged))
         if mended.name == name:  # the table's files stay, so no commit is needed
             return
 

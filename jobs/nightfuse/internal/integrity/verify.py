@@ -8,9 +8,8 @@ from enum import StrEnum
 import pyarrow as pa
 
 from nightfuse.errors import DamagedError
-from nightfuse.internal.engine.jobs import fusion
-from nightfuse.internal.fusion import kernel
-from nightfuse.internal.store import bucket_files, delta, model_caches, table_files, table_name
+from nightfuse.internal.format_1 import cross_check, upgrading
+from nightfuse.internal.store import delta, model_caches, table_files, table_name
 from nightfuse.internal.store.folder import RecordFile
 from nightfuse.internal.store.history import History, ReleaseState
 from nightfuse.internal.store.manifest import Manifest
@@ -38,7 +37,7 @@ class FindingKind(StrEnum):
     SPARE = "spare file"
     """One that nothing depends on, such as a cache or a run's note."""
     UNSUMMED = "no checksums"
-    """Not a fault: format 1 has none."""
+    """This is not damage. A repair adds the checksums."""
 
 
 @dataclass(frozen=True)
@@ -73,11 +72,9 @@ def verify(store: Store, night: date | None = None) -> list[Finding]:
         if fault := _fault(RecordFile(store, store.vacuum_ledger(), Record).find):
             findings.append(Finding(FindingKind.SPARE, None, store.vacuum_ledger(), fault))
         for name in store.list_files(store.rerank_cache()) | store.list_files(store.vectors()):
-            if name.endswith((model_caches.SEALED, model_caches.UNSEALED)) and (
-                fault := _fault(model_caches.read, store, name)
-            ):
+            if model_caches.is_cache_file(name) and (fault := _fault(model_caches.read, store, name)):
                 findings.append(Finding(FindingKind.SPARE, None, name, fault))
-            elif name.endswith(model_caches.UNSEALED):
+            elif upgrading.is_old_cache(name):
                 findings.append(Finding(FindingKind.UNSUMMED, None, name, f"{store.locate(name)} has no checksum."))
     return findings
 
@@ -154,7 +151,7 @@ def _of_night(snapshot: Snapshot, night: date) -> Iterator[Finding]:
     yield from _of_table(snapshot, night, history)
     for model in store.models_with_lists(night):
         for record in store.lists_files(night, model):
-            fault = _fault(lambda record=record: bucket_files.require_intact(store, record.load()))
+            fault = _fault(lambda record=record: upgrading.check_and_upgrade_lists(store, record.load()))
             if fault:
                 yield Finding(FindingKind.LISTS, night, record.name, fault)
     for name in (name for notes in store.run_files(night).values() for name in notes if name.endswith(".json")):
@@ -174,7 +171,7 @@ def _of_releases(store: Store, night: date, history: History) -> Iterator[Findin
         release = file.load()
         if fault := _fault(require_intact, store, release):
             yield Finding(FindingKind.RELEASE, night, name, fault)
-        elif name in published and not all(data.checksum for data in release.files):
+        elif name in published and not upgrading.has_row_checksums(release):
             yield Finding(FindingKind.UNSUMMED, night, name, f"Release {release.release_id} has no checksums.")
         if store.exists(store.report_file(night, release.report_name)) and (
             fault := _fault(store.read_report, night, release.report_name)
@@ -189,26 +186,9 @@ def require_intact(store: Store, release: Manifest) -> None:
     store.require_intact(release.text_files)
     for member in release.models.values():
         if member.lists:
-            bucket_files.require_intact(store, member.lists)
-    if rows_contradict_lists(store, release):
+            upgrading.check_and_upgrade_lists(store, member.lists)
+    if cross_check.rows_contradict_lists(store, release):
         raise DamagedError.for_file(f"Release {release.release_id}", "has rows that its lists do not give")
-
-
-def rows_contradict_lists(store: Store, release: Manifest) -> bool:
-    """Without checksums, the lists and the rows vouch for each other: fused again, the one must give the other."""
-    if all(data.checksum for data in release.files):
-        return False
-    columns = ["query_id", "doc_id", "score"]
-    buckets = fusion.plan_buckets(
-        store, release.fused_lists, release.weightings, release.fusion.settings, len(release.files)
-    )
-    for bucket, file in zip(buckets, release.files, strict=True):
-        schema = kernel.build_ranking_schema(release.fusion.settings)
-        fused = pa.Table.from_batches(bucket.fuse_rows(kernel.FusionCounts()), schema).select(columns)
-        stored = pa.Table.from_batches(table_files.read(store, file, columns), fused.schema)
-        if len(stored.join(fused, columns, join_type="left anti", use_threads=False)):
-            return True
-    return False
 
 
 def _of_table(snapshot: Snapshot, night: date, history: History) -> Iterator[Finding]:

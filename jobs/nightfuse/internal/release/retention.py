@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pyarrow import fs
 
+from nightfuse.internal.format_1.releases import may_have_been_published
 from nightfuse.internal.store import other_writers
 from nightfuse.internal.store.history import History, ReleaseState
 from nightfuse.internal.store.manifest import Manifest
@@ -58,7 +59,7 @@ def find_retained_files(
         release = manifest.find_intact() if name in replaced else manifest.load()
         if release is None:
             kept.waiting.update([manifest.name, manifest.backup.name])
-        elif name in is_kept or release.created_at > cutoff or (not marker and _may_have_been_published(release)):
+        elif name in is_kept or release.created_at > cutoff or (not marker and may_have_been_published(release)):
             (kept.needed if is_kept.get(name) else kept.waiting).update(_files_of(store, release))
             released.update(model for model, member in release.models.items() if member.lists)
     for entry in history.entries:
@@ -77,11 +78,6 @@ def find_retained_files(
             elif lists.created_at > cutoff or kept.waiting.issuperset(lists.buckets):
                 kept.waiting.update(names)
     return kept
-
-
-def _may_have_been_published(release: Manifest) -> bool:
-    """Format 1 leaves no sign of that outside the history and the log."""
-    return not (release.held or release.dry_run or any(file.checksum for file in release.files))
 
 
 def _files_of(store: Store, release: Manifest) -> set[str]:

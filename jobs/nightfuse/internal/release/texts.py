@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from nightfuse.errors import DamagedError, NightfuseError, TransientError
+from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.engine.jobs.store_texts import StoreTextsJob
 from nightfuse.internal.engine.protocol import Engine
@@ -51,7 +51,7 @@ class TextSources:
                 text_files.find_text_files(source.location)
 
 
-def _files_at(location: str) -> list[DumpFile]:
+def list_files_if_present(location: str) -> list[DumpFile]:
     with suppress(NightfuseError):
         return text_files.find_text_files(location)
     return []
@@ -66,7 +66,7 @@ def choose_text_sources(run: Run, snapshot: Snapshot, dumps: Mapping[str, str]) 
     stays = bool(current and is_past and current.dump_digests == dumps and not (run.republish or run.rerank))
 
     def source(location: str | None, before: str | None, kept: K | None) -> TextSource[K] | None:
-        found = _files_at(location) if location else []
+        found = list_files_if_present(location) if location else []
         inherits = before == location and (stays or not found)
         return TextSource(location, found, kept if inherits else None) if location else None
 
@@ -94,7 +94,7 @@ def store_texts(draft: Draft, store: Store, given: TextSources, engine: Engine) 
             message = "%s has no text for %s of the hits' documents, such as %r"
             log.warning(message, source.location, f"{corpus.lacking:,}", corpus.example_lacking)
     for read in (given.questions, given.corpus):
-        if read and _files_at(read.location) != read.files:
+        if read and list_files_if_present(read.location) != read.files:
             raise TransientError(f"{read.location} changed while it was read. Run again when it is complete.")
     draft = draft.model_copy(update={"questions": questions, "corpus": corpus})
     store.require_visible(draft.text_files)
@@ -110,34 +110,8 @@ def add_missing_texts(release: D, store: Store, engine: Engine) -> D:
     if not (release.corpus and release.texts.corpus):
         return release
     job = StoreTextsJob(store, release.texts.corpus, [release.corpus], release.corpus)
-    corpus = job.run(engine, release, _files_at(release.texts.corpus), release.corpus.content)
+    corpus = job.run(engine, release, list_files_if_present(release.texts.corpus), release.corpus.content)
     if (gained := corpus.lacking - release.corpus.lacking) > 0:
         message = "%s has no text for %s documents that are back in %s. Once it has, run the night with --republish."
         log.warning(message, release.texts.corpus, f"{gained:,}", release.night)
     return release.model_copy(update={"corpus": corpus})
-
-
-def rebuild_damaged_texts(release: D, store: Store, engine: Engine) -> D:
-    """With its damaged texts made again, if their files still hold the same."""
-
-    def source(location: str | None, kept: K | None, stored: list[StoredFile]) -> TextSource[K] | None:
-        with suppress(DamagedError):
-            store.require_intact(stored)
-            return None
-        assert location and kept
-        found = TextSource[K](location, _files_at(location), None)
-        if found.content != kept.content:
-            raise NightfuseError(
-                f"Its texts cannot be made again, since {location} is gone or has changed. "
-                f"`nightfuse run --night {release.night} --republish` takes them as they are now."
-            )
-        return found
-
-    questions, corpus = release.questions, release.corpus
-    given = TextSources(
-        source(release.texts.queries, questions, [questions.file] if questions else []),
-        source(release.texts.corpus, corpus, corpus.files if corpus else []),
-        [corpus] if corpus else [],
-    )
-    fresh = store_texts(release.without_block_filtering, store, given, engine)
-    return release.model_copy(update={"questions": fresh.questions or questions, "corpus": fresh.corpus or corpus})

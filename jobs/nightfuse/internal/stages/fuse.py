@@ -15,12 +15,12 @@ from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.engine.sizing import Sizing
 from nightfuse.internal.engine.usage import UsageMeter
 from nightfuse.internal.fusion import KERNEL_VERSION
+from nightfuse.internal.integrity import reuse
 from nightfuse.internal.release import exclusions, texts
 from nightfuse.internal.release.identity import ReleaseIdentity, identify_release
 from nightfuse.internal.stages import ingest
 from nightfuse.internal.stages.ingest import Absent, DumpState
 from nightfuse.internal.stages.outcomes import RunState, Skip
-from nightfuse.internal.store import bucket_files, table_files
 from nightfuse.internal.store.history import HistoryEntry
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import (
@@ -116,24 +116,15 @@ def _as_published(
             commit = in_table.describe_foreign_commit()
             altered = Skip(state=RunState.ALTERED, release_id=entry.release_id, cause=commit)
             return altered if commit and not run.republish else None
-        if entry.release_id != identity.release_id:  # format 1 named the files, which may be read otherwise now
-            contents = {
-                name: bucket_files.add_checksums(run.store, lists).content
-                for name, lists in release.fused_lists.items()
-            }
-            if contents != identity.dumps or (run.republish and identity.release_id != identity.ranking_id):
-                return None
+        if not identity.is_fulfilled_by(run.store, release, run.republish):
+            return None
         if snapshot.block_list.has_unblocked_since(release.fused_at):
             return None
         if run.republish and (
             (release.rerank and release.rerank.failed) or (release.corpus and release.corpus.lacking)
         ):
             return None
-        lists = [file for lists in release.fused_lists.values() for file in lists.files]
-        if run.republish or run.store.find_missing(lists + release.text_files):
-            run.store.require_intact(lists + release.text_files)
-        if thorough or run.store.find_missing(map(run.store.data_file, release.files)):
-            table_files.require_intact(run.store, release)
+        reuse.check_release(run.store, release, read_inputs=run.republish, read_rows=thorough)
     except DamagedError as error:
         log.warning("%s The release is rebuilt.", error.args[0])
         return None

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from contextlib import suppress
 
 from nightfuse.errors import DamagedError, DumpError, LateError, NightfuseError
 from nightfuse.internal import files
@@ -10,10 +9,9 @@ from nightfuse.internal.dumps.compaction.size_estimate import SizeEstimate, esti
 from nightfuse.internal.dumps.discovery import shards
 from nightfuse.internal.dumps.discovery.listing import DumpFile, list_dump
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
-from nightfuse.internal.integrity import verify
+from nightfuse.internal.integrity import reuse
 from nightfuse.internal.release import catalog, identity
 from nightfuse.internal.stages import wait
-from nightfuse.internal.store import bucket_files
 from nightfuse.internal.store.lists import CompactedLists, DumpInputs, DumpVersion
 from nightfuse.internal.store.records import Record
 from nightfuse.internal.store.runs import Run
@@ -90,13 +88,11 @@ def _inspect(run: Run, name: str, thorough: bool) -> DumpState:
     if arrival.lacks:
         return Absent(reason=arrival.lacks, is_late=True)
     dump, lists_id = arrival.files, identity.compute_lists_id(arrival.files, model.read_options_for(run.night))
-    known = run.store.lists_file(run.night, name, lists_id).find_intact()
-    # Nothing vouches for lists of format 1, so where there is work to do, the dump is read again.
-    if known and (known.content or not thorough):
-        try:
-            return sound(run, known, thorough)
-        except DamagedError as error:
-            log.warning("%s: %s Its dump is compacted again.", name, error.args[0])
+    try:
+        if lists := reuse.find_compacted_lists(run.store, run.night, name, lists_id, thorough):
+            return lists
+    except DamagedError as error:
+        log.warning("%s: %s Its dump is compacted again.", name, error.args[0])
     if dump and files.is_remote(dump[0].location):
         # Times there are whole seconds. Once the last has passed, any rewrite will show.
         time.sleep(min(max(max(file.modified_ns for file in dump) / 1e9 + 1.1 - time.time(), 0), 2))
@@ -117,12 +113,6 @@ def _inspect(run: Run, name: str, thorough: bool) -> DumpState:
     )
 
 
-def sound(run: Run, lists: CompactedLists, thorough: bool) -> CompactedLists:
-    if lists.content and (thorough or run.store.find_missing(lists.files)):
-        run.store.require_intact(lists.files)
-    return bucket_files.add_checksums(run.store, lists)
-
-
 def _earlier_lists(run: Run, name: str, thorough: bool, lack: str) -> CompactedLists | Absent:
     """For a dump that its producer has deleted: the lists behind the night's release, else the newest."""
     release, read_options = (
@@ -140,24 +130,10 @@ def _earlier_lists(run: Run, name: str, thorough: bool, lack: str) -> CompactedL
     for lists in fitting:
         if (lists.content or lists.id) == (fitting[0].content or fitting[0].id):  # older dumps must not stand in
             try:
-                if thorough and not lists.content:
-                    _require_agreement(run, name, lists)
-                return sound(run, lists, thorough)
+                return reuse.check_lists_without_dump(run.store, run.night, name, lists, thorough)
             except DamagedError as error:
                 lack += f" Its compacted lists cannot stand in: {error.args[0]}"
     return Absent(reason=lack, is_late=True)
-
-
-def _require_agreement(run: Run, name: str, lists: CompactedLists) -> None:
-    """Only the rows that were fused from lists of format 1 can vouch for them."""
-    for release in filter(None, (file.find_intact() for file in run.store.manifest_files(run.night).values())):
-        is_from_them = name in release.fused_lists and release.fused_lists[name].buckets == lists.buckets
-        with suppress(DamagedError):
-            if is_from_them and verify.rows_contradict_lists(run.store, release):
-                break
-    else:
-        return
-    raise DamagedError(f"they, or another model's, do not give the rows of release {release.release_id}.")
 
 
 def is_outdated(run: Run) -> bool:

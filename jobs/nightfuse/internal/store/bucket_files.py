@@ -4,22 +4,16 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 from uuid import uuid4
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse.errors import DamagedError
-from nightfuse.internal.arrays import compute_positions
+from nightfuse.internal.format_1 import decoding
 from nightfuse.internal.lists import content_digest, flat, packed
 from nightfuse.internal.lists.buckets import compute_buckets
-from nightfuse.internal.store.checksums import compute_checksum
-from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.records import StoredFile
 from nightfuse.internal.store.store import Store
 
 _COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-# Packed lists and a column of single-precision scores. A batch holds null in those that it can do without.
-_FORMAT_1 = [*packed.SCHEMA.types, pa.list_(pa.float32())]
 _ALL_COLUMNS = pa.ipc.IpcReadOptions(use_threads=False)
 _WITHOUT_SCORES = pa.ipc.IpcReadOptions(use_threads=False, included_fields=list(range(len(flat.SCHEMA) - 2)))
 _QUERY_IDS = pa.ipc.IpcReadOptions(use_threads=False, included_fields=[0])
@@ -79,65 +73,4 @@ def read_lists_for(store: Store, file: StoredFile, query_ids: pa.Array) -> Itera
 
 
 def _batch(reader: pa.ipc.RecordBatchFileReader, number: int, file: StoredFile) -> pa.RecordBatch:
-    batch = reader.get_batch(number)
-    if file.checksum is None:
-        _validate(batch)
-    return _of_format_1(batch) if batch.schema.types == _FORMAT_1 else batch
-
-
-def _of_format_1(lists: pa.RecordBatch) -> pa.RecordBatch:
-    lengths, doc_ids = packed.count_hits_per_list(lists), lists.column(1).flatten()
-    ranks, *scores = (None if column.null_count else column.flatten().to_numpy() for column in lists.columns[2:])
-    held = next((each.astype(np.float64) for each in scores if each is not None), np.full(len(doc_ids), np.nan))
-    return packed.pack_lists(
-        lists.column(0), lengths, doc_ids, compute_positions(lengths) if ranks is None else ranks, held
-    )
-
-
-def _validate(batch: pa.RecordBatch) -> None:
-    """All that can be known of a batch without a checksum. Offsets that point astray would crash the process."""
-    batch.validate(full=True)
-    query_ids, types = batch.column(0), batch.schema.types
-    is_sound = types in (_FORMAT_1, flat.SCHEMA.types, [pa.string()]) and not query_ids.null_count
-    is_sound = is_sound and not pc.greater_equal(query_ids[:-1], query_ids[1:]).true_count
-    if is_sound and types == _FORMAT_1:
-        lengths = packed.count_hits_per_list(batch)
-        for column in (column for column in batch.columns[1:] if column.null_count < len(column)):
-            is_sound &= not column.null_count and not column.flatten().null_count
-            is_sound &= np.array_equal(np.diff(column.offsets.to_numpy()), lengths)
-    if is_sound and len(types) > 1:
-        lists = _of_format_1(batch) if types == _FORMAT_1 else flat.to_packed(batch)
-        lists.validate(full=True)
-        is_sound = lists["ranks"].flatten().to_numpy().min(initial=1) >= 1
-    if not is_sound:
-        raise ValueError("not packed lists")
-
-
-def add_checksums(store: Store, lists: CompactedLists) -> CompactedLists:
-    """Lists of format 1, validated, with the checksums and the content that they have now."""
-    if lists.content:
-        return lists
-    hits, total = 0, 0
-    for number, file in enumerate(lists.bucket_files):
-        batch = read(store, file)
-        if (compute_buckets(batch["query_id"], len(lists.buckets)) != number).any():
-            raise DamagedError.for_file(store.locate(file.name))
-        hits, total = hits + packed.count_hits_per_list(batch).sum(), total + content_digest.sum_list_hashes(batch)
-    if hits != lists.summary.rows_kept:
-        raise DamagedError.for_file(
-            store.locate(lists.buckets[0].rpartition("/")[0]), "does not hold the hits that it should"
-        )
-    sums = {}
-    for file in lists.files:
-        with store.open(file, whole=True) as opened:
-            sums[file.name] = compute_checksum(opened.read_buffer())
-    return lists.model_copy(
-        update={"checksums": sums, "content": content_digest.format_content_digest(total, lists.summary.scores)}
-    )
-
-
-def require_intact(store: Store, lists: CompactedLists) -> None:
-    if lists.content:
-        store.require_intact(lists.files)
-    else:
-        add_checksums(store, lists)
+    return decoding.convert_lists(reader.get_batch(number), has_checksum=file.checksum is not None)

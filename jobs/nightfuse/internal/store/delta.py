@@ -96,13 +96,13 @@ def committing(table: str) -> Iterator[None]:
             raise
         raise NightfuseError(
             f"Nothing can be committed to {table}, because another engine has turned on a feature that nightfuse "
-            f"cannot write with ({describe_error(error)}). Remove the feature with that engine, or move the table's _delta_log "
-            "folder away and run `nightfuse verify --repair` to write a new log."
+            f"cannot write with ({describe_error(error)}). Remove the feature with that engine, or move the "
+            "table's _delta_log folder away and run `nightfuse verify --repair` to write a new log."
         ) from None
 
 
 def require_column(table: DeltaTable | None, name: str) -> None:
-    """A table of format 1 lacks a later column. Adding it is a commit, after which the writer must decide again."""
+    """An older table may be missing this column. Adding it is a commit, after which the writer must decide again."""
     if table and name not in pa.schema(table.schema().to_arrow()).names:
         with committing(table.table_uri):
             table.alter.add_columns(Schema.from_arrow(pa.schema([table_files.SCHEMA.field(name)])).fields)

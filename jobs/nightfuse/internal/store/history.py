@@ -33,8 +33,9 @@ class HistoryEntry(Record):
     ended_at: datetime | None = None
     vacuumed: bool = False
     dumps: dict[str, str] | None = None
-    """The content of each voting model's lists. Format 1 has `lineage` in its place."""
+    """The content digest of each fused model's lists, if all are known."""
     lineage: str | None = None
+    """Only `format_1.releases` uses this."""
     ranking_id: str | None = None
 
 
@@ -57,7 +58,7 @@ class RollbackExclusion(Record):
 class History(Record):
     entries: list[HistoryEntry] = []
     exclusions: Annotated[list[RollbackExclusion] | None, stored_as("holds")] = None
-    """None in format 1."""
+    """None if they are not recorded. Read them with `release.exclusions.exclusions_in`."""
 
     @property
     def current_index(self) -> int | None:

@@ -70,7 +70,7 @@ class DumpInputs(Record):
     fingerprint: str
     """Of each file's name, size and times."""
     as_written: str
-    """The same without the time of the last change of status. Format 1 holds its rollbacks by it."""
+    """The same without the time of the last change of status."""
     missing_shards: MissingShards | None = None
 
 
@@ -102,7 +102,7 @@ class CompactionResult(Record):
     bad_rows: str | None
     checksums: dict[str, str] = {}
     content: str | None = None
-    """A digest of the lists themselves, whatever their files and buckets. Format 1 has none."""
+    """A digest of the lists themselves, whatever their files and buckets. It is None if `checksums` is empty."""
 
     def file(self, name: str) -> StoredFile:
         return StoredFile(name, self.checksums.get(name))

@@ -44,7 +44,7 @@ class _File:
 
     @cached_property
     def _stored(self) -> StoredFile:
-        """A file of format 1 is validated once, and must stay as it is from then on."""
+        """A file without a checksum is validated once, and must stay as it is from then on."""
         stored = self._store.data_file(self._file)
         if stored.checksum:
             return stored

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.internal.config.base import Settings
+from nightfuse.internal.format_1 import decoding
 
 # Raise it only for a change that an older reader would misread. A new field is none.
 FORMAT_VERSION = 2
@@ -43,7 +44,7 @@ class Record(BaseModel):
                 # If the checksum is right for our format, the version itself was hit, and the file can be repaired.
                 kind = DamagedError if is_ours else NightfuseError
                 raise kind(f"{location} says that it is in a newer format. To read it, upgrade nightfuse.")
-            if is_ours if version == FORMAT_VERSION else (version, checksum) == (1, None):
+            if (version == FORMAT_VERSION and is_ours) or decoding.is_old_record(version, checksum):
                 return cls.model_validate(document)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             pass
@@ -69,7 +70,7 @@ class StoredSettings(Record):
 class StoredFile(NamedTuple):
     name: str
     checksum: str | None
-    """Format 1 has none, so what is read from such a file is validated instead."""
+    """None for a file whose content has to be validated instead."""
 
 
 def digest(value: Any) -> str:

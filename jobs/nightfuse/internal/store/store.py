@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyarrow import fs
 from xxhash import xxh3_128_hexdigest
 
+from nightfuse.internal.format_1 import decoding
 from nightfuse.internal.store.folder import BACKUP_SUFFIX, Folder, RecordFile
 from nightfuse.internal.store.history import History
 from nightfuse.internal.store.lists import CompactedLists
@@ -179,9 +180,7 @@ class Store(Folder):
 
     def read_report(self, night: date, name: str) -> bytes:
         page = self.read(self.report_file(night, name))
-        return (
-            page if page.endswith(b"</html>") else self.read_self_checked(self.report_file(night, name))
-        )  # format 1 has no seal
+        return page if decoding.is_old_report(page) else self.read_self_checked(self.report_file(night, name))
 
     def _record_names(self, folder: str) -> list[str]:
         names = {name.removesuffix(BACKUP_SUFFIX) for name in self.listing(folder, recursive=False)}

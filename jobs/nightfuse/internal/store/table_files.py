@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from nightfuse.errors import DamagedError
+from nightfuse.internal.format_1 import decoding
 from nightfuse.internal.fusion import kernel
 from nightfuse.internal.store.manifest import DataFile, Draft
 from nightfuse.internal.store.store import Store
@@ -101,20 +102,11 @@ def read(store: Store, file: DataFile, columns: list[str]) -> Iterator[pa.Record
         for group in range(parquet.num_row_groups):
             table = parquet.read_row_group(group, columns, use_threads=False)
             if not file.checksum:
-                _validate(table, columns)
+                decoding.validate_rows(table, pa.schema([SCHEMA.field(name) for name in columns]))
             rows += len(table)
             yield from table.combine_chunks().to_batches()
         if (rows, opened.size()) != (file.rows, file.bytes):
             raise DamagedError.for_file(store.locate(store.table_file(file.path)))
-
-
-def _validate(rows: pa.Table, columns: list[str]) -> None:
-    """Format 1 has checksums for its pages, but not for their headers or for the footer."""
-    rows.validate(full=True)
-    kinds = [SCHEMA.field(name).type for name in columns]
-    has_gaps = any(rows[name].null_count for name in ("query_id", "doc_id", "rank", "score") if name in columns)
-    if rows.schema.names != columns or rows.schema.types != kinds or has_gaps:
-        raise ValueError("not the table's rows")
 
 
 def require_intact(store: Store, release: Draft) -> None:

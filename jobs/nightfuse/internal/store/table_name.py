@@ -26,15 +26,15 @@ def describe_table(name: str | None) -> str:
 
 
 def require_same_table(store: Store, name: str | None) -> None:
-    """A store of format 1 has no record, and so holds the table without a name."""
+    """A store that has releases but no such record holds the table without a name."""
     if name and not record_file(store).find_intact() and store.exists(store.table_name_file()):
         advice = " If the store is this config's, run `nightfuse adopt`."
         raise DamagedError(f"{store.locate(store.table_name_file())}, which names the table, is damaged.", advice)
     known = record_file(store).find_intact() or (TableName(name=None) if name and store.has_history() else None)
     if known and known.name != name:
         raise NightfuseError(
-            f"{store.root} holds {describe_table(known.name)}, and this config is for {describe_table(name)}. Give each table a "
-            "`store` of its own. If it is the same table under a new name, run `nightfuse adopt`."
+            f"{store.root} holds {describe_table(known.name)}, and this config is for {describe_table(name)}. "
+            "Give each table a `store` of its own. If it is the same table under a new name, run `nightfuse adopt`."
         )
 
 

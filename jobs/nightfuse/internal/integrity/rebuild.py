@@ -1,0 +1,157 @@
+"""Make the damaged parts of a release again: its lists from its dumps, its rows from its lists, and its texts.
+
+A rebuilt part has to equal the original. If its source has changed since, the rebuild fails instead of publishing
+other rankings under the same id. Nothing here commits to the table.
+"""
+
+import os
+from contextlib import suppress
+from datetime import date
+
+from nightfuse.errors import DamagedError, DumpError, NightfuseError
+from nightfuse.internal.config.ranking import ReadOptions
+from nightfuse.internal.dumps.discovery.listing import DumpFile, list_dump
+from nightfuse.internal.engine.jobs import compaction
+from nightfuse.internal.format_1 import upgrading
+from nightfuse.internal.release import identity, texts
+from nightfuse.internal.release.rebuild import create_local_engine, fuse_again
+from nightfuse.internal.release.texts import K, TextSource, TextSources
+from nightfuse.internal.store import table_files
+from nightfuse.internal.store.lists import CompactedLists
+from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.records import StoredFile
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import Snapshot
+
+
+def rebuild_release(store: Store, release: Manifest, is_damaged: bool) -> Manifest:
+    """Return a manifest of the same release in which every file is intact and has a checksum, without saving it.
+
+    Args:
+        store: The store that holds the release.
+        release: The release to rebuild.
+        is_damaged: Whether some damage is known. If so, lists without checksums are made again from their dumps.
+
+    Returns:
+        The manifest, which has a new name if its rows are in other files.
+
+    Raises:
+        NightfuseError: A part cannot be made again.
+    """
+    models = dict(release.models)
+    failures = []
+    for name, model in release.models.items():
+        if model.lists:
+            try:
+                lists = rebuild_lists(store, release.night, name, model.lists, needs_checksums=is_damaged)
+                models[name] = model.model_copy(update={"lists": lists})
+            except NightfuseError as error:
+                failures.append(str(error))
+    rebuilt = release.model_copy(update={"models": models})
+
+    # The rows come first, because they can be saved even if a model that was not fused has lost its lists.
+    if not _has_intact_rows(store, release.without_block_filtering):
+        if release.rerank:
+            raise NightfuseError(
+                f"Reranking may cost requests, so it is left to `nightfuse run --night {release.night}`."
+            )
+        blocked = Snapshot(store).block_list.filter_at_fusion(release)
+        rebuilt = fuse_again(store, rebuilt, blocked, release.fused_at).with_new_name()
+    elif not _has_intact_rows(store, release):
+        # Only the files that a block has written are damaged. The commit writes those again.
+        rebuilt = rebuilt.without_block_filtering.with_new_name()
+    elif failures:
+        raise NightfuseError(" ".join(failures))
+    else:
+        rebuilt = upgrading.upgrade_rows(store, rebuilt)
+    return _rebuild_texts(store, rebuilt)
+
+
+def rebuild_lists(
+    store: Store, night: date, model: str, lists: CompactedLists, needs_checksums: bool = False
+) -> CompactedLists:
+    """Return intact lists with the same content: these, another compaction's, or new ones from the dump.
+
+    Args:
+        store: The store that holds the lists.
+        night: The lists' night.
+        model: The model's name.
+        lists: The record of the lists.
+        needs_checksums: Whether lists without checksums count as damaged.
+
+    Raises:
+        NightfuseError: No intact copy is left, and the dump is gone or has changed.
+    """
+    twins = [
+        other for other in store.load_compacted_lists(night, model) if other.content and other.content == lists.content
+    ]
+    if upgrading.can_trust_lists(lists, needs_checksums):
+        for candidate in [lists, *twins]:
+            with suppress(DamagedError):
+                store.require_intact(candidate.files)
+                return upgrading.upgrade_lists(store, candidate)
+
+    dump_files = _find_dump_files(store, lists)
+    if dump_files:
+        read_options = lists.read_options.to_settings(ReadOptions)
+        dump = compaction.DumpToCompact(dump_files, read_options, store.lists_folder(night, model, lists.id))
+        engine = create_local_engine(lists.decoded_bytes, f"compact {night}")
+        result = compaction.compact_dumps(engine, store, {model: dump}, len(lists.buckets)).dumps[model]
+        if not isinstance(result, DumpError) and lists.content in (None, result.content):
+            rebuilt = lists.model_copy(update=dict(result))
+            store.lists_file(night, model, lists.id).save(rebuilt)
+            return rebuilt
+    raise NightfuseError(
+        f"The lists of {model} cannot be made again, since its dump at {lists.inputs.path} is gone or has changed."
+    )
+
+
+def _find_dump_files(store: Store, lists: CompactedLists) -> list[DumpFile]:
+    """Return the files that the lists can be compacted from again, which are none if their dump is gone."""
+    inputs = lists.inputs
+    # If the whole project has moved, the dump is where it was relative to the store.
+    moved_path = inputs.path
+    if inputs.place and inputs.place.startswith(".."):
+        moved_path = os.path.normpath(f"{store.root}/{inputs.place}")
+    files_in_place = list_dump(inputs.path, lists.read_options.where).files
+    dump_files = list_dump(moved_path, lists.read_options.where).files or files_in_place
+    # Without a content digest to compare the result with, only files that are untouched will do.
+    if not lists.content and identity.fingerprint_without_ctime(files_in_place) != inputs.as_written:
+        return []
+    return [file for file in dump_files if file.size]
+
+
+def _has_intact_rows(store: Store, release: Manifest) -> bool:
+    try:
+        table_files.require_intact(store, release)
+    except DamagedError:
+        return False
+    return True
+
+
+def _rebuild_texts(store: Store, release: Manifest) -> Manifest:
+    """Return the release with its damaged questions or corpus stored again, from files that have not changed."""
+
+    def find_source_if_damaged(location: str | None, stored: K | None, files: list[StoredFile]) -> TextSource[K] | None:
+        with suppress(DamagedError):
+            store.require_intact(files)
+            return None
+        assert location and stored
+        source = TextSource[K](location, texts.list_files_if_present(location), None)
+        if source.content != stored.content:
+            raise NightfuseError(
+                f"Its texts cannot be made again, since {location} is gone or has changed. "
+                f"`nightfuse run --night {release.night} --republish` takes them as they are now."
+            )
+        return source
+
+    questions = release.questions
+    corpus = release.corpus
+    sources = TextSources(
+        questions=find_source_if_damaged(release.texts.queries, questions, [questions.file] if questions else []),
+        corpus=find_source_if_damaged(release.texts.corpus, corpus, corpus.files if corpus else []),
+        earlier=[corpus] if corpus else [],
+    )
+    engine = create_local_engine(0, f"texts {release.night}")
+    rebuilt = texts.store_texts(release.without_block_filtering, store, sources, engine)
+    return release.model_copy(update={"questions": rebuilt.questions or questions, "corpus": rebuilt.corpus or corpus})

@@ -1,0 +1,65 @@
+"""Check the lists and the release of an earlier run before a new run relies on them.
+
+A check is either quick, and compares only the files' sizes, or thorough, and reads the files to compare their
+checksums. A run that meets a `DamagedError` here does the work again, and so repairs the damage.
+"""
+
+from datetime import date
+
+from nightfuse.internal.format_1 import cross_check, upgrading
+from nightfuse.internal.store import table_files
+from nightfuse.internal.store.lists import CompactedLists
+from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.store import Store
+
+
+def find_compacted_lists(store: Store, night: date, model: str, lists_id: str, thorough: bool) -> CompactedLists | None:
+    """Return the lists that a dump was compacted into before, or None if it has to be compacted.
+
+    Args:
+        store: The store to look in.
+        night: The dump's night.
+        model: The model's name.
+        lists_id: The id that follows from the dump's files and its read options.
+        thorough: Whether to compare checksums. Lists that have none are then not reused, since the dump is at hand.
+
+    Raises:
+        DamagedError: A file of the lists is missing or damaged.
+    """
+    lists = store.lists_file(night, model, lists_id).find_intact()
+    if lists is None or not upgrading.can_trust_lists(lists, needs_checksums=thorough):
+        return None
+    return upgrading.check_and_upgrade_lists(store, lists, read_files=thorough)
+
+
+def check_lists_without_dump(
+    store: Store, night: date, model: str, lists: CompactedLists, thorough: bool
+) -> CompactedLists:
+    """Check lists whose dump has been deleted, and return their record with checksums.
+
+    Raises:
+        DamagedError: A file of the lists is missing or damaged.
+    """
+    if thorough:
+        cross_check.require_agreement_with_rows(store, night, model, lists)
+    return upgrading.check_and_upgrade_lists(store, lists, read_files=thorough)
+
+
+def check_release(store: Store, release: Manifest, read_inputs: bool, read_rows: bool) -> None:
+    """Check a published release before a run declares it up to date.
+
+    Args:
+        store: The store that holds the release.
+        release: The release to check.
+        read_inputs: Whether the check of its fused lists and its texts is thorough.
+        read_rows: Whether the check of its Parquet files is thorough.
+
+    Raises:
+        DamagedError: A file is missing or damaged.
+    """
+    inputs = [file for lists in release.fused_lists.values() for file in lists.files] + release.text_files
+    # A file that has failed the quick check is read too, which raises the error that says what is wrong with it.
+    if read_inputs or store.find_missing(inputs):
+        store.require_intact(inputs)
+    if read_rows or store.find_missing(map(store.data_file, release.files)):
+        table_files.require_intact(store, release)
