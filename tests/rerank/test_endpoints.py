@@ -49,12 +49,12 @@ def test_a_server_without_structured_output_is_asked_plainly(status):
 
 
 def test_backing_off_outlasts_a_minute(monkeypatch):
-    assert sum(endpoints.PAUSES) > 60
-    monkeypatch.setattr(endpoints, "PAUSES", [pause / 100 for pause in endpoints.PAUSES])
+    assert sum(endpoints.RATE_LIMIT_PAUSES) > 60
+    monkeypatch.setattr(endpoints, "RATE_LIMIT_PAUSES", [pause / 100 for pause in endpoints.RATE_LIMIT_PAUSES])
     with endpoint(lambda request: chat("5") if request.at > seen[0].at + 0.6 else (429, {})) as (url, seen):
         assert scored(PAIRS, method="llm", model="m", endpoint=url) == [5] * 6
     scores, requests = by_llm(lambda _: (429, {}))
-    assert all("rate limit" in score for score in scores) and len(requests) == 1 + len(endpoints.PAUSES)
+    assert all("rate limit" in score for score in scores) and len(requests) == 1 + len(endpoints.RATE_LIMIT_PAUSES)
 
 
 def test_a_wrong_setting_costs_a_request_for_each_query():

@@ -85,7 +85,7 @@ def test_replies_are_read_as_meant_or_not_at_all():
     assert {
         reply: None if isinstance(score, str) else score for reply, score in zip(replies, scores, strict=True)
     } == REPLIES
-    assert llm.SCALE.parse("9" * 400) is None
+    assert llm.SCALE.parse_grade("9" * 400) is None
 
 
 @pytest.mark.parametrize("reply", [chat("1", "length"), chat(None), {"choices": []}, "nonsense", (400, {})])

@@ -1,9 +1,14 @@
-"""Texts as vectors, from an endpoint or from a local model with its own prompts and similarity."""
+"""Turns texts into vectors, with a local model or through the OpenAI-compatible `/embeddings` protocol.
+
+`open_embedder` chooses between the two from a model's `encoder` settings.
+"""
+
+from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Protocol
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -11,99 +16,151 @@ from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.internal.config.endpoints import Encoder
 from nightfuse.internal.models import local_models
 
+if TYPE_CHECKING:
+    from nightfuse.internal.models.endpoint import Endpoint
+
 log = logging.getLogger("nightfuse.retrieve")
-# With texts of at most 8,192 tokens, this keeps a call within OpenAI's 300,000.
-_TEXTS_PER_CALL = 32
+
+# With texts of at most 8,192 tokens, this keeps a request within OpenAI's limit of 300,000 tokens.
+_TEXTS_PER_REQUEST = 32
+# A vector of zeros is divided by this length instead of by 0.
+_MIN_VECTOR_LENGTH = 1e-30
 
 
 class Embedder(Protocol):
+    """An embedding model, whether local or remote."""
+
     def embed_texts(self, texts: list[str], are_queries: bool) -> list[np.ndarray | None]:
-        """None for a text that the model will not take."""
+        """Return a vector for each text, or None for a text that was flagged by moderation or embedded as all zeros.
 
-    def compute_similarities(self, queries: np.ndarray, passages: np.ndarray) -> np.ndarray: ...
+        Args:
+            texts: The texts, without any prefix.
+            are_queries: Whether the texts are queries or passages, since many models have a prefix for each.
+        """
+
+    def compute_similarities(self, queries: np.ndarray, passages: np.ndarray) -> np.ndarray:
+        """Return a matrix of similarities, with a row for each query's vector and a column for each passage's."""
 
 
-def _checked(vectors: np.ndarray, encoder: Encoder, to_length_one: bool) -> list[np.ndarray | None]:
-    """A vector of zeros is like no text, so it finds nothing and is not found."""
-    if not np.isfinite(vectors).all():
-        raise NightfuseError(f"The model {encoder.model!r} gave a vector that is not finite.")
-    lengths = np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30) if to_length_one else 1
-    return [vector if vector.any() else None for vector in (vectors / lengths).astype(np.float32)]
+@contextmanager
+def open_embedder(encoder: Encoder) -> Iterator[Embedder]:
+    """Open an encoder's model. On leaving, warn about any texts that were cut or flagged."""
+    if encoder.endpoint:
+        from nightfuse.internal.models.endpoint import Endpoint
+
+        with Endpoint(encoder) as endpoint:
+            yield _RemoteEmbedder(encoder, endpoint)
+        cut_texts = endpoint.text_counts["cut"]
+        flagged_texts = endpoint.text_counts["flagged"]
+    else:
+        embedder = LocalEmbedder(encoder)
+        yield embedder
+        cut_texts = embedder.cut_passages
+        flagged_texts = 0
+
+    if cut_texts:
+        log.warning(
+            "%s embedded only the start of %d new texts, because they are too long for it. Lower --chunk-size.",
+            encoder.model,
+            cut_texts,
+        )
+    if flagged_texts:
+        log.warning(
+            "The content moderation of %s flagged %d texts, which it will not find.", encoder.model, flagged_texts
+        )
 
 
 class LocalEmbedder:
+    """An `Embedder` for a sentence-transformers model.
+
+    It uses the model's own similarity function, and the model's own prompts unless the config gives prefixes.
+
+    Attributes:
+        cut_passages: How many of the passages so far exceeded the token limit, so that the model saw only their start.
+    """
+
     def __init__(self, encoder: Encoder) -> None:
-        self._encoder, self._model = encoder, local_models.load_model("SentenceTransformer", encoder.model)
-        self.cut = 0
+        self._encoder = encoder
+        self._model = local_models.load_model("SentenceTransformer", encoder.model)
+        self.cut_passages = 0
 
     def is_within_token_limit(self, text: str) -> bool:
-        """Whether a passage is within the model's token limit."""
-        model = self._model
-        own = next((model.prompts[name] for name in ("document", "passage", "corpus") if model.prompts.get(name)), "")
-        tokens = model.tokenizer((self._encoder.passage_prefix or own) + text, verbose=False)["input_ids"]
-        return len(tokens) <= (model.max_seq_length or len(tokens))
+        """Return whether the model sees the whole of a passage, with the prefix in front of it."""
+        token_ids = self._model.tokenizer(self._get_passage_prefix() + text, verbose=False)["input_ids"]
+        limit = self._model.max_seq_length
+        return not limit or len(token_ids) <= limit
 
     def embed_texts(self, texts: list[str], are_queries: bool) -> list[np.ndarray | None]:
-        encoder, model = self._encoder, self._model
-        self.cut += 0 if are_queries else sum(not self.is_within_token_limit(text) for text in texts)
-        encode, prefix = (
-            (model.encode_query, encoder.query_prefix)
-            if are_queries
-            else (model.encode_document, encoder.passage_prefix)
-        )
-        found = encode(texts, prompt=prefix or None, show_progress_bar=False)
-        return _checked(found, encoder, model.similarity_fn_name == "cosine")
+        """Return a vector for each text, or None where the model gives all zeros."""
+        if are_queries:
+            encode = self._model.encode_query
+            prefix = self._encoder.query_prefix
+        else:
+            encode = self._model.encode_document
+            prefix = self._encoder.passage_prefix
+            self.cut_passages += sum(not self.is_within_token_limit(text) for text in texts)
+        # A prompt of None makes the model use its own.
+        matrix = encode(texts, prompt=prefix or None, show_progress_bar=False)
+        return _split_into_vectors(matrix, self._encoder, normalize=self._model.similarity_fn_name == "cosine")
 
     def compute_similarities(self, queries: np.ndarray, passages: np.ndarray) -> np.ndarray:
+        """Return the similarity of each query to each passage, by the model's own similarity function."""
         return self._model.similarity(queries, passages).cpu().numpy()
 
+    def _get_passage_prefix(self) -> str:
+        """Return the configured prefix, or else the prompt that `encode_document` takes from the model."""
+        if self._encoder.passage_prefix:
+            return self._encoder.passage_prefix
+        for name in ("document", "passage", "corpus"):
+            if self._model.prompts.get(name):
+                return self._model.prompts[name]
+        return ""
 
-class _Remote:
-    def __init__(self, encoder: Encoder, endpoint: Any) -> None:
-        self._encoder, self._endpoint = encoder, endpoint
+
+class _RemoteEmbedder:
+    """An `Embedder` for a model behind an endpoint. Its vectors have length 1, so their dot product is the cosine."""
+
+    def __init__(self, encoder: Encoder, endpoint: Endpoint) -> None:
+        self._encoder = encoder
+        self._endpoint = endpoint
 
     def embed_texts(self, texts: list[str], are_queries: bool) -> list[np.ndarray | None]:
         from nightfuse.internal.models.batching import send_in_batches
 
         prefix = self._encoder.query_prefix if are_queries else self._encoder.passage_prefix
-        return send_in_batches(self._endpoint, self._send, [prefix + text or " " for text in texts], _TEXTS_PER_CALL)
-
-    def _send(self, texts: list[str]) -> list[np.ndarray | None]:
-        reply = self._endpoint.post("/embeddings", {"input": texts})
-        try:
-            items = reply["data"]
-            # Gemini leaves out an index of 0, and some servers give none at all.
-            has_indexes = any(item.get("index") for item in items)
-            by_index = {
-                (item.get("index") or 0) if has_indexes else n: item["embedding"] for n, item in enumerate(items)
-            }
-            if len(items) == len(texts):
-                vectors = np.array([by_index[index] for index in range(len(texts))], np.float32)
-                return _checked(vectors.reshape(len(texts), -1), self._encoder, True)
-        except (LookupError, TypeError, ValueError, AttributeError):
-            pass
-        raise TransientError(f"{self._encoder.endpoint} did not answer with one embedding for each text.")
+        # A server may refuse an empty input, so a space is sent in its place.
+        inputs = [(prefix + text) or " " for text in texts]
+        return send_in_batches(self._endpoint, self._request_vectors, inputs, _TEXTS_PER_REQUEST)
 
     def compute_similarities(self, queries: np.ndarray, passages: np.ndarray) -> np.ndarray:
         return queries @ passages.T
 
+    def _request_vectors(self, texts: list[str]) -> list[np.ndarray | None]:
+        response = self._endpoint.post("/embeddings", {"input": texts})
+        with suppress(LookupError, TypeError, ValueError, AttributeError):
+            if len(response["data"]) == len(texts):
+                matrix = np.array(_order_embeddings(response["data"]), np.float32).reshape(len(texts), -1)
+                return _split_into_vectors(matrix, self._encoder, normalize=True)
+        raise TransientError(f"{self._encoder.endpoint} did not answer with one embedding for each text.")
 
-@contextmanager
-def open_embedder(encoder: Encoder) -> Iterator[Embedder]:
-    if encoder.endpoint:
-        from nightfuse.internal.models.endpoint import Endpoint
 
-        with Endpoint(encoder) as endpoint:
-            yield _Remote(encoder, endpoint)
-        cut, flagged = endpoint.text_counts["cut"], endpoint.text_counts["flagged"]
-    else:
-        yield (model := LocalEmbedder(encoder))
-        cut, flagged = model.cut, 0
-    if cut:
-        log.warning(
-            "new texts that were too long for %s, so that only their start counts: %d. Lower --chunk-size.",
-            encoder.model,
-            cut,
-        )
-    if flagged:
-        log.warning("texts that %s has flagged, and that it will not find: %d", encoder.model, flagged)
+def _order_embeddings(items: list[dict[str, Any]]) -> list[Any]:
+    """Return a response's embeddings in the order of the request's texts."""
+    # Some servers give no indexes at all, and Gemini leaves out an index of 0.
+    if not any(item.get("index") for item in items):
+        return [item["embedding"] for item in items]
+    by_index = {item.get("index") or 0: item["embedding"] for item in items}
+    return [by_index[index] for index in range(len(items))]
+
+
+def _split_into_vectors(matrix: np.ndarray, encoder: Encoder, normalize: bool) -> list[np.ndarray | None]:
+    """Check a model's output and return its rows, scaled to length 1 if `normalize` is set.
+
+    A row of zeros becomes None. It is similar to no text, so it should neither find anything nor be found.
+    """
+    if not np.isfinite(matrix).all():
+        raise NightfuseError(f"The model {encoder.model!r} gave a vector that is not finite.")
+    if normalize:
+        lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
+        matrix = matrix / np.maximum(lengths, _MIN_VECTOR_LENGTH)
+    return [vector if vector.any() else None for vector in matrix.astype(np.float32)]
