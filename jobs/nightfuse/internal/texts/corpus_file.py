@@ -1,4 +1,4 @@
-"""A corpus file's texts by id, for a release that keeps none. They wait in a scratch file."""
+"""Serves documents' texts from the user's corpus files, for a release that has no stored texts."""
 
 import os
 import weakref
@@ -8,26 +8,53 @@ from tempfile import TemporaryFile
 
 from nightfuse.internal.texts import text_files
 
+_TEXTS_PER_BATCH = 10_000
+
 
 class CorpusFile:
+    """Looks up texts by id in a corpus, through the same methods as `StoredTextReader`.
+
+    The corpus is read once and copied to a temporary file, so that only the ids and their offsets stay in memory.
+
+    Args:
+        location: The corpus's file, folder or glob.
+
+    Raises:
+        NightfuseError: The corpus is missing or invalid, or has two different texts for one id.
+    """
+
     def __init__(self, location: str) -> None:
+        # The file has to stay open for as long as this object lives.
         self._file = TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._places: dict[str, tuple[int, int]] = {}
+        self._offset_and_size_by_id: dict[str, tuple[int, int]] = {}
         for file in text_files.find_text_files(location):
             for doc_id, text in text_files.read_text_file(file):
-                if doc_id in self._places:
-                    self._file.flush()
-                    text_files.add_unique_text({doc_id: self.get([doc_id])[doc_id]}, doc_id, text, location)
-                else:
-                    self._places[doc_id] = (self._file.tell(), self._file.write(text.encode()))
+                self._add_text(doc_id, text, location)
         self._file.flush()
 
     def get(self, ids: Iterable[str]) -> dict[str, str]:
-        places = {doc_id: self._places[doc_id] for doc_id in ids if doc_id in self._places}
-        return {doc_id: os.pread(self._file.fileno(), size, start).decode() for doc_id, (start, size) in places.items()}
+        """Return the texts by id, leaving out the ids that the corpus does not have."""
+        texts = {}
+        for doc_id in ids:
+            if doc_id in self._offset_and_size_by_id:
+                offset, size = self._offset_and_size_by_id[doc_id]
+                # `pread` does not move the file's position, so several threads can read at the same time.
+                texts[doc_id] = os.pread(self._file.fileno(), size, offset).decode()
+        return texts
 
     def iter_batches(self) -> Iterator[dict[str, str]]:
-        ids = iter(self._places)
-        while some := self.get(islice(ids, 10_000)):
-            yield some
+        """Yield all the texts by id, in batches that fit in memory."""
+        ids = iter(self._offset_and_size_by_id)
+        while batch := self.get(islice(ids, _TEXTS_PER_BATCH)):
+            yield batch
+
+    def _add_text(self, doc_id: str, text: str, location: str) -> None:
+        if doc_id in self._offset_and_size_by_id:
+            # An id may be repeated only with the same text, so the first text is read back for comparison.
+            self._file.flush()
+            text_files.add_unique_text(self.get([doc_id]), doc_id, text, location)
+            return
+        offset = self._file.tell()
+        size = self._file.write(text.encode())
+        self._offset_and_size_by_id[doc_id] = (offset, size)

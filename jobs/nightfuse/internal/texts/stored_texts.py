@@ -1,14 +1,19 @@
-"""The texts that releases keep of their hits.
+"""The format in which a release stores the texts of its hits.
 
-Ids are sharded by hash. A shard's index gives each id's place in a pack, and a checksum of the text there. A pack is
-texts end to end, and never changes, so a later release points into it for every text that is still the same.
+Documents are divided into *shards* by a hash of their id. A shard has two kinds of file:
+
+- A *pack* is a run of UTF-8 texts with a separator between them. It never changes once it is written.
+- The *index* has a row for each id, sorted by id. The row gives the pack that has the text, the text's start and size
+  in bytes, and its checksum.
+
+Releases share their packs. A new release's index points into the earlier packs for every text that is unchanged, so
+only new texts are written. A reader can fetch and check one text without reading the rest of its pack.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
-from itertools import accumulate
 
 import pyarrow as pa
 from xxhash import xxh32_intdigest
@@ -21,88 +26,163 @@ from nightfuse.internal.store.manifest import StoredCorpus, TextShard
 from nightfuse.internal.store.records import StoredFile
 from nightfuse.internal.store.store import Store
 
-_INDEX = pa.schema({"id": pa.string(), "pack": pa.int32(), "start": pa.int64(), "size": pa.int64(), "sum": pa.uint32()})
-_BETWEEN = b"\xff"  # UTF-8 never has it
-_MOST_PACKS = 16
-
-
-def _whole(store: Store, file: StoredFile) -> bytes:
-    with store.open(file, whole=True) as opened:
-        return opened.read()
-
-
-def read_shard(store: Store, shard: TextShard) -> dict[str, bytes]:
-    packs = [_whole(store, file) for file in shard.packs]
-    columns = deserialize_batch(pa.py_buffer(_whole(store, shard.index))).to_pydict().values()
-    return {text_id: packs[pack][start : start + size] for text_id, pack, start, size, _ in zip(*columns, strict=True)}
+# `pack` is a position in the shard's list of packs, and `sum` is the text's checksum.
+_INDEX_SCHEMA = pa.schema(
+    {"id": pa.string(), "pack": pa.int32(), "start": pa.int64(), "size": pa.int64(), "sum": pa.uint32()}
+)
+# This byte never occurs in UTF-8, so a pack can be split into its texts without an index.
+_SEPARATOR = b"\xff"
+# Each night can add a pack to a shard. Beyond this many, the small ones are merged.
+_MAX_REUSED_PACKS = 16
 
 
 def write_shard(store: Store, texts: Mapping[str, bytes], known: Iterable[StoredFile]) -> TextShard:
-    """Only the texts that none of the `known` packs has are written."""
-    wanted, places = set(texts.values()), dict[bytes, tuple[StoredFile, int]]()
-    for file in _worth_keeping(known):
+    """Store one shard's texts, writing only those that are not in an earlier pack.
+
+    Args:
+        store: The store to write to.
+        texts: The shard's texts in UTF-8, by id.
+        known: The packs of earlier releases that may have some of the texts. A damaged pack is not reused.
+
+    Returns:
+        The shard's index and the packs that it points into, for the release's manifest.
+    """
+    distinct_texts = set(texts.values())
+    locations: dict[bytes, tuple[StoredFile, int]] = {}
+    for pack in _choose_packs_to_reuse(known):
         with suppress(DamagedError):
-            places = _places(file, _whole(store, file).split(_BETWEEN), wanted) | places
-    if fresh := sorted(wanted - places.keys()):
-        places |= _places(store.write_texts(_BETWEEN.join(fresh), ".pack"), fresh, wanted)
-    packs = {file: number for number, file in enumerate(sorted({file for file, _ in places.values()}))}
-    ids = sorted(texts)
-    ordered = [texts[text_id] for text_id in ids]
-    columns = [
-        ids,
-        [packs[places[text][0]] for text in ordered],
-        [places[text][1] for text in ordered],
-        list(map(len, ordered)),
-        list(map(xxh32_intdigest, ordered)),
-    ]
-    index = store.write_texts(serialize_batch(pa.record_batch(columns, schema=_INDEX), "zstd"), ".index")
-    return TextShard(index=index, packs=list(packs))
+            # The largest packs come first, and a text that is in several packs keeps its first location.
+            locations = _locate_texts(pack, _read_file(store, pack).split(_SEPARATOR), distinct_texts) | locations
+
+    new_texts = sorted(distinct_texts - locations.keys())
+    if new_texts:
+        new_pack = store.write_texts(_SEPARATOR.join(new_texts), ".pack")
+        locations |= _locate_texts(new_pack, new_texts, distinct_texts)
+
+    packs = sorted({pack for pack, _ in locations.values()})
+    index = _build_index(texts, locations, packs)
+    return TextShard(index=store.write_texts(serialize_batch(index, "zstd"), ".index"), packs=packs)
 
 
-def _places(file: StoredFile, packed: list[bytes], wanted: set[bytes]) -> dict[bytes, tuple[StoredFile, int]]:
-    starts = accumulate((len(text) + len(_BETWEEN) for text in packed), initial=0)
-    return {text: (file, start) for text, start in zip(packed, starts, strict=False) if text in wanted}
+def read_shard(store: Store, shard: TextShard) -> dict[str, bytes]:
+    """Return all of a shard's texts in UTF-8, by id.
 
-
-def _worth_keeping(known: Iterable[StoredFile]) -> list[StoredFile]:
-    """Each night can add a pack. Once there are many, those stay that outweigh all smaller ones together."""
-    sizes = {file: size_from_checksum(str(file.checksum)) for file in known}
-    packs = sorted(sizes, key=lambda file: (-sizes[file], file))
-    if len(packs) <= _MOST_PACKS:
-        return packs
-    return [
-        file for place, file in enumerate(packs) if sizes[file] > sum(map(sizes.__getitem__, packs[place + 1 :])) > 0
-    ]
-
-
-def _index(store: Store, file: StoredFile) -> tuple[SortedStringIndex, list[memoryview]]:
-    ids, *places = deserialize_batch(pa.py_buffer(_whole(store, file))).columns
-    return SortedStringIndex(ids), [column.to_numpy().data for column in places]
+    Raises:
+        DamagedError: The index or a pack is damaged.
+    """
+    packs = [_read_file(store, file) for file in shard.packs]
+    index = _read_index(store, shard.index).to_pydict()
+    rows = zip(index["id"], index["pack"], index["start"], index["size"], strict=True)
+    return {text_id: packs[pack][start : start + size] for text_id, pack, start, size in rows}
 
 
 class StoredTextReader:
-    """A lookup reads its shard's index, once, and then only the text."""
+    """Looks up a release's stored texts by id.
+
+    A shard's index is read the first time that it is needed. After that, a lookup reads only the text's own bytes.
+    """
 
     def __init__(self, store: Store, corpus: StoredCorpus) -> None:
-        self._store, self._shards, self._index = store, corpus.shards, cache(partial(_index, store))
+        self._store = store
+        self._shards = corpus.shards
+        self._load_index = cache(partial(_ShardIndex, store))
 
     def get(self, ids: Iterable[str]) -> dict[str, str]:
-        """Of those that have one."""
-        wanted, found = defaultdict[str, list](list), {}
+        """Return the texts by id, leaving out the ids that have none.
+
+        Raises:
+            DamagedError: An index or a text is damaged.
+        """
+        entries_by_pack = defaultdict[str, list[tuple[str, tuple[int, int], int]]](list)
         for text_id in ids:
             shard = self._shards[compute_bucket(text_id, len(self._shards))]
-            known, (packs, starts, sizes, sums) = self._index(shard.index)
-            if (row := known.find_position(text_id)) is not None:
-                wanted[shard.packs[packs[row]].name].append((text_id, (starts[row], sizes[row]), sums[row]))
-        for name, of_pack in wanted.items():
-            texts = self._store.read_parts(name, [span for _, span, _ in of_pack])
-            for (text_id, _, checksum), text in zip(of_pack, texts, strict=True):
-                if xxh32_intdigest(text) != checksum:
-                    raise DamagedError.for_file(self._store.locate(name))
-                found[text_id] = text.decode()
-        return found
+            index = self._load_index(shard.index)
+            row = index.ids.find_position(text_id)
+            if row is not None:
+                pack = shard.packs[index.pack_numbers[row]]
+                span = (index.starts[row], index.sizes[row])
+                entries_by_pack[pack.name].append((text_id, span, index.checksums[row]))
+
+        texts = {}
+        for pack_name, entries in entries_by_pack.items():
+            contents = self._store.read_parts(pack_name, [span for _, span, _ in entries])
+            for (text_id, _, checksum), content in zip(entries, contents, strict=True):
+                if xxh32_intdigest(content) != checksum:
+                    raise DamagedError.for_file(self._store.locate(pack_name))
+                texts[text_id] = content.decode()
+        return texts
 
     def iter_batches(self) -> Iterator[dict[str, str]]:
-        """All of them, some at a time."""
+        """Yield all the texts by id, one shard at a time."""
         for shard in self._shards:
             yield {text_id: text.decode() for text_id, text in read_shard(self._store, shard).items()}
+
+
+class _ShardIndex:
+    """A shard's index in memory. Its columns are memoryviews, which give a plain `int` faster than Arrow or NumPy."""
+
+    def __init__(self, store: Store, file: StoredFile) -> None:
+        index = _read_index(store, file)
+        self.ids = SortedStringIndex(index["id"])
+        self.pack_numbers = index["pack"].to_numpy().data
+        self.starts = index["start"].to_numpy().data
+        self.sizes = index["size"].to_numpy().data
+        self.checksums = index["sum"].to_numpy().data
+
+
+def _choose_packs_to_reuse(known_packs: Iterable[StoredFile]) -> list[StoredFile]:
+    """Return the packs that a new shard may point into, largest first.
+
+    If there are too many, a pack is reused only if it is larger than all the smaller ones together, and the smallest is
+    never reused. The texts of the others go into the new pack, which merges them without rewriting the large packs.
+    """
+    sizes = {pack: size_from_checksum(str(pack.checksum)) for pack in known_packs}
+    packs = sorted(sizes, key=lambda pack: (-sizes[pack], pack))
+    if len(packs) <= _MAX_REUSED_PACKS:
+        return packs
+    reused_packs = []
+    size_of_smaller_packs = sum(sizes.values())
+    for pack in packs:
+        size_of_smaller_packs -= sizes[pack]
+        if sizes[pack] > size_of_smaller_packs > 0:
+            reused_packs.append(pack)
+    return reused_packs
+
+
+def _locate_texts(
+    pack: StoredFile, packed_texts: list[bytes], wanted_texts: set[bytes]
+) -> dict[bytes, tuple[StoredFile, int]]:
+    """Return the pack and the starting byte of each wanted text that is among a pack's texts."""
+    locations = {}
+    start = 0
+    for text in packed_texts:
+        if text in wanted_texts:
+            locations[text] = (pack, start)
+        start += len(text) + len(_SEPARATOR)
+    return locations
+
+
+def _build_index(
+    texts: Mapping[str, bytes], locations: Mapping[bytes, tuple[StoredFile, int]], packs: list[StoredFile]
+) -> pa.RecordBatch:
+    number_by_pack = {pack: number for number, pack in enumerate(packs)}
+    ids = sorted(texts)
+    ordered_texts = [texts[text_id] for text_id in ids]
+    ordered_locations = [locations[text] for text in ordered_texts]
+    columns = [
+        ids,
+        [number_by_pack[pack] for pack, _ in ordered_locations],
+        [start for _, start in ordered_locations],
+        list(map(len, ordered_texts)),
+        list(map(xxh32_intdigest, ordered_texts)),
+    ]
+    return pa.record_batch(columns, schema=_INDEX_SCHEMA)
+
+
+def _read_index(store: Store, file: StoredFile) -> pa.RecordBatch:
+    return deserialize_batch(pa.py_buffer(_read_file(store, file)))
+
+
+def _read_file(store: Store, file: StoredFile) -> bytes:
+    with store.open(file, whole=True) as opened:
+        return opened.read()

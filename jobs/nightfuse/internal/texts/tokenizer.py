@@ -1,4 +1,8 @@
-"""A text's words, for matching: folded, segmented where Chinese, and stemmed where English."""
+"""Splits a text into the words that BM25 and the `keyword` reranker match.
+
+Case and character width are ignored. English words are stemmed, and Chinese, which has no spaces, is segmented with a
+dictionary. Stop words are known for those two languages.
+"""
 
 import re
 import threading
@@ -9,9 +13,12 @@ from nightfuse.errors import needs_extra
 with needs_extra("rag"):
     import Stemmer
 
-_HAN = "\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U000323af"
-# Combining marks belong to their word, which \w does not know.
-_WORD = re.compile(rf"([{_HAN}]+)|((?:[^\W_{_HAN}]|[\u0300-\u036f\u0900-\u0963\u0981-\u0dff])+)")
+_CHINESE = "\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U000323af"
+# Combining accents and the vowel signs of Indic scripts belong to their word, but `\w` does not match them.
+_COMBINING_MARKS = r"\u0300-\u036f\u0900-\u0963\u0981-\u0dff"
+# The first group matches a run of Chinese characters, and the second matches a word in any other script.
+_WORD = re.compile(rf"([{_CHINESE}]+)|((?:[^\W_{_CHINESE}]|[{_COMBINING_MARKS}])+)")
+
 _STOP_LIST = """
     a about after all also am an and any are as at be because been before being between both but by can could did do
     does doing each for from had has have having he her here him his how i if in into is it its me more most my no nor
@@ -21,23 +28,36 @@ _STOP_LIST = """
     他们 一个 这个 那个 什么 怎么 怎样 如何 哪 哪些 为什么 请问
 """
 _STOP_WORDS = frozenset(_STOP_LIST.split())
-_per_thread = threading.local()  # a stemmer must not be shared between threads
+
+# A stemmer must not be shared between threads, so each thread keeps its own here.
+_thread_state = threading.local()
 
 
 def tokenize(text: str) -> list[str | None]:
-    """Each word in order, with None in the place of a stop word."""
-    found: list[str] = []
-    for chinese, other in _WORD.findall(unicodedata.normalize("NFKC", text).casefold()):
-        found += _segmented(chinese) if chinese else [other]
-    if not hasattr(_per_thread, "stemmer"):
-        _per_thread.stemmer = Stemmer.Stemmer("english")
-    return [
-        None if word in _STOP_WORDS else stem
-        for word, stem in zip(found, _per_thread.stemmer.stemWords(found), strict=True)
-    ]
+    """Return a text's words in order, with None in place of each stop word so that the others keep their positions.
+
+    Example:
+        >>> tokenize("Resetting the Passwords")
+        ['reset', None, 'password']
+    """
+    words: list[str] = []
+    for chinese_run, other_word in _WORD.findall(unicodedata.normalize("NFKC", text).casefold()):
+        if chinese_run:
+            words += _segment_chinese(chinese_run)
+        else:
+            words.append(other_word)
+    stems = _get_stemmer().stemWords(words)
+    return [None if word in _STOP_WORDS else stem for word, stem in zip(words, stems, strict=True)]
 
 
-def _segmented(chinese: str) -> list[str]:
-    import rjieba  # it loads its dictionary on import
+def _get_stemmer() -> Stemmer.Stemmer:
+    if not hasattr(_thread_state, "stemmer"):
+        _thread_state.stemmer = Stemmer.Stemmer("english")
+    return _thread_state.stemmer
 
-    return rjieba.cut(chinese)
+
+def _segment_chinese(text: str) -> list[str]:
+    # Importing rjieba loads its dictionary, so the import waits until a text has Chinese in it.
+    import rjieba
+
+    return rjieba.cut(text)
