@@ -7,8 +7,8 @@ from nightfuse import NightfuseError
 from nightfuse.internal.config.endpoints import Rerank
 from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.rerank import scoring
+from nightfuse.internal.rerank.candidates import reorder_candidates
 from nightfuse.internal.rerank.methods import llm
-from nightfuse.internal.rerank.order import reorder_candidates
 from tests.support.server import chat, endpoint
 
 PAIRS = [("q", f"text {number}") for number in range(6)]

@@ -17,8 +17,7 @@ from nightfuse.internal.config.schema import Config
 from nightfuse.internal.rag.search import Progress, search
 from nightfuse.internal.rerank import scoring
 from nightfuse.internal.rerank.cache import ScoreCache
-from nightfuse.internal.rerank.candidates import RerankCandidates
-from nightfuse.internal.rerank.order import reorder_candidates
+from nightfuse.internal.rerank.candidates import RerankCandidates, reorder_candidates
 from nightfuse.internal.serving import live
 from nightfuse.internal.serving.hit import Hit
 from nightfuse.internal.store.records import now

@@ -1,7 +1,18 @@
-"""The hard cap on remote requests, kept in the store so that it holds across tasks, retries and runs.
+"""Enforces `max_requests`, the hard cap on requests to a remote model, across tasks, retries and runs.
 
-The driver reserves an attempt's requests before it hands out work. A task writes down each lot of requests before it
-sends them. Both write first and check afterwards, so of two that race, at least one sees the other.
+A *budget* is the name of what one cap covers, such as a night or a backfill. Before the driver hands out work, it
+*reserves* the requests for that attempt and gives each task a *quota*. A task records its requests a few at a time,
+before it sends them, so even a task that is killed has never sent more than it recorded.
+
+The counts are empty files in the budget's folder in the store. A file's name ends in its count, so that one listing
+reads them all:
+
+    reserved/2026-12-30-1a2b3c4d=400            An attempt at this night may send 400 requests.
+    spent/2026-12-30-1a2b3c4d/0-5e6f7a8b=24     Task 0 of that attempt has sent at most 24.
+
+An attempt counts against the cap with its whole reservation while it runs, and afterwards with what it spent. There is
+no lock. Drivers and tasks write their count first and read the others' afterwards, so if two of them race, at least one
+sees the other.
 """
 
 from collections import Counter
@@ -15,102 +26,171 @@ from uuid import uuid4
 from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.internal.store.store import Store
 
-_LOT = 8
-_SPARE_PER_TASK = 64  # for waiting out a rate limit, and for finding what a server takes
-
-
-def _counts(store: Store, folder: str) -> dict[str, int]:
-    """A file's name ends in its count, so one listing reads them all."""
-    counts: dict[str, int] = {}
-    for name in store.listing(folder):
-        if "=" in name and not name.rpartition("/")[2].startswith("."):
-            writer, _, count = name.rpartition("=")
-            counts[writer] = max(counts.get(writer, 0), int(count))
-    return counts
+# A task records this many requests at a time, which saves a write to the store for each request.
+_REQUESTS_PER_CLAIM = 8
+# If the cap allows it, a reservation has room to retry each request this often.
+_RETRIES_PER_REQUEST = 3
+# It also has room for each task to wait out a rate limit, and to find out which parameters the server accepts.
+_SPARE_REQUESTS_PER_TASK = 64
 
 
 @dataclass(frozen=True)
 class RequestQuota:
-    """One task's part of a reservation."""
+    """One task's part of a reservation. The driver sends it to the task, which spends it through a `QuotaTracker`.
+
+    Attributes:
+        store: The store that holds the counts.
+        folder: The budget's folder in the store.
+        attempt: The id of the attempt that made the reservation.
+        reservation_file: The reservation's file in the store. The quota is valid only while this file exists.
+        task: The task's number within the attempt.
+        requests: The most requests that the task may send, including retries.
+    """
 
     store: Store
     folder: str
-    reservation: str
+    attempt: str
+    reservation_file: str
     task: int
     requests: int
 
     def cancel_reservation(self) -> None:
-        """Stop every task of this attempt at its next lot."""
-        self.store.delete(f"{self.folder}/reserved/{self.reservation}")
+        """Stop every task of this attempt, as soon as it has sent the few requests that it has already recorded."""
+        self.store.delete(self.reservation_file)
 
 
 class QuotaTracker:
-    def __init__(self, grant: RequestQuota) -> None:
-        self._grant, self._lock = grant, Lock()
-        self._folder = f"{grant.folder}/spent/{grant.reservation.partition('=')[0]}"
-        self._name = f"{grant.task}-{uuid4().hex[:8]}"
-        self.requests_sent = self._written = self._granted = 0
+    """Counts one task's requests against its quota. Several threads may share it.
 
-    def _write(self, count: int) -> None:
-        if count != self._written:
-            self._grant.store.write(f"{self._folder}/{self._name}={count}", b"")
-            self._grant.store.delete(f"{self._folder}/{self._name}={self._written}")
-            self._written = count
+    Args:
+        grant: The task's quota.
+
+    Attributes:
+        requests_sent: How many requests have been charged so far.
+    """
+
+    def __init__(self, grant: RequestQuota) -> None:
+        self.requests_sent = 0
+        self._quota = grant
+        self._lock = Lock()
+        self._spent_folder = f"{grant.folder}/spent/{grant.attempt}"
+        # Spark may run a task again, or twice at the same time, so each execution has a counter of its own.
+        self._counter_name = f"{grant.task}-{uuid4().hex[:8]}"
+        self._requests_recorded = 0
+        self._requests_allowed = 0
 
     def charge_request(self) -> None:
+        """Count one request that is about to be sent.
+
+        Raises:
+            TransientError: The quota is used up or the reservation was cancelled, so the request must not be sent.
+        """
         with self._lock:
-            if self.requests_sent == self._granted:
-                self._write(self.requests_sent + _LOT)
-                grant = self._grant
-                # Spark may have run this task before, or be running it twice.
-                prefix = f"{grant.task}-"
-                others = sum(
-                    n
-                    for name, n in _counts(grant.store, self._folder).items()
-                    if name.startswith(prefix) and name != self._name
-                )
-                if grant.store.exists(f"{grant.folder}/reserved/{grant.reservation}"):
-                    self._granted = min(self._written, grant.requests - others)
-                self._granted = max(self._granted, self.requests_sent)
-                if self.requests_sent == self._granted:
-                    raise TransientError("the requests reserved for this attempt are used up")
+            if self.requests_sent >= self._requests_allowed:
+                self._claim_more_requests()
+            if self.requests_sent >= self._requests_allowed:
+                raise TransientError("the requests reserved for this attempt are used up")
             self.requests_sent += 1
 
     def close(self) -> None:
-        self._write(self.requests_sent)
+        """Record the exact number of requests, which returns the rest of the last claim to the budget."""
+        self._record_count(self.requests_sent)
 
+    def _claim_more_requests(self) -> None:
+        """Record a few more requests in the store, and then allow as many of them as the quota still has room for."""
+        self._record_count(self.requests_sent + _REQUESTS_PER_CLAIM)
+        quota = self._quota
+        spent_by_other_executions = sum(
+            count
+            for name, count in _read_counts(quota.store, self._spent_folder).items()
+            if name.startswith(f"{quota.task}-") and name != self._counter_name
+        )
+        if quota.store.exists(quota.reservation_file):
+            self._requests_allowed = min(self._requests_recorded, quota.requests - spent_by_other_executions)
 
-def _used(store: Store, folder: str) -> int:
-    # In this order: a reservation that is gone by now can no longer be spent from.
-    reserved, spent = _counts(store, f"{folder}/reserved"), Counter[str]()
-    for name, count in _counts(store, f"{folder}/spent").items():
-        spent[name.partition("/")[0]] += count
-    return sum(reserved.get(attempt, spent[attempt]) for attempt in reserved.keys() | spent.keys())
+    def _record_count(self, count: int) -> None:
+        if count == self._requests_recorded:
+            return
+        # The new file is written before the old one is deleted, so that a reader never finds the counter missing.
+        counter = f"{self._spent_folder}/{self._counter_name}"
+        self._quota.store.write(f"{counter}={count}", b"")
+        self._quota.store.delete(f"{counter}={self._requests_recorded}")
+        self._requests_recorded = count
 
 
 @contextmanager
 def reserve_requests(
     store: Store, budget: str, night: date, needs: list[int], cap: int, advice: str
 ) -> Iterator[list[RequestQuota]]:
-    """A grant for each task, with room for retries if the cap leaves any."""
+    """Reserve the requests for one attempt at a night, and on leaving release those that were not sent.
+
+    Args:
+        store: The store that holds the counts.
+        budget: The name of the budget. All attempts under one name share the cap.
+        night: The night that the requests are for.
+        needs: How many requests each task will send if none fails.
+        cap: The value of `max_requests`.
+        advice: A sentence for the error message, which tells the user what to do if the cap is too low.
+
+    Yields:
+        A quota for each task, with room for retries if the cap leaves any.
+
+    Raises:
+        NightfuseError: The tasks need more requests than are left.
+        TransientError: Another run reserved the remaining requests at the same time.
+    """
     folder = store.rerank_budget(budget)
-    # What an earlier attempt at this night reserved, but had not spent when it died, is free again.
+    _release_earlier_reservations(store, folder, night)
+    needed = sum(needs)
+    available = max(cap - _count_used_requests(store, folder), 0)
+    if needed > available:
+        raise NightfuseError(
+            f"The night {night} needs {needed:,} requests, but {available:,} of the {cap:,} in `max_requests` are "
+            f"left for the budget {budget}. Nothing was sent. {advice}"
+        )
+
+    wanted_spare = _RETRIES_PER_REQUEST * needed + _SPARE_REQUESTS_PER_TASK * len(needs)
+    spare = min(available - needed, wanted_spare)
+    # The spare requests are shared out in proportion to each task's need.
+    shares = [need + spare * need // max(needed, 1) for need in needs]
+    attempt = f"{night}-{uuid4().hex[:8]}"
+    reservation_file = f"{folder}/reserved/{attempt}={sum(shares)}"
+    store.write(reservation_file, b"")
+    try:
+        if needed and _count_used_requests(store, folder) > cap:
+            raise TransientError(f"Another run has just reserved the requests that were left for the budget {budget}.")
+        yield [RequestQuota(store, folder, attempt, reservation_file, task, share) for task, share in enumerate(shares)]
+    finally:
+        store.delete(reservation_file)
+
+
+def _release_earlier_reservations(store: Store, folder: str, night: date) -> None:
+    """Free the requests that an earlier attempt at this night had reserved, but not spent, when it died."""
     for name in store.listing(f"{folder}/reserved"):
         if name.startswith(str(night)):
             store.delete(f"{folder}/reserved/{name}")
-    needed, left = sum(needs), max(cap - _used(store, folder), 0)
-    if needed > left:
-        raise NightfuseError(
-            f"The night {night} needs {needed:,} requests, but {left:,} of the {cap:,} in `max_requests` are "
-            f"left for {budget}. Nothing was sent. {advice}"
-        )
-    spare = min(left - needed, 3 * needed + _SPARE_PER_TASK * len(needs))
-    shares = [need + spare * need // max(needed, 1) for need in needs]
-    reservation = f"{night}-{uuid4().hex[:8]}={sum(shares)}"
-    store.write(f"{folder}/reserved/{reservation}", b"")
-    try:
-        if needed and _used(store, folder) > cap:
-            raise TransientError(f"Another run has just reserved the requests that were left for {budget}.")
-        yield [RequestQuota(store, folder, reservation, task, share) for task, share in enumerate(shares)]
-    finally:
-        store.delete(f"{folder}/reserved/{reservation}")
+
+
+def _count_used_requests(store: Store, folder: str) -> int:
+    """Return the requests that running attempts have reserved, plus those that finished attempts have spent."""
+    # The reservations must be read first. If one is gone by then, its attempt can claim nothing more, so the spending
+    # that is read afterwards is complete.
+    reserved = _read_counts(store, f"{folder}/reserved")
+    spent = Counter[str]()
+    for name, count in _read_counts(store, f"{folder}/spent").items():
+        attempt = name.partition("/")[0]
+        spent[attempt] += count
+    spent_by_finished_attempts = sum(count for attempt, count in spent.items() if attempt not in reserved)
+    return sum(reserved.values()) + spent_by_finished_attempts
+
+
+def _read_counts(store: Store, folder: str) -> dict[str, int]:
+    """Return the count in each file name of the form `name=count` under a folder, ignoring hidden files."""
+    counts: dict[str, int] = {}
+    for path in store.listing(folder):
+        is_hidden = path.rpartition("/")[2].startswith(".")
+        if "=" in path and not is_hidden:
+            name, _, count = path.rpartition("=")
+            # A counter has two files while it is being updated, and the higher count is the safe one.
+            counts[name] = max(counts.get(name, 0), int(count))
+    return counts

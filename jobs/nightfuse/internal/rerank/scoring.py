@@ -1,52 +1,89 @@
-"""Open the configured reranker."""
+"""Opens the configured reranker as a `Scorer`, which hides whether its model is local or remote."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from math import isfinite
-from typing import Any
 
 from nightfuse.internal.config.endpoints import ModelEndpoint, Rerank
 
 Pair = tuple[str, str]
-Keep = Callable[[Mapping[Pair, float]], None]
-"""Takes scores as soon as they have been had."""
+"""A query's question and a document's text."""
+
+ScoreOrFailure = float | str
+"""A pair's score, or a message that says why it has none. The score is NaN if content moderation flagged the pair."""
+
+SaveScores = Callable[[Mapping[Pair, float]], None]
+"""A function that is given scores as soon as they arrive, so that a later failure loses none that were paid for."""
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """Scores (query, text) pairs. A pair that was flagged gets NaN, and one that failed the reason."""
+    """An open reranker. Call it with a list of pairs to get each pair's score, or the reason why it has none.
 
-    method: Callable[[Any, Sequence[Pair], Keep], Sequence[float | str]]
-    model: Any
+    Attributes:
+        score_pairs: The reranker's `score` function, bound to its model or endpoint.
+        counts: How many texts so far were `"cut"` to fit a remote model, and how many were `"flagged"` by moderation.
+    """
+
+    score_pairs: Callable[[Sequence[Pair], SaveScores], Sequence[ScoreOrFailure]]
     counts: Counter[str] = field(default_factory=Counter)
-    """The texts that were `cut` or `flagged`."""
 
-    def __call__(self, pairs: Sequence[Pair], keep: Keep = lambda scores: None) -> Sequence[float | str]:
-        return self.method(self.model, pairs, keep)
+    def __call__(self, pairs: Sequence[Pair], save_scores: SaveScores | None = None) -> Sequence[ScoreOrFailure]:
+        """Score the pairs, and pass the scores to `save_scores` as they arrive."""
+        return self.score_pairs(pairs, save_scores or _discard_scores)
+
+
+def open_scorer(settings: Rerank, before_request: Callable[[], None] = lambda: None) -> AbstractContextManager[Scorer]:
+    """Open the reranker that the settings name. Its module, which may have heavy imports, is loaded only now.
+
+    Args:
+        settings: The config's `rerank` section.
+        before_request: A function that is called before each request to a remote model, and may raise to prevent it.
+
+    Example:
+        >>> with open_scorer(Rerank(method="keyword")) as scorer:
+        ...     scorer([("password", "Password rules"), ("password", "Invoices")])
+        [0.25, 0.0]
+    """
+    module = import_module(f"nightfuse.internal.rerank.methods.{settings.method_info.module}")
+    if settings.endpoint:
+        return open_remote_scorer(settings, module.score, before_request)
+    return nullcontext(Scorer(partial(_score_locally, module.score, settings.model)))
 
 
 @contextmanager
 def open_remote_scorer(
-    settings: ModelEndpoint, method: Callable, before_request: Callable[[], None]
+    settings: ModelEndpoint, method: Callable[..., Sequence[ScoreOrFailure]], before_request: Callable[[], None]
 ) -> Iterator[Scorer]:
+    """Open a scorer for a remote model, and close its connections on leaving.
+
+    Args:
+        settings: The model and its endpoint.
+        method: A remote reranker's `score` function, which takes an `Endpoint`, the pairs and a `SaveScores`.
+        before_request: A function that is called before each request, and may raise to prevent it.
+    """
     from nightfuse.internal.models.endpoint import Endpoint
 
     with Endpoint(settings, before_request) as endpoint:
-        yield Scorer(method, endpoint, endpoint.text_counts)
+        yield Scorer(partial(method, endpoint), endpoint.text_counts)
 
 
-def open_scorer(settings: Rerank, before_request: Callable[[], None] = lambda: None) -> AbstractContextManager[Scorer]:
-    """The method's module, with its heavy imports, is loaded only here."""
-    score = import_module(f"nightfuse.internal.rerank.methods.{settings.method_info.module}").score
-    if settings.endpoint:
-        return open_remote_scorer(settings, score, before_request)
+def _score_locally(
+    method: Callable[[str | None, Sequence[Pair]], Sequence[float]],
+    model: str | None,
+    pairs: Sequence[Pair],
+    save_scores: SaveScores,
+) -> list[ScoreOrFailure]:
+    """Call a local reranker's `score` function, and treat each score that is not finite as a failure."""
+    scores = method(model, pairs)
+    finite_scores = {pair: score for pair, score in zip(pairs, scores, strict=True) if isfinite(score)}
+    save_scores(finite_scores)
+    return [finite_scores.get(pair, "the reranker's score is not a finite number") for pair in pairs]
 
-    def here(model: Any, pairs: Sequence[Pair], keep: Keep) -> list[float | str]:
-        scores = dict(zip(pairs, score(model, pairs), strict=True))
-        keep({pair: value for pair, value in scores.items() if isfinite(value)})
-        return [scores[pair] if isfinite(scores[pair]) else "the score is not a number" for pair in pairs]
 
-    return nullcontext(Scorer(here, settings.model))
+def _discard_scores(scores: Mapping[Pair, float]) -> None:
+    pass

@@ -1,6 +1,6 @@
-"""The rerankers. A new one is a module here with a function `score`, and a line in `RERANKERS`.
+"""The rerankers, with one module for each. The docstring of the `rerank` package explains how to add one.
 
-The config reads this table while Airflow parses the DAG, so a reranker's module is named here but not imported.
+The config reads `RERANKERS` while Airflow parses the DAG, so the modules are named here but must not be imported.
 """
 
 from dataclasses import dataclass
@@ -9,22 +9,33 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class RerankerTraits:
+    """What the rest of nightfuse needs to know about a reranker without importing it.
+
+    Attributes:
+        module: The name of the module in this package that has the reranker's `score` function.
+        version: A number that is part of a reranked release's id and of the score cache's key. Raise it when a change
+            gives other scores, or the old ones will be reused.
+        needs_model: Whether the config must set `rerank.model`. Scores are cached only for a reranker with a model.
+        one_request_per: What one request scores, if the model is remote. The config must then set `rerank.endpoint`,
+            and the number of requests is estimated from this. It is None for a reranker that runs in this process.
+        is_bonus: Whether the score is added to the fused score, scaled to at most 0.5, instead of replacing it.
+        memory_mib: The memory that a task needs for one bucket's texts and for any local model.
+        buckets_per_core: The fewest buckets to make for each core. Without it, a small night fits in one bucket, and a
+            slow reranker would work for hours on one core.
+    """
+
     module: str
     version: int = 1
-    """Part of a reranked release's id and of the cache's keys. Raise it when the method would give other scores."""
     needs_model: bool = True
     one_request_per: Literal["pair", "query"] | None = None
-    """Set where the model is behind an endpoint."""
     is_bonus: bool = False
-    """Its score is added to half the scaled fused score."""
     memory_mib: int = 300
-    """For a bucket's texts, and a local model of about 100 million parameters."""
     buckets_per_core: int = 0
-    """For a method with hours of work in a night that would fit one bucket, and so one core."""
 
 
 RERANKERS = {
     "keyword": RerankerTraits("keyword", needs_model=False, is_bonus=True),
+    # This memory is enough for a model of about 100 million parameters.
     "cross-encoder": RerankerTraits("cross_encoder", memory_mib=1600, buckets_per_core=4),
     "llm": RerankerTraits("llm", version=2, one_request_per="pair"),
     "api": RerankerTraits("api", one_request_per="query"),
