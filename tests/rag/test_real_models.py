@@ -12,8 +12,8 @@ from fpdf import FPDF
 from nightfuse.internal.config.endpoints import Encoder
 from nightfuse.internal.models import local_models
 from nightfuse.internal.models.embeddings import LocalEmbedder
-from nightfuse.internal.rag.chunking import cut
-from nightfuse.internal.rag.search import search
+from nightfuse.internal.rag.chunking import cut_text
+from nightfuse.internal.rag.search import search_corpus
 from nightfuse.internal.store.store import Store
 from tests.support.project import write_files
 
@@ -44,7 +44,7 @@ def test_the_tutorials_config_finds_a_document_that_shares_no_word_with_the_ques
 
 def test_chunks_fit_the_token_limit_and_lose_nothing():
     text, model = "".join(map(chr, range(0x4E00, 0x4E00 + 1000))), LocalEmbedder(Encoder(model=MINILM))
-    chunks = list(cut(text, 1000, 200, fits=model.is_within_token_limit))
+    chunks = list(cut_text(text, 1000, 200, fits=model.is_within_token_limit))
     assert set("".join(chunks)) == set(text) and 200 < max(map(len, chunks)) <= 254
 
 
@@ -54,7 +54,7 @@ def test_a_models_own_prompts_and_similarity_are_used(tmp_path):
         modules=list(model)[:2], prompts={"query": "Ask: ", "document": "Text: "}, similarity_fn_name="dot"
     )
     own.save(str(tmp_path / "model"))
-    (((_, score),),) = search(
+    (((_, score),),) = search_corpus(
         Store(str(tmp_path)), Encoder(model=str(tmp_path / "model")), {"d": "sky"}, ["blue"], 1, print
     )
     assert score == pytest.approx(own.encode("Ask: blue") @ own.encode("Text: sky"), rel=1e-4) and score > 1

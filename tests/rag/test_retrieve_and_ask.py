@@ -7,7 +7,7 @@ from fpdf import FPDF
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightfuse.internal.rag.chunking import chunks_of, cut
+from nightfuse.internal.rag.chunking import chunk_documents, cut_text
 from tests.support.project import NIGHT, write_files
 from tests.support.server import chat, endpoint
 
@@ -17,7 +17,7 @@ TOPICS = ["volcano", "glacier", "tide"]
 @given(lengths=st.lists(st.integers(1, 12), max_size=200), overlap=st.sampled_from([0, 20, 50]))
 def test_chunks_hold_every_word_whole_and_overlap(lengths, overlap):
     words = [f"{number}-" + "x" * length for number, length in enumerate(lengths)]
-    chunks = list(cut("\n".join(words), 100, overlap))
+    chunks = list(cut_text("\n".join(words), 100, overlap))
     assert all(len(chunk) <= 100 for chunk in chunks)
     assert list(dict.fromkeys(word for chunk in chunks for word in chunk.split())) == words
     assert all(bool(set(a.split()) & set(b.split())) == bool(overlap) for a, b in pairwise(chunks))
@@ -25,18 +25,18 @@ def test_chunks_hold_every_word_whole_and_overlap(lengths, overlap):
 
 def test_text_without_spaces_is_cut_by_length():
     text = "".join(map(chr, range(0x4E00, 0x4E00 + 250)))
-    assert list(cut(text, 100, 20)) == [text[:100], text[80:180], text[160:]]
+    assert list(cut_text(text, 100, 20)) == [text[:100], text[80:180], text[160:]]
 
 
 def test_no_word_of_a_long_heading_is_lost(tmp_path):
     write_files(tmp_path, {"faq.md": f"# {'Title ' * 9}top\n## {'why ' * 30}E4711?\nAsk.\n"})
-    assert {"top", "E4711?", "Ask."} <= set(" ".join(chunks_of(tmp_path, 200, 20, None).values()).split())
+    assert {"top", "E4711?", "Ask."} <= set(" ".join(chunk_documents(tmp_path, 200, 20, None).values()).split())
 
 
 def test_markdown_keeps_its_lines_and_headings_and_loses_its_front_matter(tmp_path):
     page = "---\ntitle: Hidden\n---\n# Shop\n\n## Returns\n- one\n- two\n```sh\n# no heading\n```\n## Empty\n## Long\n"
     write_files(tmp_path, {"page.md": page + "word word\n" * 30, "rule.md": "---\nJust a rule.\n---\n"})
-    first, second, *rest, rule = chunks_of(tmp_path, 200, 0, None).values()
+    first, second, *rest, rule = chunk_documents(tmp_path, 200, 0, None).values()
     assert (first, second) == ("# Shop\n## Returns\n- one\n- two\n```sh\n# no heading\n```", "# Shop\n## Empty")
     assert "".join(chunk.removeprefix("# Shop\n## Long\n") + "\n" for chunk in rest) == "word word\n" * 30
     assert "Just a rule." in rule and max(map(len, rest)) <= 200

@@ -11,7 +11,7 @@ import pytest
 from nightfuse import NightfuseError
 from nightfuse.internal.config.endpoints import Encoder
 from nightfuse.internal.models import endpoint as endpoints
-from nightfuse.internal.rag.search import search
+from nightfuse.internal.rag.search import search_corpus
 from nightfuse.internal.store.store import Store
 from tests.rerank.test_methods import PAIRS, scored
 from tests.stages.test_rerank import prepare, worth
@@ -73,7 +73,9 @@ def test_the_reply_leaves_room_in_a_small_context():
 
 def test_vectors_of_zeros_rank_nothing(tmp_path):
     with endpoint(lambda request: {"data": [{"embedding": [0, 0]} for _ in request.body["input"]]}) as (url, _):
-        found = search(Store(str(tmp_path)), Encoder(model="m", endpoint=url), {"a": "a"}, ["q"], 9, lambda *_: None)
+        found = search_corpus(
+            Store(str(tmp_path)), Encoder(model="m", endpoint=url), {"a": "a"}, ["q"], 9, lambda *_: None
+        )
         with pytest.raises(NightfuseError, match="only zeros"):
             list(found)
 
@@ -204,7 +206,7 @@ def test_embeddings_respect_limits_and_are_not_reused_for_another_model(tmp_path
 
     def best():
         encoder, before = Encoder(model="m", endpoint=url), len(requests)
-        found = search(Store(str(tmp_path)), encoder, corpus, ["7", "20", "0"], 99, lambda *_: None)
+        found = search_corpus(Store(str(tmp_path)), encoder, corpus, ["7", "20", "0"], 99, lambda *_: None)
         return [dict(hits) for hits in found], len(requests) - before
 
     with endpoint(lambda request: embeddings(request.body, **model)) as (url, requests):

@@ -1,9 +1,15 @@
-"""The reference producer: search a corpus with each model that has an encoder, and write the night's dumps."""
+"""`nightfuse retrieve`, a producer of dumps for users who have documents but no retrieval pipeline of their own.
+
+It searches the corpus for every question with each model that has an `encoder`, and writes the hits as that model's
+dump. It never overwrites a dump or a corpus that something else wrote.
+"""
 
 import json
 import logging
 import re
+from collections.abc import Iterable, Mapping
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,90 +17,157 @@ import pyarrow.parquet as pq
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal import files
+from nightfuse.internal.config.endpoints import Encoder
 from nightfuse.internal.config.schema import Config
 from nightfuse.internal.dumps.discovery.listing import list_dump
 from nightfuse.internal.models.embeddings import LocalEmbedder
 from nightfuse.internal.rag import chunking
-from nightfuse.internal.rag.search import Progress, search
+from nightfuse.internal.rag.search import search_corpus
+from nightfuse.internal.rag.vector_cache import Progress
 from nightfuse.internal.store.table_name import open_store
 from nightfuse.internal.texts import text_files
 
 log = logging.getLogger("nightfuse.retrieve")
 
-_DUMP = "retrieved.parquet"
-_HITS = pa.list_(pa.struct({"doc_id": pa.string(), "score": pa.float64()}))
-# In each line of a corpus file that may be written again. A corpus without it is the user's own.
-_MARK = {"made_by": "nightfuse retrieve"}
+_DUMP_FILE_NAME = "retrieved.parquet"
+_HITS_TYPE = pa.list_(pa.struct({"doc_id": pa.string(), "score": pa.float64()}))
+_GLOB_OR_FILE_PATTERN = r"\*|\.(parquet|jsonl?|[ct]sv|trec|npz|gz|zst)$"
+# This field is in each line of a corpus that this module wrote. A corpus without it is the user's own.
+_SIGNATURE = {"made_by": "nightfuse retrieve"}
 
 
 def retrieve_dumps(
     config: Config, source: Path | None, night: date, top_k: int, size: int, overlap: int, progress: Progress
 ) -> dict[str, str]:
-    """Returns each model's dump folder."""
-    paths = config.texts.for_night(night)
+    """Write a night's dump for each model that has an encoder, and the corpus that the dumps refer to.
+
+    The dumps and the corpus are written only after every search has succeeded.
+
+    Args:
+        config: The project's settings.
+        source: Documents to cut into chunks, or a corpus in the BEIR benchmark's format. Either is written to
+            `texts.corpus`. With None, the corpus that is already there is searched.
+        night: The night to write the dumps for.
+        top_k: The most hits for each query.
+        size: The most characters in a chunk.
+        overlap: About how many characters neighbouring chunks share.
+        progress: A function that is told how many passages have been embedded.
+
+    Returns:
+        The folder of each model's dump, by the model's name.
+
+    Raises:
+        NightfuseError: A setting or an input is missing or invalid, a model fails, or another program's file is in the
+            way.
+    """
+    locations = config.texts.for_night(night)
     encoders = {name: model.encoder for name, model in config.models.items() if model.encoder}
-    if not (encoders and paths.queries and paths.corpus):
+    if not (encoders and locations.queries and locations.corpus):
         raise NightfuseError(
             "`retrieve` needs `texts.queries`, `texts.corpus` and a model with an `encoder` in the config."
         )
-    folders = {name: _dump_folder(name, config.models[name].path_for(night)) for name in encoders}
-    queries = text_files.read_texts_by_id(paths.queries)
-    here = [encoder for encoder in encoders.values() if encoder.model != "bm25" and not encoder.endpoint]
+    folders = {name: config.models[name].path_for(night) for name in encoders}
+    for name, folder in folders.items():
+        _require_own_dump_folder(name, folder)
 
-    def fits(text: str) -> bool:
-        return all(LocalEmbedder(encoder).is_within_token_limit(text) for encoder in here)
+    questions = text_files.read_texts_by_id(locations.queries)
+    outputs: dict[str, bytes] = {}
+    if source and not source.exists():
+        raise NightfuseError(f"There is no file or folder at {source}.")
+    if source and chunking.holds_documents(source):
+        fits = partial(_fits_local_models, list(encoders.values()))
+        corpus = chunking.chunk_documents(source, size, overlap, locations.queries, fits)
+        is_corpus_in_place = False
+    else:
+        # A ready-made corpus is not cut, because its judgements refer to its own ids.
+        corpus_source = _locate_corpus_file(source) if source else locations.corpus
+        corpus = text_files.read_texts_by_id(corpus_source)
+        is_corpus_in_place = corpus_source == locations.corpus
+    if not is_corpus_in_place:
+        _require_own_corpus_file(locations.corpus)
+        outputs[locations.corpus] = _serialize_corpus(corpus)
+    if not questions:
+        raise NightfuseError(f"{locations.queries} holds no text.")
+    if not corpus:
+        raise NightfuseError(f"{locations.corpus} holds no text.")
 
-    corpus, corpus_file = _corpus(source, paths.corpus, paths.queries, size, overlap, fits)
-    if not (queries and corpus):
-        raise NightfuseError(f"{paths.corpus if queries else paths.queries} holds no text.")
-    log.info("%s passages, %s queries", f"{len(corpus):,}", f"{len(queries):,}")
-    outputs = {paths.corpus: corpus_file} if corpus_file else {}
+    log.info("Searching %s passages for %s queries.", f"{len(corpus):,}", f"{len(questions):,}")
     for name, encoder in encoders.items():
-        log.info("searching with %s", name)
-        hits = pa.array(search(open_store(config), encoder, corpus, list(queries.values()), top_k, progress), _HITS)
-        buffer = pa.BufferOutputStream()
-        pq.write_table(pa.table({"query_id": list(queries), "hits": hits}), buffer)
-        outputs[f"{folders[name]}/{_DUMP}"] = buffer.getvalue().to_pybytes()
+        log.info("Searching with %s.", name)
+        lists = search_corpus(open_store(config), encoder, corpus, list(questions.values()), top_k, progress)
+        outputs[f"{folders[name]}/{_DUMP_FILE_NAME}"] = _serialize_dump(list(questions), lists)
 
-    # Only what differs is written, so that an unchanged night stays up to date. Meanwhile no dump has its marker,
-    # so that no run can fuse one model's new chunks with another's old ones.
-    changed = {
-        path: content for path, content in outputs.items() if not files.exists(path) or files.read(path) != content
-    }
     markers = [f"{folder}/{config.models[name].marker or '_SUCCESS'}" for name, folder in folders.items()]
-    for marker in markers if changed else []:
-        files.delete(marker)
-    for path, content in (changed | {marker: b"" for marker in markers if not files.exists(marker)}).items():
-        files.write(path, content)
+    _write_changed_files(outputs, markers)
     return folders
 
 
-def _dump_folder(name: str, path: str) -> str:
-    if re.search(r"\*|\.(parquet|jsonl?|[ct]sv|trec|npz|gz|zst)$", path):
-        raise NightfuseError(f"{name}: `retrieve` writes a folder, so give it a path such as dumps/{name}/{{night}}.")
+def _require_own_dump_folder(model_name: str, path: str) -> None:
+    """Raise unless a model's path is a folder that holds no dump but this module's."""
+    if re.search(_GLOB_OR_FILE_PATTERN, path):
+        raise NightfuseError(
+            f"{model_name}: `retrieve` writes a folder, so set the model's `path` to one, "
+            f"such as dumps/{model_name}/{{night}}."
+        )
     for file in list_dump(path).files:
-        if file.name != _DUMP and file.size:
-            raise NightfuseError(f"{name}: {file.location} is another producer's dump, and is left as it is.")
-    return path
+        if file.name != _DUMP_FILE_NAME and file.size:
+            raise NightfuseError(
+                f"{model_name}: {file.location} is another producer's dump, so `retrieve` does not write there. "
+                "Change the model's `path`."
+            )
 
 
-def _corpus(
-    source: Path | None, location: str, queries: str, size: int, overlap: int, fits: chunking.Fits
-) -> tuple[dict[str, str], bytes | None]:
-    """The passages, and the corpus file's content unless they come from that file."""
-    if source and not source.exists():
-        raise NightfuseError(f"There is nothing at {source}.")
-    if source and chunking.is_documents(source):
-        corpus = chunking.chunks_of(source, size, overlap, queries, fits)
-    else:
-        # A BEIR corpus is cut already, and its judgements name its ids.
-        given = str(source / "corpus.jsonl" if source.is_dir() else source) if source else location
-        corpus = text_files.read_texts_by_id(given)
-        if given == location:
-            return corpus, None
+def _require_own_corpus_file(location: str) -> None:
+    """Raise unless the corpus can be written to this location without overwriting a file of the user's."""
     if not location.endswith(".jsonl"):
-        raise NightfuseError("`retrieve` writes the corpus as JSON Lines, so let `texts.corpus` end in .jsonl.")
-    if files.exists(location) and json.dumps(_MARK)[1:-1].encode() not in files.read(location).partition(b"\n")[0]:
-        raise NightfuseError(f"{location} was not written by `retrieve`, and is left as it is. Change `texts.corpus`.")
-    lines = (json.dumps({"_id": doc_id, "text": text, **_MARK}, ensure_ascii=False) for doc_id, text in corpus.items())
-    return corpus, "".join(f"{line}\n" for line in lines).encode()
+        raise NightfuseError("`retrieve` writes the corpus as JSON Lines, so `texts.corpus` must end in .jsonl.")
+    if not files.exists(location):
+        return
+    first_line = files.read(location).partition(b"\n")[0]
+    signature = json.dumps(_SIGNATURE).strip("{}").encode()
+    if signature not in first_line:
+        raise NightfuseError(
+            f"{location} was not written by `retrieve`, so it is not overwritten. Change `texts.corpus`."
+        )
+
+
+def _locate_corpus_file(source: Path) -> str:
+    return str(source / "corpus.jsonl" if source.is_dir() else source)
+
+
+def _fits_local_models(encoders: list[Encoder], text: str) -> bool:
+    """Return whether a chunk is within each local model's token limit. A remote model's limit is not known."""
+    local_encoders = (encoder for encoder in encoders if encoder.model != "bm25" and not encoder.endpoint)
+    return all(LocalEmbedder(encoder).is_within_token_limit(text) for encoder in local_encoders)
+
+
+def _serialize_corpus(corpus: Mapping[str, str]) -> bytes:
+    records = ({"_id": doc_id, "text": text, **_SIGNATURE} for doc_id, text in corpus.items())
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records).encode()
+
+
+def _serialize_dump(query_ids: list[str], lists: Iterable[list[tuple[str, float]]]) -> bytes:
+    """Return a Parquet file with one row for each query and its list of hits."""
+    buffer = pa.BufferOutputStream()
+    pq.write_table(pa.table({"query_id": query_ids, "hits": pa.array(lists, _HITS_TYPE)}), buffer)
+    return buffer.getvalue().to_pybytes()
+
+
+def _write_changed_files(content_by_path: dict[str, bytes], markers: list[str]) -> None:
+    """Write the files whose content differs, and then the dumps' `_SUCCESS` markers.
+
+    Identical files are not touched, so that an unchanged night stays up to date.
+    """
+    changed_paths = [
+        path for path, content in content_by_path.items() if not files.exists(path) or files.read(path) != content
+    ]
+    if changed_paths:
+        # No dump has its marker while the files are written, so a run cannot fuse one model's new chunks with another
+        # model's old ones.
+        for marker in markers:
+            files.delete(marker)
+        for path in changed_paths:
+            files.write(path, content_by_path[path])
+    for marker in markers:
+        if not files.exists(marker):
+            files.write(marker, b"")
