@@ -1,4 +1,11 @@
-"""Try what a first night needs. Nothing that is published changes, and no message holds a secret."""
+"""`nightfuse doctor`, which tries everything that a first night needs and reports what to fix.
+
+Each `_probe_*` function tries one thing. It returns a sentence that says what works, or raises an error that says what
+to fix, and `_run_probe` turns either into a `Result`. Under Spark, some probes run on an executor, which may have other
+files, packages and environment variables than the driver.
+
+A probe must not change anything that is published, and no message may hold a secret.
+"""
 
 import os
 import sys
@@ -31,212 +38,306 @@ from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.texts import text_files
 from nightfuse.version import __version__
 
-_NIGHTS_BACK, _EXECUTOR_SECONDS = 7, 120
-_SHARED = "Under a cluster, it must be in an object store, or mounted at the same path on every executor."
+# Tonight's dumps may not exist yet, so those of the week before will do.
+_EARLIER_NIGHTS = 7
+# Spark waits for ever if the cluster has no room for an executor.
+_EXECUTOR_TIMEOUT_SECONDS = 120
+_SHARED_PATH_ADVICE = "Under a cluster, it must be in an object store, or mounted at the same path on every executor."
 
 
 @dataclass(frozen=True)
 class Result:
+    """The outcome of one probe. Its fields are the keys that `--json` prints.
+
+    Attributes:
+        subject: What was tried, such as `store` or `dump e5`.
+        is_fine: Whether it works.
+        finding: One line that says what works, or what is wrong and how to fix it.
+    """
+
     subject: str
     is_fine: bool
     finding: str
 
 
-def _tried(subject: str, attempt: Callable[..., str], *arguments: object) -> Result:
+def examine(config: Config, night: date, is_exact: bool, log_file: Path) -> Iterator[Result]:
+    """Probe the store, the inputs, the engine, the sinks and the remote models that a config names.
+
+    Args:
+        config: The project's settings.
+        night: The night whose dumps and texts are tried.
+        is_exact: Whether only that night will do. Otherwise the newest files of the week up to it are tried.
+        log_file: The file for Spark's log.
+
+    Yields:
+        Each probe's result as soon as it is known. A probe is left out if one that it depends on has failed.
+    """
+    store_result = _run_probe("store", _probe_store, config)
+    yield store_result
+
+    earlier_nights = 0 if is_exact else _EARLIER_NIGHTS
+    nights = [night - timedelta(days=days) for days in range(earlier_nights + 1)]
+    # The probes of the inputs add a file of each to this list, so that an executor can look for the same files.
+    input_files: list[str] = []
+    yield from _examine_inputs(config, nights, input_files)
+
+    if config.engine == "local":
+        yield Result("engine", True, "The local engine needs neither Spark nor Java.")
+        if config.rerank:
+            yield _run_probe("rerank", _probe_reranker, config.rerank)
+    else:
+        yield from _examine_spark(config, input_files, store_result.is_fine, log_file)
+
+    for kind in config.sinks.configured:
+        yield _run_probe(f"sink {kind}", _probe_sink, kind, config)
+    yield from _examine_endpoints(config)
+    if config.alerts.webhook_variable:
+        yield _run_probe("alerts", _probe_variable, config.alerts.webhook_variable)
+    if config.serve.token_variable:
+        yield _run_probe("serve", _probe_variable, config.serve.token_variable)
+
+
+def _run_probe(subject: str, probe_function: Callable[..., str], *arguments: object) -> Result:
+    """Call a probe with the arguments, and turn its sentence or its error into a `Result`."""
     try:
-        return Result(subject, True, attempt(*arguments))
+        return Result(subject, True, probe_function(*arguments))
     except (NightfuseError, OSError) as error:
         return Result(subject, False, " ".join(str(error).split()))
 
 
-def examine(config: Config, night: date, is_exact: bool, log_file: Path) -> Iterator[Result]:
-    """Unless `is_exact`, each dump is looked for in the week up to `night`."""
-    yield (store := _tried("store", _store, config))
-    nights = [night - timedelta(days=days) for days in range(1 if is_exact else _NIGHTS_BACK + 1)]
-    found: dict[str, None] = {}
-    for name, model in config.models.items():
-        if (model.first_night or night) <= night <= (model.last_night or night):
-            yield _tried(f"dump {name}", _dump, model, config.fusion, nights, found)
-    for kind in (kind for kind, location in config.texts if location):
-        yield _tried(f"texts.{kind}", _texts, [getattr(config.texts.for_night(each), kind) for each in nights], found)
-    if config.evaluation:
-        yield _tried("judgements", _judgements, config.evaluation)
-    yield from _engine(config, list(found), store.is_fine, log_file)
-    for kind in config.sinks.configured:
-        yield _tried(f"sink {kind}", _sink, kind, config)
-    for name, model in config.models.items():
-        if model.encoder and model.encoder.endpoint:
-            yield _tried(f"encoder {name}", _encoder, model.encoder)
-    for subject, settings in {"ask": config.ask, "judge": config.judge}.items():
-        if settings:
-            yield _tried(subject, _chat, settings)
-    for subject, variable in {"alerts": config.alerts.webhook_variable, "serve": config.serve.token_variable}.items():
-        if variable:
-            is_set = bool(os.environ.get(variable, "").strip())
-            yield Result(
-                subject, is_set, f"{variable} is set." if is_set else f"Set the environment variable {variable}."
-            )
+# The store and the inputs
 
 
-def _store(config: Config) -> str:
+def _probe_store(config: Config) -> str:
     store = table_name.open_store(config)
-    live = Snapshot(store).live_night
+    live_night = Snapshot(store).live_night
     probe.try_commit(store)
-    return f"{store.root} takes commits. " + (f"Its live night is {live}." if live else "Nothing is published yet.")
+    state = f"Its live night is {live_night}." if live_night else "Nothing is published yet."
+    return f"{store.root} accepts commits. {state}"
 
 
-def _dump(model: Model, fusion: Fusion, nights: list[date], found: dict[str, None]) -> str:
+def _examine_inputs(config: Config, nights: list[date], input_files: list[str]) -> Iterator[Result]:
+    """Probe the dumps, the texts and the judgements. `nights` are the nights to look at, newest first."""
+    night = nights[0]
+    for name, model in config.models.items():
+        is_in_use = (model.first_night or night) <= night <= (model.last_night or night)
+        if is_in_use:
+            yield _run_probe(f"dump {name}", _probe_dump, model, config.fusion, nights, input_files)
+    for kind, location in config.texts:
+        if location:
+            locations = [getattr(config.texts.for_night(each_night), kind) for each_night in nights]
+            yield _run_probe(f"texts.{kind}", _probe_texts, locations, input_files)
+    if config.evaluation:
+        yield _run_probe("judgements", _probe_judgements, config.evaluation)
+
+
+def _probe_dump(model: Model, fusion: Fusion, nights: list[date], input_files: list[str]) -> str:
+    """Read a sample of a model's newest dump, and add one of its files to `input_files`."""
     for night in nights:
-        path, evidence = model.path_for(night), DumpEvidence(model.read_options_for(night))
-        listing = list_dump(path, evidence.read_options.where)
-        if not listing.files:
-            continue
-        if not (dump := [file for file in listing.files if file.size]):
-            raise NightfuseError(f"The files at {path} are empty.")
-        found[dump[0].location] = None
-        rows = estimate_dump_size(dump, evidence).rows
-        if listing.folder and model.marker and not files.exists(f"{path}/{model.marker}"):
-            raise NightfuseError(f"{path} has no {model.marker}. Have its producer write one, or set `marker: null`.")
-        if evidence.layouts:  # large JSON is not sampled
-            evidence.decide_order()
-            if fusion.method_info.needs_scores and model.weight and not evidence.layouts_with_scores:
-                raise NightfuseError(f"{path} has no scores, which `method: {fusion.method}` needs.")
-        return f"{path} can be read. Files: {len(dump):,}. Rows: about {rows:,}."
-    files.require_bucket(model.path_for(nights[0]))
-    earlier = f", nor for the {_NIGHTS_BACK} nights before" * (len(nights) > 1)
-    raise NightfuseError(f"There is no dump at {model.path_for(nights[0])}{earlier}. Mend `path`, or name a night.")
+        path = model.path_for(night)
+        read_options = model.read_options_for(night)
+        listing = list_dump(path, read_options.where)
+        if listing.files:
+            break
+    else:
+        newest_path = model.path_for(nights[0])
+        # A missing object-store bucket looks like a missing dump, but has a more helpful error of its own.
+        files.require_bucket(newest_path)
+        also_tried = f", nor for the {_EARLIER_NIGHTS} nights before" if len(nights) > 1 else ""
+        raise NightfuseError(
+            f"There is no dump at {newest_path}{also_tried}. Fix `path`, or name a night with --night."
+        )
+
+    dump_files = [file for file in listing.files if file.size]
+    if not dump_files:
+        raise NightfuseError(f"The files at {path} are empty.")
+    input_files.append(dump_files[0].location)
+
+    # Estimating the size reads a sample, and records in `evidence` what columns and order the sample has.
+    evidence = DumpEvidence(read_options)
+    rows = estimate_dump_size(dump_files, evidence).rows
+    if listing.folder and model.marker and not files.exists(f"{path}/{model.marker}"):
+        raise NightfuseError(f"{path} has no {model.marker}. Have its producer write one, or set `marker: null`.")
+    # A large JSON file is not sampled, and then there is no layout to check.
+    if evidence.layouts:
+        evidence.decide_order()
+        if fusion.method_info.needs_scores and model.weight and not evidence.layouts_with_scores:
+            raise NightfuseError(f"{path} has no scores, which `method: {fusion.method}` needs.")
+    return f"{path} can be read. Files: {len(dump_files):,}. Rows: about {rows:,}."
 
 
-def _texts(locations: list[str], found: dict[str, None]) -> str:
-    location = next((each for each in locations if list_dump(each).files), locations[0])
+def _probe_texts(locations: list[str], input_files: list[str]) -> str:
+    """Read one text from the first location that has files, and add its file to `input_files`."""
+    # If no location has files, the first one is tried anyway, so that the error names it.
+    location = next((candidate for candidate in locations if list_dump(candidate).files), locations[0])
     file = text_files.find_text_files(location)[0]
-    found[file.location] = None
+    input_files.append(file.location)
     if next(text_files.read_text_file(file), None) is None:
         raise NightfuseError(f"{file.location} holds no text.")
     return f"{location} can be read."
 
 
-def _judgements(settings: EvaluationSettings) -> str:
+def _probe_judgements(settings: EvaluationSettings) -> str:
     Evaluator.from_settings(settings)
-    return "They can be read."
+    return "The judgements can be read."
 
 
-def _engine(config: Config, inputs: list[str], has_store: bool, log_file: Path) -> Iterator[Result]:
-    master = config.spark.master
-    if config.engine == "local":
-        yield Result("engine", True, "The local engine needs neither Spark nor Java.")
-        yield from [_tried("rerank", _reranker, config.rerank)] if config.rerank else []
-        return
-    if not launch.is_connect(master):
-        yield (java := _tried("Java", _java))
-        if not java.is_fine:
+# Spark
+
+
+def _examine_spark(config: Config, input_files: list[str], is_store_fine: bool, log_file: Path) -> Iterator[Result]:
+    """Probe Java, the master and then an executor, and stop at the first of them that fails."""
+    # A Spark Connect client starts no JVM of its own.
+    if not launch.is_connect(config.spark.master):
+        java_result = _run_probe("Java", _probe_java)
+        yield java_result
+        if not java_result.is_fine:
             return
+
     with EngineProvider(config.spark, log_file) as engines:
-        started: list[Engine] = []
-        yield _tried("master", _master, engines, started)
-        for engine in started:
-            yield (package := _tried("executor", _on_executor, engines, engine, _package))
-            if not package.is_fine:
-                return
-            if has_store:
-                yield _tried("store, from an executor", _shared_store, engines, engine, Store(config.store))
-            if inputs:
-                yield _tried("inputs, from an executor", _on_executor, engines, engine, partial(_sees, inputs))
-            if config.rerank:
-                yield _tried(
-                    "rerank, from an executor", _on_executor, engines, engine, partial(_reranker, config.rerank)
-                )
+        executor = _Executor(engines)
+        master_result = _run_probe("master", executor.start_spark)
+        yield master_result
+        if not master_result.is_fine:
+            return
+        package_result = _run_probe("executor", executor.run, _probe_package)
+        yield package_result
+        if not package_result.is_fine:
+            return
+        if is_store_fine:
+            yield _run_probe("store, from an executor", _probe_shared_store, executor, Store(config.store))
+        if input_files:
+            yield _run_probe("inputs, from an executor", executor.run, partial(_probe_input_files, input_files))
+        if config.rerank:
+            yield _run_probe("rerank, from an executor", executor.run, partial(_probe_reranker, config.rerank))
 
 
-def _java() -> str:
-    launch.find_spark_home()
-    launch.require_java()
-    return "It is version 17 or later."
+class _Executor:
+    """Runs probes on a Spark executor, once `start_spark` has succeeded."""
 
+    _engine: Engine
 
-def _master(engines: EngineProvider, started: list[Engine]) -> str:
-    spark = engines.spark
-    started.append(
-        engines.get(
-            sizing.plan_sizing(sizing.Workload(0), resources.detect_spark_resources(spark.master, spark.conf)), "doctor"
-        )
-    )
-    return f"Spark starts on {spark.master.partition('/;')[0]}."
+    def __init__(self, engines: EngineProvider) -> None:
+        self._engines = engines
 
+    def start_spark(self) -> str:
+        """Start the smallest possible Spark application, which is itself the probe of the master."""
+        spark = self._engines.spark
+        available = resources.detect_spark_resources(spark.master, spark.conf)
+        self._engine = self._engines.get(sizing.plan_sizing(sizing.Workload(0), available), "doctor")
+        # In a Spark Connect address, the parameters after "/;" can hold a token.
+        address = spark.master.partition("/;")[0]
+        return f"Spark starts on {address}."
 
-def _on_executor(engines: EngineProvider, engine: Engine, task: Callable[[], str]) -> str:
-    with ThreadPoolExecutor(1) as pool:
-        try:
-            return pool.submit(engine.map, [partial(_told, task)]).result(_EXECUTOR_SECONDS)[0]
-        except (TimeoutError, KeyboardInterrupt) as error:
-            engines.stop(gently=False)
-            if isinstance(error, KeyboardInterrupt):
+    def run(self, probe_function: Callable[[], str]) -> str:
+        """Run a probe as a Spark task, and return its sentence or raise its error."""
+        task = partial(_convert_os_errors, probe_function)
+        # A job has no timeout of its own, so another thread waits for it. Only stopping Spark ends that wait.
+        with ThreadPoolExecutor(1) as pool:
+            try:
+                return pool.submit(self._engine.map, [task]).result(_EXECUTOR_TIMEOUT_SECONDS)[0]
+            except KeyboardInterrupt:
+                self._engines.stop(gently=False)
                 raise
-    raise NightfuseError(
-        f"No executor answered within {_EXECUTOR_SECONDS} seconds. Has the cluster free cores and memory, and can it "
-        f"reach this machine? See {engines.log_file}."
-    )
+            except TimeoutError:
+                self._engines.stop(gently=False)
+        raise NightfuseError(
+            f"No executor answered within {_EXECUTOR_TIMEOUT_SECONDS} seconds. Check that the cluster has free cores "
+            f"and memory, and that it can reach this machine. See {self._engines.log_file}."
+        )
 
 
-def _told(task: Callable[[], str]) -> str:
+def _convert_os_errors(probe_function: Callable[[], str]) -> str:
+    """Call a probe, and raise an `OSError` as a `NightfuseError`, since Spark would retry it and bury its message."""
     try:
-        return task()
-    except OSError as error:  # Spark would try again, and then bury it
+        return probe_function()
+    except OSError as error:
         raise NightfuseError(str(error)) from None
 
 
-def _package() -> str:
-    return f"It has nightfuse {__version__}, in {sys.executable}."
+def _probe_java() -> str:
+    launch.find_spark_home()
+    launch.require_java()
+    return "Java is version 17 or later."
 
 
-def _shared_store(engines: EngineProvider, engine: Engine, store: Store) -> str:
+def _probe_package() -> str:
+    """Describe the executor's installation. The engine itself refuses to run a task under another version."""
+    return f"The executor has nightfuse {__version__}, in {sys.executable}."
+
+
+def _probe_shared_store(executor: _Executor, store: Store) -> str:
+    """Write a file on the driver, and have an executor look for it, to show that both have the same store."""
     folder = store.new_probe_folder()
+    driver_file = f"{folder}/driver"
     try:
-        store.write(f"{folder}/driver", b"probe")
-        return _on_executor(engines, engine, partial(_commits, store, f"{folder}/driver"))
+        store.write(driver_file, b"probe")
+        return executor.run(partial(_probe_store_on_executor, store, driver_file))
     finally:
         with suppress(OSError):
             store.delete(folder)
 
 
-def _commits(store: Store, drivers_file: str) -> str:
-    if not store.exists(drivers_file):
-        raise NightfuseError(f"It does not see what the driver has written to {store.root}. {_SHARED}")
+def _probe_store_on_executor(store: Store, driver_file: str) -> str:
+    if not store.exists(driver_file):
+        raise NightfuseError(
+            f"The executor does not see what the driver has written to {store.root}. {_SHARED_PATH_ADVICE}"
+        )
     probe.try_commit(store)
-    return "It sees the driver's files, and can commit."
+    return "The executor sees the driver's files, and can commit."
 
 
-def _sees(locations: list[str]) -> str:
+def _probe_input_files(locations: list[str]) -> str:
     for location in locations:
         if not files.exists(location):
-            raise NightfuseError(f"It does not see {location}. {_SHARED}")
-    return "It sees the dumps and the texts."
+            raise NightfuseError(f"The executor does not see {location}. {_SHARED_PATH_ADVICE}")
+    return "The executor sees the dumps and the texts."
 
 
-def _sink(kind: str, config: Config) -> str:
+# Sinks, models and secrets
+
+
+def _probe_sink(kind: str, config: Config) -> str:
     with sinks.opened(kind, config) as sink:
         sink.probe()
-    return "It can be reached, and tables can be made there."
+    return "The sink can be reached, and tables can be created in it."
 
 
-def _reranker(settings: Rerank) -> str:
+def _examine_endpoints(config: Config) -> Iterator[Result]:
+    """Send one small request to each remote encoder and chat model."""
+    for name, model in config.models.items():
+        if model.encoder and model.encoder.endpoint:
+            yield _run_probe(f"encoder {name}", _probe_encoder, model.encoder)
+    if config.ask:
+        yield _run_probe("ask", _probe_chat_model, config.ask)
+    if config.judge:
+        yield _run_probe("judge", _probe_chat_model, config.judge)
+
+
+def _probe_reranker(settings: Rerank) -> str:
     with scoring.open_scorer(settings) as scorer:
-        (score,) = scorer([("What colour is the sky?", "The sky is blue.")])
-    if isinstance(score, str):
-        raise NightfuseError(score)
-    return "It scores a pair."
+        (score_or_failure,) = scorer([("What colour is the sky?", "The sky is blue.")])
+    if isinstance(score_or_failure, str):
+        raise NightfuseError(score_or_failure)
+    return "The reranker scores a question and a text."
 
 
-def _encoder(encoder: Encoder) -> str:
-    with open_embedder(encoder) as model:
-        model.embed_texts(["A text."], are_queries=False)
-    return "It embeds a text."
+def _probe_encoder(encoder: Encoder) -> str:
+    with open_embedder(encoder) as embedder:
+        embedder.embed_texts(["A text."], are_queries=False)
+    return "The encoder embeds a text."
 
 
-def _chat(settings: ChatModel) -> str:
+def _probe_chat_model(settings: ChatModel) -> str:
     from nightfuse.internal.models.chat import complete_chat
     from nightfuse.internal.models.endpoint import Endpoint
 
     with Endpoint(settings) as endpoint:
         complete_chat(endpoint, "Reply with one word.", "Ready?")
-    return "It answers."
+    return "The chat model answers."
+
+
+def _probe_variable(name: str) -> str:
+    if not os.environ.get(name, "").strip():
+        raise NightfuseError(f"Set the environment variable {name}.")
+    return f"{name} is set."
