@@ -1,19 +1,29 @@
-"""The formats of dumps. A new one is a module here, a line in `FORMATS`, and its signature in `detect`.
+"""Readers for the file formats that dumps, judgements and texts come in.
 
-The config reads this table while Airflow parses the DAG, so a format's module is named here but not imported.
+`file_reader` is the entry point. It opens a file as a `SourceFile` (see `source`), lets `detect` work out the format
+unless the read options name one, and calls that format's reader. Every reader yields `RawRows`, which are batches with
+one row for each hit, and with the values as the file stored them. Deciding which column holds what is left to
+`dumps.schema`, and checking the values to `dumps.validation`.
+
+Several tasks can read one large file, each taking one slice of it. `slice_boundaries` finds where the slices of a text
+file start.
+
+To add a format, write its reader, add a line to `FORMATS`, and teach `detect` to recognise its files.
 """
 
-# Each `module:function` takes a `Source` and a `Reading`, and yields `Rows`.
+# Each format's reader, as `module:function` within this package. A reader takes a `SourceFile` and `ReadOptions`, and
+# yields `RawRows`. The readers are named here but not imported, because the config loads this table whenever Airflow
+# parses the DAG.
 FORMATS = {
-    "parquet": "parquet:read",
-    "feather": "feather:read",
-    "orc": "orc:read",
-    "jsonl": "json_lines:read",
-    "json": "whole_json:read",
-    "csv": "delimited:read",
-    "msmarco": "delimited:read",
-    "colbert": "delimited:read",
-    "trec": "trec:read",
-    "npz": "numpy_arrays:read_archive",
-    "npy": "numpy_arrays:read_files",
+    "parquet": "parquet:read_parquet",
+    "feather": "arrow_batches:read_feather",
+    "orc": "arrow_batches:read_orc",
+    "jsonl": "json_files.lines:read_json_lines",
+    "json": "json_files.document:read_json_document",
+    "csv": "csv_files.reader:read_csv",
+    "msmarco": "csv_files.reader:read_csv",
+    "colbert": "csv_files.reader:read_csv",
+    "trec": "trec:read_trec",
+    "npz": "numpy_arrays:read_npz",
+    "npy": "numpy_arrays:read_npy",
 }

@@ -1,4 +1,10 @@
-"""Open a dump's file, and read it in its format."""
+"""Open one file of a dump, and read its rows with the reader for its format.
+
+Most callers need only `read_file_rows`. Its three steps are also available separately, for callers that want to look
+at the open file themselves: `open_source`, `resolve_format` and `read_source_rows`.
+
+The messages of the errors that are raised here do not name the file. Callers add its name with `errors_about`.
+"""
 
 import re
 import zlib
@@ -19,44 +25,88 @@ from nightfuse.internal.dumps.formats.detect import detect_format
 from nightfuse.internal.dumps.formats.source import SourceFile
 from nightfuse.internal.dumps.schema.raw_rows import RawRows
 
+# A file below this size is fetched in one read, which saves several requests on an object store.
+_SMALL_FILE_BYTES = 1 << 20
+# A library's error can quote the damaged bytes, so only its start is shown.
+_MAX_CAUSE_CHARACTERS = 200
+
+
+def read_file_rows(file: DumpFile, read_options: ReadOptions, index: int = 0, of: int = 1) -> Iterator[RawRows]:
+    r"""Read a file, or one slice of it, as batches of unchecked hits.
+
+    Args:
+        file: A file that `list_dump` has found.
+        read_options: The settings that say how to read it. Whatever they leave open is worked out from the content.
+        index: The number of the slice to read, from 0.
+        of: How many slices the file is divided into. Together, the slices hold each row exactly once.
+
+    Raises:
+        DumpError: The file is damaged, is in no known format, or can be understood in more than one way.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from nightfuse.internal.dumps.discovery.listing import list_dump
+        >>> _ = Path("run.txt").write_text("q1 Q0 d7 1 0.83 e5\nq1 Q0 d2 2 0.80 e5\n")
+        >>> file = list_dump(str(Path("run.txt").resolve())).files[0]
+        >>> [(rows.layout.format, rows.doc_ids.to_pylist()) for rows in read_file_rows(file, ReadOptions())]
+        [('trec', ['d7', 'd2'])]
+    """
+    with open_source(file, index, of) as source:
+        yield from read_source_rows(source, resolve_format(source, read_options), read_options)
+
 
 @contextmanager
 def open_source(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[SourceFile]:
-    """An open file. Inside, what the libraries raise for damaged bytes becomes a `DumpError`."""
+    """Open a file, and turn the errors that its bytes cause inside the `with` block into a `DumpError`.
+
+    An outage of the object store and a real shortage of memory are not the file's fault, so they pass unchanged.
+
+    Args:
+        file: The file to open.
+        index: The number of the slice that readers will read, from 0.
+        of: How many slices the file is divided into.
+
+    Raises:
+        DumpError: The file is cut off, damaged, not UTF-8 or nested too deeply, or access to it is denied.
+    """
     try:
         with files.open_file(file.location) as raw:
-            # A small file is fetched in one read, which matters most on S3.
-            whole = pa.BufferReader(raw.read_buffer()) if file.size < 1 << 20 and of == 1 else raw
-            yield SourceFile(whole, file, index, of)
+            if file.size < _SMALL_FILE_BYTES and of == 1:
+                yield SourceFile(pa.BufferReader(raw.read_buffer()), file, index, of)
+            else:
+                yield SourceFile(raw, file, index, of)
     except UnicodeError:
-        raise DumpError("it is not UTF-8 text. Save it as UTF-8.") from None
+        raise DumpError("the file is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
-        raise DumpError("it is nested too deeply to be a dump.") from None
+        raise DumpError("the file's values are nested too deeply for a dump. Save it as flat rows.") from None
     except (OSError, pa.ArrowException, BadZipFile, zlib.error, EOFError) as error:
-        # A damaged length asks for a terabyte or more. Less than that may be a true lack of memory.
-        if isinstance(error, MemoryError) and not re.search(r"size \d{13}", str(error)):
+        if _is_memory_shortage(error):
             raise
         if files.is_denied(error):
-            raise DumpError(f"it may not be read from here: {error}") from None
+            raise DumpError(f"the file may not be read with this process's permissions: {error}") from None
         if files.is_outage(error):
             raise
-        cause = " ".join(str(error).split()).rstrip(".")[:200]
-        raise DumpError(f"it is cut off or damaged ({cause}). Have its producer write it again.") from None
+        cause = " ".join(str(error).split()).rstrip(".")[:_MAX_CAUSE_CHARACTERS]
+        raise DumpError(f"the file is cut off or damaged ({cause}). Have its producer write it again.") from None
 
 
 def resolve_format(source: SourceFile, read_options: ReadOptions) -> str:
+    """Return the format that the read options declare, or else the one that the file's content shows."""
     return read_options.format or detect_format(source, read_options)
 
 
 def read_source_rows(source: SourceFile, format: str, read_options: ReadOptions) -> Iterator[RawRows]:
-    return _reader(format)(source, read_options)
+    """Read an open file with the reader for `format`, which is a key of `FORMATS`."""
+    reader = _import_reader(format)
+    return reader(source, read_options)
 
 
 @cache
-def _reader(format: str) -> Callable[[SourceFile, ReadOptions], Iterator[RawRows]]:
+def _import_reader(format: str) -> Callable[[SourceFile, ReadOptions], Iterator[RawRows]]:
     return resolve_name(f"nightfuse.internal.dumps.formats.{FORMATS[format]}")
 
 
-def read_file_rows(file: DumpFile, read_options: ReadOptions, index: int = 0, of: int = 1) -> Iterator[RawRows]:
-    with open_source(file, index, of) as source:
-        yield from read_source_rows(source, resolve_format(source, read_options), read_options)
+def _is_memory_shortage(error: Exception) -> bool:
+    """Tell a real shortage of memory from a damaged length field, which makes Arrow ask for a terabyte or more."""
+    asks_for_a_terabyte = re.search(r"size \d{13}", str(error))
+    return isinstance(error, MemoryError) and not asks_for_a_terabyte

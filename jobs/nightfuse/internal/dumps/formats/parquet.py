@@ -1,8 +1,15 @@
-"""Parquet. A column chunk's metadata is never asked for: in a damaged footer, that can abort the process."""
+"""Read Parquet files, in small batches and only the columns that are needed.
+
+Tasks that share a file take its row groups in turn. A damaged file does not always make Arrow fail, so the rows and
+columns that arrive are compared with what the footer promises.
+
+Never ask for a column chunk's metadata (`RowGroupMetaData.column`) here. If the footer is damaged, that call can abort
+the whole process.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,67 +19,130 @@ from nightfuse.internal.dumps.formats.arrow_batches import describe_row_location
 from nightfuse.internal.dumps.formats.source import SourceFile
 from nightfuse.internal.dumps.schema import row_extraction
 from nightfuse.internal.dumps.schema.raw_rows import RawRows
+from nightfuse.internal.dumps.schema.row_extraction import ColumnMapping
 from nightfuse.internal.dumps.schema.value_heuristics import SAMPLE_ROWS
 
-_BATCH_BYTES, _MOST_HITS, _MOST_LISTS = 8 << 20, 40_960, 1024
-_WORTH_A_DICTIONARY = 2000
-_recent: list[tuple[pq.ParquetSchema, tuple, row_extraction.ColumnMapping]] = []
+_READ_BUFFER_BYTES = 1 << 20
+# A batch aims at this size. The footer only gives the encoded size, which can be far below the size in memory, so the
+# rows are limited too. A row is either one hit or one whole list.
+_BATCH_BYTES = 8 << 20
+_MAX_HITS_PER_BATCH = 40_960
+_MAX_LISTS_PER_BATCH = 1024
+# Reading the query ids as a dictionary means opening the file a second time, which does not pay for fewer rows.
+_MIN_ROWS_FOR_DICTIONARY = 2000
+_MISSING_ROWS = "it holds fewer rows than its footer says"
 
 
-def read(source: SourceFile, read_options: ReadOptions) -> Iterator[RawRows]:
-    opened = partial(pq.ParquetFile, source.raw, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
-    file, row = opened(), 1
+@dataclass(frozen=True)
+class _CachedMapping:
+    """A column mapping, with everything that it was worked out from."""
+
+    schema: pq.ParquetSchema
+    partition_names: list[str]
+    read_options: ReadOptions
+    mapping: ColumnMapping
+
+
+# A dump can have thousands of small files with one schema, and matching their column names would take longer than
+# decoding them. So the latest mapping is kept for the next file.
+_latest_mapping: _CachedMapping | None = None
+
+
+def read_parquet(source: SourceFile, read_options: ReadOptions) -> Iterator[RawRows]:
+    """Yield the hits in this task's row groups of a Parquet file.
+
+    Raises:
+        DumpError: The columns are missing or ambiguous.
+        pyarrow.ArrowException: The file is damaged. `open_source` turns this into a `DumpError`.
+    """
+    open_file = partial(
+        pq.ParquetFile, source.raw, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+    )
+    file = open_file()
     metadata = file.metadata
     if not metadata.num_rows:
         return
-    shape = _shape(source, file, read_options)
-    query, columns = shape.column_by_role["query_id"], shape.columns_to_read
-    is_plain = len(query.steps) == 1 and "." not in query.name and read_options.content_kind == "hits"
-    if is_plain and metadata.num_rows > _WORTH_A_DICTIONARY:
-        file = opened(metadata=metadata, read_dictionary=[query.name])
-    for number in range(metadata.num_row_groups):
-        group = metadata.row_group(number)
-        first, row = row, row + group.num_rows
-        if number % source.slice_count != source.slice_index or not group.num_rows:
-            continue
-        most = _MOST_LISTS if shape.column_by_role["doc_id"].depth else _MOST_HITS
-        size = max(1, min(most, _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)))
-        for batch in file.iter_batches(size, [number], columns, use_threads=False):
-            # Indices and offsets from a damaged page could otherwise point anywhere.
-            for column in batch.columns:
-                column.validate(full=pa.types.is_nested(column.type) or pa.types.is_dictionary(column.type))
-            if set(columns) - set(batch.schema.names):
-                raise pa.ArrowInvalid("it lacks a column that its footer names")
-            source.fraction_read = (first - 1 + len(batch)) / metadata.num_rows
-            yield row_extraction.extract_rows(
-                batch, shape, partial(describe_row_location, first), (), source.partitions
-            )
-            first += len(batch)
-        if first != row:
-            raise pa.ArrowInvalid("it holds fewer rows than its footer says")
-    if row - 1 != metadata.num_rows:
-        raise pa.ArrowInvalid("its row groups do not add up to the rows that its footer says")
+    mapping = _find_column_mapping(source, file, read_options)
+
+    # A query id repeats for each of its hits, so a dictionary saves decoding it again and again. Arrow would take a
+    # dot in the column's name for a path into a nested column.
+    query_column = mapping.column_by_role["query_id"]
+    is_top_level = len(query_column.steps) == 1 and "." not in query_column.name
+    if is_top_level and read_options.content_kind == "hits" and metadata.num_rows > _MIN_ROWS_FOR_DICTIONARY:
+        file = open_file(metadata=metadata, read_dictionary=[query_column.name])
+
+    rows_before_group = 0
+    for group_index in range(metadata.num_row_groups):
+        group = metadata.row_group(group_index)
+        is_in_slice = group_index % source.slice_count == source.slice_index
+        if is_in_slice and group.num_rows:
+            rows_before_batch = rows_before_group
+            for batch in _read_row_group(file, group_index, group, mapping):
+                locate_row = partial(describe_row_location, rows_before_batch + 1)
+                rows_before_batch += len(batch)
+                source.fraction_read = rows_before_batch / metadata.num_rows
+                yield row_extraction.extract_rows(batch, mapping, locate_row, (), source.partitions)
+        rows_before_group += group.num_rows
+    if rows_before_group != metadata.num_rows:
+        raise pa.ArrowInvalid("its row groups do not add up to the number of rows in its footer")
 
 
-def _shape(source: SourceFile, file: pq.ParquetFile, read_options: ReadOptions) -> row_extraction.ColumnMapping:
-    # Thousands of small files share a schema, and matching names would take longer than decoding them.
-    metadata, key = file.metadata, (list(source.partitions), read_options)
-    for known, given, found in _recent:
-        if given == key and known.equals(metadata.schema):
-            return found
-    sampled: list[pa.RecordBatch] = []
+def _read_row_group(
+    file: pq.ParquetFile, group_index: int, group: pq.RowGroupMetaData, mapping: ColumnMapping
+) -> Iterator[pa.RecordBatch]:
+    """Yield the needed columns of one row group in batches, and check that they are intact and complete."""
+    has_list_per_row = mapping.column_by_role["doc_id"].depth > 0
+    max_rows = _MAX_LISTS_PER_BATCH if has_list_per_row else _MAX_HITS_PER_BATCH
+    batch_rows = _choose_batch_rows(group.num_rows, group.total_byte_size, max_rows)
+    rows_read = 0
+    for batch in file.iter_batches(batch_rows, [group_index], mapping.columns_to_read, use_threads=False):
+        # Indices and offsets from a damaged page could otherwise point anywhere in memory.
+        for column in batch.columns:
+            column.validate(full=pa.types.is_nested(column.type) or pa.types.is_dictionary(column.type))
+        if set(mapping.columns_to_read) - set(batch.schema.names):
+            raise pa.ArrowInvalid("a column that its footer names is missing")
+        rows_read += len(batch)
+        yield batch
+    if rows_read != group.num_rows:
+        raise pa.ArrowInvalid(_MISSING_ROWS)
 
-    def sample() -> pa.RecordBatch:
-        rows = max(1, min(SAMPLE_ROWS, _BATCH_BYTES * metadata.num_rows // max(source.size, 1)))
-        sampled.extend(islice(file.iter_batches(rows, use_threads=False), 1))
-        if not sampled:
-            raise pa.ArrowInvalid("it holds fewer rows than its footer says")
-        sampled[0].validate(full=True)
-        return sampled[0]
 
-    shape = row_extraction.infer_column_mapping(
-        metadata.schema.to_arrow_schema(), "parquet", read_options, source.partitions, sample
+def _choose_batch_rows(total_rows: int, total_bytes: int, max_rows: int) -> int:
+    """Return how many rows of average size fit in a batch, from 1 to `max_rows`."""
+    rows_that_fit = _BATCH_BYTES * total_rows // max(total_bytes, 1)
+    return max(1, min(max_rows, rows_that_fit))
+
+
+def _find_column_mapping(source: SourceFile, file: pq.ParquetFile, read_options: ReadOptions) -> ColumnMapping:
+    """Work out which column holds what, or reuse the previous file's answer if it must be the same."""
+    global _latest_mapping
+    metadata = file.metadata
+    partition_names = list(source.partitions)
+    cached = _latest_mapping
+    if (
+        cached is not None
+        and cached.partition_names == partition_names
+        and cached.read_options == read_options
+        and cached.schema.equals(metadata.schema)
+    ):
+        return cached.mapping
+
+    was_sampled = False
+
+    def read_sample() -> pa.RecordBatch:
+        nonlocal was_sampled
+        was_sampled = True
+        sample_rows = _choose_batch_rows(metadata.num_rows, source.size, SAMPLE_ROWS)
+        sample = next(file.iter_batches(sample_rows, use_threads=False), None)
+        if sample is None:
+            raise pa.ArrowInvalid(_MISSING_ROWS)
+        sample.validate(full=True)
+        return sample
+
+    mapping = row_extraction.infer_column_mapping(
+        metadata.schema.to_arrow_schema(), "parquet", read_options, source.partitions, read_sample
     )
-    if not sampled:  # what rests on one file's values says nothing of the next
-        _recent[:] = [(metadata.schema, key, shape)]
-    return shape
+    # A mapping that depends on this file's values may be wrong for the next file.
+    if not was_sampled:
+        _latest_mapping = _CachedMapping(metadata.schema, partition_names, read_options, mapping)
+    return mapping

@@ -1,4 +1,13 @@
-"""TREC runs, `query Q0 doc rank score tag`, and judgements, `query 0 doc grade`, with any spaces or tabs between."""
+"""Read TREC runs and TREC judgements.
+
+A run has a line for each hit, and judgements have a line for each grade:
+
+    query Q0 document rank score tag
+    query 0 document grade
+
+Any number of spaces and tabs may separate the fields, which a CSV parser cannot handle. So the lines are split with
+NumPy, a whole chunk at a time.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,76 +19,150 @@ import pyarrow.compute as pc
 from nightfuse.errors import DumpError
 from nightfuse.internal.arrays import compute_offsets, to_numpy_mask
 from nightfuse.internal.config.ranking import ReadOptions
-from nightfuse.internal.dumps.formats.csv_header import lines_of
 from nightfuse.internal.dumps.formats.source import Chunk, SourceFile
 from nightfuse.internal.dumps.schema import conversion, row_extraction
 from nightfuse.internal.dumps.schema.nested_columns import list_leaf_columns
-from nightfuse.internal.dumps.schema.raw_rows import RawRows
+from nightfuse.internal.dumps.schema.raw_rows import BadRow, RawRows
 
-_RUN = {"query_id": 0, "doc_id": 2, "rank": 3, "score": 4, "tag": 5}
-_JUDGEMENTS = {"query_id": 0, "doc_id": 2, "score": 3}
+# The position of each field on a line, from 0.
+_Q0_POSITION = 1
+_TAG_POSITION = 5
+_UNTAGGED_RUN_POSITIONS = {"query_id": 0, "doc_id": 2, "rank": 3, "score": 4}
+_RUN_POSITIONS = {**_UNTAGGED_RUN_POSITIONS, "tag": _TAG_POSITION}
+_JUDGEMENT_POSITIONS = {"query_id": 0, "doc_id": 2, "score": 3}
+_FIELDS_PER_HIT = 6
+_FIELDS_PER_JUDGEMENT = 4
+# Two joined hits without tags have five fields each, of which two have run together.
+_MIN_FIELDS_OF_JOINED_HITS = 9
+
+# A run has tags if one of this many first lines has a tag.
+_TAG_SAMPLE_LINES = 20
+# With more different tags than this in its head, a run uses the tag for a note on each hit, and not for its name.
+_MAX_RUN_NAMES = 15
 
 
-def read(source: SourceFile, read_options: ReadOptions) -> Iterator[RawRows]:
-    # Some runs have no tag. In one that has, a line without it has lost its end.
-    has_tags = any(len(line.split(None, 6)) > 5 for _, line in lines_of(source.head)[:20])
-    fields = (
-        _JUDGEMENTS
-        if read_options.content_kind == "judgements"
-        else {name: at for name, at in _RUN.items() if has_tags or name != "tag"}
-    )
-    schema = pa.schema(dict.fromkeys(fields, pa.string()))
-    shape = row_extraction.infer_column_mapping(
+class _SplitLines:
+    r"""Lines that are split into fields at white space, without copying their bytes.
+
+    Attributes:
+        field_counts: The number of fields on each line.
+
+    Example:
+        >>> lines = _SplitLines(b"q1  Q0 d7\n\nq2\tQ0 d2\n")
+        >>> lines.field_counts.tolist()
+        [3, 0, 3]
+        >>> lines.take_field(np.array([0, 2]), position=2).to_pylist()
+        ['d7', 'd2']
+    """
+
+    def __init__(self, data: bytes) -> None:
+        characters = np.frombuffer(data, np.uint8)
+        is_space = characters <= ord(" ")
+        # The edges are the offsets at which a field starts or ends. As the offsets of a string array over the same
+        # bytes, they make its even items the fields, and its odd items the gaps between them.
+        edges = np.flatnonzero(np.diff(is_space, prepend=True)).astype(np.int32)
+        self._fields_and_gaps = pa.StringArray.from_buffers(
+            max(len(edges) - 1, 0), pa.py_buffer(edges), pa.py_buffer(data)
+        )
+        field_starts = edges[::2]
+        line_ends = np.flatnonzero(characters == ord("\n"))
+        self.field_counts = np.diff(np.searchsorted(field_starts, line_ends), prepend=0)
+        self._first_field_of_line = compute_offsets(self.field_counts)[:-1]
+
+    def take_field(self, lines: np.ndarray, position: int) -> pa.Array:
+        """Return one field of each of some lines, which must all have it. `lines` holds indices, or is a mask."""
+        return self._fields_and_gaps.take(2 * (self._first_field_of_line[lines] + position))
+
+
+def read_trec(source: SourceFile, read_options: ReadOptions) -> Iterator[RawRows]:
+    """Yield the hits or the judgements in this task's slice of a TREC file.
+
+    A line with the wrong number of fields is passed on as a bad row.
+
+    Raises:
+        DumpError: The file is cut off inside a line, or a line holds two hits.
+    """
+    if read_options.content_kind == "judgements":
+        positions = _JUDGEMENT_POSITIONS
+    elif _collect_tags(source.head_lines[:_TAG_SAMPLE_LINES]):
+        # Some runs have no tags. In a run that has them, a line without one has lost its end.
+        positions = _RUN_POSITIONS
+    else:
+        positions = _UNTAGGED_RUN_POSITIONS
+
+    # The format fixes the columns, so the `columns` setting does not apply.
+    schema = pa.schema(dict.fromkeys(positions, pa.string()))
+    mapping = row_extraction.infer_column_mapping(
         schema, "trec", read_options.model_copy(update={"columns": {}}), source.partitions
     )
-    tags = {line.split()[5] for _, line in lines_of(source.head) if len(line.split(None, 6)) > 5}
-    if "tag" in fields and len(tags) < 16:  # some runs put a note on each hit there
-        shape = replace(shape, label_columns=(*shape.label_columns, list_leaf_columns(schema)[-1]))
+    if "tag" in positions and len(_collect_tags(source.head_lines)) <= _MAX_RUN_NAMES:
+        # With the tag as a label column, the later checks notice a file that holds several runs.
+        tag_column = list_leaf_columns(schema)[-1]
+        mapping = replace(mapping, label_columns=(*mapping.label_columns, tag_column))
+
     for chunk in source.read_slice_chunks():
-        yield _rows(chunk, fields, shape, source.partitions)
+        yield _parse_chunk(chunk, positions, mapping, source.partitions)
 
 
-def split_fields(data: bytes) -> tuple[pa.Array, np.ndarray, np.ndarray]:
-    """Lines of fields with white space between, without copying them.
-
-    Returns an array whose even items are the fields and whose odd items are the gaps, the number of each line's
-    first field, and how many fields each line has.
-    """
-    raw = np.frombuffer(data, np.uint8)
-    space = raw <= 0x20
-    edges = np.flatnonzero(np.diff(space, prepend=True)).astype(np.int32)
-    texts = pa.StringArray.from_buffers(max(len(edges) - 1, 0), pa.py_buffer(edges), pa.py_buffer(data))
-    counts = np.diff(np.searchsorted(edges[::2], np.flatnonzero(raw == 10)), prepend=0)
-    return texts, compute_offsets(counts)[:-1], counts
+def _collect_tags(numbered_lines: list[tuple[int, str]]) -> set[str]:
+    rows = (line.split(maxsplit=_FIELDS_PER_HIT) for _, line in numbered_lines)
+    return {fields[_TAG_POSITION] for fields in rows if len(fields) > _TAG_POSITION}
 
 
-def _rows(
-    chunk: Chunk, fields: dict[str, int], shape: row_extraction.ColumnMapping, partitions: dict[str, str]
+def _parse_chunk(
+    chunk: Chunk, positions: dict[str, int], mapping: row_extraction.ColumnMapping, partitions: dict[str, str]
 ) -> RawRows:
-    texts, firsts, counts = split_fields(chunk.data)
-    used = counts > 0
+    """Split a chunk's lines into columns, skip blank lines and comments, and set malformed lines aside."""
+    lines = _SplitLines(chunk.data)
+    has_data = lines.field_counts > 0
     if b"# " in chunk.data:
-        used[used] = ~to_numpy_mask(pc.equal(texts.take(2 * firsts[used]), "#"))
-    whole = used & (counts == 4 if fields is _JUDGEMENTS else counts > max(fields.values()))
-    for line in np.flatnonzero(whole & (counts >= 9)).tolist():
-        second, *later = texts.take(2 * (firsts[line] + np.array([1, 5, 6]))).to_pylist()
-        if second in later:
-            raise DumpError(
-                f"line {chunk.first_line + line} holds two hits, as when shards are joined without a line end between "
-                "them. Name the shards' folder as the path instead."
-            )
-    # trec_eval allows fields after the tag. A number in the tag's place, though, means that the doc id has a space.
-    extra = np.flatnonzero(whole & (counts > 6))
-    whole[extra] = np.isnan(conversion.parse_numbers(texts.take(2 * (firsts[extra] + 5)), "tag"))
-    broken = []
-    if (faulty := np.flatnonzero(used & ~whole)).size:
-        lines = chunk.data.split(b"\n")
-        for line in faulty.tolist():
-            problem = f"{counts[line]} fields where TREC has 6: query, Q0, document, rank, score, tag"
-            problem = f"{counts[line]} fields where TREC's judgements have 4" if fields is _JUDGEMENTS else problem
-            broken.append(chunk.broken(line, problem, lines[line].decode()))
-    line_of = np.flatnonzero(whole)
-    batch = pa.record_batch({name: texts.take(2 * (firsts[line_of] + fields[name])) for name in shape.columns_to_read})
+        is_comment = to_numpy_mask(pc.equal(lines.take_field(has_data, 0), "#"))
+        has_data[has_data] = ~is_comment
+
+    if positions is _JUDGEMENT_POSITIONS:
+        is_valid = has_data & (lines.field_counts == _FIELDS_PER_JUDGEMENT)
+        expected = "TREC's judgements have 4"
+    else:
+        is_valid = has_data & (lines.field_counts > max(positions.values()))
+        expected = "TREC has 6: query, Q0, document, rank, score, tag"
+    _refuse_joined_hits(chunk, lines, is_valid)
+
+    # trec_eval allows fields after the tag. But a number in the tag's place means that the doc id has a space in it,
+    # which has shifted the later fields.
+    long_lines = np.flatnonzero(is_valid & (lines.field_counts > _FIELDS_PER_HIT))
+    tags_as_numbers = conversion.parse_numbers(lines.take_field(long_lines, _TAG_POSITION), "tag")
+    is_valid[long_lines] = np.isnan(tags_as_numbers)
+
+    bad_rows = _build_bad_rows(chunk, lines, np.flatnonzero(has_data & ~is_valid), expected)
+    line_of_row = np.flatnonzero(is_valid)
+    batch = pa.record_batch({name: lines.take_field(line_of_row, positions[name]) for name in mapping.columns_to_read})
     return row_extraction.extract_rows(
-        batch, shape, lambda row: f"line {chunk.first_line + line_of[row]}", broken, partitions
+        batch, mapping, lambda row: f"line {chunk.first_line + line_of_row[row]}", bad_rows, partitions
     )
+
+
+def _refuse_joined_hits(chunk: Chunk, lines: _SplitLines, is_valid: np.ndarray) -> None:
+    """Refuse a line whose `Q0` comes again where a second hit would have it, since that hit would be lost."""
+    long_lines = np.flatnonzero(is_valid & (lines.field_counts >= _MIN_FIELDS_OF_JOINED_HITS))
+    if not long_lines.size:
+        return
+    q0 = lines.take_field(long_lines, _Q0_POSITION)
+    follows_untagged_hit = pc.equal(q0, lines.take_field(long_lines, _TAG_POSITION))
+    follows_tagged_hit = pc.equal(q0, lines.take_field(long_lines, _TAG_POSITION + 1))
+    joined_lines = long_lines[to_numpy_mask(pc.or_(follows_untagged_hit, follows_tagged_hit))]
+    if joined_lines.size:
+        raise DumpError(
+            f"line {chunk.first_line + joined_lines[0]} holds two hits, as happens when shards are joined without a "
+            "line end between them. Use the shards' folder as the path instead."
+        )
+
+
+def _build_bad_rows(chunk: Chunk, lines: _SplitLines, bad_lines: np.ndarray, expected: str) -> list[BadRow]:
+    """Describe the lines that have the wrong number of fields. `expected` says how many they should have."""
+    if not bad_lines.size:
+        return []
+    texts = chunk.data.split(b"\n")
+    return [
+        chunk.build_bad_row(line, f"{lines.field_counts[line]} fields where {expected}", texts[line].decode())
+        for line in bad_lines.tolist()
+    ]
