@@ -131,10 +131,10 @@ def test_quoted_line_breaks_across_chunks_keep_rows_and_line_numbers(tmp_path, m
 @pytest.mark.parametrize(
     ("limit", "name"),
     [
-        ("HITS_PER_LIST", "run"),
-        ("HITS_PER_LIST", "faiss.npz"),
-        ("LINE_BYTES", "nested.jsonl"),
-        ("WHOLE_JSON_BYTES", "beir.json.gz"),
+        ("MAX_HITS_PER_LIST", "run"),
+        ("MAX_HITS_PER_LIST", "faiss.npz"),
+        ("MAX_LINE_BYTES", "nested.jsonl"),
+        ("MAX_WHOLE_JSON_BYTES", "beir.json.gz"),
     ],
 )
 def test_input_past_a_limit_is_refused(limit, name, tmp_path, monkeypatch):
