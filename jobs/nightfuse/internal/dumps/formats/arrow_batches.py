@@ -34,7 +34,7 @@ def read_feather(source: SourceFile, read_options: ReadOptions) -> Iterator[RawR
         if last_bytes != _END_OF_STREAM:
             raise EOFError("its Arrow stream has no end mark")
         source.raw.seek(0)
-        return _read_batches(source, "feather", read_options, pa.ipc.open_stream(source.raw), batch_count=1)
+        return _read_batches(source, "feather", read_options, pa.ipc.open_stream(source.raw), batch_count=None)
 
     file = pa.ipc.open_file(source.raw)
     batch_count = file.num_record_batches
@@ -61,16 +61,26 @@ def describe_row_location(first: int, row: int) -> str:
 
 
 def _read_batches(
-    source: SourceFile, format: str, read_options: ReadOptions, batches: Iterable[pa.RecordBatch], batch_count: int
+    source: SourceFile,
+    format: str,
+    read_options: ReadOptions,
+    batches: Iterable[pa.RecordBatch],
+    batch_count: int | None,
 ) -> Iterator[RawRows]:
-    """Yield the hits in a file's batches. `batch_count` only serves to report the progress."""
+    """Yield the hits in a file's batches.
+
+    `batch_count` only serves to report the progress. It is None for a stream, which does not state how many batches it
+    has, and whose progress is therefore taken from the position in the file.
+    """
     if source.slice_index > 0:
         return
     mapping = None
     first_row = 1
+    fraction_before = 0.0
     for batch_index, batch in enumerate(batches):
         # Offsets from a damaged file could otherwise point anywhere in memory.
         batch.validate(full=True)
+        fraction_after = source.raw.tell() / source.size if batch_count is None else (batch_index + 1) / batch_count
         rows_per_part = max(1, _PART_BYTES * len(batch) // max(batch.get_total_buffer_size(), 1))
         for start in range(0, len(batch), rows_per_part):
             part = batch[start : start + rows_per_part]
@@ -79,8 +89,9 @@ def _read_batches(
                 mapping = row_extraction.infer_column_mapping(
                     batch.schema, format, read_options, source.partitions, read_sample
                 )
-            batches_read = batch_index + (start + len(part)) / len(batch)
-            source.fraction_read = min(batches_read / batch_count, 1)
+            fraction_of_batch = (start + len(part)) / len(batch)
+            source.fraction_read = fraction_before + fraction_of_batch * (fraction_after - fraction_before)
             locate_row = partial(describe_row_location, first_row + start)
             yield row_extraction.extract_rows(part, mapping, locate_row, (), source.partitions)
         first_row += len(batch)
+        fraction_before = fraction_after
