@@ -135,7 +135,7 @@ def test_a_finding_gives_path_figures_and_setting_and_an_override_is_the_new_bas
     for day, runs in enumerate([cranfield, shallow, shallow]):
         put(project, runs, NIGHT + timedelta(days=day))
     project.run()
-    words = rf"bm25 has 30.0 hits a query, and had \d+.\d on {NIGHT}.*dumps/bm25/{NEXT}.*min_depth_ratio: 0.7"
+    words = rf"bm25 has 30.0 hits per query, compared with \d+.\d on {NIGHT}.*dumps/bm25/{NEXT}.*min_depth_ratio: 0.7"
     with pytest.raises(HeldError, match=words):
         project.run(NEXT)
     project.run(NEXT, skip_audit=True)

@@ -33,7 +33,7 @@ def test_a_changed_reading_is_held_until_the_config_pins_it(change, words, proje
     project.put("a", saved())
     project.run()
     project.put("a", saved(**change) if isinstance(change, dict) else {change: formats.ALL[change](RUN)}, NEXT)
-    with pytest.raises(NightfuseError, match=f"read otherwise than on {NIGHT}.*{words}"):
+    with pytest.raises(NightfuseError, match=f"read differently than on {NIGHT}.*{words}"):
         project.run(NEXT)
     block = nightfuse("check", "--night", NEXT).out.partition("into the config.")[2]
     project.configure(yaml.safe_load(block)["models"])

@@ -68,7 +68,7 @@ def test_edited_texts_do_not_bring_back_a_ranking_that_was_rolled_back(with_text
     ("texts", "error", "message"),
     [
         ({"questions": {"q1": "What is 2?", "q2": "What is 1?"}}, HeldError, "other questions' hits"),
-        ({"docs": range(50, 60)}, HeldError, "use the dumps' ids"),
+        ({"docs": range(50, 60)}, HeldError, "uses the dumps' ids"),
     ],
 )
 def test_texts_that_do_not_fit_the_dumps_are_held(with_texts, texts, error, message):

@@ -1,4 +1,4 @@
-"""What a check of one model is given."""
+"""The input of a model check: one model's lists for tonight, and the published releases to compare them with."""
 
 from dataclasses import dataclass
 
@@ -9,47 +9,92 @@ from nightfuse.internal.store.manifest import CheckResult, Manifest, ModelProfil
 
 @dataclass(frozen=True)
 class Baseline:
-    """The model in a published release: of its last night, or the one that would be replaced."""
+    """A model as it was in a published release. The model always has hits there.
+
+    Attributes:
+        release: The published release.
+        is_same_night: True if the release is of tonight's date, so that the new release would replace it. False if it
+            is of an earlier night.
+        lists: The record of the model's lists in that release.
+        profile: What the audit measured of the model then, or None if the release has no such measurements.
+    """
 
     release: Manifest
-    is_replaced: bool
+    is_same_night: bool
     lists: CompactedLists
     profile: ModelProfile | None
 
-    def __str__(self) -> str:
-        return "in the release that it would replace" if self.is_replaced else f"on {self.release.night}"
+    @property
+    def when(self) -> str:
+        """A phrase that names this baseline in a finding, such as "on 2026-12-29"."""
+        if self.is_same_night:
+            return "in the release that this one would replace"
+        return f"on {self.release.night}"
 
     @property
     def coverage(self) -> float:
-        return self.profile.coverage if self.profile else min(self.lists.summary.queries / self.release.queries, 1)
+        """The share of the release's queries for which the model had hits."""
+        if self.profile:
+            return self.profile.coverage
+        return min(self.lists.summary.queries / self.release.queries, 1)
 
     @property
-    def depth(self) -> float:
+    def hits_per_query(self) -> float:
+        """The mean length of the model's lists."""
         return self.lists.summary.rows_kept / self.lists.summary.queries
 
 
 @dataclass(frozen=True)
 class ModelCheckInput:
+    """One model's lists for tonight, and the earlier releases to compare them with.
+
+    Attributes:
+        name: The model's name in the config.
+        lists: The record of tonight's compacted lists. It holds no hits, but `lists.summary` has counts such as
+            `queries` and `rows_kept` (the number of hits), and `lists.inputs` describes the dump's files.
+        limits: The `audit` settings, with this model's own overrides applied.
+        fused_depth: The model's `depth` setting, beyond which the fusion ignores hits. It is infinite if not set.
+        profile: Measurements from a sample of tonight's queries, or None if the model has no hits in the sample.
+        has_other_models: Whether any other model has hits tonight.
+        baselines: Up to two releases to compare with: the model's last published night, and the release that
+            tonight's would replace. The list is empty on a model's first night.
+        baselines_with_other_models: Like `baselines`, but chosen among the releases that also have one of tonight's
+            other models. Use these for figures that mean nothing when a model is alone, such as its coverage.
+    """
+
     name: str
     lists: CompactedLists
     limits: ModelAudit
-    counted_depth: float
-    """The model's `depth`, or infinity."""
+    fused_depth: float
     profile: ModelProfile | None
-    """None if it has no hits in the sample."""
-    has_peers: bool
+    has_other_models: bool
     baselines: list[Baseline]
-    baselines_with_peers: list[Baseline]
-    """The same, but a release in which it had none of tonight's other models beside it is passed over."""
+    baselines_with_other_models: list[Baseline]
 
     @property
-    def last_night(self) -> Baseline | None:
-        return next((baseline for baseline in self.baselines if not baseline.is_replaced), None)
+    def previous_night(self) -> Baseline | None:
+        """The baseline that is of an earlier night, if there is one."""
+        return next((baseline for baseline in self.baselines if not baseline.is_same_night), None)
 
-    def build_result(self, check: str, passed: bool, finding: str, setting: str | None = None) -> CheckResult:
-        """`finding` follows the model's name."""
-        text = f"{self.name} {finding}"
+    def build_result(
+        self, check_name: str, *, passed: bool, finding: str, advice: str | None = None, setting: str | None = None
+    ) -> CheckResult:
+        """Build the result of a check of this model. A failure also gets the advice, the dump's path and the setting.
+
+        Args:
+            check_name: The name under which the result is stored in the manifest.
+            passed: Whether the model passed.
+            finding: One or more whole sentences that start with the model's name and give the figures.
+            advice: A sentence that says what to do if the check failed.
+            setting: The field of `limits` that relaxes the check, if there is one.
+        """
+        sentences = [finding]
         if not passed:
-            limit = f" Its limit is `audit.{setting}: {str(getattr(self.limits, setting)).lower()}`." if setting else ""
-            text += f" Its dump is {self.lists.inputs.path}.{limit}"
-        return CheckResult(name=check, passed=passed, finding=text, model=self.name)
+            if advice:
+                sentences.append(advice)
+            sentences.append(f"The dump is at {self.lists.inputs.path}.")
+            if setting:
+                # YAML writes booleans in lower case.
+                value = str(getattr(self.limits, setting)).lower()
+                sentences.append(f"The setting for this check is `audit.{setting}: {value}`.")
+        return CheckResult(name=check_name, passed=passed, finding=" ".join(sentences), model=self.name)

@@ -1,7 +1,11 @@
-"""Check each model before the fusion, and say which optional ones to leave out."""
+"""Run the model checks before the fusion, and decide which optional models to leave out.
+
+A required model that fails a check holds the release. An optional model that fails is left out instead, and the night
+is published degraded. Several checks compare the models with each other, so one broken model can make a good one fail
+too. This module therefore also works out which of them to blame.
+"""
 
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
 
@@ -17,81 +21,133 @@ from nightfuse.internal.store.manifest import CheckResult, ModelProfile
 from nightfuse.internal.store.runs import Run
 from nightfuse.internal.store.table import Snapshot
 
+# A model can fail these checks merely because the model that it is compared with is broken.
+_CHECKS_THAT_COMPARE_MODELS = ("agreement", "order")
+
 
 @dataclass(frozen=True)
 class ModelCheckOutcome:
+    """The results of the model checks for one night.
+
+    Attributes:
+        profiles: The measurements of each model that stays in the fusion and has hits in the sample.
+        checks: The passed and failed results of the models that stay in the fusion.
+        left_out: For each optional model that is to be left out, the findings that say why.
+    """
+
     profiles: dict[str, ModelProfile]
     checks: list[CheckResult]
     left_out: dict[str, str]
-    """Each with its reason."""
 
 
 def run_model_checks(run: Run, fused_lists: Mapping[str, CompactedLists], snapshot: Snapshot) -> ModelCheckOutcome:
-    sampled = profiles.sample_lists(run.store, fused_lists, run.fusion)
-    whole = _checked(run, fused_lists, sampled, snapshot)
-    failed = [check for check in whole.checks if not check.passed]
-    failing = {check.model for check in failed}
-    optional = [name for name in fused_lists if name in failing and not run.models[name].required]
-    rest = {name: lists for name, lists in fused_lists.items() if name not in optional}
-    # A model that failed too, and would be left alone, has nobody to clear it.
-    if not optional or not rest or (len(rest) == 1 and rest.keys() <= failing):
-        return whole
-    without = _checked(run, rest, sampled, snapshot)
-    # An override that a required model needs does not also let in an optional one.
-    if run.skip_audit and all(check.passed for check in without.checks):
-        return whole
-    reasons = {name: " ".join(check.finding for check in failed if check.model == name) for name in optional}
-    return replace(without, left_out=reasons)
+    """Check every model. If optional models fail, leave them out and check the others again without them.
+
+    A failed check raises no error here. The `audit` stage holds the release later.
+
+    Args:
+        run: The run, with its settings.
+        fused_lists: Tonight's lists of each model that has a weight above 0.
+        snapshot: The table, in which the earlier releases are looked up.
+    """
+    samples = profiles.sample_lists(run.store, fused_lists, run.fusion)
+    with_all_models = _check_models(run, fused_lists, samples, snapshot)
+    failures = [result for result in with_all_models.checks if not result.passed]
+    failed_models = {result.model for result in failures}
+    failed_optional_models = [name for name in fused_lists if name in failed_models and not run.models[name].required]
+    remaining = {name: lists for name, lists in fused_lists.items() if name not in failed_optional_models}
+    if not failed_optional_models or not remaining:
+        return with_all_models
+    # A model that failed too must not be left alone. It might be the broken one, and no other model could show that.
+    if len(remaining) == 1 and remaining.keys() <= failed_models:
+        return with_all_models
+
+    with_remaining_models = _check_models(run, remaining, samples, snapshot)
+    # `skip_audit` lets the optional models in only if the others pass. Otherwise an override that a required model
+    # needs would also publish a broken optional one.
+    if run.skip_audit and all(result.passed for result in with_remaining_models.checks):
+        return with_all_models
+    reasons = {}
+    for name in failed_optional_models:
+        reasons[name] = " ".join(result.finding for result in failures if result.model == name)
+    return replace(with_remaining_models, left_out=reasons)
 
 
-def _baselines(
-    run: Run, name: str, lists: CompactedLists, snapshot: Snapshot, peers: Collection[str] = ()
-) -> list[Baseline]:
-    replaced = catalog.find_intact_current(snapshot, run.night)
-    if replaced and peers and replaced.fused_lists.keys().isdisjoint(peers):
-        replaced = None
-    found = [
-        Baseline(release, release is replaced, release.fused_lists[name], release.models[name].profile)
-        for release in (catalog.find_last_release_with_model(snapshot, name, run.night, peers), replaced)
-        if release and name in release.fused_lists and release.fused_lists[name].summary.rows_kept
-    ]
-    # Lists that are published already have been judged, or confirmed, and are not held against another night.
-    return [before for before in found if before.is_replaced and before.lists.content == lists.content] or found
-
-
-def _checked(
-    run: Run, fused_lists: Mapping[str, CompactedLists], sampled: Mapping[str, pa.RecordBatch], snapshot: Snapshot
+def _check_models(
+    run: Run, fused_lists: Mapping[str, CompactedLists], samples: Mapping[str, pa.RecordBatch], snapshot: Snapshot
 ) -> ModelCheckOutcome:
-    measured, subjects = profiles.build_profiles(fused_lists, sampled), dict[str, ModelCheckInput]()
+    """Run every model check on these models, comparing them only with each other, and leave none out."""
+    profile_by_model = profiles.build_profiles(fused_lists, samples)
+    inputs = {}
+    results: list[CheckResult] = []
     for name, lists in fused_lists.items():
-        peers = [other for other in fused_lists if other != name and fused_lists[other].summary.rows_kept]
-        subjects[name] = ModelCheckInput(
+        other_models = [other for other in fused_lists if other != name and fused_lists[other].summary.rows_kept]
+        inputs[name] = ModelCheckInput(
             name=name,
             lists=lists,
             limits=run.models[name].audit,
-            counted_depth=run.models[name].depth or inf,
-            profile=measured.get(name),
-            has_peers=bool(peers),
-            baselines=_baselines(run, name, lists, snapshot),
-            baselines_with_peers=_baselines(run, name, lists, snapshot, peers) if peers else [],
+            fused_depth=run.models[name].depth or inf,
+            profile=profile_by_model.get(name),
+            has_other_models=bool(other_models),
+            baselines=_find_baselines(run, name, lists, snapshot),
+            baselines_with_other_models=(
+                _find_baselines(run, name, lists, snapshot, other_models) if other_models else []
+            ),
         )
-    checks = [finding for subject in subjects.values() for check in MODEL_CHECKS for finding in check(subject)]
-    blamed = {str(check.model) for check in checks if check.name == "agreement" and not check.passed}
-    if len(blamed) > 1:
-        steady = _steady(run, sampled, {name: subjects[name].baselines_with_peers[0].lists for name in blamed})
-        checks = [check for check in checks if not (check.model in steady and check.name in ("agreement", "order"))]
-    return ModelCheckOutcome(measured, checks, {})
+        for check in MODEL_CHECKS:
+            results.extend(check(inputs[name]))
+
+    # When two models stop agreeing, both fail, although usually only one of them has changed.
+    disagreeing_models = {str(result.model) for result in results if result.name == "agreement" and not result.passed}
+    if len(disagreeing_models) > 1:
+        earlier_lists = {name: inputs[name].baselines_with_other_models[0].lists for name in disagreeing_models}
+        stable_models = _find_stable_models(run, samples, earlier_lists)
+        results = [
+            result
+            for result in results
+            if not (result.model in stable_models and result.name in _CHECKS_THAT_COMPARE_MODELS)
+        ]
+    return ModelCheckOutcome(profile_by_model, results, left_out={})
 
 
-def _steady(run: Run, sampled: Mapping[str, pa.RecordBatch], earlier: Mapping[str, CompactedLists]) -> list[str]:
-    """Of models that have fallen out with each other, those whose own lists have changed much less."""
-    change = {}
-    for name, lists in earlier.items():
-        with suppress(DamagedError):
-            if (
-                share := profiles.measure_agreement(
-                    sampled[name], profiles.sample_lists(run.store, {name: lists}, run.fusion)[name]
-                )
-            ) is not None:
-                change[name] = 1 - share
-    return [name for name, share in change.items() if share < max(change.values()) / 2]
+def _find_baselines(
+    run: Run, name: str, lists: CompactedLists, snapshot: Snapshot, other_models: Collection[str] = ()
+) -> list[Baseline]:
+    """Return the model as it was on its last published night and in the release that tonight's would replace.
+
+    If `other_models` is not empty, only releases that have at least one of those models count.
+    """
+    replaced = catalog.find_intact_current(snapshot, run.night)
+    if replaced and other_models and replaced.fused_lists.keys().isdisjoint(other_models):
+        replaced = None
+    earlier = catalog.find_last_release_with_model(snapshot, name, run.night, other_models)
+
+    baselines = []
+    for release in (earlier, replaced):
+        if not release or name not in release.fused_lists or not release.fused_lists[name].summary.rows_kept:
+            continue
+        baseline = Baseline(release, release is replaced, release.fused_lists[name], release.models[name].profile)
+        if baseline.is_same_night and baseline.lists.content == lists.content:
+            # These very lists are already published, so they have passed the audit or a user has confirmed them.
+            # Comparing them with the earlier night again would hold every rerun.
+            return [baseline]
+        baselines.append(baseline)
+    return baselines
+
+
+def _find_stable_models(
+    run: Run, samples: Mapping[str, pa.RecordBatch], earlier_lists: Mapping[str, CompactedLists]
+) -> list[str]:
+    """Return the models whose own top tens have changed less than half as much as those of the most changed one."""
+    change_by_model = {}
+    for name, lists in earlier_lists.items():
+        try:
+            earlier_sample = profiles.sample_lists(run.store, {name: lists}, run.fusion)[name]
+        except DamagedError:
+            # Without its earlier lists, a model cannot be shown to be stable.
+            continue
+        agreement = profiles.measure_agreement(samples[name], earlier_sample)
+        if agreement is not None:
+            change_by_model[name] = 1 - agreement
+    largest_change = max(change_by_model.values(), default=0)
+    return [name for name, change in change_by_model.items() if change < largest_change / 2]

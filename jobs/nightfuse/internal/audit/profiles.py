@@ -1,4 +1,15 @@
-"""Measure each model's lists against the other models', on a sample of the night's queries."""
+"""Measure each model's lists against those of the other models, on a sample of the night's queries.
+
+There are no judgements to say which hits are right. But working models tend to return the same documents for a query,
+and to put them near the top. A model's `ModelProfile` records how far it does so:
+
+- `agreement` is the share of its top ten that another model also has in its top ten.
+- `stray` is the share of its queries for which its top ten has nothing in common with any other model's.
+- `lead` says how much more the other models support the first quarter of its lists than the last quarter. A hit's
+  *support* is roughly the RRF score that the other models give its document. Shuffled lists have a lead of about 1.
+
+Profiles are stored in the manifest, so that the checks can compare tonight's figures with those of earlier nights.
+"""
 
 from collections.abc import Mapping
 from itertools import combinations
@@ -16,103 +27,210 @@ from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import ModelProfile
 from nightfuse.internal.store.store import Store
 
-_SAMPLE_QUERIES, _SAMPLE_HITS = 2000, 400_000
-_TOP, _LEAST_HITS, _LEAST_QUERIES, _LEAST_SUPPORTED = 10, 8, 30, 200
+# These limits keep the audit quick on a night of any size. Long lists reduce the sample below the first limit in order
+# to meet the second, but only as far as the third.
+_MAX_SAMPLE_QUERIES = 2000
+_MAX_SAMPLE_HITS_PER_MODEL = 400_000
+_SAMPLE_QUERIES_FOR_LONG_LISTS = 200
+
+# Agreement and strays are measured on this many hits from the top of each list.
+_TOP_HITS = 10
+# RRF's usual k of 60 suits lists of 100 hits. It is scaled with the length so that other lists give similar figures.
+_RRF_K_PER_HIT = 0.6
+
+# With less data than this, a lead would be mostly noise. A list of eight has two hits in each quarter.
+_MIN_LIST_LENGTH_FOR_LEAD = 8
+_MIN_QUERIES_FOR_LEAD = 30
+_MIN_SHARED_HITS_FOR_LEAD = 200
+# In a shorter list, all hits may well be tied by chance.
+_MIN_LIST_LENGTH_FOR_TIES = 5
 
 
 def sample_lists(store: Store, fused_lists: Mapping[str, CompactedLists], fusion: Fusion) -> dict[str, pa.RecordBatch]:
-    """The same queries of every model, chosen by their hash. All of them, in a small night."""
-    summaries = [lists.summary for lists in fused_lists.values()]
-    queries = max(summary.queries for summary in summaries)
-    excess = max(queries / _SAMPLE_QUERIES, min(max(s.rows_kept for s in summaries) / _SAMPLE_HITS, queries / 200), 1)
-    every, found = 1 << int(np.ceil(np.log2(excess))), {}
+    """Read a sample of each model's lists. A small night is read whole.
+
+    The sample is bucket 0 of some number of buckets. Buckets depend only on the hash of the query id, so every model
+    is sampled on the same queries.
+
+    Returns:
+        Each model's packed lists, without the empty ones. If the fusion merges chunks, they are lists of documents.
+
+    Raises:
+        DamagedError: A file of the compacted lists is damaged.
+    """
+    step = _choose_sampling_step(fused_lists)
+    samples = {}
     for name, lists in fused_lists.items():
-        stored = len(lists.buckets)
-        batch = packed.concat_lists(
-            [bucket_files.read(store, file, 0, every, stored) for file in lists.bucket_files[::every]]
+        # The queries in bucket 0 of `step` are stored in the files 0, step, 2 * step and so on.
+        sample = packed.concat_lists(
+            [bucket_files.read(store, file, 0, step, len(lists.buckets)) for file in lists.bucket_files[::step]]
         )
-        found[name] = chunks.collapse_if_merging_chunks(batch.filter(packed.count_hits_per_list(batch) > 0), fusion)
-    return found
-
-
-class _Hits:
-    """Every sampled hit. Those of one document for one query have the same `candidate`."""
-
-    def __init__(self, lists: list[pa.RecordBatch]) -> None:
-        joined = packed.concat_lists(lists)
-        lengths, queries = packed.count_hits_per_list(joined), factorize_strings(joined["query_id"])
-        self.queries = int(queries.max(initial=-1)) + 1
-        self.model = np.repeat(compute_list_indices(np.array(list(map(len, lists)))), lengths)
-        self.query, self.length, self.place = (
-            np.repeat(queries, lengths),
-            np.repeat(lengths, lengths),
-            compute_positions(lengths),
-        )
-        self.candidate = find_candidates(joined["doc_ids"].flatten(), lengths, queries).candidate_index_by_hit
-        self.is_shared = np.bincount(self.candidate)[self.candidate] > 1
-        # RRF's 60 suits lists of 100, and is scaled so that shorter and longer ones give like figures.
-        weighting = self.length / (0.6 * self.length + self.place)
-        self.support = np.bincount(self.candidate, weighting)[self.candidate] - weighting
-
-    def per_query(self, chosen: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        return np.bincount(self.query[chosen], None if weights is None else weights[chosen], self.queries)
-
-    def agreement(self, one: int, other: int) -> float | None:
-        ours, theirs = ((self.model == model) & (self.place <= _TOP) for model in (one, other))
-        possible = np.minimum(self.per_query(ours), self.per_query(theirs)).sum()
-        return np.isin(self.candidate[ours], self.candidate[theirs]).sum() / possible if possible else None
-
-    def stray(self, model: int) -> float:
-        ours, theirs = ((self.place <= _TOP) & flags for flags in (self.model == model, self.model != model))
-        asked = (self.per_query(ours) > 0) & (self.per_query(theirs) > 0)
-        met = self.per_query(ours & np.isin(self.candidate, self.candidate[theirs])) > 0
-        return float(np.mean(~met[asked])) if asked.any() else 0
-
-    def lead(self, model: int) -> tuple[float | None, float | None]:
-        long = (self.model == model) & (self.length >= _LEAST_HITS)
-        queries = self.per_query(long & self.is_shared) > 0
-        head = self.per_query(long & (self.place <= self.length // 4), self.support)[queries]
-        tail = self.per_query(long & (self.place > self.length - self.length // 4), self.support)[queries]
-        if len(head) < _LEAST_QUERIES or np.count_nonzero(long & self.is_shared) < _LEAST_SUPPORTED or not tail.any():
-            return None, None
-        ratio = head.sum() / tail.sum()
-        return ratio, np.std(head - ratio * tail) / np.sqrt(len(head)) / tail.mean()
-
-
-def measure_agreement(one: pa.RecordBatch, other: pa.RecordBatch) -> float | None:
-    return _Hits([one, other]).agreement(0, 1)
+        has_hits = packed.count_hits_per_list(sample) > 0
+        samples[name] = chunks.collapse_if_merging_chunks(sample.filter(has_hits), fusion)
+    return samples
 
 
 def build_profiles(
-    fused_lists: Mapping[str, CompactedLists], sampled: Mapping[str, pa.RecordBatch]
+    fused_lists: Mapping[str, CompactedLists], samples: Mapping[str, pa.RecordBatch]
 ) -> dict[str, ModelProfile]:
-    """Of the voters that have hits in the sample."""
-    names = [name for name in fused_lists if len(sampled[name])]
+    """Return a profile for each model that has hits in its sample.
+
+    Args:
+        fused_lists: The models to compare with each other.
+        samples: The result of `sample_lists`. Any further models in it are ignored.
+    """
+    names = [name for name in fused_lists if len(samples[name])]
     if not names:
         return {}
-    hits, agreed = _Hits([sampled[name] for name in names]), {name: dict[str, float]() for name in names}
-    for (one, first), (other, second) in combinations(enumerate(names), 2):
-        if (share := hits.agreement(one, other)) is not None:
-            agreed[first][second] = agreed[second][first] = share
-    widest = max(names, key=lambda name: fused_lists[name].summary.queries)
-    queries, found = fused_lists[widest].summary.queries * hits.queries / len(sampled[widest]), {}
-    for number, name in enumerate(names):
-        summary, (lead, error) = fused_lists[name].summary, hits.lead(number)
-        found[name] = ModelProfile(
-            coverage=summary.queries / queries,
-            queries=len(sampled[name]),
+    hits = _SampledHits([samples[name] for name in names])
+
+    agreements: dict[str, dict[str, float]] = {name: {} for name in names}
+    for (model, name), (other_model, other_name) in combinations(enumerate(names), 2):
+        agreement = hits.measure_agreement(model, other_model)
+        if agreement is not None:
+            agreements[name][other_name] = agreement
+            agreements[other_name][name] = agreement
+
+    # The number of distinct queries in the whole night is not known before the fusion. So it is estimated from the
+    # sample, at the rate at which the model with the most queries was sampled.
+    largest_model = max(names, key=lambda name: fused_lists[name].summary.queries)
+    night_queries = fused_lists[largest_model].summary.queries * hits.query_count / len(samples[largest_model])
+
+    profiles = {}
+    for model, name in enumerate(names):
+        summary = fused_lists[name].summary
+        lead, lead_error = hits.measure_lead(model)
+        profiles[name] = ModelProfile(
+            coverage=summary.queries / night_queries,
+            queries=len(samples[name]),
             depth=summary.rows_kept / summary.queries,
-            flat=_flat(sampled[name], "scores" if summary.order == "score" else "ranks"),
-            shared_hits=round(hits.is_shared[hits.model == number].mean() * summary.rows_kept),
-            agreement=agreed[name],
-            stray=hits.stray(number),
+            flat=_measure_tied_share(samples[name], "scores" if summary.order == "score" else "ranks"),
+            shared_hits=round(hits.is_shared[hits.model == model].mean() * summary.rows_kept),
+            agreement=agreements[name],
+            stray=hits.measure_stray_share(model),
             lead=lead,
-            lead_error=error,
+            lead_error=lead_error,
         )
-    return found
+    return profiles
 
 
-def _flat(lists: pa.RecordBatch, ordered_by: str) -> float:
-    lengths, values = packed.count_hits_per_list(lists), lists[ordered_by].flatten().to_numpy()
+def measure_agreement(lists: pa.RecordBatch, other_lists: pa.RecordBatch) -> float | None:
+    """Return the share of their top tens that two sets of packed lists have in common, or None if no query is in both.
+
+    Example:
+        >>> def make_list(*doc_ids):
+        ...     row = {"query_id": "q1", "doc_ids": doc_ids, "ranks": [1, 2], "scores": [0.9, 0.8]}
+        ...     return pa.RecordBatch.from_pylist([row], packed.SCHEMA)
+        >>> float(measure_agreement(make_list("a", "b"), make_list("b", "c")))
+        0.5
+    """
+    return _SampledHits([lists, other_lists]).measure_agreement(0, 1)
+
+
+def _choose_sampling_step(fused_lists: Mapping[str, CompactedLists]) -> int:
+    """Return a power of two, n, such that one query in n makes a small enough sample."""
+    query_count = max(lists.summary.queries for lists in fused_lists.values())
+    hit_count = max(lists.summary.rows_kept for lists in fused_lists.values())
+    step_for_queries = query_count / _MAX_SAMPLE_QUERIES
+    step_for_hits = min(hit_count / _MAX_SAMPLE_HITS_PER_MODEL, query_count / _SAMPLE_QUERIES_FOR_LONG_LISTS)
+    return 1 << int(np.ceil(np.log2(max(step_for_queries, step_for_hits, 1))))
+
+
+def _measure_tied_share(lists: pa.RecordBatch, order_column: str) -> float:
+    """Return the share of the lists in which all hits have the same value in the column that orders them."""
+    lengths = packed.count_hits_per_list(lists)
+    values = lists[order_column].flatten().to_numpy()
     ends = np.cumsum(lengths)
-    return float(np.mean((values[ends - lengths] == values[ends - 1]) & (lengths >= 5)))
+    # A list is sorted, so all its hits are tied if the first and the last are.
+    is_tied = values[ends - lengths] == values[ends - 1]
+    return float(np.mean(is_tied & (lengths >= _MIN_LIST_LENGTH_FOR_TIES)))
+
+
+class _SampledHits:
+    """The sampled hits of several models, as arrays that have one value for each hit.
+
+    Args:
+        samples: Each model's packed lists. A model is identified by its index here.
+
+    Attributes:
+        query_count: The number of distinct queries.
+        model: The index of the hit's model.
+        query: The index of the hit's query.
+        list_length: The length of the hit's list.
+        position: The hit's position in its list, from 1.
+        candidate: A number that is equal for hits of the same document and query.
+        is_shared: Whether another model lists the same document for the query.
+        support: How highly the other models rank the same document. It is 0 if none of them lists it.
+    """
+
+    def __init__(self, samples: list[pa.RecordBatch]) -> None:
+        all_lists = packed.concat_lists(samples)
+        lengths = packed.count_hits_per_list(all_lists)
+        query_by_list = factorize_strings(all_lists["query_id"])
+        model_by_list = compute_list_indices(np.array([len(sample) for sample in samples]))
+
+        self.query_count = int(query_by_list.max(initial=-1)) + 1
+        self.model = np.repeat(model_by_list, lengths)
+        self.query = np.repeat(query_by_list, lengths)
+        self.list_length = np.repeat(lengths, lengths)
+        self.position = compute_positions(lengths)
+        self.candidate = find_candidates(all_lists["doc_ids"].flatten(), lengths, query_by_list).candidate_index_by_hit
+        self.is_shared = np.bincount(self.candidate)[self.candidate] > 1
+        rrf_terms = self.list_length / (_RRF_K_PER_HIT * self.list_length + self.position)
+        self.support = np.bincount(self.candidate, rrf_terms)[self.candidate] - rrf_terms
+
+    def measure_agreement(self, model: int, other_model: int) -> float | None:
+        """Return the share of their top tens that two models have in common, or None if they share no query."""
+        is_top = self.position <= _TOP_HITS
+        own_top = is_top & (self.model == model)
+        other_top = is_top & (self.model == other_model)
+        # Two lists can have no more in common than the shorter one holds.
+        possible_matches = np.minimum(self._count_per_query(own_top), self._count_per_query(other_top)).sum()
+        if not possible_matches:
+            return None
+        return np.isin(self.candidate[own_top], self.candidate[other_top]).sum() / possible_matches
+
+    def measure_stray_share(self, model: int) -> float:
+        """Return the share of queries for which a model's top ten has no document of any other model's top ten.
+
+        Only queries for which both this model and another one have hits are counted.
+        """
+        is_top = self.position <= _TOP_HITS
+        own_top = is_top & (self.model == model)
+        others_top = is_top & (self.model != model)
+        is_comparable = (self._count_per_query(own_top) > 0) & (self._count_per_query(others_top) > 0)
+        if not is_comparable.any():
+            return 0
+        has_match = self._count_per_query(own_top & np.isin(self.candidate, self.candidate[others_top])) > 0
+        return float(np.mean(~has_match[is_comparable]))
+
+    def measure_lead(self, model: int) -> tuple[float | None, float | None]:
+        """Divide the support for the first quarter of a model's lists by the support for the last quarter.
+
+        Returns:
+            The ratio and its standard error. Both are None if the models share too few hits to measure it.
+        """
+        is_measured = (self.model == model) & (self.list_length >= _MIN_LIST_LENGTH_FOR_LEAD)
+        is_measured_and_shared = is_measured & self.is_shared
+        has_shared_hit = self._count_per_query(is_measured_and_shared) > 0
+        quarter = self.list_length // 4
+        in_head = is_measured & (self.position <= quarter)
+        in_tail = is_measured & (self.position > self.list_length - quarter)
+        head_support = self._sum_support_per_query(in_head)[has_shared_hit]
+        tail_support = self._sum_support_per_query(in_tail)[has_shared_hit]
+        if (
+            len(head_support) < _MIN_QUERIES_FOR_LEAD
+            or np.count_nonzero(is_measured_and_shared) < _MIN_SHARED_HITS_FOR_LEAD
+            or not tail_support.any()
+        ):
+            return None, None
+        lead = head_support.sum() / tail_support.sum()
+        # This is the usual standard error of a ratio estimator, with the queries as the independent samples.
+        standard_error = np.std(head_support - lead * tail_support) / np.sqrt(len(head_support)) / tail_support.mean()
+        return lead, standard_error
+
+    def _count_per_query(self, hit_mask: np.ndarray) -> np.ndarray:
+        return np.bincount(self.query[hit_mask], minlength=self.query_count)
+
+    def _sum_support_per_query(self, hit_mask: np.ndarray) -> np.ndarray:
+        return np.bincount(self.query[hit_mask], self.support[hit_mask], minlength=self.query_count)

@@ -1,4 +1,7 @@
-"""The audit's checks. A new one is a module here with a function `check`, and a line in one of the tables."""
+"""The audit's checks, one in each module, and the two lists that register them.
+
+The docstring of the package `audit` explains how to add a check. Findings are reported in the order of these lists.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -22,7 +25,7 @@ from nightfuse.internal.config.schema import Audit
 from nightfuse.internal.store.manifest import CheckResult, Draft
 from nightfuse.internal.store.table import Snapshot
 
-# Before the fusion, so that an optional model can be left out of it.
+# These run on each model before the fusion, so that an optional model that fails can be left out of it.
 MODEL_CHECKS: list[Callable[[ModelCheckInput], Iterator[CheckResult]]] = [
     empty.check,
     shards.check,
@@ -34,6 +37,8 @@ MODEL_CHECKS: list[Callable[[ModelCheckInput], Iterator[CheckResult]]] = [
     agreement.check,
     repeated_dump.check,
 ]
+
+# These run once, on the fused release.
 NIGHT_CHECKS: list[Callable[[Draft, Audit, Snapshot], Iterator[CheckResult]]] = [
     query_count.check,
     downgrade.check,

@@ -1,24 +1,43 @@
-"""The model answers most of the night's queries, and as large a share as before."""
+"""Check that a model has hits for most of the night's queries, and for about as large a share of them as before.
+
+The night's queries are those for which any model has hits. A single model always covers them all, so it is not checked.
+"""
 
 from collections.abc import Iterator
 
 from nightfuse.internal.audit.check_input import ModelCheckInput
 from nightfuse.internal.store.manifest import CheckResult
 
-_LEAST_QUERIES = 10
+# On a small night, a few queries are a large share. Losing fewer than this many never fails the comparison.
+_MIN_LOST_QUERIES = 10
 
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
-    count = model.lists.summary.queries
-    if not (count and model.has_peers):
+    """Fail a model whose coverage is below `min_coverage`, or has fallen by more than `max_coverage_drop`."""
+    covered_queries = model.lists.summary.queries
+    # An empty dump is reported by the check `empty`.
+    if not covered_queries or not model.has_other_models:
         return
-    share = model.profile.coverage if model.profile else 0
-    queries = round(count / share) if share else None
-    finding = f"covers {count:,} of the night's {f'{queries:,} ' if queries else ''}queries ({share:.1%})"
-    yield model.build_result("coverage", share >= model.limits.min_coverage, f"{finding}.", "min_coverage")
-    for before in model.baselines_with_peers if queries and share >= model.limits.min_coverage else []:
-        drop = before.coverage - share
-        passed = drop <= model.limits.max_coverage_drop or drop * count / share < _LEAST_QUERIES
+    # Without a profile, the model has so few queries that none is in the sample, and the night's total is unknown.
+    coverage = model.profile.coverage if model.profile else 0
+    night_queries = f"{round(covered_queries / coverage):,} queries" if coverage else "queries"
+    statement = f"{model.name} covers {covered_queries:,} of the night's {night_queries} ({coverage:.1%})"
+    advice = "Check that the producer ran all the queries, and uses the same query ids as the other models."
+
+    covers_enough = coverage >= model.limits.min_coverage
+    yield model.build_result(
+        "coverage", passed=covers_enough, finding=f"{statement}.", advice=advice, setting="min_coverage"
+    )
+    if not coverage or not covers_enough:
+        return
+
+    for baseline in model.baselines_with_other_models:
+        drop = baseline.coverage - coverage
+        lost_queries = drop * covered_queries / coverage
         yield model.build_result(
-            "coverage", passed, f"{finding}, and covered {before.coverage:.1%} {before}.", "max_coverage_drop"
+            "coverage",
+            passed=drop <= model.limits.max_coverage_drop or lost_queries < _MIN_LOST_QUERIES,
+            finding=f"{statement}, compared with {baseline.coverage:.1%} {baseline.when}.",
+            advice=advice,
+            setting="max_coverage_drop",
         )

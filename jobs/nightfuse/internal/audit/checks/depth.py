@@ -1,21 +1,28 @@
-"""The model's lists are about as long as before."""
+"""Check that a model's lists are about as long as before, which finds a producer that has begun to cut them short."""
 
 from collections.abc import Iterator
 
 from nightfuse.internal.audit.check_input import ModelCheckInput
 from nightfuse.internal.store.manifest import CheckResult
 
-_LEAST_HITS = 500
+# On a small night, the mean length varies by chance. Losing fewer hits than this in total never fails the check.
+_MIN_LOST_HITS = 500
 
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
+    """Fail a model whose mean list length is less than `min_depth_ratio` times what it was."""
     if model.profile is None:
         return
-    for before in model.baselines:
-        depth, was = (min(mean, model.counted_depth) for mean in (model.profile.depth, before.depth))
-        passed = (
-            depth >= model.limits.min_depth_ratio * was or (was - depth) * model.lists.summary.queries < _LEAST_HITS
-        )
+    # The fusion ignores hits beyond the model's `depth` setting, so losing those does no harm.
+    length = min(model.profile.depth, model.fused_depth)
+    for baseline in model.baselines:
+        earlier_length = min(baseline.hits_per_query, model.fused_depth)
+        lost_hits = (earlier_length - length) * model.lists.summary.queries
+        finding = f"{model.name} has {length:.1f} hits per query, compared with {earlier_length:.1f} {baseline.when}."
         yield model.build_result(
-            "depth", passed, f"has {depth:.1f} hits a query, and had {was:.1f} {before}.", "min_depth_ratio"
+            "depth",
+            passed=length >= model.limits.min_depth_ratio * earlier_length or lost_hits < _MIN_LOST_HITS,
+            finding=finding,
+            advice="Check how many hits the producer asks for.",
+            setting="min_depth_ratio",
         )

@@ -1,4 +1,7 @@
-"""A degraded release does not replace a full one, nor one that has a model which it lacks."""
+"""Check that a degraded release, one without some optional model, does not replace a fuller release of its night.
+
+This could happen when a night is run again after an optional model's dump has been deleted or damaged.
+"""
 
 from collections.abc import Iterator
 
@@ -8,9 +11,18 @@ from nightfuse.internal.store.table import Snapshot
 
 
 def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResult]:
-    current = snapshot.current_release(draft.night) if draft.missing_models else None
-    if current and (
-        lost := [name for name in draft.missing_models if name in current.fused_lists or not current.degraded]
-    ):
-        finding = f"It lacks {', '.join(lost)}, and would replace the fuller release {current.release_id}."
-        yield CheckResult(name="downgrade", passed=limits.allow_downgrade, finding=finding)
+    """Fail a degraded release if the current one is not degraded, or has a model that the new one is missing."""
+    if not draft.missing_models:
+        return
+    current = snapshot.current_release(draft.night)
+    if current is None:
+        return
+    lost_models = [name for name in draft.missing_models if name in current.fused_lists or not current.degraded]
+    if not lost_models:
+        return
+    finding = (
+        f"This release is missing {', '.join(lost_models)}, and would replace the fuller release {current.release_id}."
+    )
+    if not limits.allow_downgrade:
+        finding += " Restore what is missing, or set `audit.allow_downgrade: true`."
+    yield CheckResult(name="downgrade", passed=limits.allow_downgrade, finding=finding)

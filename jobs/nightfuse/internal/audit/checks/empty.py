@@ -1,4 +1,4 @@
-"""The dump is not empty."""
+"""Check that a model's dump has hits. A producer that fails early can leave valid files with no rows in them."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,12 @@ from nightfuse.internal.store.manifest import CheckResult
 
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
+    """Fail a model that has no hits, unless `allow_empty` is set."""
     hits = model.lists.summary.rows_kept
     yield model.build_result(
-        "empty", hits > 0 or model.limits.allow_empty, f"has {hits:,} hits." if hits else "is empty.", "allow_empty"
+        "empty",
+        passed=hits > 0 or model.limits.allow_empty,
+        finding=f"{model.name} has {hits:,} hits." if hits else f"{model.name}'s dump is empty.",
+        advice="Check that the producer wrote its results.",
+        setting="allow_empty",
     )

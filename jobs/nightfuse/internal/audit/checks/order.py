@@ -1,30 +1,65 @@
-"""The model's lists are in an order, and the other models bear it out."""
+"""Check that a model's lists are sorted with the best hits first.
+
+The other models should agree more with the top of a list than with its end. The profile's `lead` is the ratio of the
+two, so it is about 1 for shuffled lists and below 1 for reversed ones. Lists whose hits are all tied have no order
+either, and the profile's `flat` is the share of those.
+
+Some models are like this by nature. Once a user has published such a night, its figures relax the limits for the next.
+"""
 
 from collections.abc import Iterator
 
 from nightfuse.internal.audit.check_input import ModelCheckInput
 from nightfuse.internal.store.manifest import CheckResult
 
-_LEAST_LISTS = 10
+# A model without a baseline has a fixed limit on its share of tied lists. Later, only a rise in that share counts.
+_MAX_TIED_SHARE_AT_FIRST = 0.5
+_MAX_TIED_SHARE_RISE = 0.1
+# Fewer tied lists than this may be chance.
+_MIN_TIED_LISTS = 10
+
+# If a lead below `min_lead` was published, the model only needs this fraction of that lead, which allows for noise.
+_FRACTION_OF_PUBLISHED_LEAD = 0.8
+# The lead is estimated from a sample, so it fails only if it is this many standard errors below the limit.
+_MIN_STANDARD_ERRORS = 2.5
 
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
-    now, least = model.profile, model.limits.min_lead
-    if not (now and least):
+    """Fail a model with too many fully tied lists, or with a lead below `min_lead`. A limit of 0 turns both off."""
+    profile = model.profile
+    if profile is None or not model.limits.min_lead:
         return
-    # A published release that was no better has confirmed that this is how the model is.
-    confirmed = [before.profile for before in model.baselines if before.profile]
-    usual = max((before.flat for before in confirmed), default=None)
-    if now.flat > (0.5 if usual is None else usual + 0.1) and now.flat * now.queries >= _LEAST_LISTS:
+    published = [baseline.profile for baseline in model.baselines if baseline.profile]
+
+    tied_share = profile.flat
+    allowed_tied_share = _MAX_TIED_SHARE_AT_FIRST
+    if published:
+        allowed_tied_share = max(earlier.flat for earlier in published) + _MAX_TIED_SHARE_RISE
+    if tied_share > allowed_tied_share and tied_share * profile.queries >= _MIN_TIED_LISTS:
         yield model.build_result(
-            "order", False, f"has all hits tied in {now.flat:.0%} of its lists, so they have no order.", "min_lead"
+            "order",
+            passed=False,
+            finding=f"{model.name} gives all hits the same rank or score in {tied_share:.0%} of its lists.",
+            advice="Those lists have no order. Check that the producer writes each hit's own rank and score.",
+            setting="min_lead",
         )
-    elif now.lead is not None and now.lead_error is not None:
-        least = min(
-            [least, *(0.8 * before.lead for before in confirmed if before.lead is not None and before.lead < least)]
-        )
-        finding = (
-            f"has {now.lead:.2f} times as much support from other models at the head of its lists as at their tail; "
-            "shuffled lists have 1, and reversed ones less."
-        )
-        yield model.build_result("order", now.lead + 2.5 * now.lead_error >= least, finding, "min_lead")
+        return
+
+    if profile.lead is None or profile.lead_error is None:
+        return
+    required_lead = model.limits.min_lead
+    for earlier in published:
+        if earlier.lead is not None and earlier.lead < model.limits.min_lead:
+            required_lead = min(required_lead, _FRACTION_OF_PUBLISHED_LEAD * earlier.lead)
+    passed = profile.lead + _MIN_STANDARD_ERRORS * profile.lead_error >= required_lead
+    verdict = "pass the check of their order" if passed else "seem to be in the wrong order"
+    yield model.build_result(
+        "order",
+        passed=passed,
+        finding=(
+            f"{model.name}'s lists {verdict}: the other models agree with its top hits {profile.lead:.2f} times as "
+            "much as with its last ones. Shuffled lists give about 1, and reversed lists less."
+        ),
+        advice="Check that the producer sorts by score, with the best hit first.",
+        setting="min_lead",
+    )

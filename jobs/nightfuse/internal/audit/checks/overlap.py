@@ -1,4 +1,8 @@
-"""The models use the same ids."""
+"""Check that a model has hits in common with the other models.
+
+If it has none, it probably writes its ids differently, such as "doc_7" for "7". Fusion would then only interleave the
+lists instead of combining them.
+"""
 
 from collections.abc import Iterator
 
@@ -7,9 +11,18 @@ from nightfuse.internal.store.manifest import CheckResult
 
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
-    if model.profile and model.has_peers:
-        shared = model.profile.shared_hits
-        finding = f"shares {shared:,} hits with other models."
-        if not shared:
-            finding = "shares no doc id with any other model for any query. Do they use the same ids?"
-        yield model.build_result("overlap", shared >= model.limits.min_shared_hits, finding, "min_shared_hits")
+    """Fail a model if fewer than `min_shared_hits` of its hits are also another model's hits for the same query."""
+    if model.profile is None or not model.has_other_models:
+        return
+    shared_hits = model.profile.shared_hits
+    if shared_hits:
+        finding = f"{model.name} shares {shared_hits:,} hits with other models."
+    else:
+        finding = f"{model.name} shares no doc id with any other model for any query."
+    yield model.build_result(
+        "overlap",
+        passed=shared_hits >= model.limits.min_shared_hits,
+        finding=finding,
+        advice="Check that the models use the same query ids and doc ids.",
+        setting="min_shared_hits",
+    )

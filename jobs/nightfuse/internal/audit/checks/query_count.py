@@ -1,4 +1,7 @@
-"""The night has not lost most of the queries of the night before, or of the release that it replaces."""
+"""Check that the night has not lost most of its queries.
+
+If every model ran on a truncated set of queries, each would still have full coverage. Only the total shows the loss.
+"""
 
 from collections.abc import Iterator
 
@@ -9,16 +12,16 @@ from nightfuse.internal.store.table import Snapshot
 
 
 def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResult]:
-    for previous in filter(
-        None,
-        [
-            catalog.find_previous_night_release(snapshot, draft.night),
-            catalog.find_intact_current(snapshot, draft.night),
-        ],
-    ):
-        other = "the release that it would replace" if previous.night == draft.night else previous.night
-        finding = f"The night has {draft.queries:,} queries, and {other} had {previous.queries:,}"
-        passed = draft.queries >= limits.min_query_ratio * previous.queries
-        yield CheckResult(
-            name="volume", passed=passed, finding=f"{finding}; `audit.min_query_ratio` is {limits.min_query_ratio:g}."
-        )
+    """Fail a release with less than `min_query_ratio` of the queries of the night before, or of the one it replaces."""
+    previous_night = catalog.find_previous_night_release(snapshot, draft.night)
+    replaced = catalog.find_intact_current(snapshot, draft.night)
+    for earlier in (previous_night, replaced):
+        if earlier is None:
+            continue
+        earlier_name = "the release that it would replace" if earlier is replaced else f"the night {earlier.night}"
+        passed = draft.queries >= limits.min_query_ratio * earlier.queries
+        finding = f"The night has {draft.queries:,} queries, and {earlier_name} had {earlier.queries:,}."
+        if not passed:
+            finding += " Check that the producers ran all the queries."
+        finding += f" The setting for this check is `audit.min_query_ratio: {limits.min_query_ratio:g}`."
+        yield CheckResult(name="volume", passed=passed, finding=finding)

@@ -1,4 +1,9 @@
-"""Each model's dump is read as it was on its last published night, unless the config says how."""
+"""Check that a model's dump is read in the same way as on its last published night.
+
+Unless the config declares them, nightfuse detects which columns to use, which way the scores run and where the ranks
+start. A change in a producer can change what is detected, and so silently change the rankings. Such a change fails this
+check until the config declares the read option that is meant.
+"""
 
 from collections.abc import Iterator
 
@@ -9,28 +14,64 @@ from nightfuse.internal.store.manifest import CheckResult
 
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
-    before = model.last_night
-    if before and model.lists.summary.rows_kept:
-        changes, finding = list(_changes(before.lists, model.lists)), f"is read as {before}."
-        if changes:
-            advice = "If that is meant, give it the settings that `nightfuse check --night` prints for this night."
-            finding = f"is read otherwise than {before}: {'; '.join(changes)}. {advice}"
-        yield model.build_result("reading", not changes, finding)
+    """Fail a model if a read option that the config does not declare was detected differently than before."""
+    baseline = model.previous_night
+    if baseline is None or not model.lists.summary.rows_kept:
+        return
+    changes = [
+        *_describe_column_changes(baseline.lists, model.lists),
+        *_describe_order_changes(baseline.lists, model.lists),
+    ]
+    if changes:
+        finding = f"{model.name}'s dump is read differently than {baseline.when}: {'; '.join(changes)}."
+    else:
+        finding = f"{model.name}'s dump is read in the same way as {baseline.when}."
+    yield model.build_result(
+        "reading",
+        passed=not changes,
+        finding=finding,
+        advice="If this is intended, give the model the settings that `nightfuse check --night` prints for this night.",
+    )
 
 
-def _changes(earlier: CompactedLists, lists: CompactedLists) -> Iterator[str]:
-    was, now, declared = earlier.summary, lists.summary, lists.read_options
-    is_pinned = all(role in declared.columns or name == ROW_NUMBER_COLUMN for role, name in now.columns.items())
-    # The names that stand for some formats' columns depend on the reader's version.
-    for role in {**was.columns, **now.columns} if earlier.reader_version == lists.reader_version else ():
-        before, after = was.columns.get(role), now.columns.get(role)
-        if before != after and not (role in declared.columns or is_pinned or (declared.order and not after)):
-            yield f"its {role} is {after or 'absent'}, and was {before or 'absent'}"
-    if (was.order == "score") != (now.order == "score") and not (
-        declared.order or (is_pinned and now.order != "score")
-    ):
-        yield f"it is ordered by {now.order}, and was by {was.order}"
-    if was.scores and now.scores and was.scores != now.scores and not declared.scores:
-        yield f"its scores are a {now.scores}, and were a {was.scores}"
-    if was.order == now.order == "rank" and was.first_rank != now.first_rank and declared.first_rank is None:
-        yield f"its ranks count from {now.first_rank}, and counted from {was.first_rank}"
+def _describe_column_changes(earlier_lists: CompactedLists, lists: CompactedLists) -> Iterator[str]:
+    """Yield a clause for each role, such as `doc_id`, that comes from another column without the config saying so."""
+    # Some formats have no column names. The names that the reader makes up for them depend on its version.
+    if earlier_lists.reader_version != lists.reader_version or _are_all_columns_declared(lists):
+        return
+    earlier_columns = earlier_lists.summary.columns
+    columns = lists.summary.columns
+    declared = lists.read_options
+    for role in earlier_columns | columns:
+        earlier_column = earlier_columns.get(role)
+        column = columns.get(role)
+        if column == earlier_column or role in declared.columns:
+            continue
+        # If the config declares what orders the hits, a rank or score column may disappear without harm.
+        if declared.order and not column:
+            continue
+        yield f"the column for {role} is {column or 'absent'}, but was {earlier_column or 'absent'}"
+
+
+def _describe_order_changes(earlier_lists: CompactedLists, lists: CompactedLists) -> Iterator[str]:
+    """Yield a clause for each undeclared change in what orders the hits, the scores' direction or the first rank."""
+    earlier = earlier_lists.summary
+    tonight = lists.summary
+    declared = lists.read_options
+
+    # Ordering by rank and by position in the file are alike. Only a switch to or from the scores counts as a change.
+    has_switched_order = (earlier.order == "score") != (tonight.order == "score")
+    is_order_declared = declared.order or (_are_all_columns_declared(lists) and tonight.order != "score")
+    if has_switched_order and not is_order_declared:
+        yield f"the hits are ordered by {tonight.order}, but were ordered by {earlier.order}"
+    if earlier.scores and tonight.scores and earlier.scores != tonight.scores and not declared.scores:
+        yield f"the scores are a {tonight.scores}, but were a {earlier.scores}"
+    both_use_ranks = earlier.order == tonight.order == "rank"
+    if both_use_ranks and earlier.first_rank != tonight.first_rank and declared.first_rank is None:
+        yield f"the ranks count from {tonight.first_rank}, but counted from {earlier.first_rank}"
+
+
+def _are_all_columns_declared(lists: CompactedLists) -> bool:
+    """Return whether the config names every column that was read. A row number is no column, so it needs no name."""
+    declared_roles = lists.read_options.columns
+    return all(role in declared_roles or column == ROW_NUMBER_COLUMN for role, column in lists.summary.columns.items())

@@ -1,4 +1,7 @@
-"""A dump that equals the night before's is noted, not held: a fixed index gives that."""
+"""Note that a model's lists are the same as on its previous night.
+
+The producer may have copied an old dump. But an unchanged index gives the same lists too, so this check never fails.
+"""
 
 from collections.abc import Iterator
 
@@ -7,6 +10,8 @@ from nightfuse.internal.store.manifest import CheckResult
 
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
-    before = model.last_night
-    if before and model.lists.content == before.lists.content:
-        yield model.build_result("repeat", True, f"has the very lists that it had {before}.")
+    """Yield a passed result if the lists are repeated, and nothing otherwise. The release's notes then mention it."""
+    baseline = model.previous_night
+    if baseline and model.lists.content == baseline.lists.content:
+        finding = f"{model.name} has exactly the same lists as {baseline.when}."
+        yield model.build_result("repeat", passed=True, finding=finding)

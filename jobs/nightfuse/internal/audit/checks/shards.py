@@ -1,30 +1,56 @@
-"""No shard is missing. A gap in their numbers counts only if as much is missing from the lists."""
+"""Check that none of the numbered files of a model's dump, its shards, is missing.
+
+If the names state a total, as `part-3-of-16` does, a missing shard is certain. A mere gap in the numbers is not,
+because a producer such as Spark writes no file for an empty partition. So a gap fails the check only if about the same
+share of the model's hits is missing too.
+"""
 
 from collections.abc import Iterator
 
 from nightfuse.internal.audit.check_input import ModelCheckInput
-from nightfuse.internal.store.manifest import CheckResult
+from nightfuse.internal.store.manifest import CheckResult, ModelProfile
 
-_LEAST_QUERIES = 5
+# Shards differ in size, so the shares of missing hits and missing shards match if they are within this factor.
+_MATCH_FACTOR = 2
+# A loss that amounts to fewer queries than this may be chance.
+_MIN_LOST_QUERIES = 5
+
+_ADVICE = "Check that every task of the producer finished, and that all its files were copied."
 
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
-    gap, now = model.lists.inputs.missing_shards, model.profile
-    if gap is None or model.limits.allow_missing_shards:
+    """Fail a model that is missing shards, unless `allow_missing_shards` is set."""
+    missing = model.lists.inputs.missing_shards
+    if missing is None or model.limits.allow_missing_shards:
         return
-    finding = f"lacks {gap.share:.0%} of its shards, such as {gap.example}"
-    if gap.is_certain:
-        yield model.build_result("shards", False, f"{finding}.", "allow_missing_shards")
-    elif now:
-        # Alone, a model always covers the whole night, so only its own count shows a loss.
-        kept = [
-            now.coverage / before.coverage * now.depth / before.depth
-            if model.has_peers
-            else model.lists.summary.rows_kept / before.lists.summary.rows_kept
-            for before in (model.baselines_with_peers if model.has_peers else model.baselines)
-        ]
-        lost = 1 - min(kept, default=now.coverage)
-        is_like_gap = gap.share / 2 <= lost <= gap.share * 2 and lost * model.lists.summary.queries >= _LEAST_QUERIES
+    if missing.is_certain:
+        finding = f"{model.name} is missing {missing.share:.0%} of its shards, such as {missing.example}."
         yield model.build_result(
-            "shards", not is_like_gap, f"{finding}, and {max(lost, 0):.0%} of its hits.", "allow_missing_shards"
+            "shards", passed=False, finding=finding, advice=_ADVICE, setting="allow_missing_shards"
         )
+    elif model.profile:
+        lost_share = _estimate_lost_share(model, model.profile)
+        loss_matches_gap = missing.share / _MATCH_FACTOR <= lost_share <= missing.share * _MATCH_FACTOR
+        failed = loss_matches_gap and lost_share * model.lists.summary.queries >= _MIN_LOST_QUERIES
+        finding = (
+            f"{model.name}'s file numbers skip {missing.share:.0%} of its shards, such as {missing.example}, "
+            f"and about {max(lost_share, 0):.0%} of its hits are missing."
+        )
+        yield model.build_result(
+            "shards", passed=not failed, finding=finding, advice=_ADVICE, setting="allow_missing_shards"
+        )
+
+
+def _estimate_lost_share(model: ModelCheckInput, profile: ModelProfile) -> float:
+    """Estimate the share of the model's hits that is missing. It is negative if the model has more hits than before."""
+    if model.has_other_models:
+        # Unlike a count of hits, coverage and list length do not change when a night simply has fewer queries.
+        kept_shares = [
+            profile.coverage / baseline.coverage * profile.depth / baseline.hits_per_query
+            for baseline in model.baselines_with_other_models
+        ]
+    else:
+        # A single model always covers the whole night, so only its count of hits can show a loss.
+        kept_shares = [model.lists.summary.rows_kept / baseline.lists.summary.rows_kept for baseline in model.baselines]
+    # On a first night, the only evidence is the queries that other models have and this one does not.
+    return 1 - min(kept_shares, default=profile.coverage)

@@ -1,7 +1,10 @@
-"""A night is not replaced from other dumps with unrelated hits, as by a copied config that kept its `store`."""
+"""Check that a night is not about to be overwritten with the rankings of an unrelated project.
+
+That happens when someone copies a config, points it at other dumps and forgets to change its `store`. Dumps can also
+simply move, so new paths alone do not fail the check. The rankings must have nothing in common as well.
+"""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from nightfuse.errors import DamagedError
 from nightfuse.internal.config.schema import Audit
@@ -10,23 +13,35 @@ from nightfuse.internal.store.lookup import FileRankings
 from nightfuse.internal.store.manifest import CheckResult, Draft
 from nightfuse.internal.store.table import Snapshot
 
+# One shared hit shows that two releases are related, so the queries in a few Parquet row groups are enough.
+_SAMPLE_ROW_GROUPS = 5
 
-def check(draft: Draft, _: Audit, snapshot: Snapshot) -> Iterator[CheckResult]:
+
+def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResult]:
+    """Fail a release that shares neither a dump's path nor a sampled hit with the release that it would replace."""
     replaced = catalog.find_intact_current(snapshot, draft.night)
-    paths = {lists.inputs.path for lists in draft.fused_lists.values()}
-    if replaced is None or any(lists.inputs.path in paths for lists in replaced.fused_lists.values()):
+    if replaced is None:
         return
-    with suppress(DamagedError):
-        old, new = (FileRankings(snapshot.store, release) for release in (replaced, draft))
-        sample = old.sample_query_ids(5)
-        before, after = old.get(sample), new.get(sample)
-        shared = sum(
-            not set(rows["doc_id"].to_pylist()).isdisjoint(before[query]["doc_id"].to_pylist())
-            for query, rows in after.items()
-        )
-        finding = (
-            f"It would replace a release from other dumps, and shares a hit with {shared:,} of {len(sample):,} of its "
-            "queries."
-        )
-        advice = " If this is another table, give it a `name` and a `store` of its own." * (not shared)
-        yield CheckResult(name="takeover", passed=bool(shared or not sample), finding=finding + advice)
+    dump_paths = {lists.inputs.path for lists in draft.fused_lists.values()}
+    if any(lists.inputs.path in dump_paths for lists in replaced.fused_lists.values()):
+        return
+    try:
+        old_release = FileRankings(snapshot.store, replaced)
+        query_ids = old_release.sample_query_ids(_SAMPLE_ROW_GROUPS)
+        old_rankings = old_release.get(query_ids)
+        new_rankings = FileRankings(snapshot.store, draft).get(query_ids)
+    except DamagedError:
+        # It must remain possible to replace a damaged release.
+        return
+
+    related_queries = 0
+    for query_id, ranking in new_rankings.items():
+        if not set(ranking["doc_id"].to_pylist()).isdisjoint(old_rankings[query_id]["doc_id"].to_pylist()):
+            related_queries += 1
+    finding = (
+        "This release would replace one that was made from other dumps. The two have a hit in common for "
+        f"{related_queries:,} of {len(query_ids):,} sampled queries."
+    )
+    if not related_queries:
+        finding += " If this config is meant for another table, give it a `name` and a `store` of its own."
+    yield CheckResult(name="takeover", passed=related_queries > 0 or not query_ids, finding=finding)
