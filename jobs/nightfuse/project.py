@@ -547,6 +547,19 @@ class Project:
             retention = Retention.parse(retention.model_dump() | {"keep_days": keep_days}, "vacuum")
         return vacuum.vacuum(self._store(), retention, dry_run)
 
+    def adopt(self) -> results.AdoptResult:
+        """Make the store belong to this config's `name`, as after renaming a table.
+
+        A store refuses any config whose `name` is not the one that it has recorded. This also starts a new store, so
+        that documents can be blocked before the first run.
+
+        Returns:
+            The name that the store has now, and the one that it had.
+        """
+        from nightfuse.internal.operations import adopt
+
+        return adopt.adopt_store(self.config)
+
     def describe_change(self, night: date | str | None, action: str) -> dict[str, Any]:
         """Describe a night's present state for consumers, in the form that the DAGs send with their Asset event.
 

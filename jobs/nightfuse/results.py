@@ -10,6 +10,7 @@ from nightfuse.internal.analysis.explain import HitExplanation, ModelContributio
 from nightfuse.internal.analysis.significance import PairedComparison, QueryDifference
 from nightfuse.internal.analysis.tune import FusionParameters, TuningResult
 from nightfuse.internal.integrity.verify import Finding
+from nightfuse.internal.operations.adopt import AdoptResult
 from nightfuse.internal.operations.blocks import BlockInfo
 from nightfuse.internal.operations.diff import ReleaseDiff, ReleaseName
 from nightfuse.internal.operations.rollback import RollbackResult
@@ -25,6 +26,7 @@ from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.takedowns.enforcement import BlockResult
 
 __all__ = [
+    "AdoptResult",
     "BlockInfo",
     "BlockResult",
     "Evaluation",

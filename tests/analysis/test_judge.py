@@ -4,8 +4,10 @@ import random
 import re
 
 import pytest
+from scipy import stats
 
 from nightfuse.internal.analysis import qrels
+from nightfuse.internal.operations.judge import compute_kendall_tau
 from nightfuse.internal.texts import text_files
 from tests.support.project import TEXTS, write_files
 from tests.support.server import chat, endpoint
@@ -43,6 +45,32 @@ def test_real_judgements_are_not_overwritten_and_one_grade_for_all_is_refused(pr
         write_files(project.root, {"real": "q1 0 d1 1\n"})
         assert "left as it is" in nightfuse("judge", "-o", "real").err
         assert "judges nothing" in nightfuse("judge", "--queries", 2).err
+
+
+def test_kendalls_tau_is_scipys_with_and_without_ties():
+    chance = random.Random(0)
+    for distinct_values in [2, 4, 1000] * 30:
+        count = chance.randint(2, 9)
+        first = [chance.randrange(distinct_values) / 7 for _ in range(count)]
+        second = [chance.randrange(distinct_values) / 7 for _ in range(count)]
+        if len(set(first)) == 1 or len(set(second)) == 1:
+            assert compute_kendall_tau(first, second) is None
+        else:
+            assert compute_kendall_tau(first, second) == pytest.approx(stats.kendalltau(first, second).statistic)
+
+
+def test_judgements_that_equal_the_real_ones_agree_fully(project, nightfuse):
+    with endpoint(lambda request: chat(str(int(re.search(r"of d(\d+)", request.message)[1]) % 2 * 3))) as (url, _):
+        project.configure(texts=TEXTS, judge={"endpoint": url, "model": "m"})
+        project.write_texts()
+        project.fill()
+        project.run()
+        write_files(project.root, {"real": "".join(f"q{q} 0 d{d} {d % 2}\n" for q in range(20) for d in range(25))})
+        judge = ["judge", "--qrels", "real", "--queries", 4]
+        agreement = json.loads(nightfuse(*judge, "--json").out)["agreement"]
+        assert "Kendall's tau of 1.00" in nightfuse(*judge).out
+    assert (agreement["queries"], agreement["share"], agreement["kappa"], agreement["found"]) == (4, 1, 1, 1)
+    assert agreement["kendall_tau"] == pytest.approx(1)
 
 
 @pytest.mark.slow

@@ -111,3 +111,44 @@ def test_a_remedy_is_spelled_as_an_argument(nightfuse, project):
 
 def test_version(nightfuse):
     assert nightfuse("--version").out == f"nightfuse {version('nightfuse')}\n"
+
+
+def test_a_backfill_spells_remedies_as_arguments_and_keeps_the_error_out_of_its_json(nightfuse, project):
+    project.fill()
+    project.dump("b", {"q0": {"stranger": 1}})
+    said = nightfuse("backfill", "--from", NIGHT, "--to", NIGHT, "--json")
+    (result,) = json.loads(said.out)
+    assert list(result) == ["night", "state", "release_id", "detail"]
+    assert said.code == 1 and "--skip-audit" in said.err and "--skip-audit" in result["detail"]
+
+
+def test_a_result_is_printed_even_if_a_sink_then_fails(nightfuse, project, monkeypatch):
+    monkeypatch.delenv("UNSET_SINK", raising=False)
+    project.configure(sinks={"postgres": {"url_variable": "UNSET_SINK"}})
+    project.fill()
+    said = nightfuse("run", "--night", NIGHT, "--json")
+    assert (said.code, json.loads(said.out)["state"]) == (1, "published") and "UNSET_SINK" in said.err
+    said = nightfuse("backfill", "--from", NIGHT, "--to", NIGHT, "--json")
+    assert (said.code, states(said)) == (1, ["up to date"])
+    said = nightfuse("block", "d2", "d1", "--json")
+    assert (said.code, json.loads(said.out)["removed"]) == (1, ["d1", "d2"])
+
+
+def test_a_night_is_evaluated_with_one_depth_for_a_model_and_another_for_the_rest(nightfuse, project):
+    project.fill()
+    project.run()
+    (project.root / "qrels").write_text("".join(f"q{n} 0 d{n} 1\n" for n in range(20)))
+
+    def evaluate(*depths):
+        flags = [word for depth in depths for word in ("--depth", depth)]
+        return json.loads(nightfuse("evaluate", "--qrels", "qrels", "--json", *flags).out)["systems"]["fused"]
+
+    assert evaluate("2", "b=6") == evaluate("a=2", "b=6")
+    assert evaluate("2", "b=6") not in (evaluate("2"), evaluate("b=6"))
+
+
+def test_adopt_says_which_table_the_store_held(nightfuse, project):
+    assert "It held" not in nightfuse("adopt").out
+    project.configure(name="shop")
+    said = nightfuse("adopt").out
+    assert "holds the table 'shop'" in said and "It held the table without a name" in said

@@ -20,7 +20,8 @@ from tests.support.project import NIGHT
 DIES = """
 import os, signal, sys
 from deltalake import DeltaTable
-from nightfuse import cli, files
+from nightfuse import cli
+from nightfuse.internal import files
 step = sys.argv.pop(1)
 def dying(real, name_of):
     def call(*arguments, **named):

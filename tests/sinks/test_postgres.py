@@ -10,8 +10,8 @@ import pytest
 from benchmarks.postgres import PASSWORD, free_port
 from nightfuse.errors import SinkError
 from nightfuse.internal import sinks
+from nightfuse.internal.operations.sync import sync
 from nightfuse.internal.sinks import postgres
-from nightfuse.internal.stages import sync
 from tests.support import formats, oracle, server
 from tests.support.project import NIGHT, TEXTS, write_files
 from tests.support.service import serving
@@ -236,7 +236,7 @@ def test_a_damaged_log_leaves_the_view_as_it_is(project, nightfuse, database, mo
 
     with server.endpoint(lambda request: {}) as (address, alerts), pytest.raises(SinkError):
         monkeypatch.setenv("HOOK", address)
-        sync.after_command(project.config)
+        sync(project.config, send_alert=True)
     assert [alert.body["kind"] for alert in alerts] == ["not in a sink"]
 
     assert (nightfuse("verify", "--repair").code == 0) == is_repairable

@@ -6,7 +6,7 @@ import pytest
 
 from nightfuse import NightfuseError
 from nightfuse.internal.config.schema import Schedule
-from nightfuse.internal.release.status import due_night
+from nightfuse.internal.operations.status import due_night
 from nightfuse.internal.store.records import now
 from tests.support.damage import contents
 from tests.support.project import NIGHT

@@ -1,86 +1,127 @@
-"""`nightfuse airflow up`, `install` and `uninstall`."""
+"""The commands `nightfuse airflow up`, `install` and `uninstall`. The package `nightfuse_airflow` does their work."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
 from nightfuse.cli import options, output
 from nightfuse.errors import NightfuseError
 
-Home = Annotated[Path | None, Option(help="Airflow's home. Default: $AIRFLOW_HOME, then ~/airflow.")]
-app = Typer(help="Start a local Airflow with the DAG, or put the DAG into yours.", no_args_is_help=True)
+GROUP_HELP = """Run the nightly DAG in Airflow.
+
+Use `up` to start a private Airflow on this machine, or `install` to add the DAGs to an Airflow that you already have.
+"""
+
+Home = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Airflow's home folder. The default is `AIRFLOW_HOME`, or else `~/airflow`."),
+]
 
 
-@app.command()
-def up(port: Annotated[int, Option(min=1, max=65535)] = 8080, config: options.ConfigFile = None) -> None:
-    """Start Airflow on this machine, for this machine only. Ctrl-C stops it."""
+def up(
+    port: Annotated[int, Option(metavar="PORT", min=1, max=65535, help="The port for Airflow's UI.")] = 8080,
+    config: options.ConfigFile = None,
+) -> None:
+    """Start a private Airflow with this project's DAGs.
+
+    Only this machine can connect to it. It keeps its database and logs in `.nightfuse`, beside the config, and does
+    not touch any other Airflow. Press Ctrl-C to stop it.
+    """
     from nightfuse.internal.config.loading import find_config
     from nightfuse_airflow.local import LocalAirflow
 
     airflow = LocalAirflow(find_config(config), port)
     with airflow.serving() as running:
-        output.line(f"Airflow is at {airflow.url}/dags/{airflow.dag_id}")
-        output.line(f"Log in as admin, with the password in {airflow.password_file}")
-        print(flush=True)
+        output.print_line(f"Airflow is at {airflow.url}/dags/{airflow.dag_id}")
+        output.print_line(f"Log in as admin, with the password in {airflow.password_file}")
+        print(flush=True)  # A program that reads this through a pipe needs the address now.
         running.watch()
 
 
-@app.command()
 def install(
     home: Home = None,
-    replace: Annotated[bool, Option("--replace", help="Even if another config is installed under its name.")] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="Replace the DAGs of another config that has the same `name`.")
+    ] = False,
     config: options.ConfigFile = None,
 ) -> None:
-    """Put the DAGs into an existing Airflow, which must have this package installed."""
+    """Add this project's DAGs to an existing Airflow.
+
+    This writes the nightly, rollback and block DAGs into Airflow's DAGs folder, and the plugin for nightfuse's pages
+    into its plugins folder. That Airflow must have nightfuse installed. Run this again after an upgrade.
+    """
     from nightfuse.internal.config.loading import find_config, load_config
-    from nightfuse.internal.store import table_name
+    from nightfuse.internal.store.table_name import open_store
     from nightfuse_airflow import installer
 
-    loaded = load_config(config)
-    with suppress(OSError):  # a scheduler need not reach the store
-        table_name.open_store(loaded)
-    connection = loaded.spark.connection
-    for path in installer.install(find_config(config), *_folders(home), replace):
-        output.line(f"Wrote {path}")
-    output.line(
-        "After the first table, and after an upgrade, restart Airflow's API server, so that it loads the pages."
+    settings = load_config(config)
+    # Opening the store refuses one that belongs to another table. A scheduler need not be able to reach it, though.
+    with suppress(OSError):
+        open_store(settings)
+    dags_folder, plugins_folder = _find_airflow_folders(home)
+    for path in installer.install(find_config(config), dags_folder, plugins_folder, replace):
+        output.print_line(f"Wrote {path}")
+    output.print_line(
+        "If this is the first table or an upgrade, restart Airflow's API server, so that it loads nightfuse's pages."
     )
-    if loaded.engine == "local":
+    if settings.engine == "local":
         return
-    output.line(f"The Airflow connection {connection or 'nightfuse_spark'} chooses the Spark master.")
+    connection = settings.spark.connection
+    output.print_line(f"The Airflow connection {connection or 'nightfuse_spark'} chooses the Spark master.")
     if connection is None:
-        output.line("Without it, the config's `spark.master` does.")
+        output.print_line("If there is no such connection, the config's `spark.master` is used.")
 
 
-@app.command()
 def uninstall(
     name: Annotated[
-        str | None, Option(help='The table, or "" for the one without a name. Default: the config\'s.')
+        str | None,
+        Option(
+            "--name",
+            metavar="NAME",
+            help='The name of the table to remove, or `""` for the table without a name. The default is the table '
+            "of the config.",
+        ),
     ] = None,
     home: Home = None,
     config: options.ConfigFile = None,
 ) -> None:
-    """Take a table's DAGs out of an Airflow. Its store, and Airflow's record of its runs, stay."""
-    from nightfuse.internal.config.loading import find_config, load_config
+    """Remove a table's DAGs from an Airflow.
+
+    The table's store stays, and so does Airflow's record of its runs. The plugin is removed with the last table.
+    """
     from nightfuse_airflow import installer
 
-    folders = _folders(home)
-    installed = {os.path.realpath(path): table for table, path in installer.tables_in(folders[1]).items()}
-    if name is None:
-        path = os.path.realpath(find_config(config))  # by its path, so that a broken config can be removed too
-        name = installed[path] if path in installed else load_config(config).name
-        if path not in installed and name in installed.values():
-            raise NightfuseError("Another config is installed under this one's name. To remove that, give --name.")
-    elif name not in ("", *installed.values()):
-        raise NightfuseError(f"No table {name!r} is installed.")
-    for file in installer.uninstall(name or None, *folders):
-        output.line(f"Removed {file}")
+    dags_folder, plugins_folder = _find_airflow_folders(home)
+    table = _choose_table(name, config, installer.tables_in(plugins_folder))
+    for path in installer.uninstall(table, dags_folder, plugins_folder):
+        output.print_line(f"Removed {path}")
 
 
-def _folders(home: Path | None) -> tuple[Path, Path]:
+def _choose_table(name: str | None, config: Path | None, config_by_table: dict[str | None, str]) -> str | None:
+    """Return the installed table that `--name` or `--config` means. None stands for the table without a name."""
+    from nightfuse.internal.config.loading import find_config, load_config
+
+    if name is not None:
+        if name and name not in config_by_table:
+            raise NightfuseError(f"No table {name!r} is installed.")
+        return name or None
+
+    # The config is first looked up by its path, so that one that no longer loads can still be removed.
+    table_by_path = {os.path.realpath(path): table for table, path in config_by_table.items()}
+    path = os.path.realpath(find_config(config))
+    if path in table_by_path:
+        return table_by_path[path]
+    table = load_config(config).name
+    if table in config_by_table:
+        raise NightfuseError("Another config is installed under this one's name. To remove that one, use --name.")
+    return table
+
+
+def _find_airflow_folders(home: Path | None) -> tuple[Path, Path]:
+    """Return Airflow's DAGs folder and its plugins folder."""
     from nightfuse_airflow import installer
 
     return installer.folders_of(home or Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser())

@@ -1,4 +1,8 @@
-"""Dumps that are named on the command line: their models' names, their settings, and reading them."""
+"""Parse and read dumps that are named on the command line, as `fuse`, `check`, `evaluate` and `tune` allow.
+
+In `nightfuse fuse bm25.trec e5=dumps/e5 --set e5.order=score`, there are two models, `bm25` and `e5`. Options such as
+`--set` and `--weight` refer to them by those names, and stand in for the config's `models` section.
+"""
 
 import os
 import re
@@ -18,113 +22,177 @@ if TYPE_CHECKING:
     from nightfuse.internal.config.ranking import Fusion, ReadOptions, Weighting
     from nightfuse.internal.engine.scratch_store import ScratchDumps
 
-PATHS = "[NAME=]PATH..."
+PATHS_METAVAR = "[NAME=]PATH..."
+PATHS_HELP = "A file, folder or glob for each model. A model is named after its file, unless you write `NAME=PATH`."
+
 Scores = Annotated[
-    list[str] | None, Option("--scores", metavar="NAME=distance", help="Which way scores run: distance or similarity.")
+    list[str] | None,
+    Option(
+        "--scores",
+        metavar="NAME=KIND",
+        help="Say whether a dump's scores are a `distance`, where the lowest is best, or a `similarity`, as in "
+        "`e5=distance`. This can be repeated.",
+    ),
 ]
 Set = Annotated[
     list[str] | None,
     Option(
         "--set",
-        metavar="NAME.SETTING=VALUE",
-        help="A dump's setting, as in the config: order, format, columns.doc_id, where.model and so on. "
-        "Without NAME, for all.",
+        metavar="SETTING=VALUE",
+        help="Say how the dumps are read, with a model's setting from the config, such as `order`, `format`, "
+        "`columns.doc_id` or `where.model`. To set it for one dump, put the model's name in front, as in "
+        "`e5.order=score`. This can be repeated.",
     ),
 ]
-Depth = Annotated[
-    list[str] | None, Option("--depth", metavar="N", help="Count ranks up to N only. NAME=N for one model.")
-]
+
+# This matches `order`, `columns.doc_id` and `where.model`, each with or without a model's name and a dot in front.
+# A model's name may have dots in it too, so the shortest name that leaves a valid setting is taken.
+_SETTING_KEY = re.compile(r"(?:(?P<model>.+?)\.)??(?:(?P<section>columns|where)\.(?P<entry>.+)|(?P<setting>\w+))")
 
 
-def named(arguments: list[str]) -> dict[str, str]:
-    """Each model's path. A name defaults to the file's name up to the first dot, or the path where those collide."""
+def parse_paths(arguments: list[str]) -> dict[str, str]:
+    """Return the absolute location of each model's dump, by the model's name.
+
+    A model without an explicit name is named after its file, up to the first dot. If two would get the same name,
+    they are named by their paths instead.
+
+    Raises:
+        NightfuseError: A name or a dump is given twice.
+
+    Example:
+        >>> list(parse_paths(["bm25.trec.gz", "e5=dumps/dense", "a/run.csv", "b/run.csv"]))
+        ['bm25', 'e5', 'a/run.csv', 'b/run.csv']
+    """
     from nightfuse.internal.config.loading import absolute_location
 
-    explicit = [None if os.path.exists(text) else re.fullmatch(r"([\w.-]+)=(.+)", text) for text in arguments]
-    paths = [match[2] if match else text for match, text in zip(explicit, arguments, strict=True)]
-    names = [match[1] if match else _stem(path) for match, path in zip(explicit, paths, strict=True)]
-    uses = Counter(names)
-    found: dict[str, str] = {}
-    for match, name, path in zip(explicit, names, paths, strict=True):
+    names_and_paths = [_split_name_and_path(argument) for argument in arguments]
+    uses_by_name = Counter(name or _derive_name(path) for name, path in names_and_paths)
+    location_by_model: dict[str, str] = {}
+    for explicit_name, path in names_and_paths:
+        name = explicit_name or _derive_name(path)
+        if not explicit_name and (not name or uses_by_name[name] > 1):
+            name = path
         location = absolute_location(path)
-        key = name if match or (name and uses[name] == 1) else path
-        if key in found or (not match and location in found.values()):
-            raise NightfuseError(f"{key} is given twice, and would vote twice. To count it more, use --weight.")
-        found[key] = location
-    return found
+        # One file may hold several models' hits, so it may be repeated under explicit names.
+        repeats_a_dump = not explicit_name and location in location_by_model.values()
+        if name in location_by_model or repeats_a_dump:
+            raise NightfuseError(f"{name} is given twice, and would count twice. To make it count more, use --weight.")
+        location_by_model[name] = location
+    return location_by_model
 
 
-def _stem(path: str) -> str:
-    plain = [part for part in PurePosixPath(path).parts if not re.search(r"[*?]", part)]
-    return plain[-1].partition(".")[0] if plain else ""
+def _split_name_and_path(argument: str) -> tuple[str | None, str]:
+    """Split `NAME=PATH`. An argument that exists as a path, such as the folder `model=e5`, is left whole."""
+    match = re.fullmatch(r"([\w.-]+)=(.+)", argument)
+    if match and not os.path.exists(argument):
+        return match[1], match[2]
+    return None, argument
 
 
-def read_options_by_model(
-    models: Mapping[str, str], scores: list[str] | None, settings: list[str] | None
-) -> dict[str, "ReadOptions"]:
+def _derive_name(path: str) -> str:
+    """Return the last part of the path that has no wildcard, up to its first dot."""
+    plain_parts = [part for part in PurePosixPath(path).parts if not re.search(r"[*?]", part)]
+    return plain_parts[-1].partition(".")[0] if plain_parts else ""
+
+
+def parse_dumps(
+    location_by_model: Mapping[str, str], scores: list[str] | None, settings: list[str] | None
+) -> dict[str, tuple[str, "ReadOptions"]]:
+    """Return each model's location together with its read options.
+
+    Args:
+        location_by_model: The result of `parse_paths`.
+        scores: The values of `--scores`.
+        settings: The values of `--set`.
+
+    Raises:
+        NightfuseError: A model or a setting is unknown, or a value is invalid.
+    """
     from nightfuse.internal.config.ranking import ReadOptions, require_known_models
 
-    wanted = options.pairs(settings, "--set")
-    directions = options.pairs(scores, "--scores")
-    require_known_models(directions, models, "--scores")
-    given: dict[str, dict[str, Any]] = {name: {"columns": {}, "where": {}} for name in models}
-    for key, value in sorted(wanted.items(), key=lambda item: len(item[0])):
-        parts = re.fullmatch(r"(?:(.+?)\.)??(?:((?:columns|where)\..+)|(\w+))", key)
-        if not parts or parts[3] in ("columns", "where"):
+    value_by_key = options.parse_pairs(settings, "--set")
+    direction_by_model = options.parse_pairs(scores, "--scores")
+    require_known_models(direction_by_model, location_by_model, "--scores")
+
+    chosen: dict[str, dict[str, Any]] = {name: {"columns": {}, "where": {}} for name in location_by_model}
+    # Shorter keys are applied first, so that `e5.order` overrides `order`.
+    for key in sorted(value_by_key, key=len):
+        value = value_by_key[key]
+        match = _SETTING_KEY.fullmatch(key)
+        if not match or match["setting"] in ("columns", "where"):
             raise NightfuseError(f"--set takes NAME.SETTING=VALUE, such as e5.columns.doc_id=docno, not {key!r}.")
-        require_known_models({parts[1]: value} if parts[1] else {}, models, "--set")
-        for name in [parts[1]] if parts[1] else models:
-            if parts[2]:
-                section, _, column = parts[2].partition(".")
-                given[name][section][column] = value
+        models = [match["model"]] if match["model"] else list(location_by_model)
+        require_known_models(dict.fromkeys(models), location_by_model, "--set")
+        for name in models:
+            if match["section"]:
+                chosen[name][match["section"]][match["entry"]] = value
             else:
-                given[name][parts[3]] = None if value in ("", "null") else value
-    for name, direction in directions.items():
-        given[name]["scores"] = direction
-    return {name: ReadOptions.parse(given[name], name) for name in models}
+                chosen[name][match["setting"]] = None if value in ("", "null") else value
+    for name, direction in direction_by_model.items():
+        chosen[name]["scores"] = direction
+    return {name: (location, ReadOptions.parse(chosen[name], name)) for name, location in location_by_model.items()}
 
 
-def depths(models: Iterable[str], depth: list[str] | None) -> dict[str, str]:
-    for_all = [text for text in depth or [] if "=" not in text]
-    found = dict.fromkeys(models if for_all else [], "".join(for_all[-1:]))
-    return found | options.pairs([text for text in depth or [] if "=" in text], "--depth")
+def parse_depths(arguments: list[str] | None, models: Iterable[str]) -> dict[str, Any]:
+    """Return the depths by model, from the values of `--depth`. A bare number applies to all of `models`.
+
+    Example:
+        >>> parse_depths(["50", "e5=10"], ["bm25", "e5"])
+        {'bm25': '50', 'e5': '10'}
+    """
+    bare_numbers = [argument for argument in arguments or [] if "=" not in argument]
+    pairs = [argument for argument in arguments or [] if "=" in argument]
+    defaults = dict.fromkeys(models, bare_numbers[-1]) if bare_numbers else {}
+    return defaults | options.parse_pairs(pairs, "--depth")
 
 
-def weightings(models: Mapping[str, str], weights: list[str] | None, depth: list[str] | None) -> dict[str, "Weighting"]:
+def parse_weightings(
+    location_by_model: Mapping[str, str], weights: list[str] | None, depths: list[str] | None
+) -> dict[str, "Weighting"]:
+    """Return each model's weighting, from the values of `--weight` and `--depth`."""
     from nightfuse.internal.config.ranking import build_weightings
 
-    return build_weightings(models, options.pairs(weights, "--weight"), depths(models, depth))
+    weight_by_model = options.parse_pairs(weights, "--weight")
+    return build_weightings(location_by_model, weight_by_model, parse_depths(depths, location_by_model))
 
 
 @contextmanager
-def read_each(dumps: Mapping[str, tuple[str, "ReadOptions"]]) -> Iterator["ScratchDumps"]:
-    from nightfuse.internal.engine import scratch_store
-
-    with ExitStack() as stack:
-        with output.progress("reading") as advance:
-            results = stack.enter_context(scratch_store.compact_to_scratch(dumps, advance))
-        yield results
-
-
-@contextmanager
-def read_all(
-    paths: Mapping[str, str],
-    read_options_by_model: Mapping[str, "ReadOptions"],
-    weightings: Mapping[str, "Weighting"],
-    fusion: "Fusion",
+def read_dumps(
+    dumps: Mapping[str, tuple[str, "ReadOptions"]], weightings: Mapping[str, "Weighting"], fusion: "Fusion"
 ) -> Iterator["ScratchDumps"]:
-    """Every dump's lists, or an error that names each dump that was refused."""
-    with read_each(
-        {name: (path, read_options_by_model[name].for_fusion(fusion)) for name, path in paths.items()}
-    ) as dumps:
-        if refusals := dumps.find_unusable_dumps(weightings, fusion):
-            raise NightfuseError(
-                "\n".join(f"{name}: {options.spelled(error, name)}" for name, error in refusals.items())
-            )
-        for name, lists in dumps.lists.items():
-            output.say(f"{name}: {lists.summary.row_counts_text}")
-            if lists.bad_rows:
-                with NamedTemporaryFile(prefix="nightfuse-bad-rows-", suffix=".jsonl", delete=False) as file:
-                    file.write(dumps.store.read(lists.bad_rows))
-                output.say(f"{name}: the bad rows are in {file.name}")
-        yield dumps
+    """Compact the dumps into a temporary store, and print how many rows each has.
+
+    Args:
+        dumps: The result of `parse_dumps`.
+        weightings: Each model's weighting.
+        fusion: The settings that the dumps will be fused with, which may need scores.
+
+    Yields:
+        The compacted lists, which are deleted when the `with` block ends.
+
+    Raises:
+        NightfuseError: Some dumps cannot be used. The message names each of them.
+    """
+    from nightfuse.internal.engine.scratch_store import compact_to_scratch
+
+    to_read = {name: (location, read_options.for_fusion(fusion)) for name, (location, read_options) in dumps.items()}
+    with ExitStack() as stack:
+        # The progress bar ends with the reading, while the temporary store has to outlive it.
+        with output.show_progress("Reading") as on_progress:
+            scratch = stack.enter_context(compact_to_scratch(to_read, on_progress))
+        errors = scratch.find_unusable_dumps(weightings, fusion)
+        if errors:
+            messages = [f"{name}: {output.format_error(error, name)}" for name, error in errors.items()]
+            raise NightfuseError("\n".join(messages))
+        _print_row_counts(scratch)
+        yield scratch
+
+
+def _print_row_counts(scratch: "ScratchDumps") -> None:
+    """Print each dump's row counts, and copy any bad rows to a file that outlives the temporary store."""
+    for name, lists in scratch.lists.items():
+        output.print_message(f"{name}: {lists.summary.row_counts_text}")
+        if lists.bad_rows:
+            with NamedTemporaryFile(prefix="nightfuse-bad-rows-", suffix=".jsonl", delete=False) as file:
+                file.write(scratch.store.read(lists.bad_rows))
+            output.print_message(f"{name}: The bad rows are listed in {file.name}")

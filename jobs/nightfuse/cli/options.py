@@ -1,86 +1,187 @@
-"""Options that several commands share."""
+"""The options that several commands share, and the functions that turn their values into something usable.
 
-import shlex
+Each option is a type alias that carries the option's name and help. A command takes it by annotating a parameter, as
+in `config: options.ConfigFile = None`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
-from nightfuse.errors import NightfuseError, Remedy
+from nightfuse.cli import output
+from nightfuse.errors import NightfuseError
 from nightfuse.internal.fusion.methods import METHODS
 
 if TYPE_CHECKING:
-    from nightfuse.internal.store.store import Store
+    from nightfuse.project import Project
 
 ConfigFile = Annotated[
-    Path | None, Option("--config", "-c", help="The config. Default: $NIGHTFUSE_CONFIG, then ./nightfuse.yaml.")
+    Path | None,
+    Option(
+        "--config",
+        "-c",
+        metavar="FILE",
+        help="The config file. The default is the file that `NIGHTFUSE_CONFIG` names, or else `./nightfuse.yaml`.",
+    ),
 ]
-Night = Annotated[str | None, Option("--night", metavar="YYYY-MM-DD", help="Default: the live night, the newest.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Release = Annotated[
-    str | None, Option("--night", metavar="YYYY-MM-DD", help="A night, or a release's id. Default: the live night.")
+    str | None,
+    Option(
+        "--night",
+        metavar="YYYY-MM-DD",
+        help="The night to use, or the id of a release. The default is the live night, which is the newest one.",
+    ),
 ]
-Method = Annotated[str | None, Option("--method", help=f"One of {', '.join(METHODS)}. Default: rrf.")]
-Normalize = Annotated[
-    str | None, Option("--normalize", help="By score: minmax (the default), zscore, dbsf, sigmoid or none.")
+Qrels = Annotated[
+    str | None,
+    Option(
+        "--qrels",
+        metavar="FILE",
+        help="A file of relevance judgements, in TREC's or BEIR's format or as CSV. For a published night, the default "
+        "is the config's `evaluation.qrels`.",
+    ),
 ]
-Negatives = Annotated[
-    str | None, Option("--negatives", help="By score: shift a list until none is below 0 (the default), or keep them.")
-]
-Document = Annotated[
-    str | None, Option("--document", metavar="REGEX", help="Its match in a chunk's id is the document, as in '^[^#]+'.")
-]
-MaxChunks = Annotated[int | None, Option("--max-chunks", help="Keep at most so many chunks of one document.")]
-MergeChunks = Annotated[bool, Option("--merge-chunks", help="Fuse documents, each at the place of its best chunk.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Weights = Annotated[list[str] | None, Option("--weight", metavar="NAME=W", help="A model's weight. Repeatable.")]
-K = Annotated[float | None, Option("--k", help="RRF's constant: a hit scores weight / (k + rank).")]
-Phi = Annotated[float | None, Option("--phi", help="RBC's patience, between 0 and 1. Default: 0.9.")]
-TopK = Annotated[int | None, Option("--top-k", help="Hits to keep for each query.")]
+
+# These options say where rows are written.
+
 Format = Annotated[
     Literal["trec", "jsonl", "csv", "parquet"] | None,
-    Option("--format", help="Default: by the file's ending, else trec."),
+    Option(
+        "--format",
+        metavar="FORMAT",
+        help="The output format: `trec`, `jsonl`, `csv` or `parquet`. The default is the one that the file's ending "
+        "names, or else `trec`.",
+    ),
 ]
 OutputFile = Annotated[
-    str | None, Option("--output", "-o", help="A file, also in an object store. Default: standard output.")
+    str | None,
+    Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="The file to write, which may be in an object store. The default is standard output.",
+    ),
+]
+
+# These options say how lists are fused.
+
+Weights = Annotated[
+    list[str] | None,
+    Option("--weight", metavar="NAME=W", help="Give a model a weight, as in `e5=2`. Repeat this for other models."),
+]
+K = Annotated[
+    float | None,
+    Option(
+        "--k",
+        metavar="K",
+        help="The constant of Reciprocal Rank Fusion (RRF), in which a hit scores weight / (k + rank).",
+    ),
+]
+TopK = Annotated[int | None, Option("--top-k", metavar="N", help="The number of hits to keep for each query.")]
+Depth = Annotated[
+    list[str] | None,
+    Option(
+        "--depth",
+        metavar="N",
+        help="Use only the ranks up to N of each list. Write `NAME=N` to limit one model. This can be repeated.",
+    ),
+]
+Method = Annotated[
+    str | None, Option("--method", metavar="METHOD", help=f"The fusion method, which is one of {', '.join(METHODS)}.")
+]
+Phi = Annotated[
+    float | None,
+    Option(
+        "--phi",
+        metavar="PHI",
+        help="For the method `rbc`, how much each rank counts compared with the one above it. It is between 0 and 1, "
+        "and the default is 0.9.",
+    ),
+]
+Normalize = Annotated[
+    str | None,
+    Option(
+        "--normalize",
+        metavar="HOW",
+        help="For a method that fuses by score, how each list's scores are scaled: `minmax` (the default), `zscore`, "
+        "`dbsf`, `sigmoid` or `none`.",
+    ),
+]
+Negatives = Annotated[
+    str | None,
+    Option(
+        "--negatives",
+        metavar="HOW",
+        help="For a method that fuses by score, what to do with negative scores: `shift` (the default) raises a "
+        "list's scores until none is below 0, and `keep` leaves them.",
+    ),
+]
+Document = Annotated[
+    str | None,
+    Option(
+        "--document",
+        metavar="REGEX",
+        help="If the hits are chunks, a regular expression that finds the document's id in a chunk's id. For example, "
+        "`^[^#]+` finds `faq` in `faq#3`.",
+    ),
+]
+MaxChunks = Annotated[
+    int | None,
+    Option("--max-chunks", metavar="N", help="Keep at most N chunks of each document. This needs `--document`."),
+]
+MergeChunks = Annotated[
+    bool,
+    Option(
+        "--merge-chunks",
+        help="Rank documents instead of chunks, each by its best chunk in every list. This needs `--document`.",
+    ),
 ]
 
 
-def store_of(config: Path | None) -> "Store":
-    from nightfuse.internal.config.loading import load_config
-    from nightfuse.internal.store import table_name
+def load_project(config: Path | None) -> "Project":
+    """Return the project that the `--config` option names."""
+    from nightfuse.project import Project
 
-    return table_name.open_store(load_config(config))
-
-
-def spelled(error: Exception, model: str | None = None) -> str:
-    """A message with its remedies as arguments. `model` is given where the command line names the dumps."""
-
-    def spell(remedy: Remedy) -> str:
-        if remedy.value is True:
-            return f"--{remedy.setting.replace('_', '-')}"
-        if remedy.setting == "engine":
-            return f"--engine {remedy.value}, or {remedy} in the config"
-        value = remedy.value or "VALUE"
-        if model is None:
-            return str(remedy)
-        if remedy.setting == "scores":
-            return f"--scores {shlex.quote(f'{model}={remedy.value}')}"
-        return f"--set {shlex.quote(f'{model}.{remedy.setting}={value}')}"
-
-    return error.format_message(spell) if isinstance(error, NightfuseError) else str(error)
+    return Project(config)
 
 
-def pairs(given: list[str] | None, option: str) -> dict[str, str]:
-    """`NAME=VALUE` arguments as a mapping."""
-    found: dict[str, str] = {}
-    for pair in given or []:
-        name, equals, value = (part.strip() for part in pair.partition("="))
-        if not equals:
-            raise NightfuseError(f"{option} takes NAME=VALUE, not {pair!r}.")
-        if found.setdefault(name, value) != value:
+@contextmanager
+def load_project_with_progress(config: Path | None, activity: str) -> Iterator["Project"]:
+    """Yield the project that `--config` names, and show its progress as `activity` until the `with` block ends."""
+    from nightfuse.project import Project
+
+    with output.show_progress(activity) as on_progress:
+        yield Project(config, on_progress=on_progress)
+
+
+def parse_pairs(arguments: list[str] | None, option: str) -> dict[str, Any]:
+    """Turn the values of a repeated `NAME=VALUE` option into a dict.
+
+    Args:
+        arguments: The option's values, or None if it was not given.
+        option: The option's name, for error messages.
+
+    Returns:
+        The values by name. They stay text, because the settings that receive them convert and validate them.
+
+    Raises:
+        NightfuseError: A value has no `=`, or a name is given two different values.
+    """
+    value_by_name: dict[str, str] = {}
+    for argument in arguments or []:
+        if "=" not in argument:
+            raise NightfuseError(f"{option} takes NAME=VALUE, not {argument!r}.")
+        name, value = map(str.strip, argument.split("=", 1))
+        if name in value_by_name and value_by_name[name] != value:
             raise NightfuseError(f"{option} gives {name!r} two values.")
-    return found
+        value_by_name[name] = value
+    return value_by_name
 
 
-def given(**settings: object) -> dict[str, object]:
-    return {name: value for name, value in settings.items() if value is not None}
+def drop_unset(**settings: Any) -> dict[str, Any]:
+    """Return the settings without the options that were not given, whose value is None or, for a flag, False."""
+    return {name: value for name, value in settings.items() if value is not None and value is not False}

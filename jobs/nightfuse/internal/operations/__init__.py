@@ -1,5 +1,9 @@
-"""The work behind `Project`'s methods, with one module for each group of them.
+"""The work behind `Project`'s methods and the other commands, with one module for each group of them.
 
 These modules combine the lower packages. For example, `blocks` has the `takedowns` package change the table and then
-has `sinks` catch up. They also define the result types that exist only for the public API.
+has `sinks` catch up. They also define the result types that exist only for the public API or the command line.
+
+- `runs`, `sync`, `status`, `diff`, `quality`, `rollback`, `blocks`, `verify` and `adopt` serve `Project`.
+- `check`, `judge`, `export`, `serve` and `demo` serve the commands of the same names.
+- `writers` turns rows into a file format, and `destinations` puts the result into a file or a pipe.
 """

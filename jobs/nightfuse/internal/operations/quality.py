@@ -17,6 +17,10 @@ from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
 
+# In a mapping of depths, this key stands for every model that has no entry of its own. The command line needs it for
+# `--depth 50 --depth e5=10`, because only the release knows which models there are.
+OTHER_MODELS = "*"
+
 _EVALUATOR_SETTINGS = ("qrels", "cutoff", "threshold", "ignore_own_id")
 
 
@@ -74,6 +78,11 @@ def tune_night(
     return tune_weights(lists, evaluator, on_progress)
 
 
+def list_unweighted_models(config: Config) -> list[str]:
+    """Return the models of weight 0. They are no part of a release, but are measured beside the fused ones."""
+    return [name for name, model in config.models.items() if not model.weight]
+
+
 def _fusion_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: value for name, value in settings.items() if name not in _EVALUATOR_SETTINGS and value not in (None, {})
@@ -84,13 +93,14 @@ def _load_lists(
     store: Store, config: Config, release: Manifest, evaluator: Evaluator, changes: Mapping[str, Any]
 ) -> QueryLists:
     """Read the judged queries' lists, and apply any changes to the release's fusion settings."""
-    unweighted_models = [name for name, model in config.models.items() if not model.weight]
-    lists = QueryLists.from_release(store, release, evaluator.queries, unweighted_models)
+    lists = QueryLists.from_release(store, release, evaluator.queries, list_unweighted_models(config))
     if not changes:
         return lists
     fusion = dict(changes)
     weights = fusion.pop("weights", {})
     depths = fusion.pop("depth", {})
-    if not isinstance(depths, Mapping):
-        depths = dict.fromkeys(lists.weightings, depths)
+    depths = dict(depths) if isinstance(depths, Mapping) else {OTHER_MODELS: depths}
+    if OTHER_MODELS in depths:
+        default_depth = depths.pop(OTHER_MODELS)
+        depths = dict.fromkeys(lists.weightings, default_depth) | depths
     return lists.with_settings(fusion, weights, depths)

@@ -101,7 +101,8 @@ def plan_backfill(config: Config, request: RunRequest, first: date, last: date) 
     night_count = (last - first).days + 1
     if not 1 <= night_count <= _MAX_BACKFILL_NIGHTS:
         raise NightfuseError(
-            f"A backfill's first night must not be after its last, and it takes at most {_MAX_BACKFILL_NIGHTS:,} nights."
+            "A backfill's first night must not be after its last, and it takes at most "
+            f"{_MAX_BACKFILL_NIGHTS:,} nights."
         )
     budget = f"backfill-{first}-{last}"
     nights = [first + timedelta(days=days) for days in range(night_count)]
