@@ -6,7 +6,7 @@ import pytest
 
 from nightfuse import NightfuseError
 from nightfuse.internal.config.ranking import Fusion, Weighting
-from nightfuse.internal.dumps.validation.score_direction import steps_of
+from nightfuse.internal.dumps.validation.score_direction import count_score_steps
 from nightfuse.internal.fusion.candidates import Candidates, find_candidates
 from nightfuse.internal.fusion.method_types import ModelHits
 from nightfuse.internal.fusion.methods import rrf
@@ -63,7 +63,7 @@ def test_list_lengths_must_add_up_to_the_hits(lengths):
     with refused():
         select_top_hits(np.array(lengths), SCORES, IDS, np.arange(3), 3)
     with refused():
-        steps_of(np.array(lengths), RANKS, SCORES)
+        count_score_steps(np.array(lengths), RANKS, SCORES)
 
 
 @pytest.mark.parametrize(

@@ -106,9 +106,9 @@ def test_flat_lists_whose_sizes_overrun_are_refused():
 
 def test_steps_are_counted_within_lists():
     ranks, scores = np.array([1, 2, 3, 2, 1], np.int32), np.array([3, 2, nan, inf, 1])
-    assert score_direction.steps_of(np.array([3, 0, 2]), ranks, scores) == (
-        score_direction.Steps(2, 0),
-        score_direction.Steps(1, 1),
+    assert score_direction.count_score_steps(np.array([3, 0, 2]), ranks, scores) == (
+        score_direction.ScoreSteps(2, 0),
+        score_direction.ScoreSteps(1, 1),
     )
 
 

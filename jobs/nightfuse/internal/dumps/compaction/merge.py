@@ -1,7 +1,15 @@
-"""The second half of compaction: join a bucket's partial lists into one ranked list for each query."""
+"""Join one bucket's partial lists into one ranked list for each query.
+
+A partial list is a run of one query's hits from one file. After the shuffle, a bucket has all partial lists of its
+queries. The merge sorts each query's hits by rank or by score, keeps only the best hit for each document, and makes the
+ranks count from 1. Most dumps are already in that form, so each step first checks whether it has anything to do.
+
+This is also the first time that all of a query's hits are in one place. So the merge is where a dump is refused if it
+holds two separate lists for one query, such as those of two models.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -20,10 +28,10 @@ from nightfuse.internal.arrays import (
     stable_argsort,
 )
 from nightfuse.internal.dumps import limits
-from nightfuse.internal.dumps.compaction.partial_lists import ORIGIN, too_long
+from nightfuse.internal.dumps.compaction.partial_lists import ORIGIN_COLUMNS, build_list_too_long_error
 from nightfuse.internal.dumps.validation import list_labels
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence, Ordering
-from nightfuse.internal.dumps.validation.score_direction import Steps, steps_of
+from nightfuse.internal.dumps.validation.score_direction import ScoreSteps, count_score_steps
 from nightfuse.internal.fusion.candidates import find_candidates
 from nightfuse.internal.fusion.top_hits import select_top_hits
 from nightfuse.internal.lists import flat, packed
@@ -31,177 +39,299 @@ from nightfuse.internal.lists import flat, packed
 
 @dataclass
 class MergeCounts:
+    """What a merge produced. The counts of several buckets can be added up with `+`.
+
+    Attributes:
+        queries: The number of queries that have at least one hit.
+        hits: The number of hits that were kept.
+        duplicates: The number of hits that were dropped because their list already had the document.
+        score_steps: How often the score falls and rises down the merged lists.
+    """
+
     queries: int = 0
     hits: int = 0
     duplicates: int = 0
-    steps: Steps = field(default_factory=Steps)
+    score_steps: ScoreSteps = field(default_factory=ScoreSteps)
 
     def __add__(self, other: "MergeCounts") -> "MergeCounts":
-        return MergeCounts(*(getattr(self, count.name) + getattr(other, count.name) for count in fields(self)))
+        return MergeCounts(
+            queries=self.queries + other.queries,
+            hits=self.hits + other.hits,
+            duplicates=self.duplicates + other.duplicates,
+            score_steps=self.score_steps + other.score_steps,
+        )
 
 
 class MixedListsError(DumpError):
-    """Names its files by number, since a bucket does not know their names."""
+    """A dump holds several separate lists for one query.
+
+    Attributes:
+        file_numbers: The indices of one or two of the files concerned. A bucket's task does not know the files' names,
+            so the caller adds them to the message.
+    """
 
     file_numbers: list[int]
 
 
 @dataclass
 class ListMerger:
-    """One dump's partial lists of one bucket, packed or flat, and the evidence of the whole dump."""
+    """The merge of one dump's partial lists in one bucket.
+
+    Attributes:
+        evidence: The evidence of the whole dump, and not only of this bucket.
+        partial_lists: Batches of partial lists with their `ORIGIN_COLUMNS`, either all packed or all flat.
+        counts: What the merge has produced so far.
+
+    Example:
+        >>> from nightfuse.internal.config.ranking import ReadOptions
+        >>> from nightfuse.internal.dumps.compaction.partial_lists import build_partial_lists
+        >>> from nightfuse.internal.dumps.schema.raw_rows import FileLayout, RawRows
+        >>> layout = FileLayout("csv", {"query_id": "qid", "doc_id": "pid", "score": "score"})
+        >>> rows = RawRows(layout, pa.array(["q1"] * 3), pa.array(["a", "b", "a"]), None, pa.array([2, 9, 1]), str)
+        >>> evidence = DumpEvidence(ReadOptions())
+        >>> merger = ListMerger(evidence, list(build_partial_lists([rows], "a.csv", 0, evidence)))
+        >>> [lists.to_pylist() for lists, _ in merger.merge_lists()]
+        [[{'query_id': 'q1', 'doc_ids': ['b', 'a'], 'ranks': [1, 2], 'scores': [9.0, 2.0]}]]
+    """
 
     evidence: DumpEvidence
     partial_lists: list[pa.RecordBatch] = field(default_factory=list)
     counts: MergeCounts = field(default_factory=MergeCounts)
 
     def merge_lists(self) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
-        """Lists sorted by query id, or the dump's refusal. It uses up `partials`, and adds to `counts`.
+        """Merge the lists, in the order of their query ids. This empties `partial_lists`, so it works only once.
 
-        Each batch comes packed, and then as it arrived if it needed no change, or else packed again.
+        Yields:
+            Each batch of merged lists twice: in packed form, and in the form that is cheapest to store. The second is
+            flat if the lists arrived flat and needed no change, which saves converting them back. Otherwise it is
+            packed too.
+
+        Raises:
+            MixedListsError: The dump holds several separate lists for one query.
+            DumpError: The evidence shows that the dump has to be refused, or a list is longer than the limit.
         """
         ordering = self.evidence.decide_order()
         if not self.partial_lists:
             return
-        partials, self.partial_lists = packed.concat_lists(self.partial_lists), []
-        if self.evidence.ranks_unused and self.evidence.scoreless_count:
-            partials = _with_scores(flat.to_packed(partials))
-        query_ids, query_of = factorize_strings_sorted(partials["query_id"])
-        order, starts = stable_argsort(query_of), compute_offsets(np.bincount(query_of))
-        lengths = np.bincount(query_of, flat.count_hits_per_list(partials)).astype(np.int64)
+        partials = packed.concat_lists(self.partial_lists)
+        self.partial_lists = []
+        if self.evidence.has_meaningless_ranks and self.evidence.scoreless_count:
+            partials = _drop_scoreless_hits(flat.to_packed(partials))
+
+        query_ids, query_of_partial = factorize_strings_sorted(partials["query_id"])
+        order = stable_argsort(query_of_partial)
+        query_starts = compute_offsets(np.bincount(query_of_partial))
+        lengths = np.bincount(query_of_partial, flat.count_hits_per_list(partials)).astype(np.int64)
         if lengths.max(initial=0) > limits.MAX_HITS_PER_LIST:
-            raise too_long(query_ids[int(lengths.argmax())].as_py())
-        for start, stop in split_into_batches(lengths, choose_hits_per_batch(flat.count_id_bytes(partials), lengths)):
-            arrived = partials.take(order[starts[start] : starts[stop]]) if len(order) > 1 else partials
-            chosen = flat.to_packed(arrived)
-            self._require_one_list_each(chosen, ordering)
-            ranked = _ranked(query_ids[start:stop], lengths[start:stop], chosen, ordering, self.counts, self.evidence)
-            if ranked is None:
-                yield chosen.select(packed.SCHEMA.names), arrived.drop_columns(list(ORIGIN))
+            raise build_list_too_long_error(query_ids[int(lengths.argmax())].as_py())
+
+        hits_per_batch = choose_hits_per_batch(flat.count_id_bytes(partials), lengths)
+        for start, stop in split_into_batches(lengths, hits_per_batch):
+            batch = partials.take(order[query_starts[start] : query_starts[stop]]) if len(order) > 1 else partials
+            packed_batch = flat.to_packed(batch)
+            _refuse_differing_labels(packed_batch, ordering, self.evidence)
+            merged = self._merge_batch(packed_batch, query_ids[start:stop], lengths[start:stop], ordering)
+            if merged is None:
+                yield packed_batch.select(packed.SCHEMA.names), batch.drop_columns(list(ORIGIN_COLUMNS))
             else:
-                yield ranked, ranked
+                yield merged, merged
 
-    def _require_one_list_each(self, partials: pa.RecordBatch, ordering: Ordering) -> None:
-        """A column whose name does not give it away must also make lists that look like rivals."""
-        if partials["label"].null_count == len(partials):
-            return
-        labelled = partials.filter(partials["label"].is_valid()) if partials["label"].null_count else partials
-        queries, label = factorize_strings(labelled["query_id"]), factorize_strings(labelled["label"])
-        starts = np.flatnonzero(mark_run_starts(queries))
-        differs = np.maximum.reduceat(label, starts) > np.minimum.reduceat(label, starts)
-        for start, stop in zip(starts[differs], np.append(starts[1:], len(label))[differs], strict=True):
-            lists = labelled[start:stop]
-            split = list_labels.split_by(lists["label"].to_pylist())
-            is_open = ordering.by_score and self.evidence.read_options.order is None
-            if split and (
-                split.is_certain
-                or (
-                    list_labels.are_rivals(lists)
-                    if is_open
-                    else not ordering.by_score and list_labels.rank_alike(lists)
-                )
-            ):
-                or_merge: tuple[str | Remedy, ...] = ()
-                if is_open and not split.is_certain:
-                    or_merge = (" If they are shards of one index, use ", *self.evidence.offer_order_by_score(), ".")
-                error = MixedListsError(
-                    f"query {lists['query_id'][0].as_py()!r} is in it more than once. ", *split.advice(), *or_merge
-                )
-                error.file_numbers = sorted(set(lists["file_number"].to_pylist()))[:2]
-                raise error
+    def _merge_batch(
+        self, partials: pa.RecordBatch, query_ids: pa.Array, lengths: np.ndarray, ordering: Ordering
+    ) -> pa.RecordBatch | None:
+        """Sort, deduplicate and number the hits of some queries, and add them to `counts`.
+
+        Args:
+            partials: All packed partial lists of these queries, sorted by query.
+            query_ids: The distinct queries.
+            lengths: The number of hits of each query.
+            ordering: How the dump is ranked.
+
+        Returns:
+            The packed lists, or None if each partial list already is a whole list that needs no change.
+        """
+        doc_ids, ranks, scores = packed.unpack_hits(partials)
+        hits_read = len(doc_ids)
+        # A candidate is a distinct pair of a query and a document, so duplicate hits have the same one.
+        candidates = find_candidates(doc_ids, lengths)
+        candidate_of_hit = candidates.candidate_index_by_hit
+        similarities = -scores if ordering.direction == "distance" else scores
+
+        # `order` holds the indices of the hits to keep, best first. It stays None if the hits can stay as they are.
+        order = None
+        if ordering.by_score:
+            if not _holds_within_lists(similarities[1:] < similarities[:-1], lengths):
+                order, _ = select_top_hits(lengths, similarities, doc_ids, np.arange(hits_read), hits_read)
+        elif not _holds_within_lists(ranks[1:] > ranks[:-1], lengths):
+            query_of_hit = compute_list_indices(lengths)
+            order = stable_argsort(query_of_hit * np.int64(ranks.max() + 1) + ranks)
+            has_shared_ranks = not mark_run_starts(query_of_hit, ranks[order]).all()
+            if has_shared_ranks:
+                order = _sort_with_tie_breaks(query_of_hit, ranks, doc_ids, similarities)
+                _refuse_false_ties(partials, order, query_ids, query_of_hit, candidate_of_hit, self.evidence)
+
+        if len(candidates.hit) < hits_read:
+            # Adding 0.0 turns -0.0 into 0.0. Otherwise the order of the rows would decide which of the two is kept.
+            scores = np.where(candidates.listings[candidate_of_hit] > 1, scores + 0.0, scores)
+            order = _drop_duplicates(order, candidate_of_hit)
+            lengths = candidates.lengths
+        if order is not None:
+            doc_ids = doc_ids.take(order)
+            ranks = ranks[order]
+            scores = scores[order]
+
+        score_steps, _ = count_score_steps(lengths, ranks, scores)
+        self.counts += MergeCounts(int(np.count_nonzero(lengths)), len(doc_ids), hits_read - len(doc_ids), score_steps)
+
+        if ordering.by_score:
+            return packed.pack_lists(query_ids, lengths, doc_ids, compute_positions(lengths), scores)
+        if order is None and ordering.first_rank == 1 and len(partials) == len(lengths):
+            return None
+        return packed.pack_lists(query_ids, lengths, doc_ids, ranks + (1 - ordering.first_rank), scores)
 
 
-def _with_scores(partials: pa.RecordBatch) -> pa.RecordBatch:
-    """Without the hits that have no score, and the lists that had no others."""
-    lengths, scores = packed.count_hits_per_list(partials), partials["scores"].flatten().to_numpy()
-    scored = ~np.isnan(scores)
-    left = np.bincount(compute_list_indices(lengths)[scored], minlength=len(lengths))
-    doc_ids, ranks = partials["doc_ids"].flatten().filter(scored), partials["ranks"].flatten().to_numpy()[scored]
-    lists = packed.pack_lists(partials["query_id"], left, doc_ids, ranks, scores[scored])
-    whole = pa.record_batch([*lists.columns, *partials.columns[lists.num_columns :]], schema=partials.schema)
-    return whole.filter((left > 0) | (lengths == 0))
-
-
-def _ranked(
-    query_ids: pa.Array,
-    lengths: np.ndarray,
-    partials: pa.RecordBatch,
-    ordering: Ordering,
-    counts: MergeCounts,
-    evidence: DumpEvidence,
-) -> pa.RecordBatch | None:
-    """None if they are whole, in order, numbered from 1 and without duplicates already."""
+def _drop_scoreless_hits(partials: pa.RecordBatch) -> pa.RecordBatch:
+    """Remove the hits without a score from packed partial lists, and the lists that had only such hits."""
+    lengths = packed.count_hits_per_list(partials)
     doc_ids, ranks, scores = packed.unpack_hits(partials)
-    found, read = find_candidates(doc_ids, lengths), len(doc_ids)
-    docs, merit = found.candidate_index_by_hit, -scores if ordering.direction == "distance" else scores
-    is_first = np.zeros(read + 1, bool)
-    is_first[compute_offsets(lengths)] = True
-
-    order = None
-    if ordering.by_score:
-        if not (is_first[1:-1] | (merit[1:] < merit[:-1])).all():
-            order, _ = select_top_hits(lengths, merit, doc_ids, np.arange(read), read)
-    elif not (is_first[1:-1] | (ranks[1:] > ranks[:-1])).all():
-        list_of = compute_list_indices(lengths)
-        order = stable_argsort(list_of * np.int64(ranks.max() + 1) + ranks)
-        if not mark_run_starts(list_of, ranks[order]).all():
-            hits = pa.record_batch({"list": list_of, "rank": ranks, "id": doc_ids, "merit": -merit})
-            order = pc.sort_indices(hits, [(name, "ascending") for name in hits.schema.names]).to_numpy()
-            _check_shared_ranks(query_ids, list_of, partials, docs, order, evidence)
-
-    if len(found.hit) < read:
-        scores = np.where(found.listings[docs] > 1, scores + 0.0, scores)  # or the rows' order would pick 0 or -0
-        ordered = docs if order is None else docs[order]
-        by_doc = stable_argsort(ordered)
-        kept = np.sort(by_doc[mark_run_starts(ordered[by_doc])])
-        order, lengths = kept if order is None else order[kept], found.lengths
-    if order is not None:
-        doc_ids, ranks, scores = doc_ids.take(order), ranks[order], scores[order]
-
-    counts.queries += int(np.count_nonzero(lengths))
-    counts.hits += len(doc_ids)
-    counts.duplicates += read - len(doc_ids)
-    counts.steps += steps_of(lengths, ranks, scores)[0]
-    if order is None and not ordering.by_score and ordering.first_rank == 1 and len(partials) == len(lengths):
-        return None
-    ranks = compute_positions(lengths) if ordering.by_score else ranks + (1 - ordering.first_rank)
-    return packed.pack_lists(query_ids, lengths, doc_ids, ranks, scores)
+    has_score = ~np.isnan(scores)
+    new_lengths = np.bincount(compute_list_indices(lengths)[has_score], minlength=len(lengths))
+    lists = packed.pack_lists(
+        partials["query_id"], new_lengths, doc_ids.filter(has_score), ranks[has_score], scores[has_score]
+    )
+    origin_columns = partials.columns[lists.num_columns :]
+    lists = pa.record_batch([*lists.columns, *origin_columns], schema=partials.schema)
+    return lists.filter((new_lengths > 0) | (lengths == 0))
 
 
-def _check_shared_ranks(
-    query_ids: pa.Array,
-    list_of: np.ndarray,
+def _holds_within_lists(holds_for_pair: np.ndarray, lengths: np.ndarray) -> bool:
+    """Tell whether a comparison of each hit with the next is true everywhere, except from one list to the next."""
+    is_list_boundary = np.zeros(len(holds_for_pair) + 2, bool)
+    is_list_boundary[compute_offsets(lengths)] = True
+    return bool((holds_for_pair | is_list_boundary[1:-1]).all())
+
+
+def _sort_with_tie_breaks(
+    query_of_hit: np.ndarray, ranks: np.ndarray, doc_ids: pa.Array, similarities: np.ndarray
+) -> np.ndarray:
+    """Return the order by query, rank, doc id and best score, which does not depend on the order of the rows."""
+    keys = pa.record_batch({"query": query_of_hit, "rank": ranks, "doc_id": doc_ids, "distance": -similarities})
+    return pc.sort_indices(keys, [(name, "ascending") for name in keys.schema.names]).to_numpy()
+
+
+def _drop_duplicates(order: np.ndarray | None, candidate_of_hit: np.ndarray) -> np.ndarray:
+    """Return `order` with only the first hit of each candidate. An `order` of None means the hits as they are."""
+    candidates_in_order = candidate_of_hit if order is None else candidate_of_hit[order]
+    by_candidate = stable_argsort(candidates_in_order)
+    first_places = np.sort(by_candidate[mark_run_starts(candidates_in_order[by_candidate])])
+    return first_places if order is None else order[first_places]
+
+
+# Refusing separate lists for one query
+
+
+def _refuse_differing_labels(partials: pa.RecordBatch, ordering: Ordering, evidence: DumpEvidence) -> None:
+    """Refuse a query whose partial lists differ in a column such as `model`. `partials` must be sorted by query."""
+    if partials["label"].null_count == len(partials):
+        return
+    if partials["label"].null_count:
+        partials = partials.filter(partials["label"].is_valid())
+    starts = np.flatnonzero(mark_run_starts(factorize_strings(partials["query_id"])))
+    stops = np.append(starts[1:], len(partials))
+    labels_differ = _varies_within_groups(factorize_strings(partials["label"]), starts)
+    for start, stop in zip(starts[labels_differ], stops[labels_differ], strict=True):
+        _refuse_separate_lists(partials[start:stop], ordering, evidence)
+
+
+def _refuse_separate_lists(partials: pa.RecordBatch, ordering: Ordering, evidence: DumpEvidence) -> None:
+    """Refuse one query's differently labelled partial lists, if the label's name or the hits show them to be separate.
+
+    A column with an unknown name may just describe the documents, so it is not enough that its values differ.
+    """
+    column = list_labels.find_splitting_column(partials["label"].to_pylist())
+    if column is None:
+        return
+    shard_advice: tuple[str | Remedy, ...] = ()
+    if column.has_label_name:
+        are_separate = True
+    elif not ordering.by_score:
+        are_separate = list_labels.have_same_ranks(partials)
+    elif evidence.read_options.order is None:
+        are_separate = list_labels.have_competing_hits(partials)
+        shard_advice = (" If they are shards of one index, use ", *evidence.offer_order_by_score(), ".")
+    else:
+        # The user has declared the order, which is how a dump of shards is accepted.
+        are_separate = False
+    if are_separate:
+        problem = f"query {partials['query_id'][0].as_py()!r} is in the dump more than once. "
+        file_numbers = set(partials["file_number"].to_pylist())
+        raise _build_mixed_lists_error(file_numbers, problem, *column.offer_where(), *shard_advice)
+
+
+def _refuse_false_ties(
     partials: pa.RecordBatch,
-    docs: np.ndarray,
     order: np.ndarray,
+    query_ids: pa.Array,
+    query_of_hit: np.ndarray,
+    candidate_of_hit: np.ndarray,
     evidence: DumpEvidence,
 ) -> None:
-    """A shared rank is a tie only if the documents have one score and come from one list of one file."""
-    partial = compute_list_indices(packed.count_hits_per_list(partials))[order]
-    ranks, scores = partials["ranks"].flatten().to_numpy()[order], partials["scores"].flatten().to_numpy()[order]
-    file_number = partials["file_number"].to_numpy()[partial]
-    starts = np.flatnonzero(mark_run_starts(list_of, ranks))
+    """Refuse two documents that share a rank without being tied.
 
-    def varies(column: np.ndarray) -> np.ndarray:
-        return np.fmax.reduceat(column, starts) > np.fmin.reduceat(column, starts)
+    A real tie has one score and comes from one file. Positions in a list are never tied.
 
-    by_position = np.maximum.reduceat(partials["by_position"].to_numpy(zero_copy_only=False)[partial], starts)
-    clashes = np.flatnonzero(varies(docs[order]) & (varies(scores) | varies(file_number) | by_position))
-    if not len(clashes):
+    Args:
+        partials: Packed partial lists, sorted by query.
+        order: The indices that sort their hits by query and rank.
+        query_ids: The distinct queries.
+        query_of_hit: The index in `query_ids` for each hit, which is the same before and after sorting.
+        candidate_of_hit: A number for each unsorted hit, which is equal for a query's hits of the same document.
+        evidence: The dump's evidence, for the advice in the message.
+    """
+    doc_ids, ranks, scores = packed.unpack_hits(partials)
+    ranks = ranks[order]
+    scores = scores[order]
+    partial_of_hit = compute_list_indices(packed.count_hits_per_list(partials))[order]
+    file_of_hit = partials["file_number"].to_numpy()[partial_of_hit]
+    is_position = partials["by_position"].to_numpy(zero_copy_only=False)[partial_of_hit]
+
+    # Each group holds the hits that one query has at one rank.
+    starts = np.flatnonzero(mark_run_starts(query_of_hit, ranks))
+    has_several_documents = _varies_within_groups(candidate_of_hit[order], starts)
+    cannot_be_tie = (
+        _varies_within_groups(scores, starts)
+        | _varies_within_groups(file_of_hit, starts)
+        | np.maximum.reduceat(is_position, starts)
+    )
+    false_ties = np.flatnonzero(has_several_documents & cannot_be_tie)
+    if not len(false_ties):
         return
-    start, stop = starts[clashes[0]], np.append(starts, len(order))[clashes[0] + 1]
-    first, *_, last = partials["doc_ids"].flatten().take(order[start:stop]).to_pylist()
-    file_numbers = sorted(set(file_number[start:stop].tolist()))
-    query = query_ids[int(list_of[start])].as_py()
-    fault = (
-        f"for query {query!r}, the documents {first!r} and {last!r} both claim rank {ranks[start]} without being tied. "
-    )
-    split = list_labels.split_by(partials["label"].take(partial[start:stop]).to_pylist())
-    advice = split.advice() if split else ("Keep one of them.",)
-    shards = (
-        (" If they are shards that each counted from 1, use ", *evidence.offer_order_by_score(), ".")
-        if len(file_numbers) > 1 and not np.isnan(scores[start])
-        else ()
-    )
-    error = MixedListsError(fault, "This looks like two dumps in one. ", *advice, *shards)
-    error.file_numbers = file_numbers[:2]
-    raise error
+
+    start = starts[false_ties[0]]
+    stop = np.append(starts, len(order))[false_ties[0] + 1]
+    query_id = query_ids[int(query_of_hit[start])].as_py()
+    tied_doc_ids = doc_ids.take(order[start:stop]).to_pylist()
+    file_numbers = set(file_of_hit[start:stop].tolist())
+    message: list[str | Remedy] = [
+        f"for query {query_id!r}, the documents {tied_doc_ids[0]!r} and {tied_doc_ids[-1]!r} both claim rank "
+        f"{ranks[start]} without being tied. This looks like two dumps in one. "
+    ]
+    column = list_labels.find_splitting_column(partials["label"].take(partial_of_hit[start:stop]).to_pylist())
+    if column:
+        message += column.offer_where()
+    else:
+        message.append("Keep one of them.")
+    if len(file_numbers) > 1 and not np.isnan(scores[start]):
+        message += [" If they are shards that each counted from 1, use ", *evidence.offer_order_by_score(), "."]
+    raise _build_mixed_lists_error(file_numbers, *message)
+
+
+def _varies_within_groups(values: np.ndarray, group_starts: np.ndarray) -> np.ndarray:
+    """Mark each group of neighbouring values that are not all equal, ignoring NaN."""
+    return np.fmax.reduceat(values, group_starts) > np.fmin.reduceat(values, group_starts)
+
+
+def _build_mixed_lists_error(file_numbers: set[int], *message: str | Remedy) -> MixedListsError:
+    error = MixedListsError(*message)
+    error.file_numbers = sorted(file_numbers)[:2]
+    return error

@@ -1,4 +1,8 @@
-"""The first half of compaction: cut partial lists into a block for each bucket."""
+"""Split a task's partial lists into packets for the shuffle, and decode a packet on the other side.
+
+A partial list is some of one query's hits. A packet holds partial lists whose queries are all in the same bucket, as a
+serialized Arrow batch. The lists travel in the compact form that `lists.flat` defines.
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -7,42 +11,61 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.internal.arrays import factorize_strings_sorted, mark_run_starts, stable_argsort
-from nightfuse.internal.dumps.compaction.partial_lists import ORIGIN
+from nightfuse.internal.dumps.compaction.partial_lists import ORIGIN_COLUMNS
 from nightfuse.internal.lists import flat
 from nightfuse.internal.lists.buckets import compute_buckets
 
-_BLOCK = pa.schema([*flat.SCHEMA, *ORIGIN.items()])
+# A packet does not include its schema, so both sides rely on this one.
+_PACKET_SCHEMA = pa.schema([*flat.SCHEMA, *ORIGIN_COLUMNS.items()])
+
+# Each packet has a fixed cost, so a task buffers enough to make packets of a useful size, within a bound on its memory.
+_BUFFER_BYTES_PER_BUCKET = 256 << 10
+_MIN_BUFFER_BYTES = 8 << 20
+_MAX_BUFFER_BYTES = 128 << 20
 
 
 def choose_buffer_bytes(buckets: int) -> int:
-    """How much is read before it is cut into blocks: enough that a block is worth its fixed cost."""
-    return min(max(8 << 20, buckets << 18), 128 << 20)
+    """Return how many bytes of lists a task collects before it splits them among this number of buckets."""
+    return min(max(buckets * _BUFFER_BYTES_PER_BUCKET, _MIN_BUFFER_BYTES), _MAX_BUFFER_BYTES)
 
 
 def split_into_packets(partials: Iterable[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
-    """Each bucket's share of the partial lists, as Arrow blocks, a few megabytes at a time."""
-    held, size = [], 0
+    """Split partial lists by bucket, one buffer at a time.
+
+    Args:
+        partials: Batches of partial lists, as the module `partial_lists` produces them.
+        buckets: The number of buckets.
+
+    Yields:
+        A bucket's number and a packet for it. A bucket may get many packets, or none.
+    """
+    buffered = []
+    buffered_bytes = 0
     for batch in partials:
-        held.append(flat.to_flat(batch))
-        size += batch.get_total_buffer_size()
-        if size >= choose_buffer_bytes(buckets):
-            yield from _blocks(held, buckets)
-            held, size = [], 0
-    if held:
-        yield from _blocks(held, buckets)
+        buffered.append(flat.to_flat(batch))
+        buffered_bytes += batch.get_total_buffer_size()
+        if buffered_bytes >= choose_buffer_bytes(buckets):
+            yield from _split_buffer(buffered, buckets)
+            buffered = []
+            buffered_bytes = 0
+    if buffered:
+        yield from _split_buffer(buffered, buckets)
 
 
-def _blocks(held: list[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
-    partials = pa.concat_batches(held)
-    # By query too, so that where rows come in no order, a bucket gathers its lists from neighbouring bytes.
-    query_ids, query = factorize_strings_sorted(partials["query_id"])
-    bucket = compute_buckets(query_ids, buckets)[query]
-    order = stable_argsort(bucket * len(query_ids) + query)
-    starts = np.flatnonzero(mark_run_starts(bucket[order]))
-    partials = partials.take(order)
-    for start, stop in pairwise([*starts, len(order)]):
-        yield int(bucket[order[start]]), partials[start:stop].serialize()
+def _split_buffer(batches: list[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
+    """Yield one packet for each bucket that has lists in the batches."""
+    lists = pa.concat_batches(batches)
+    query_ids, query_of_list = factorize_strings_sorted(lists["query_id"])
+    bucket_of_list = compute_buckets(query_ids, buckets)[query_of_list]
+    # The lists are sorted by query within each bucket too. If a dump's rows are in no order, the merge can then gather
+    # a query's many small lists from neighbouring memory.
+    order = stable_argsort(bucket_of_list * len(query_ids) + query_of_list)
+    bucket_starts = np.flatnonzero(mark_run_starts(bucket_of_list[order]))
+    lists = lists.take(order)
+    for start, stop in pairwise([*bucket_starts, len(order)]):
+        yield int(bucket_of_list[order[start]]), lists[start:stop].serialize()
 
 
 def decode_packet(block: pa.Buffer) -> pa.RecordBatch:
-    return pa.ipc.read_record_batch(block, _BLOCK)
+    """Return the partial lists in the bytes of one packet from `split_into_packets`."""
+    return pa.ipc.read_record_batch(block, _PACKET_SCHEMA)

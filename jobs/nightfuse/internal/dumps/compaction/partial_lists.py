@@ -1,4 +1,12 @@
-"""Read files into checked partial lists, each of which knows the file that it came from."""
+"""Read one task's files into checked partial lists.
+
+A *partial list* is a run of one query's hits from one file. The query may have more hits elsewhere, so `merge` joins
+its partial lists after the shuffle. Each partial list records where it came from, which lets the merge tell the parts
+of one list from two lists that were saved as one.
+
+Checking a batch has a fixed cost, which for a small file is as high as the cost of reading it. So small files are
+checked together whenever that cannot change the result.
+"""
 
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -13,21 +21,39 @@ from nightfuse.internal.dumps import limits
 from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.dumps.formats import file_reader
 from nightfuse.internal.dumps.schema import conversion
-from nightfuse.internal.dumps.schema.raw_rows import RawRows
+from nightfuse.internal.dumps.schema.raw_rows import FileLayout, RawRows
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
-from nightfuse.internal.dumps.validation.row_checks import clean
+from nightfuse.internal.dumps.validation.row_checks import check_rows
 from nightfuse.internal.lists import packed
 
-# `file_number` is the number of the file that a list came from, which `merge` needs to judge a shared rank.
-ORIGIN = {"label": pa.string(), "file_number": pa.int32(), "by_position": pa.bool_()}
-SCHEMA = pa.schema([*packed.SCHEMA, *ORIGIN.items()])
-_LONG_LIST = 256
-_SMALL_FILE_BYTES, _BYTES_AT_ONCE, _FILES_AT_ONCE = 2 << 20, 6 << 20, 256
+# A partial list has these columns after those of a packed list. They hold its label (see `validation.list_labels`), the
+# index of its file in the dump, and whether its ranks are positions in a list.
+ORIGIN_COLUMNS = {"label": pa.string(), "file_number": pa.int32(), "by_position": pa.bool_()}
+_PARTIAL_LIST_SCHEMA = pa.schema([*packed.SCHEMA, *ORIGIN_COLUMNS.items()])
+
+# Only a query with more hits than this in one batch gets a running total, since a total for every query would be slow.
+_LONG_LIST_HITS = 256
+
+# Small files are collected until the group reaches either of its limits.
+_SMALL_FILE_BYTES = 2 << 20
+_MAX_GROUP_BYTES = 6 << 20
+_MAX_GROUP_FILES = 256
+_RANK_AND_SCORE_BYTES = 16
+# Only a file that is checked by itself has its interleaved queries regrouped, which may be needed to see which way its
+# scores run. So files are not grouped until the score has been seen to rise or fall this many times.
+_MIN_SCORE_STEPS_BEFORE_GROUPING = 1000
 
 
 @dataclass(frozen=True)
 class FileSlice:
-    """A file, or one of `of` slices of a large file."""
+    """The part of a file that one task reads. By default, that is the whole file.
+
+    Attributes:
+        file: The file.
+        file_number: The file's index among the dump's files.
+        slice_index: Which slice to read, counting from 0.
+        slice_count: The number of slices that the file is divided into.
+    """
 
     file: DumpFile
     file_number: int
@@ -35,120 +61,189 @@ class FileSlice:
     slice_count: int = 1
 
 
-def too_long(query_id: str) -> DumpError:
-    return DumpError(
-        f"query {query_id!r} has more hits than the limit of {limits.MAX_HITS_PER_LIST:,}, or of "
-        f"{limits.MAX_LIST_BYTES >> 20} MiB. Is the right column taken as the query id?"
-    )
+# A small file is held together with its only batch.
+_SmallFile = tuple[FileSlice, RawRows]
 
 
 def read_slices(slices: Iterable[FileSlice], evidence: DumpEvidence) -> Iterator[pa.RecordBatch]:
-    """The slices' checked hits."""
-    small, held = list[tuple[FileSlice, RawRows]](), 0
+    """Read and check the files of one task.
+
+    Args:
+        slices: The files, or slices of files, to read.
+        evidence: Supplies the dump's settings, and receives what the rows show as they are read.
+
+    Yields:
+        Batches of packed partial lists with the `ORIGIN_COLUMNS`, not necessarily in the order of the files.
+
+    Raises:
+        DumpError: A file cannot be read, or there are too many bad rows.
+    """
+    group: list[_SmallFile] = []
+    group_bytes = 0
     for file_slice in slices:
         batches = file_reader.read_file_rows(
             file_slice.file, evidence.read_options, file_slice.slice_index, file_slice.slice_count
         )
         if file_slice.file.size > _SMALL_FILE_BYTES:
-            yield from _of_file(file_slice, batches, evidence)
+            yield from _check_file(file_slice, batches, evidence)
             continue
+
+        # A small file can join the group only if it has exactly one batch, which asking for two will show.
         with errors_about(file_slice.file.location):
-            first = list(islice(batches, 2))
-        if len(first) == 1:
-            small.append((file_slice, first[0]))
-            held += first[0].doc_ids.get_total_buffer_size() + 16 * len(first[0].doc_ids)
+            first_batches = list(islice(batches, 2))
+        if len(first_batches) == 1:
+            group.append((file_slice, first_batches[0]))
+            group_bytes += _estimate_bytes(first_batches[0])
         else:
-            yield from _of_file(file_slice, chain(first, batches), evidence)
-        if len(small) == _FILES_AT_ONCE or held > _BYTES_AT_ONCE:
-            yield from _of_small_files(small, evidence)
-            small, held = [], 0
-    yield from _of_small_files(small, evidence)
+            yield from _check_file(file_slice, chain(first_batches, batches), evidence)
+        if len(group) == _MAX_GROUP_FILES or group_bytes > _MAX_GROUP_BYTES:
+            yield from _check_small_files(group, evidence)
+            group = []
+            group_bytes = 0
+    yield from _check_small_files(group, evidence)
 
 
-def _of_file(file_slice: FileSlice, batches: Iterable[RawRows], evidence: DumpEvidence) -> Iterator[pa.RecordBatch]:
+def _estimate_bytes(rows: RawRows) -> int:
+    return rows.doc_ids.get_total_buffer_size() + _RANK_AND_SCORE_BYTES * len(rows.doc_ids)
+
+
+def _check_file(file_slice: FileSlice, batches: Iterable[RawRows], evidence: DumpEvidence) -> Iterator[pa.RecordBatch]:
     with errors_about(file_slice.file.location):
         yield from build_partial_lists(batches, file_slice.file.location, file_slice.file_number, evidence)
+    # This check is outside `errors_about`, because a bad row already names its file.
     evidence.check_bad_rows()
 
 
 def build_partial_lists(
     batches: Iterable[RawRows], file: str, file_number: int, evidence: DumpEvidence
 ) -> Generator[pa.RecordBatch, None, None]:
-    """One file's checked hits. Stops at the first bad row too many."""
-    sizes: dict[str, np.ndarray] = {}
+    """Check the batches of one file or DataFrame, and pack their hits into partial lists.
+
+    Once there are more bad rows than the settings allow, this stops without an error. The evidence reports them when
+    the caller asks it to `check_bad_rows` or `decide_order`.
+
+    Args:
+        batches: The unchecked rows.
+        file: What messages call the source of the rows.
+        file_number: The file's index among the dump's files.
+        evidence: Supplies the dump's settings, and receives what the rows show.
+
+    Yields:
+        Batches of packed partial lists with the `ORIGIN_COLUMNS`.
+
+    Raises:
+        DumpError: A whole column is unusable, or a query has more hits than the limit.
+    """
+    long_list_sizes: dict[str, tuple[int, int]] = {}
     for rows in batches:
-        partials = clean(rows, file, evidence)
-        if evidence.bad_count > evidence.read_options.max_bad_rows:
+        lists = check_rows(rows, file, evidence)
+        if evidence.bad_row_count > evidence.read_options.max_bad_rows:
             return
-        if not len(partials):
+        if not len(lists):
             continue
-        _count_long_lists(partials, sizes)
-        yield _with_origin(partials, np.full(len(partials), file_number), rows)
+        _enforce_list_limits(lists, long_list_sizes)
+        yield _add_origin(lists, np.full(len(lists), file_number), rows.layout)
 
 
-def _count_long_lists(partials: pa.RecordBatch, sizes: dict[str, np.ndarray]) -> None:
-    """Add up the hits and bytes of queries that take much of a batch, to refuse a list past the limit early."""
-    if len(partials["doc_ids"].values) <= _LONG_LIST:
+def _add_origin(lists: pa.RecordBatch, file_numbers: np.ndarray, layout: FileLayout) -> pa.RecordBatch:
+    """Add the `ORIGIN_COLUMNS` to lists from `check_rows`, which already have their label."""
+    by_position = np.full(len(lists), layout.by_position)
+    return pa.record_batch([*lists.columns, file_numbers.astype(np.int32), by_position], schema=_PARTIAL_LIST_SCHEMA)
+
+
+def _enforce_list_limits(lists: pa.RecordBatch, long_list_sizes: dict[str, tuple[int, int]]) -> None:
+    """Refuse a list that is too long as early as possible, before the shuffle sends all of it to one task.
+
+    Args:
+        lists: The file's next batch of partial lists.
+        long_list_sizes: The hits and the bytes of doc ids that each long list has had so far. This call updates it.
+    """
+    doc_ids = lists["doc_ids"]
+    if len(doc_ids.values) <= _LONG_LIST_HITS:
         return
-    queries, offsets = partials["query_id"].dictionary_encode(), partials["doc_ids"].offsets.to_numpy()
-    if np.bincount(queries.indices.to_numpy(), np.diff(offsets)).max() <= _LONG_LIST:
+    queries = lists["query_id"].dictionary_encode()
+    query_of_list = queries.indices.to_numpy()
+    list_offsets = doc_ids.offsets.to_numpy()
+    hits_by_query = np.bincount(query_of_list, np.diff(list_offsets))
+    if hits_by_query.max() <= _LONG_LIST_HITS:
         return
-    id_bytes = np.diff(get_string_buffers(partials["doc_ids"].values)[1][offsets])
-    found = np.stack([np.bincount(queries.indices.to_numpy(), each) for each in (np.diff(offsets), id_bytes)], axis=1)
-    for query in np.flatnonzero(found[:, 0] > _LONG_LIST):
-        name = queries.dictionary[query].as_py()
-        sizes[name] = sizes.get(name, 0) + found[query]
-        if (sizes[name] > (limits.MAX_HITS_PER_LIST, limits.MAX_LIST_BYTES)).any():
-            raise too_long(name)
+
+    _, byte_offsets = get_string_buffers(doc_ids.values)
+    bytes_by_query = np.bincount(query_of_list, np.diff(byte_offsets[list_offsets]))
+    for query in np.flatnonzero(hits_by_query > _LONG_LIST_HITS):
+        query_id = queries.dictionary[query].as_py()
+        hit_count, byte_count = long_list_sizes.get(query_id, (0, 0))
+        hit_count += int(hits_by_query[query])
+        byte_count += int(bytes_by_query[query])
+        if hit_count > limits.MAX_HITS_PER_LIST or byte_count > limits.MAX_LIST_BYTES:
+            raise build_list_too_long_error(query_id)
+        long_list_sizes[query_id] = (hit_count, byte_count)
 
 
-def _with_origin(partials: pa.RecordBatch, file_numbers: np.ndarray, rows: RawRows) -> pa.RecordBatch:
-    origin = [file_numbers.astype(np.int32), np.full(len(partials), rows.layout.by_position)]
-    return pa.record_batch([*partials.columns, *origin], schema=SCHEMA)
-
-
-def _of_small_files(small: list[tuple[FileSlice, RawRows]], evidence: DumpEvidence) -> Iterator[pa.RecordBatch]:
-    """Checking a small file costs as much as reading it, so they are checked together where that changes nothing."""
-    if len(small) > 1 and (partials := _together(small, evidence)):
-        yield partials
-    else:
-        for file_slice, rows in small:
-            yield from _of_file(file_slice, [rows], evidence)
-
-
-def _is_odd(rows: RawRows) -> bool:
-    """Ids such as 70.0, or lists as text, are judged by each file's first."""
-    firsts = (str(ids[0].as_py()).strip(conversion.WHITESPACE) for ids in (rows.query_ids, rows.doc_ids) if len(ids))
-    return any(first.endswith((".0", "]")) for first in firsts)
-
-
-def _together(small: list[tuple[FileSlice, RawRows]], evidence: DumpEvidence) -> pa.RecordBatch | None:
-    """None unless the files are alike and hold nothing that must be traced to one of them."""
-    batches, first = [rows for _, rows in small], small[0][1]
-    # Only a file read by itself has its interleaved queries sorted out, which shows how their scores run.
-    is_early = first.scores is not None and evidence.in_file.total < 1000
-    if is_early or any(
-        rows.layout != first.layout
-        or rows.malformed_rows
-        or rows.queries_without_hits
-        or rows.extra_columns
-        or rows.unselected
-        or _is_odd(rows)
-        for rows in batches
-    ):
-        return None
-    starts, found = (
-        compute_offsets(np.array([len(rows.doc_ids) for rows in batches]))[:-1],
-        DumpEvidence(evidence.read_options),
+def build_list_too_long_error(query_id: str) -> DumpError:
+    """Return the error for a query whose list exceeds the limit on hits or on bytes."""
+    return DumpError(
+        f"query {query_id!r} has more hits than the limit of {limits.MAX_HITS_PER_LIST:,}, or of "
+        f"{limits.MAX_LIST_BYTES >> 20} MiB. Check that the right column is being read as the query id."
     )
+
+
+# Checking small files together
+
+
+def _check_small_files(group: list[_SmallFile], evidence: DumpEvidence) -> Iterator[pa.RecordBatch]:
+    """Check a group of small files as one batch if that is safe, and otherwise one by one."""
+    lists = _try_checking_together(group, evidence)
+    if lists is not None:
+        yield lists
+        return
+    for file_slice, rows in group:
+        yield from _check_file(file_slice, [rows], evidence)
+
+
+def _try_checking_together(group: list[_SmallFile], evidence: DumpEvidence) -> pa.RecordBatch | None:
+    """Check several files as one batch, or return None and leave `evidence` unchanged.
+
+    The result is None if the files differ in layout or type, or hold anything that has to be traced to one of them.
+    """
+    if len(group) < 2:
+        return None
+    first_slice, first_rows = group[0]
+    if first_rows.scores is not None and evidence.steps_in_file.total < _MIN_SCORE_STEPS_BEFORE_GROUPING:
+        return None
+    batches = [rows for _, rows in group]
+    if any(rows.layout != first_rows.layout or _needs_own_check(rows) for rows in batches):
+        return None
+
+    file_starts = compute_offsets(np.array([len(rows.doc_ids) for rows in batches]))[:-1]
+    group_evidence = DumpEvidence(evidence.read_options)
     try:
-        names = [name for name in ("query_ids", "doc_ids", "ranks", "scores") if getattr(first, name) is not None]
-        joined = {name: pa.concat_arrays([getattr(rows, name) for rows in batches]) for name in names}
-        partials = clean(replace(first, **joined, locate_row=str), small[0][0].file.location, found, starts)
+        arrays = {name: pa.concat_arrays([getattr(rows, name) for rows in batches]) for name in first_rows.hit_arrays}
+        # The places of the joined rows are never shown, because any finding makes the files be checked one by one.
+        joined_rows = replace(first_rows, **arrays, locate_row=str)
+        lists = check_rows(joined_rows, first_slice.file.location, group_evidence, file_starts)
     except (DumpError, pa.ArrowInvalid):
         return None
-    if found.bad_count or found.fillers or (found.scoreless and evidence.room_for_scoreless) or not len(partials):
+
+    # Dropped rows would shift the lists against `file_starts`, and an example row has to name its own file.
+    has_dropped_rows = group_evidence.bad_row_count or group_evidence.filler_count
+    needs_example_row = group_evidence.scoreless_rows and evidence.room_for_scoreless_rows
+    if has_dropped_rows or needs_example_row or not len(lists):
         return None
-    evidence.merge_from(found)
-    files = np.searchsorted(starts, partials["doc_ids"].offsets.to_numpy()[:-1], "right") - 1
-    return _with_origin(partials, np.array([file_slice.file_number for file_slice, _ in small])[files], first)
+    evidence.merge_from(group_evidence)
+    list_starts = lists["doc_ids"].offsets.to_numpy()[:-1]
+    file_of_list = np.searchsorted(file_starts, list_starts, "right") - 1
+    file_numbers = np.array([file_slice.file_number for file_slice, _ in group])
+    return _add_origin(lists, file_numbers[file_of_list], first_rows.layout)
+
+
+def _needs_own_check(rows: RawRows) -> bool:
+    """Tell whether a file has something that would be lost if its ids, ranks and scores were appended to another's."""
+    return bool(
+        rows.malformed_rows
+        or rows.queries_without_hits
+        or rows.extra_columns
+        or rows.unselected_count
+        or conversion.has_suspicious_first_id(rows.query_ids)
+        or conversion.has_suspicious_first_id(rows.doc_ids)
+    )

@@ -1,4 +1,4 @@
-"""Share a dump's files out among tasks of about equal size."""
+"""Divide a dump's files among tasks of about equal size, by grouping small files and slicing large ones."""
 
 from nightfuse.internal.dumps.compaction.partial_lists import FileSlice
 from nightfuse.internal.dumps.discovery.listing import DumpFile
@@ -6,27 +6,36 @@ from nightfuse.internal.dumps.formats.source import MAX_ROUND_ROBIN_READERS
 from nightfuse.internal.files import CODECS
 
 # Opening a file costs about as much as reading this many bytes.
-OPENING_BYTES = 64 << 10
+_OPENING_COST_BYTES = 64 << 10
 
 
 def estimate_read_cost(dump: list[DumpFile]) -> int:
-    return sum(file.size + OPENING_BYTES for file in dump)
+    """Return the work of reading the files, in bytes: their sizes plus a fixed cost for opening each."""
+    return sum(file.size + _OPENING_COST_BYTES for file in dump)
 
 
 def assign_files_to_tasks(dump: list[DumpFile], task_bytes: int) -> list[list[FileSlice]]:
+    """Return the files, or the slice of a file, that each task should read. The files keep their order.
+
+    Args:
+        dump: The dump's files.
+        task_bytes: The work that one task should have, in the unit of `estimate_read_cost`. A file of at least twice
+            this size is sliced.
+    """
     tasks: list[list[FileSlice]] = []
-    room = 0
+    bytes_left_in_task = 0
     for file_number, file in enumerate(dump):
-        slices = file.size // task_bytes
+        slice_count = file.size // task_bytes
         if file.name.lower().endswith(tuple(CODECS)):
-            slices = min(slices, MAX_ROUND_ROBIN_READERS)
-        if slices > 1:
-            tasks += [[FileSlice(file, file_number, index, slices)] for index in range(slices)]
-            room = 0
+            # Every task that shares a compressed file has to decompress all of it, so more tasks soon stop helping.
+            slice_count = min(slice_count, MAX_ROUND_ROBIN_READERS)
+        if slice_count > 1:
+            tasks += [[FileSlice(file, file_number, index, slice_count)] for index in range(slice_count)]
+            bytes_left_in_task = 0
             continue
-        if room <= 0:
+        if bytes_left_in_task <= 0:
             tasks.append([])
-            room = task_bytes
+            bytes_left_in_task = task_bytes
         tasks[-1].append(FileSlice(file, file_number))
-        room -= file.size + OPENING_BYTES
+        bytes_left_in_task -= file.size + _OPENING_COST_BYTES
     return tasks

@@ -1,4 +1,4 @@
-"""What a format's reader hands on: hits as they were stored, with where each came from."""
+"""The values that every format's reader produces: hits that are not yet checked, and where each came from."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,36 +8,53 @@ import pyarrow as pa
 from nightfuse.internal.config.ranking import ScoreDirection
 from nightfuse.internal.dumps.schema import name_rules
 
-# Stands for the query id column of arrays that have none.
+# NumPy arrays that come without query ids use their row numbers. A layout reports this name as their query id column.
 ROW_NUMBER_COLUMN = "(row number)"
 
 
 @dataclass(frozen=True)
 class FileLayout:
-    """How a file was understood."""
+    """How a file was understood, and which parts of that are guesses that validation has to confirm.
+
+    Attributes:
+        format: The name of the file's format, such as `csv`.
+        columns: The name of the column for each role that the file has, as in `{"query_id": "qid", "doc_id": "id"}`.
+        by_position: Whether the ranks are the hits' positions in a list or an array, and not a column.
+        rank_is_guessed: Whether the ranks come from a column whose name may mean something else, such as `position`.
+        rank_has_no_header: Whether the rank column was guessed from its values, in a file without a header.
+        doc_id_alternatives: If the doc id column was chosen only because it is called `id`, the names of the other
+            columns that could be the doc id, which may be none. It is None if the choice is not in doubt.
+    """
 
     format: str
     columns: dict[str, str]
     by_position: bool = False
-    """The ranks are positions in a list or array."""
     rank_is_guessed: bool = False
-    """They come from a column with a weak name, such as `position`."""
     rank_has_no_header: bool = False
-    """They come from a file without a header."""
-    rivals: tuple[str, ...] | None = None
-    """Set where the doc id is a guess from the name `id`: the other columns that could hold it."""
+    doc_id_alternatives: tuple[str, ...] | None = None
 
     @property
     def has_ranks(self) -> bool:
+        """Whether the file ranks its hits, either in a column or by their positions."""
         return self.by_position or "rank" in self.columns
 
     @property
     def named_direction(self) -> ScoreDirection | None:
-        return name_rules.direction_of(self.columns.get("score", ""))
+        """Whether the score column's name says `distance` or `similarity`, or None if it says neither."""
+        return name_rules.infer_score_direction(self.columns.get("score", ""))
 
 
 @dataclass(frozen=True)
 class BadRow:
+    """A row that cannot be used as a hit. Its fields are the keys of a line in `bad_rows.jsonl`.
+
+    Attributes:
+        place: Where the row is in its file, such as "line 3".
+        problem: What is wrong with the row, as a phrase for a message.
+        text: The row's content, which may be shortened.
+        file: The file's location. A format's reader leaves it empty, and validation fills it in.
+    """
+
     place: str
     problem: str
     text: str
@@ -46,7 +63,21 @@ class BadRow:
 
 @dataclass(frozen=True)
 class RawRows:
-    """Some rows of a file, a row per hit. The arrays have the types that the file gave them."""
+    """A batch of one file's hits, as parallel arrays that still have the types that the file gave them.
+
+    Attributes:
+        layout: How the file was understood.
+        query_ids: The query of each hit.
+        doc_ids: The document of each hit.
+        ranks: The rank of each hit, or None if the file has no ranks.
+        scores: The score of each hit, or None if the file has no scores.
+        locate_row: A function that takes an index into the arrays and returns a place in the file, such as "line 3".
+        malformed_rows: The rows that could not be split into columns. They are not in the arrays.
+        queries_without_hits: The ids of the queries whose list is empty.
+        extra_columns: Further parallel arrays. For hits, these are the label columns by name: columns such as `model`
+            that may show that the file mixes several lists for one query. For texts, they are `text` and `title`.
+        unselected_count: The number of rows that the `where` setting left out.
+    """
 
     layout: FileLayout
     query_ids: pa.Array
@@ -54,12 +85,13 @@ class RawRows:
     ranks: pa.Array | None
     scores: pa.Array | None
     locate_row: Callable[[int], str]
-    """Where a row stands in the file, such as "line 3"."""
     malformed_rows: Sequence[BadRow] = ()
-    """Rows that could not be split into these columns."""
     queries_without_hits: pa.Array | None = None
-    """The queries whose list is empty."""
     extra_columns: Mapping[str, pa.Array] = field(default_factory=dict)
-    """By name, spare columns that may say which list a row belongs to. For texts, by role, the text and its title."""
-    unselected: int = 0
-    """Rows that `where` has left out."""
+    unselected_count: int = 0
+
+    @property
+    def hit_arrays(self) -> dict[str, pa.Array]:
+        """The arrays of ids, ranks and scores that the file has, by field name, as `dataclasses.replace` takes them."""
+        arrays = {"query_ids": self.query_ids, "doc_ids": self.doc_ids, "ranks": self.ranks, "scores": self.scores}
+        return {name: values for name, values in arrays.items() if values is not None}

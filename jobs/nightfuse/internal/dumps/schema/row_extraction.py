@@ -1,8 +1,21 @@
-"""Arrow batches of any shape as rows of hits. Every format, and every DataFrame, comes through here."""
+"""Turn Arrow batches of any shape into one row for each hit.
+
+The readers of tabular files, JSON and DataFrames all use this module in two steps. They call `infer_column_mapping` for
+a schema, and then `extract_rows` for each batch that has this schema.
+
+Example:
+    >>> batch = pa.RecordBatch.from_pylist([{"qid": "q1", "doc_ids": ["d7", "d2"]}])
+    >>> mapping = infer_column_mapping(batch.schema, "jsonl", ReadOptions())
+    >>> rows = extract_rows(batch, mapping, lambda row: f"line {row + 1}")
+    >>> rows.query_ids.to_pylist(), rows.doc_ids.to_pylist(), rows.ranks.to_pylist()
+    (['q1', 'q1'], ['d7', 'd2'], [1, 2])
+    >>> rows.locate_row(1)
+    'line 1, hit 2'
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from types import MappingProxyType
 
 import numpy as np
@@ -12,20 +25,30 @@ import pyarrow.compute as pc
 from nightfuse.errors import DumpError
 from nightfuse.internal.arrays import compute_list_indices, compute_positions, factorize_strings, to_numpy_mask
 from nightfuse.internal.config.ranking import ReadOptions
-from nightfuse.internal.dumps.schema import column_roles, name_rules, value_heuristics
+from nightfuse.internal.dumps.schema import column_candidates, column_roles, name_rules, value_heuristics
 from nightfuse.internal.dumps.schema.nested_columns import LeafColumn, extract_leaf_values, list_leaf_columns
 from nightfuse.internal.dumps.schema.raw_rows import BadRow, FileLayout, RawRows
 from nightfuse.internal.dumps.schema.value_heuristics import cast_to_strings
 
-Sample = Callable[[], pa.RecordBatch]
+# A file in the folder `model=e5/` has the partition values `{"model": "e5"}`. They count as columns.
 PartitionValues = Mapping[str, str]
-_NONE: PartitionValues = MappingProxyType({})
-_MOST_RIVALS_SAMPLED = 20
+_NO_PARTITIONS: PartitionValues = MappingProxyType({})
+
+# Each column that is tested costs a pass over the sample, so only this many are tested in a very wide table.
+_MAX_DOC_ID_ALTERNATIVES = 20
+_MAX_LABEL_CANDIDATES = 50
 
 
 @dataclass(frozen=True)
 class ColumnMapping:
-    """Where in a schema each thing is found."""
+    """The columns of one schema that are needed, and what each is needed for.
+
+    Attributes:
+        layout: A summary of the mapping, which travels with the extracted rows.
+        column_by_role: The column for each role that the schema has, such as `doc_id`.
+        label_columns: Columns such as `model` that may show that the file mixes several lists for one query.
+        where: The `where` setting, as pairs of a column and the text that it has to equal.
+    """
 
     layout: FileLayout
     column_by_role: dict[str, LeafColumn]
@@ -33,123 +56,167 @@ class ColumnMapping:
     where: tuple[tuple[LeafColumn, str], ...] = ()
 
     @cached_property
+    def leaves(self) -> list[LeafColumn]:
+        """All of the mapping's columns, each once."""
+        where_columns = [leaf for leaf, _ in self.where]
+        return list(dict.fromkeys([*self.column_by_role.values(), *self.label_columns, *where_columns]))
+
+    @cached_property
     def columns_to_read(self) -> list[str]:
-        """Those that must be read."""
-        leaves = [*self.column_by_role.values(), *self.label_columns, *(leaf for leaf, _ in self.where)]
-        return list(dict.fromkeys(leaf.path[0] for leaf in leaves if leaf.steps))
+        """The names of the top-level columns that a batch has to contain. A reader may skip all others."""
+        return list(dict.fromkeys(leaf.path[0] for leaf in self.leaves if not leaf.is_partition))
+
+
+# Inferring the mapping
 
 
 def infer_column_mapping(
     schema: pa.Schema,
     format: str,
     read_options: ReadOptions,
-    partitions: PartitionValues = _NONE,
-    sample: Sample | None = None,
+    partitions: PartitionValues = _NO_PARTITIONS,
+    sample: Callable[[], pa.RecordBatch] | None = None,
 ) -> ColumnMapping:
-    """`sample` gives the first rows, if they can be had. It is called only where names leave a doubt."""
-    leaves = list_leaf_columns(schema) + [
-        LeafColumn((name,), pa.string()) for name in partitions if name not in schema.names
-    ]
-    first_rows = cache(sample) if sample else None
+    """Work out which columns of a schema to read, and what each of them means.
 
-    def seen(query: LeafColumn, doc: LeafColumn, other: LeafColumn) -> tuple[np.ndarray, pa.Array, pa.Array]:
-        """The first hits' queries, doc ids and values of another column."""
-        assert first_rows
-        rows = extract_rows(
-            first_rows(),
-            ColumnMapping(FileLayout(format, {}), {"query_id": query, "doc_id": doc}, (other,)),
-            str,
-            (),
-            partitions,
-        )
-        head = slice(value_heuristics.SAMPLE_ROWS)
-        return (
-            factorize_strings(cast_to_strings(rows.query_ids[head])),
-            rows.doc_ids[head],
-            rows.extra_columns[other.name][head],
-        )
+    Args:
+        schema: The schema of the file's batches.
+        format: The name of the file's format, which is recorded in the layout.
+        read_options: The dump's settings.
+        partitions: The file's partition values.
+        sample: A function that returns the file's first rows, if they are available. It is called at most once, and
+            only if the names leave a doubt.
 
-    def narrowed(query: LeafColumn, docs: list[LeafColumn]) -> list[LeafColumn]:
-        weak = [leaf for leaf in docs if column_roles.is_plain_id(leaf) and leaf.path != leaf.container_path]
-        if not (first_rows and len(weak) == 1):
-            return docs
-        queries, ids, _ = seen(query, weak[0], weak[0])
-        rivals = [leaf for leaf in _rivals(leaves, query, weak[0]) if leaf not in docs][:_MOST_RIVALS_SAMPLED]
-        if len(docs) > 1 and value_heuristics.is_serial(ids, queries):
-            return [leaf for leaf in docs if leaf != weak[0]]
-        return docs + [
-            leaf
-            for leaf in rivals
-            if value_heuristics.is_likelier_document(seen(query, weak[0], leaf)[2], ids, queries)
-        ]
+    Raises:
+        DumpError: A column that is needed is missing or ambiguous.
+    """
+    leaves = list_leaf_columns(schema)
+    leaves += [LeafColumn((name,), pa.string()) for name in partitions if name not in schema.names]
+    first_rows = _Sample(cache(sample), partitions) if sample else None
 
-    roles = column_roles.choose(leaves, read_options, narrowed)
-    if duplicated := [leaf.name for leaf in roles.values() if schema.names.count(leaf.path[0]) > 1]:
-        raise DumpError(f"it has two columns named {duplicated[0]!r}. Rename one.")
-    chosen = {role: leaf.name for role, leaf in roles.items()}
+    column_by_role = column_roles.choose_columns(leaves, read_options, partial(_review_doc_ids, leaves, first_rows))
+    for leaf in column_by_role.values():
+        if schema.names.count(leaf.path[0]) > 1:
+            raise DumpError(f"there are two columns named {leaf.name!r}. Rename one of them.")
+
     if read_options.content_kind == "texts":
-        return ColumnMapping(FileLayout(format, chosen), {"query_id": roles["doc_id"], **roles})
-    query, doc = roles["query_id"], roles["doc_id"]
-    spare = [
+        layout = FileLayout(format, {role: leaf.name for role, leaf in column_by_role.items()})
+        # `extract_rows` needs a query id, which a text does not have, so the text's own id takes that role too.
+        return ColumnMapping(layout, {"query_id": column_by_role["doc_id"], **column_by_role})
+
+    query_id = column_by_role["query_id"]
+    doc_id = column_by_role["doc_id"]
+    spare_columns = [
         leaf
         for leaf in leaves
-        if _describes(leaf, doc) and leaf not in roles.values() and schema.names.count(leaf.path[0]) < 2
+        if _has_value_for_each_hit(leaf, doc_id)
+        and leaf not in column_by_role.values()
+        and schema.names.count(leaf.path[0]) < 2
     ]
+    label_columns: tuple[LeafColumn, ...] = ()
+    if read_options.content_kind == "hits":
+        candidates = spare_columns[:_MAX_LABEL_CANDIDATES]
+        label_columns = tuple(leaf for leaf in candidates if _could_be_label(leaf, query_id, doc_id, first_rows))
+    where = column_roles.resolve_where_conditions([*spare_columns, *column_by_role.values()], read_options)
+    layout = _build_layout(format, leaves, column_by_role, read_options)
+    return ColumnMapping(layout, column_by_role, label_columns, where)
 
-    def is_label(leaf: LeafColumn) -> bool:
-        if len(leaf.path) > len(doc.path) or name_rules.is_shard(leaf.path[-1]):
-            return False
-        if name_rules.is_list_label_name(leaf.path[-1]) or not leaf.steps:
-            return True
-        if not first_rows or pa.types.is_floating(leaf.type) or leaf.depth < doc.depth - (doc.depth > query.depth):
-            return False
-        queries, _, values = seen(query, doc, leaf)
-        return value_heuristics.comes_in_blocks(values, queries)
 
-    is_weak_id = (
-        column_roles.is_plain_id(doc) and doc.path != doc.container_path and "doc_id" not in read_options.columns
+@dataclass(frozen=True)
+class _Sample:
+    """A file's first rows, which are read only when they are needed."""
+
+    read_batch: Callable[[], pa.RecordBatch]
+    partitions: PartitionValues
+
+    def extract_hits(
+        self, query_id: LeafColumn, doc_id: LeafColumn, other: LeafColumn
+    ) -> tuple[np.ndarray, pa.Array, pa.Array]:
+        """Return three parallel arrays for the first hits: a code for the query, the doc id, and the column `other`."""
+        mapping = ColumnMapping(FileLayout("sample", {}), {"query_id": query_id, "doc_id": doc_id}, (other,))
+        rows = extract_rows(self.read_batch(), mapping, str, (), self.partitions)
+        head = slice(value_heuristics.SAMPLE_ROWS)
+        query_codes = factorize_strings(cast_to_strings(rows.query_ids[head]))
+        return query_codes, rows.doc_ids[head], rows.extra_columns[other.name][head]
+
+
+def _is_doubtful_doc_id(leaf: LeafColumn) -> bool:
+    """Tell whether a column is a field called just `id`. A plain list called `ids` is not in doubt."""
+    return column_candidates.is_generic_id(leaf) and not leaf.is_plain_list
+
+
+def _review_doc_ids(
+    leaves: Sequence[LeafColumn], sample: _Sample | None, query_id: LeafColumn, candidates: list[LeafColumn]
+) -> list[LeafColumn]:
+    """Revise the doc id candidates by their values, if one of them is called just `id`.
+
+    That column is dropped if it counts the rows and there is another candidate. Otherwise, any identifier that behaves
+    more like a doc id is added, which makes the choice ambiguous and leaves it to the user.
+    """
+    doubtful = [leaf for leaf in candidates if _is_doubtful_doc_id(leaf)]
+    if sample is None or len(doubtful) != 1:
+        return candidates
+    id_column = doubtful[0]
+    query_codes, ids, _ = sample.extract_hits(query_id, id_column, id_column)
+    if len(candidates) > 1 and value_heuristics.is_row_counter(ids, query_codes):
+        return [leaf for leaf in candidates if leaf != id_column]
+
+    identifiers = column_candidates.find_other_identifiers(leaves, query_id, id_column)
+    alternatives = [leaf for leaf in identifiers if leaf not in candidates]
+    revised = list(candidates)
+    for alternative in alternatives[:_MAX_DOC_ID_ALTERNATIVES]:
+        _, _, values = sample.extract_hits(query_id, id_column, alternative)
+        if value_heuristics.is_likelier_doc_id(values, ids, query_codes):
+            revised.append(alternative)
+    return revised
+
+
+def _has_value_for_each_hit(leaf: LeafColumn, doc_id: LeafColumn) -> bool:
+    """Tell whether a column belongs to the hit itself, or to a record around the list of hits."""
+    encloses_hits = doc_id.container_path[: len(leaf.container_path)] == leaf.container_path
+    return encloses_hits and leaf.depth <= doc_id.depth
+
+
+def _could_be_label(leaf: LeafColumn, query_id: LeafColumn, doc_id: LeafColumn, sample: _Sample | None) -> bool:
+    """Tell whether a spare column may say which of several lists for one query a hit belongs to."""
+    # A column that is nested more deeply than the doc id describes the document, and shards are parts of one list.
+    if len(leaf.path) > len(doc_id.path) or name_rules.is_shard_name(leaf.field_name):
+        return False
+    if name_rules.is_list_label_name(leaf.field_name) or leaf.is_partition:
+        return True
+
+    # A column with any other name is judged by its values, if it belongs to the hit or to the hit's own list.
+    list_depth = doc_id.depth - 1 if doc_id.depth > query_id.depth else doc_id.depth
+    if sample is None or pa.types.is_floating(leaf.type) or leaf.depth < list_depth:
+        return False
+    query_codes, _, values = sample.extract_hits(query_id, doc_id, leaf)
+    return value_heuristics.could_label_lists(values, query_codes)
+
+
+def _build_layout(
+    format: str, leaves: Sequence[LeafColumn], column_by_role: dict[str, LeafColumn], read_options: ReadOptions
+) -> FileLayout:
+    """Summarize the chosen columns, and note the guesses that validation has to confirm."""
+    rank = column_by_role.get("rank")
+    rank_is_guessed = (
+        rank is not None
+        and "rank" not in read_options.columns
+        and not rank.in_map
+        and not name_rules.is_name_for_role(rank.field_name, "rank", groups=1)
     )
-    layout = FileLayout(
+    doc_id_alternatives = None
+    if _is_doubtful_doc_id(column_by_role["doc_id"]) and "doc_id" not in read_options.columns:
+        doc_id_alternatives = column_candidates.list_doc_id_alternatives(leaves, column_by_role)
+    return FileLayout(
         format,
-        chosen,
-        by_position=doc.depth > query.depth and not doc.in_map and "rank" not in roles,
-        rank_is_guessed="rank" in roles.keys() - read_options.columns.keys()
-        and not name_rules.is_name_for_role(roles["rank"].path[-1], "rank", groups=1)
-        and not roles["rank"].in_map,
-        rivals=_other_doc_columns(leaves, roles) if is_weak_id else None,
+        {role: leaf.name for role, leaf in column_by_role.items()},
+        by_position=rank is None and column_roles.has_list_positions(column_by_role),
+        rank_is_guessed=rank_is_guessed,
+        doc_id_alternatives=doc_id_alternatives,
     )
-    labels = tuple(filter(is_label, spare[:50])) if read_options.content_kind == "hits" else ()
-    return ColumnMapping(layout, roles, labels, where_in([*spare, *roles.values()], read_options))
 
 
-def where_in(leaves: Sequence[LeafColumn], read_options: ReadOptions) -> tuple[tuple[LeafColumn, str], ...]:
-    found = {name: column_roles.named(name, leaves) for name in read_options.where}
-    for name in (name for name, matches in found.items() if len(matches) != 1):
-        known = ", ".join(repr(leaf.name) for leaf in leaves[:20])
-        raise DumpError(f"`where` names {name!r}, which is not one of its columns: {known}.")
-    return tuple((matches[0], read_options.where[name]) for name, matches in found.items())
-
-
-def _describes(leaf: LeafColumn, doc: LeafColumn) -> bool:
-    """Whether it has one value for each hit, or for a whole list of them."""
-    return doc.container_path[: len(leaf.container_path)] == leaf.container_path and leaf.depth <= doc.depth
-
-
-def _rivals(leaves: Sequence[LeafColumn], query: LeafColumn, doc: LeafColumn) -> list[LeafColumn]:
-    beside = [
-        leaf for leaf in leaves if (leaf.container_path, leaf.depth) == (doc.container_path, doc.depth) and leaf.steps
-    ]
-    return [leaf for leaf in beside if leaf not in (query, doc) and name_rules.is_id(leaf.path[-1])]
-
-
-def _other_doc_columns(leaves: Sequence[LeafColumn], roles: dict[str, LeafColumn]) -> tuple[str, ...]:
-    """Name the columns that could replace `id` as the doc id: those named like ids, or else all unused ones."""
-    doc = roles["doc_id"]
-    candidates = _rivals(leaves, roles["query_id"], doc)
-    if not candidates:
-        beside = [leaf for leaf in leaves if leaf.container_path == doc.container_path and leaf.steps]
-        candidates = [leaf for leaf in beside if not pa.types.is_floating(leaf.type)]
-    return tuple(leaf.name for leaf in candidates if leaf not in roles.values())
+# Extracting the rows
 
 
 def extract_rows(
@@ -157,96 +224,157 @@ def extract_rows(
     shape: ColumnMapping,
     place: Callable[[int], str],
     broken: Sequence[BadRow] = (),
-    partitions: PartitionValues = _NONE,
+    partitions: PartitionValues = _NO_PARTITIONS,
 ) -> RawRows:
-    """`place` says where a row of the batch stands."""
-    query, doc = shape.column_by_role["query_id"], shape.column_by_role["doc_id"]
-    wanted = {*shape.column_by_role.values(), *shape.label_columns, *(leaf for leaf, _ in shape.where)}
-    cells = {
-        leaf: extract_leaf_values(batch, leaf) if leaf.steps else (pa.repeat(partitions[leaf.name], len(batch)), [])
-        for leaf in wanted
-    }
-    levels = cells[doc][1]
-    # For each depth, the row of the batch that each value there belongs to.
-    row_at = [np.arange(len(batch))] if levels or shape.where else []
-    for lengths in levels:
-        row_at.append(np.repeat(row_at[-1], lengths))
-    if levels and (uneven := _uneven(len(batch), row_at, levels, [lengths for _, lengths in cells.values()])).any():
-        kept, problem = np.flatnonzero(~uneven), "its parallel lists differ in length"
-        more = [
-            BadRow(place(row), problem, str(batch[query.path[0]][row]) if query.steps else "")
-            for row in np.flatnonzero(uneven).tolist()
-        ]
-        even = pa.concat_batches([batch[:0], *(batch[row : row + 1] for row in kept.tolist())])
-        return extract_rows(even, shape, lambda row: place(kept[row]), [*broken, *more], partitions)
+    """Flatten a batch to one row for each hit, and keep the rows that the `where` setting selects.
 
-    def per_hit(leaf: LeafColumn) -> pa.Array:
-        values, index = cells[leaf][0], None
-        for lengths in levels[leaf.depth :]:
-            index = compute_list_indices(lengths) if index is None else np.repeat(index, lengths)
-        if index is None:
-            return values
-        return pa.DictionaryArray.from_arrays(
-            index, values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
-        )
+    Args:
+        batch: Records of the file. Each may be one hit, or may hold a list of hits.
+        shape: The mapping that `infer_column_mapping` returned for the batch's schema.
+        place: A function that takes a record's index in the batch and returns its place in the file, such as "line 3".
+        broken: The rows that the reader could not parse. They are passed on as `RawRows.malformed_rows`.
+        partitions: The file's partition values.
 
-    hits = {role: per_hit(leaf) for role, leaf in shape.column_by_role.items()}
-    others = {leaf.name: per_hit(leaf) for leaf in shape.label_columns} | {
-        role: hits[role] for role in hits.keys() & {"text", "title"}
-    }
+    Raises:
+        DumpError: A record has several lists of hits for one query.
+    """
+    columns = _FlattenedColumns(batch, shape, partitions)
+    if columns.list_lengths:
+        is_uneven = columns.mark_uneven_records()
+        if is_uneven.any():
+            return _extract_even_records(batch, is_uneven, shape, place, broken, partitions)
+
+    values_by_role = {role: columns.repeat_for_each_hit(leaf) for role, leaf in shape.column_by_role.items()}
+    extra_columns = {leaf.name: columns.repeat_for_each_hit(leaf) for leaf in shape.label_columns}
+    extra_columns |= {role: values_by_role[role] for role in ("text", "title") if role in values_by_role}
     rows = RawRows(
-        shape.layout, hits["query_id"], hits["doc_id"], hits.get("rank"), hits.get("score"), place, broken, None, others
+        layout=shape.layout,
+        query_ids=values_by_role["query_id"],
+        doc_ids=values_by_role["doc_id"],
+        ranks=values_by_role.get("rank"),
+        scores=values_by_role.get("score"),
+        locate_row=place,
+        malformed_rows=broken,
+        extra_columns=extra_columns,
     )
-    if levels:
-        position = compute_positions(levels[-1])
-        rows = replace(rows, locate_row=lambda hit: f"{place(row_at[-1][hit])}, hit {position[hit]}")
-    if doc.depth > query.depth:
-        if any(lengths.max(initial=0) > 1 for lengths in levels[query.depth : -1]):
-            raise DumpError(
-                f"{'.'.join(doc.container_path)!r} holds several lists of hits for one query. Save one list a query."
-            )
-        is_empty = np.bincount(rows.query_ids.indices.to_numpy(), minlength=len(cells[query][0])) == 0
-        for leaf, value in (condition for condition in shape.where if condition[0].depth == query.depth):
-            is_empty &= _equals(cells[leaf][0], value)
-        ranks = pa.array(position) if shape.layout.by_position else rows.ranks
-        rows = replace(rows, ranks=ranks, queries_without_hits=rows.query_ids.dictionary.filter(is_empty))
+    if columns.list_lengths:
+        rows = _add_list_details(rows, columns, shape)
     if shape.where:
-        return _selected(rows, np.all([_equals(per_hit(leaf), value) for leaf, value in shape.where], axis=0))
+        matches = [_mark_equal_to(columns.repeat_for_each_hit(leaf), text) for leaf, text in shape.where]
+        rows = _select_rows(rows, np.all(matches, axis=0))
     return rows
 
 
-def _uneven(
-    count: int, row_at: list[np.ndarray], levels: list[np.ndarray], others: list[list[np.ndarray]]
-) -> np.ndarray:
-    """The rows in which a list that runs beside the doc ids has another length."""
-    uneven = np.zeros(count, bool)
-    for depth, lengths in enumerate(levels):
-        for other in (other for other in others if len(other) > depth):
-            uneven[row_at[depth][other[depth] != lengths]] = True
-        if uneven.any():
-            break
-    return uneven
+class _FlattenedColumns:
+    """The columns of one batch that a mapping needs, each flattened to an array of plain values.
+
+    Attributes:
+        values: Each column's values. A column outside the list of hits has fewer values than there are hits.
+        list_lengths: For each level of lists around the doc ids, outermost first, the lengths of the lists. It is empty
+            if each record is one hit.
+        record_indices: For each of those levels and then for the hits, the index of the record that each item is in.
+    """
+
+    def __init__(self, batch: pa.RecordBatch, mapping: ColumnMapping, partitions: PartitionValues) -> None:
+        self.values: dict[LeafColumn, pa.Array] = {}
+        self._lengths_by_column: dict[LeafColumn, list[np.ndarray]] = {}
+        for leaf in mapping.leaves:
+            if leaf.is_partition:
+                self.values[leaf] = pa.repeat(partitions[leaf.name], len(batch))
+            else:
+                self.values[leaf], self._lengths_by_column[leaf] = extract_leaf_values(batch, leaf)
+        self.list_lengths = self._lengths_by_column.get(mapping.column_by_role["doc_id"], [])
+        self.record_indices = [np.arange(len(batch))] if self.list_lengths else []
+        for lengths in self.list_lengths:
+            self.record_indices.append(np.repeat(self.record_indices[-1], lengths))
+
+    def mark_uneven_records(self) -> np.ndarray:
+        """Mark the records in which a parallel list, such as the scores, is not as long as the list of doc ids."""
+        is_uneven = np.zeros(len(self.record_indices[0]), bool)
+        for level, expected_lengths in enumerate(self.list_lengths):
+            for lengths_by_level in self._lengths_by_column.values():
+                if level < len(lengths_by_level):
+                    differs = lengths_by_level[level] != expected_lengths
+                    is_uneven[self.record_indices[level][differs]] = True
+            if is_uneven.any():
+                # Below a level that differs, the columns' lists no longer line up and cannot be compared.
+                break
+        return is_uneven
+
+    def repeat_for_each_hit(self, leaf: LeafColumn) -> pa.Array:
+        """Return a column with one value for each hit. Repeated values come as a dictionary array, to avoid copies."""
+        values = self.values[leaf]
+        inner_levels = self.list_lengths[leaf.depth :]
+        if not inner_levels:
+            return values
+        indices = compute_list_indices(inner_levels[0])
+        for lengths in inner_levels[1:]:
+            indices = np.repeat(indices, lengths)
+        if pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        return pa.DictionaryArray.from_arrays(indices, values)
 
 
-def _equals(values: pa.Array, wanted: str) -> np.ndarray:
-    if pa.types.is_timestamp(values.type) and len(wanted) == len("YYYY-MM-DD"):
+def _extract_even_records(
+    batch: pa.RecordBatch,
+    is_uneven: np.ndarray,
+    mapping: ColumnMapping,
+    locate_record: Callable[[int], str],
+    malformed_rows: Sequence[BadRow],
+    partitions: PartitionValues,
+) -> RawRows:
+    """Report the records whose parallel lists differ in length as malformed, and extract the others."""
+    query_id = mapping.column_by_role["query_id"]
+    malformed_rows = list(malformed_rows)
+    for record in np.flatnonzero(is_uneven).tolist():
+        query = "" if query_id.is_partition else str(batch[query_id.path[0]][record])
+        malformed_rows.append(BadRow(locate_record(record), "its parallel lists differ in length", query))
+    kept = np.flatnonzero(~is_uneven)
+    # The records are sliced and joined, because Arrow cannot filter every type that a batch may contain.
+    even_batch = pa.concat_batches([batch[:0], *(batch[record : record + 1] for record in kept.tolist())])
+    return extract_rows(even_batch, mapping, lambda record: locate_record(kept[record]), malformed_rows, partitions)
+
+
+def _add_list_details(rows: RawRows, columns: _FlattenedColumns, mapping: ColumnMapping) -> RawRows:
+    """Add what only hits inside lists have: a position, which may be their rank, and queries whose list is empty."""
+    positions = compute_positions(columns.list_lengths[-1])
+    record_of_hit = columns.record_indices[-1]
+    locate_record = rows.locate_row
+    rows = replace(rows, locate_row=lambda hit: f"{locate_record(record_of_hit[hit])}, hit {positions[hit]}")
+
+    query_id = mapping.column_by_role["query_id"]
+    doc_id = mapping.column_by_role["doc_id"]
+    if doc_id.depth <= query_id.depth:
+        # Each hit in the list names its own query, so the list is not one query's ranking.
+        return rows
+    if any(lengths.max(initial=0) > 1 for lengths in columns.list_lengths[query_id.depth : -1]):
+        list_name = ".".join(doc_id.container_path)
+        raise DumpError(f"{list_name!r} holds several lists of hits for one query. Save one list for each query.")
+
+    has_no_hits = np.bincount(rows.query_ids.indices.to_numpy(), minlength=len(columns.values[query_id])) == 0
+    for leaf, text in mapping.where:
+        if leaf.depth == query_id.depth:
+            has_no_hits &= _mark_equal_to(columns.values[leaf], text)
+    ranks = pa.array(positions) if mapping.layout.by_position else rows.ranks
+    return replace(rows, ranks=ranks, queries_without_hits=rows.query_ids.dictionary.filter(has_no_hits))
+
+
+def _mark_equal_to(values: pa.Array, text: str) -> np.ndarray:
+    """Mark the values that equal a `where` condition's text. A date matches every timestamp of its day."""
+    if pa.types.is_timestamp(values.type) and len(text) == len("YYYY-MM-DD"):
         values = values.cast(pa.date32(), safe=False)
-    wanted = wanted.lower() if pa.types.is_boolean(values.type) else wanted
-    return to_numpy_mask(pc.equal(pc.utf8_trim_whitespace(cast_to_strings(values)), wanted))
+    if pa.types.is_boolean(values.type):
+        text = text.lower()
+    return to_numpy_mask(pc.equal(pc.utf8_trim_whitespace(cast_to_strings(values)), text))
 
 
-def _selected(rows: RawRows, chosen: np.ndarray) -> RawRows:
-    kept = np.flatnonzero(chosen)
-    taken = {
-        name: getattr(rows, name).take(kept)
-        for name in ("query_ids", "doc_ids", "ranks", "scores")
-        if getattr(rows, name) is not None
-    }
-    others = {name: values.take(kept) for name, values in rows.extra_columns.items()}
+def _select_rows(rows: RawRows, is_selected: np.ndarray) -> RawRows:
+    kept = np.flatnonzero(is_selected)
+    locate_original_row = rows.locate_row
     return replace(
         rows,
-        **taken,
-        extra_columns=others,
-        locate_row=lambda row: rows.locate_row(kept[row]),
-        unselected=len(chosen) - len(kept),
+        **{name: values.take(kept) for name, values in rows.hit_arrays.items()},
+        extra_columns={name: values.take(kept) for name, values in rows.extra_columns.items()},
+        locate_row=lambda row: locate_original_row(kept[row]),
+        unselected_count=len(is_selected) - len(kept),
     )
