@@ -170,3 +170,13 @@ def test_float_ids_in_one_of_many_small_files_are_refused(tmp_path):
     write_files(tmp_path, shards)
     with pytest.raises(DumpError, match=r"5\.csv.*floating-point"):
         read(tmp_path / "dump")
+
+
+@pytest.mark.parametrize(("doc_id", "words"), [(b"5.0", "floating-point"), (b"[5, 6]", "lists as text")])
+def test_binary_ids_in_one_of_many_small_files_are_checked_too(doc_id, words, tmp_path):
+    # The first 256 files are checked one by one, so the odd file has to come after them.
+    rows = [{"qid": f"q{n}", "docid": doc_id if n == 260 else b"d", "rank": 1} for n in range(264)]
+    write_files(tmp_path, {f"{n:03}.parquet": formats.parquet([row]) for n, row in enumerate(rows)})
+    slices = [FileSlice(file, number) for number, file in enumerate(list_dump(str(tmp_path)).files)]
+    with pytest.raises(DumpError, match=rf"260\.parquet.*{words}"):
+        list(read_slices(slices, DumpEvidence(ReadOptions())))

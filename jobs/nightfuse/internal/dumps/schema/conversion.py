@@ -172,7 +172,10 @@ def has_suspicious_first_id(values: pa.Array) -> bool:
     """
     if not len(values):
         return False
-    first_id = str(values[0].as_py()).strip(WHITESPACE)
+    first_value = values[0].as_py()
+    if isinstance(first_value, bytes):
+        first_value = first_value.decode(errors="replace")
+    first_id = str(first_value).strip(WHITESPACE)
     return _looks_like_float(first_id) or _looks_like_list(first_id)
 
 
