@@ -145,3 +145,10 @@ def test_a_record_with_a_score_of_its_own_is_not_taken_for_a_hit(hits, tmp_path)
     write_files(tmp_path, {"a.jsonl": formats.jsonl([record])})
     assert [Remedy("columns.doc_id", f"{hits}.id")] in offers_in(refusal_of(tmp_path, {}))
     assert read(tmp_path, columns={"doc_id": f"{hits}.id"})[0] == cases.XY
+
+
+@pytest.mark.parametrize("column", ["id", "ID"])
+def test_a_named_doc_id_in_a_list_is_told_from_one_that_differs_only_in_case(column, tmp_path):
+    hit = {"id": "lower", "ID": "upper"}
+    write_files(tmp_path, {"a.jsonl": formats.jsonl([{"qid": "q", "hits": [hit]}])})
+    assert read(tmp_path, columns={"doc_id": f"hits.{column}"})[0] == {"q": {hit[column]: 1}}

@@ -202,7 +202,7 @@ def _find_doc_ids_in_lists(leaves: Leaves, read_options: ReadOptions) -> list[Le
     content_kind = read_options.content_kind
     if "doc_id" in read_options.columns:
         # The setting may name the column itself, as in `hits.id`, or only its list, as in `hits`.
-        name = read_options.columns["doc_id"].strip().lower()
+        name = read_options.columns["doc_id"].strip()
         members = [leaf for leaf in leaves if _path_ends_with(".".join(leaf.container_path), name)]
         return find_columns_by_name(name, leaves) or _find_ids_of_list(members, content_kind)
 
