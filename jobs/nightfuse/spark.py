@@ -1,44 +1,21 @@
-"""`nightfuse.spark.fuse`. The frames' rows are packed into lists before the shuffle, and read as dumps are."""
+"""`nightfuse.spark.fuse`, which fuses Spark DataFrames inside a Spark job of your own.
 
-import pickle
-import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from functools import partial, reduce
-from typing import Any
+It needs the extra [spark]. Every executor must have the same version of nightfuse as the driver.
+"""
 
-import pyarrow as pa
+from collections.abc import Mapping
+from typing import Any, Literal
 
-from nightfuse.errors import NightfuseError, errors_about, needs_extra
-from nightfuse.internal.config.ranking import Fusion, ReadOptions, Weighting, build_weightings, require_known_models
-from nightfuse.internal.dumps.compaction.merge import MergeCounts
-from nightfuse.internal.dumps.compaction.partial_lists import build_partial_lists
-from nightfuse.internal.dumps.schema import conversion, row_extraction
-from nightfuse.internal.dumps.schema.raw_rows import RawRows
-from nightfuse.internal.dumps.validation.evidence import DumpEvidence
-from nightfuse.internal.engine import in_memory_fusion, sizing
-from nightfuse.internal.engine.jobs import compaction_shuffle
-from nightfuse.internal.engine.protocol import Packet
-from nightfuse.internal.engine.spark.engine import (
-    PACKET_SCHEMA,
-    Batches,
-    batches_to_packets,
-    map_in_arrow,
-    packets_to_batches,
-    prepare_worker_for_task,
-)
-from nightfuse.internal.fusion import kernel
-from nightfuse.internal.lists import packed
+from nightfuse.errors import NightfuseError, needs_extra
+from nightfuse.internal.config.keywords import FusionMethodName
+from nightfuse.internal.config.ranking import Fusion, Normalization, ReadOptions, build_weightings, require_known_models
+from nightfuse.internal.engine.spark import dataframes
 from nightfuse.internal.serving.frames import remedy_as_reading_argument
 
 with needs_extra("spark"):
-    from pyspark import TaskContext
     from pyspark.sql import DataFrame
-    from pyspark.sql.pandas.types import from_arrow_schema
 
-_ROWS_AT_ONCE = 1 << 17
-_COUNTS = -2  # a block's tag
-_DECODED_PER_STORED = 2  # Spark knows the size of compressed files
+__all__ = ["fuse"]
 
 
 def fuse(
@@ -48,118 +25,91 @@ def fuse(
     depth: int | Mapping[str, int] | None = None,
     reading: Mapping[str, Mapping[str, Any]] | None = None,
     buckets: int | None = None,
-    **fusion: Any,
+    method: FusionMethodName = "rrf",
+    k: float = 60.0,
+    phi: float = 0.9,
+    normalize: Normalization | None = None,
+    negatives: Literal["shift", "keep"] = "shift",
+    top_k: int = 100,
+    score_details: bool = False,
+    document: str | None = None,
+    max_chunks: int | None = None,
+    merge_chunks: bool = False,
 ) -> DataFrame:
-    """Fuse a DataFrame of hits for each model into one with `query_id`, `doc_id`, `rank` and `score`.
+    """Fuse several models' DataFrames of hits into one ranking for each query.
 
-    The frames follow the rules for dumps. `reading` gives a model the settings that a dump has in the config, as
-    in `{"faiss": {"scores": "distance"}}`. `fusion` takes the config's `fusion` settings, such as `k` and `top_k`.
-    A task holds one of `buckets` buckets, a power of two. The result is lazy, so bad rows fail its first action.
+    Each DataFrame is read and checked like a dump of one file, and is fused exactly as a nightly run would fuse it. The
+    function works with a classic Spark session and with Spark Connect. Fusion by rank shuffles the hits once, and
+    fusion by score shuffles them twice.
+
+    Args:
+        frames: Each model's hits, by model name. A DataFrame usually has the columns `query_id` and `doc_id`, and
+            `rank`, `score` or both. The other column names and layouts that dumps may have are recognised too.
+        weights: The weight of each model. The default is 1, and a model with a weight of 0 is not read.
+        depth: How many of a list's best hits are used, as one number for all models or as a number for each. By
+            default all hits are used.
+        reading: The read options of each model, as a dump has them in the config, such as
+            `{"faiss": {"scores": "distance"}}`. Shuffled rows show no trend, so declare distances here unless their
+            column's name or the ranks beside them show what they are.
+        buckets: The number of groups that the queries are divided into, a power of two. One task holds one group in
+            memory. The default follows the input's size if Spark knows it. Otherwise, as after a join, allow one
+            bucket for every 3 million rows.
+        method: The fusion method. `rrf`, `isr`, `rbc` and `borda` use ranks, and `sum`, `avg`, `max` and `mnz` use
+            scores.
+        k: The constant of `rrf`, where a hit adds `weight / (k + rank)` to its document's score.
+        phi: The persistence of `rbc`, between 0 and 1. A higher value gives more influence to lower ranks.
+        normalize: How a method that uses scores scales each list first. The default is `minmax`.
+        negatives: Whether a method that uses scores shifts a list with negative values up until its lowest is 0, or
+            keeps the values.
+        top_k: How many hits each ranking keeps.
+        score_details: Whether to add the column `details`, which shows what each model contributed to a hit.
+        document: A regular expression for hits that are chunks. Its match in a chunk's id is the id of the chunk's
+            document, as with `^[^#]+` for `report#7`.
+        max_chunks: The largest number of chunks of one document in a ranking. It needs `document`.
+        merge_chunks: Whether to rank documents instead of chunks, with one hit for each. It needs `document`.
+
+    Returns:
+        A DataFrame with one row for each fused hit, and the columns `query_id`, `doc_id`, `rank` and `score`. Ids are
+        strings, and ranks count from 1. The DataFrame is lazy, so invalid rows fail its first action, with Spark's own
+        exception around nightfuse's message.
+
+    Raises:
+        NightfuseError: An argument is invalid, or a DataFrame's columns are missing or have unsuitable types.
+
+    Example:
+        Fuse two models' hits, where the scores of `faiss` are distances::
+
+            frames = {"bm25": spark.read.parquet("bm25"), "faiss": spark.read.parquet("faiss")}
+            fused = nightfuse.spark.fuse(frames, top_k=10, reading={"faiss": {"scores": "distance"}})
+            fused.write.parquet("fused")
     """
-    weightings, settings = build_weightings(frames, weights, depth), Fusion.parse(fusion, "fuse")
-    require_known_models(reading or {}, frames, "reading")
-    blank = {
-        name: DumpEvidence(ReadOptions.parse(dict((reading or {}).get(name, {})), name).for_fusion(settings))
-        for name in frames
-        if weightings[name].weight
+    weightings = build_weightings(frames, weights, depth)
+    fusion_settings = {
+        "method": method,
+        "k": k,
+        "phi": phi,
+        "normalize": normalize,
+        "negatives": negatives,
+        "top_k": top_k,
+        "score_details": score_details,
+        "document": document,
+        "max_chunks": max_chunks,
+        "merge_chunks": merge_chunks,
     }
+    fusion = Fusion.parse(fusion_settings, "fuse")
+
+    reading = reading or {}
+    require_known_models(reading, frames, "reading")
+    read_options = {}
+    for model in frames:
+        if weightings[model].weight:
+            read_options[model] = ReadOptions.parse(dict(reading.get(model, {})), model).for_fusion(fusion)
+
     if buckets is None:
-        buckets = buckets_for([frames[name] for name in blank])
-    if not isinstance(buckets, int) or buckets < 1 or buckets & buckets - 1:
+        buckets = dataframes.choose_bucket_count([frames[model] for model in read_options])
+    is_power_of_two = isinstance(buckets, int) and buckets > 0 and buckets.bit_count() == 1
+    if not is_power_of_two:
         raise NightfuseError(f"buckets must be a power of two, not {buckets!r}.")
-    sent = [_sent(number, name, frames[name], blank[name].read_options, buckets) for number, name in enumerate(blank)]
-    blocks = reduce(lambda first, second: first.union(second), sent).repartition(buckets, "route")
-    if settings.method_info.needs_scores:
-        blocks = map_in_arrow(blocks, partial(_with_counts, blank, buckets), PACKET_SCHEMA).repartition(
-            buckets, "route"
-        )
-    schema = from_arrow_schema(kernel.build_ranking_schema(settings))
-    return map_in_arrow(blocks, partial(_fuse_bucket, blank, weightings, settings), schema)
 
-
-def buckets_for(frames: list[DataFrame]) -> int:
-    partitions = frames[0].sparkSession.conf.get("spark.sql.shuffle.partitions") or ""
-    slots = 1 << max(int(partitions if partitions.isdigit() else 200) // 8, 1).bit_length() - 1
-    sizes = [size for size in map(_bytes_of, frames) if size is not None]
-    return sizing.choose_bucket_count(
-        _DECODED_PER_STORED * sum(sizes), slots, 1 if len(sizes) == len(frames) else slots
-    )
-
-
-def _bytes_of(frame: DataFrame) -> float | None:
-    plan = frame.sparkSession.sql("EXPLAIN COST SELECT * FROM {frame}", frame=frame).collect()[0][0]
-    # Spark says 8 EiB where it does not know, and for a join the product of both sides.
-    size = re.search(r"sizeInBytes=([\d.]+) (\w)", plan)
-    if not size or size[2] not in "BKMGT" or "Join" in plan:
-        return None
-    return float(size[1]) * 1024 ** "BKMGT".index(size[2])
-
-
-def _sent(number: int, model: str, frame: DataFrame, read_options: ReadOptions, buckets: int) -> DataFrame:
-    schema = frame.limit(0).toArrow().schema
-    with errors_about(model, remedy_as_reading_argument):
-        shape = row_extraction.infer_column_mapping(schema, "dataframe", read_options)
-        empty = row_extraction.extract_rows(pa.RecordBatch.from_pylist([], schema), shape, str)
-        conversion.parse_ids(empty.query_ids, shape.layout.columns["query_id"], read_options.float_ids)
-        conversion.parse_ids(empty.doc_ids, shape.layout.columns["doc_id"], read_options.float_ids)
-    needed = frame.select(["`" + name.replace("`", "``") + "`" for name in shape.columns_to_read])
-    return map_in_arrow(needed, partial(_send, number, shape, read_options, buckets), PACKET_SCHEMA)
-
-
-def _rows(batches: Batches, shape: row_extraction.ColumnMapping) -> Iterator[RawRows]:
-    """Spark's batches are too small to make up for the checks' fixed costs, so several are joined."""
-    held: list[pa.RecordBatch] = []
-    for batch in batches:
-        held.append(batch)
-        if sum(map(len, held)) >= _ROWS_AT_ONCE or shape.column_by_role["doc_id"].depth:
-            yield row_extraction.extract_rows(packed.concat_lists(held), shape, lambda _: "a row")
-            held = []
-    if held:
-        yield row_extraction.extract_rows(packed.concat_lists(held), shape, lambda _: "a row")
-
-
-def _send(
-    dump: int, shape: row_extraction.ColumnMapping, read_options: ReadOptions, buckets: int, batches: Batches
-) -> Iterator[pa.RecordBatch]:
-    prepare_worker_for_task()
-    evidence, task = DumpEvidence(read_options), TaskContext.get()
-    # A DataFrame's partitions are no producer's shards, so all its rows count as one file.
-    partials = build_partial_lists(_rows(batches, shape), "its DataFrame", 0, evidence)
-    return packets_to_batches(
-        compaction_shuffle.send_partial_lists(task.partitionId() if task else 0, dump, partials, evidence, buckets)
-    )
-
-
-def _with_counts(blank: dict[str, DumpEvidence], buckets: int, batches: Batches) -> Iterator[pa.RecordBatch]:
-    """The same blocks, and this bucket's counts for every bucket: all the ranks decide which way scores run."""
-    prepare_worker_for_task()
-    blocks = list(batches_to_packets(batches))
-    arrivals, counts = compaction_shuffle.ReceivedPackets(list(blank.values()), blocks), {}
-    for number, model in enumerate(blank):
-        merge = arrivals.pop_merge(number)
-        with errors_about(model, remedy_as_reading_argument):
-            for _ in merge.merge_lists():
-                pass
-        counts[model] = merge.counts
-    told = compaction_shuffle.pickle_aligned(counts)
-    return packets_to_batches([*blocks, *(Packet(bucket, _COUNTS, told) for bucket in range(buckets))])
-
-
-def _fuse_bucket(
-    blank: dict[str, DumpEvidence], weightings: dict[str, Weighting], fusion: Fusion, batches: Batches
-) -> Iterator[pa.RecordBatch]:
-    prepare_worker_for_task()
-    blocks, totals = list(batches_to_packets(batches)), defaultdict[str, MergeCounts](MergeCounts)
-    for block in (block for block in blocks if block.tag == _COUNTS):
-        for model, counts in pickle.loads(block.data).items():
-            totals[model] += counts
-    arrivals = compaction_shuffle.ReceivedPackets(
-        list(blank.values()), (block for block in blocks if block.tag != _COUNTS)
-    )
-    return in_memory_fusion.merge_and_fuse(
-        {model: arrivals.pop_merge(number) for number, model in enumerate(blank)},
-        weightings,
-        fusion,
-        remedy_as_reading_argument,
-        totals,
-    )
+    job = dataframes.DataFrameFusion(read_options, weightings, fusion, buckets, remedy_as_reading_argument)
+    return job.fuse(frames)

@@ -15,6 +15,7 @@ from nightfuse.internal.engine import local
 from nightfuse.internal.engine.jobs import compaction_shuffle
 from nightfuse.internal.engine.local import LocalEngine
 from nightfuse.internal.engine.protocol import Packet
+from nightfuse.internal.engine.spark.packets import add_checksum, verify_checksum
 from nightfuse.internal.lists import flat
 
 
@@ -22,8 +23,8 @@ def send_greeting():
     yield Packet(0, 0, pa.py_buffer(b"greeting"))
 
 
-def receive_bytes(bucket, blocks):
-    return [block.data.to_pybytes() for block in blocks]
+def receive_bytes(bucket, packets):
+    return [packet.data.to_pybytes() for packet in packets]
 
 
 def test_the_local_engine_shuffles_after_a_failed_task():
@@ -64,35 +65,36 @@ def test_a_damaged_scratch_file_is_reported(monkeypatch, damage):
 
 
 @pytest.fixture
-def blocks(tmp_path):
-    """The blocks that compaction sends for a dump of two hits, on any engine."""
+def packets(tmp_path):
+    """The packets that compaction sends for a dump of two hits, with the checksums that the Spark engine adds."""
     (tmp_path / "run.trec").write_text("q Q0 a 1 2 run\nq Q0 b 2 1 run\n")
     evidence = DumpEvidence(ReadOptions())
     partials = read_slices([FileSlice(list_dump(str(tmp_path)).files[0], 0)], evidence)
-    return list(compaction_shuffle.send_partial_lists(0, 0, partials, evidence, 1))
+    return [add_checksum(packet) for packet in compaction_shuffle.send_partial_lists(0, 0, partials, evidence, 1)]
 
 
-def arrive(blocks):
-    return compaction_shuffle.ReceivedPackets([DumpEvidence(ReadOptions(), 1), DumpEvidence(ReadOptions(), 1)], blocks)
+def arrive(packets):
+    empty_evidence = [DumpEvidence(ReadOptions(), 1), DumpEvidence(ReadOptions(), 1)]
+    return compaction_shuffle.ReceivedPackets(empty_evidence, map(verify_checksum, packets))
 
 
-def test_sound_blocks_arrive_whole(blocks):
-    (lists,) = arrive(blocks).take(0).partial_lists
+def test_intact_packets_arrive_whole(packets):
+    (lists,) = arrive(packets).pop_merger(0).partial_lists
     assert flat.to_packed(lists)["doc_ids"].to_pylist() == [["a", "b"]]
 
 
-def test_every_changed_byte_and_every_truncation_of_a_block_is_reported(blocks):
-    assert len(blocks) == 2
-    for block in blocks:
-        data = block.data.to_pybytes()
+def test_every_changed_byte_and_every_truncation_of_a_packet_is_reported(packets):
+    assert len(packets) == 2
+    for packet in packets:
+        data = packet.data.to_pybytes()
         for position in range(len(data)):
             changed = bytearray(data)
             changed[position] ^= 1
             for damaged in (changed, data[:position]):
                 with pytest.raises(TransientError, match="damaged"):
-                    arrive([block._replace(data=pa.py_buffer(damaged))])
+                    arrive([packet._replace(data=pa.py_buffer(damaged))])
 
 
-def test_a_block_that_names_another_dump_is_reported(blocks):
+def test_a_packet_that_names_another_dump_is_reported(packets):
     with pytest.raises(TransientError, match="damaged"):
-        arrive([blocks[0]._replace(tag=1)])
+        arrive([packets[0]._replace(tag=1)])

@@ -1,9 +1,12 @@
+import inspect
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import nightfuse
 from nightfuse import NightfuseError
+from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.engine.spark import launch
 from tests.support import formats, oracle
 
@@ -21,6 +24,11 @@ def spark():
 
 def ranking(frame):
     return oracle.ranking_of(row.asDict() for row in frame.collect())
+
+
+def test_every_fusion_setting_is_a_keyword_with_the_default_of_the_config():
+    parameters = inspect.signature(nightfuse.spark.fuse).parameters
+    assert {name: parameters[name].default for name in Fusion.model_fields} == Fusion().model_dump()
 
 
 def test_frames_follow_the_rules_for_dumps(spark):
@@ -98,10 +106,12 @@ def nightfuse_on_files(request, tmp_path):
 
 
 def test_buckets_follow_the_size_where_spark_knows_it(spark):
+    from nightfuse.internal.engine.spark import dataframes
+
     def hits(rows):
         return spark.range(rows).selectExpr("id as qid", "id as doc_id", "1 as rank")
 
     unknown = spark.createDataFrame([(1, 1, 1)], "qid long, id long, rank int")
     counts = [nightfuse.spark.fuse({"a": frame}).rdd.getNumPartitions() for frame in (hits(10), unknown)]
     assert counts == [1, 16]
-    assert nightfuse.spark.buckets_for([hits(10**9)]) == 512
+    assert dataframes.choose_bucket_count([hits(10**9)]) == 512

@@ -54,7 +54,7 @@ def test_every_format_in_many_buckets(on_each_engine, monkeypatch):
 @pytest.mark.parametrize("name", ["flat.parquet", "flat.jsonl"])
 def test_a_large_file_is_read_in_slices_that_hold_each_row_once(name, on_each_engine, monkeypatch):
     project, real, shares = on_each_engine, task_planning.assign_files_to_tasks, []
-    monkeypatch.setattr(compaction, "_LEAST_TASK_BYTES", 1)
+    monkeypatch.setattr(compaction, "_MIN_TASK_BYTES", 1)
     monkeypatch.setattr(
         task_planning, "assign_files_to_tasks", lambda *arguments: shares.extend(real(*arguments)) or shares
     )

@@ -1,4 +1,8 @@
-"""Merge and fuse lists that are not kept: one live query, or one bucket of some DataFrames."""
+"""Fusion of lists that are never stored, such as those of one live query or of some DataFrames.
+
+A nightly run merges each dump's rows into lists, stores the lists, and fuses them in a later stage. This module applies
+the same checks and the same fusion kernel in one step.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -21,11 +25,29 @@ def merge_and_fuse(
     totals: Mapping[str, MergeCounts] = {},
     exclude: kernel.IdFilter | None = None,
 ) -> Iterator[pa.RecordBatch]:
-    """`totals` are the counts of all buckets, where there are others. They show which way a dump's scores run."""
-    lists, summaries = {}, {}
-    for model, merge in merges.items():
+    """Merge each model's hits into one list for each query, check the lists, and fuse them.
+
+    Args:
+        merges: Each model's hits, in a merger that has not been used yet.
+        weightings: How much each model counts.
+        fusion: The fusion settings.
+        spell: Writes the remedy in an error message as an argument of the caller's function. It is given the model's
+            name and the remedy.
+        totals: Each model's counts over all buckets, if `merges` holds only one of several. The counts show whether a
+            model's scores are similarities or distances, and all buckets have to agree on that.
+        exclude: Matches the documents to leave out of the rankings.
+
+    Returns:
+        The fused rows, sorted by query id and rank.
+
+    Raises:
+        DumpError: A model's hits are invalid, or are missing something that the fusion method needs.
+    """
+    lists = {}
+    summaries = {}
+    for model, merger in merges.items():
         with errors_about(model, spell):
-            lists[model] = packed.concat_lists([batch for batch, _ in merge.merge_lists()])
-            summaries[model] = summarize_dump(merge.evidence, totals.get(model, merge.counts))
+            lists[model] = packed.concat_lists([batch for batch, _ in merger.merge_lists()])
+            summaries[model] = summarize_dump(merger.evidence, totals.get(model, merger.counts))
             summaries[model].require_usable_for(fusion)
     return kernel.fuse(lists, weightings, fusion, models_with_distances(summaries), exclude=exclude)

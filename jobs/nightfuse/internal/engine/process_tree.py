@@ -1,4 +1,8 @@
-"""End the processes that we started, with all that they have started."""
+"""Ending a child process together with all of its descendants.
+
+Spark and Airflow each run as a tree of processes, and killing only the root is not enough. For example, if the JVM of
+`spark-submit` is killed, the Python driver that it started goes on writing to the store.
+"""
 
 import subprocess
 import time
@@ -7,18 +11,22 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+_POLL_SECONDS = 0.01
+
 
 def kill_children(pid: int) -> None:
-    """End all that a process of ours has started: left alone, a killed JVM's Python driver would write on."""
+    """Kill all descendants of a process, and leave the process itself suspended. The caller must kill it next."""
     with suppress(psutil.NoSuchProcess):
         root = psutil.Process(pid)
-        root.suspend()  # so that it starts nothing new before it is killed too
-        for process in root.children(recursive=True):
+        # A suspended process cannot start new children before it is killed too.
+        root.suspend()
+        for descendant in root.children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                process.kill()
+                descendant.kill()
 
 
 def kill_tree(pid: int) -> None:
+    """Kill a process and all of its descendants. A process that has already exited is ignored."""
     kill_children(pid)
     with suppress(psutil.NoSuchProcess):
         psutil.Process(pid).kill()
@@ -26,20 +34,39 @@ def kill_tree(pid: int) -> None:
 
 @contextmanager
 def ensure_tree_exits(process: subprocess.Popen, patience: float) -> Iterator[None]:
-    """Inside, ask the process to leave. What is left of its family after `patience` seconds is killed."""
-    family = []
-    with suppress(psutil.NoSuchProcess):
-        family = [root := psutil.Process(process.pid), *root.children(recursive=True)] if process.poll() is None else []
+    """Wait for a process and its descendants to exit after the `with` body, and kill those that do not.
+
+    The body should ask the process to exit, for example with `process.terminate()`. The descendants are listed before
+    the body runs, because they can no longer be found once their parent has exited.
+
+    Args:
+        process: The root of the tree.
+        patience: How many seconds to wait before killing.
+    """
+    tree = _list_tree(process)
     yield
     deadline = time.monotonic() + patience
-    while any(map(_is_alive, family)) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    for member in filter(_is_alive, family):
-        kill_tree(member.pid)
+    while any(_is_alive(member) for member in tree) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    for member in tree:
+        if _is_alive(member):
+            kill_tree(member.pid)
     process.wait()
 
 
+def _list_tree(process: subprocess.Popen) -> list[psutil.Process]:
+    """Return a process and its descendants, or nothing if it has exited."""
+    if process.poll() is not None:
+        return []
+    try:
+        root = psutil.Process(process.pid)
+        return [root, *root.children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return []
+
+
 def _is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.NoSuchProcess):
+    try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
+    except psutil.NoSuchProcess:
+        return False

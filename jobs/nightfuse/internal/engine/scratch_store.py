@@ -1,6 +1,10 @@
-"""Compact dumps that belong to no night, into a store that lasts as long as one command."""
+"""Compaction of dumps that belong to no night, into a temporary store.
 
-from collections.abc import Callable, Iterator, Mapping
+Commands such as `nightfuse fuse` and `nightfuse evaluate` accept dumps by path. This module runs the nightly compaction
+job on them with the local engine, so they pass the same checks and do not have to fit in memory.
+"""
+
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
@@ -15,68 +19,94 @@ from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.engine import resources, sizing
 from nightfuse.internal.engine.jobs import compaction, fusion
 from nightfuse.internal.engine.local import LocalEngine
+from nightfuse.internal.engine.protocol import ProgressCallback, ignore_progress
 from nightfuse.internal.fusion.kernel import FusionCounts
 from nightfuse.internal.store.lists import CompactionResult
 from nightfuse.internal.store.store import Store
 
-# Plain text below this size is not sampled.
-_SMALL_BYTES = 4 << 20
+# A plain text dump below this size is not worth sampling, so its size on disk serves as its size in memory.
+_SMALL_DUMP_BYTES = 4 << 20
+_PLAIN_TEXT_SUFFIXES = (".trec", ".res", ".run", ".txt", ".tsv", ".csv", ".jsonl")
+# A file up to this size is too small to matter for the estimate, even if it is compressed.
+_TINY_FILE_BYTES = 4096
+# The caller fuses one bucket at a time, so buckets of about this size keep its memory low.
 _BUCKET_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
 class ScratchDumps:
+    """Dumps that have been compacted into a temporary store. Each dump's name is in either `lists` or `errors`.
+
+    Attributes:
+        store: The temporary store.
+        lists: The compacted lists of each valid dump.
+        errors: The reason why each other dump was refused.
+        listings: The files of each dump that was found and complete.
+    """
+
     store: Store
     lists: dict[str, CompactionResult]
     errors: dict[str, DumpError]
     listings: dict[str, DumpListing]
 
     def find_unusable_dumps(self, weightings: Mapping[str, Weighting], settings: Fusion) -> dict[str, DumpError]:
-        """The dumps that were refused, are empty, or lack what this fusion needs."""
-        refusals = dict(self.errors)
+        """Return an error for each dump that was refused, is empty, or is missing what the fusion method needs."""
+        errors = dict(self.errors)
         for name, lists in self.lists.items():
-            try:
-                if not lists.summary.rows_kept:
-                    raise DumpError("It holds no hits. Leave it out, or have it written again.")
-                if weightings[name].weight:
+            if not lists.summary.rows_kept:
+                errors[name] = DumpError("The dump holds no hits. Leave it out, or have it written again.")
+            elif weightings[name].weight:
+                try:
                     lists.summary.require_usable_for(settings)
-            except DumpError as error:
-                refusals[name] = error
-        return refusals
+                except DumpError as error:
+                    errors[name] = error
+        return errors
 
     def fuse_rows(
         self, weightings: Mapping[str, Weighting], settings: Fusion, counts: FusionCounts
     ) -> Iterator[pa.RecordBatch]:
+        """Yield the fused rows of the valid dumps, one bucket after another, and add their statistics to `counts`."""
         for bucket in fusion.plan_buckets(self.store, self.lists, weightings, settings):
             yield from bucket.fuse_rows(counts)
 
 
 @contextmanager
 def compact_to_scratch(
-    dumps: Mapping[str, tuple[str, ReadOptions]], progress: Callable[[int, int], None] = lambda done, total: None
+    dumps: Mapping[str, tuple[str, ReadOptions]], progress: ProgressCallback = ignore_progress
 ) -> Iterator[ScratchDumps]:
+    """Compact dumps into a temporary store, which is deleted at the end of the `with` statement.
+
+    Args:
+        dumps: The path and the read options of each dump, by name.
+        progress: Is called with the numbers of finished tasks and of all tasks.
+
+    Yields:
+        The compacted dumps. An invalid dump is reported in their `errors`, and does not stop the others.
+
+    Raises:
+        TransientError: A dump changed while it was read.
+    """
     with TemporaryDirectory(prefix="nightfuse-") as folder:
-        scratch, decoded, readable = ScratchDumps(Store(folder, is_scratch=True), {}, {}, {}), 0, {}
+        scratch = ScratchDumps(Store(folder, is_scratch=True), lists={}, errors={}, listings={})
+        readable_dumps = {}
+        decoded_bytes = 0
         for number, (name, (path, read_options)) in enumerate(dumps.items()):
             try:
-                scratch.listings[name] = listing = _complete(path, read_options)
-                found = listing.files
-                size = sum(file.size for file in found)
-                decoded += (
-                    size
-                    if size < _SMALL_BYTES and not any(map(_may_be_packed, found))
-                    else estimate_dump_size(found, DumpEvidence(read_options)).decoded_bytes
-                )
-                readable[name] = compaction.DumpToCompact(found, read_options, str(number))
+                listing = _list_complete_dump(path, read_options)
+                scratch.listings[name] = listing
+                decoded_bytes += _estimate_decoded_bytes(listing.files, read_options)
+                readable_dumps[name] = compaction.DumpToCompact(listing.files, read_options, folder=str(number))
             except DumpError as error:
                 scratch.errors[name] = error
-        plan = sizing.plan_sizing(
-            sizing.Workload(decoded, least_buckets=decoded // _BUCKET_BYTES), resources.detect_machine_resources()
-        )
+
+        workload = sizing.Workload(decoded_bytes, least_buckets=decoded_bytes // _BUCKET_BYTES)
+        plan = sizing.plan_sizing(workload, resources.detect_machine_resources())
         engine = LocalEngine(plan.tasks_at_once, "compact", progress)
-        for name, outcome in compaction.compact_dumps(engine, scratch.store, readable, plan.buckets).dumps.items():
-            path = dumps[name][0]
-            if list_dump(path, dumps[name][1].where).files != scratch.listings[name].files:
+        result = compaction.compact_dumps(engine, scratch.store, readable_dumps, plan.buckets)
+
+        for name, outcome in result.dumps.items():
+            path, read_options = dumps[name]
+            if list_dump(path, read_options.where).files != scratch.listings[name].files:
                 raise TransientError(f"{path} changed while it was read. Try again when its producer has finished.")
             if isinstance(outcome, DumpError):
                 scratch.errors[name] = outcome
@@ -85,16 +115,23 @@ def compact_to_scratch(
         yield scratch
 
 
-def _may_be_packed(file: DumpFile) -> bool:
-    return file.size > 4096 and not file.name.lower().endswith(
-        (".trec", ".res", ".run", ".txt", ".tsv", ".csv", ".jsonl")
-    )
-
-
-def _complete(path: str, read_options: ReadOptions) -> DumpListing:
+def _list_complete_dump(path: str, read_options: ReadOptions) -> DumpListing:
+    """List a dump's files, or raise a `DumpError` if the dump is missing or unfinished."""
     listing = list_dump(path, read_options.where)
     if listing.unfinished_files:
         raise DumpError(f"{path} is still being written: it holds {listing.unfinished_files[0]}.")
     if not listing.files:
         raise DumpError(f"There is no dump at {path}.")
     return listing
+
+
+def _estimate_decoded_bytes(files: list[DumpFile], read_options: ReadOptions) -> int:
+    """Return about how large a dump's lists are in memory."""
+    stored_bytes = sum(file.size for file in files)
+    if stored_bytes < _SMALL_DUMP_BYTES and not any(_may_be_compressed(file) for file in files):
+        return stored_bytes
+    return estimate_dump_size(files, DumpEvidence(read_options)).decoded_bytes
+
+
+def _may_be_compressed(file: DumpFile) -> bool:
+    return file.size > _TINY_FILE_BYTES and not file.name.lower().endswith(_PLAIN_TEXT_SUFFIXES)

@@ -1,4 +1,11 @@
-"""Buckets and memory, from the night's size and what is on offer."""
+"""Choosing the number of buckets and the memory of a run, from the size of the night and the available resources.
+
+A task holds one bucket in memory. A larger night therefore gets more buckets, and hardly any more memory for each task.
+The number of buckets is always a power of two, so that lists which were compacted with different numbers line up.
+
+Nearly all of the memory is Python's, because the rows are in Arrow buffers there. Spark's JVM only schedules the tasks
+and passes packets through the shuffle, so its heap stays small.
+"""
 
 from dataclasses import dataclass
 from math import ceil
@@ -8,106 +15,216 @@ from nightfuse.internal.dumps.compaction.packets import choose_buffer_bytes
 from nightfuse.internal.engine.resources import JVM_OVERHEAD_MIB, MIB, MIN_HEAP_MIB, Platform, Resources
 from nightfuse.internal.store.records import Record, stored_as
 
+# A bucket normally holds up to this much decoded data.
 _BUCKET_MIB: float = 96
-_LEAST_BUCKET_MIB, _MOST_BUCKET_MIB = 16, 512
-# Past this many buckets, they grow instead: the shuffle's cost per block would outweigh the work.
+# A small night is spread over idle cores, but only as long as each task still has this much to do.
+_MIN_BUCKET_MIB = 16
+# Past this many buckets, the shuffle's cost for each packet would outweigh the work. The buckets grow instead, up to
+# `_MAX_BUCKET_MIB`.
 _MANY_BUCKETS = 1024
-# Calibrated with `make bench ARGS=memory`.
-# A worker with its libraries, Numba on a first night, and the copies that it holds.
-_WORKER_MIB, _COMPILER_MIB = 200, 130
-_COPIES_OF_BUCKET, _COPIES_OF_BUFFER = 1.8, 5
-_HEAP_MIB_PER_TASK = 64
+_MAX_BUCKET_MIB = 512
+# When memory is short, the buckets are halved for as long as that saves each task more than this.
+_MIN_SAVING_MIB = 16
+
+# The figures from here on were calibrated with `make bench ARGS=memory`.
+# A Python worker needs this much for itself and its libraries.
+_WORKER_MIB = 200
+# Numba needs this much on a machine that has not cached the compiled loops yet.
+_COMPILER_MIB = 130
+# At its peak, a task holds this many copies of its bucket, or of the buffer that it reads dumps into.
+_COPIES_OF_BUCKET = 1.8
+_COPIES_OF_READ_BUFFER = 5
+# The smallest heap is enough for this many cores and buckets. More of either need more heap.
+_CORES_IN_MIN_HEAP = 2
+_BUCKETS_IN_MIN_HEAP = 256
+_HEAP_MIB_PER_CORE = 64
+_BUCKETS_PER_HEAP_MIB = 16
 
 
 @dataclass(frozen=True)
 class Workload:
+    """How much work a run has to do.
+
+    Attributes:
+        decoded_bytes: The size of all models' lists in memory.
+        extra_bytes: The memory that one task needs for a reranker, or for a file that has to be read whole.
+        least_buckets: The smallest acceptable number of buckets.
+    """
+
     decoded_bytes: int
     extra_bytes: int = 0
-    """What a task needs for a file that cannot be streamed, or for a reranker."""
     least_buckets: int = 1
 
 
 class Sizing(Record):
+    """The buckets and memory that were chosen for a run. The `size` stage saves this record for the later stages.
+
+    Attributes:
+        need: The workload that the choice was made for.
+        resources: The cores and memory that were available.
+        growth: How often the run has been out of memory. Each time doubles the buckets and the memory.
+        buckets: The number of buckets, a power of two.
+        tasks_at_once: How many tasks run concurrently in one executor, or in this process if there are no executors.
+        python: The MiB of Python memory for one task.
+        heap: The MiB of heap for each JVM that runs tasks. It is None for the local engine and for Spark Connect,
+            where nightfuse starts no JVM.
+    """
+
     need: Workload
     resources: Annotated[Resources, stored_as("offer")]
     growth: int
-    """How often the night has run out of memory. Each time doubles the buckets and the memory."""
     buckets: int
     tasks_at_once: int
     python: int
-    """MiB for one task."""
     heap: int | None
-    """MiB, where we start the JVM."""
 
     def covers(self, other: "Sizing") -> bool:
-        """Whether a Spark that was started for this will do for the other."""
-        reserves_python = self.resources.platform in (Platform.STANDALONE, Platform.CONTAINERS)
-        enough = (self.heap or 0) >= (other.heap or 0) and (self.python >= other.python or not reserves_python)
-        return enough and self.tasks_at_once <= other.tasks_at_once
+        """Return whether a Spark application that was started with this sizing can run a job that needs `other`."""
+        if (self.heap or 0) < (other.heap or 0):
+            return False
+        # Only a cluster reserves Python's memory when the application starts.
+        reserves_python_memory = self.resources.platform in (Platform.STANDALONE, Platform.CONTAINERS)
+        if reserves_python_memory and self.python < other.python:
+            return False
+        return self.tasks_at_once <= other.tasks_at_once
 
     @property
     def spark_conf(self) -> dict[str, str]:
+        """The Spark settings that request these cores and this memory. The user's `spark.conf` overrides them."""
         if self.heap is None:
             return {}
+        # Spark would run a task on every core, even if their buckets do not fit in memory together. A task that claims
+        # several cores keeps the others from starting.
         conf = {"spark.task.cpus": str(ceil(self.resources.cores / self.tasks_at_once))}
         if self.resources.platform is Platform.LOCAL_SPARK:
-            return conf | {"spark.driver.memory": f"{self.heap}m"}
-        conf |= {"spark.executor.cores": str(self.resources.cores), "spark.executor.memory": f"{self.heap}m"}
-        workers = self.python * self.tasks_at_once
-        if self.resources.platform is Platform.CONTAINERS:
-            # Arrow's memory lies outside the heap, and a container that passes its total is killed. It is asked for
-            # as overhead: spark.executor.pyspark.memory would also cap address space, which Arrow reserves.
-            return conf | {"spark.executor.memoryOverhead": f"{JVM_OVERHEAD_MIB + workers}m"}
-        if self.resources.heap:
+            # In local mode the tasks run in the driver's JVM, and the executor's settings have no effect.
+            conf["spark.driver.memory"] = f"{self.heap}m"
             return conf
-        # A standalone master counts executor memory alone. So that holds Python's share, and the JVM is kept out of it.
-        total = f"{self.heap + workers}m"
-        return conf | {"spark.executor.memory": total, "spark.executorEnv._JAVA_OPTIONS": f"-Xmx{self.heap}m"}
+
+        # A standalone master would otherwise give an executor all cores of a worker, with memory for only a few.
+        conf["spark.executor.cores"] = str(self.resources.cores)
+        conf["spark.executor.memory"] = f"{self.heap}m"
+        python_mib = self.python * self.tasks_at_once
+        if self.resources.platform is Platform.CONTAINERS:
+            # YARN and Kubernetes kill a container that exceeds heap plus overhead, and Arrow's memory is outside the
+            # heap. `spark.executor.pyspark.memory` is no alternative: it also caps address space, which Arrow reserves
+            # in large amounts.
+            conf["spark.executor.memoryOverhead"] = f"{JVM_OVERHEAD_MIB + python_mib}m"
+        elif not self.resources.heap:
+            # A standalone master ignores the overhead, and would put more executors on a machine than its memory can
+            # take. The executor's memory therefore includes Python's share, and -Xmx keeps the JVM from using it.
+            conf["spark.executor.memory"] = f"{self.heap + python_mib}m"
+            conf["spark.executorEnv._JAVA_OPTIONS"] = f"-Xmx{self.heap}m"
+        return conf
 
     @property
     def summary_lines(self) -> list[str]:
-        night, plural = self.need.decoded_bytes / MIB, "s" * (self.buckets > 1)
-        at_once = f"; {self.tasks_at_once} at once on {self.resources.cores} cores" * (
-            self.resources.platform != Platform.CONNECT
-        )
-        memory = ", ".join(f"{key} is {value}" for key, value in self.spark_conf.items() if "memory" in key)
-        return [
-            f"{self.buckets:,} bucket{plural} of about {night / self.buckets:,.1f} MiB, for {night:,.1f} MiB of lists",
-            f"{self.python:,} MiB of Python's memory for each task, which holds one bucket{at_once}",
-            *([f"{self.heap:,} MiB of heap for each JVM that runs tasks; {memory}"] if self.heap else []),
+        """The lines that explain the chosen buckets, Python memory and heap in the log."""
+        night_mib = self.need.decoded_bytes / MIB
+        noun = "bucket" if self.buckets == 1 else "buckets"
+        lines = [
+            f"{self.buckets:,} {noun} of about {night_mib / self.buckets:,.1f} MiB, for {night_mib:,.1f} MiB of lists"
         ]
+
+        python_line = f"{self.python:,} MiB of Python memory for each task, which holds one bucket"
+        if self.resources.platform != Platform.CONNECT:
+            python_line += f"; {self.tasks_at_once} at a time on {self.resources.cores} cores"
+        lines.append(python_line)
+
+        if self.heap:
+            settings = ", ".join(f"{key} is {value}" for key, value in self.spark_conf.items() if "memory" in key)
+            lines.append(f"{self.heap:,} MiB of heap for each JVM that runs tasks; {settings}")
+        return lines
 
 
 def choose_bucket_count(decoded_bytes: float, slots: int, least: int = 1) -> int:
-    night = decoded_bytes / MIB
-    size = min(max(_BUCKET_MIB, night / _MANY_BUCKETS), _MOST_BUCKET_MIB)
-    wanted = max(ceil(night / size), min(slots, ceil(night / _LEAST_BUCKET_MIB)), least)
-    return 1 << (wanted - 1).bit_length()
+    """Return a number of buckets that keeps each bucket small and the cores busy. It is a power of two.
+
+    Args:
+        decoded_bytes: The size of all models' lists in memory.
+        slots: How many tasks can run concurrently.
+        least: The smallest acceptable number of buckets.
+
+    Example:
+        >>> choose_bucket_count(1024 * MIB, slots=2)
+        16
+        >>> choose_bucket_count(1024 * MIB, slots=32)
+        32
+    """
+    night_mib = decoded_bytes / MIB
+    bucket_mib = min(max(_BUCKET_MIB, night_mib / _MANY_BUCKETS), _MAX_BUCKET_MIB)
+    buckets_for_memory = ceil(night_mib / bucket_mib)
+    buckets_for_cores = min(slots, ceil(night_mib / _MIN_BUCKET_MIB))
+    return _round_up_to_power_of_two(max(buckets_for_memory, buckets_for_cores, least))
 
 
 def plan_sizing(need: Workload, resources: Resources, growth: int = 0) -> Sizing:
-    night = need.decoded_bytes / MIB
+    """Choose the buckets, the concurrency and the memory for a workload.
 
-    def worker(buckets: int) -> int:
-        held = _COPIES_OF_BUCKET * night / buckets, _COPIES_OF_BUFFER * min(night, choose_buffer_bytes(buckets) / MIB)
-        return ceil(_WORKER_MIB + max(_COMPILER_MIB + max(held), need.extra_bytes / MIB))
+    If memory is short, the buckets are made smaller first. If that is not enough, fewer tasks run concurrently.
 
-    buckets, at_once = choose_bucket_count(need.decoded_bytes, resources.slots, need.least_buckets), resources.cores
+    Args:
+        need: How much work there is.
+        resources: The available cores and memory.
+        growth: How often the run has been out of memory. Each time doubles the buckets and the memory.
+
+    Example:
+        >>> cluster = Resources(Platform.CONTAINERS, cores=2, slots=8)
+        >>> sizing = plan_sizing(Workload(decoded_bytes=1024 * MIB), cluster)
+        >>> sizing.buckets, sizing.python, sizing.heap
+        (16, 446, 512)
+    """
+    growth_factor = 2**growth
+    buckets = choose_bucket_count(need.decoded_bytes, resources.slots, need.least_buckets)
+    tasks_at_once = resources.cores
     if resources.memory is not None:
-        while (
-            at_once * worker(buckets) > resources.memory and worker(2 * buckets) < worker(buckets) - _LEAST_BUCKET_MIB
-        ):
-            buckets *= 2
-        at_once = max(1, min(at_once, resources.memory // (worker(buckets) << growth)))
-    python, buckets = worker(buckets) << growth, buckets << growth
-    # The JVM holds no rows: only blocks on their way through the shuffle, and its bookkeeping.
-    heap = MIN_HEAP_MIB + _HEAP_MIB_PER_TASK * max(resources.cores - 2, 0) + (buckets // 16 if buckets > 256 else 0)
+        buckets = _add_buckets_until_tasks_fit(need, buckets, resources.cores, resources.memory)
+    task_mib = _estimate_task_mib(need, buckets) * growth_factor
+    if resources.memory is not None:
+        tasks_that_fit = resources.memory // task_mib
+        tasks_at_once = max(1, min(resources.cores, tasks_that_fit))
+    buckets *= growth_factor
+
+    heap = None
+    if resources.platform not in (Platform.THREADS, Platform.CONNECT):
+        heap = resources.heap or _estimate_heap_mib(resources.cores, buckets) * growth_factor
     return Sizing(
         need=need,
         resources=resources,
         growth=growth,
         buckets=buckets,
-        tasks_at_once=at_once,
-        python=python,
-        heap=None if resources.platform in (Platform.THREADS, Platform.CONNECT) else resources.heap or heap << growth,
+        tasks_at_once=tasks_at_once,
+        python=task_mib,
+        heap=heap,
     )
+
+
+def _add_buckets_until_tasks_fit(need: Workload, buckets: int, cores: int, memory_mib: int) -> int:
+    """Double the number of buckets until a task on every core fits in memory, or until doubling stops helping."""
+    while cores * _estimate_task_mib(need, buckets) > memory_mib:
+        saving_mib = _estimate_task_mib(need, buckets) - _estimate_task_mib(need, 2 * buckets)
+        if saving_mib <= _MIN_SAVING_MIB:
+            break
+        buckets *= 2
+    return buckets
+
+
+def _estimate_task_mib(need: Workload, buckets: int) -> int:
+    """Return the peak Python memory of one task, which either reads dumps or processes a bucket."""
+    night_mib = need.decoded_bytes / MIB
+    bucket_peak_mib = _COPIES_OF_BUCKET * night_mib / buckets
+    reading_peak_mib = _COPIES_OF_READ_BUFFER * min(night_mib, choose_buffer_bytes(buckets) / MIB)
+    working_mib = _COMPILER_MIB + max(bucket_peak_mib, reading_peak_mib)
+    return ceil(_WORKER_MIB + max(working_mib, need.extra_bytes / MIB))
+
+
+def _estimate_heap_mib(cores: int, buckets: int) -> int:
+    """Return the heap of one JVM, which holds the packets of its running tasks and Spark's bookkeeping."""
+    heap_mib = MIN_HEAP_MIB + _HEAP_MIB_PER_CORE * max(cores - _CORES_IN_MIN_HEAP, 0)
+    if buckets > _BUCKETS_IN_MIN_HEAP:
+        heap_mib += buckets // _BUCKETS_PER_HEAP_MIB
+    return heap_mib
+
+
+def _round_up_to_power_of_two(number: int) -> int:
+    return 1 << (number - 1).bit_length()

@@ -1,4 +1,8 @@
-"""Do once for a machine what each process would otherwise wait for: compile the loops, and load Spark's classes."""
+"""The work behind `nightfuse warm`, which fills two caches so that later processes on this machine start faster.
+
+One cache holds the machine code of the loops that Numba compiles. The other is an archive of the Java classes that
+Spark loads. Both are filled by compacting and fusing a tiny dump.
+"""
 
 import os
 from pathlib import Path
@@ -12,48 +16,57 @@ from nightfuse.internal.engine import resources, sizing
 from nightfuse.internal.engine.jobs import compaction, fusion
 from nightfuse.internal.engine.local import LocalEngine
 from nightfuse.internal.engine.protocol import Engine
-from nightfuse.internal.engine.spark import launch
+from nightfuse.internal.engine.spark import launch, tuning
 from nightfuse.internal.engine.spark.driver import Driver
 from nightfuse.internal.fusion.kernel import FusionCounts
 from nightfuse.internal.store.lists import CompactionResult
 from nightfuse.internal.store.store import Store
 
-_SECONDS_TO_ARCHIVE = 300
-
-
-def _rehearse(engine: Engine) -> None:
-    with TemporaryDirectory(prefix="nightfuse-") as folder:
-        Path(folder, "run.trec").write_text("q Q0 a 1 2 run\nq Q0 b 2 1 run\n")
-        store, dump = (
-            Store(folder, is_scratch=True),
-            compaction.DumpToCompact(list_dump(folder).files, ReadOptions(), "lists"),
-        )
-        lists = compaction.compact_dumps(engine, store, {"run": dump}, 2).dumps["run"]
-        assert isinstance(lists, CompactionResult)
-        for bucket in fusion.plan_buckets(store, {"run": lists}, {"run": Weighting()}, Fusion()):
-            list(bucket.fuse_rows(FusionCounts()))
+# Java writes the archive while it exits, so it needs far longer to exit than usual.
+_ARCHIVE_TIMEOUT_SECONDS = 300
 
 
 def compile_loops() -> None:
-    _rehearse(LocalEngine(1, "warm"))
+    """Compile and cache the loops that compaction and fusion use with the default settings."""
+    _compact_and_fuse_tiny_dump(LocalEngine(1, "warm"))
 
 
 def archive_jvm_classes() -> Path:
-    """Java writes the classes that a job has used as it leaves."""
-    archive = launch.class_archive()
+    """Run a job on local Spark, and have Java archive the classes that it loaded.
+
+    Returns:
+        The path of the archive, which local Spark uses from then on.
+
+    Raises:
+        NightfuseError: Spark does not start, or Java wrote no archive.
+    """
+    archive = launch.locate_class_archive()
     archive.parent.mkdir(parents=True, exist_ok=True)
-    draft, log_file = archive.with_suffix(f".{os.getpid()}"), archive.with_suffix(".log")
+    # Java writes under a temporary name, so that a Spark which starts meanwhile does not load half an archive.
+    temporary_archive = archive.with_suffix(f".{os.getpid()}")
+    log_file = archive.with_suffix(".log")
     log_file.unlink(missing_ok=True)
-    settings = Spark(conf={launch.JAVA_OPTIONS: f'{launch.JAVA_OPTIONS_HERE} "-XX:ArchiveClassesAtExit={draft}"'})
-    driver = Driver(
-        settings,
-        sizing.plan_sizing(sizing.Workload(0), resources.detect_spark_resources(settings.master, settings.conf)),
-        log_file,
-    )
+
+    java_options = f'{tuning.LOCAL_JAVA_OPTIONS} "-XX:ArchiveClassesAtExit={temporary_archive}"'
+    settings = Spark(conf={tuning.JAVA_OPTIONS_KEY: java_options})
+    available = resources.detect_spark_resources(settings.master, settings.conf)
+    driver = Driver(settings, sizing.plan_sizing(sizing.Workload(0), available), log_file)
     try:
-        _rehearse(driver.engine("warm"))
+        _compact_and_fuse_tiny_dump(driver.create_engine("warm"))
     finally:
-        driver.stop(_SECONDS_TO_ARCHIVE)
-    if not draft.exists():
-        raise NightfuseError(f"Java wrote no class archive, so Spark starts as it did. See {log_file}.")
-    return draft.replace(archive)
+        driver.stop(patience=_ARCHIVE_TIMEOUT_SECONDS)
+    if not temporary_archive.exists():
+        raise NightfuseError(f"Java wrote no class archive, so Spark will start no faster than before. See {log_file}.")
+    return temporary_archive.replace(archive)
+
+
+def _compact_and_fuse_tiny_dump(engine: Engine) -> None:
+    with TemporaryDirectory(prefix="nightfuse-") as folder:
+        Path(folder, "run.trec").write_text("q Q0 a 1 2 run\nq Q0 b 2 1 run\n")
+        store = Store(folder, is_scratch=True)
+        dump = compaction.DumpToCompact(list_dump(folder).files, ReadOptions(), folder="lists")
+        lists = compaction.compact_dumps(engine, store, {"run": dump}, buckets=2).dumps["run"]
+        assert isinstance(lists, CompactionResult)
+        for bucket in fusion.plan_buckets(store, {"run": lists}, {"run": Weighting()}, Fusion()):
+            # Fusion is lazy, so its loops only run when the rows are read.
+            list(bucket.fuse_rows(FusionCounts()))

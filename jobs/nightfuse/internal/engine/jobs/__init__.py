@@ -1,0 +1,12 @@
+"""The jobs that run on an engine. They use only `protocol.Engine`, so the same code runs on threads and on Spark.
+
+In the order of a nightly run, they are:
+
+- `compaction`, which reads the dumps and writes their lists in buckets. `compaction_shuffle` defines what its tasks
+  send to each other.
+- `fusion`, which fuses each bucket into one file of the table.
+- `store_texts`, which stores the texts of the fused hits with the release.
+- `reranking`, which reorders each query's best hits by their texts.
+
+A job only writes new files and describes them in its result. The stage that calls it decides whether they are used.
+"""

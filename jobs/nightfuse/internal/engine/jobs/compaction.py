@@ -1,4 +1,11 @@
-"""The compaction job: every model's files are read, shuffled as packed lists, and written a bucket at a time."""
+"""The compaction job, which rewrites the dumps of all models as one file of lists for each model and bucket.
+
+The job is a single shuffle. Its reading tasks check the rows of some files, and send each query's hits to the query's
+bucket. Then one task for each bucket merges the hits into whole lists and writes them to the store.
+
+An invalid dump does not fail the job. Its error is returned in place of its lists, so the other dumps are still
+compacted and the caller can decide whether the night can do without that model.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -17,117 +24,206 @@ from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.engine import usage
 from nightfuse.internal.engine.jobs import compaction_shuffle
-from nightfuse.internal.engine.protocol import Engine, Packet
+from nightfuse.internal.engine.protocol import Engine, Packet, Tasks
 from nightfuse.internal.lists.content_digest import format_content_digest
 from nightfuse.internal.store import bucket_files
 from nightfuse.internal.store.lists import CompactionResult
 from nightfuse.internal.store.store import Store
 
-_LEAST_TASK_BYTES = 4 << 20
-_TASKS_PER_SLOT = 4
+# A reading task with less input than this would not be worth starting.
+_MIN_TASK_BYTES = 4 << 20
+# Each core gets several reading tasks, so that one slow task does not leave the other cores idle.
+_READING_TASKS_PER_SLOT = 4
+# A large night has many buckets, and gets at least one reading task for this many of them.
+_BUCKETS_PER_READING_TASK = 4
 
 
 @dataclass(frozen=True)
 class DumpToCompact:
+    """One model's input to the job.
+
+    Attributes:
+        files: The dump's files.
+        read_options: How the files are read.
+        folder: The folder for the compacted lists, relative to the store.
+    """
+
     files: list[DumpFile]
     read_options: ReadOptions
     folder: str
-    """For its lists, in the store."""
 
 
 @dataclass(frozen=True)
 class CompactionJobResult:
+    """What the compaction job wrote and measured.
+
+    Attributes:
+        dumps: For each dump's name, its compacted lists or the reason why it was refused.
+        bucket_rows: The number of hits in each bucket, over all dumps.
+        peak_python_mib: The highest peak memory of any process that ran a task.
+    """
+
     dumps: dict[str, CompactionResult | DumpError]
     bucket_rows: list[int]
     peak_python_mib: int
 
 
 @dataclass(frozen=True)
-class _Written:
+class _WrittenLists:
+    """The lists of one dump in one bucket.
+
+    Attributes:
+        lists: The file that holds them.
+        counts: The numbers of queries, hits and duplicates in them.
+        evidence: What reading found out about the whole dump. Only bucket 0 returns it, since one copy is enough.
+    """
+
     lists: bucket_files.BucketFile
     counts: MergeCounts
     evidence: DumpEvidence | None
-    """From bucket 0."""
+
+
+@dataclass(frozen=True)
+class _BucketResult:
+    """The result of one bucket's task. `outcomes` has an entry for each dump, in the order of the dumps."""
+
+    outcomes: list[_WrittenLists | DumpError]
+    peak_python_mib: int
+
+    def count_hits(self) -> int:
+        """Return the number of hits that the task wrote, over all dumps."""
+        return sum(outcome.counts.hits for outcome in self.outcomes if isinstance(outcome, _WrittenLists))
 
 
 def compact_dumps(
     engine: Engine, store: Store, dumps: Mapping[str, DumpToCompact], buckets: int
 ) -> CompactionJobResult:
-    # The tasks stream, so their number follows the cores and the buckets, never the number of files.
-    count = max(_TASKS_PER_SLOT * engine.count_task_slots(), buckets // 4)
-    task_bytes = max(
-        _LEAST_TASK_BYTES, sum(task_planning.estimate_read_cost(dump.files) for dump in dumps.values()) // count + 1
-    )
-    blank = [
-        DumpEvidence(dump.read_options, sum(not file.is_companion_array for file in dump.files))
-        for dump in dumps.values()
-    ]
-    shares = [
-        (number, slices)
-        for number, dump in enumerate(dumps.values())
-        for slices in task_planning.assign_files_to_tasks(dump.files, task_bytes) or [[]]
-    ]
-    senders = [
-        partial(_send, task, number, blank[number].read_options, slices, buckets)
-        for task, (number, slices) in enumerate(shares)
-    ]
+    """Check every row of the dumps, and write their lists to the store in buckets.
+
+    Args:
+        engine: Runs the tasks.
+        store: Where the lists are written.
+        dumps: The dumps, by model name.
+        buckets: The number of buckets, a power of two.
+
+    Returns:
+        Each dump's lists or error, and the job's measurements.
+    """
+    reading_tasks = _plan_reading_tasks(list(dumps.values()), engine.count_task_slots(), buckets)
+    empty_evidence = [_create_empty_evidence(dump) for dump in dumps.values()]
     folders = [dump.folder for dump in dumps.values()]
-    written, peaks = zip(*engine.shuffle(senders, buckets, partial(_write, store, blank, folders)), strict=True)
+    bucket_results = engine.shuffle(reading_tasks, buckets, partial(_write_bucket, store, empty_evidence, folders))
+
+    outcome_by_name = {}
+    for dump_number, (name, dump) in enumerate(dumps.items()):
+        outcomes = [result.outcomes[dump_number] for result in bucket_results]
+        outcome_by_name[name] = _finish_dump(store, dump, outcomes)
     return CompactionJobResult(
-        {name: _outcome(store, dumps[name], of_dump) for name, *of_dump in zip(dumps, *written, strict=True)},
-        [sum(one.counts.hits for one in bucket if isinstance(one, _Written)) for bucket in written],
-        max(peaks),
+        dumps=outcome_by_name,
+        bucket_rows=[result.count_hits() for result in bucket_results],
+        peak_python_mib=max(result.peak_python_mib for result in bucket_results),
     )
 
 
-def _send(task: int, dump: int, read_options: ReadOptions, slices: list[FileSlice], buckets: int) -> Iterator[Packet]:
+def _create_empty_evidence(dump: DumpToCompact) -> DumpEvidence:
+    """Return a dump's evidence before any row has been read. It knows the read options and the number of files."""
+    file_count = sum(not file.is_companion_array for file in dump.files)
+    return DumpEvidence(dump.read_options, file_count)
+
+
+def _plan_reading_tasks(dumps: list[DumpToCompact], slots: int, buckets: int) -> Tasks[Iterable[Packet]]:
+    """Divide the dumps' files among tasks of about equal size. Each task reads from one dump only."""
+    # The tasks stream their input, so their number follows the cores and the buckets, and not the number of files.
+    target_task_count = max(_READING_TASKS_PER_SLOT * slots, buckets // _BUCKETS_PER_READING_TASK)
+    total_bytes = sum(task_planning.estimate_read_cost(dump.files) for dump in dumps)
+    task_bytes = max(_MIN_TASK_BYTES, total_bytes // target_task_count + 1)
+
+    tasks: list[partial[Iterator[Packet]]] = []
+    for dump_number, dump in enumerate(dumps):
+        # A dump with nothing to read still gets a task, because every bucket must be sent a packet.
+        slices_by_task = task_planning.assign_files_to_tasks(dump.files, task_bytes) or [[]]
+        for slices in slices_by_task:
+            task_number = len(tasks)
+            tasks.append(partial(_read_and_send, task_number, dump_number, dump.read_options, slices, buckets))
+    return tasks
+
+
+def _read_and_send(
+    task_number: int, dump_number: int, read_options: ReadOptions, slices: list[FileSlice], buckets: int
+) -> Iterator[Packet]:
+    """Run one reading task, which turns some of a dump's files into packets."""
     evidence = DumpEvidence(read_options)
-    return compaction_shuffle.send_partial_lists(task, dump, _read(slices, evidence), evidence, buckets)
+    partial_lists = _read_partial_lists(slices, evidence)
+    return compaction_shuffle.send_partial_lists(task_number, dump_number, partial_lists, evidence, buckets)
 
 
-def _read(slices: list[FileSlice], evidence: DumpEvidence) -> Iterator[pa.RecordBatch]:
+def _read_partial_lists(slices: list[FileSlice], evidence: DumpEvidence) -> Iterator[pa.RecordBatch]:
+    """Yield the hits in some files, grouped by query, and turn a missing file into a `DumpError` that names it."""
     try:
         yield from read_slices(slices, evidence)
     except FileNotFoundError:
-        lost = next((one.file.location for one in slices if not files.exists(one.file.location)), "A file")
+        locations = (file_slice.file.location for file_slice in slices)
+        missing = next((location for location in locations if not files.exists(location)), "A file")
         raise DumpError(
-            f"{lost} is gone, or the executors cannot see it. Under a cluster, dumps must be shared."
+            f"{missing} is gone, or the executors cannot see it. On a cluster, the dumps must be on shared storage."
         ) from None
 
 
-def _write(
-    store: Store, blank: list[DumpEvidence], folders: list[str], bucket: int, blocks: Iterable[Packet]
-) -> tuple[list[_Written | DumpError], int]:
-    arrivals, results = compaction_shuffle.ReceivedPackets(blank, blocks), list[_Written | DumpError]()
-    for number, folder in enumerate(folders):
-        merge = arrivals.pop_merge(number)
+def _write_bucket(
+    store: Store, empty_evidence: list[DumpEvidence], folders: list[str], bucket: int, packets: Iterable[Packet]
+) -> _BucketResult:
+    """Run one bucket's task, which merges the packets into lists and writes a file for each dump."""
+    received = compaction_shuffle.ReceivedPackets(empty_evidence, packets)
+    outcomes: list[_WrittenLists | DumpError] = []
+    for dump_number, folder in enumerate(folders):
+        merger = received.pop_merger(dump_number)
         try:
-            lists = bucket_files.write(store, folder, bucket, merge.merge_lists())
-            results.append(_Written(lists, merge.counts, None if bucket else merge.evidence))
+            lists = bucket_files.write(store, folder, bucket, merger.merge_lists())
         except DumpError as error:
-            results.append(error)
-    return results, max(usage.peak(), arrivals.senders_peak)
+            outcomes.append(error)
+        else:
+            evidence = merger.evidence if bucket == 0 else None
+            outcomes.append(_WrittenLists(lists, merger.counts, evidence))
+    return _BucketResult(outcomes, max(usage.read_peak_memory_mib(), received.senders_peak_mib))
 
 
-def _outcome(store: Store, dump: DumpToCompact, buckets: list[_Written | DumpError]) -> CompactionResult | DumpError:
-    written = []
-    for bucket in buckets:
-        if isinstance(bucket, MixedListsError):
-            return bucket.with_context(" and ".join(dump.files[number].location for number in bucket.file_numbers))
-        if isinstance(bucket, DumpError):
-            return bucket
-        written.append(bucket)
-    stored, evidence = [bucket.lists.file for bucket in written], written[0].evidence
+def _finish_dump(
+    store: Store, dump: DumpToCompact, outcomes: list[_WrittenLists | DumpError]
+) -> CompactionResult | DumpError:
+    """Combine a dump's outcomes from all buckets, and write its bad rows to the store.
+
+    Returns:
+        The description of the dump's compacted lists, or the error of the first bucket that refused the dump.
+    """
+    buckets = []
+    for outcome in outcomes:
+        if isinstance(outcome, MixedListsError):
+            # A bucket's task knows the files only by number, so their names are added here.
+            locations = [dump.files[number].location for number in outcome.file_numbers]
+            return outcome.with_context(" and ".join(locations))
+        if isinstance(outcome, DumpError):
+            return outcome
+        buckets.append(outcome)
+
+    list_files = [bucket.lists.file for bucket in buckets]
+    store.require_visible(list_files)
+    checksums = {file.name: str(file.checksum) for file in list_files}
+
+    evidence = buckets[0].evidence
     assert evidence
-    store.require_visible(stored)
-    text = serialize_bad_rows(evidence)
-    bad_rows = [store.write(f"{dump.folder}/bad_rows.jsonl", text)] if text else []
-    summary = summarize_dump(evidence, sum((bucket.counts for bucket in written), MergeCounts()))
+    bad_rows_name = None
+    bad_rows_jsonl = serialize_bad_rows(evidence)
+    if bad_rows_jsonl:
+        bad_rows_file = store.write(f"{dump.folder}/bad_rows.jsonl", bad_rows_jsonl)
+        bad_rows_name = bad_rows_file.name
+        checksums[bad_rows_name] = str(bad_rows_file.checksum)
+
+    summary = summarize_dump(evidence, sum((bucket.counts for bucket in buckets), MergeCounts()))
     return CompactionResult(
         summary=summary,
-        decoded_bytes=sum(bucket.lists.decoded_bytes for bucket in written),
-        buckets=[file.name for file in stored],
-        bad_rows=bad_rows[0].name if bad_rows else None,
-        checksums={file.name: str(file.checksum) for file in stored + bad_rows},
-        content=format_content_digest(sum(bucket.lists.content_sum for bucket in written), summary.scores),
+        decoded_bytes=sum(bucket.lists.decoded_bytes for bucket in buckets),
+        buckets=[file.name for file in list_files],
+        bad_rows=bad_rows_name,
+        checksums=checksums,
+        content=format_content_digest(sum(bucket.lists.content_sum for bucket in buckets), summary.scores),
     )

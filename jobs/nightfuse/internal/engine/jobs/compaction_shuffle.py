@@ -1,100 +1,103 @@
-"""What crosses compaction's shuffle: partial lists to their bucket, and each task's evidence to every bucket.
+"""The packets that compaction's reading tasks send to the buckets, and how a bucket takes them in.
 
-So every bucket makes the same decision about a dump, and none has to wait for a driver.
+There are two kinds of packet:
+
+- Partial lists go to the bucket of their queries. A partial list is the part of a query's hits that one task has read.
+- A report goes from every reading task to every bucket. It has the task's evidence: what its rows show about the dump,
+  such as the lowest rank and the bad rows.
+
+Some rules need the whole dump, such as whether its ranks count from 0 or from 1. Since every bucket gets the evidence
+of all tasks, all buckets make the same decisions without waiting for the driver.
 """
 
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
-from xxhash import xxh3_64_digest
 
-from nightfuse.errors import DumpError, TransientError
-from nightfuse.internal.dumps.compaction import packets
+from nightfuse.errors import DumpError
 from nightfuse.internal.dumps.compaction.merge import ListMerger
+from nightfuse.internal.dumps.compaction.packets import decode_packet, split_into_packets
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.engine import usage
-from nightfuse.internal.engine.protocol import Packet
+from nightfuse.internal.engine.protocol import Packet, pickle_aligned
 
-# Any other tag is the number of the dump whose partial lists a block holds.
-_REPORT = -1
-_CHECKSUM_BYTES = 8
+# A packet of partial lists is tagged with its dump's number, so a report needs a negative tag.
+_REPORT_TAG = -1
 
 
 class _Report(NamedTuple):
-    task: int
-    dump: int
+    """What one reading task tells the buckets when it has finished."""
+
+    task_number: int
+    dump_number: int
     evidence: DumpEvidence
-    peak: int
-
-
-def pickle_aligned(value: Any) -> pa.Buffer:
-    """Padded, so that blocks behind it in the same buffer stay aligned."""
-    data = pickle.dumps(value)
-    return pa.py_buffer(data + bytes(-len(data) % 8))
-
-
-def _checksum(block: Packet) -> bytes:
-    """Return a checksum of a block's data that also depends on its bucket and tag."""
-    return xxh3_64_digest(block.data, seed=block.bucket << 32 | block.tag & 0xFFFFFFFF)
-
-
-def add_checksum(block: Packet) -> Packet:
-    """Return the block with a checksum appended to its data."""
-    return block._replace(data=pa.py_buffer(b"".join([block.data, _checksum(block)])))
-
-
-def verify_checksum(block: Packet) -> Packet:
-    """Return the block as it was before `add_checksum`.
-
-    Raises:
-        TransientError: The block changed on its way. Decoding it could crash the process or give wrong rows.
-    """
-    size = max(block.data.size - _CHECKSUM_BYTES, 0)
-    original = block._replace(data=block.data.slice(0, size))
-    if block.data.slice(size).to_pybytes() != _checksum(original):
-        raise TransientError(
-            f"A shuffled block of bucket {block.bucket} is damaged. Run the job again. "
-            "If this happens again, check the disks that hold the scratch files (`spark.local.dir` on Spark)."
-        )
-    return original
+    peak_mib: int
 
 
 def send_partial_lists(
-    task: int, dump: int, partials: Iterable[pa.RecordBatch], evidence: DumpEvidence, buckets: int
+    task_number: int, dump_number: int, partial_lists: Iterable[pa.RecordBatch], evidence: DumpEvidence, buckets: int
 ) -> Iterator[Packet]:
-    """`partials` add to `evidence` as they are read. A refusal goes there too, so that no engine retries bad data."""
+    """Yield the packets of one reading task: first its partial lists, and then a report for every bucket.
+
+    Args:
+        task_number: The task's position among the reading tasks.
+        dump_number: The dump's position among the job's dumps.
+        partial_lists: The hits that the task reads, grouped by query. Iterating over them fills `evidence`.
+        evidence: What the task finds out about the dump.
+        buckets: The number of buckets.
+    """
     try:
-        for bucket, data in packets.split_into_packets(partials, buckets):
-            yield add_checksum(Packet(bucket, dump, data))
+        for bucket, data in split_into_packets(partial_lists, buckets):
+            yield Packet(bucket, dump_number, data)
     except DumpError as error:
+        # The error travels in the report. If it were raised here, Spark would retry a task that can never succeed.
         evidence.fatal_error = error
-    yield add_checksum(Packet(0, _REPORT, pickle_aligned(_Report(task, dump, evidence, usage.peak()))))
-    brief = pickle_aligned(_Report(task, dump, evidence.trim_example_rows(), 0))
-    yield from (add_checksum(Packet(bucket, _REPORT, brief)) for bucket in range(1, buckets))
+
+    # Only bucket 0 returns the bad rows and the peak memory to the driver, so the others get a smaller report.
+    full_report = _Report(task_number, dump_number, evidence, usage.read_peak_memory_mib())
+    yield Packet(0, _REPORT_TAG, pickle_aligned(full_report))
+    short_report = pickle_aligned(_Report(task_number, dump_number, evidence.trim_example_rows(), peak_mib=0))
+    for bucket in range(1, buckets):
+        yield Packet(bucket, _REPORT_TAG, short_report)
 
 
 class ReceivedPackets:
-    """One bucket's blocks. Only bucket 0 gets every bad row, and the senders' peak memory."""
+    """The packets of one bucket, sorted by dump, with each dump's evidence combined from all reading tasks.
 
-    def __init__(self, blank: Sequence[DumpEvidence], blocks: Iterable[Packet]) -> None:
-        self._evidence = [DumpEvidence(evidence.read_options, evidence.file_count) for evidence in blank]
-        self._blocks: list[list[pa.Buffer]] = [[] for _ in blank]
+    Args:
+        empty_evidence: For each dump, an evidence that has only its read options and number of files. It is not
+            changed, so several buckets can share it.
+        packets: Everything that `send_partial_lists` sent to this bucket.
+
+    Attributes:
+        senders_peak_mib: The highest peak memory of any reading task. It is 0 except in bucket 0.
+    """
+
+    def __init__(self, empty_evidence: Sequence[DumpEvidence], packets: Iterable[Packet]) -> None:
+        self._evidence_by_dump = [DumpEvidence(empty.read_options, empty.file_count) for empty in empty_evidence]
+        self._payloads_by_dump: list[list[pa.Buffer]] = [[] for _ in empty_evidence]
         reports: list[_Report] = []
-        refused: set[int] = set()
-        for block in map(verify_checksum, blocks):
-            if block.tag == _REPORT:
-                reports.append(report := pickle.loads(block.data))
-                if report.evidence.fatal_error:  # its lists are not needed, and their size may be the reason
-                    refused.add(report.dump)
-                    self._blocks[report.dump].clear()
-            elif block.tag not in refused:
-                self._blocks[block.tag].append(block.data)
-        for report in sorted(reports, key=lambda report: report.task):
-            self._evidence[report.dump].merge_from(report.evidence)
-        self.senders_peak = max((report.peak for report in reports), default=0)
+        refused_dumps: set[int] = set()
+        for packet in packets:
+            if packet.tag == _REPORT_TAG:
+                report = pickle.loads(packet.data)
+                reports.append(report)
+                if report.evidence.fatal_error:
+                    # A refused dump's lists are not needed, and their size may be the very reason for the refusal.
+                    refused_dumps.add(report.dump_number)
+                    self._payloads_by_dump[report.dump_number].clear()
+            elif packet.tag not in refused_dumps:
+                self._payloads_by_dump[packet.tag].append(packet.data)
 
-    def pop_merge(self, dump: int) -> ListMerger:
-        blocks, self._blocks[dump] = self._blocks[dump], []
-        return ListMerger(self._evidence[dump], [packets.decode_packet(block) for block in blocks])
+        # Packets arrive in any order. Sorting makes every bucket, and every run, report the same first error.
+        for report in sorted(reports, key=lambda report: report.task_number):
+            self._evidence_by_dump[report.dump_number].merge_from(report.evidence)
+        self.senders_peak_mib = max((report.peak_mib for report in reports), default=0)
+
+    def pop_merger(self, dump_number: int) -> ListMerger:
+        """Return a merger of one dump's partial lists, and let go of them so that they are freed once merged."""
+        payloads = self._payloads_by_dump[dump_number]
+        self._payloads_by_dump[dump_number] = []
+        return ListMerger(self._evidence_by_dump[dump_number], [decode_packet(payload) for payload in payloads])

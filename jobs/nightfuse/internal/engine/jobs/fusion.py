@@ -1,4 +1,11 @@
-"""The fusion job. Lists are partitioned by query already, so a task fuses one bucket and nothing is shuffled."""
+"""The fusion job, which fuses the models' compacted lists and writes the files of a draft release.
+
+Compaction has already put each query in the same bucket for every model. One task therefore reads one bucket, fuses it
+and writes one file, and nothing is shuffled.
+
+Lists that were compacted with fewer buckets can still be used, because bucket counts are powers of two. For example,
+the queries of bucket 5 of 8 are all in bucket 1 of 4, so the task reads that file and picks out its own queries.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -20,27 +27,50 @@ from nightfuse.internal.store.store import Store
 
 @dataclass(frozen=True)
 class BucketToFuse:
+    """Everything that a task needs to fuse one bucket.
+
+    Attributes:
+        store: The store that holds the compacted lists.
+        number: The bucket's number.
+        bucket_count: The number of buckets in this fusion.
+        files: For each model, the file that holds the bucket's queries, and the number of buckets that the model's
+            lists were compacted into.
+        weightings: How much each model counts.
+        fusion: The fusion settings.
+        distances: The models whose scores are distances, so that the lowest score is the best.
+        exclude: Matches the documents to leave out of the rankings.
+    """
+
     store: Store
     number: int
     bucket_count: int
     files: dict[str, tuple[StoredFile, int]]
-    """For each model, the file that holds the bucket, and how many buckets its lists were written in."""
     weightings: Mapping[str, Weighting]
     fusion: Fusion
     distances: list[str]
     exclude: kernel.IdFilter | None
 
     def fuse_rows(self, counts: kernel.FusionCounts) -> Iterator[pa.RecordBatch]:
+        """Read the bucket's lists and return the fused rows. Iterating over them adds their statistics to `counts`."""
         with_scores = self.fusion.method_info.needs_scores or self.fusion.score_details
-        lists = {
-            model: bucket_files.read_flat(self.store, file, self.number, self.bucket_count, stored, with_scores)
-            for model, (file, stored) in self.files.items()
-        }
+        lists = {}
+        for model, (file, stored_bucket_count) in self.files.items():
+            lists[model] = bucket_files.read_flat(
+                self.store, file, self.number, self.bucket_count, stored_bucket_count, with_scores
+            )
         return kernel.fuse(lists, self.weightings, self.fusion, self.distances, counts, self.exclude)
 
 
 @dataclass(frozen=True)
 class FusedBucket:
+    """The result of fusing one bucket.
+
+    Attributes:
+        file: The file of rankings that the task wrote. It is not part of the table until a release commits it.
+        counts: The fusion's statistics for this bucket.
+        peak_python_mib: The peak memory of the process that ran the task.
+    """
+
     file: DataFile
     counts: kernel.FusionCounts
     peak_python_mib: int
@@ -54,28 +84,40 @@ def plan_buckets(
     least: int = 1,
     exclude: kernel.IdFilter | None = None,
 ) -> list[BucketToFuse]:
-    count = max([least, *(len(lists.buckets) for lists in fused_lists.values())])
+    """Divide a fusion into buckets, without reading any lists.
+
+    Args:
+        store: The store that holds the compacted lists.
+        fused_lists: The compacted lists of each model to fuse.
+        weightings: How much each model counts.
+        fusion: The fusion settings.
+        least: The smallest acceptable number of buckets, a power of two. There are more if any model's lists have more.
+        exclude: Matches the documents to leave out of the rankings.
+
+    Returns:
+        The buckets, in the order of their numbers.
+    """
+    bucket_count = max([least, *(len(lists.buckets) for lists in fused_lists.values())])
     distances = models_with_distances({model: lists.summary for model, lists in fused_lists.items()})
-
-    def files(number: int) -> dict[str, tuple[StoredFile, int]]:
-        return {
-            model: (lists.file(lists.buckets[number % len(lists.buckets)]), len(lists.buckets))
-            for model, lists in fused_lists.items()
-        }
-
-    return [
-        BucketToFuse(store, number, count, files(number), weightings, fusion, distances, exclude)
-        for number in range(count)
-    ]
+    buckets = []
+    for number in range(bucket_count):
+        files = {}
+        for model, lists in fused_lists.items():
+            stored_bucket_count = len(lists.buckets)
+            file_name = lists.buckets[number % stored_bucket_count]
+            files[model] = (lists.file(file_name), stored_bucket_count)
+        buckets.append(BucketToFuse(store, number, bucket_count, files, weightings, fusion, distances, exclude))
+    return buckets
 
 
 def fuse_buckets(engine: Engine, buckets: list[BucketToFuse], night: date, release_id: str) -> list[FusedBucket]:
-    return engine.map([partial(_write, bucket, night, release_id) for bucket in buckets])
+    """Fuse each bucket in a task of its own, and write its rankings as one file of the given night and release."""
+    return engine.map([partial(_fuse_and_write, bucket, night, release_id) for bucket in buckets])
 
 
-def _write(bucket: BucketToFuse, night: date, release_id: str) -> FusedBucket:
-    counts, schema = kernel.FusionCounts(), kernel.build_ranking_schema(bucket.fusion)
-    file = table_files.write(
-        bucket.store, night, release_id, bucket.number, bucket.bucket_count, schema, bucket.fuse_rows(counts)
-    )
-    return FusedBucket(file, counts, usage.peak())
+def _fuse_and_write(bucket: BucketToFuse, night: date, release_id: str) -> FusedBucket:
+    counts = kernel.FusionCounts()
+    schema = kernel.build_ranking_schema(bucket.fusion)
+    rows = bucket.fuse_rows(counts)
+    file = table_files.write(bucket.store, night, release_id, bucket.number, bucket.bucket_count, schema, rows)
+    return FusedBucket(file, counts, usage.read_peak_memory_mib())

@@ -1,5 +1,14 @@
-"""The job that gives a release the texts of its hits. Ids and texts meet in their shard, so none holds the corpus."""
+"""The job that stores the texts of a release's hits, so that readers can serve passages without the corpus.
 
+The stored texts are divided into shards by a hash of the document id. The job is a single shuffle, whose buckets are
+those shards: some tasks send the ids of the hits, and others send the corpus. Each shard then keeps the texts that it
+has an id for, so no process has to hold the whole corpus.
+
+A shard consists of an index and of packs, which are files of texts that never change. A new shard points into the packs
+of earlier releases wherever it can, so an unchanged document is stored once.
+"""
+
+import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,86 +23,172 @@ from nightfuse.internal.arrays import compute_offsets, stable_argsort
 from nightfuse.internal.dumps.compaction import task_planning
 from nightfuse.internal.dumps.compaction.partial_lists import FileSlice
 from nightfuse.internal.dumps.discovery.listing import DumpFile
-from nightfuse.internal.engine.jobs.compaction_shuffle import add_checksum, verify_checksum
-from nightfuse.internal.engine.protocol import TEXTS, Engine, Packet
+from nightfuse.internal.engine.protocol import TEXTS_SCHEMA, Engine, Packet, pickle_aligned
 from nightfuse.internal.lists.buckets import compute_buckets
 from nightfuse.internal.store import table_files
 from nightfuse.internal.store.manifest import DataFile, Draft, StoredCorpus, TextShard
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.texts import stored_texts, text_files
 
-_SHARD_BYTES, _ROWS_AT_ONCE = 16 << 20, 20_000
-_HITS, _CORPUS, _FAULT = range(3)  # the blocks' tags
+# A task holds one shard in memory, so there is at least one shard for this many bytes of the corpus's files.
+_SHARD_BYTES = 16 << 20
+# A reading task takes as many bytes of the corpus as this many shards hold.
+_SHARDS_PER_READING_TASK = 2
+_TEXTS_PER_BATCH = 20_000
+
+# A packet holds ids of hits, texts of the corpus, or the message of an error that occurred while reading the corpus.
+_HITS_TAG = 0
+_CORPUS_TAG = 1
+_ERROR_TAG = 2
+
+
+@dataclass(frozen=True)
+class _ShardResult:
+    """A shard that has been written, with the numbers of its hits' documents that have a text and that have none."""
+
+    shard: TextShard
+    text_count: int
+    missing_count: int
+    first_missing_id: str | None
 
 
 @dataclass(frozen=True)
 class StoreTextsJob:
+    """The job that stores one release's texts.
+
+    Attributes:
+        store: Where the texts are written.
+        location: The location of the corpus, for error messages.
+        earlier: The stored texts of other releases, whose packs may be reused.
+        inherited: Stored texts that take precedence over the corpus, so that a release keeps the texts that it had.
+            They must also be in `earlier`.
+    """
+
     store: Store
     location: str
     earlier: list[StoredCorpus]
-    """Whose packs may be used again."""
     inherited: StoredCorpus | None
-    """Whose texts count, where it has one, and not the corpus's."""
 
     def run(self, engine: Engine, release: Draft, corpus: list[DumpFile], content: str) -> StoredCorpus:
-        needed = 1 << (sum(file.size for file in corpus) // _SHARD_BYTES).bit_length()
-        count = max([needed, *(len(other.shards) for other in self.earlier)])
-        senders = [partial(self._hits, file, release.fusion.passage_column, count) for file in release.files]
-        senders += [
-            partial(_corpus, slices, count) for slices in task_planning.assign_files_to_tasks(corpus, 2 * _SHARD_BYTES)
-        ]
-        shards, found, lacking, examples = zip(*engine.shuffle(senders, count, self._shard), strict=True)
+        """Store the text of every document in a release's rankings.
+
+        Args:
+            engine: Runs the tasks.
+            release: The release, whose files of rankings have been written.
+            corpus: The files of the corpus.
+            content: The digest of the corpus, which is recorded in the result.
+
+        Returns:
+            The record of the stored texts, which also counts the documents that have no text.
+
+        Raises:
+            NightfuseError: The corpus cannot be read, or has different texts for the id of a hit.
+        """
+        shard_count = self._choose_shard_count(corpus)
+        id_column = release.fusion.passage_column
+        senders = [partial(self._send_hit_ids, file, id_column, shard_count) for file in release.files]
+        for slices in task_planning.assign_files_to_tasks(corpus, _SHARDS_PER_READING_TASK * _SHARD_BYTES):
+            senders.append(partial(_send_corpus, slices, shard_count))
+        results = engine.shuffle(senders, shard_count, self._write_shard)
+        missing_ids = [result.first_missing_id for result in results if result.first_missing_id]
         return StoredCorpus(
             content=content,
-            shards=list(shards),
-            texts=sum(found),
-            lacking=sum(lacking),
-            example_lacking=min(filter(None, examples), default=None),
+            shards=[result.shard for result in results],
+            texts=sum(result.text_count for result in results),
+            lacking=sum(result.missing_count for result in results),
+            example_lacking=min(missing_ids, default=None),
         )
 
-    def _hits(self, file: DataFile, column: str, shards: int) -> Iterator[Packet]:
-        ids = pa.chunked_array([rows[column] for rows in table_files.read(self.store, file, [column])], pa.string())
-        distinct = ids.unique()
-        return _split(pa.record_batch([distinct, pa.nulls(len(distinct), pa.string())], schema=TEXTS), _HITS, shards)
+    def _choose_shard_count(self, corpus: list[DumpFile]) -> int:
+        """Return a power of two that is large enough for the corpus.
 
-    def _shard(self, number: int, blocks: Iterable[Packet]) -> tuple[TextShard, int, int, str | None]:
-        arrived: tuple[list[pa.RecordBatch], ...] = ([], [])
-        for block in map(verify_checksum, blocks):
-            if block.tag == _FAULT:
-                raise NightfuseError(block.data.to_pybytes().decode().rstrip())
-            arrived[block.tag].append(pa.ipc.read_record_batch(block.data, TEXTS))
-        hits, corpus = (pa.Table.from_batches(batches, TEXTS) for batches in arrived)
-        wanted, texts = hits["key"].unique(), dict[str, bytes]()
-        corpus = corpus.filter(pc.is_in(corpus["key"], wanted))
-        for text_id, text in zip(corpus["key"].to_pylist(), corpus["text"].cast(pa.binary()).to_pylist(), strict=True):
-            text_files.add_unique_text(texts, text_id, text, self.location)
-        ids = set(wanted.to_pylist())
+        It is never less than an earlier release's count, so that a new shard's ids are all in one earlier shard.
+        """
+        corpus_bytes = sum(file.size for file in corpus)
+        needed = 1 << (corpus_bytes // _SHARD_BYTES).bit_length()
+        return max([needed, *(len(earlier.shards) for earlier in self.earlier)])
+
+    def _send_hit_ids(self, file: DataFile, id_column: str, shard_count: int) -> Iterator[Packet]:
+        """Return packets with the distinct document ids in one file of rankings. Their `text` column is null."""
+        id_chunks = [rows[id_column] for rows in table_files.read(self.store, file, [id_column])]
+        ids = pa.chunked_array(id_chunks, pa.string()).unique()
+        batch = pa.record_batch([ids, pa.nulls(len(ids), pa.string())], schema=TEXTS_SCHEMA)
+        return _split_by_shard(batch, _HITS_TAG, shard_count)
+
+    def _write_shard(self, number: int, packets: Iterable[Packet]) -> _ShardResult:
+        """Run one shard's task, which picks the texts of the hits from its part of the corpus and stores them."""
+        hits, corpus = _decode_packets(packets)
+        hit_ids = hits["key"].unique()
+        corpus = corpus.filter(pc.is_in(corpus["key"], hit_ids))
+        texts: dict[str, bytes] = {}
+        for doc_id, text in zip(corpus["key"].to_pylist(), corpus["text"].cast(pa.binary()).to_pylist(), strict=True):
+            text_files.add_unique_text(texts, doc_id, text, self.location)
+
+        wanted_ids = set(hit_ids.to_pylist())
         if self.inherited:
-            before = stored_texts.read_shard(self.store, _holding(self.inherited, number))
-            texts |= {text_id: before[text_id] for text_id in ids & before.keys()}
-        packs = [file for other in self.earlier for file in _holding(other, number).packs]
-        lacking = ids - texts.keys()
-        return stored_texts.write_shard(self.store, texts, packs), len(texts), len(lacking), min(lacking, default=None)
+            inherited_texts = stored_texts.read_shard(self.store, _find_matching_shard(self.inherited, number))
+            for doc_id in wanted_ids & inherited_texts.keys():
+                texts[doc_id] = inherited_texts[doc_id]
+
+        reusable_packs = [pack for earlier in self.earlier for pack in _find_matching_shard(earlier, number).packs]
+        shard = stored_texts.write_shard(self.store, texts, reusable_packs)
+        missing_ids = wanted_ids - texts.keys()
+        return _ShardResult(shard, len(texts), len(missing_ids), min(missing_ids, default=None))
 
 
-def _holding(corpus: StoredCorpus, shard: int) -> TextShard:
-    return corpus.shards[shard % len(corpus.shards)]
+def read_text_batches(slices: list[FileSlice], batch_size: int, key_prefix: str = "") -> Iterator[pa.RecordBatch]:
+    """Read files of questions or documents as batches of `TEXTS_SCHEMA`.
+
+    Args:
+        slices: The files, or parts of files, to read.
+        batch_size: The largest number of texts in a batch.
+        key_prefix: Is put in front of each text's id to make its key.
+
+    Raises:
+        NightfuseError: A file is invalid.
+    """
+    rows = (
+        (key_prefix + text_id, text)
+        for file_slice in slices
+        for text_id, text in text_files.read_text_file(file_slice.file, file_slice.slice_index, file_slice.slice_count)
+    )
+    while batch_rows := list(islice(rows, batch_size)):
+        keys = [key for key, _ in batch_rows]
+        texts = [text for _, text in batch_rows]
+        yield pa.record_batch([keys, texts], schema=TEXTS_SCHEMA)
 
 
-def _split(batch: pa.RecordBatch, tag: int, shards: int) -> Iterator[Packet]:
-    """Every shard gets a block, even an empty one."""
-    shard_of = compute_buckets(batch["key"], shards)
-    ordered = batch.take(stable_argsort(shard_of))
-    for shard, (start, stop) in enumerate(pairwise(compute_offsets(np.bincount(shard_of, minlength=shards)))):
-        yield add_checksum(Packet(shard, tag, ordered[start:stop].serialize()))
-
-
-def _corpus(slices: list[FileSlice], shards: int) -> Iterator[Packet]:
-    rows = (row for one in slices for row in text_files.read_text_file(one.file, one.slice_index, one.slice_count))
+def _send_corpus(slices: list[FileSlice], shard_count: int) -> Iterator[Packet]:
+    """Yield the texts in a part of the corpus as packets for their shards."""
     try:
-        while some := list(islice(rows, _ROWS_AT_ONCE)):
-            yield from _split(pa.record_batch(list(map(list, zip(*some, strict=True))), schema=TEXTS), _CORPUS, shards)
-    except NightfuseError as error:  # raised here, Spark would retry a bad file
-        fault = str(error).encode()
-        # The padding keeps the blocks behind this one aligned.
-        yield add_checksum(Packet(0, _FAULT, pa.py_buffer(fault.ljust(len(fault) + -len(fault) % 8))))
+        for batch in read_text_batches(slices, _TEXTS_PER_BATCH):
+            yield from _split_by_shard(batch, _CORPUS_TAG, shard_count)
+    except NightfuseError as error:
+        # Shard 0 raises the error. If it were raised here, Spark would retry a task that can never succeed.
+        yield Packet(0, _ERROR_TAG, pickle_aligned(str(error)))
+
+
+def _split_by_shard(batch: pa.RecordBatch, tag: int, shard_count: int) -> Iterator[Packet]:
+    """Yield each shard's rows as a packet. A shard without rows gets an empty one, so that its task still runs."""
+    shard_of_row = compute_buckets(batch["key"], shard_count)
+    sorted_rows = batch.take(stable_argsort(shard_of_row))
+    offsets = compute_offsets(np.bincount(shard_of_row, minlength=shard_count))
+    for shard, (start, stop) in enumerate(pairwise(offsets)):
+        yield Packet(shard, tag, sorted_rows[start:stop].serialize())
+
+
+def _decode_packets(packets: Iterable[Packet]) -> tuple[pa.Table, pa.Table]:
+    """Return the hits and the corpus rows that a shard received, or raise the error that a reading task sent."""
+    batches_by_tag: dict[int, list[pa.RecordBatch]] = {_HITS_TAG: [], _CORPUS_TAG: []}
+    for packet in packets:
+        if packet.tag == _ERROR_TAG:
+            raise NightfuseError(pickle.loads(packet.data))
+        batches_by_tag[packet.tag].append(pa.ipc.read_record_batch(packet.data, TEXTS_SCHEMA))
+    hits = pa.Table.from_batches(batches_by_tag[_HITS_TAG], TEXTS_SCHEMA)
+    corpus = pa.Table.from_batches(batches_by_tag[_CORPUS_TAG], TEXTS_SCHEMA)
+    return hits, corpus
+
+
+def _find_matching_shard(earlier: StoredCorpus, number: int) -> TextShard:
+    """Return the shard of an earlier release that holds the ids of the new shard `number`."""
+    return earlier.shards[number % len(earlier.shards)]

@@ -1,227 +1,223 @@
-"""The engine on Spark. It makes public DataFrame calls only, so it also runs on Spark Connect."""
+"""The Spark engine, which runs a job's tasks on Spark's executors.
 
-import gc
-import os
+The engine pickles the tasks into a DataFrame with one partition for each task, and runs them with `mapInArrow`. Results
+come back as pickled rows. It uses only public DataFrame calls, so it also works with Spark Connect.
+
+`SparkEngine` runs on the driver, and the functions below it run on the executors.
+"""
+
 import pickle
 import re
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
+from functools import partial
 from itertools import chain
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import TYPE_CHECKING, Any
-from zipimport import zipimporter
 
-import numpy as np
 import pyarrow as pa
 
 from nightfuse.errors import NightfuseError
-from nightfuse.internal.arrays import keep_freed_memory, prevent_pandas_import
-from nightfuse.internal.engine import usage
-from nightfuse.internal.engine.protocol import MISMATCH, Packet, T, Tasks, classify_job_failure
-from nightfuse.internal.engine.spark.launch import WORKER_VARIABLE
-from nightfuse.version import __version__
+from nightfuse.internal.engine.protocol import Batches, Packet, T, Tasks, classify_job_failure
+from nightfuse.internal.engine.resources import ASSUMED_CONNECT_SLOTS
+from nightfuse.internal.engine.spark.packets import (
+    PACKET_SCHEMA,
+    add_checksum,
+    batches_to_packets,
+    compute_routes,
+    packets_to_batches,
+    verify_checksum,
+)
+from nightfuse.internal.engine.spark.workers import map_in_arrow, prepare_worker_for_task
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-Batches = Iterable[pa.RecordBatch]
-PACKET_SCHEMA = "bucket int, tag int, data binary, route int"
-
 
 class SparkEngine:
+    """An implementation of `protocol.Engine` that uses a Spark session.
+
+    Args:
+        spark: A classic session or a Spark Connect session.
+        job: The job's name, for error messages and Spark's UI.
+    """
+
     def __init__(self, spark: "SparkSession", job: str) -> None:
-        self._spark, self._job = spark, job
-        # Spark passes a session's settings on to its jobs. Unlike `setJobDescription`, that works on Connect too.
+        self._spark = spark
+        self._job = job
+        # Without a description, Spark's UI cannot tell the jobs apart. `setJobDescription` does not work with Connect,
+        # but Spark passes a session's settings on to its jobs.
         spark.conf.set("spark.job.description", f"nightfuse {job}")
 
     def count_task_slots(self) -> int:
-        if not hasattr(self._spark, "sparkContext"):  # a Connect server does not tell
-            return int(self._spark.conf.get("spark.default.parallelism", None) or 8)
+        """Return Spark's default parallelism, or an assumed number if a Connect server does not reveal it."""
+        if self._is_connect():
+            return int(self._spark.conf.get("spark.default.parallelism", None) or ASSUMED_CONNECT_SLOTS)
         return self._spark.sparkContext.defaultParallelism
 
     def map(self, tasks: Tasks[T]) -> list[T]:
-        return self._collect(self._spread(tasks), len(tasks), _perform)
+        """Run each task as one Spark task, and return the results in order."""
+        return self._process_partitions(self._distribute_tasks(tasks), len(tasks), _run_single_task)
 
     def shuffle(
         self, senders: Tasks[Iterable[Packet]], buckets: int, receive: Callable[[int, Iterable[Packet]], T]
     ) -> list[T]:
-        with self._scratch() as scratch:
-            blocks = map_in_arrow(self._spread(senders), partial(_send, scratch), PACKET_SCHEMA)
-            return self._collect(blocks.repartition(buckets, "route"), buckets, partial(_receive, scratch, receive))
+        """Shuffle the senders' packets, and call `receive` with each bucket's packets.
 
-    def _scratch(self) -> AbstractContextManager[str | None]:
-        """In local mode, blocks wait in files and only their places are shuffled: the JVM would only copy them."""
-        if not (
-            hasattr(self._spark, "sparkContext") and re.match(r"local(\[|$)", str(self._spark.sparkContext.master))
-        ):
+        In local mode, the packets' data is written to scratch files and only its location is shuffled. All tasks see
+        the same disk there, so passing the data through the JVM would only copy it.
+        """
+        with self._open_scratch_folder() as scratch_folder:
+            packets = map_in_arrow(self._distribute_tasks(senders), partial(_send, scratch_folder), PACKET_SCHEMA)
+            by_bucket = packets.repartition(buckets, "route")
+            return self._process_partitions(by_bucket, buckets, partial(_receive, scratch_folder, receive))
+
+    def join(self, wanted: Tasks[Batches], texts: Tasks[Batches], receive: Callable[[int, Batches], T]) -> list[T]:
+        """Join the wanted keys with the texts in Spark, and call `receive` with each bucket's rows."""
+        partitions = max(len(wanted), len(texts))
+        key_rows = map_in_arrow(
+            self._distribute_tasks(wanted), _produce_routed_keys, "key string, bucket int, route int"
+        )
+        text_rows = map_in_arrow(self._distribute_tasks(texts), _run_producing_tasks, "key string, text string")
+        key_rows = key_rows.repartition(partitions, "key")
+        # Spark estimates a side's size from its short list of tasks. Without the hint it would broadcast the corpus.
+        text_rows = text_rows.repartition(partitions, "key").hint("merge")
+        by_bucket = key_rows.join(text_rows, "key", "left").repartition(len(wanted), "route")
+        return self._process_partitions(by_bucket, len(wanted), receive)
+
+    def _is_connect(self) -> bool:
+        return not hasattr(self._spark, "sparkContext")
+
+    def _open_scratch_folder(self) -> AbstractContextManager[str | None]:
+        """Return a context that gives a temporary folder in local mode, and None otherwise."""
+        is_local_mode = not self._is_connect() and re.match(r"local(\[|$)", str(self._spark.sparkContext.master))
+        if not is_local_mode:
             return nullcontext()
         from pyspark import SparkFiles
 
-        # Among Spark's scratch files, which the JVM removes even if this process is killed.
+        # The folder is among Spark's own scratch files, which the JVM removes even if this process is killed.
         return TemporaryDirectory(dir=SparkFiles.getRootDirectory(), ignore_cleanup_errors=True)
 
-    def join(self, wanted: Tasks[Batches], texts: Tasks[Batches], receive: Callable[[int, Batches], T]) -> list[T]:
-        shares = max(len(wanted), len(texts))
-        keys = map_in_arrow(self._spread(wanted), _routed, "key string, bucket int, route int").repartition(
-            shares, "key"
-        )
-        known = map_in_arrow(self._spread(texts), _produce, "key string, text string").repartition(shares, "key")
-        # Spark takes a side to be as small as the list of its tasks, and would broadcast the corpus.
-        joined = keys.join(known.hint("merge"), "key", "left")
-        return self._collect(joined.repartition(len(wanted), "route"), len(wanted), receive)
-
-    def _spread(self, tasks: Tasks[Any]) -> "DataFrame":
-        """A partition for each task."""
+    def _distribute_tasks(self, tasks: Tasks[Any]) -> "DataFrame":
+        """Return a DataFrame whose partition n has one row, with the pickled task n and with n as its `bucket`."""
         numbers = pa.array(range(len(tasks)), pa.int32())
-        table = pa.table({"bucket": numbers, "task": pa.array(map(pickle.dumps, tasks), pa.binary())})
-        table = table.append_column("route", route_to(numbers))
+        pickled_tasks = pa.array(map(pickle.dumps, tasks), pa.binary())
+        table = pa.table({"bucket": numbers, "task": pickled_tasks, "route": compute_routes(numbers)})
         return self._spark.createDataFrame(table).repartition(len(tasks), "route")
 
-    def _collect(self, frame: "DataFrame", count: int, work: Callable[[int, Batches], T]) -> list[T]:
+    def _process_partitions(self, frame: "DataFrame", count: int, process: Callable[[int, Batches], T]) -> list[T]:
+        """Run the Spark job that calls `process` on every partition, and return the results in order.
+
+        Args:
+            frame: A DataFrame whose partition n is not empty and has n in its column `bucket`.
+            count: The number of partitions.
+            process: Is called on an executor with a partition's number and its rows.
+
+        Raises:
+            NightfuseError: `process` raised this error, or the Spark job failed.
+        """
         try:
-            rows = map_in_arrow(frame, partial(_answer, work), "bucket int, result binary").collect()
+            rows = map_in_arrow(frame, partial(_process_partition, process), "bucket int, result binary").collect()
         except Exception as error:
-            said = _text_of(error)
-            print(said, file=sys.stderr)
-            raise classify_job_failure(self._job, said) from None
+            error_text = _format_spark_error(error)
+            # The whole text goes to Spark's log, since the raised error keeps only one line of it.
+            print(error_text, file=sys.stderr)
+            raise classify_job_failure(self._job, error_text) from None
+
         rows.sort(key=lambda row: row.bucket)
         if [row.bucket for row in rows] != list(range(count)):
-            raise NightfuseError(f"In `{self._job}`, Spark answered for {len(rows)} partitions and not for {count}.")
+            raise NightfuseError(
+                f"The job `{self._job}` failed: Spark returned results for {len(rows)} partitions instead of one "
+                f"result for each of {count}."
+            )
         results = [pickle.loads(row.result) for row in rows]
-        for result in results:
-            if isinstance(result, NightfuseError):
-                raise result
+        errors = [result for result in results if isinstance(result, NightfuseError)]
+        if errors:
+            raise errors[0]
         return results
 
 
-def route_to(partitions: pa.Array) -> pa.Array:
-    """The values that `repartition` sends to these partitions: Spark's Murmur3 hash of an int, run backwards."""
-
-    def divided(values: np.ndarray, odd: int) -> np.ndarray:
-        return values * np.uint32(pow(odd, -1, 1 << 32))
-
-    def turned_right(values: np.ndarray, bits: int) -> np.ndarray:
-        return values >> bits | values << (32 - bits)
-
-    state = partitions.to_numpy().astype(np.uint32)
-    state = divided(state ^ state >> 16, 0xC2B2AE35)
-    state = divided(state ^ state >> 13 ^ state >> 26, 0x85EBCA6B)
-    state = state ^ state >> 16 ^ 4  # the length in bytes
-    mixed = turned_right(divided(state - 0xE6546B64, 5), 13) ^ 42  # the seed
-    return pa.array(divided(turned_right(divided(mixed, 0x1B873593), 15), 0xCC9E2D51).view(np.int32))
+def _format_spark_error(error: Exception) -> str:
+    """Return the text of an error from PySpark, even if the JVM has died."""
+    # The text of a Java error is fetched from the JVM. If that fails, `traceback` writes "str() failed" instead.
+    text = "".join(traceback.format_exception_only(error))
+    if isinstance(error, ConnectionError) or "str() failed" in text:
+        return "Py4JNetworkError: the JVM is gone"
+    return text
 
 
-def map_in_arrow(frame: "DataFrame", work: Callable[[Batches], Batches], schema: Any) -> "DataFrame":
-    """`mapInArrow` behind a check. Spark sends a nested function itself, so it runs also where nightfuse is not."""
-    pickled, ours, mark = pickle.dumps(work), __version__, MISMATCH
-
-    def checked(batches: Batches) -> Any:
-        from importlib import import_module, util
-
-        is_there = util.find_spec("nightfuse") is not None
-        theirs = getattr(import_module("nightfuse"), "__version__", "0.1.0") if is_there else None
-        if theirs != ours:
-            has = f"nightfuse {theirs}" if theirs else "no nightfuse"
-            raise RuntimeError(f"{mark}the driver has nightfuse {ours}, but an executor's {sys.executable} has {has}")
-        return pickle.loads(pickled)(batches)
-
-    return frame.mapInArrow(checked, schema)
-
-
-def _text_of(error: Exception) -> str:
-    # A Java error's text is fetched from the JVM, which may be gone.
-    said = "".join(traceback.format_exception_only(error))
-    return "Py4JNetworkError: the JVM is gone" if isinstance(error, ConnectionError) or "str() failed" in said else said
-
-
-def prepare_worker_for_task() -> None:
-    # Before each task, PySpark has every cached importer read its archive's directory again, for over 0.1 s.
-    for path, importer in list(sys.path_importer_cache.items()):
-        if isinstance(importer, zipimporter):
-            del sys.path_importer_cache[path]
-    if os.environ.get(WORKER_VARIABLE):
-        _settle_in()
-    usage.forget_peak()
-
-
-@cache
-def _settle_in() -> None:
-    """Only in a worker that runs nothing but our tasks."""
-    prevent_pandas_import()
-    keep_freed_memory()
-    gc.freeze()  # PySpark collects garbage after every task
-
-
-def packets_to_batches(blocks: Iterable[Packet]) -> Iterator[pa.RecordBatch]:
-    for bucket, tag, data in blocks:
-        ends = pa.py_buffer(np.array([0, data.size], np.int32))
-        numbers = [pa.array([number], pa.int32()) for number in (bucket, tag)]
-        columns = [*numbers, pa.Array.from_buffers(pa.binary(), 1, [None, ends, data]), _route(bucket)]
-        yield pa.record_batch(columns, [*Packet._fields, "route"])
-
-
-@cache
-def _route(bucket: int) -> pa.Array:
-    return route_to(pa.array([bucket]))
-
-
-def batches_to_packets(batches: Batches) -> Iterator[Packet]:
-    for batch in batches:
-        for bucket, tag, data in zip(*batch.columns[:3], strict=True):
-            yield Packet(bucket.as_py(), tag.as_py(), data.as_buffer())
-
-
-def _produce(batches: Batches) -> Iterator[Any]:
+def _process_partition(process: Callable[[int, Batches], Any], batches: Batches) -> Iterator[pa.RecordBatch]:
+    """Call `process` with a partition's number and rows, and yield one row with its pickled result or error."""
     prepare_worker_for_task()
-    for batch in batches:
-        for task in batch["task"].to_pylist():
-            yield from pickle.loads(task)()
-
-
-def _routed(batches: Batches) -> Iterator[pa.RecordBatch]:
-    return (batch.append_column("route", route_to(batch["bucket"])) for batch in _produce(batches))
-
-
-def _send(scratch: str | None, batches: Batches) -> Iterator[pa.RecordBatch]:
-    blocks = _produce(batches)
-    return packets_to_batches(_set_down(scratch, blocks) if scratch else blocks)
-
-
-def _set_down(scratch: str, blocks: Iterable[Packet]) -> Iterator[Packet]:
-    with NamedTemporaryFile(dir=scratch, delete=False) as file:
-        for block in blocks:
-            place = (file.name, file.tell(), file.write(block.data))
-            yield block._replace(data=pa.py_buffer(pickle.dumps(place)))
-
-
-def _picked_up(block: Packet) -> Packet:
-    path, start, size = pickle.loads(block.data)
-    with pa.OSFile(path) as file:
-        file.seek(start)
-        return block._replace(data=file.read_buffer(size))
-
-
-def _perform(_: int, batches: Batches) -> Any:
-    (batch,) = batches
-    return pickle.loads(batch["task"][0].as_py())()
-
-
-def _receive(scratch: str | None, receive: Callable[[int, Iterable[Packet]], T], bucket: int, batches: Batches) -> T:
-    blocks = batches_to_packets(batches)
-    return receive(bucket, map(_picked_up, blocks) if scratch else blocks)
-
-
-def _answer(work: Callable[[int, Batches], Any], batches: Batches) -> Iterator[pa.RecordBatch]:
-    prepare_worker_for_task()
-    rest = iter(batches)
-    first = next(rest)
+    remaining_batches = iter(batches)
+    first_batch = next(remaining_batches)
     try:
-        result = work(first["bucket"][0].as_py(), chain([first], rest))
+        result = process(first_batch["bucket"][0].as_py(), chain([first_batch], remaining_batches))
     except NightfuseError as error:
-        result = error  # Spark would retry it, and then bury its message
-    for _ in rest:
-        pass  # a worker that leaves input unread is not used again
-    yield pa.record_batch({"bucket": first["bucket"][:1], "result": pa.array([pickle.dumps(result)], pa.binary())})
+        # If the error were raised, Spark would retry the task and then bury the message in a stack trace.
+        result = error
+    # Spark does not reuse a worker that leaves input unread.
+    for _ in remaining_batches:
+        pass
+    pickled_result = pa.array([pickle.dumps(result)], pa.binary())
+    yield pa.record_batch({"bucket": first_batch["bucket"][:1], "result": pickled_result})
+
+
+def _run_single_task(_partition: int, task_rows: Batches) -> Any:
+    """Run the only task in a partition of `_distribute_tasks`, and return its result."""
+    (batch,) = task_rows
+    task = pickle.loads(batch["task"][0].as_py())
+    return task()
+
+
+def _run_producing_tasks(task_rows: Batches) -> Iterator[Any]:
+    """Run the tasks in a partition of `_distribute_tasks`, and yield the packets or batches that they produce."""
+    prepare_worker_for_task()
+    for batch in task_rows:
+        for pickled_task in batch["task"].to_pylist():
+            task = pickle.loads(pickled_task)
+            yield from task()
+
+
+def _produce_routed_keys(task_rows: Batches) -> Iterator[pa.RecordBatch]:
+    """Yield a join's wanted keys, with the route that leads each joined row back to its bucket."""
+    for batch in _run_producing_tasks(task_rows):
+        yield batch.append_column("route", compute_routes(batch["bucket"]))
+
+
+def _send(scratch_folder: str | None, task_rows: Batches) -> Iterator[pa.RecordBatch]:
+    """Run a shuffle's sender, and return its packets as rows for Spark to shuffle."""
+    packets: Iterable[Packet] = map(add_checksum, _run_producing_tasks(task_rows))
+    if scratch_folder:
+        packets = _write_to_scratch_file(scratch_folder, packets)
+    return packets_to_batches(packets)
+
+
+def _receive(
+    scratch_folder: str | None, receive: Callable[[int, Iterable[Packet]], T], bucket: int, packet_rows: Batches
+) -> T:
+    """Turn a bucket's shuffled rows back into the packets that `_send` was given, and call `receive` with them."""
+    packets = batches_to_packets(packet_rows)
+    if scratch_folder:
+        packets = map(_read_from_scratch_file, packets)
+    return receive(bucket, map(verify_checksum, packets))
+
+
+def _write_to_scratch_file(folder: str, packets: Iterable[Packet]) -> Iterator[Packet]:
+    """Write the packets' data to a new file, and yield packets that hold only the location of that data."""
+    with NamedTemporaryFile(dir=folder, delete=False) as file:
+        for packet in packets:
+            offset = file.tell()
+            size = file.write(packet.data)
+            location = pickle.dumps((file.name, offset, size))
+            yield packet._replace(data=pa.py_buffer(location))
+
+
+def _read_from_scratch_file(packet: Packet) -> Packet:
+    """Replace the location in a packet from `_write_to_scratch_file` with the data that is stored there."""
+    path, offset, size = pickle.loads(packet.data)
+    with pa.OSFile(path) as file:
+        file.seek(offset)
+        return packet._replace(data=file.read_buffer(size))

@@ -1,0 +1,217 @@
+"""Fusion of Spark DataFrames, which is the implementation of `nightfuse.spark.fuse`.
+
+The DataFrames are read like dumps, with the checks and the packets of the compaction job, but nothing is stored. The
+result is a lazy DataFrame with these steps:
+
+1. Each partition of each model's DataFrame checks its rows, groups them by query, and sends them to the buckets as
+   packets. Spark therefore shuffles a few large rows instead of one row for each hit.
+2. If the method fuses by score, each bucket counts how its scores run along the ranks, and a second shuffle gives those
+   counts to all buckets. Whether a model's scores are similarities or distances must be decided on all of its rows.
+3. Each bucket merges its packets into lists and fuses them.
+"""
+
+import pickle
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+
+from nightfuse.errors import Remedy, errors_about, needs_extra
+from nightfuse.internal.config.ranking import Fusion, ReadOptions, Weighting
+from nightfuse.internal.dumps.compaction.merge import ListMerger, MergeCounts
+from nightfuse.internal.dumps.compaction.partial_lists import build_partial_lists
+from nightfuse.internal.dumps.schema import conversion, row_extraction
+from nightfuse.internal.dumps.schema.raw_rows import RawRows
+from nightfuse.internal.dumps.schema.row_extraction import ColumnMapping
+from nightfuse.internal.dumps.validation.evidence import DumpEvidence
+from nightfuse.internal.engine import in_memory_fusion, sizing
+from nightfuse.internal.engine.jobs import compaction_shuffle
+from nightfuse.internal.engine.protocol import Batches, Packet, pickle_aligned
+from nightfuse.internal.engine.spark.packets import (
+    PACKET_SCHEMA,
+    add_checksum,
+    batches_to_packets,
+    packets_to_batches,
+    verify_checksum,
+)
+from nightfuse.internal.engine.spark.workers import map_in_arrow, prepare_worker_for_task
+from nightfuse.internal.fusion import kernel
+from nightfuse.internal.lists import packed
+
+with needs_extra("spark"):
+    from pyspark import TaskContext
+    from pyspark.sql import DataFrame
+    from pyspark.sql.pandas.types import from_arrow_schema
+
+# Spark's batches are too small to make up for the fixed cost of the checks, so they are joined up to this size.
+_MIN_ROWS_PER_BATCH = 1 << 17
+# This tag marks the packets of step 2. `compaction_shuffle` uses the tags from -1 upwards.
+_COUNTS_TAG = -2
+# Spark knows the size of compressed files, and their rows are assumed to take this many times as much in memory.
+_DECODED_BYTES_PER_STORED_BYTE = 2
+# Spark Connect does not reveal the cluster's cores, so they are estimated from `spark.sql.shuffle.partitions`.
+_DEFAULT_SHUFFLE_PARTITIONS = 200
+_SHUFFLE_PARTITIONS_PER_SLOT = 8
+# These are the first letters of B, KiB, MiB, GiB and TiB. Spark reports 8 EiB if it does not know a size.
+_BYTES_PER_UNIT = {"B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
+
+
+@dataclass(frozen=True)
+class DataFrameFusion:
+    """The settings of one fusion of DataFrames. The object is sent to the executors, where its methods run as tasks.
+
+    Attributes:
+        read_options: How each model's DataFrame is read. Only these models are fused, and a model's position here is
+            its number in the packets.
+        weightings: How much each model counts.
+        fusion: The fusion settings.
+        buckets: The number of buckets, a power of two.
+        format_remedy: Writes the remedy in an error message as an argument of the caller's function. It is given the
+            model's name and the remedy.
+    """
+
+    read_options: Mapping[str, ReadOptions]
+    weightings: Mapping[str, Weighting]
+    fusion: Fusion
+    buckets: int
+    format_remedy: Callable[[str, Remedy], str]
+
+    def fuse(self, frames: Mapping[str, DataFrame]) -> DataFrame:
+        """Return the lazy DataFrame of fused rankings, given each model's DataFrame of hits.
+
+        Raises:
+            DumpError: A DataFrame's columns cannot be recognised, or have unsuitable types.
+        """
+        packets, *other_packets = [self._convert_to_packets(model, frames[model]) for model in self.read_options]
+        for other in other_packets:
+            packets = packets.union(other)
+        by_bucket = packets.repartition(self.buckets, "route")
+        if self.fusion.method_info.needs_scores:
+            by_bucket = map_in_arrow(by_bucket, self._share_counts, PACKET_SCHEMA).repartition(self.buckets, "route")
+        schema = from_arrow_schema(kernel.build_ranking_schema(self.fusion))
+        return map_in_arrow(by_bucket, self._fuse_bucket, schema)
+
+    def _convert_to_packets(self, model: str, frame: DataFrame) -> DataFrame:
+        """Check a model's columns now, and return a lazy DataFrame of the packets that its rows become."""
+        schema = frame.limit(0).toArrow().schema
+        with errors_about(model, self.format_remedy):
+            mapping = row_extraction.infer_column_mapping(schema, "dataframe", self.read_options[model])
+            _require_valid_id_types(schema, mapping, self.read_options[model])
+        needed_columns = frame.select([_quote_column_name(name) for name in mapping.columns_to_read])
+        return map_in_arrow(needed_columns, partial(self._send_partition, model, mapping), PACKET_SCHEMA)
+
+    def _send_partition(self, model: str, mapping: ColumnMapping, batches: Batches) -> Iterator[pa.RecordBatch]:
+        """Run step 1 for one partition of a model's DataFrame."""
+        prepare_worker_for_task()
+        evidence = DumpEvidence(self.read_options[model])
+        # A DataFrame's partitions are arbitrary, unlike the shards that a producer writes. All rows count as file 0.
+        partial_lists = build_partial_lists(_extract_rows(batches, mapping), "its DataFrame", 0, evidence)
+        task_context = TaskContext.get()
+        task_number = task_context.partitionId() if task_context else 0
+        model_number = list(self.read_options).index(model)
+        packets = compaction_shuffle.send_partial_lists(
+            task_number, model_number, partial_lists, evidence, self.buckets
+        )
+        return packets_to_batches(map(add_checksum, packets))
+
+    def _share_counts(self, packet_rows: Batches) -> Iterator[pa.RecordBatch]:
+        """Run step 2 for one bucket: return its packets unchanged, and a packet of its counts for every bucket."""
+        prepare_worker_for_task()
+        packets = list(batches_to_packets(packet_rows))
+        counts_by_model = {}
+        for model, merger in self._create_mergers(map(verify_checksum, packets)):
+            # Merging fills the counts. The lists themselves are not needed yet.
+            with errors_about(model, self.format_remedy):
+                for _ in merger.merge_lists():
+                    pass
+            counts_by_model[model] = merger.counts
+        payload = pickle_aligned(counts_by_model)
+        count_packets = [add_checksum(Packet(bucket, _COUNTS_TAG, payload)) for bucket in range(self.buckets)]
+        return packets_to_batches(packets + count_packets)
+
+    def _fuse_bucket(self, packet_rows: Batches) -> Iterator[pa.RecordBatch]:
+        """Run step 3 for one bucket, and return its fused rows."""
+        prepare_worker_for_task()
+        total_counts: dict[str, MergeCounts] = defaultdict(MergeCounts)
+        compaction_packets = []
+        for packet in map(verify_checksum, batches_to_packets(packet_rows)):
+            if packet.tag == _COUNTS_TAG:
+                for model, counts in pickle.loads(packet.data).items():
+                    total_counts[model] += counts
+            else:
+                compaction_packets.append(packet)
+        mergers = dict(self._create_mergers(compaction_packets))
+        return in_memory_fusion.merge_and_fuse(mergers, self.weightings, self.fusion, self.format_remedy, total_counts)
+
+    def _create_mergers(self, packets: Iterable[Packet]) -> Iterator[tuple[str, ListMerger]]:
+        """Yield each model's name and a merger of its hits, given a bucket's packets from step 1."""
+        empty_evidence = [DumpEvidence(read_options) for read_options in self.read_options.values()]
+        received = compaction_shuffle.ReceivedPackets(empty_evidence, packets)
+        for model_number, model in enumerate(self.read_options):
+            yield model, received.pop_merger(model_number)
+
+
+def choose_bucket_count(frames: list[DataFrame]) -> int:
+    """Return a number of buckets for fusing some DataFrames, from Spark's estimates of their sizes.
+
+    If the size of any DataFrame is unknown, there is at least one bucket for each core that the cluster seems to have.
+    """
+    slots = _estimate_task_slots(frames[0])
+    sizes = [_estimate_stored_bytes(frame) for frame in frames]
+    known_bytes = sum(size for size in sizes if size is not None)
+    min_buckets = slots if None in sizes else 1
+    return sizing.choose_bucket_count(_DECODED_BYTES_PER_STORED_BYTE * known_bytes, slots, min_buckets)
+
+
+def _estimate_task_slots(frame: DataFrame) -> int:
+    """Return about how many tasks a DataFrame's session can run concurrently, rounded down to a power of two."""
+    setting = frame.sparkSession.conf.get("spark.sql.shuffle.partitions") or ""
+    partitions = int(setting) if setting.isdigit() else _DEFAULT_SHUFFLE_PARTITIONS
+    slots = max(partitions // _SHUFFLE_PARTITIONS_PER_SLOT, 1)
+    return 1 << (slots.bit_length() - 1)
+
+
+def _estimate_stored_bytes(frame: DataFrame) -> float | None:
+    """Return the query optimiser's estimate of a DataFrame's size, or None if it has no useful one."""
+    plan = frame.sparkSession.sql("EXPLAIN COST SELECT * FROM {frame}", frame=frame).collect()[0][0]
+    # Spark estimates a join as the product of both sides, which is far too large.
+    if "Join" in plan:
+        return None
+    size = re.search(r"sizeInBytes=(?P<number>[\d.]+) (?P<unit>\w)", plan)
+    if not size or size["unit"] not in _BYTES_PER_UNIT:
+        return None
+    return float(size["number"]) * _BYTES_PER_UNIT[size["unit"]]
+
+
+def _require_valid_id_types(schema: pa.Schema, mapping: ColumnMapping, read_options: ReadOptions) -> None:
+    """Parse the ids of an empty batch, so that an unsuitable type, such as float, is refused before any job runs."""
+    no_rows = row_extraction.extract_rows(pa.RecordBatch.from_pylist([], schema), mapping, str)
+    conversion.parse_ids(no_rows.query_ids, mapping.layout.columns["query_id"], read_options.float_ids)
+    conversion.parse_ids(no_rows.doc_ids, mapping.layout.columns["doc_id"], read_options.float_ids)
+
+
+def _quote_column_name(name: str) -> str:
+    """Quote a name so that Spark does not read a dot in it as access to a nested field."""
+    return "`" + name.replace("`", "``") + "`"
+
+
+def _extract_rows(batches: Batches, mapping: ColumnMapping) -> Iterator[RawRows]:
+    """Yield the ids, ranks and scores in a partition's batches, joining small batches first."""
+    # Where a row holds a whole list of hits, one batch is large enough already.
+    rows_hold_lists = mapping.column_by_role["doc_id"].depth > 0
+    pending: list[pa.RecordBatch] = []
+    for batch in batches:
+        pending.append(batch)
+        if rows_hold_lists or sum(map(len, pending)) >= _MIN_ROWS_PER_BATCH:
+            yield row_extraction.extract_rows(packed.concat_lists(pending), mapping, _describe_row)
+            pending = []
+    if pending:
+        yield row_extraction.extract_rows(packed.concat_lists(pending), mapping, _describe_row)
+
+
+def _describe_row(_row_number: int) -> str:
+    """Return how an error message refers to a row. A DataFrame has no order, so a number would not help to find it."""
+    return "a row"
