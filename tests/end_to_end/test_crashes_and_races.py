@@ -37,7 +37,7 @@ PUBLISHES = """
 import sys
 from nightfuse.internal.stages import publish
 from nightfuse.internal.store.runs import Run
-run = Run.at(sys.argv[1])
+run = Run.load(sys.argv[1])
 print(flush=True)
 input()
 publish.work(run, publish.plan(run))

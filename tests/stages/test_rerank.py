@@ -97,7 +97,7 @@ def test_a_short_keep_is_compared_with_a_fused_list_as_short(project, nightfuse)
 @pytest.mark.parametrize(
     ("corpus", "words"),
     [
-        ("", "lack their own text"),
+        ("", "are missing their question"),
         ('{"_id": "d1", "text": "a"}\n{"_id": "d1", "text": "b"}\n', "two different texts"),
         ('{"_id": "d1", "text": "a"}\n{"_id"', "line 2"),
     ],

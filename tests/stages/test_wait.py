@@ -6,8 +6,9 @@ from deltalake import DeltaTable, write_deltalake
 
 from nightfuse.errors import DumpError, LateError
 from nightfuse.internal.dumps.formats import file_reader
+from nightfuse.internal.stages.dump_status import inspect_dump
 from nightfuse.internal.stages.resolve_night import RunRequest, plan
-from nightfuse.internal.stages.wait import inspect_dump, is_wait_over
+from nightfuse.internal.stages.wait import is_wait_over
 from nightfuse.internal.store.records import now
 from tests.support import formats, oracle
 from tests.support.project import NIGHT, write_files
@@ -37,9 +38,9 @@ def test_without_a_fresh_marker_files_must_have_stopped_changing(model, project)
     run = tonight(project, may_wait=False)
     project.put("a", HITS, run.night)
     os.utime(project.folder("a", run.night) / "_SUCCESS", (1, 1))
-    assert "still changing" in inspect_dump(run, "a").lacks
+    assert "still changing" in inspect_dump(run, "a").problem
     assert not is_wait_over(run, "a")
-    assert inspect_dump(run.model_copy(update={"quiet_seconds": 0}), "a").lacks is None
+    assert inspect_dump(run.model_copy(update={"quiet_seconds": 0}), "a").problem is None
 
 
 def test_a_backfill_and_a_model_of_weight_zero_do_not_wait(project):

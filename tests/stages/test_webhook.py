@@ -4,6 +4,7 @@ import logging
 import time
 from datetime import timedelta
 from email.utils import format_datetime
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -22,8 +23,11 @@ def pauses(monkeypatch):
 
 
 @pytest.fixture
-def send(monkeypatch, caplog, pauses):
-    """Send an alert to a server that gives these replies in turn, and then keeps giving the last one."""
+def send(monkeypatch, caplog, pauses, tmp_path):
+    """Send an alert to a server that gives these replies in turn, and then keeps giving the last one.
+
+    In a reply's headers, `{server}` stands for that server's host and port, and `{folder}` for the test's own folder.
+    """
     caplog.set_level(logging.DEBUG)
 
     def call(*replies):
@@ -33,6 +37,10 @@ def send(monkeypatch, caplog, pauses):
             answer = waiting.pop(0) if len(waiting) > 1 else waiting[0]
             if isinstance(answer, Exception):
                 raise answer  # The server closes the connection without a reply.
+            if isinstance(answer, tuple):
+                status, headers = answer
+                places = {"server": urlsplit(url).netloc, "folder": tmp_path}
+                return status, {name: value.format(**places) for name, value in headers.items()}
             return answer
 
         with endpoint(reply) as (url, requests):
@@ -52,11 +60,13 @@ def test_a_redirected_alert_is_posted_with_its_body(send, status):
     assert requests[1].body == requests[0].body
 
 
-@pytest.mark.parametrize("location", ["/s3cret", "file:///s3cret", "ftp://127.0.0.1:1/s3cret", "http://[s3cret", ""])
+@pytest.mark.parametrize(
+    "location", ["/s3cret", "file://{folder}/s3cret", "ftp://{server}/s3cret", "http://[s3cret", ""]
+)
 def test_a_redirect_that_leads_nowhere_is_not_a_delivery(send, caplog, location):
     delivered, requests = send((307, {"Location": location}))
     assert not delivered and len(requests) <= 6
-    assert "took no alert" in caplog.text
+    assert "could not be delivered" in caplog.text
 
 
 @pytest.mark.parametrize("failure", [(408, {}), (429, {}), (500, {}), (503, {}), ConnectionResetError()], ids=repr)

@@ -1,136 +1,158 @@
-"""Note what went wrong with a run, and tell a webhook once. Nothing here can fail a night."""
+"""Record what went wrong with a run, and tell the project's webhook about it once.
+
+A stage that fails saves an `Incident` as a run record, which `nightfuse status` also reads. The alert is sent only when
+the run ends, because until then a retry may succeed and clear the incident. A webhook that cannot be reached is logged,
+and never fails the night.
+"""
 
 import json
 import logging
 import os
-import time
 from contextlib import suppress
 from datetime import date
-from email.utils import parsedate_to_datetime
 from http.client import HTTPException
-from typing import Any
 from urllib.error import HTTPError
-from urllib.parse import urlsplit
-from urllib.request import HTTPRedirectHandler, Request, build_opener
 
-from nightfuse.errors import HeldError, LateError, NightfuseError, SinkError
+from nightfuse.errors import HeldError, LateError, NightfuseError, Remedy, SinkError
 from nightfuse.internal import clouds, files
 from nightfuse.internal.config.schema import Alerts
 from nightfuse.internal.release.incidents import Incident, IncidentKind
+from nightfuse.internal.stages import webhook
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.records import Record, now
 from nightfuse.internal.store.runs import Run
 
 log = logging.getLogger("nightfuse.alert")
-_TIMEOUT_SECONDS = 10
-_RETRY_PAUSES_SECONDS = (1, 2, 4)
-_LONGEST_PAUSE_SECONDS = 60
-_KINDS: dict[type, IncidentKind] = {
+
+_INCIDENT_KINDS: dict[type, IncidentKind] = {
     HeldError: IncidentKind.HELD,
     LateError: IncidentKind.LATE,
     SinkError: IncidentKind.UNSYNCED,
 }
+# Chat services limit the length of a message. The alert's `cause` field still has the whole text.
+_MAX_CAUSE_CHARACTERS = 3000
 
 
 class Alerted(Record):
+    """A run record of the alert that was delivered, so that a repeated task does not send it again.
+
+    Attributes:
+        trouble: The incident that the alert was about.
+    """
+
     trouble: Incident
 
 
-def build_incident(night: date, error: BaseException | str) -> Incident:
-    """Another library's message could hold a secret, so only its type is told, unless it is about a file."""
-    kind = _KINDS.get(type(error), IncidentKind.FAILED)
-    cause = error if isinstance(error, str) else f"{type(error).__name__}; see the log."
-    if isinstance(error, OSError) and (files.is_outage(error) or files.is_denied(error)):
-        cause = clouds.without_queries(str(error))
-    if isinstance(error, NightfuseError):
-        cause = error.format_message(
-            lambda one: f"--{one.setting.replace('_', '-')}" if one.value is True else str(one)
-        )
-    return Incident(kind=kind, night=night, cause=cause, at=now())
-
-
 def record(run: Run, error: BaseException | str, alerts: Alerts) -> None:
-    if not run.dry_run:
-        try:
-            run.record_file(Incident).save(build_incident(run.night, error))
-        except OSError:  # the store itself may be what failed, and then nothing can wait for the run's end
-            send(alerts, run.table, build_incident(run.night, error))
+    """Save an error as the run's incident, for `work` to send later. A dry run records nothing.
+
+    Args:
+        run: The run that failed.
+        error: The error, or a message that describes it.
+        alerts: The webhook to tell immediately if the incident cannot be saved.
+    """
+    if run.dry_run:
+        return
+    incident = build_incident(run.night, error)
+    try:
+        run.record_file(Incident).save(incident)
+    except OSError:  # The store itself may be what failed, and then the run's end would find nothing to send.
+        send(alerts, run.table, incident)
 
 
 def record_published(run: Run, release: Manifest) -> None:
-    run.record_file(Incident).delete()
+    """Clear the incident of any earlier attempt, and save a new one if the published release is degraded."""
+    incident_file = run.record_file(Incident)
+    incident_file.delete()
     if release.degraded:
         cause = " ".join(f"{name} is left out: {release.models[name].absent}" for name in release.missing_models)
-        run.record_file(Incident).save(Incident(kind=IncidentKind.DEGRADED, night=run.night, cause=cause, at=now()))
+        incident_file.save(Incident(kind=IncidentKind.DEGRADED, night=run.night, cause=cause, at=now()))
 
 
 def work(run: Run, alerts: Alerts) -> None:
-    with suppress(OSError):
-        trouble, told = run.record_file(Incident).find_intact(), run.record_file(Alerted).find_intact()
-        if trouble and not (told and told.trouble == trouble) and send(alerts, run.table, trouble):
-            run.record_file(Alerted).save(Alerted(trouble=trouble))
+    """Send an alert about the run's incident, if it has one that has not been delivered yet."""
+    with suppress(OSError):  # An unreachable store must not hide the error that ended the run.
+        incident = run.record_file(Incident).find_intact()
+        alerted = run.record_file(Alerted).find_intact()
+        if incident is None or (alerted and alerted.trouble == incident):
+            return
+        was_delivered = send(alerts, run.table, incident)
+        if was_delivered:
+            run.record_file(Alerted).save(Alerted(trouble=incident))
 
 
-def send(alerts: Alerts, table: str | None, trouble: Incident) -> bool:
-    """The address is a secret, so neither it nor an error's text is logged."""
-    if (variable := alerts.webhook_variable) is None:
+def build_incident(night: date, error: BaseException | str) -> Incident:
+    """Describe an error, or a message about one, as an incident that is safe to store and to send.
+
+    Example:
+        >>> incident = build_incident(date(2026, 12, 30), ValueError("The password is hunter2."))
+        >>> print(incident.kind, "-", incident.cause)
+        failed - ValueError; see the log.
+    """
+    kind = _INCIDENT_KINDS.get(type(error), IncidentKind.FAILED)
+    return Incident(kind=kind, night=night, cause=_describe_error(error), at=now())
+
+
+def send(alerts: Alerts, table: str | None, incident: Incident) -> bool:
+    """Post an incident to the webhook, if the config has one.
+
+    Args:
+        alerts: The settings that name the environment variable with the webhook's address.
+        table: The table's name, if it has one, which tells several tables' alerts apart.
+        incident: What went wrong.
+
+    Returns:
+        Whether the webhook accepted the alert.
+    """
+    variable = alerts.webhook_variable
+    if variable is None:
         return False
     address = os.environ.get(variable, "").strip()
     if not address.startswith(("https://", "http://")):
         log.warning("no alert is sent: the environment variable %s holds no http or https address", variable)
         return False
-    verb = "has" if trouble.kind is IncidentKind.FAILED else "is"
-    sender = f"nightfuse {table}" if table else "nightfuse"
-    text = f"{sender}: the night {trouble.night} {verb} {trouble.kind}. {trouble.cause[:3000]}"
-    # Slack would take <...> in an id for a link or a mention.
-    escaped = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    body = json.dumps({"text": escaped, "table": table, **trouble.model_dump(mode="json")}).encode()
+    body = _build_body(table, incident)
     try:
-        _post_with_retries(address, body)
+        webhook.post_json(address, body)
     except (OSError, ValueError, HTTPException) as error:
-        said = f"status {error.code}" if isinstance(error, HTTPError) else type(error).__name__
-        log.warning("the webhook in %s took no alert: %s", variable, said)
+        # The address is a secret, and the error's message may contain it, so neither is logged.
+        reason = f"status {error.code}" if isinstance(error, HTTPError) else type(error).__name__
+        log.warning("the alert could not be delivered to the webhook in %s: %s", variable, reason)
         return False
-    log.info("told the webhook that the night %s %s", verb, trouble.kind)
+    log.info("told the webhook that the night %s", _describe_kind(incident.kind))
     return True
 
 
-def _post_with_retries(address: str, body: bytes) -> None:
-    """Post the body, and try again after a connection error, a timeout, a rate limit or a server error."""
-    for pause in _RETRY_PAUSES_SECONDS:
-        try:
-            _post(address, body)
-            return
-        except HTTPError as error:
-            if error.code < 500 and error.code not in (408, 429):
-                raise
-            requested = _parse_retry_after(error.headers.get("Retry-After", ""))
-            time.sleep(min(max(pause, requested), _LONGEST_PAUSE_SECONDS))
-        except (OSError, HTTPException):
-            time.sleep(pause)
-    _post(address, body)
+def _describe_error(error: BaseException | str) -> str:
+    """Return an error's message, or only its type if the message could hold a secret."""
+    if isinstance(error, str):
+        return error
+    if isinstance(error, NightfuseError):
+        return error.format_message(_format_remedy)
+    if isinstance(error, OSError) and (files.is_outage(error) or files.is_denied(error)):
+        # This message names a file. Only the query string of a URL in it could hold a credential.
+        return clouds.without_queries(str(error))
+    return f"{type(error).__name__}; see the log."
 
 
-def _post(address: str, body: bytes) -> None:
-    """Post a JSON body once, following redirects."""
-    request = Request(address, body, {"Content-Type": "application/json"})
-    build_opener(_RepostOnRedirect).open(request, timeout=_TIMEOUT_SECONDS).close()
+def _format_remedy(remedy: Remedy) -> str:
+    """Write a switch as a command-line flag, such as `--skip-audit`, and any other setting as it is in the config."""
+    if remedy.value is True:
+        return f"--{remedy.setting.replace('_', '-')}"
+    return str(remedy)
 
 
-def _parse_retry_after(header: str) -> float:
-    """Return the seconds that a Retry-After header asks for, as a number or a date, or 0 if it is neither."""
-    with suppress(ValueError):
-        return int(header)
-    with suppress(ValueError, OverflowError):
-        return parsedate_to_datetime(header).timestamp() - time.time()
-    return 0
+def _build_body(table: str | None, incident: Incident) -> bytes:
+    """Return the alert as JSON, with a `text` that Slack shows and the incident's fields for programs."""
+    sender = f"nightfuse {table}" if table else "nightfuse"
+    cause = incident.cause[:_MAX_CAUSE_CHARACTERS]
+    text = f"{sender}: the night {incident.night} {_describe_kind(incident.kind)}. {cause}"
+    # Slack would take <...> in an id for a link or a mention.
+    escaped_text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return json.dumps({"text": escaped_text, "table": table, **incident.model_dump(mode="json")}).encode()
 
 
-class _RepostOnRedirect(HTTPRedirectHandler):
-    """Repeats a redirected POST with its body. By default, urllib turns it into an empty GET or refuses it."""
-
-    def redirect_request(self, req: Request, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Request | None:
-        """Return the request for the new address, or None if the redirect would give up HTTPS or leave HTTP."""
-        if urlsplit(newurl).scheme not in ("https", req.type):
-            return None
-        return Request(newurl, req.data, req.headers)
+def _describe_kind(kind: IncidentKind) -> str:
+    """Return the words that follow "the night" in a message, such as "has failed" or "is held"."""
+    verb = "has" if kind is IncidentKind.FAILED else "is"
+    return f"{verb} {kind}"

@@ -1,7 +1,12 @@
-"""Turn the ingested files of all models, however many and small, into packed, bucketed lists."""
+"""The `compact` stage, which checks every row of the new dumps and rewrites them as compacted lists.
+
+A dump may consist of thousands of small files in any format. Its compacted lists are one Arrow file for each bucket of
+queries, so `fuse` can work on a bucket at a time. One job, in `engine.jobs.compaction`, handles all models together.
+This module chooses the dumps for that job, and saves what the job made of each.
+"""
 
 import logging
-from contextlib import suppress
+from collections.abc import Mapping
 
 from nightfuse.errors import DamagedError, DumpError, TransientError
 from nightfuse.internal.dumps import READER_VERSION
@@ -9,7 +14,8 @@ from nightfuse.internal.engine.jobs import compaction
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.engine.sizing import Sizing
 from nightfuse.internal.engine.usage import UsageMeter
-from nightfuse.internal.stages import fuse, ingest, wait
+from nightfuse.internal.stages import ingest, up_to_date, wait
+from nightfuse.internal.stages.dump_status import has_dump_changed
 from nightfuse.internal.stages.ingest import Absent, DumpState, Pending
 from nightfuse.internal.stages.outcomes import Skip
 from nightfuse.internal.store.lists import CompactedLists, CompactionResult, StoredReadOptions
@@ -21,81 +27,123 @@ log = logging.getLogger("nightfuse.compact")
 
 
 def plan(run: Run) -> Skip | dict[str, DumpState]:
-    """The dumps that await compaction, as they are now: a retry would otherwise meet the same change again."""
-    dumps, waiting = ingest.load_dump_states(run), dict[str, DumpState]()
-    is_pending = any(isinstance(dump, Pending) for dump in dumps.values())
-    if not is_pending and not run.republish and fuse.seems_done(run, dumps):
-        return Skip()
+    """Find the dumps that have to be compacted.
+
+    Returns:
+        The present state of each dump that is pending or is no longer as `ingest` saved it, by the model's name.
+        If there is no such dump, the result is a `Skip`.
+
+    Raises:
+        TransientError: The dump of a required model is being written again.
+    """
+    dumps = ingest.load_dump_states(run)
+    has_pending_dumps = any(isinstance(dump, Pending) for dump in dumps.values())
+    if not has_pending_dumps and not run.republish and up_to_date.seems_to_need_no_fusion(run, dumps):
+        return Skip()  # The lists will not be fused, so their checksums need not be read.
+
+    planned: dict[str, DumpState] = {}
     for name, dump in dumps.items():
-        # Lists that will be fused are checked first, while their dump can still be compacted again.
-        if isinstance(dump, CompactedLists) and (checked := ingest.plan(run, name, thorough=True)) != dump:
-            waiting[name] = checked
-        if not isinstance(dump, Pending):
-            continue
-        changed = ingest.has_changed(run, name, dump.inputs)
-        if changed and run.models[name].is_needed_to_publish and not wait.is_wait_over(run, name):
-            raise TransientError(f"{name}: its dump is being written again. Run again when it is complete.")
-        waiting[name] = ingest.plan(run, name, thorough=True) if changed else dump
-    return waiting or Skip()
+        if isinstance(dump, Pending):
+            planned[name] = _refresh_pending_dump(run, name, dump)
+        elif isinstance(dump, CompactedLists):
+            # Damage has to be found now, while the dump can still be compacted again, and not during `fuse`.
+            verified = ingest.plan(run, name, thorough=True)
+            if verified != dump:
+                planned[name] = verified
+    return planned or Skip()
 
 
-def work(run: Run, waiting: dict[str, DumpState], sizing: Sizing, engine: Engine) -> None:
-    for name, dump in waiting.items():
-        ingest.record(run, name, dump)
-    pending = {name: dump for name, dump in waiting.items() if isinstance(dump, Pending)}
+def work(run: Run, planned: dict[str, DumpState], sizing: Sizing, engine: Engine) -> None:
+    """Compact the pending dumps among those that `plan` returned, and save each model's new state.
+
+    An optional model is left out of the night if its dump is invalid, or changes while it is read.
+
+    Raises:
+        DumpError: The dump of a required model is missing or invalid.
+        TransientError: The dump of a required model changed while it was read, or the job failed.
+    """
+    for name, dump in planned.items():
+        ingest.save_dump_state(run, name, dump)
+    pending = {name: dump for name, dump in planned.items() if isinstance(dump, Pending)}
     if not pending:
         return
-    meter, dumps = UsageMeter(sizing), {}
-    for name, dump in pending.items():
-        folder = run.store.lists_folder(run.night, name, dump.id)
-        dumps[name] = compaction.DumpToCompact(dump.files, run.models[name].read_options_for(run.night), folder)
-    done = compaction.compact_dumps(engine, run.store, dumps, sizing.buckets)
 
-    failures: list[DumpError | TransientError] = []
-    for name, outcome in done.dumps.items():
+    meter = UsageMeter(sizing)
+    job_result = compaction.compact_dumps(engine, run.store, _build_job_inputs(run, pending), sizing.buckets)
+
+    # An error is raised only after the other models' lists are saved, so that the next attempt can reuse them.
+    errors: list[DumpError | TransientError] = []
+    for name, result in job_result.dumps.items():
         try:
-            ingest.record(run, name, _kept(run, name, pending[name], outcome))
+            ingest.save_dump_state(run, name, _accept_result(run, name, pending[name], result))
         except (DumpError, TransientError) as error:
-            failures.append(error)  # raised once the other models' work is kept for the next attempt
-    if failures:
-        raise failures[0]
-    run.record_file(JobUsage).save(meter.measure_usage(done.bucket_rows, done.peak_python_mib))
+            errors.append(error)
+    if errors:
+        raise errors[0]
+    run.record_file(JobUsage).save(meter.measure_usage(job_result.bucket_rows, job_result.peak_python_mib))
 
 
-def _kept(run: Run, name: str, dump: Pending, outcome: CompactionResult | DumpError) -> CompactedLists | Absent:
-    # First, since a file that is being written looks damaged, and that is worth a retry.
-    if ingest.has_changed(run, name, dump.inputs):
+def _refresh_pending_dump(run: Run, name: str, dump: Pending) -> DumpState:
+    """Ingest a dump again if its files have changed. Otherwise every retry would fail on the same change."""
+    if not has_dump_changed(run, name, dump.inputs):
+        return dump
+    if run.models[name].is_needed_to_publish and not wait.is_wait_over(run, name):
+        raise TransientError(f"{name}: its dump is being written again. Run again when it is complete.")
+    return ingest.plan(run, name, thorough=True)
+
+
+def _build_job_inputs(run: Run, pending: Mapping[str, Pending]) -> dict[str, compaction.DumpToCompact]:
+    inputs = {}
+    for name, dump in pending.items():
+        read_options = run.models[name].read_options_for(run.night)
+        output_folder = run.store.lists_folder(run.night, name, dump.id)
+        inputs[name] = compaction.DumpToCompact(dump.files, read_options, output_folder)
+    return inputs
+
+
+def _accept_result(run: Run, name: str, dump: Pending, result: CompactionResult | DumpError) -> CompactedLists | Absent:
+    """Return a dump's state after the job. If the job made valid lists, save their record for later runs."""
+    # This check comes first, because a file that is being written looks invalid, and yet is worth a retry.
+    if has_dump_changed(run, name, dump.inputs):
         message = f"{dump.inputs.path} changed while it was read. Run again when its producer has finished."
         if run.models[name].is_needed_to_publish:
             raise TransientError(f"{name}: {message}")
         return Absent(reason=message)
-    if isinstance(outcome, DumpError):
-        return Absent(reason=str(outcome))
-    log.info("%s: %s", name, outcome.summary.row_counts_text)
-    outcome = _stored_once(run, name, outcome)
-    if outcome.bad_rows:
-        log.warning("%s: the bad rows are in %s", name, run.store.locate(outcome.bad_rows))
-    read_options = StoredReadOptions.from_settings(run.models[name].read_options_for(run.night))
+    if isinstance(result, DumpError):
+        return Absent(reason=str(result))
+
+    log.info("%s: %s", name, result.summary.row_counts_text)
+    result = _reuse_identical_files(run, name, result)
+    if result.bad_rows:
+        log.warning("%s: the bad rows are in %s", name, run.store.locate(result.bad_rows))
     lists = CompactedLists(
         id=dump.id,
         inputs=dump.inputs,
         created_at=now(),
-        read_options=read_options,
+        read_options=StoredReadOptions.from_settings(run.models[name].read_options_for(run.night)),
         reader_version=READER_VERSION,
-        **dict(outcome),
+        **dict(result),
     )
     run.store.lists_file(run.night, name, dump.id).save(lists)
-    return ingest.if_usable(run, name, lists)
+    return ingest.reject_if_unusable(run, name, lists)
 
 
-def _stored_once(run: Run, name: str, fresh: CompactionResult) -> CompactionResult:
-    """A dump that was only copied or touched keeps the files that it has."""
-    for twin in (lists for lists in run.store.load_compacted_lists(run.night, name) if lists.content == fresh.content):
-        with suppress(DamagedError):
-            run.store.require_intact(twin.bucket_files)
-            for file in fresh.buckets:
-                run.store.delete(file)
-            sums = {file: twin.checksums[file] for file in twin.buckets}
-            sums |= {file: checksum for file, checksum in fresh.checksums.items() if file == fresh.bad_rows}
-            return fresh.model_copy(update={"buckets": twin.buckets, "checksums": sums})
-    return fresh
+def _reuse_identical_files(run: Run, name: str, result: CompactionResult) -> CompactionResult:
+    """Delete the new bucket files in favour of earlier ones with the same content, if the store has intact ones.
+
+    A dump that was only copied or touched is compacted again, but this way its lists are stored only once.
+    """
+    for earlier in run.store.load_compacted_lists(run.night, name):
+        if earlier.content != result.content:
+            continue
+        try:
+            run.store.require_intact(earlier.bucket_files)
+        except DamagedError:
+            continue
+        for file in result.buckets:
+            run.store.delete(file)
+        checksums = {file: earlier.checksums[file] for file in earlier.buckets}
+        if result.bad_rows and result.bad_rows in result.checksums:
+            checksums[result.bad_rows] = result.checksums[result.bad_rows]
+        return result.model_copy(update={"buckets": earlier.buckets, "checksums": checksums})
+    return result

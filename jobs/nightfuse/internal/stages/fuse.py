@@ -1,4 +1,11 @@
-"""Fuse the compacted lists into the files of a draft, which no reader sees before `publish`."""
+"""The `fuse` stage, which combines the models' compacted lists into one ranking for each query.
+
+Each task of the job, in `engine.jobs.fusion`, fuses one bucket and writes one Parquet file. Together the files make up
+a `Draft`. They are written into the table's folder, but no reader sees them until `publish` commits them.
+
+The audit's checks of single models run here and not in `audit`, so that an optional model that fails one can still be
+left out of the fusion.
+"""
 
 import logging
 from collections import Counter
@@ -8,20 +15,20 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from nightfuse.errors import DamagedError, NightfuseError
+from nightfuse.errors import NightfuseError
 from nightfuse.internal.audit.model_checks import ModelCheckOutcome, run_model_checks
 from nightfuse.internal.engine.jobs import fusion
+from nightfuse.internal.engine.jobs.fusion import FusedBucket
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.engine.sizing import Sizing
 from nightfuse.internal.engine.usage import UsageMeter
 from nightfuse.internal.fusion import KERNEL_VERSION
-from nightfuse.internal.integrity import reuse
-from nightfuse.internal.release import exclusions, texts
-from nightfuse.internal.release.identity import ReleaseIdentity, identify_release
+from nightfuse.internal.release import texts
+from nightfuse.internal.release.identity import ReleaseIdentity
 from nightfuse.internal.stages import ingest
-from nightfuse.internal.stages.ingest import Absent, DumpState
-from nightfuse.internal.stages.outcomes import RunState, Skip
-from nightfuse.internal.store.history import HistoryEntry
+from nightfuse.internal.stages.ingest import Absent, DumpState, Pending
+from nightfuse.internal.stages.outcomes import Skip
+from nightfuse.internal.stages.up_to_date import identify_with_texts, reason_to_skip, select_lists_to_fuse
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import (
     Draft,
@@ -31,159 +38,156 @@ from nightfuse.internal.store.manifest import (
     StoredTextPaths,
     StoredWeighting,
 )
-from nightfuse.internal.store.other_writers import NightInTable
 from nightfuse.internal.store.records import now
 from nightfuse.internal.store.runs import Run
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns.block_list import BlockList
 
+# `operations.runs` reaches two functions of `up_to_date` through this module.
+__all__ = ["FusionPlan", "identify_with_texts", "load_result", "plan", "reason_to_skip", "work"]
+
 log = logging.getLogger("nightfuse.fuse")
 
 
 @dataclass(frozen=True)
-class Planned:
+class FusionPlan:
+    """What `plan` has decided about the release.
+
+    Attributes:
+        identity: The ids that the release will have.
+        model_checks: The results of the model checks, including the optional models to leave out.
+        text_sources: Where the questions and the corpus that are stored with the release come from.
+        block_list: The documents to leave out of every ranking.
+    """
+
     identity: ReleaseIdentity
-    screening: ModelCheckOutcome
-    texts: texts.TextSources
-    blocks: BlockList
+    model_checks: ModelCheckOutcome
+    text_sources: texts.TextSources
+    block_list: BlockList
 
 
-def plan(run: Run) -> Skip | Planned:
+def plan(run: Run) -> Skip | FusionPlan:
+    """Decide whether the night has to be fused, and from which models.
+
+    Returns:
+        The plan, or a `Skip` if the release is up to date, was rolled back, or was changed by another writer.
+
+    Raises:
+        NightfuseError: `compact` has not finished, no model has a usable dump, or the configured texts are missing.
+    """
     dumps = ingest.load_dump_states(run)
-    if waiting := [name for name, dump in dumps.items() if isinstance(dump, ingest.Pending)]:
+    pending = [name for name, dump in dumps.items() if isinstance(dump, Pending)]
+    if pending:
         raise NightfuseError(
-            f"`compact` has not finished with {', '.join(waiting)}, so nothing is fused. Run it again."
+            f"`compact` has not finished with {', '.join(pending)}, so nothing is fused. Run `compact` again."
         )
+
     snapshot = Snapshot(run.store)
-    identity, sources = identify_with_texts(run, dumps, snapshot)
-    if skip := reason_to_skip(run, snapshot, identity):
+    identity, text_sources = identify_with_texts(run, dumps, snapshot)
+    skip = reason_to_skip(run, snapshot, identity)
+    if skip:
         return skip
-    sources.require()
-    screening = run_model_checks(run, _voters(run, dumps), snapshot)
-    pa.default_memory_pool().release_unused()  # this process only waits while Spark works
-    if screening.left_out:
-        dumps |= {name: Absent(reason=why) for name, why in screening.left_out.items()}
-        identity, sources = identify_with_texts(run, dumps, snapshot)
+    text_sources.require()
+
+    model_checks = run_model_checks(run, select_lists_to_fuse(run, dumps), snapshot)
+    # The checks have read samples of the lists. This process needs none of that memory while it waits for Spark.
+    pa.default_memory_pool().release_unused()
+    if model_checks.left_out:
+        # Fewer models give a different release, and an earlier run may have published that one.
+        dumps |= {name: Absent(reason=reason) for name, reason in model_checks.left_out.items()}
+        identity, text_sources = identify_with_texts(run, dumps, snapshot)
         skip = reason_to_skip(run, snapshot, identity)
-    return skip or Planned(identity, screening, sources, snapshot.block_list)
+        if skip:
+            return skip
+    return FusionPlan(identity, model_checks, text_sources, snapshot.block_list)
 
 
-def _voters(run: Run, dumps: Mapping[str, DumpState]) -> dict[str, CompactedLists]:
-    return {name: dump for name, dump in dumps.items() if isinstance(dump, CompactedLists) and run.models[name].weight}
+def work(run: Run, planned: FusionPlan, sizing: Sizing, engine: Engine) -> None:
+    """Fuse every bucket, store the texts of the hits, and save the draft as a run record."""
+    for name, reason in planned.model_checks.left_out.items():
+        ingest.save_dump_state(run, name, Absent(reason=reason))
+    meter = UsageMeter(sizing)
+    dumps = ingest.load_dump_states(run)
 
+    lists = select_lists_to_fuse(run, dumps)
+    weightings = {name: model.weighting for name, model in run.models.items()}
+    block_filter = planned.block_list.build_filter(run.fusion.document)
+    tasks = fusion.plan_buckets(run.store, lists, weightings, run.fusion, sizing.buckets, block_filter)
+    buckets = fusion.fuse_buckets(engine, tasks, run.night, planned.identity.release_id)
+    run.store.require_visible(run.store.data_file(bucket.file) for bucket in buckets)
 
-def compute_identity(run: Run, dumps: Mapping[str, DumpState]) -> ReleaseIdentity:
-    if not (present := _voters(run, dumps)):
-        reasons = " ".join(f"{name}: {dump.reason}" for name, dump in dumps.items() if isinstance(dump, Absent))
-        raise NightfuseError(f"No model has a usable dump for {run.night}. {reasons}")
-    return identify_release(run, present)
-
-
-def identify_with_texts(
-    run: Run, dumps: Mapping[str, DumpState], snapshot: Snapshot
-) -> tuple[ReleaseIdentity, texts.TextSources]:
-    identity = compute_identity(run, dumps)
-    sources = texts.choose_text_sources(run, snapshot, identity.dumps)
-    return identity.with_texts(sources.contents), sources
-
-
-def seems_done(run: Run, dumps: Mapping[str, DumpState]) -> bool:
-    """Without reading any rows."""
-    snapshot = Snapshot(run.store)
-    return reason_to_skip(run, snapshot, identify_with_texts(run, dumps, snapshot)[0], thorough=False) is not None
-
-
-def reason_to_skip(run: Run, snapshot: Snapshot, identity: ReleaseIdentity, thorough: bool = True) -> Skip | None:
-    snapshot.require_no_lost_commit(run.night)
-    if not run.republish:
-        snapshot.require_history(run.night)
-    history = snapshot.history(run.night)
-    if history.current and identity.matches(history.current.release_id):
-        return _as_published(run, snapshot, history.current, identity, thorough)
-    if not run.republish and any(map(identity.is_excluded_by, exclusions.exclusions_in(run.store, run.night, history))):
-        return Skip(state=RunState.ROLLED_BACK, release_id=identity.release_id)
-    return None
-
-
-def _as_published(
-    run: Run, snapshot: Snapshot, entry: HistoryEntry, identity: ReleaseIdentity, thorough: bool
-) -> Skip | None:
-    """None if the current release must be made again."""
-    try:
-        release = run.store.manifest_file(run.night, entry.manifest).load()
-        in_table = NightInTable(snapshot, run.night)
-        if not in_table.holds(release):
-            commit = in_table.describe_foreign_commit()
-            altered = Skip(state=RunState.ALTERED, release_id=entry.release_id, cause=commit)
-            return altered if commit and not run.republish else None
-        if not identity.is_fulfilled_by(run.store, release, run.republish):
-            return None
-        if snapshot.block_list.has_unblocked_since(release.fused_at):
-            return None
-        if run.republish and (
-            (release.rerank and release.rerank.failed) or (release.corpus and release.corpus.lacking)
-        ):
-            return None
-        reuse.check_release(run.store, release, read_inputs=run.republish, read_rows=thorough)
-    except DamagedError as error:
-        log.warning("%s The release is rebuilt.", error.args[0])
-        return None
-    return Skip(state=RunState.UP_TO_DATE, release_id=entry.release_id)
+    draft = _build_draft(run, planned, dumps, buckets, _collect_usage(run, meter, buckets))
+    draft = texts.store_texts(draft, run.store, planned.text_sources, engine)
+    run.record_file(Draft).save(draft)
+    log.info("fused %s rows for %s queries", f"{draft.rows:,}", f"{draft.queries:,}")
 
 
 def load_result(run: Run) -> Skip | Draft:
-    """What this stage came to, with any reranking since."""
-    found = run.record_file(Skip, "fuse").find() or run.record_file(Draft).find()
-    if found is None:
-        raise NightfuseError("`fuse` has not finished, so there is nothing to go on with. Run it again.")
-    return found
+    """Return the run's draft, or the reason why `fuse` made none. After `rerank`, the draft is the reranked one.
+
+    Raises:
+        NightfuseError: `fuse` has not finished.
+    """
+    result = run.record_file(Skip, "fuse").find() or run.record_file(Draft).find()
+    if result is None:
+        raise NightfuseError("`fuse` has not finished, so this run has no release to work on. Run `fuse` again.")
+    return result
 
 
-def work(run: Run, planned: Planned, sizing: Sizing, engine: Engine) -> None:
-    identity, screening = planned.identity, planned.screening
-    for name, reason in screening.left_out.items():
-        ingest.record(run, name, Absent(reason=reason))
-    meter, dumps = UsageMeter(sizing), ingest.load_dump_states(run)
-    weightings = {name: model.weighting for name, model in run.models.items()}
-    blocked = planned.blocks.build_filter(run.fusion.document)
-    buckets = fusion.plan_buckets(run.store, _voters(run, dumps), weightings, run.fusion, sizing.buckets, blocked)
-    fused = fusion.fuse_buckets(engine, buckets, run.night, identity.release_id)
-    files = [bucket.file for bucket in fused]
-    run.store.require_visible(map(run.store.data_file, files))
+def _collect_usage(run: Run, meter: UsageMeter, buckets: list[FusedBucket]) -> dict[str, JobUsage]:
+    """Return the time and memory that this job took, and those of `compact` if it had work to do."""
+    usage = {}
+    compact_usage = run.record_file(JobUsage).find()
+    if compact_usage:
+        usage["compact"] = compact_usage
+    peak_python_mib = max(bucket.peak_python_mib for bucket in buckets)
+    usage["fuse"] = meter.measure_usage([bucket.file.rows for bucket in buckets], peak_python_mib)
+    return usage
 
-    shared = sum((bucket.counts.shared_hits for bucket in fused), Counter[str]())
-    usage = {
-        "compact": run.record_file(JobUsage).find(),
-        "fuse": meter.measure_usage([file.rows for file in files], max(bucket.peak_python_mib for bucket in fused)),
-    }
-    draft = Draft(
-        name=f"{identity.release_id}-{uuid4().hex[:8]}",
-        release_id=identity.release_id,
-        ranking_id=identity.ranking_id,
-        fused_at=planned.blocks.marker,
+
+def _build_draft(
+    run: Run,
+    planned: FusionPlan,
+    dumps: Mapping[str, DumpState],
+    buckets: list[FusedBucket],
+    usage: dict[str, JobUsage],
+) -> Draft:
+    """Describe the fused files, and everything that went into them."""
+    release_id = planned.identity.release_id
+    return Draft(
+        name=f"{release_id}-{uuid4().hex[:8]}",  # The same release can be made twice, so its id is no unique name.
+        release_id=release_id,
+        ranking_id=planned.identity.ranking_id,
+        fused_at=planned.block_list.marker,
         night=run.night,
         created_at=now(),
         kernel_version=KERNEL_VERSION,
         fusion=StoredFusion.from_settings(run.fusion),
-        models={
-            name: ReleaseModel(
-                weighting=StoredWeighting.from_settings(weightings[name]),
-                lists=dump if isinstance(dump, CompactedLists) else None,
-                absent=dump.reason if isinstance(dump, Absent) else None,
-                shared_hits=shared[name],
-                profile=screening.profiles.get(name),
-            )
-            for name, dump in dumps.items()
-        },
-        checks=screening.checks,
+        models=_describe_models(run, dumps, planned.model_checks, buckets),
+        checks=planned.model_checks.checks,
         overrides=run.overrides,
         texts=StoredTextPaths.from_settings(run.texts),
         dry_run=run.dry_run,
-        queries=sum(bucket.counts.queries_with_hits for bucket in fused),
-        answers_all=all(bucket.counts.input_queries == bucket.counts.queries_with_hits for bucket in fused),
-        rows=sum(file.rows for file in files),
-        files=files,
-        usage={job: used for job, used in usage.items() if used},
+        queries=sum(bucket.counts.queries_with_hits for bucket in buckets),
+        answers_all=all(bucket.counts.input_queries == bucket.counts.queries_with_hits for bucket in buckets),
+        rows=sum(bucket.file.rows for bucket in buckets),
+        files=[bucket.file for bucket in buckets],
+        usage=usage,
     )
-    run.record_file(Draft).save(texts.store_texts(draft, run.store, planned.texts, engine))
-    log.info("%s rows for %s queries", f"{draft.rows:,}", f"{draft.queries:,}")
+
+
+def _describe_models(
+    run: Run, dumps: Mapping[str, DumpState], model_checks: ModelCheckOutcome, buckets: list[FusedBucket]
+) -> dict[str, ReleaseModel]:
+    """Return each model's part in the release. A model that was left out is listed too, with the reason."""
+    shared_hits = sum((bucket.counts.shared_hits for bucket in buckets), Counter[str]())
+    return {
+        name: ReleaseModel(
+            weighting=StoredWeighting.from_settings(run.models[name].weighting),
+            lists=dump if isinstance(dump, CompactedLists) else None,
+            absent=dump.reason if isinstance(dump, Absent) else None,
+            shared_hits=shared_hits[name],
+            profile=model_checks.profiles.get(name),
+        )
+        for name, dump in dumps.items()
+    }

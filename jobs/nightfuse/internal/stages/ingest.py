@@ -1,4 +1,14 @@
-"""List and check one model's files, and see whether they have been compacted before."""
+"""The `ingest` stage, which lists one model's dump and decides what has to be done with it.
+
+The result is a `DumpState`, which is one of three things:
+
+- `CompactedLists`: An earlier run has compacted the dump, so it need not be read again.
+- `Pending`: The dump is new or has changed, and waits for `compact`. So far only a sample of it has been read.
+- `Absent`: The dump is missing, incomplete or invalid. That fails the run if the model is required.
+
+Each model's state is saved as a run record. `compact` and `fuse` update it when they learn more, and every later stage
+reads it with `load_dump_states`.
+"""
 
 import logging
 import time
@@ -7,11 +17,12 @@ from nightfuse.errors import DamagedError, DumpError, LateError, NightfuseError
 from nightfuse.internal import files
 from nightfuse.internal.dumps.compaction.size_estimate import SizeEstimate, estimate_dump_size
 from nightfuse.internal.dumps.discovery import shards
-from nightfuse.internal.dumps.discovery.listing import DumpFile, list_dump
+from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.integrity import reuse
 from nightfuse.internal.release import catalog, identity
-from nightfuse.internal.stages import wait
+from nightfuse.internal.stages import dump_status, wait
+from nightfuse.internal.stages.dump_status import DumpStatus
 from nightfuse.internal.store.lists import CompactedLists, DumpInputs, DumpVersion
 from nightfuse.internal.store.records import Record
 from nightfuse.internal.store.runs import Run
@@ -19,15 +30,32 @@ from nightfuse.internal.store.table import Snapshot
 
 log = logging.getLogger("nightfuse.ingest")
 
+# An object store's times are whole seconds. The extra tenth is a margin.
+_CLOCK_TICK_SECONDS = 1.1
+# This limits the pause if the object store's clock is ahead of ours.
+_MAX_CLOCK_PAUSE_SECONDS = 2
+
 
 class Pending(DumpVersion):
-    """A dump that has yet to be compacted."""
+    """A complete dump that has yet to be compacted.
+
+    Attributes:
+        files: The dump's data files.
+        volume: An estimate of the dump's size, from a sample of its rows.
+    """
 
     files: list[DumpFile]
     volume: SizeEstimate
 
 
 class Absent(Record):
+    """A dump that cannot be used.
+
+    Attributes:
+        reason: A message that says what is wrong with the dump.
+        is_late: Whether the dump is missing or incomplete, as opposed to invalid.
+    """
+
     reason: str
     is_late: bool = False
 
@@ -36,124 +64,188 @@ DumpState = CompactedLists | Pending | Absent
 
 
 class Ingested(Record):
+    """The run record that holds the state of one model's dump."""
+
     dump: DumpState
 
 
 def plan(run: Run, name: str, thorough: bool = False) -> DumpState:
-    """Lists from an earlier run are taken by their sizes, or with `thorough` by their checksums."""
+    """Find out the state of one model's dump. A bad dump is returned as `Absent`, and raises no error here.
+
+    Args:
+        run: The run, which gives the night.
+        name: The model's name.
+        thorough: Whether to verify the checksums of lists from an earlier run. Otherwise the check is by file size.
+    """
     try:
-        dump = _inspect(run, name, thorough)
+        dump = _determine_state(run, name, thorough)
     except DumpError as error:
         return Absent(reason=str(error))
-    return if_usable(run, name, dump) if isinstance(dump, CompactedLists) else dump
+    if isinstance(dump, CompactedLists):
+        return reject_if_unusable(run, name, dump)
+    return dump
 
 
 def work(run: Run, name: str, dump: DumpState) -> None:
+    """Log and save the state that `plan` found for the named model's dump.
+
+    Raises:
+        DumpError: The dump is absent, and the model is required.
+    """
     if isinstance(dump, Pending):
-        size = f"{dump.inputs.files:,} file{'s' * (dump.inputs.files != 1)}, {dump.inputs.bytes / 1e6:,.1f} MB"
-        log.info("%s: %s, about %s rows", name, size, f"{int(float(f'{dump.volume.rows:.2g}')):,}")
+        log.info("%s: %s", name, _describe_size(dump))
     elif isinstance(dump, CompactedLists):
-        log.info("%s: already compacted", name)
-    record(run, name, dump)
+        log.info("%s: the dump is already compacted", name)
+    save_dump_state(run, name, dump)
 
 
-def record(run: Run, name: str, dump: DumpState) -> None:
+def save_dump_state(run: Run, name: str, dump: DumpState) -> None:
+    """Save the state of the named model's dump for the later stages.
+
+    Raises:
+        DumpError: The dump is absent, and the model is required. For a late dump, the error is a `LateError`.
+    """
     if isinstance(dump, Absent):
         if run.models[name].is_needed_to_publish:
-            raise (LateError if dump.is_late else DumpError)(f"{name}, night {run.night}: {dump.reason}")
+            error_type = LateError if dump.is_late else DumpError
+            raise error_type(f"{name}, night {run.night}: {dump.reason}")
         log.warning("%s is left out: %s", name, dump.reason)
     run.record_file(Ingested, name).save(Ingested(dump=dump))
 
 
 def load_dump_states(run: Run) -> dict[str, DumpState]:
-    notes = {name: run.record_file(Ingested, name).find() for name in run.models}
-    if lacking := [name for name, note in notes.items() if note is None]:
-        raise NightfuseError(f"This run has not ingested {', '.join(lacking)}. Start a new run.")
-    return {name: note.dump for name, note in notes.items() if note}
+    """Return the saved state of each model's dump, by the model's name.
+
+    Raises:
+        NightfuseError: A model has not been ingested.
+    """
+    records = {name: run.record_file(Ingested, name).find() for name in run.models}
+    not_ingested = [name for name, record in records.items() if record is None]
+    if not_ingested:
+        raise NightfuseError(f"This run has not ingested {', '.join(not_ingested)}. Start a new run.")
+    return {name: record.dump for name, record in records.items() if record}
 
 
-def if_usable(run: Run, name: str, lists: CompactedLists) -> CompactedLists | Absent:
-    try:
-        if run.models[name].weight:
+def reject_if_unusable(run: Run, name: str, lists: CompactedLists) -> CompactedLists | Absent:
+    """Return the named model's lists, or `Absent` if the fusion method needs scores that they do not have."""
+    if run.models[name].weight:
+        try:
             lists.summary.require_usable_for(run.fusion)
-    except DumpError as error:
-        return Absent(reason=str(error))
+        except DumpError as error:
+            return Absent(reason=str(error))
     return lists
 
 
-def _inspect(run: Run, name: str, thorough: bool) -> DumpState:
-    model, arrival = run.models[name], wait.inspect_dump(run, name)
-    if arrival.nothing_there:
-        return _earlier_lists(run, name, thorough, str(arrival.lacks))
-    if arrival.lacks:
-        return Absent(reason=arrival.lacks, is_late=True)
-    dump, lists_id = arrival.files, identity.compute_lists_id(arrival.files, model.read_options_for(run.night))
+def is_outdated(run: Run) -> bool:
+    """Return whether a dump has arrived or changed since this run ingested it.
+
+    The dump of a model that was left out counts whenever it is complete, since it may have been fixed.
+    """
+    for name, dump in load_dump_states(run).items():
+        if isinstance(dump, Absent):
+            if not wait.describe_incomplete_dump(run, name):
+                return True
+        elif dump_status.has_dump_changed(run, name, dump.inputs, may_be_deleted=True):
+            return True
+    return False
+
+
+def _determine_state(run: Run, name: str, thorough: bool) -> DumpState:
+    status = dump_status.inspect_dump(run, name)
+    if status.is_missing:
+        return _find_lists_of_deleted_dump(run, name, thorough, str(status.problem))
+    if status.problem:
+        return Absent(reason=status.problem, is_late=True)
+
+    read_options = run.models[name].read_options_for(run.night)
+    lists_id = identity.compute_lists_id(status.files, read_options)
     try:
-        if lists := reuse.find_compacted_lists(run.store, run.night, name, lists_id, thorough):
+        lists = reuse.find_compacted_lists(run.store, run.night, name, lists_id, thorough)
+        if lists:
             return lists
     except DamagedError as error:
-        log.warning("%s: %s Its dump is compacted again.", name, error.args[0])
-    if dump and files.is_remote(dump[0].location):
-        # Times there are whole seconds. Once the last has passed, any rewrite will show.
-        time.sleep(min(max(max(file.modified_ns for file in dump) / 1e9 + 1.1 - time.time(), 0), 2))
-    inputs = DumpInputs(
-        path=model.path_for(run.night),
-        place=wait.path_relative_to_store(run, name),
-        files=len(dump),
-        bytes=sum(file.size for file in dump),
-        fingerprint=identity.fingerprint(dump),
-        as_written=identity.fingerprint_without_ctime(dump),
-        missing_shards=None if arrival.is_committed else shards.find_missing_shards(file.name for file in dump),
-    )
+        # The error's first argument is the problem without the advice to repair, which this run makes needless.
+        log.warning("%s: %s The dump will be compacted again.", name, error.args[0])
+
+    _wait_for_clock_tick(status.files)
     return Pending(
         id=lists_id,
-        inputs=inputs,
-        files=dump,
-        volume=estimate_dump_size(dump, DumpEvidence(model.read_options_for(run.night))),
+        inputs=_build_inputs_record(run, name, status),
+        files=status.files,
+        volume=estimate_dump_size(status.files, DumpEvidence(read_options)),
     )
 
 
-def _earlier_lists(run: Run, name: str, thorough: bool, lack: str) -> CompactedLists | Absent:
-    """For a dump that its producer has deleted: the lists behind the night's release, else the newest."""
-    release, read_options = (
-        catalog.find_intact_current(Snapshot(run.store), run.night),
-        identity.effective_read_options(run.models[name].read_options_for(run.night)),
+def _wait_for_clock_tick(data_files: list[DumpFile]) -> None:
+    """In an object store, let the second in which the newest file was written pass before any file is read.
+
+    A file that is rewritten within that second keeps its time, so the change could go unnoticed. Any later one shows.
+    """
+    if data_files and files.is_remote(data_files[0].location):
+        last_write = max(file.modified_ns for file in data_files) / 1e9
+        seconds_left = max(last_write + _CLOCK_TICK_SECONDS - time.time(), 0)
+        time.sleep(min(seconds_left, _MAX_CLOCK_PAUSE_SECONDS))
+
+
+def _build_inputs_record(run: Run, name: str, status: DumpStatus) -> DumpInputs:
+    """Describe a dump's files for the manifest, and so that later stages can tell whether they have changed."""
+    missing_shards = None
+    if not status.is_committed:  # A Delta log lists all of its files, so gaps in their numbers mean nothing.
+        missing_shards = shards.find_missing_shards(file.name for file in status.files)
+    return DumpInputs(
+        path=run.models[name].path_for(run.night),
+        place=dump_status.compute_path_from_store(run, name),
+        files=len(status.files),
+        bytes=sum(file.size for file in status.files),
+        fingerprint=identity.fingerprint(status.files),
+        as_written=identity.fingerprint_without_ctime(status.files),
+        missing_shards=missing_shards,
     )
-    member = release.models.get(name) if release else None
-    known = [*filter(None, [member.lists if member else None]), *run.store.load_compacted_lists(run.night, name)]
-    fitting = [
+
+
+def _find_lists_of_deleted_dump(run: Run, name: str, thorough: bool, problem: str) -> CompactedLists | Absent:
+    """Return the lists that a missing dump was compacted into, so that the night can be fused again without it.
+
+    If there are no intact ones, the result is `Absent`, with a reason that begins with `problem`.
+    """
+    candidates = _list_earlier_compactions(run, name)
+    # If the preferred lists are damaged, only a copy of them will do. An older dump's lists must not replace them.
+    copies = [lists for lists in candidates if _get_content_id(lists) == _get_content_id(candidates[0])]
+    reason = problem
+    for lists in copies:
+        try:
+            return reuse.check_lists_without_dump(run.store, run.night, name, lists, thorough)
+        except DamagedError as error:
+            reason += f" The lists that were compacted from it cannot be used instead: {error.args[0]}"
+    return Absent(reason=reason, is_late=True)
+
+
+def _list_earlier_compactions(run: Run, name: str) -> list[CompactedLists]:
+    """Return the night's lists that were made with the model's present path and read options.
+
+    The lists of the night's current release come first, and then the others, from the newest to the oldest.
+    """
+    release = catalog.find_intact_current(Snapshot(run.store), run.night)
+    published_model = release.models.get(name) if release else None
+    candidates = run.store.load_compacted_lists(run.night, name)
+    if published_model and published_model.lists:
+        candidates = [published_model.lists, *candidates]
+    read_options = identity.effective_read_options(run.models[name].read_options_for(run.night))
+    return [
         lists
-        for lists in known
-        if wait.is_from_current_path(run, name, lists)
+        for lists in candidates
+        if dump_status.is_from_current_path(run, name, lists)
         and identity.effective_read_options(lists.read_options) == read_options
     ]
-    for lists in fitting:
-        if (lists.content or lists.id) == (fitting[0].content or fitting[0].id):  # older dumps must not stand in
-            try:
-                return reuse.check_lists_without_dump(run.store, run.night, name, lists, thorough)
-            except DamagedError as error:
-                lack += f" Its compacted lists cannot stand in: {error.args[0]}"
-    return Absent(reason=lack, is_late=True)
 
 
-def is_outdated(run: Run) -> bool:
-    """Whether a dump has come, or been mended, since this run read it."""
-    return any(
-        not wait.describe_incomplete_dump(run, name)
-        if isinstance(dump, Absent)
-        else has_changed(run, name, dump.inputs, True)
-        for name, dump in load_dump_states(run).items()
-    )
+def _get_content_id(lists: CompactedLists) -> str:
+    """Return the digest of the lists' content, or their id if they are from a version that recorded no digest."""
+    return lists.content or lists.id
 
 
-def has_changed(run: Run, name: str, inputs: DumpInputs, may_be_deleted: bool = False) -> bool:
-    model = run.models[name]
-    listing = list_dump(model.path_for(run.night), model.read_options_for(run.night).where)
-    dump = [file for file in listing.files if file.name != model.marker]
-    if listing.unfinished_files:
-        return True
-    if identity.fingerprint(dump) == inputs.fingerprint:
-        return False
-    if may_be_deleted:
-        return bool(dump) and not wait.lacks_selected_rows(run, name, dump, listing.is_committed)
-    return True
+def _describe_size(dump: Pending) -> str:
+    """Return a phrase such as "16 files, 1,204.5 MB, about 12,000,000 rows"."""
+    noun = "file" if dump.inputs.files == 1 else "files"
+    rounded_rows = int(float(f"{dump.volume.rows:.2g}"))  # An estimate deserves only two significant digits.
+    return f"{dump.inputs.files:,} {noun}, {dump.inputs.bytes / 1e6:,.1f} MB, about {rounded_rows:,} rows"

@@ -1,117 +1,147 @@
-"""Make the release its night's current one, in one commit."""
+"""The `publish` stage, which makes an audited release the current one of its night.
+
+One Delta commit replaces the night's files and moves its history, so a reader sees either the old release or the new
+one, and never a mixture. A commit succeeds only on the version of the table that it was decided on. If another writer
+gets there first, `_decide_history` is called again with the new version.
+"""
 
 import logging
 from dataclasses import replace
-from datetime import date
-from typing import Any
+from functools import partial
 
 from nightfuse.errors import NightfuseError, Remedy
 from nightfuse.internal.audit.checks import downgrade
 from nightfuse.internal.release import catalog, exclusions
-from nightfuse.internal.stages import alert, fuse, ingest
+from nightfuse.internal.release.identity import ReleaseIdentity
+from nightfuse.internal.stages import alert, dump_status, fuse, ingest, up_to_date
 from nightfuse.internal.stages.outcomes import RunState, Skip
-from nightfuse.internal.store import table, table_name
+from nightfuse.internal.store import table_name
 from nightfuse.internal.store.history import History
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.other_writers import NightInTable
 from nightfuse.internal.store.records import Record
 from nightfuse.internal.store.runs import Run
-from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns import publishing
 
 log = logging.getLogger("nightfuse.publish")
 
 
+class Announced(Record):
+    """A run record that says that Airflow has sent the Asset event for a release, so that a retry sends no second one.
+
+    Attributes:
+        manifest: The name of the release's manifest.
+    """
+
+    manifest: str
+
+
 def plan(run: Run) -> Skip | Manifest:
+    """Return the release to publish, or a `Skip` if the run fused nothing or is a dry run.
+
+    Raises:
+        NightfuseError: `fuse` or `audit` has not finished, or the release is held.
+    """
     draft = fuse.load_result(run)
     if isinstance(draft, Skip):
         return draft
     release = run.store.manifest_file(run.night, draft.name).find()
     if release is None or release.held:
-        advice = "To publish it anyway, run again with ", Remedy("skip_audit", True), "."
-        raise NightfuseError("This release has not passed `audit`. ", *advice)
-    return Skip(state=RunState.DRY_RUN, release_id=release.release_id) if run.dry_run else release
+        raise NightfuseError(
+            "This release has not passed `audit`. To publish it anyway, run again with ",
+            Remedy("skip_audit", True),
+            ".",
+        )
+    if run.dry_run:
+        return Skip(state=RunState.DRY_RUN, release_id=release.release_id)
+    return release
 
 
 def work(run: Run, release: Manifest) -> Skip | None:
-    """None if this run committed the release, in this attempt or in one that died before it could say so."""
-    identity = replace(fuse.compute_identity(run, ingest.load_dump_states(run)), release_id=release.release_id)
-    if identity.ranking_id != release.ranking_id:
-        raise NightfuseError("The dumps or the texts changed after they were read, so nothing is published. Run again.")
+    """Commit the release to the table.
 
-    def decide(snapshot: table.Snapshot) -> History | None:
-        table_name.require_same_table(run.store, run.table)
-        history = snapshot.history(run.night)
-        if any(entry.manifest == release.name for entry in history.entries) or fuse.reason_to_skip(
-            run, snapshot, identity
-        ):
-            return None
-        # Asked again here, since another run may have published since the audit.
-        for check in downgrade.check(release, run.audit, snapshot):
-            if not (check.passed or run.skip_audit):
-                raise NightfuseError(f"Release {release.release_id} of {run.night} is not published. {check.finding}")
-        for model, lists in release.fused_lists.items():
-            if ingest.has_changed(run, model, lists.inputs, may_be_deleted=True):
-                raise NightfuseError(
-                    f"{model}: its dump changed after it was read, so nothing is published. Run again."
-                )
-        held = [
-            hold
-            for hold in exclusions.exclusions_in(run.store, run.night, history)
-            if not (run.republish and identity.is_excluded_by(hold))
-        ]
-        index = history.current_index
-        if (
-            index is not None
-            and identity.matches(history.entries[index].release_id)
-            and not _retries_reranking(snapshot, run)
-        ):
-            return history.with_rebuilt(index, release).with_exclusions(held)
-        return history.with_published(release).with_exclusions(held)
+    Returns:
+        None if this run's release is now current, even if an earlier attempt committed it and then died. Otherwise a
+        `Skip` that says why it is not, for example because another run has published the same release first.
 
+    Raises:
+        NightfuseError: A dump or the texts changed after they were read, or the release is degraded and would replace
+            a fuller one.
+    """
+    identity = _confirm_identity(run, release)
     run.store.require_visible(release.text_files)
-    publishing.change_night(run.store, run.night, decide)
-    after = table.Snapshot(run.store)
-    current = catalog.find_intact_current(after, run.night)
-    if not current or current.report_name != release.name:
-        return fuse.reason_to_skip(run, after, identity, thorough=False) or Skip(
-            state=RunState.SUPERSEDED, release_id=release.release_id
-        )
+    publishing.change_night(run.store, run.night, partial(_decide_history, run, release, identity))
+
+    snapshot = Snapshot(run.store)
+    current = catalog.find_intact_current(snapshot, run.night)
+    # A block may have rewritten the release under a new name. `report_name` is still the name that this run gave it.
+    if current is None or current.report_name != release.name:
+        skip = up_to_date.reason_to_skip(run, snapshot, identity, thorough=False)
+        return skip or Skip(state=RunState.SUPERSEDED, release_id=release.release_id)
+
     alert.record_published(run, release)
-    without = f", degraded: without {', '.join(release.missing_models)}" if release.degraded else ""
-    log.info("release %s of %s is in %s%s", release.release_id, run.night, run.store.table, without)
+    degraded = f", degraded: without {', '.join(release.missing_models)}" if release.degraded else ""
+    log.info("release %s of %s is in %s%s", release.release_id, run.night, run.store.table, degraded)
     return None
 
 
-def _retries_reranking(snapshot: table.Snapshot, run: Run) -> bool:
-    """That gives other rows under the same id, so a rollback can go back to the first attempt."""
+def _confirm_identity(run: Run, release: Manifest) -> ReleaseIdentity:
+    """Return the release's identity, after checking that the run's inputs would still give the same rankings."""
+    identity = up_to_date.identify_rankings(run, ingest.load_dump_states(run))
+    if identity.ranking_id != release.ranking_id:
+        raise NightfuseError("The dumps or the texts changed after they were read, so nothing is published. Run again.")
+    return replace(identity, release_id=release.release_id)  # The release's own id also covers its stored texts.
+
+
+def _decide_history(run: Run, release: Manifest, identity: ReleaseIdentity, snapshot: Snapshot) -> History | None:
+    """Return the night's history with the release as its current one, or None if nothing should be committed."""
+    table_name.require_same_table(run.store, run.table)
+    history = snapshot.history(run.night)
+    was_committed_before = any(entry.manifest == release.name for entry in history.entries)
+    if was_committed_before or up_to_date.reason_to_skip(run, snapshot, identity):
+        return None
+    _refuse_downgrade(run, release, snapshot)
+    _require_unchanged_dumps(run, release)
+
+    # Republishing lifts the rollback exclusions that apply to this release, and leaves the others in force.
+    remaining_exclusions = exclusions.exclusions_in(run.store, run.night, history)
+    if run.republish:
+        remaining_exclusions = [item for item in remaining_exclusions if not identity.is_excluded_by(item)]
+
+    # A release that was made again, as after damage, keeps its place in the history. A rollback then still goes back
+    # to the release before it.
+    index = history.current_index
+    if (
+        index is not None
+        and identity.matches(history.entries[index].release_id)
+        and not _is_retry_of_reranking(run, snapshot)
+    ):
+        return history.with_rebuilt(index, release).with_exclusions(remaining_exclusions)
+    return history.with_published(release).with_exclusions(remaining_exclusions)
+
+
+def _refuse_downgrade(run: Run, release: Manifest, snapshot: Snapshot) -> None:
+    """Repeat the audit's downgrade check, since another run may have published a fuller release after the audit."""
+    for check in downgrade.check(release, run.audit, snapshot):
+        if not check.passed and not run.skip_audit:
+            raise NightfuseError(f"Release {release.release_id} of {run.night} is not published. {check.finding}")
+
+
+def _require_unchanged_dumps(run: Run, release: Manifest) -> None:
+    for name, lists in release.fused_lists.items():
+        if dump_status.has_dump_changed(run, name, lists.inputs, may_be_deleted=True):
+            raise NightfuseError(f"{name}: its dump changed after it was read, so nothing is published. Run again.")
+
+
+def _is_retry_of_reranking(run: Run, snapshot: Snapshot) -> bool:
+    """Return whether the run republishes a current release in which reranking failed for some queries.
+
+    Such a retry gives different rows under the same id. It gets its own entry in the history, so that a rollback can
+    return to the first attempt.
+    """
     current = catalog.find_intact_current(snapshot, run.night)
-    return bool(
-        run.republish
-        and current
-        and current.rerank
-        and current.rerank.failed
-        and NightInTable(snapshot, run.night).holds(current)
-    )
-
-
-class Announced(Record):
-    """Consumers have been told of this run's release."""
-
-    manifest: str
-
-
-def announcement(store: Store, night: date, action: str) -> dict[str, Any]:
-    """What consumers are told after a commit: the night's state now."""
-    snapshot = table.Snapshot(store)
-    if not snapshot.history(night).entries:
-        raise NightfuseError(f"The night {night} has never been published, so there is nothing to announce.")
-    release = snapshot.current_release(night)
-    return {
-        "action": action,
-        "night": str(night),
-        "release_id": release.release_id if release else None,
-        "degraded": bool(release and release.degraded),
-        "live": night == snapshot.live_night,
-        "live_night": str(snapshot.live_night) if snapshot.live_night else None,
-    }
+    if not run.republish or current is None:
+        return False
+    has_failed_queries = bool(current.rerank and current.rerank.failed)
+    return has_failed_queries and NightInTable(snapshot, run.night).holds(current)

@@ -1,4 +1,4 @@
-"""Write the release's report, one self-contained page, whether it was published or held."""
+"""The `report` stage, which writes one self-contained HTML page about the release, whether it was published or held."""
 
 import logging
 
@@ -12,10 +12,20 @@ log = logging.getLogger("nightfuse.report")
 
 
 def plan(run: Run) -> Skip | Manifest:
-    """A run that did not get as far as the audit has no report."""
-    draft = None if run.record_file(Skip, "fuse").find() else run.record_file(Draft).find()
-    return (run.store.manifest_file(run.night, draft.name).find() if draft else None) or Skip()
+    """Return the release to report on, or a `Skip` if the run fused nothing or did not get through the audit.
+
+    This stage also runs after a failure, so an earlier stage that has not finished is no error here.
+    """
+    if run.record_file(Skip, "fuse").find():
+        return Skip()
+    draft = run.record_file(Draft).find()
+    if draft is None:
+        return Skip()
+    return run.store.manifest_file(run.night, draft.name).find() or Skip()
 
 
 def work(run: Run, release: Manifest) -> None:
-    log.info("%s", write_release_report(run.store, release, Evaluator.from_settings_or_none(run.evaluation)))
+    """Write the release's report into the store, and log where it is."""
+    evaluator = Evaluator.from_settings_or_none(run.evaluation)
+    location = write_release_report(run.store, release, evaluator)
+    log.info("%s", location)

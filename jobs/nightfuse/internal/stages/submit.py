@@ -1,9 +1,16 @@
-"""The application that `spark-submit` starts: `submit.py STAGE RUN MASTER` does the work of a stage on an engine."""
+"""The script that `spark-submit` starts to do the work of `compact`, `fuse` or `rerank`.
+
+    spark-submit submit.py STAGE RUN_LOCATION MASTER
+
+Only an exit code comes back from `spark-submit`. The script therefore saves its error in the store as a `Failure`, and
+the Airflow task that submitted it raises that error again.
+"""
 
 import logging
 import sys
 
 from nightfuse.errors import NightfuseError, OutOfMemoryError, Remedy, TransientError
+from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.engine.sizing import Sizing
 from nightfuse.internal.engine.spark import launch
 from nightfuse.internal.engine.spark.engine import SparkEngine
@@ -12,46 +19,72 @@ from nightfuse.internal.stages.outcomes import Skip
 from nightfuse.internal.store.records import Record
 from nightfuse.internal.store.runs import Run
 
-_KINDS = (OutOfMemoryError, TransientError, NightfuseError)
+# The task reacts to these with more memory, a retry and no retry. Each is a subclass of the next, so order matters.
+_ERROR_TYPES = {kind.__name__: kind for kind in (OutOfMemoryError, TransientError, NightfuseError)}
 
 
 class Failure(Record):
-    """Why a job stopped. Nothing but an exit code comes back from `spark-submit`."""
+    """A run record of the error that stopped a submitted job.
+
+    Attributes:
+        kind: The name of the error's class, or of its closest base class that the task treats differently.
+        parts: The parts of the error's message.
+    """
 
     kind: str
     parts: list[Remedy | str]
 
     @classmethod
-    def of(cls, error: NightfuseError) -> "Failure":
-        return cls(kind=next(kind.__name__ for kind in _KINDS if isinstance(error, kind)), parts=list(error.args))
+    def from_error(cls, error: NightfuseError) -> "Failure":
+        """Return the record of an error."""
+        kind = next(name for name, error_type in _ERROR_TYPES.items() if isinstance(error, error_type))
+        return cls(kind=kind, parts=list(error.args))
 
     @property
     def error(self) -> NightfuseError:
-        return next(kind for kind in _KINDS if kind.__name__ == self.kind)(*self.parts)
+        """The recorded error, ready to be raised again."""
+        return _ERROR_TYPES[self.kind](*self.parts)
 
 
 def main(stage: str, location: str, master: str) -> int:
-    from pyspark.sql import SparkSession
+    """Start Spark, and do one stage's work on it.
+
+    Args:
+        stage: The stage's name.
+        location: The location of the run's record.
+        master: The Spark master that the job was submitted to. It is used only in an error message.
+
+    Returns:
+        The exit code, which is 1 if a `Failure` was saved and otherwise 0.
+    """
+    from pyspark.sql import SparkSession  # The Airflow task imports this module too, and has no use for PySpark.
 
     logging.basicConfig(format="%(name)s: %(message)s")
     logging.getLogger("nightfuse").setLevel(logging.INFO)
     run = Run.load(location)
-    job = run.job_name(stage)
-    # It stands until Spark has started.
-    run.record_file(Failure).save(
-        Failure.of(TransientError(f"{launch.describe_start_failure(master)} See the task's log."))
-    )
-    with SparkSession.builder.appName(f"nightfuse {job}").getOrCreate() as spark:
-        run.record_file(Failure).delete()
+    job_name = run.job_name(stage)
+
+    # This failure is saved in advance, so that it is there however the process ends if Spark does not start.
+    failure_file = run.record_file(Failure)
+    start_error = TransientError(f"{launch.describe_start_failure(master)} See the task's log.")
+    failure_file.save(Failure.from_error(start_error))
+    with SparkSession.builder.appName(f"nightfuse {job_name}").getOrCreate() as spark:
+        failure_file.delete()
         try:
-            if isinstance(planned := STAGES[stage].plan(run), Skip):  # another run has done it meanwhile
-                run.record_file(Skip, stage).save(planned)
-            else:
-                STAGES[stage].work(run, planned, run.record_file(Sizing).load(), SparkEngine(spark, job))
+            _plan_and_work(stage, run, SparkEngine(spark, job_name))
         except NightfuseError as error:
-            run.record_file(Failure).save(Failure.of(error))
+            failure_file.save(Failure.from_error(error))
             return 1
     return 0
+
+
+def _plan_and_work(stage: str, run: Run, engine: Engine) -> None:
+    # The task has planned the stage too, but a plan does not pass between processes.
+    planned = STAGES[stage].plan(run)
+    if isinstance(planned, Skip):  # Another run has done the work since the task planned it.
+        run.record_file(Skip, stage).save(planned)
+    else:
+        STAGES[stage].work(run, planned, run.record_file(Sizing).load(), engine)
 
 
 if __name__ == "__main__":
