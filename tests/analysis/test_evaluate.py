@@ -1,5 +1,7 @@
 import json
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pandas
@@ -120,6 +122,28 @@ def test_the_interval_is_the_paired_t_tests():
         "no evidence",
         "better",
     ]
+
+
+@pytest.mark.parametrize("tail", [0.025, 0.01])
+def test_the_t_quantile_equals_scipys(tail):
+    degrees = [*range(1, 31), *np.geomspace(31, 1_000_000, 40).round().astype(int).tolist()]
+    ours = [significance.compute_t_quantile(count, tail) for count in degrees]
+    assert ours == pytest.approx(stats.t.isf(tail, degrees), rel=1e-10)
+
+
+def test_evaluating_and_tuning_need_no_scipy():
+    program = """
+import sys
+sys.modules["scipy"] = None  # Importing it now fails.
+import nightfuse
+queries = [f"q{number}" for number in range(10)]
+lists = {"a": [("x", 9), ("y", 5), ("z", 1)], "b": [("z", 9), ("x", 5), ("y", 1)]}
+runs = {model: dict.fromkeys(queries, hits) for model, hits in lists.items()}
+qrels = dict.fromkeys(queries, ["z"])
+print(nightfuse.evaluate(runs, qrels).verdict.verdict, nightfuse.tune(runs, qrels).advises_change)
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.stdout.split() == ["worse", "True"], result.stderr
 
 
 def test_leave_one_out_finds_the_model_that_adds_nothing(nightfuse, tmp_path):

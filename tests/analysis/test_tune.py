@@ -22,7 +22,7 @@ def test_the_fit_finds_the_minimum_of_the_stated_loss(seed):
         entropy = sum(-(gain / gain.sum()) @ special.log_softmax(x @ weights) for gain, x in gains)
         return entropy + ((weights - weights.mean()) ** 2).sum()
 
-    ours = weight_fitting.fit(list(filter(None, map(weight_fitting.example_of, terms, grades))), np.ones(4))
+    ours = weight_fitting.fit(list(filter(None, map(weight_fitting.build_example, terms, grades))), np.ones(4))
     assert ours == pytest.approx(optimize.minimize(loss, np.ones(4), bounds=[(0, None)] * 4).x, abs=0.01)
 
 

@@ -1,1 +1,14 @@
-"""Questions about a ranking: whether fusion helps, with which settings, why a hit is where it is, what changed."""
+"""Answer questions about rankings: how good they are, which weights suit them, why a hit has its rank, what changed.
+
+Four modules each answer one question. `evaluate` says whether fusion beats the best single model, `tune` learns
+weights (with the optimiser in `weight_fitting`), `explain` accounts for the ranks of one query, and `diff` compares two
+releases.
+
+They build on four others. `query_lists` loads the models' lists for some queries, and fuses them with any settings.
+`qrels` reads relevance judgements, `measures` turns rankings and judgements into nDCG and the other measures, and
+`significance` decides whether one system is really better than another. For users who have no judgements, `llm_judge`
+has a chat model write some.
+
+A *system* is anything whose rankings can be measured: one model, the fusion, or the reranked fusion. Everything here
+runs in one process, without Spark.
+"""

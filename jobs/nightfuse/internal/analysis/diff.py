@@ -1,7 +1,9 @@
-"""How two releases differ: their settings, their inputs and their rankings."""
+"""Compare two releases: their settings, their inputs, their quality and their rankings.
+
+The rankings are compared by *churn*, the share of a query's top 10 that was not in its top 10 before.
+"""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from heapq import nsmallest
 from math import fsum
@@ -21,25 +23,55 @@ from nightfuse.internal.store.manifest import Draft
 from nightfuse.internal.store.store import Store
 
 TOP_DEPTH = 10
-_ROWS_TO_COMPARE_WHOLE, _ROW_GROUPS = 2_000_000, 5
+"""How many hits of each ranking are compared."""
+
+_LISTED_QUERIES = 10
+_FINGERPRINT_CHARACTERS = 8
+# The audit and the pages have to be quick, so for a larger release they compare only the queries of a few row groups.
+_MAX_ROWS_WITHOUT_SAMPLING = 2_000_000
+_SAMPLED_ROW_GROUPS = 5
 
 
 class ReleaseInStore(NamedTuple):
+    """A release, and the store that holds its files. The two releases of a comparison may be in different stores."""
+
     store: Store
     release: Draft
 
 
 @dataclass(frozen=True)
 class QueryChurn:
+    """How one query's top 10 changed between two releases.
+
+    Attributes:
+        query_id: The query.
+        churn: The share of the new top 10 that was not in the old one.
+        displacement: How many places the documents of both top 10s moved in all. A document outside a top 10 counts
+            as 11th there.
+    """
+
     query_id: str
     churn: float
-    """The share of the top 10 that is new."""
     displacement: int
-    """How many places its documents moved in all. Outside the top 10 counts as 11th."""
 
 
 @dataclass(frozen=True)
 class RankingChurn:
+    """How the top 10s of two releases differ.
+
+    Attributes:
+        common_queries: The number of queries that have hits in both releases.
+        queries_added: The number of queries that have hits only in the new release.
+        queries_removed: The number of queries that have hits only in the old release.
+        queries_changed: The number of common queries whose top 10 has other documents or another order.
+        mean_churn: The share of a top 10 that is new, averaged over the common queries. It is None if there are none.
+        new_top_hit: The number of common queries whose first hit changed.
+        moved_most: Up to ten queries with the largest displacement, the largest first.
+        added: The ids of the first ten added queries, in sorted order.
+        removed: The ids of the first ten removed queries, in sorted order.
+        is_sample: Whether these figures cover only a sample of the queries.
+    """
+
     common_queries: int
     queries_added: int
     queries_removed: int
@@ -49,104 +81,167 @@ class RankingChurn:
     moved_most: list[QueryChurn]
     added: list[str]
     removed: list[str]
-    """The first few."""
     is_sample: bool = False
 
 
 def describe_settings(release: Draft) -> dict[str, Any]:
-    found = {f"fusion.{name}": value for name, value in release.fusion.model_dump().items()}
+    """Return the settings that decided a release's rankings, by names such as `fusion.k` and `e5.weight`."""
+    settings = {f"fusion.{name}": value for name, value in release.fusion.model_dump().items()}
     if release.rerank:
-        found |= {f"rerank.{name}": getattr(release.rerank, name) for name in ("method", "model", "top_n", "keep")}
-    for name, member in release.models.items():
-        settings = member.weighting.model_dump() | (
-            identity.effective_read_options(member.lists.read_options) if member.lists else {}
-        )
-        found |= {f"{name}.{setting}": value for setting, value in settings.items()}
-    return found
+        for name in ("method", "model", "top_n", "keep"):
+            settings[f"rerank.{name}"] = getattr(release.rerank, name)
+    for model, member in release.models.items():
+        model_settings = member.weighting.model_dump()
+        if member.lists:
+            model_settings |= identity.effective_read_options(member.lists.read_options)
+        for name, value in model_settings.items():
+            settings[f"{model}.{name}"] = value
+    return settings
 
 
 def describe_inputs(release: Draft) -> dict[str, Any]:
-    kept = {"questions": release.questions, "corpus": release.corpus}
-    texts = {f"texts: {name}": f"fingerprint {one.content[:8]}" for name, one in kept.items() if one}
-    return texts | {
-        name: "absent"
-        if member.lists is None
-        else f"files: {member.lists.inputs.files:,}, hits: {member.lists.summary.rows_kept:,}, "
-        f"fingerprint: {(member.lists.content or member.lists.inputs.fingerprint)[:8]}"
-        for name, member in release.models.items()
-    }
+    """Return a short description of each of a release's texts and dumps, which changes when their content does."""
+    descriptions = {}
+    for kind, texts in {"questions": release.questions, "corpus": release.corpus}.items():
+        if texts:
+            descriptions[f"texts: {kind}"] = f"fingerprint {texts.content[:_FINGERPRINT_CHARACTERS]}"
+    for model, member in release.models.items():
+        lists = member.lists
+        if lists is None:
+            descriptions[model] = "absent"
+            continue
+        fingerprint = (lists.content or lists.inputs.fingerprint)[:_FINGERPRINT_CHARACTERS]
+        descriptions[model] = (
+            f"files: {lists.inputs.files:,}, hits: {lists.summary.rows_kept:,}, fingerprint: {fingerprint}"
+        )
+    return descriptions
 
 
 def find_changes(old: dict[str, Any], new: dict[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Return the old and the new value for each key whose value differs. A missing key has the value None.
+
+    Example:
+        >>> find_changes({"fusion.k": 60, "e5.weight": 1}, {"fusion.k": 60, "e5.weight": 2, "rerank.keep": 5})
+        {'e5.weight': (1, 2), 'rerank.keep': (None, 5)}
+    """
     return {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
 
 
-def compare_quality(old: ReleaseInStore, new: ReleaseInStore, judge: Evaluator) -> PairedComparison:
-    """Of the rows as they were published."""
-    before, after = (evaluate.measure_published_rankings(*side, judge) for side in (old, new))
-    if not (before.any() or after.any()):
-        raise NightfuseError("No hit of either release is relevant by these judgements. Do they use the same ids?")
-    return judge.compare(after, before, "the old one")
+def compare_quality(old: ReleaseInStore, new: ReleaseInStore, evaluator: Evaluator) -> PairedComparison:
+    """Compare the new release's nDCG with the old one's, on their rankings as they were published.
+
+    Raises:
+        NightfuseError: Neither release has a relevant hit, which suggests that the judgements use other ids.
+    """
+    old_ndcg = evaluate.measure_published_rankings(old.store, old.release, evaluator)
+    new_ndcg = evaluate.measure_published_rankings(new.store, new.release, evaluator)
+    if not old_ndcg.any() and not new_ndcg.any():
+        raise NightfuseError(
+            "No hit of either release is relevant by these judgements. Check that the judgements use the same ids as "
+            "the dumps."
+        )
+    return evaluator.compare(new_ndcg, old_ndcg, "the old one")
 
 
 def measure_churn(old: ReleaseInStore, new: ReleaseInStore) -> RankingChurn:
-    """Compare the top 10s of all queries, a bucket at a time."""
-    buckets = max(len(old.release.files), len(new.release.files))
-    return churn_of((_tops(*old, bucket, buckets), _tops(*new, bucket, buckets)) for bucket in range(buckets))
-
-
-def estimate_churn(store: Store, old: Draft, new: Draft) -> RankingChurn | None:
-    """The same as `churn`, but on a large night from a sample. None if either is damaged."""
-    with suppress(DamagedError):
-        if max(old.rows, new.rows) <= _ROWS_TO_COMPARE_WHOLE:
-            return measure_churn(ReleaseInStore(store, old), ReleaseInStore(store, new))
-        both = [FileRankings(store, release) for release in (old, new)]
-        sample = [query for each in both for query in each.sample_query_ids(_ROW_GROUPS)]
-        before, after = (
-            {query: rows["doc_id"][:TOP_DEPTH].to_pylist() for query, rows in each.get(sample).items()} for each in both
-        )
-        return replace(churn_of([(before, after)]), is_sample=True)
-    return None
-
-
-def churn_of(parts: Iterable[tuple[Rankings, Rankings]]) -> RankingChurn:
-    common = added = removed = differing = new_first = 0
-    total = 0.0
-    most: list[QueryChurn] = []
-    came, went = list[str](), list[str]()
-    for before, after in parts:
-        came, went = (
-            nsmallest(TOP_DEPTH, [*came, *after.keys() - before.keys()]),
-            nsmallest(TOP_DEPTH, [*went, *before.keys() - after.keys()]),
-        )
-        both = before.keys() & after.keys()
-        common, added, removed = common + len(both), added + len(after) - len(both), removed + len(before) - len(both)
-        moved = [
-            _moved(query, before[query], after[query])
-            for query in both
-            if before[query][:TOP_DEPTH] != after[query][:TOP_DEPTH]
-        ]
-        differing += len(moved)
-        total += fsum(query.churn for query in moved)
-        new_first += sum(before[query][0] != after[query][0] for query in both)
-        most = nsmallest(TOP_DEPTH, most + moved, key=lambda query: (-query.displacement, query.query_id))
-    return RankingChurn(
-        common, added, removed, differing, total / common if common else None, new_first, most, came, went
+    """Compare the top 10s of all queries. Only one bucket of queries is in memory at a time."""
+    bucket_count = max(len(old.release.files), len(new.release.files))
+    return _summarize_churn(
+        (_read_top_hits(old, bucket, bucket_count), _read_top_hits(new, bucket, bucket_count))
+        for bucket in range(bucket_count)
     )
 
 
-def _moved(query_id: str, before: Sequence[str], after: Sequence[str]) -> QueryChurn:
-    was, now = ({doc: place for place, doc in enumerate(docs[:TOP_DEPTH])} for docs in (before, after))
-    places = sum(abs(was.get(doc, TOP_DEPTH) - now.get(doc, TOP_DEPTH)) for doc in was | now)
-    return QueryChurn(query_id, len(now.keys() - was.keys()) / len(now), places)
+def estimate_churn(store: Store, old: Draft, new: Draft) -> RankingChurn | None:
+    """Compare the top 10s of two releases, on a sample of the queries if a release is large.
+
+    Returns:
+        The churn, or None if either release is damaged.
+    """
+    try:
+        if max(old.rows, new.rows) <= _MAX_ROWS_WITHOUT_SAMPLING:
+            return measure_churn(ReleaseInStore(store, old), ReleaseInStore(store, new))
+        return _measure_churn_of_sample(FileRankings(store, old), FileRankings(store, new))
+    except DamagedError:
+        return None
 
 
-def _tops(store: Store, release: Draft, bucket: int, buckets: int) -> Rankings:
-    tops: dict[str, list[str]] = {}
-    for rows in table_files.read(store, release.files[bucket % len(release.files)], ["query_id", "doc_id", "rank"]):
-        top = rows.filter(pc.less_equal(rows["rank"], TOP_DEPTH))
-        if buckets > len(release.files):
-            top = top.filter(compute_buckets(top["query_id"], buckets) == bucket)
-        for query_id, doc_id in zip(top["query_id"].to_pylist(), top["doc_id"].to_pylist(), strict=True):
-            tops.setdefault(query_id, []).append(doc_id)
-    return tops
+def _measure_churn_of_sample(old: FileRankings, new: FileRankings) -> RankingChurn:
+    # The sample comes from both releases, so that it can contain both added and removed queries.
+    query_ids = [*old.sample_query_ids(_SAMPLED_ROW_GROUPS), *new.sample_query_ids(_SAMPLED_ROW_GROUPS)]
+
+    def look_up_top_hits(rankings: FileRankings) -> Rankings:
+        return {query_id: rows["doc_id"][:TOP_DEPTH].to_pylist() for query_id, rows in rankings.get(query_ids).items()}
+
+    churn = _summarize_churn([(look_up_top_hits(old), look_up_top_hits(new))])
+    return replace(churn, is_sample=True)
+
+
+def _read_top_hits(source: ReleaseInStore, bucket: int, bucket_count: int) -> Rankings:
+    """Return the top 10 of each query that is in this bucket when there are `bucket_count` buckets.
+
+    A release has one file for each of its own buckets, and it may have fewer than `bucket_count`. Bucket counts are
+    powers of two, so one of its files then holds all the wanted queries, among others.
+    """
+    files = source.release.files
+    top_hits: dict[str, list[str]] = {}
+    for rows in table_files.read(source.store, files[bucket % len(files)], ["query_id", "doc_id", "rank"]):
+        top_rows = rows.filter(pc.less_equal(rows["rank"], TOP_DEPTH))
+        if bucket_count > len(files):
+            top_rows = top_rows.filter(compute_buckets(top_rows["query_id"], bucket_count) == bucket)
+        for query_id, doc_id in zip(top_rows["query_id"].to_pylist(), top_rows["doc_id"].to_pylist(), strict=True):
+            top_hits.setdefault(query_id, []).append(doc_id)
+    return top_hits
+
+
+def _summarize_churn(groups: Iterable[tuple[Rankings, Rankings]]) -> RankingChurn:
+    """Add up the churn over groups of queries. Each group is a pair of its old and its new top 10s."""
+    common_count = added_count = removed_count = changed_count = new_top_hit_count = 0
+    total_churn = 0.0
+    moved_most: list[QueryChurn] = []
+    first_added: list[str] = []
+    first_removed: list[str] = []
+    for old, new in groups:
+        added_ids = new.keys() - old.keys()
+        added_count += len(added_ids)
+        first_added = nsmallest(_LISTED_QUERIES, [*first_added, *added_ids])
+
+        removed_ids = old.keys() - new.keys()
+        removed_count += len(removed_ids)
+        first_removed = nsmallest(_LISTED_QUERIES, [*first_removed, *removed_ids])
+
+        common_ids = old.keys() & new.keys()
+        common_count += len(common_ids)
+        new_top_hit_count += sum(old[query_id][0] != new[query_id][0] for query_id in common_ids)
+
+        changed = [
+            _measure_query_churn(query_id, old[query_id], new[query_id])
+            for query_id in common_ids
+            if old[query_id] != new[query_id]
+        ]
+        changed_count += len(changed)
+        total_churn += fsum(query.churn for query in changed)
+        moved_most = nsmallest(
+            _LISTED_QUERIES, moved_most + changed, key=lambda query: (-query.displacement, query.query_id)
+        )
+    return RankingChurn(
+        common_queries=common_count,
+        queries_added=added_count,
+        queries_removed=removed_count,
+        queries_changed=changed_count,
+        mean_churn=total_churn / common_count if common_count else None,
+        new_top_hit=new_top_hit_count,
+        moved_most=moved_most,
+        added=first_added,
+        removed=first_removed,
+    )
+
+
+def _measure_query_churn(query_id: str, old_top: Sequence[str], new_top: Sequence[str]) -> QueryChurn:
+    old_places = {doc_id: place for place, doc_id in enumerate(old_top)}
+    new_places = {doc_id: place for place, doc_id in enumerate(new_top)}
+    displacement = sum(
+        abs(old_places.get(doc_id, TOP_DEPTH) - new_places.get(doc_id, TOP_DEPTH)) for doc_id in old_places | new_places
+    )
+    churn = len(new_places.keys() - old_places.keys()) / len(new_places)
+    return QueryChurn(query_id, churn, displacement)

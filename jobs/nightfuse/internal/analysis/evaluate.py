@@ -1,6 +1,9 @@
-"""Each model and the fusion over the same judged queries, and the verdict."""
+"""Measure each model and the fusion on the same judged queries, and say whether fusion helps.
 
-from collections.abc import Iterable
+The verdict compares the fusion with the best single model. Further comparisons show what each model adds to the fusion,
+what a model with the weight 0 would add, and whether a reranker improves on the fused order.
+"""
+
 from statistics import fmean
 from typing import NamedTuple
 
@@ -17,179 +20,276 @@ from nightfuse.internal.store.manifest import Draft
 from nightfuse.internal.store.records import Record
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
-from nightfuse.internal.takedowns.block_filter import NOTHING_BLOCKED, BlockFilter
+from nightfuse.internal.takedowns.block_filter import BlockFilter
 
-FUSED_SYSTEM, RERANKED_SYSTEM = "fused", "fused+rerank"
+# In an evaluation, these two names stand beside the names of the models.
+FUSED_SYSTEM = "fused"
+RERANKED_SYSTEM = "fused+rerank"
 
 
 class RerankedRankings(NamedTuple):
+    """What a release with a reranker has published.
+
+    Attributes:
+        rankings: The published rankings of the judged queries.
+        keep: How many hits of each query were kept after reranking, or None if all were.
+        blocked: The blocked documents, which have been removed from those rankings.
+    """
+
     rankings: Rankings
     keep: int | None
     blocked: BlockFilter
 
 
 class Evaluation(Record):
+    """How good each model and their fusion are.
+
+    A *system* is a model, the fusion (`"fused"`), or the fusion after reranking (`"fused+rerank"`).
+
+    Attributes:
+        judged_queries: The number of queries that have judgements. All means are taken over these.
+        unanswered: By system, how many judged queries it has no hits for. Each of those counts as 0.
+        systems: By system and then by measure, the mean value, as in `systems["fused"]["nDCG@10"]`.
+        verdict: The fusion against the best single model among those that are fused.
+        leave_one_out: For each fused model, the fusion against the fusion without that model. It is empty if only one
+            model is fused.
+        rerank: The reranked order against the fused one, or None if there is no reranked order.
+        unmatched: The models that returned no judged document at all, which suggests that they use other ids.
+        would_add: For each model with the weight 0, the fusion with that model against the fusion as it is. The model
+            is given the mean weight of the fused ones.
+        judged_share: By system, the share of its hits down to the cutoff that have a judgement. The other hits count
+            as not relevant.
+        model_labelled: Whether a chat model wrote the judgements.
+        short: The length at which the rankings are cut, if that is less than the cutoff, and otherwise None.
+        per_query: The single values by system, measure and query id. They are neither stored nor printed as JSON.
+    """
+
     judged_queries: int
     unanswered: dict[str, int]
     systems: dict[str, dict[str, float]]
     verdict: PairedComparison
-    """The fusion against the best single model."""
     leave_one_out: dict[str, PairedComparison]
-    """For each model, the fusion against the fusion without it."""
     rerank: PairedComparison | None = None
-    """The reranked order against the fused one."""
     unmatched: list[str] = []
-    """The models of which no hit is a judged document."""
     would_add: dict[str, PairedComparison] = {}
-    """For each model of weight 0, the fusion with it, at the others' mean weight, against the fusion."""
     judged_share: dict[str, float] = {}
-    """Of each system's hits down to the cutoff."""
     model_labelled: bool = False
     short: int | None = None
-    """The published lists' length, if that is less than the cutoff."""
     per_query: dict[str, dict[str, dict[str, float]]] = Field(default={}, exclude=True, repr=False)
-    """By system, measure and query."""
 
     @property
     def published_score(self) -> float:
-        return self.systems[RERANKED_SYSTEM if self.rerank else FUSED_SYSTEM][self.verdict.measure]
+        """The mean nDCG of the order that is published, which is the reranked one if there is a reranker."""
+        system = RERANKED_SYSTEM if self.rerank else FUSED_SYSTEM
+        return self.systems[system][self.verdict.measure]
 
     @property
     def per_query_rows(self) -> pa.RecordBatch:
-        """A row for each system and query."""
-        return pa.RecordBatch.from_pylist(
-            [
-                {"query_id": query, "system": name}
-                | {measure: values[query] for measure, values in measures.items()}
-                | {"model_labelled": self.model_labelled}
-                for name, measures in self.per_query.items()
-                for query in measures[self.verdict.measure]
-            ]
-        )
+        """The values of `per_query`, with a row for each system and query, and a column for each measure."""
+        rows = []
+        for system, measures in self.per_query.items():
+            for query_id in measures[self.verdict.measure]:
+                values = {measure: by_query[query_id] for measure, by_query in measures.items()}
+                rows.append({"query_id": query_id, "system": system, **values, "model_labelled": self.model_labelled})
+        return pa.RecordBatch.from_pylist(rows)
 
     @property
     def findings(self) -> list[str]:
-        found = [self.verdict.sentence("Fusion")]
+        """The conclusions in words, beginning with the verdict."""
+        findings = [self.verdict.sentence("Fusion")]
         if self.rerank:
-            hurts = "Reranking hurts. " if self.rerank.verdict == "worse" else ""
-            found.append(hurts + self.rerank.sentence("Reranking"))
+            warning = "Reranking hurts. " if self.rerank.verdict == "worse" else ""
+            findings.append(warning + self.rerank.sentence("Reranking"))
         if self.short:
-            found.append(f"Lists end at {self.short} hits, which lowers their {self.verdict.measure}.")
+            findings.append(f"The rankings end at {self.short} hits, which lowers their {self.verdict.measure}.")
         if self.unmatched:
-            found.append(
-                f"No hit of {' or '.join(self.unmatched)} is a judged document. Do the ids match the judgements'?"
+            findings.append(
+                f"No hit of {' or '.join(self.unmatched)} is a judged document. Check that the dumps and the "
+                "judgements use the same ids."
             )
-        if idle := [name for name, verdict in self.leave_one_out.items() if verdict.difference <= 0]:
-            found.append(f"Adds nothing: {', '.join(idle)}. Left out one at a time, the fusion is no worse.")
-        return found + [verdict.sentence(f"The fusion with {name}") for name, verdict in self.would_add.items()]
+        needless_models = [model for model, comparison in self.leave_one_out.items() if comparison.difference <= 0]
+        if needless_models:
+            findings.append(
+                f"Adds nothing: {', '.join(needless_models)}. The fusion is no worse if any one such model is left out."
+            )
+        for model, comparison in self.would_add.items():
+            findings.append(comparison.sentence(f"The fusion with {model}"))
+        return findings
 
 
-def require_overlap(query_lists: QueryLists, judge: Evaluator) -> list[str]:
-    """Ids that do not match would give zeros that look like a result. Returns such models, unless all are."""
-    unmatched = [
-        model
-        for model in query_lists.lists
-        if not any(
-            doc in judge.qrels[query]
-            for query, docs in query_lists.alone(model).items()
-            for doc in judge.units(query, docs)
-        )
-    ]
-    if len(unmatched) < len(query_lists.lists):
-        return unmatched
-    query = judge.queries[0]
-    what = (
-        "No hit is a judged document"
-        if any(map(len, query_lists.lists.values()))
-        else "No judged query is in the dumps"
-    )
-    raise NightfuseError(
-        f"{what}. Do the judgements use the same ids? They have {query!r} with {next(iter(judge.qrels[query]))!r}."
-    )
+def evaluate_release(store: Store, release: Draft, evaluator: Evaluator) -> Evaluation:
+    """Evaluate a release with its own lists and settings, and its reranked order if it has one."""
+    query_lists = QueryLists.from_release(store, release, evaluator.queries)
+    return evaluate_lists(query_lists, evaluator, read_reranked_rankings(store, release, evaluator))
 
 
-def evaluate_lists(query_lists: QueryLists, judge: Evaluator, reranking: RerankedRankings | None = None) -> Evaluation:
-    reranked, keep, blocked = reranking or (None, None, NOTHING_BLOCKED)
-    judge = query_lists.adapt_evaluator(judge)
-    unmatched = require_overlap(query_lists, judge)
-    depth, main = query_lists.fusion.top_k, judge.main_measure
-    rankings = {model: query_lists.alone(model) for model in query_lists.lists} | {
-        FUSED_SYSTEM: query_lists.fused(query_lists.weightings, query_lists.fusion)
-    }
-    rankings |= {} if reranked is None else {RERANKED_SYSTEM: reranked}
-    measured = {name: judge.measure(system, depth) for name, system in rankings.items()}
+def evaluate_lists(
+    query_lists: QueryLists, evaluator: Evaluator, reranking: RerankedRankings | None = None
+) -> Evaluation:
+    """Fuse the lists, and measure and compare all systems. Every ranking counts down to the fusion's `top_k`.
 
-    def compare(ours: str, theirs: np.ndarray, against: str) -> PairedComparison:
-        return judge.compare(measured[ours][main], theirs, against)
+    Args:
+        query_lists: The models' lists for the judged queries, and the settings to fuse them with.
+        evaluator: The judgements.
+        reranking: What a reranker made of that fusion, if there was one.
 
-    def weighted(model: str, weight: float) -> np.ndarray:
-        weightings = {
-            **query_lists.weightings,
-            model: query_lists.weightings[model].model_copy(update={"weight": weight}),
+    Raises:
+        NightfuseError: The judgements' ids match no model's.
+    """
+    evaluator = query_lists.adapt_evaluator(evaluator)
+    unmatched_models = check_ids_match(query_lists, evaluator)
+    depth = query_lists.fusion.top_k
+
+    rankings = {model: query_lists.get_model_rankings(model) for model in query_lists.lists}
+    rankings[FUSED_SYSTEM] = query_lists.fuse_rankings(query_lists.weightings, query_lists.fusion)
+    if reranking:
+        rankings[RERANKED_SYSTEM] = reranking.rankings
+
+    ndcg = {}
+    means = {}
+    per_query = {}
+    unanswered = {}
+    for system, system_rankings in rankings.items():
+        measures = evaluator.measure(system_rankings, depth)
+        ndcg[system] = measures[evaluator.main_measure]
+        means[system] = {measure: values.mean() for measure, values in measures.items()}
+        per_query[system] = {
+            measure: dict(zip(evaluator.queries, values.tolist(), strict=True)) for measure, values in measures.items()
         }
-        return judge.measure(query_lists.fused(weightings, query_lists.fusion), depth)[main]
+        unanswered[system] = sum(not system_rankings.get(query_id) for query_id in evaluator.queries)
 
-    fused_lists = [model for model in query_lists.lists if query_lists.weightings[model].weight]
-    best = max(fused_lists, key=lambda model: measured[model][main].mean())
-    without = {
-        model: compare(FUSED_SYSTEM, weighted(model, 0), f"without {model}")
-        for model in fused_lists
-        if len(fused_lists) > 1
-    }
-    usual = fmean(query_lists.weightings[model].weight for model in fused_lists)
-    would_add = {
-        model: judge.compare(weighted(model, usual), measured[FUSED_SYSTEM][main], "without it")
-        for model, summary in query_lists.summaries.items()
-        if model not in fused_lists and (summary.has_all_scores or not query_lists.fusion.method_info.needs_scores)
-    }
-    unranked = {
-        query: blocked.keep_allowed(rankings[FUSED_SYSTEM].get(query, ()))[: len(docs)]
-        for query, docs in (reranked or {}).items()
-    }
-    against = f"the first {keep} of the fused order" if keep and keep < judge.cutoff else "the fused order"
+    rerank_comparison = None
+    published_length = depth
+    if reranking:
+        rerank_comparison = _assess_reranking(
+            reranking, ndcg[RERANKED_SYSTEM], rankings[FUSED_SYSTEM], evaluator, depth
+        )
+        published_length = min(depth, reranking.keep or depth)
+
+    best_model = max(_list_fused_models(query_lists), key=lambda model: ndcg[model].mean())
     return Evaluation(
-        judged_queries=len(judge.queries),
-        unanswered={name: sum(not system.get(query) for query in judge.queries) for name, system in rankings.items()},
-        systems={
-            name: {measure: values.mean() for measure, values in system.items()} for name, system in measured.items()
-        },
-        verdict=compare(FUSED_SYSTEM, measured[best][main], f"the best single model, {best}"),
-        leave_one_out=without,
-        unmatched=unmatched,
-        would_add=would_add,
-        judged_share={name: judge.judged_share(system) for name, system in rankings.items()},
-        model_labelled=judge.model_labelled,
-        per_query={
-            name: {
-                measure: dict(zip(judge.queries, values.tolist(), strict=True)) for measure, values in system.items()
-            }
-            for name, system in measured.items()
-        },
-        rerank=None if reranked is None else compare(RERANKED_SYSTEM, judge.measure(unranked, depth)[main], against),
-        short=short if (short := min(depth, keep or depth)) < judge.cutoff else None,
+        judged_queries=len(evaluator.queries),
+        unanswered=unanswered,
+        systems=means,
+        verdict=evaluator.compare(ndcg[FUSED_SYSTEM], ndcg[best_model], f"the best single model, {best_model}"),
+        leave_one_out=_assess_fused_models(query_lists, evaluator, ndcg[FUSED_SYSTEM]),
+        rerank=rerank_comparison,
+        unmatched=unmatched_models,
+        would_add=_assess_unweighted_models(query_lists, evaluator, ndcg[FUSED_SYSTEM]),
+        judged_share={system: evaluator.measure_judged_share(rankings[system]) for system in rankings},
+        model_labelled=evaluator.model_labelled,
+        short=published_length if published_length < evaluator.cutoff else None,
+        per_query=per_query,
     )
 
 
-def published(store: Store, release: Draft, judge: Evaluator) -> Rankings:
-    return {
-        query: rows["doc_id"].to_pylist() for query, rows in FileRankings(store, release).get(judge.queries).items()
-    }
+def check_ids_match(query_lists: QueryLists, evaluator: Evaluator) -> list[str]:
+    """Check that the lists and the judgements share ids. If they did not, all measures would be 0 and look real.
+
+    Returns:
+        The models that returned no judged document.
+
+    Raises:
+        NightfuseError: No model returned a judged document.
+    """
+    unmatched_models = [
+        model for model in query_lists.lists if not _has_judged_hit(query_lists.get_model_rankings(model), evaluator)
+    ]
+    if len(unmatched_models) < len(query_lists.lists):
+        return unmatched_models
+
+    has_judged_query = any(len(batch) for batch in query_lists.lists.values())
+    problem = "No hit is a judged document" if has_judged_query else "No judged query is in the dumps"
+    query_id = evaluator.queries[0]
+    doc_id = next(iter(evaluator.qrels[query_id]))
+    raise NightfuseError(
+        f"{problem}. Check that the dumps and the judgements use the same ids. For example, the judgements have the "
+        f"query {query_id!r} with the document {doc_id!r}."
+    )
 
 
-def read_reranked_rankings(store: Store, release: Draft, judge: Evaluator) -> RerankedRankings | None:
+def read_reranked_rankings(store: Store, release: Draft, evaluator: Evaluator) -> RerankedRankings | None:
+    """Read what a release published for the judged queries, or return None if it was not reranked."""
     if not release.rerank:
         return None
     blocked = Snapshot(store).block_list.filter_for(release)
-    return RerankedRankings(published(store, release, judge), release.rerank.keep, blocked)
+    return RerankedRankings(_read_published_rankings(store, release, evaluator.queries), release.rerank.keep, blocked)
 
 
-def measure_published_rankings(store: Store, release: Draft, judge: Evaluator) -> np.ndarray:
-    """Each query's main measure, without the release's lists."""
-    rankings = published(store, release, judge)
-    judge = judge.fitted(set().union(*rankings.values()), release.fusion.settings)
-    return judge.measure(rankings, judge.cutoff)[judge.main_measure]
+def measure_published_rankings(store: Store, release: Draft, evaluator: Evaluator) -> np.ndarray:
+    """Return each judged query's nDCG in a release as it was published. This does not read the models' lists."""
+    rankings = _read_published_rankings(store, release, evaluator.queries)
+    hit_ids = {doc_id for ranking in rankings.values() for doc_id in ranking}
+    return evaluator.adapt_to_chunks(hit_ids, release.fusion.settings).measure_ndcg(rankings)
 
 
-def evaluate_release(store: Store, release: Draft, judge: Evaluator, idle: Iterable[str] = ()) -> Evaluation:
-    lists = QueryLists.from_release(store, release, judge.queries, idle)
-    return evaluate_lists(lists, judge, read_reranked_rankings(store, release, judge))
+def _read_published_rankings(store: Store, release: Draft, query_ids: list[str]) -> Rankings:
+    rows_by_query = FileRankings(store, release).get(query_ids)
+    return {query_id: rows["doc_id"].to_pylist() for query_id, rows in rows_by_query.items()}
+
+
+def _has_judged_hit(rankings: Rankings, evaluator: Evaluator) -> bool:
+    return any(
+        doc_id in evaluator.qrels[query_id]
+        for query_id, ranking in rankings.items()
+        for doc_id in evaluator.prepare_ranking(query_id, ranking)
+    )
+
+
+def _list_fused_models(query_lists: QueryLists) -> list[str]:
+    """Return the models that have lists and a weight above 0."""
+    return [model for model in query_lists.lists if query_lists.weightings[model].weight]
+
+
+def _measure_with_weight(query_lists: QueryLists, evaluator: Evaluator, model: str, weight: float) -> np.ndarray:
+    """Fuse the lists with one model's weight changed, and return each judged query's nDCG."""
+    weightings = dict(query_lists.weightings)
+    weightings[model] = weightings[model].model_copy(update={"weight": weight})
+    return evaluator.measure_ndcg(query_lists.fuse_rankings(weightings, query_lists.fusion), query_lists.fusion.top_k)
+
+
+def _assess_fused_models(
+    query_lists: QueryLists, evaluator: Evaluator, fused_ndcg: np.ndarray
+) -> dict[str, PairedComparison]:
+    """Compare the fusion with the fusion without each of its models."""
+    fused_models = _list_fused_models(query_lists)
+    if len(fused_models) < 2:
+        return {}
+    comparisons = {}
+    for model in fused_models:
+        ndcg_without = _measure_with_weight(query_lists, evaluator, model, 0)
+        comparisons[model] = evaluator.compare(fused_ndcg, ndcg_without, f"without {model}")
+    return comparisons
+
+
+def _assess_unweighted_models(
+    query_lists: QueryLists, evaluator: Evaluator, fused_ndcg: np.ndarray
+) -> dict[str, PairedComparison]:
+    """Add each model with the weight 0 to the fusion, at the others' mean weight, and compare the result with it."""
+    fused_models = _list_fused_models(query_lists)
+    mean_weight = fmean(query_lists.weightings[model].weight for model in fused_models)
+    comparisons = {}
+    for model, summary in query_lists.summaries.items():
+        can_be_fused = summary.has_all_scores or not query_lists.fusion.method_info.needs_scores
+        if model not in fused_models and can_be_fused:
+            ndcg_with = _measure_with_weight(query_lists, evaluator, model, mean_weight)
+            comparisons[model] = evaluator.compare(ndcg_with, fused_ndcg, "without it")
+    return comparisons
+
+
+def _assess_reranking(
+    reranking: RerankedRankings, reranked_ndcg: np.ndarray, fused: Rankings, evaluator: Evaluator, depth: int
+) -> PairedComparison:
+    """Compare the reranked order with the fused one.
+
+    The reranker must not be blamed for hits that were blocked or cut off. Each fused ranking therefore loses its
+    blocked documents too, and is cut to the length of the reranked one.
+    """
+    baseline = {
+        query_id: reranking.blocked.keep_allowed(fused.get(query_id, ()))[: len(ranking)]
+        for query_id, ranking in reranking.rankings.items()
+    }
+    against = "the fused order"
+    if reranking.keep and reranking.keep < evaluator.cutoff:
+        against = f"the first {reranking.keep} of the fused order"
+    return evaluator.compare(reranked_ndcg, evaluator.measure_ndcg(baseline, depth), against)

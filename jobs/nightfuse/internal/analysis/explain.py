@@ -1,8 +1,13 @@
-"""Why a document stands where it does, or is missing: the query is fused again, with its release's own settings."""
+"""Explain why a document has its rank for a query, or why it is missing.
+
+The table holds only the final hits. To see the rest, the query is fused again from the release's own lists and
+settings, but without the cut at `top_k`. The result must give exactly the stored scores, or nothing is explained.
+"""
 
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from math import isnan
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,28 +20,59 @@ from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns.reading import open_rankings
 
+# A fused hit is a dict of the table's columns, such as `doc_id`, `rank` and `score`.
+_Row = dict[str, Any]
+_PAST_DEPTH_NOTE = "past its depth limit"
+
 
 @dataclass(frozen=True)
 class ModelContribution:
+    """What one model adds to one document's fused score.
+
+    Attributes:
+        model: The model's name.
+        rank: The document's rank in the model's list, or None if the model did not return it. With `merge_chunks`, it
+            is the rank among documents.
+        score: The model's own score for the document, or None if there is none.
+        weight: The model's weight.
+        contribution: The model's term in the fusion's formula, with the weight applied.
+        note: Why the model adds nothing, such as "did not return it". It is empty if the model's hit counts.
+        chunk_id: With `merge_chunks`, the model's best chunk of the document.
+        chunk_rank: With `merge_chunks`, that chunk's rank in the model's dump.
+        normalized: In fusion by score, the model's score on the common scale, before the weight is applied.
+    """
+
     model: str
     rank: int | None
     score: float | None
     weight: float
     contribution: float
     note: str
-    """Why the model adds nothing, where it does not."""
     chunk_id: str | None = None
     chunk_rank: int | None = None
-    """With `merge_chunks`, its best chunk of the document, and that one's rank in the dump."""
     normalized: float | None = None
-    """In fusion by score: its score on the common scale, before the weight."""
 
 
 @dataclass(frozen=True)
 class HitExplanation:
+    """Why one document has its rank, or has none.
+
+    Attributes:
+        doc_id: The document.
+        rank: Its rank in the published ranking, or None if it is not there.
+        fused_rank: Its rank after fusion, before reranking and the cut at `top_k`. It is None if the document was not
+            fused, is blocked, or was removed by `max_chunks`.
+        score: Its fused score, or None if no model's hit counted for it.
+        rerank_score: The reranker's score, or None if it was not reranked.
+        gap_above: How much higher the fused score of the hit just above it is, or None if there is no such hit.
+        gap_below: How much lower the fused score of the hit just below it is, or None if there is no such hit.
+        parts: The contribution of each of the release's models.
+        reasons: Sentences on anything that the scores do not show, such as a tie, a block or the reranker's effect.
+        chunk_id: With `merge_chunks`, the chunk that stands for the document.
+    """
+
     doc_id: str
     rank: int | None
-    """In the published ranking."""
     fused_rank: int | None
     score: float | None
     rerank_score: float | None
@@ -49,198 +85,298 @@ class HitExplanation:
 
 @dataclass(frozen=True)
 class QueryExplanation:
+    """The explanations of some documents for one query.
+
+    Attributes:
+        query_id: The query.
+        night: The night of the release that is explained.
+        release_id: The id of that release.
+        formula: The fusion's formula, with the release's settings filled in.
+        documents: An explanation for each top hit, or for the document that was asked about. A document that is split
+            into chunks has one for each chunk.
+        hits: How many hits the published ranking has.
+    """
+
     query_id: str
     night: date
     release_id: str
     formula: str
     documents: list[HitExplanation]
     hits: int
-    """How many the published ranking has."""
 
 
 def explain_query(
     snapshot: Snapshot, release: Manifest, query_id: str, doc_id: str | None = None, top: int = 10
 ) -> QueryExplanation:
-    """The top of the published ranking, or one document, listed or not."""
-    query = _Query(snapshot, release, query_id.strip())
-    doc_ids = query.named(doc_id.strip()) if doc_id else list(query.published)[:top]
-    documents = [query.standing(doc) for doc in doc_ids]
+    """Explain the top of a query's published ranking, or one document.
+
+    Args:
+        snapshot: The version of the table, whose block list applies.
+        release: The release to explain.
+        query_id: The query.
+        doc_id: One document to explain, whether or not it is in the ranking.
+        top: How many hits to explain, if no document is named.
+
+    Raises:
+        UnknownQueryError: No model has a list for the query.
+        NightfuseError: The published scores are not those that the release's lists give.
+    """
+    query_id = query_id.strip()
+    explainer = _Explainer(snapshot, release, query_id)
+    doc_ids = explainer.resolve_id(doc_id.strip()) if doc_id else list(explainer.published)[:top]
     return QueryExplanation(
-        query.id, release.night, release.release_id, release.fusion.settings.formula, documents, len(query.published)
+        query_id=query_id,
+        night=release.night,
+        release_id=release.release_id,
+        formula=release.fusion.settings.formula,
+        documents=[explainer.explain_hit(hit_id) for hit_id in doc_ids],
+        hits=len(explainer.published),
     )
 
 
-class _Query:
+class _ModelHit(NamedTuple):
+    rank: int
+    score: float | None
+
+
+class _Explainer:
+    """One query at each step from the models' lists to the published ranking.
+
+    Attributes:
+        published: The rows of the published ranking by document id, best first.
+    """
+
     def __init__(self, snapshot: Snapshot, release: Manifest, query_id: str) -> None:
-        self.id, self._release, self._blocks = query_id, release, snapshot.block_list
+        self._release = release
+        self._block_list = snapshot.block_list
+        self._blocked_now = self._block_list.filter_for(release)
+        self._blocked_at_fusion = self._block_list.filter_at_fusion(release)
         query_lists = QueryLists.from_release(snapshot.store, release, [query_id])
-        self._fusion = fusion = query_lists.fusion
-        self._listed = {model: _hits_of(lists) for model, lists in query_lists.lists.items() if len(lists)}
-        if not self._listed:
+        weightings = query_lists.weightings
+        self._fusion = query_lists.fusion
+
+        # Each model's hits are kept as it returned them, and as they counted after `depth` and `merge_chunks`.
+        self._returned_hits: dict[str, dict[str, _ModelHit]] = {}
+        self._counted_hits: dict[str, dict[str, _ModelHit]] = {}
+        for model, lists in query_lists.lists.items():
+            if len(lists):
+                self._returned_hits[model] = _unpack_hits(lists)
+                prepared = kernel.prepare_lists_for_fusion(lists, weightings[model], self._fusion)
+                self._counted_hits[model] = _unpack_hits(prepared)
+        if not self._returned_hits:
             raise UnknownQueryError(f"The query {query_id!r} is not in the night {release.night}.")
-        self._counted = {
-            model: _hits_of(
-                kernel.prepare_lists_for_fusion(query_lists.lists[model], query_lists.weightings[model], fusion)
-            )
-            for model in self._listed
-        }
-        uncut = fusion.model_copy(update={"top_k": MAX_RANK, "score_details": True})
-        every = query_lists.fuse_rows(query_lists.weightings, uncut.model_copy(update={"max_chunks": None})).to_pylist()
-        self._fused = {row["doc_id"]: row for row in every}
-        self._normalized = _normalized(query_lists) if fusion.method_info.needs_scores else {}
-        # As it stood before the cut, and so without what was blocked by then.
-        self._order = query_lists.fuse_rows(
-            query_lists.weightings, uncut, self._blocks.filter_at_fusion(release)
-        ).to_pylist()
-        self._places = {row["doc_id"]: row["rank"] for row in self._order}
+        self._normalized_scores = _normalize_scores(query_lists) if self._fusion.method_info.needs_scores else {}
+
+        # The candidates are all documents that get a fused score, even those that a block or `max_chunks` removes.
+        uncut = self._fusion.model_copy(update={"top_k": MAX_RANK, "score_details": True})
+        candidates = query_lists.fuse_rows(weightings, uncut.model_copy(update={"max_chunks": None}))
+        self._candidates = {row["doc_id"]: row for row in candidates.to_pylist()}
+
+        # The fused order is the ranking just before the run cut it at `top_k`, without what was blocked by then.
+        self._fused_order = query_lists.fuse_rows(weightings, uncut, self._blocked_at_fusion).to_pylist()
+        self._fused_ranks = {row["doc_id"]: row["rank"] for row in self._fused_order}
+
         rankings = open_rankings(snapshot, release)
-        self._blocked = self._blocks.filter_for(release)
-        self._is_altered = rankings.table_version is not None
+        self._is_changed_by_another_writer = rankings.table_version is not None
         rows = rankings.get([query_id]).get(query_id)
-        self.published = {row["doc_id"]: row for row in (rows.to_pylist() if rows else [])}
-        if any(self._fused.get(doc, {}).get("score") != row["score"] for doc, row in self.published.items()):
-            raise NightfuseError(
-                f"The lists of release {release.release_id} do not give the table's scores, so these were damaged, or "
-                "changed by another writer. Run `nightfuse verify`."
-            )
+        self.published: dict[str, _Row] = {row["doc_id"]: row for row in rows.to_pylist()} if rows else {}
+        self._check_published_scores()
 
-    def _document(self, doc: str) -> str:
-        return extract_document_id(doc, self._fusion.document) if self._fusion.document else doc
-
-    def named(self, name: str) -> list[str]:
-        """A document's chunks, or where those are merged a chunk's document."""
-        if name in self._fused:
-            return [name]
+    def resolve_id(self, doc_id: str) -> list[str]:
+        """Return the ids of the hits that a user means. A document's id stands for its chunks, or the reverse."""
+        if doc_id in self._candidates:
+            return [doc_id]
         if self._fusion.merge_chunks:
-            return [self._document(name)]
-        return [doc for doc in self._fused if self._document(doc) == name] or [name]
+            return [self._to_document_id(doc_id)]
+        chunk_ids = [chunk_id for chunk_id in self._candidates if self._to_document_id(chunk_id) == doc_id]
+        return chunk_ids or [doc_id]
 
-    def standing(self, doc: str) -> HitExplanation:
-        fused, stored, place = self._fused.get(doc), self.published.get(doc, {}), self._places.get(doc)
-        parts, chunk = [self._part(model, doc, fused) for model in self._release.models], (fused or {}).get("chunk_id")
-        blocked = self._why_blocked(doc) or (self._why_blocked(chunk, f"Its best chunk, {chunk!r},") if chunk else [])
-        if fused is None:
-            return HitExplanation(
-                doc, None, None, None, None, None, None, parts, blocked + self._why_no_candidate(parts)
-            )
-        score = fused["score"]
-        if blocked or place is None:
-            return HitExplanation(
-                doc, None, None, score, None, None, None, parts, blocked or [self._why_left(doc)], chunk
-            )
-        higher, lower = (list(filter(self._is_shown, rows)) for rows in (self._order[: place - 1], self._order[place:]))
-        above, below = higher[-1] if higher else None, lower[0] if lower else None
-        reasons = [] if stored else [self._why_cut(place, score)]
-        for side, other in (("above", above), ("below", below)):
-            if other and other["score"] == score:
-                reasons.append(f"It ties with {other['doc_id']!r} just {side} it; the smaller id comes first.")
-        if stored.get("rerank_score") is not None:
-            moved = f"moving it from {place} to" if place != stored["rank"] else "and left it at"
-            reasons.append(f"The reranker scored it {stored['rerank_score']:.4g}, {moved} {stored['rank']}.")
-        elif stored and len(higher) < place - 1:
-            reasons.append(f"It was fused at {place}, and has moved up past blocked hits.")
+    def explain_hit(self, doc_id: str) -> HitExplanation:
+        """Explain one document, whether or not it is in the ranking."""
+        candidate = self._candidates.get(doc_id, {})
+        parts = [self._explain_contribution(model, doc_id) for model in self._release.models]
+        published: _Row = {}
+        fused_rank = gap_above = gap_below = None
+
+        reasons = self._describe_block(doc_id, "It")
+        chunk_id = candidate.get("chunk_id")
+        if chunk_id and not reasons:
+            reasons = self._describe_block(chunk_id, f"Its best chunk, {chunk_id!r},")
+
+        if not candidate:
+            reasons += self._describe_missing_candidate(parts)
+        elif not reasons and doc_id not in self._fused_ranks:
+            reasons = [self._describe_removal(doc_id)]
+        elif not reasons:
+            published = self.published.get(doc_id, {})
+            fused_rank = self._fused_ranks[doc_id]
+            # A hit that has been blocked since the fusion must not be named as a neighbour.
+            higher = [row for row in self._fused_order[: fused_rank - 1] if self._is_allowed(row)]
+            lower = [row for row in self._fused_order[fused_rank:] if self._is_allowed(row)]
+            gap_above = higher[-1]["score"] - candidate["score"] if higher else None
+            gap_below = candidate["score"] - lower[0]["score"] if lower else None
+            reasons = self._describe_position(doc_id, higher, lower)
+
         return HitExplanation(
-            doc,
-            stored.get("rank"),
-            place,
-            score,
-            stored.get("rerank_score"),
-            above["score"] - score if above else None,
-            score - below["score"] if below else None,
-            parts,
-            reasons,
-            chunk,
+            doc_id=doc_id,
+            rank=published.get("rank"),
+            fused_rank=fused_rank,
+            score=candidate.get("score"),
+            rerank_score=published.get("rerank_score"),
+            gap_above=gap_above,
+            gap_below=gap_below,
+            parts=parts,
+            reasons=reasons,
+            chunk_id=chunk_id,
         )
 
-    def _is_shown(self, row: dict[str, Any]) -> bool:
-        return self._blocked.allows_hit(row["doc_id"], row.get("chunk_id"))
+    def _check_published_scores(self) -> None:
+        for doc_id, row in self.published.items():
+            if self._candidates.get(doc_id, {}).get("score") != row["score"]:
+                raise NightfuseError(
+                    f"The lists of release {self._release.release_id} do not give the table's scores, so the table's "
+                    "rows were damaged, or changed by another writer. Run `nightfuse verify`."
+                )
 
-    def _why_blocked(self, doc: str, subject: str = "It") -> list[str]:
-        block = self._blocks.find_block(doc, self._release) if doc in self._blocked else None
+    def _to_document_id(self, hit_id: str) -> str:
+        return extract_document_id(hit_id, self._fusion.document) if self._fusion.document else hit_id
+
+    def _is_allowed(self, row: _Row) -> bool:
+        return self._blocked_now.allows_hit(row["doc_id"], row.get("chunk_id"))
+
+    def _explain_contribution(self, model: str, doc_id: str) -> ModelContribution:
+        returned_hits = self._returned_hits.get(model, {})
+        chunk_id = None
+        if self._fusion.merge_chunks:
+            # The hits are in rank order, so the first chunk of the document is its best.
+            chunk_id = next((hit_id for hit_id in returned_hits if self._to_document_id(hit_id) == doc_id), None)
+        returned = returned_hits.get(chunk_id or doc_id)
+        # A hit past the model's depth did not count, but its rank is still shown.
+        counted = self._counted_hits.get(model, {}).get(doc_id, returned)
+
+        details = self._candidates.get(doc_id, {}).get("details", [])
+        return ModelContribution(
+            model=model,
+            rank=counted.rank if counted else None,
+            score=returned.score if returned else None,
+            weight=self._release.models[model].weighting.weight,
+            contribution=next((part["contribution"] for part in details if part["model"] == model), 0.0),
+            note=self._note_why_model_adds_nothing(model, returned),
+            chunk_id=chunk_id,
+            chunk_rank=returned.rank if returned and chunk_id else None,
+            normalized=self._normalized_scores.get((model, doc_id)),
+        )
+
+    def _note_why_model_adds_nothing(self, model: str, hit: _ModelHit | None) -> str:
+        """Return a few words on why a model's hit does not count, or an empty string if it does."""
+        member = self._release.models[model]
+        if model not in self._returned_hits:
+            return "absent that night" if member.lists is None else "has no list for this query"
+        if hit is None:
+            return "did not return it"
+        if not member.weighting.weight:
+            return "has weight 0"
+        if member.weighting.depth and hit.rank > member.weighting.depth:
+            return f"{_PAST_DEPTH_NOTE} of {member.weighting.depth}"
+        return ""
+
+    def _describe_block(self, doc_id: str, subject: str) -> list[str]:
+        """Return a sentence that starts with `subject` if the document is blocked, and otherwise none."""
+        block = self._block_list.find_block(doc_id, self._release) if doc_id in self._blocked_now else None
         if block is None:
             return []
-        kind = "by the prefix" if block.is_prefix else "with its document"
-        how = f" {kind} {block.doc_id!r}" if block.is_prefix or block.doc_id != doc else ""
+        how = ""
+        if block.is_prefix:
+            how = f" by the prefix {block.doc_id!r}"
+        elif block.doc_id != doc_id:
+            how = f" with its document {block.doc_id!r}"
         why = f": {block.reason}" if block.reason else ", with no reason given."
         return [f"{subject} was blocked{how} on {block.blocked_at:%Y-%m-%d at %H:%M} UTC{why}"]
 
-    def _why_left(self, doc: str) -> str:
-        document, most = self._document(doc), self._fusion.max_chunks
-        if most and doc not in self._blocks.filter_at_fusion(self._release):
-            better = ", ".join(repr(other) for other in self._places if self._document(other) == document)
-            return f"`max_chunks` is {most}, and its document {document!r} has better chunks: {better}."
-        return "It was blocked when this release was fused. A new run of the night brings it back."
+    def _describe_missing_candidate(self, parts: list[ModelContribution]) -> list[str]:
+        """Say why a document got no fused score at all."""
+        reasons = []
+        for part in parts:
+            if part.rank:
+                obstacle = f"that is {part.note}" if part.note.startswith(_PAST_DEPTH_NOTE) else part.note
+                reasons.append(f"{part.model} returned it at rank {part.rank}, but {obstacle}.")
+        if not reasons:
+            reasons.append("No model returned it.")
+        for model in self._release.missing_models:
+            reasons.append(f"{model} was absent that night: {self._release.models[model].absent}")
+        return reasons
 
-    def _part(self, model: str, doc: str, fused: dict[str, Any] | None) -> ModelContribution:
-        member, listed, chunk = self._release.models[model], self._listed.get(model, {}), None
-        if self._fusion.merge_chunks:
-            chunk = next((name for name in listed if self._document(name) == doc), None)
-        rank, score = listed.get(chunk or doc, (None, None))
-        note = ""
-        if member.lists is None and model not in self._listed:
-            note = "absent that night"
-        elif model not in self._listed:
-            note = "has no list for this query"
-        elif rank is None:
-            note = "did not return it"
-        elif not member.weighting.weight:
-            note = "has weight 0"
-        elif member.weighting.depth and rank > member.weighting.depth:
-            note = f"past its depth limit of {member.weighting.depth}"
-        details = fused["details"] if fused else []
-        contribution = next((part["contribution"] for part in details if part["model"] == model), 0.0)
-        counted, _ = self._counted.get(model, {}).get(doc, (rank, None))
-        score, normalized = score if score == score else None, self._normalized.get((model, doc))
-        of_chunk = (chunk, rank if chunk else None)
-        return ModelContribution(
-            model, counted, score, member.weighting.weight, contribution, note, *of_chunk, normalized
-        )
+    def _describe_removal(self, doc_id: str) -> str:
+        """Say why a candidate that is not blocked now is missing from the fused order."""
+        max_chunks = self._fusion.max_chunks
+        if not max_chunks or doc_id in self._blocked_at_fusion:
+            return "It was blocked when this release was fused. A new run of the night brings it back."
+        document_id = self._to_document_id(doc_id)
+        better = ", ".join(repr(hit_id) for hit_id in self._fused_ranks if self._to_document_id(hit_id) == document_id)
+        return f"`max_chunks` is {max_chunks}, and its document {document_id!r} has better chunks: {better}."
 
-    def _why_no_candidate(self, parts: list[ModelContribution]) -> list[str]:
-        reasons = [
-            f"{part.model} returned it at rank {part.rank}, but {_is(part.note)}." for part in parts if part.rank
-        ]
-        absent = [
-            f"{name} was absent that night: {self._release.models[name].absent}"
-            for name in self._release.missing_models
-        ]
-        return [*(reasons or ["No model returned it."]), *absent]
+    def _describe_position(self, doc_id: str, higher: list[_Row], lower: list[_Row]) -> list[str]:
+        """Say what else decided a fused hit's rank, given the hits above and below it that are not blocked."""
+        fused_rank = self._fused_ranks[doc_id]
+        score = self._candidates[doc_id]["score"]
+        published = self.published.get(doc_id)
 
-    def _why_cut(self, place: int, score: float) -> str:
-        cut, keep = self._fusion.top_k, self._release.rerank.keep if self._release.rerank else None
-        if place <= cut and self._is_altered and len(self.published) < min(cut, keep or cut, len(self._order)):
-            return f"It was fused at {place}, but another writer has deleted rows of this query from the table."
-        if place <= cut:
-            kept = keep or len(self.published)
-            return f"It was fused at {place}, but is not among the {kept} that were kept after reranking."
-        last = self._order[cut - 1]
-        short = last["score"] - score
-        by = (
-            f"{short:.6g} short of {last['doc_id']!r}"
-            if short
-            else f"tied with {last['doc_id']!r}, whose id is smaller,"
-        )
-        return f"It fell below the cut: fused at {place}, and {by} in the last place, {cut}."
+        reasons = []
+        if published is None:
+            reasons.append(self._describe_cut(fused_rank, score))
+        if higher and higher[-1]["score"] == score:
+            reasons.append(f"It ties with {higher[-1]['doc_id']!r} just above it; the smaller id comes first.")
+        if lower and lower[0]["score"] == score:
+            reasons.append(f"It ties with {lower[0]['doc_id']!r} just below it; the smaller id comes first.")
+        if published is None:
+            return reasons
+
+        if published.get("rerank_score") is not None:
+            effect = "and left it at" if fused_rank == published["rank"] else f"moving it from {fused_rank} to"
+            reasons.append(f"The reranker scored it {published['rerank_score']:.4g}, {effect} {published['rank']}.")
+        elif len(higher) < fused_rank - 1:
+            reasons.append(f"It was fused at {fused_rank}, and has moved up past blocked hits.")
+        return reasons
+
+    def _describe_cut(self, fused_rank: int, score: float) -> str:
+        """Say why a hit of the fused order is not in the published ranking."""
+        top_k = self._fusion.top_k
+        if fused_rank > top_k:
+            last = self._fused_order[top_k - 1]
+            shortfall = last["score"] - score
+            if shortfall:
+                comparison = f"{shortfall:.6g} short of {last['doc_id']!r}"
+            else:
+                comparison = f"tied with {last['doc_id']!r}, whose id is smaller,"
+            return f"It fell below the cut: fused at {fused_rank}, and {comparison} in the last place, {top_k}."
+
+        keep = self._release.rerank.keep if self._release.rerank else None
+        expected_hits = min(top_k, keep or top_k, len(self._fused_order))
+        if self._is_changed_by_another_writer and len(self.published) < expected_hits:
+            return f"It was fused at {fused_rank}, but another writer has deleted rows of this query from the table."
+        kept_hits = keep or len(self.published)
+        return f"It was fused at {fused_rank}, but is not among the {kept_hits} that were kept after reranking."
 
 
-def _normalized(query_lists: QueryLists) -> dict[tuple[str, str], float]:
-    """By model and document. They are the terms of a plain sum at weight 1."""
+def _unpack_hits(lists: pa.RecordBatch) -> dict[str, _ModelHit]:
+    """Return the hits of a batch's only list by id, in rank order. A batch stores a missing score as NaN."""
+    doc_ids = lists["doc_ids"][0].as_py()
+    ranks = lists["ranks"][0].as_py()
+    scores = [None if score is None or isnan(score) else score for score in lists["scores"][0].as_py()]
+    return {doc_id: _ModelHit(rank, score) for doc_id, rank, score in zip(doc_ids, ranks, scores, strict=True)}
+
+
+def _normalize_scores(query_lists: QueryLists) -> dict[tuple[str, str], float]:
+    """Return the normalized scores by model and document id.
+
+    The fusion does not report them, but they equal the models' contributions to a plain sum in which each weight is 1.
+    """
     weightings = {
-        name: weighting.model_copy(update={"weight": float(weighting.weight > 0)})
-        for name, weighting in query_lists.weightings.items()
+        model: weighting.model_copy(update={"weight": 1.0 if weighting.weight else 0.0})
+        for model, weighting in query_lists.weightings.items()
     }
-    plain = {"method": "sum", "top_k": MAX_RANK, "max_chunks": None, "score_details": True}
-    rows = query_lists.fuse_rows(weightings, query_lists.fusion.model_copy(update=plain)).to_pylist()
+    plain_sum = {"method": "sum", "top_k": MAX_RANK, "max_chunks": None, "score_details": True}
+    rows = query_lists.fuse_rows(weightings, query_lists.fusion.model_copy(update=plain_sum)).to_pylist()
     return {
         (part["model"], row["doc_id"]): part["contribution"] for row in rows for part in row["details"] if part["rank"]
     }
-
-
-def _hits_of(lists: pa.RecordBatch) -> dict[str, tuple[int, float]]:
-    """Each hit's rank and score, in the one list."""
-    ids, ranks, scores = (lists[name][0].as_py() for name in ("doc_ids", "ranks", "scores"))
-    return dict(zip(ids, zip(ranks, scores, strict=True), strict=True))
-
-
-def _is(note: str) -> str:
-    return f"that is {note}" if note.startswith("past") else note

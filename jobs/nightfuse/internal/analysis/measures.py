@@ -1,7 +1,9 @@
-"""The measures, as trec_eval defines them, for each judged query. A query without a ranking scores 0."""
+"""Measure rankings against judgements: nDCG, MAP, MRR, precision and recall, as trec_eval defines them.
+
+Every judged query counts, so a query without a ranking scores 0. A hit without a judgement is not relevant.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from operator import itemgetter
@@ -9,8 +11,9 @@ from operator import itemgetter
 import numpy as np
 
 from nightfuse.errors import NightfuseError
+from nightfuse.internal.analysis import qrels as qrels_files
 from nightfuse.internal.analysis import significance
-from nightfuse.internal.analysis.qrels import Qrels, is_model_labelled, read
+from nightfuse.internal.analysis.qrels import Qrels
 from nightfuse.internal.analysis.significance import PairedComparison
 from nightfuse.internal.arrays import compute_list_indices, compute_offsets, compute_positions
 from nightfuse.internal.config.ranking import Fusion
@@ -18,95 +21,184 @@ from nightfuse.internal.config.schema import EvaluationSettings
 from nightfuse.internal.fusion.chunks import extract_document_id
 
 Rankings = Mapping[str, Sequence[str]]
+"""One system's document ids by query id, best first."""
 
 
 @dataclass
 class Evaluator:
+    """A set of judgements, and the settings with which rankings are measured against them.
+
+    Attributes:
+        qrels: The judgements.
+        cutoff: How many hits count: the k of nDCG@k, P@k and R@k.
+        threshold: The lowest grade that counts as relevant. nDCG uses the grades themselves.
+        ignore_own_id: Whether to leave out a hit whose id is the query's, as BEIR does.
+        model_labelled: Whether a chat model wrote the judgements.
+        to_document_id: Maps a chunk's id to its document's. It is set if the hits are chunks but whole documents are
+            measured. A document then counts once, at the place of its best chunk.
+        queries: The ids of the judged queries, sorted. Every array of per-query values is in this order.
+        main_measure: The name of the measure that verdicts compare, such as "nDCG@10".
+
+    Raises:
+        NightfuseError: No grade reaches the threshold.
+
+    Example:
+        >>> evaluator = Evaluator({"q1": {"a": 1}, "q2": {"b": 1}}, cutoff=10, threshold=1)
+        >>> evaluator.measure({"q1": ["x", "a"]}, depth=10)["MRR"].tolist()
+        [0.5, 0.0]
+    """
+
     qrels: Qrels
     cutoff: int
     threshold: int
     ignore_own_id: bool = False
     model_labelled: bool = False
     to_document_id: Callable[[str], str] | None = None
-    """Gives a hit's document, where documents are judged. One counts once, at its best chunk."""
 
     def __post_init__(self) -> None:
-        self.queries, self.main_measure = sorted(self.qrels), f"nDCG@{self.cutoff}"
-        judged = [sorted(self.qrels[query].values(), reverse=True) for query in self.queries]
-        self._ideal = np.array([_dcg(grades[: self.cutoff]) for grades in judged])
-        self._relevant = np.array([sum(grade >= self.threshold for grade in grades) for grades in judged])
-        if not self._relevant.any():
+        self.queries = sorted(self.qrels)
+        self.main_measure = f"nDCG@{self.cutoff}"
+        ideal_orders = [sorted(self.qrels[query_id].values(), reverse=True) for query_id in self.queries]
+        self._ideal_dcgs = np.array([_compute_dcg(grades[: self.cutoff]) for grades in ideal_orders])
+        self._relevant_counts = np.array([sum(grade >= self.threshold for grade in grades) for grades in ideal_orders])
+        if not self._relevant_counts.any():
             raise NightfuseError(f"No judgement has a grade of {self.threshold} or more. Lower the threshold.")
 
     @classmethod
     def from_settings(cls, settings: EvaluationSettings) -> "Evaluator":
-        graded, is_models = read(settings.qrels), is_model_labelled(settings.qrels)
-        return cls(graded, settings.cutoff, settings.threshold, settings.ignore_own_id, is_models)
+        """Read the judgements that the settings name.
+
+        Raises:
+            NightfuseError: The judgements are missing or invalid.
+        """
+        return cls(
+            qrels=qrels_files.read(settings.qrels),
+            cutoff=settings.cutoff,
+            threshold=settings.threshold,
+            ignore_own_id=settings.ignore_own_id,
+            model_labelled=qrels_files.is_model_labelled(settings.qrels),
+        )
 
     @classmethod
     def from_settings_or_none(cls, settings: EvaluationSettings | None) -> "Evaluator | None":
-        """For a page, which does without judgements that cannot be read."""
-        with suppress(NightfuseError, OSError):
-            return cls.from_settings(settings) if settings else None
-        return None
+        """Read the judgements, or return None if there are none or they cannot be read. A page can do without them."""
+        if settings is None:
+            return None
+        try:
+            return cls.from_settings(settings)
+        except (NightfuseError, OSError):
+            return None
 
-    def compare(self, ours: np.ndarray, theirs: np.ndarray, against: str) -> PairedComparison:
-        return significance.compare(ours, theirs, self.queries, against, self.main_measure, self.model_labelled)
+    def adapt_to_chunks(self, hit_ids: set[str], fusion: Fusion) -> "Evaluator":
+        """Return an evaluator that measures whole documents where that is needed, and otherwise this one.
 
-    def fitted(self, hits: set[str], fusion: Fusion) -> "Evaluator":
-        """A judge of documents if the fusion gives those, or if the judgements name those of these hits."""
-        if not fusion.document or self.to_document_id:
+        It is needed if the fusion merges chunks, or if a judgement names the document of a chunk among the hits. A
+        document then gets the highest grade that it or any of its chunks has.
+
+        Args:
+            hit_ids: The ids of all hits that will be measured.
+            fusion: The settings, whose `document` pattern finds the document in a chunk's id.
+        """
+        pattern = fusion.document
+        if not pattern or self.to_document_id:
             return self
-        pattern, judged = fusion.document, {doc for grades in self.qrels.values() for doc in grades}
-        documents = {extract_document_id(hit, pattern) for hit in hits}
-        if not fusion.merge_chunks and judged.isdisjoint(documents - hits):
+        judged_ids = {doc_id for grades in self.qrels.values() for doc_id in grades}
+        document_ids = {extract_document_id(hit_id, pattern) for hit_id in hit_ids}
+        if not fusion.merge_chunks and judged_ids.isdisjoint(document_ids - hit_ids):
             return self
 
         @cache
-        def unit(name: str) -> str:
-            return name if name in documents else extract_document_id(name, pattern)
+        def to_document_id(doc_id: str) -> str:
+            # The pattern is meant for chunks, and could shorten an id that already names a document.
+            return doc_id if doc_id in document_ids else extract_document_id(doc_id, pattern)
 
-        qrels = {
-            query: {unit(doc): grade for doc, grade in sorted(grades.items(), key=itemgetter(1))}
-            for query, grades in self.qrels.items()
-        }
-        return replace(self, qrels=qrels, to_document_id=unit)
+        document_qrels = {}
+        for query_id, grades in self.qrels.items():
+            # The grades ascend, so a document's highest grade overwrites its others.
+            ascending = sorted(grades.items(), key=itemgetter(1))
+            document_qrels[query_id] = {to_document_id(doc_id): grade for doc_id, grade in ascending}
+        return replace(self, qrels=document_qrels, to_document_id=to_document_id)
 
-    def units(self, query: str, ranking: Sequence[str]) -> Sequence[str]:
-        """What is measured of a query's ranking."""
-        ranking = list(dict.fromkeys(map(self.to_document_id, ranking))) if self.to_document_id else ranking
-        return [doc for doc in ranking if doc != query] if self.ignore_own_id else ranking
-
-    def judged_share(self, rankings: Rankings) -> float:
-        """Of the hits down to the cutoff. Those that are not judged count as not relevant."""
-        tops = ((query, self.units(query, rankings.get(query, ()))[: self.cutoff]) for query in self.queries)
-        known = [doc in self.qrels[query] for query, docs in tops for doc in docs]
-        return sum(known) / max(len(known), 1)
+    def prepare_ranking(self, query_id: str, ranking: Sequence[str]) -> Sequence[str]:
+        """Return the ids that are measured for a ranking, after applying `to_document_id` and `ignore_own_id`."""
+        if self.to_document_id:
+            ranking = list(dict.fromkeys(map(self.to_document_id, ranking)))
+        if self.ignore_own_id:
+            ranking = [doc_id for doc_id in ranking if doc_id != query_id]
+        return ranking
 
     def measure(self, rankings: Rankings, depth: int) -> dict[str, np.ndarray]:
-        """Each ranking counts down to `depth`, so that a longer list is not better for its length alone."""
-        lists = [self.units(query, rankings.get(query, ()))[:depth] for query in self.queries]
-        lengths = np.array([len(docs) for docs in lists])
-        judged = (self.qrels[query] for query in self.queries)
-        grades = np.array([graded.get(doc, 0) for graded, docs in zip(judged, lists, strict=True) for doc in docs], int)
-        query, rank = compute_list_indices(lengths), compute_positions(lengths)
-        top, relevant = rank <= self.cutoff, grades >= self.threshold
-        so_far = compute_offsets(relevant)
-        found = so_far[1:] - so_far[compute_offsets(lengths)[:-1]][query]
+        """Compute every measure for every judged query.
 
-        def total(values: np.ndarray, over: np.ndarray | int = 1) -> np.ndarray:
-            sums = np.bincount(query, values, len(lists))
-            return np.divide(sums, over, out=np.zeros(len(lists)), where=np.asarray(over) > 0)
+        Args:
+            rankings: One system's rankings.
+            depth: How many hits of each ranking count. Systems are compared at the same depth, so that none wins just
+                by returning longer lists.
 
-        return {
-            self.main_measure: total(top * np.maximum(grades, 0) / np.log2(rank + 1), self._ideal),
-            "MAP": total(relevant * found / rank, self._relevant),
-            "MRR": total((relevant & (found == 1)) / rank),
-            f"P@{self.cutoff}": total(relevant & top, self.cutoff),
-            f"R@{self.cutoff}": total(relevant & top, self._relevant),
-            **({f"R@{depth}": total(relevant, self._relevant)} if depth > self.cutoff else {}),
+        Returns:
+            By the measure's name, its values in the order of `queries`.
+        """
+        lengths, grades = self._look_up_grades(rankings, depth)
+
+        # Each of these arrays has an entry for every hit of every query.
+        query_indices = compute_list_indices(lengths)
+        ranks = compute_positions(lengths)
+        is_in_top = ranks <= self.cutoff
+        is_relevant = grades >= self.threshold
+        discounted_gains = is_in_top * np.maximum(grades, 0) / np.log2(ranks + 1)
+
+        # One running count covers all queries. Subtracting its value at a query's start restarts it for that query.
+        running_count = compute_offsets(is_relevant)
+        count_at_query_start = running_count[compute_offsets(lengths)[:-1]]
+        relevant_so_far = running_count[1:] - count_at_query_start[query_indices]
+
+        def sum_by_query(values: np.ndarray, divisor: np.ndarray | int = 1) -> np.ndarray:
+            """Sum the hits' values for each query, and divide the sums. A divisor of 0 gives 0."""
+            sums = np.bincount(query_indices, values, len(lengths))
+            return np.divide(sums, divisor, out=np.zeros(len(lengths)), where=np.asarray(divisor) > 0)
+
+        measures = {
+            self.main_measure: sum_by_query(discounted_gains, self._ideal_dcgs),
+            "MAP": sum_by_query(is_relevant * relevant_so_far / ranks, self._relevant_counts),
+            "MRR": sum_by_query((is_relevant & (relevant_so_far == 1)) / ranks),
+            f"P@{self.cutoff}": sum_by_query(is_relevant & is_in_top, self.cutoff),
+            f"R@{self.cutoff}": sum_by_query(is_relevant & is_in_top, self._relevant_counts),
         }
+        if depth > self.cutoff:
+            measures[f"R@{depth}"] = sum_by_query(is_relevant, self._relevant_counts)
+        return measures
+
+    def measure_ndcg(self, rankings: Rankings, depth: int | None = None) -> np.ndarray:
+        """Return the main measure for every judged query. `depth` is as for `measure`, and defaults to the cutoff."""
+        return self.measure(rankings, depth or self.cutoff)[self.main_measure]
+
+    def measure_judged_share(self, rankings: Rankings) -> float:
+        """Return the share of the hits down to the cutoff that have a judgement, whatever its grade."""
+        hit_count = 0
+        judged_count = 0
+        for query_id in self.queries:
+            top = self.prepare_ranking(query_id, rankings.get(query_id, ()))[: self.cutoff]
+            hit_count += len(top)
+            judged_count += sum(doc_id in self.qrels[query_id] for doc_id in top)
+        return judged_count / max(hit_count, 1)
+
+    def compare(self, ours: np.ndarray, theirs: np.ndarray, against: str) -> PairedComparison:
+        """Compare a system's per-query nDCG, `ours`, with a baseline's. `against` names the baseline in words."""
+        return significance.compare(ours, theirs, self.queries, against, self.main_measure, self.model_labelled)
+
+    def _look_up_grades(self, rankings: Rankings, depth: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return how many hits count for each judged query, and the grades of all those hits in one array."""
+        lengths = []
+        hit_grades = []
+        for query_id in self.queries:
+            doc_ids = self.prepare_ranking(query_id, rankings.get(query_id, ()))[:depth]
+            grades = self.qrels[query_id]
+            lengths.append(len(doc_ids))
+            hit_grades += [grades.get(doc_id, 0) for doc_id in doc_ids]
+        return np.array(lengths), np.array(hit_grades, int)
 
 
-def _dcg(grades: list[int]) -> float:
-    return float(np.sum(np.maximum(grades, 0) / np.log2(np.arange(len(grades)) + 2)))
+def _compute_dcg(grades: list[int]) -> float:
+    """Return the discounted cumulative gain of a ranking with these grades. A negative grade gains nothing."""
+    ranks = np.arange(1, len(grades) + 1)
+    return float(np.sum(np.maximum(grades, 0) / np.log2(ranks + 1)))

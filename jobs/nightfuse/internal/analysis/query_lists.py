@@ -1,4 +1,4 @@
-"""Some queries' lists from every model, ready to be fused in any way."""
+"""Hold every model's lists for some queries in memory, so that they can be fused again with any settings."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -20,6 +20,16 @@ from nightfuse.internal.store.store import Store
 
 @dataclass(frozen=True)
 class QueryLists:
+    """The models' lists for some queries, and the settings to fuse them with.
+
+    Attributes:
+        lists: By model name, a batch with a row for each query that the model answered. A row has the `query_id` and
+            the arrays `doc_ids`, `ranks` and `scores`.
+        summaries: By model name, what is known about its whole dump, such as whether its scores are distances.
+        weightings: How much each model counts. It also has the models that were absent, and so have no lists.
+        fusion: The fusion settings.
+    """
+
     lists: dict[str, pa.RecordBatch]
     summaries: dict[str, DumpSummary]
     weightings: Mapping[str, Weighting]
@@ -34,71 +44,114 @@ class QueryLists:
         fusion: Fusion,
         query_ids: list[str],
     ) -> "QueryLists":
-        found = {name: lookup.read_lists_for(store, compacted, query_ids) for name, compacted in lists.items()}
-        return cls(found, {name: compacted.summary for name, compacted in lists.items()}, weightings, fusion)
+        """Read these queries from each model's compacted lists."""
+        batches = {model: lookup.read_lists_for(store, compacted, query_ids) for model, compacted in lists.items()}
+        summaries = {model: compacted.summary for model, compacted in lists.items()}
+        return cls(batches, summaries, weightings, fusion)
 
     @classmethod
     def from_release(
-        cls, store: Store, release: Draft, query_ids: Iterable[str], idle: Iterable[str] = ()
+        cls, store: Store, release: Draft, query_ids: Iterable[str], unweighted_models: Iterable[str] = ()
     ) -> "QueryLists":
-        """A model of weight 0 is no part of a release. It may have come later, or as `idle` been added since."""
-        weightings = release.weightings | {name: Weighting(weight=0) for name in idle if name not in release.models}
-        known = {name: member.lists for name, member in release.models.items() if member.lists}
-        for name in (name for name, weighting in weightings.items() if not weighting.weight and name not in known):
-            if late := store.load_compacted_lists(release.night, name):
-                known[name] = late[0]
-        known = {name: known[name] for name in weightings if name in known}
-        return cls.from_compacted(store, known, weightings, release.fusion.settings, list(query_ids))
+        """Read these queries from the lists that a release was fused from, and take the release's settings.
+
+        A release does not wait for a model with the weight 0, so that model's dump may have been compacted later. Its
+        newest lists for the night are then used.
+
+        Args:
+            store: The store that holds the release.
+            release: The release.
+            query_ids: The queries to read.
+            unweighted_models: The models that have the weight 0 in today's config. Those that were added after the
+                release are included too, if the night has lists for them.
+        """
+        added_models = {model: Weighting(weight=0) for model in unweighted_models if model not in release.models}
+        weightings = release.weightings | added_models
+        compacted = {}
+        for model, weighting in weightings.items():
+            member = release.models.get(model)
+            if member and member.lists:
+                compacted[model] = member.lists
+            elif not weighting.weight:
+                newest_first = store.load_compacted_lists(release.night, model)
+                if newest_first:
+                    compacted[model] = newest_first[0]
+        return cls.from_compacted(store, compacted, weightings, release.fusion.settings, list(query_ids))
 
     def with_settings(
         self, fusion: Mapping[str, Any], weights: Mapping[str, Any], depths: Mapping[str, Any]
     ) -> "QueryLists":
-        """The same lists under other settings."""
-        settings, weightings = self.fusion.with_changes(fusion), {}
+        """Return the same lists with some settings changed.
+
+        Args:
+            fusion: The fusion settings to change, by name.
+            weights: The weights to change, by model name.
+            depths: The depths to change, by model name.
+
+        Raises:
+            NightfuseError: A setting is invalid, a model is unknown, the method needs scores that a model does not
+                have, or no model with lists has a weight above 0.
+        """
+        new_fusion = self.fusion.with_changes(fusion)
         require_known_models(weights, self.weightings, "weight")
         require_known_models(depths, self.weightings, "depth")
-        for name, weighting in self.weightings.items():
-            own = weighting.normalize if settings.method_info.needs_scores and "normalize" not in fusion else None
-            given = {
-                "weight": weights.get(name, weighting.weight),
-                "depth": depths.get(name, weighting.depth),
-                "normalize": own,
+        # A model's own `normalize` would override one that the caller asks for, and a method by rank takes none.
+        keeps_own_normalization = new_fusion.method_info.needs_scores and "normalize" not in fusion
+
+        new_weightings = {}
+        for model, weighting in self.weightings.items():
+            settings = {
+                "weight": weights.get(model, weighting.weight),
+                "depth": depths.get(model, weighting.depth),
+                "normalize": weighting.normalize if keeps_own_normalization else None,
             }
-            weightings[name] = Weighting.parse(given, name)
-            if weightings[name].weight and name in self.summaries:
-                with errors_about(name):
-                    self.summaries[name].require_usable_for(settings)
-        if not any(weightings[name].weight for name in self.lists):
+            new_weightings[model] = Weighting.parse(settings, model)
+            if new_weightings[model].weight and model in self.summaries:
+                with errors_about(model):
+                    self.summaries[model].require_usable_for(new_fusion)
+        if not any(new_weightings[model].weight for model in self.lists):
             raise NightfuseError("There is nothing to fuse: at least one model needs a weight above 0.")
-        return replace(self, weightings=weightings, fusion=settings)
+        return replace(self, weightings=new_weightings, fusion=new_fusion)
+
+    def with_full_depth(self, minimum: int) -> "QueryLists":
+        """Return the same lists with `top_k` set to the longest list's length, or to `minimum` if that is more.
+
+        This is for dumps that belong to no release, and so have no `top_k` of their own.
+        """
+        longest = max(int(count_hits_per_list(batch).max(initial=minimum)) for batch in self.lists.values())
+        return replace(self, fusion=self.fusion.model_copy(update={"top_k": longest}))
 
     def select_queries(self, query_ids: list[str]) -> "QueryLists":
-        wanted = pa.array(query_ids, pa.string())
-        lists = {name: each.filter(pc.is_in(each["query_id"], wanted)) for name, each in self.lists.items()}
+        """Return the lists of only these queries, with the same settings."""
+        wanted_ids = pa.array(query_ids, pa.string())
+        lists = {model: batch.filter(pc.is_in(batch["query_id"], wanted_ids)) for model, batch in self.lists.items()}
         return replace(self, lists=lists)
+
+    def get_model_rankings(self, model: str) -> Rankings:
+        """Return one model's own lists as rankings, without applying its `depth`."""
+        batch = self.lists[model]
+        return dict(zip(batch["query_id"].to_pylist(), batch["doc_ids"].to_pylist(), strict=True))
 
     def fuse_rows(
         self, weightings: Mapping[str, Weighting], fusion: Fusion, exclude: kernel.IdFilter | None = None
     ) -> pa.Table:
+        """Fuse the lists with these settings into a row for each hit, without the documents that `exclude` blocks."""
         batches = kernel.fuse(self.lists, weightings, fusion, models_with_distances(self.summaries), exclude=exclude)
         return pa.Table.from_batches(batches, kernel.build_ranking_schema(fusion))
 
-    def fused(self, weightings: Mapping[str, Weighting], fusion: Fusion) -> Rankings:
+    def fuse_rankings(self, weightings: Mapping[str, Weighting], fusion: Fusion) -> Rankings:
+        """Fuse the lists with these settings, and return only each query's document ids."""
         rows = self.fuse_rows(weightings, fusion.model_copy(update={"score_details": False}))
         rankings: dict[str, list[str]] = {}
         for query_id, doc_id in zip(rows["query_id"].to_pylist(), rows["doc_id"].to_pylist(), strict=True):
             rankings.setdefault(query_id, []).append(doc_id)
         return rankings
 
-    def with_full_depth(self, least: int) -> "QueryLists":
-        """For files, which have no `top_k`."""
-        longest = max(int(count_hits_per_list(lists).max(initial=least)) for lists in self.lists.values())
-        return replace(self, fusion=self.fusion.model_copy(update={"top_k": longest}))
-
-    def adapt_evaluator(self, judge: Evaluator) -> Evaluator:
-        hits = (lists["doc_ids"].flatten().unique().to_pylist() for lists in self.lists.values())
-        return judge.fitted(set().union(*hits), self.fusion) if self.fusion.document else judge
-
-    def alone(self, model: str) -> Rankings:
-        model_lists = self.lists[model]
-        return dict(zip(model_lists["query_id"].to_pylist(), model_lists["doc_ids"].to_pylist(), strict=True))
+    def adapt_evaluator(self, evaluator: Evaluator) -> Evaluator:
+        """Return an evaluator that suits these lists, whose hits may be chunks. See `Evaluator.adapt_to_chunks`."""
+        if not self.fusion.document:
+            return evaluator
+        hit_ids: set[str] = set()
+        for batch in self.lists.values():
+            hit_ids.update(batch["doc_ids"].flatten().unique().to_pylist())
+        return evaluator.adapt_to_chunks(hit_ids, self.fusion)

@@ -1,4 +1,9 @@
-"""Learn weights, say what they are worth on queries that they have not seen, and advise them only if that is a gain."""
+"""Learn the models' weights, estimate what they are worth, and advise them only if they beat the current settings.
+
+Weights look better than they are on the queries that they were fitted to. The estimate therefore comes from
+cross-validation: weights are fitted to four fifths of the judged queries, and measured on the held-out fifth. The
+weights that are finally advised are fitted to all the queries. `weight_fitting` does the fitting itself.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,33 +14,71 @@ import numpy as np
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.analysis import significance, weight_fitting
-from nightfuse.internal.analysis.evaluate import require_overlap
+from nightfuse.internal.analysis.evaluate import check_ids_match
 from nightfuse.internal.analysis.measures import Evaluator
 from nightfuse.internal.analysis.query_lists import QueryLists
 from nightfuse.internal.analysis.significance import PairedComparison
+from nightfuse.internal.analysis.weight_fitting import Example
 from nightfuse.internal.config.base import MAX_RANK
-from nightfuse.internal.fusion.methods import METHODS
 
-FOLDS, LEAST_QUERIES = 5, 10
-_MOST_REPEATS, _QUERIES_IN_ALL_REPEATS = 10, 1800
-_BY_SCORE, _BY_RANK = {"method": "sum", "normalize": "minmax"}, {"method": "rrf", "k": 10}
+FOLDS = 5
+_MIN_QUERIES = 10
+# With few queries, the estimate depends on how they happen to be split, so the cross-validation is repeated with other
+# splits. More queries get fewer repeats, which bounds the time.
+_MAX_REPEATS = 10
+_QUERIES_OVER_ALL_REPEATS = 1800
+# This is the accepted probability of taking scores that predict nothing for scores that do.
+_SIGNIFICANCE_LEVEL = 0.01
+
+_FUSION_BY_SCORE: dict[str, Any] = {"method": "sum", "normalize": "minmax"}
+# With learned weights, k = 10 did better than the usual 60 on Cranfield and on TREC DL 2019.
+_FUSION_BY_RANK: dict[str, Any] = {"method": "rrf", "k": 10}
+_PLAIN_RRF: dict[str, Any] = {"method": "rrf", "k": 60}
 
 
 @dataclass(frozen=True)
 class FusionParameters:
+    """A fusion method and weights, ready to be copied into a config.
+
+    Attributes:
+        fusion: Settings for the config's `fusion` section, such as `{"method": "sum", "normalize": "minmax"}`.
+        weights: Each model's weight, by its name.
+    """
+
     fusion: dict[str, Any]
     weights: dict[str, float]
 
 
 @dataclass(frozen=True)
 class TuningResult:
+    """The weights that were learned, and whether to use them.
+
+    Attributes:
+        measure: The measure of all the scores here, such as "nDCG@10".
+        model_labelled: Whether a chat model wrote the judgements.
+        queries: The number of judged queries.
+        repeats: How many times the cross-validation was repeated, each time with another split of the queries.
+        advises_change: Whether the learned settings are advised. They are if they score more than the current ones on
+            held-out queries, and the fused scores predict those queries' judgements better than chance.
+        chosen: The settings to use: the learned ones if they are advised, and otherwise the current ones.
+        learned: The settings that were fitted to all judged queries. The largest weight is 1.
+        cross_validated: The mean score of learned weights on queries that they were not fitted to.
+        current: The mean score of the current settings.
+        plain_rrf: The mean score of RRF with k = 60 and equal weights.
+        best_single: The name of the model that scores most on its own.
+        best_single_score: That model's mean score.
+        verdict: The learned weights, on held-out queries, against the current settings.
+        against_best_single: The learned weights, on held-out queries, against the best single model.
+        droppable: Models that can all be left out together, without lowering the chosen settings' score on the
+            judged queries.
+    """
+
     measure: str
     model_labelled: bool
     queries: int
     repeats: int
     advises_change: bool
     chosen: FusionParameters
-    """The learned setting if it is advised, and otherwise the current one."""
     learned: FusionParameters
     cross_validated: float
     current: float
@@ -43,129 +86,206 @@ class TuningResult:
     best_single: str
     best_single_score: float
     verdict: PairedComparison
-    """The learned weights, on held-out queries, against the current settings."""
     against_best_single: PairedComparison
     droppable: list[str]
-    """Models without which, all together, the chosen setting is no worse on the judged queries."""
 
     @property
     def findings(self) -> list[str]:
-        hope = "They are expected to help." if self.verdict.verdict == "better" else "Still, a gain is the better bet."
-        advice = hope if self.advises_change else "Keep the current settings."
-        found = [f"{self.verdict.sentence('Fusion with learned weights')} {advice}"]
-        if self.best_single_score > (chosen := self.cross_validated if self.advises_change else self.current):
-            found.append(
+        """The conclusions in words, beginning with the advice."""
+        if not self.advises_change:
+            advice = "Keep the current settings."
+        elif self.verdict.verdict == "better":
+            advice = "The learned weights are expected to help."
+        else:
+            advice = "The learned weights are still advised, because a gain is more likely than a loss."
+        findings = [f"{self.verdict.sentence('Fusion with learned weights')} {advice}"]
+
+        chosen_score = self.cross_validated if self.advises_change else self.current
+        if self.best_single_score > chosen_score:
+            findings.append(
                 f"{self.best_single} alone scores more than these settings, {self.best_single_score:.4f} against "
-                f"{chosen:.4f}, so consider serving it alone. {self.against_best_single.sentence('Learned fusion')}"
+                f"{chosen_score:.4f}, so consider serving it alone. "
+                f"{self.against_best_single.sentence('Learned fusion')}"
             )
-        return found + [f"Could be dropped at no cost: {', '.join(self.droppable)}."] * bool(self.droppable)
+        if self.droppable:
+            findings.append(f"These models could be dropped at no cost: {', '.join(self.droppable)}.")
+        return findings
 
 
 def tune_weights(
-    query_lists: QueryLists, judge: Evaluator, progress: Callable[[int, int], None] = lambda done, total: None
+    query_lists: QueryLists, evaluator: Evaluator, progress: Callable[[int, int], None] = lambda done, total: None
 ) -> TuningResult:
-    judge = query_lists.adapt_evaluator(judge)
-    require_overlap(query_lists, judge)
-    count, models = len(judge.queries), sorted(query_lists.lists)
-    if count < LEAST_QUERIES or len(models) < 2:
-        raise NightfuseError(f"Tuning needs at least two models and {LEAST_QUERIES} judged queries.")
-    method: dict[str, Any] = (
-        _BY_SCORE if all(one.has_all_scores for one in query_lists.summaries.values()) else _BY_RANK
-    )
-    start = query_lists.with_settings({"negatives": "shift", **method}, dict.fromkeys(models, 1), {})
-    examples = _examples(start, judge)
-    raw = weight_fitting.fit(list(examples.values()), np.ones(len(models)))
-    repeats = min(max(_QUERIES_IN_ALL_REPEATS // count, 1), _MOST_REPEATS)
+    """Learn weights for the sum of min-max scores, or for RRF if a model has hits without scores.
 
-    held_out, lifts, chance = np.zeros(count), list[np.ndarray](), np.random.default_rng(0)
-    for repeat in range(repeats):
-        for fold in np.array_split(chance.permutation(count), FOLDS):
-            unseen = {judge.queries[place] for place in fold}
-            weights = weight_fitting.fit([example for query, example in examples.items() if query not in unseen], raw)
-            tried = start.select_queries(list(unseen)).with_settings({}, _written(models, weights), {})
-            held_out[fold] += _measured(tried, judge)[fold] / repeats
-            if not repeat:
-                lifts.append(weight_fitting.lift([examples[query] for query in unseen & examples.keys()], weights))
-        progress(repeat + 1, repeats)
+    Args:
+        query_lists: The models' lists for the judged queries, with the current settings.
+        evaluator: The judgements.
+        progress: Is called with the repeats of the cross-validation that are done, and their number in all.
 
-    current = _measured(query_lists, judge)
-    verdict = judge.compare(held_out, current, "the current settings")
-    advises = verdict.difference > 0 and _is_beyond_chance(np.concatenate(lifts))
-    learned = FusionParameters(dict(method), _written(models, raw))
-    singles = {model: judge.measure(query_lists.alone(model), judge.cutoff)[judge.main_measure] for model in models}
-    best = max(singles, key=lambda model: singles[model].mean())
+    Raises:
+        NightfuseError: There are too few models or judged queries, or the judgements' ids match no model's.
+    """
+    evaluator = query_lists.adapt_evaluator(evaluator)
+    check_ids_match(query_lists, evaluator)
+    query_count = len(evaluator.queries)
+    models = sorted(query_lists.lists)
+    if query_count < _MIN_QUERIES or len(models) < 2:
+        raise NightfuseError(f"Tuning needs at least two models and {_MIN_QUERIES} judged queries.")
+
+    has_all_scores = all(summary.has_all_scores for summary in query_lists.summaries.values())
+    method = _FUSION_BY_SCORE if has_all_scores else _FUSION_BY_RANK
+    equally_weighted = query_lists.with_settings({"negatives": "shift", **method}, dict.fromkeys(models, 1), {})
+    examples = _build_examples(equally_weighted, evaluator)
+    weights = weight_fitting.fit(list(examples.values()), np.ones(len(models)))
+    learned = FusionParameters(dict(method), _to_config_weights(models, weights))
+
+    validation = _cross_validate(equally_weighted, evaluator, examples, weights, progress)
+    current_ndcg = _measure_fusion(query_lists, evaluator)
+    verdict = evaluator.compare(validation.ndcg, current_ndcg, "the current settings")
+    advises_change = verdict.difference > 0 and _is_beyond_chance(validation.lifts)
+    chosen_lists = equally_weighted.with_settings({}, learned.weights, {}) if advises_change else query_lists
+
+    ndcg_by_model = {model: evaluator.measure_ndcg(query_lists.get_model_rankings(model)) for model in models}
+    best_model = max(models, key=lambda model: ndcg_by_model[model].mean())
+    best_ndcg = ndcg_by_model[best_model]
     return TuningResult(
-        measure=judge.main_measure,
-        model_labelled=judge.model_labelled,
-        queries=count,
-        repeats=repeats,
-        advises_change=advises,
-        chosen=learned if advises else _setting_of(query_lists),
+        measure=evaluator.main_measure,
+        model_labelled=evaluator.model_labelled,
+        queries=query_count,
+        repeats=validation.repeats,
+        advises_change=advises_change,
+        chosen=learned if advises_change else _get_current_parameters(query_lists),
         learned=learned,
-        cross_validated=float(held_out.mean()),
-        current=float(current.mean()),
-        plain_rrf=float(_measured(start.with_settings({"method": "rrf", "k": 60}, {}, {}), judge).mean()),
-        best_single=best,
-        best_single_score=float(singles[best].mean()),
+        cross_validated=float(validation.ndcg.mean()),
+        current=float(current_ndcg.mean()),
+        plain_rrf=float(_measure_fusion(equally_weighted.with_settings(_PLAIN_RRF, {}, {}), evaluator).mean()),
+        best_single=best_model,
+        best_single_score=float(best_ndcg.mean()),
         verdict=verdict,
-        against_best_single=judge.compare(held_out, singles[best], f"the best single model, {best}"),
-        droppable=_droppable(start.with_settings({}, learned.weights, {}) if advises else query_lists, judge),
+        against_best_single=evaluator.compare(validation.ndcg, best_ndcg, f"the best single model, {best_model}"),
+        droppable=_find_droppable_models(chosen_lists, evaluator),
     )
 
 
-def _examples(equal: QueryLists, judge: Evaluator) -> dict[str, weight_fitting.Example]:
-    """The terms come from the kernel, so that the weights mean there what they mean here."""
-    rows = equal.fuse_rows(
-        equal.weightings, equal.fusion.with_changes({"top_k": MAX_RANK, "max_chunks": None, "score_details": True})
-    )
-    terms = rows["details"].combine_chunks().flatten().field("contribution").to_numpy().reshape(len(rows), -1)
-    terms, doc_ids, examples = terms / terms.max(), rows["doc_id"].to_pylist(), {}
-    for start, stop in pairwise([*np.flatnonzero(rows["rank"].to_numpy() == 1).tolist(), len(rows)]):
-        query = rows["query_id"][start].as_py()
-        units = list(map(judge.to_document_id, doc_ids[start:stop])) if judge.to_document_id else doc_ids[start:stop]
-        counts = np.array([not (judge.ignore_own_id and unit == query) for unit in units])
-        grades = np.array([judge.qrels[query].get(unit, 0) for unit in units])
-        if example := weight_fitting.example_of(terms[start:stop][counts], grades[counts]):
-            examples[query] = example
+def _build_examples(equally_weighted: QueryLists, evaluator: Evaluator) -> dict[str, Example]:
+    """Return the training data of each query that has a relevant candidate.
+
+    The models' terms are read from a real fusion at weight 1, so that a learned weight means the same in a nightly run.
+    """
+    uncut = equally_weighted.fusion.with_changes({"top_k": MAX_RANK, "max_chunks": None, "score_details": True})
+    rows = equally_weighted.fuse_rows(equally_weighted.weightings, uncut)
+    # Every row's details list all the models, sorted by name, so they form a matrix with a column for each model.
+    contributions = rows["details"].combine_chunks().flatten().field("contribution")
+    terms = contributions.to_numpy().reshape(len(rows), -1)
+    terms = terms / terms.max()
+    doc_ids = rows["doc_id"].to_pylist()
+    if evaluator.to_document_id:
+        doc_ids = list(map(evaluator.to_document_id, doc_ids))
+
+    examples = {}
+    query_starts = np.flatnonzero(rows["rank"].to_numpy() == 1).tolist()
+    for start, stop in pairwise([*query_starts, len(rows)]):
+        query_id = rows["query_id"][start].as_py()
+        candidates = doc_ids[start:stop]
+        is_counted = np.array([not (evaluator.ignore_own_id and doc_id == query_id) for doc_id in candidates])
+        grades = np.array([evaluator.qrels[query_id].get(doc_id, 0) for doc_id in candidates])
+        example = weight_fitting.build_example(terms[start:stop][is_counted], grades[is_counted])
+        if example is not None:
+            examples[query_id] = example
     return examples
 
 
-def _written(models: list[str], weights: np.ndarray) -> dict[str, float]:
-    """As they would stand in a config."""
+@dataclass(frozen=True)
+class _CrossValidation:
+    """How learned weights did on queries that they were not fitted to.
+
+    Attributes:
+        repeats: How many splits of the queries were tried.
+        ndcg: Each judged query's nDCG while it was held out, averaged over the repeats.
+        lifts: For each example while it was held out, how much better than a blind guess the weights predicted it.
+    """
+
+    repeats: int
+    ndcg: np.ndarray
+    lifts: np.ndarray
+
+
+def _cross_validate(
+    equally_weighted: QueryLists,
+    evaluator: Evaluator,
+    examples: dict[str, Example],
+    first_guess: np.ndarray,
+    progress: Callable[[int, int], None],
+) -> _CrossValidation:
+    """Hold out each fold of the queries in turn, fit weights to the others, and measure them on the fold."""
+    models = sorted(equally_weighted.lists)
+    query_count = len(evaluator.queries)
+    repeats = min(max(_QUERIES_OVER_ALL_REPEATS // query_count, 1), _MAX_REPEATS)
+    # The seed is fixed, so that the same input always gets the same advice.
+    random = np.random.default_rng(0)
+    ndcg = np.zeros(query_count)
+    lifts = []
+    for repeat in range(repeats):
+        for fold in np.array_split(random.permutation(query_count), FOLDS):
+            held_out_ids = {evaluator.queries[index] for index in fold}
+            training_examples = [example for query_id, example in examples.items() if query_id not in held_out_ids]
+            weights = weight_fitting.fit(training_examples, first_guess)
+
+            held_out_lists = equally_weighted.select_queries(list(held_out_ids))
+            held_out_lists = held_out_lists.with_settings({}, _to_config_weights(models, weights), {})
+            ndcg[fold] += _measure_fusion(held_out_lists, evaluator)[fold] / repeats
+            # The lifts go into a t test, in which a query must count only once.
+            if repeat == 0:
+                held_out_examples = [examples[query_id] for query_id in held_out_ids & examples.keys()]
+                lifts.append(weight_fitting.measure_lift(held_out_examples, weights))
+        progress(repeat + 1, repeats)
+    return _CrossValidation(repeats, ndcg, np.concatenate(lifts))
+
+
+def _is_beyond_chance(lifts: np.ndarray) -> bool:
+    """Return whether the fused scores predict the judgements at all. If they do not, any gain in nDCG is luck."""
+    if len(lifts) < 2:
+        return False
+    return bool(lifts.mean() > significance.compute_margin_of_error(lifts, _SIGNIFICANCE_LEVEL))
+
+
+def _to_config_weights(models: list[str], weights: np.ndarray) -> dict[str, float]:
+    """Return fitted weights as a person would write them: with two decimals, and with 1 as the largest."""
     scaled = np.round(weights / weights.max(), 2) if weights.any() else np.ones(len(models))
     return dict(zip(models, scaled.tolist(), strict=True))
 
 
-def _measured(query_lists: QueryLists, judge: Evaluator) -> np.ndarray:
+def _measure_fusion(query_lists: QueryLists, evaluator: Evaluator) -> np.ndarray:
+    """Fuse the lists with their own settings, and return each judged query's nDCG."""
     fusion = query_lists.fusion
-    enough = (
-        fusion if judge.to_document_id else fusion.model_copy(update={"top_k": min(judge.cutoff + 1, fusion.top_k)})
-    )
-    return judge.measure(query_lists.fused(query_lists.weightings, enough), judge.cutoff)[judge.main_measure]
+    # Fusing only as many hits as are measured saves time. One more is needed in case `ignore_own_id` removes a hit.
+    # Where chunks are reduced to documents, any number of hits may be needed.
+    if not evaluator.to_document_id:
+        fusion = fusion.model_copy(update={"top_k": min(evaluator.cutoff + 1, fusion.top_k)})
+    return evaluator.measure_ndcg(query_lists.fuse_rankings(query_lists.weightings, fusion))
 
 
-def _is_beyond_chance(lifts: np.ndarray) -> bool:
-    """Judgements that the models' scores do not predict at all can show a gain only by luck."""
-    return len(lifts) > 1 and bool(lifts.mean() > significance.margin(lifts, 0.01))
-
-
-def _setting_of(query_lists: QueryLists) -> FusionParameters:
+def _get_current_parameters(query_lists: QueryLists) -> FusionParameters:
+    """Return the lists' weights and method, with only those settings that matter for the method."""
     fusion = query_lists.fusion
-    settings = fusion.model_dump(include={"normalize", "negatives"}, exclude_defaults=True)
-    settings |= fusion.model_dump(include={"method", METHODS[fusion.method].parameter_name or "method"})
+    settings: dict[str, Any] = {"method": fusion.method}
+    settings |= fusion.model_dump(include={"normalize", "negatives"}, exclude_defaults=True)
+    parameter_name = fusion.method_info.parameter_name
+    if parameter_name:
+        settings[parameter_name] = getattr(fusion, parameter_name)
     weights = {model: query_lists.weightings[model].weight for model in sorted(query_lists.lists)}
-    return FusionParameters({"method": fusion.method} | settings, weights)
+    return FusionParameters(settings, weights)
 
 
-def _droppable(query_lists: QueryLists, judge: Evaluator) -> list[str]:
+def _find_droppable_models(query_lists: QueryLists, evaluator: Evaluator) -> list[str]:
+    """Try to drop each model, lowest weight first, and return those that can go together without lowering nDCG."""
     weights = {model: query_lists.weightings[model].weight for model in query_lists.lists}
-    whole = _measured(query_lists, judge).mean()
-    for model in sorted(weights, key=weights.__getitem__):
-        without = weights | {model: 0.0}
-        if (
-            weights[model]
-            and any(without.values())
-            and _measured(query_lists.with_settings({}, without, {}), judge).mean() >= whole
-        ):
-            weights = without
-    return [model for model, weight in weights.items() if not weight]
+    ndcg_with_all = _measure_fusion(query_lists, evaluator).mean()
+    for model, weight in sorted(weights.items(), key=lambda item: item[1]):
+        weights_without = weights | {model: 0.0}
+        if weight == 0 or not any(weights_without.values()):
+            continue
+        ndcg_without = _measure_fusion(query_lists.with_settings({}, weights_without, {}), evaluator).mean()
+        if ndcg_without >= ndcg_with_all:
+            weights = weights_without
+    return [model for model, weight in weights.items() if weight == 0]
