@@ -1,124 +1,202 @@
-"""`nightfuse.evaluate` and `nightfuse.tune`. Dicts and frames are saved, and then read by the rules for files."""
+"""`evaluate` and `tune`, for results and judgements in files, dicts or DataFrames. They need no config and no store.
 
-import os
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+To evaluate or tune a published night, use `Project.evaluate` and `Project.tune`.
+"""
 
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
+from collections.abc import Mapping
+from typing import Any, Literal, Never
 
-from nightfuse.errors import DumpError, NightfuseError, errors_about
-from nightfuse.internal.analysis import evaluate as evaluating
-from nightfuse.internal.analysis import tune as tuning
-from nightfuse.internal.analysis.measures import Evaluator
-from nightfuse.internal.analysis.qrels import MODEL_LABELLED_TAG
-from nightfuse.internal.analysis.query_lists import QueryLists
-from nightfuse.internal.config.loading import absolute_location
-from nightfuse.internal.config.ranking import Fusion, ReadOptions, build_weightings, require_known_models
-from nightfuse.internal.config.schema import EvaluationSettings
-from nightfuse.internal.engine import scratch_store
-from nightfuse.internal.serving import frames, live
+from nightfuse.internal.analysis.evaluate import Evaluation, evaluate_lists
+from nightfuse.internal.analysis.tune import TuningResult, tune_weights
+from nightfuse.internal.config.keywords import FusionMethodName
+from nightfuse.internal.config.ranking import Normalization, ScoreDirection
+from nightfuse.internal.operations.evaluation_inputs import QrelsInput, RunInput, load_inputs
+
+__all__ = ["evaluate", "tune"]
 
 
-def evaluate(runs: Mapping[str, Any], qrels: Any, **settings: Any) -> evaluating.Evaluation:
-    """Is fusion better than the best single model?
-
-    Each run is a path, a frame, or a dict from query id to a ranking as `nightfuse.fuse` takes it. `qrels` is a path,
-    a frame, or a dict from query id to its documents' grades. `settings` are those of `nightfuse.fuse`, with `cutoff`,
-    `threshold`, `ignore_own_id`, and `reading` for each model's settings as a dump.
-    """
-    return evaluating.evaluate_lists(*_read(runs, qrels, **settings))
-
-
-def tune(runs: Mapping[str, Any], qrels: Any, **settings: Any) -> tuning.TuningResult:
-    """Learn weights. It takes what `evaluate` does, and `settings` are the current ones that it has to beat."""
-    return tuning.tune_weights(*_read(runs, qrels, **settings))
-
-
-def _read(
-    runs: Mapping[str, Any],
-    qrels: Any,
+def evaluate(
+    runs: Mapping[str, RunInput],
+    qrels: QrelsInput,
     *,
+    cutoff: int = 10,
+    threshold: int = 1,
+    ignore_own_id: bool = False,
+    reading: Mapping[str, Mapping[str, Any]] | None = None,
     weights: Mapping[str, float] | None = None,
     depth: int | Mapping[str, int] | None = None,
-    scores: Mapping[str, str] | None = None,
+    scores: Mapping[str, ScoreDirection] | None = None,
+    method: FusionMethodName = "rrf",
+    k: float = 60.0,
+    phi: float = 0.9,
+    normalize: Normalization | None = None,
+    negatives: Literal["shift", "keep"] = "shift",
+    top_k: int | None = None,
+    score_details: bool = False,
+    document: str | None = None,
+    max_chunks: int | None = None,
+    merge_chunks: bool = False,
+    **unknown_settings: Never,
+) -> Evaluation:
+    """Measure each model and their fusion, and say whether the fusion beats the best single model.
+
+    Args:
+        runs: Each model's results, by the model's name. Give the path of a dump, a pandas or Polars DataFrame, or a
+            dict from query id to a ranking in any form that `nightfuse.fuse` takes.
+        qrels: The judgements. Give a path, a DataFrame, or a dict from query id to either its documents' grades or a
+            list of its relevant ids.
+        cutoff: How many hits count: the k of nDCG@k, P@k and R@k.
+        threshold: The lowest grade that counts as relevant. nDCG uses the grades themselves.
+        ignore_own_id: Leave out a hit whose id is the same as the query's, as BEIR does.
+        reading: By model name, the read options that a dump can have in the config, such as
+            `{"e5": {"columns": {"doc_id": "sku"}}}`.
+        weights: Weights by model name. The default is 1. A model with the weight 0 is measured but not fused, and the
+            result says what it would add.
+        depth: Fuse only the hits down to this rank. Give one number for all models, or numbers by model name.
+        scores: By model name, `"distance"` if its lowest score is best, or `"similarity"` if its highest is.
+        method: The fusion method. `rrf`, `isr`, `rbc` and `borda` use ranks. `sum`, `avg`, `max` and `mnz` use scores.
+        k: The constant of `rrf`, in which a hit scores weight / (k + rank).
+        phi: The constant of `rbc`, in which each rank is worth phi times as much as the rank above it.
+        normalize: How a method that uses scores puts each list on a common scale. The default is `minmax`.
+        negatives: What such a method does with negative scores. `shift` raises a list until its lowest score is 0.
+        top_k: How many hits of every list and of the fused ranking count. The default is the length of the longest
+            list, or the cutoff if that is more.
+        score_details: Has no effect. It is accepted so that the settings of a call to `fuse` can be reused.
+        document: A regular expression whose match in a chunk's id is the id of its document, such as `^[^#]+`. With
+            it, the judgements may name documents.
+        max_chunks: Keep at most this many chunks of one document. It needs `document`.
+        merge_chunks: Fuse whole documents, each at the place of its best chunk. It needs `document`.
+        **unknown_settings: Any other keyword is refused, with an error that suggests the closest setting.
+
+    Returns:
+        The measures of each model and of the system `"fused"`, and the verdict. Its `findings` put them in words.
+
+    Raises:
+        DumpError: A model's results or the judgements are invalid.
+        NightfuseError: A setting is unknown or invalid, or the judgements' ids match no model's.
+
+    Example:
+        >>> runs = {"bm25": {"q1": ["a", "b"]}, "e5": {"q1": {"c": 0.9, "b": 0.7}}}
+        >>> evaluation = nightfuse.evaluate(runs, {"q1": {"b": 1}})
+        >>> {system: measures["MRR"] for system, measures in evaluation.systems.items()}
+        {'bm25': 0.5, 'e5': 0.5, 'fused': 1.0}
+        >>> evaluation.verdict.verdict  # One query proves nothing.
+        'no evidence'
+    """
+    query_lists, evaluator = load_inputs(
+        runs,
+        qrels,
+        evaluation_settings={"cutoff": cutoff, "threshold": threshold, "ignore_own_id": ignore_own_id},
+        fusion_settings={
+            "method": method,
+            "k": k,
+            "phi": phi,
+            "normalize": normalize,
+            "negatives": negatives,
+            "score_details": score_details,
+            "document": document,
+            "max_chunks": max_chunks,
+            "merge_chunks": merge_chunks,
+            **unknown_settings,
+        },
+        top_k=top_k,
+        weights=weights,
+        depth=depth,
+        scores=scores,
+        reading=reading,
+    )
+    return evaluate_lists(query_lists, evaluator)
+
+
+def tune(
+    runs: Mapping[str, RunInput],
+    qrels: QrelsInput,
+    *,
+    cutoff: int = 10,
+    threshold: int = 1,
+    ignore_own_id: bool = False,
     reading: Mapping[str, Mapping[str, Any]] | None = None,
-    **settings: Any,
-) -> tuple[QueryLists, Evaluator]:
-    judging: dict[str, Any] = {
-        name: settings.pop(name) for name in ("cutoff", "threshold", "ignore_own_id") if name in settings
-    }
-    weightings, fusion = build_weightings(runs, weights, depth), Fusion.parse(settings, "evaluate")
-    require_known_models(scores or {}, runs, "scores")
-    require_known_models(reading or {}, runs, "reading")
-    if evaluating.FUSED_SYSTEM in runs:
-        raise NightfuseError(f"A model cannot be called {evaluating.FUSED_SYSTEM!r}.")
-    with TemporaryDirectory(prefix="nightfuse-") as folder:
-        try:
-            judge, dumps = _judge(qrels, judging, f"{folder}/qrels"), {}
-            for number, (name, run) in enumerate(runs.items()):
-                given = {"scores": (scores or {}).get(name), **(reading or {}).get(name, {})}
-                with errors_about(name):
-                    path = _saved(_rows_of_run(run) if isinstance(run, Mapping) else run, f"{folder}/run {number + 1}")
-                as_typed = {"float_ids": "keep"} if isinstance(run, Mapping) else {}
-                dumps[name] = (path, ReadOptions.parse(as_typed | given, name).for_fusion(fusion))
-            with scratch_store.compact_to_scratch(dumps) as read:
-                for name, refusal in read.find_unusable_dumps(weightings, fusion).items():
-                    with errors_about(name, frames.remedy_as_reading_argument):
-                        raise refusal
-                query_lists = QueryLists.from_compacted(read.store, read.lists, weightings, fusion, judge.queries)
-        except NightfuseError as error:
-            raise type(error)(str(error).replace(f"{folder}/", "")) from None
-    return query_lists if "top_k" in settings else query_lists.with_full_depth(judge.cutoff), judge
+    weights: Mapping[str, float] | None = None,
+    depth: int | Mapping[str, int] | None = None,
+    scores: Mapping[str, ScoreDirection] | None = None,
+    method: FusionMethodName = "rrf",
+    k: float = 60.0,
+    phi: float = 0.9,
+    normalize: Normalization | None = None,
+    negatives: Literal["shift", "keep"] = "shift",
+    top_k: int | None = None,
+    score_details: bool = False,
+    document: str | None = None,
+    max_chunks: int | None = None,
+    merge_chunks: bool = False,
+    **unknown_settings: Never,
+) -> TuningResult:
+    """Learn the models' weights from judgements, and compare them with the current settings on held-out queries.
 
+    The weights are learned for the sum of min-max scores, or for RRF if a model has hits without scores. The arguments
+    are the same as for `evaluate`. Those about fusion describe the current settings, which the weights have to beat.
 
-def _judge(qrels: Any, judging: dict[str, Any], path: str) -> Evaluator:
-    with errors_about("qrels"):
-        location = _saved(_rows_of_qrels(qrels) if isinstance(qrels, Mapping) else qrels, path)
-    judge = Evaluator.from_settings(EvaluationSettings.parse(judging | {"qrels": location}, "evaluate"))
-    texts = (
-        [column for column in pq.read_table(path).columns if "string" in str(column.type)] if location == path else []
+    Args:
+        runs: The results of at least two models, by name. Each is a path, a DataFrame, or a dict of rankings.
+        qrels: The judgements of at least ten queries, as a path, a DataFrame or a dict.
+        cutoff: The k of nDCG@k, by which settings are compared.
+        threshold: The lowest grade that counts as relevant. At least one judgement must reach it.
+        ignore_own_id: Leave out a hit whose id is the same as the query's.
+        reading: Read options by model name.
+        weights: The current weights, by model name. The default is 1.
+        depth: Fuse only the hits down to this rank, with both the current and the learned weights.
+        scores: By model name, whether its scores are distances or similarities.
+        method: The current fusion method.
+        k: The current constant of `rrf`.
+        phi: The current constant of `rbc`.
+        normalize: The current normalization, for a method that uses scores.
+        negatives: The current treatment of negative scores, for such a method.
+        top_k: How many fused hits are kept. The default is the length of the longest list, or the cutoff if that is
+            more.
+        score_details: Has no effect.
+        document: A regular expression that finds the document in a chunk's id.
+        max_chunks: Keep at most this many chunks of one document.
+        merge_chunks: Fuse whole documents in place of chunks.
+        **unknown_settings: Any other keyword is refused, with an error that suggests the closest setting.
+
+    Returns:
+        The result, whose `chosen` holds the settings to use. They are the current ones unless a change is advised.
+
+    Raises:
+        DumpError: A model's results or the judgements are invalid.
+        NightfuseError: A setting is unknown or invalid, there are too few models or judged queries, or the judgements'
+            ids match no model's.
+
+    Example:
+        >>> queries = [f"q{number}" for number in range(20)]
+        >>> runs = {
+        ...     "bm25": {query: {"a": 9.0, "b": 5.0, "c": 1.0} for query in queries},
+        ...     "e5": {query: {"c": 0.9, "a": 0.5, "b": 0.1} for query in queries},
+        ... }
+        >>> result = nightfuse.tune(runs, {query: ["c"] for query in queries})
+        >>> result.advises_change, result.chosen.weights
+        (True, {'bm25': 0.0, 'e5': 1.0})
+    """
+    query_lists, evaluator = load_inputs(
+        runs,
+        qrels,
+        evaluation_settings={"cutoff": cutoff, "threshold": threshold, "ignore_own_id": ignore_own_id},
+        fusion_settings={
+            "method": method,
+            "k": k,
+            "phi": phi,
+            "normalize": normalize,
+            "negatives": negatives,
+            "score_details": score_details,
+            "document": document,
+            "max_chunks": max_chunks,
+            "merge_chunks": merge_chunks,
+            **unknown_settings,
+        },
+        top_k=top_k,
+        weights=weights,
+        depth=depth,
+        scores=scores,
+        reading=reading,
     )
-    is_marked = any(pc.any(pc.equal(column.cast(pa.string()), MODEL_LABELLED_TAG)).as_py() for column in texts)
-    return replace(judge, model_labelled=True) if is_marked else judge
-
-
-def _saved(given: Any, path: str) -> str:
-    if isinstance(given, str | os.PathLike):
-        return absolute_location(Path(given) if isinstance(given, os.PathLike) else given)
-    pq.write_table(frames.frame_to_table(given), path)
-    return path
-
-
-def _rows_of_run(run: Mapping[Any, Any]) -> pa.Table:
-    lists = {str(query): live.to_id_score_pairs(f"query {query!r}", ranking) for query, ranking in run.items()}
-    columns: dict[str, Any] = {
-        "query_id": pa.array((query for query, pairs in lists.items() for _ in pairs), pa.string()),
-        "doc_id": pa.array((str(doc) for pairs in lists.values() for doc, _ in pairs), pa.string()),
-    }
-    if not any(isinstance(ranking, Mapping) for ranking in run.values()):
-        columns["rank"] = pa.array((rank for pairs in lists.values() for rank in range(1, len(pairs) + 1)), pa.int32())
-    found = [score if score is None else float(score) for pairs in lists.values() for _, score in pairs]
-    if "rank" not in columns or any(score is not None for score in found):
-        columns["score"] = pa.array(found, pa.float64())
-    return pa.table(columns)
-
-
-def _rows_of_qrels(qrels: Mapping[Any, Any]) -> pa.Table:
-    rows = []
-    for query, judged in qrels.items():
-        if isinstance(judged, str) or not isinstance(judged, Iterable):
-            raise DumpError(f"query {query!r} needs a dict of grades, or a list of relevant ids.")
-        pairs = live.to_id_score_pairs(
-            f"query {query!r}", judged if isinstance(judged, Mapping) else dict.fromkeys(judged, 1)
-        )
-        rows += [
-            {"query_id": str(query), "doc_id": str(doc), "relevance": grade and float(grade)} for doc, grade in pairs
-        ]
-    return pa.Table.from_pylist(
-        rows, pa.schema({"query_id": pa.string(), "doc_id": pa.string(), "relevance": pa.float64()})
-    )
+    return tune_weights(query_lists, evaluator)

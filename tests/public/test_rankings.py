@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -6,6 +8,9 @@ import pytest
 
 import nightfuse
 from nightfuse import NightfuseError
+from nightfuse.internal.config.keywords import EvaluationKeywords, FusionKeywords
+from nightfuse.internal.config.ranking import Fusion
+from nightfuse.internal.config.schema import EvaluationSettings
 from tests.support import formats, oracle
 
 
@@ -42,7 +47,7 @@ def test_details_name_every_model():
         ({"a", "b"}, {}, "list of ids"),
         (pd.Series({"a": 3}), {}, "list of ids"),
         (["a"], {"weights": [1]}, "dict by model name"),
-        ([1.0], {}, "no id"),
+        ([1.0], {}, "not a valid id"),
         ({"a": 1, "b": 2, "c": 3}, {}, "scores={'m': 'distance'}"),
         ([""], {}, "empty"),
         ({"a": float("nan")}, {}, "not a number"),
@@ -56,6 +61,32 @@ def test_details_name_every_model():
 def test_refuses_what_it_would_misread(ranking, settings, words):
     with pytest.raises(NightfuseError, match=words):
         nightfuse.fuse({"m": ranking}, **settings)
+
+
+@pytest.mark.parametrize("name", ["fuse", "evaluate", "tune"])
+def test_every_setting_is_a_keyword_with_the_configs_default(name):
+    defaults = {key: each.default for key, each in inspect.signature(getattr(nightfuse, name)).parameters.items()}
+    expected = Fusion().model_dump()
+    keywords = FusionKeywords
+    if name != "fuse":
+        expected |= EvaluationSettings(qrels="qrels").model_dump(exclude={"qrels", "max_drop"}) | {"top_k": None}
+        keywords = EvaluationKeywords
+    assert {key: defaults[key] for key in expected} == expected
+    assert keywords.__optional_keys__ == {*expected, "weights", "depth"}
+
+
+@pytest.mark.parametrize("name", ["fuse", "evaluate", "tune"])
+@pytest.mark.parametrize("setting", [*Fusion.model_fields, "topk"])
+def test_every_keyword_reaches_validation(name, setting):
+    arguments = [{"m": ["a"]}] if name == "fuse" else [{"m": {"q": ["a"]}}, {"q": ["a"]}]
+    with pytest.raises(NightfuseError, match=f": {setting}: |unknown setting '{setting}'"):
+        getattr(nightfuse, name)(*arguments, **{setting: object()})
+
+
+def test_evaluate_takes_read_options():
+    run = pd.DataFrame({"query_id": ["q", "q"], "sku": ["x", "y"], "brand": ["b", "c"], "rank": [1, 2]})
+    evaluation = nightfuse.evaluate({"m": run}, {"q": ["y"]}, reading={"m": {"columns": {"doc_id": "sku"}}}, cutoff=2)
+    assert evaluation.systems["m"]["P@2"] == 1 / 2
 
 
 def test_takes_its_own_hits():

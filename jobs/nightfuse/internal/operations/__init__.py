@@ -5,5 +5,6 @@ has `sinks` catch up. They also define the result types that exist only for the 
 
 - `runs`, `sync`, `status`, `diff`, `quality`, `rollback`, `blocks`, `verify` and `adopt` serve `Project`.
 - `check`, `judge`, `export`, `serve` and `demo` serve the commands of the same names.
+- `evaluation_inputs` reads the arguments of `nightfuse.evaluate` and `nightfuse.tune`.
 - `writers` turns rows into a file format, and `destinations` puts the result into a file or a pipe.
 """
