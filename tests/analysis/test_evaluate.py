@@ -239,7 +239,7 @@ def test_paths_dicts_and_frames_from_python(tmp_path):
     assert (
         library.tune(*forms[1]).chosen.weights["b"] < 0.5 and library.tune(*forms[2]).learned.fusion["method"] == "rrf"
     )
-    with pytest.raises(NightfuseError, match="b: It has no scores"):
+    with pytest.raises(NightfuseError, match="b: This model has no scores"):
         library.evaluate(*forms[2], method="sum")
     own = [library.evaluate({"m": {"q": ["q", "x"]}}, {"q": ["x"]}, ignore_own_id=flag) for flag in (False, True)]
     assert [result.systems["fused"]["MRR"] for result in own] == [1 / 2, 1]

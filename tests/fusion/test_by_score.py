@@ -95,7 +95,7 @@ def test_extreme_scores_do_not_overflow():
 
 
 def test_what_cannot_be_fused_by_score_is_refused():
-    with pytest.raises(NightfuseError, match="m: It has no scores"):
+    with pytest.raises(NightfuseError, match="m: This model has no scores"):
         nightfuse.fuse({"m": ["x"]}, method="sum")
     with pytest.raises(NightfuseError, match="RRF uses no scores"):
         nightfuse.fuse({"m": ["x"]}, normalize="zscore")

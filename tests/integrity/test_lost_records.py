@@ -55,7 +55,7 @@ def test_a_night_that_cannot_be_put_back_is_reported_and_kept_until_it_is_republ
 def test_a_withdrawal_that_the_log_has_lost_is_not_served(runs, project):
     rollback(project.stored, NIGHT, withdraw=True)
     last_commit(project).unlink()
-    with pytest.raises(NightfuseError, match="lacks the last commit"):
+    with pytest.raises(NightfuseError, match="is missing the last commit"):
         project.served()
 
 

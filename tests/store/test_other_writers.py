@@ -55,7 +55,7 @@ def test_the_reader_follows_and_republishing_puts_the_night_in_order(operation, 
         operation == "DELETE"
     )
 
-    named = f"outside commit 3 ({operation})"
+    named = f"another writer's commit 3 ({operation})"
     assert named in cli("releases").out and named in str(project.run())
     for arguments in ([], ["--repair"]):
         said = cli("verify", *arguments)
@@ -94,7 +94,7 @@ def test_rows_of_no_known_release_are_an_error(project):
     project.run()
     row = {"night": [NIGHT], "release_id": ["theirs"], "query_id": ["q1"], "doc_id": ["x"], "score": [1.0]}
     write_deltalake(project.store / "fused", pa.table(row), mode="append", schema_mode="merge")
-    with pytest.raises(NightfuseError, match=r"outside commit 2 \(WRITE\).*known release"):
+    with pytest.raises(NightfuseError, match=r"another writer's commit 2 \(WRITE\).*known release"):
         nightfuse.open(project.store)
     project.run(republish=True)
     assert project.served() == project.published()
@@ -161,7 +161,7 @@ def test_histories_outlast_the_retention_of_transactions(project, cli):
 def test_a_repair_restores_the_expired_transactions_of_an_earlier_version(project, cli, monkeypatch):
     runs = project.fill()
     with monkeypatch.context() as patch:
-        patch.setattr(commits, "Transaction", lambda app, marker, *_: Transaction(app, marker))
+        patch.setattr(commits, "Transaction", lambda app, commit_id, *_: Transaction(app, commit_id))
         project.run()
     expire_transactions(project)
     with pytest.raises(NightfuseError, match="verify --repair"):

@@ -1,1 +1,26 @@
-"""What lies in the store, and how it changes safely. docs/table.md describes the layout."""
+"""Read and write the store: the folder or object-store prefix that holds the Delta table and all that belongs to it.
+
+Two rules keep a store consistent without locks. New data goes into new files, which no reader sees at first. A single
+Delta commit then makes all of them visible together. `commits` explains why that survives a kill at any step, and
+docs/table.md describes the store for its users.
+
+Files:
+
+- `folder` reads and writes files, and uses `checksums` to detect damage.
+- `store` adds the layout. Its class `Store` knows the name of every file.
+- `bucket_files`, `table_files` and `model_caches` are the formats of compacted lists, rankings and cached answers.
+- `lookup` reads a few queries from those files without reading a whole night.
+
+Records, which are JSON files:
+
+- `records` has their base class.
+- `lists` describes a compacted dump, `manifest` a release, and `history` the succession of a night's releases.
+- `runs` holds the settings of a run, and `table_name` says which table a store belongs to.
+
+The Delta table:
+
+- `table` reads one version of it, and `commits` makes the next one.
+- `other_writers` deals with changes that other engines have made to it.
+- `probe` checks in advance that the storage can take a commit.
+- `delta` and `delta_options` wrap the delta-rs library.
+"""

@@ -1,4 +1,14 @@
-"""A bucket of compacted lists as an Arrow IPC file."""
+"""Write and read the Arrow IPC files that hold compacted lists.
+
+Each file holds one model's lists for one bucket of queries, sorted by query id. A list is one row, in one of two
+layouts. The *packed* layout has list columns of doc ids, ranks and scores, and is the easier one to compute with. The
+*flat* layout, which `lists.flat` describes, is smaller and is the one that is stored.
+
+Bucket counts are powers of two, and a job may use more buckets than a dump was compacted into. One file then holds
+several of the job's buckets, and the readers here pick out the one that is wanted.
+
+Every reader raises a `DamagedError` if its file is missing or damaged.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -13,13 +23,26 @@ from nightfuse.internal.lists.buckets import compute_buckets
 from nightfuse.internal.store.records import StoredFile
 from nightfuse.internal.store.store import Store
 
-_COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
-_ALL_COLUMNS = pa.ipc.IpcReadOptions(use_threads=False)
-_WITHOUT_SCORES = pa.ipc.IpcReadOptions(use_threads=False, included_fields=list(range(len(flat.SCHEMA) - 2)))
-_QUERY_IDS = pa.ipc.IpcReadOptions(use_threads=False, included_fields=[0])
+# The flat layout starts with the query id, and ends with its two columns of scores.
+_SCORE_COLUMN_COUNT = 2
+_COLUMNS_BEFORE_SCORES = list(range(len(flat.SCHEMA) - _SCORE_COLUMN_COUNT))
+
+# Arrow's own threads are off, because the engine already runs tasks in parallel.
+_WRITE_COMPRESSED = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+_READ_ALL_COLUMNS = pa.ipc.IpcReadOptions(use_threads=False)
+_READ_WITHOUT_SCORES = pa.ipc.IpcReadOptions(use_threads=False, included_fields=_COLUMNS_BEFORE_SCORES)
+_READ_QUERY_IDS = pa.ipc.IpcReadOptions(use_threads=False, included_fields=[0])
 
 
 class BucketFile(NamedTuple):
+    """A bucket's file that has just been written.
+
+    Attributes:
+        file: The file's name and checksum.
+        decoded_bytes: The memory that its lists take in the packed layout.
+        content_sum: The sum of its lists' hashes. The sums of all buckets add up to the dump's content digest.
+    """
+
     file: StoredFile
     decoded_bytes: int
     content_sum: int
@@ -28,49 +51,81 @@ class BucketFile(NamedTuple):
 def write(
     store: Store, folder: str, bucket: int, batches: Iterable[tuple[pa.RecordBatch, pa.RecordBatch]]
 ) -> BucketFile:
-    """Each batch comes packed, and in either form. The name is unique, so attempts of one task cannot collide."""
-    size, total, output = 0, 0, pa.BufferOutputStream()
-    with pa.ipc.new_file(output, flat.SCHEMA, options=_COMPRESSED) as writer:
-        for batch, either in batches:
-            writer.write_batch(flat.to_flat(either))
-            size, total = size + batch.nbytes, total + content_digest.sum_list_hashes(batch)
-    return BucketFile(store.write(f"{folder}/{bucket:05}-{uuid4().hex[:12]}.arrow", output.getvalue()), size, total)
+    """Write one bucket's lists to a new file. Its name is unique, so that two attempts of a task cannot collide.
+
+    Args:
+        store: The store to write to.
+        folder: The folder of the compacted lists, relative to the store.
+        bucket: The bucket's number.
+        batches: Pairs that hold the same lists twice. The first batch is packed, and is measured and hashed. The second
+            is written. It may be in either layout, so that lists which are flat already need no conversion.
+    """
+    decoded_bytes = 0
+    content_sum = 0
+    output = pa.BufferOutputStream()
+    with pa.ipc.new_file(output, flat.SCHEMA, options=_WRITE_COMPRESSED) as writer:
+        for packed_lists, lists_to_write in batches:
+            writer.write_batch(flat.to_flat(lists_to_write))
+            decoded_bytes += packed_lists.nbytes
+            content_sum += content_digest.sum_list_hashes(packed_lists)
+    file = store.write(f"{folder}/{bucket:05}-{uuid4().hex[:12]}.arrow", output.getvalue())
+    return BucketFile(file, decoded_bytes, content_sum)
 
 
 def read(store: Store, file: StoredFile, bucket: int = 0, buckets: int = 1, stored_buckets: int = 1) -> pa.RecordBatch:
+    """Return a file's lists in the packed layout: all of them by default, or one bucket as in `read_flat`."""
     return flat.to_packed(read_flat(store, file, bucket, buckets, stored_buckets))
 
 
 def read_flat(
     store: Store, file: StoredFile, bucket: int, buckets: int, stored_buckets: int, with_scores: bool = True
 ) -> pa.RecordBatch:
-    """The lists of one of `buckets` buckets, from the file that holds it, which may hold other buckets too."""
+    """Return one bucket's lists in the layout in which they are stored. That is flat, except in some files of format 1.
+
+    Args:
+        store: The store that has the file.
+        file: The file that holds the bucket.
+        bucket: The number of the wanted bucket, out of `buckets`.
+        buckets: The number of buckets that the caller divides the queries into.
+        stored_buckets: The number of buckets that the dump was compacted into. If it is less than `buckets`, the file
+            also holds the lists of other buckets, which are left out.
+        with_scores: Whether the caller needs the scores. If not, they may be left empty, which saves decompressing
+            them.
+    """
     with store.open(file, whole=True) as opened:
-        reader = pa.ipc.open_file(opened, options=_ALL_COLUMNS)
-        found = (_batch(reader, number, file) for number in range(reader.num_record_batches))
+        reader = pa.ipc.open_file(opened, options=_READ_ALL_COLUMNS)
+        batch_numbers = range(reader.num_record_batches)
+        # A file without a checksum is validated instead, which takes all of its columns.
         if not with_scores and file.checksum and reader.schema == flat.SCHEMA:
-            reader = pa.ipc.open_file(opened, options=_WITHOUT_SCORES)
-            found = (flat.add_empty_scores(reader.get_batch(number)) for number in range(reader.num_record_batches))
+            reader = pa.ipc.open_file(opened, options=_READ_WITHOUT_SCORES)
+            batches = (flat.add_empty_scores(reader.get_batch(number)) for number in batch_numbers)
+        else:
+            batches = (_read_batch(reader, number, file) for number in batch_numbers)
         if stored_buckets < buckets:
-            found = (batch.filter(compute_buckets(batch["query_id"], buckets) == bucket) for batch in found)
-        return packed.concat_lists(list(found))
+            batches = (batch.filter(compute_buckets(batch["query_id"], buckets) == bucket) for batch in batches)
+        return packed.concat_lists(list(batches))
 
 
 def read_query_ids(store: Store, file: StoredFile) -> list[pa.Array]:
-    """Each batch's query ids. They are copied, or they would keep the whole batch in memory."""
+    """Return a file's query ids, as one array for each of its batches."""
     with store.open(file) as opened:
-        reader = pa.ipc.open_file(opened, options=_QUERY_IDS)
-        return [pa.concat_arrays(_batch(reader, number, file).columns) for number in range(reader.num_record_batches)]
+        reader = pa.ipc.open_file(opened, options=_READ_QUERY_IDS)
+        batches = (_read_batch(reader, number, file) for number in range(reader.num_record_batches))
+        # Concatenating copies the ids, which would otherwise keep the bytes of their whole batch in memory.
+        return [pa.concat_arrays(batch.columns) for batch in batches]
 
 
 def read_lists_for(store: Store, file: StoredFile, query_ids: pa.Array) -> Iterator[pa.RecordBatch]:
-    stored_ids = read_query_ids(store, file)
+    """Yield the packed lists that a file has for these queries, decoding only the batches that hold one of them."""
+    ids_by_batch = read_query_ids(store, file)
     with store.open(file) as opened:
-        reader = pa.ipc.open_file(opened, options=_ALL_COLUMNS)
-        for number, stored in enumerate(stored_ids):
-            if (wanted := pc.is_in(stored, query_ids)).true_count:
-                yield flat.to_packed(_batch(reader, number, file).filter(wanted))
+        reader = pa.ipc.open_file(opened, options=_READ_ALL_COLUMNS)
+        for number, ids_in_batch in enumerate(ids_by_batch):
+            is_wanted = pc.is_in(ids_in_batch, query_ids)
+            if is_wanted.true_count:
+                yield flat.to_packed(_read_batch(reader, number, file).filter(is_wanted))
 
 
-def _batch(reader: pa.ipc.RecordBatchFileReader, number: int, file: StoredFile) -> pa.RecordBatch:
+def _read_batch(reader: pa.ipc.RecordBatchFileReader, number: int, file: StoredFile) -> pa.RecordBatch:
+    """Read one batch. If the file is of format 1, the batch is also validated and converted."""
     return decoding.convert_lists(reader.get_batch(number), has_checksum=file.checksum is not None)

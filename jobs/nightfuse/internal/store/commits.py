@@ -1,12 +1,31 @@
-"""Commit to the Delta table. One commit swaps a night's files and moves its history in the same step.
+"""Commit to the Delta table, so that a night's rows and its history always change together.
 
-A night's history is an immutable file, named after a commit id. Each commit records that id as the version of a Delta
-application transaction, which, unlike commit metadata, outlives the log's clean-up. So the rows and the history cannot
-disagree, whenever a writer dies. The history's backup is written after the commit, and proves that the commit landed
-if the log ever loses it. The block list is committed in the same way.
+Publishing or rolling back changes two things: the night's files in the table, and its history, the JSON record of which
+release is current. Storage cannot change two files atomically. So each version of the history is a new file, named
+after a *commit id*, and the Delta commit that swaps the rows also records that id. The night's history is whichever
+file the log names. The id is recorded as the version of a Delta application transaction (a `txn` action), because
+those outlive the clean-up of the log, and commit metadata does not.
 
-Delta's own retry would let two writers of a new night both add their rows. So a commit lands only on the very version
-that it was decided on. Otherwise the writer reads the table again and decides again.
+The release's Parquet files and its manifest are written beforehand, under unique names. Then a writer does this:
+
+1. It takes a snapshot of the table, decides on the new history, and checks the files that it is going to add.
+   If it is killed here, nothing has changed.
+2. It writes the history to `history/<night>/<commit id>.json`.
+   If it is killed here, the log does not name that file, so readers still get the old rows and the old history.
+3. It commits to the Delta log, which creates one file atomically. Only this step changes what readers see.
+   If it is killed here, the commit has either landed whole or not at all. All that it names is already stored.
+4. It writes the history's backup, and the night's `published` flag.
+   If it is killed here, the commit stands, and is only missing its proof.
+
+The proof matters if the log later loses commits, as in a partial copy of the store. A backup is only ever written after
+its commit. So a backup with a higher id than the log has shows that the log is damaged, and not that a writer died.
+
+There are no locks. Delta's own retry would let two writers of a new night both add their rows, so it is turned off. A
+commit lands only on the very version that it was decided on, and a writer that loses the race starts again at step 1.
+A commit can also land and still report a failure, for example if the connection drops. The writer then finds its own
+commit id in the next snapshot, and goes on to step 4 instead of committing twice.
+
+The block list is committed by the same steps, with `blocks/<commit id>.json` in place of a history and no rows to swap.
 """
 
 import json
@@ -30,12 +49,15 @@ from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import BLOCK_LIST, Snapshot, transaction_app_id
 from nightfuse.internal.takedowns.block_list import BlockEntry, BlockList
 
+# Every commit conflicts with every other, even for another night, so a writer may lose several races in a row.
 _ATTEMPTS = 12
 # The longest pause before another attempt grows by this much with each failure.
 _BACK_OFF_SECONDS = 0.05
 # With `delta.setTransactionRetentionDuration`, engines drop a transaction whose time of update is old or absent. So
 # ours carry the first day of the year 3000, in milliseconds.
 _NEVER_EXPIRES = 32_503_680_000_000
+# These bits move a commit id by about a microsecond at most, so it can still be read as the time of the commit.
+_RANDOM_BITS_IN_ID = 10
 
 
 def change_night(store: Store, night: date, decide: Callable[[Snapshot], History | None]) -> bool:
@@ -75,7 +97,8 @@ def change_night(store: Store, night: date, decide: Callable[[Snapshot], History
             if snapshot.delta is None:
                 delta.create_table(store)
                 continue
-            swaps = _current_manifest(snapshot.history(night)) != _current_manifest(history)
+            # A change that leaves the same manifest current, as vacuum's often does, leaves the rows alone.
+            swaps = _get_current_manifest_name(snapshot.history(night)) != _get_current_manifest_name(history)
             commit(snapshot, night, history, commit_id, swaps=swaps)
             return True
     raise TransientError(f"Could not commit {night} to {store.table}: {delta.describe_error(failures[-1])}. Try again.")
@@ -86,8 +109,9 @@ def change_block_list(store: Store, decide: Callable[[BlockList, int], list[Bloc
 
     Args:
         store: The store whose block list is changed.
-        decide: Is given the present list and the id of the coming commit. It returns all entries of the new list, or
-            None to commit nothing. Each attempt calls it again.
+        decide: A function that takes the present list and the id of the coming commit. It returns all entries of the
+            new list, or None to commit nothing. Each attempt calls it again. If an earlier attempt landed but reported
+            a failure, the list that it gets already has the change.
 
     Raises:
         TransientError: Every attempt failed.
@@ -119,14 +143,17 @@ def change_block_list(store: Store, decide: Callable[[BlockList, int], list[Bloc
 
 
 def next_commit_id(last_id: int | None) -> int:
-    """Return the time in nanoseconds, with a random part that tells writers apart. It always exceeds `last_id`."""
-    return max(time.time_ns() + random.getrandbits(10), (last_id or 0) + 1)
+    """Return a new commit id, which is the time in nanoseconds with a random part that tells writers apart.
+
+    The id exceeds `last_id` even if this machine's clock is behind, so a later commit always has a higher id.
+    """
+    return max(time.time_ns() + random.getrandbits(_RANDOM_BITS_IN_ID), (last_id or 0) + 1)
 
 
 def commit(
     snapshot: Snapshot, night: date, history: History, commit_id: int, swaps: bool, left_out: bool = False
 ) -> None:
-    """Make one attempt to commit a night's history on top of a snapshot.
+    """Make one attempt to commit a night's history on top of a snapshot. The module's docstring explains the steps.
 
     Args:
         snapshot: The version of the table that the history was decided on.
@@ -151,17 +178,20 @@ def commit(
     actions: list[AddAction | RemoveAction] = [_build_add_action(file, night) for file in new_files]
     old_paths = set(snapshot.files.get(night, []))
     new_paths = {file.path for file in new_files}
-    # After another writer's RESTORE some files are there already, and an overwrite would both add and remove them.
+    # An overwrite removes all of the night's old files. But after another writer's RESTORE, some of the new files may
+    # be among them, and would be both added and removed. In that case the others are removed one by one.
     overwrites = swaps and old_paths.isdisjoint(new_paths)
     if swaps and not overwrites:
         for path in old_paths - new_paths:
-            actions.append(RemoveAction(path, True, time.time_ns() // 10**6, partition_values={"night": str(night)}))
+            actions.append(_build_remove_action(path, night))
+
+    # The order of these three writes is what makes a kill harmless. They are steps 2, 3 and 4.
     store.history_file(night, commit_id).primary.save(history)
     _transact(snapshot, night, commit_id, actions, overwrites, left_out)
     _confirm(store, night, commit_id, history)
 
 
-def _current_manifest(history: History) -> str | None:
+def _get_current_manifest_name(history: History) -> str | None:
     return history.current.manifest if history.current else None
 
 
@@ -185,10 +215,20 @@ def _transact(
     overwrites: bool = False,
     left_out: bool = False,
 ) -> None:
-    """Write one commit of a night or of the block list to the Delta log, and flush it to disk."""
+    """Write one commit of a night or of the block list to the Delta log, and flush it to disk.
+
+    Args:
+        snapshot: The version to commit on top of. The commit fails if the table has a newer one.
+        subject: The night, or `BLOCK_LIST`.
+        commit_id: The id that the log records for the subject.
+        actions: The files to add and to remove.
+        overwrites: Whether all files that the night had before are removed too.
+        left_out: See `commit`.
+    """
     store = snapshot.store
     table = snapshot.delta
     assert table
+    # `other_writers` reads this metadata to tell nightfuse's commits from those of other engines.
     metadata = {"nightfuse": str(subject)}
     if left_out:
         metadata["left_out"] = str(subject)
@@ -203,6 +243,7 @@ def _transact(
             [("night", "=", str(subject))] if overwrites else None,
             commit_properties=properties,
         )
+    # The commit has to reach the disk before its proof does, or a power cut could make it look like a lost commit.
     for name in (store.delta_log(table.version() + 1), store.delta_log()):
         with suppress(FileNotFoundError):
             files.flush_to_disk(store.locate(name))
@@ -216,9 +257,25 @@ def _confirm(store: Store, night: date, commit_id: int, history: History) -> Non
 
 
 def _build_add_action(file: DataFile, night: date) -> AddAction:
+    """Return the log's entry for a new file, with the statistics by which other engines can skip it."""
     statistics: dict[str, object] = {"numRecords": file.rows}
     if file.rows:
         statistics |= {"minValues": {"query_id": file.first_query}, "maxValues": {"query_id": file.last_query}}
     return AddAction(
-        file.path, file.bytes, {"night": str(night)}, time.time_ns() // 10**6, True, json.dumps(statistics)
+        path=file.path,
+        size=file.bytes,
+        partition_values={"night": str(night)},
+        modification_time=_now_in_milliseconds(),
+        data_change=True,
+        stats=json.dumps(statistics),
     )
+
+
+def _build_remove_action(path: str, night: date) -> RemoveAction:
+    return RemoveAction(
+        path=path, data_change=True, deletion_timestamp=_now_in_milliseconds(), partition_values={"night": str(night)}
+    )
+
+
+def _now_in_milliseconds() -> int:
+    return time.time_ns() // 1_000_000

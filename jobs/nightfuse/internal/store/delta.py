@@ -1,4 +1,8 @@
-"""delta-rs, with its faults turned into ours."""
+"""Open and create the Delta table through delta-rs, and turn that library's failures into nightfuse's errors.
+
+delta-rs raises the same few exception types for an outage, a damaged log and an unsupported feature. Each calls for a
+different remedy, so they are told apart by their messages.
+"""
 
 import os
 import re
@@ -18,81 +22,126 @@ from nightfuse.internal.store import table_files
 from nightfuse.internal.store.delta_options import options_for
 from nightfuse.internal.store.store import Store
 
-_OUTAGE = re.compile(
-    r"error sending request|Generic (S3|GCS|MicrosoftAzure) error|timed out|os error (?!2\))|\b(403|50\d) [A-Z]", re.I
+# These messages mean that the storage failed or refused access. "os error 2" is left out because it is a missing file.
+_OUTAGE_MESSAGE = re.compile(
+    r"error sending request|Generic (S3|GCS|MicrosoftAzure) error|timed out|os error (?!2\))|\b(403|50\d) [A-Z]",
+    re.IGNORECASE,
 )
-_UNWRITABLE = re.compile(r"unsupported .*features?|append-only", re.I)
+_UNWRITABLE_TABLE_MESSAGE = re.compile(r"unsupported .*features?|append-only", re.IGNORECASE)
+
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_START_OF_BACKTRACE = "0: <unknown>"
+_MAX_MESSAGE_LENGTH = 300
+
+
+def open_table(store: Store) -> DeltaTable | None:
+    """Open the newest version of a store's table, or return None if the table has not been created yet.
+
+    Raises:
+        DamagedError: The Delta log is unreadable, or it is gone although nights were published.
+        TransientError: The storage is unreachable.
+    """
+    if not store.exists(store.delta_log()) and not store.has_history():
+        return None
+    table = _open_if_created(store)
+    if table is None and store.has_history():
+        # The first writer creates the log and then a history, and it may have done both since the look above. The log
+        # is lost only if it is still missing after a history has been seen.
+        table = _open_if_created(store)
+        if table is None:
+            log_location = store.locate(store.delta_log())
+            raise DamagedError.for_file(log_location, "is missing or empty, although nights were published")
+    return table
+
+
+def open_at(table: str) -> DeltaTable:
+    """Open the Delta table at a path or URL. Call this within `translating_errors` to get nightfuse's errors."""
+    return DeltaTable(_to_delta_address(table), storage_options=options_for(table))
+
+
+def create_table(store: Store) -> None:
+    """Create a store's table without any rows, unless it exists already."""
+    if not files.is_remote(store.root):
+        os.makedirs(store.locate(store.delta_log()), exist_ok=True)
+    options = options_for(store.table)
+    address = _to_delta_address(store.table)
+    DeltaTable.create(address, table_files.SCHEMA, partition_by=["night"], mode="ignore", storage_options=options)
+
+
+def require_column(table: DeltaTable | None, name: str) -> None:
+    """Add a column of `table_files.SCHEMA` to a table that an earlier version of nightfuse created without it.
+
+    Raises:
+        CommitFailedError: The column was added. That took a commit, so the caller's snapshot is out of date, and the
+            caller has to start again as it does after a conflict.
+    """
+    if table and name not in pa.schema(table.schema().to_arrow()).names:
+        new_columns = Schema.from_arrow(pa.schema([table_files.SCHEMA.field(name)])).fields
+        with committing(table.table_uri):
+            table.alter.add_columns(new_columns)
+        raise CommitFailedError(f"the column {name} had to be added first")
+
+
+def files_with_deletion_vectors(table: DeltaTable) -> set[str]:
+    """Return the base names of the files in which another writer has hidden rows with a deletion vector."""
+    if "deletionVectors" not in (table.protocol().reader_features or []):
+        return set()
+    paths = pa.table(table.deletion_vectors())["filepath"].to_pylist()
+    return {path.rpartition("/")[2] for path in paths}
 
 
 def describe_error(error: BaseException) -> str:
-    """Its message, without colours, a backtrace or a secret."""
-    plain = re.sub(r"\x1b\[[\d;]*m", "", clouds.without_queries(str(error)))
-    return " ".join(plain.partition("0: <unknown>")[0].split())[:300]
+    """Return an error's message as one short line, without colours, a backtrace or the secrets in a URL's query."""
+    message = clouds.without_queries(str(error))
+    message = _TERMINAL_COLOUR.sub("", message)
+    message = message.partition(_START_OF_BACKTRACE)[0]
+    return " ".join(message.split())[:_MAX_MESSAGE_LENGTH]
 
 
 @contextmanager
 def translating_errors(table: str) -> Iterator[None]:
+    """Turn whatever delta-rs raises while it reads a table into one of nightfuse's errors.
+
+    Args:
+        table: The table's path or URL, for the message.
+
+    Raises:
+        TransientError: The storage is unreachable or refuses access.
+        NightfuseError: The process was forked after its parent had used delta-rs.
+        DamagedError: Anything else went wrong.
+    """
     try:
         yield
     except (NightfuseError, KeyboardInterrupt, SystemExit, GeneratorExit, MemoryError):
         raise
-    except BaseException as error:  # for a damaged log it raises many kinds, and even panics
-        said = describe_error(error)
-        if "Forked process detected" in said:
+    except BaseException as error:
+        # A damaged log causes many kinds of error, including Rust panics, which do not derive from Exception.
+        message = describe_error(error)
+        if "Forked process detected" in message:
             raise NightfuseError(
                 "The Delta library cannot run in a forked process if the parent process has used it. Open the table "
                 "only after the fork, or start the process with multiprocessing's `spawn` method."
             ) from None
-        if _OUTAGE.search(said):
-            raise TransientError(f"The Delta table at {table} cannot be read: {said}") from None
-        raise DamagedError.for_file(table, f"cannot be read as a Delta table ({said})") from None
-
-
-def open_at(table: str) -> DeltaTable:
-    return DeltaTable(_address(table), storage_options=options_for(table))
-
-
-def files_with_deletion_vectors(table: DeltaTable) -> set[str]:
-    """The names of files of which a writer has hidden rows behind a deletion vector."""
-    if "deletionVectors" not in (table.protocol().reader_features or []):
-        return set()
-    return {path.rpartition("/")[2] for path in pa.table(table.deletion_vectors())["filepath"].to_pylist()}
-
-
-def open_table(store: Store) -> DeltaTable | None:
-    """None if nothing has been published."""
-    # In this order: the log is made before the first history, so a writer at work is not taken for a loss.
-    if not store.exists(store.delta_log()) and not store.has_history():
-        return None
-    for is_last_look in (False, True):
-        with translating_errors(store.table), suppress(TableNotFoundError):
-            if store.exists(store.delta_log()):
-                return open_at(store.table)
-        if not (is_last_look or store.has_history()):
-            return None
-    raise DamagedError.for_file(store.locate(store.delta_log()), "is missing or empty, although nights were published")
-
-
-def create_table(store: Store) -> None:
-    if not files.is_remote(store.root):
-        os.makedirs(store.locate(store.delta_log()), exist_ok=True)
-    options = options_for(store.table)
-    DeltaTable.create(
-        _address(store.table), table_files.SCHEMA, partition_by=["night"], mode="ignore", storage_options=options
-    )
+        if _OUTAGE_MESSAGE.search(message):
+            raise TransientError(f"The Delta table at {table} cannot be read: {message}") from None
+        raise DamagedError.for_file(table, f"cannot be read as a Delta table ({message})") from None
 
 
 @contextmanager
 def committing(table: str) -> Iterator[None]:
     """Tell a commit that can never succeed from one that is worth another attempt.
 
+    Args:
+        table: The table's path or URL, for the message.
+
     Raises:
         NightfuseError: Another engine has turned on a table feature under which delta-rs cannot commit.
+        DeltaError: The commit failed for any other reason, and may be tried again.
     """
     try:
         yield
     except DeltaError as error:
-        if not _UNWRITABLE.search(str(error)):
+        if not _UNWRITABLE_TABLE_MESSAGE.search(str(error)):
             raise
         raise NightfuseError(
             f"Nothing can be committed to {table}, because another engine has turned on a feature that nightfuse "
@@ -101,28 +150,35 @@ def committing(table: str) -> Iterator[None]:
         ) from None
 
 
-def require_column(table: DeltaTable | None, name: str) -> None:
-    """An older table may be missing this column. Adding it is a commit, after which the writer must decide again."""
-    if table and name not in pa.schema(table.schema().to_arrow()).names:
-        with committing(table.table_uri):
-            table.alter.add_columns(Schema.from_arrow(pa.schema([table_files.SCHEMA.field(name)])).fields)
-        raise CommitFailedError(f"the column {name} had to be added first")
+def _open_if_created(store: Store) -> DeltaTable | None:
+    """Open a store's table, or return None if its log is missing or has no commit yet."""
+    with translating_errors(store.table), suppress(TableNotFoundError):
+        if store.exists(store.delta_log()):
+            return open_at(store.table)
+    return None
 
 
-def _address(table: str) -> str:
-    """delta-rs decodes a local path twice, even behind a link. One with `%` is shown to it as a folder of links."""
+def _to_delta_address(table: str) -> str:
+    """Return the address under which delta-rs finds a table whose location may have special characters.
+
+    delta-rs treats every location as a URL. In an object store's address, it is enough to escape those characters.
+    A local path is decoded twice, and after links are resolved, so neither escaping nor a link to the table helps with
+    a `%`. Such a table is presented as a temporary folder that has a link to each of the table's entries.
+    """
     if files.is_remote(table):
-        return re.sub("[%#?]", lambda found: quote(found[0]), table)
+        return re.sub("[%#?]", lambda match: quote(match[0]), table)
     if "%" not in os.path.realpath(table):
         return table
-    links = _links_to(table).name
-    os.makedirs(links, exist_ok=True)  # a cleaner of temporary files may have been here
+    link_folder = _get_link_folder(table).name
+    # The system may have cleaned up its temporary files since the folder was made.
+    os.makedirs(link_folder, exist_ok=True)
     for name in os.listdir(table):
         with suppress(FileExistsError):
-            os.symlink(f"{table}/{name}", f"{links}/{name}")
-    return links
+            os.symlink(f"{table}/{name}", f"{link_folder}/{name}")
+    return link_folder
 
 
 @cache
-def _links_to(table: str) -> TemporaryDirectory:
+def _get_link_folder(table: str) -> TemporaryDirectory:
+    """Return this table's temporary folder. The cache keeps it from being removed before the process ends."""
     return TemporaryDirectory(prefix="nightfuse-")

@@ -54,39 +54,42 @@ def options_for(table: str) -> dict[str, str]:
         return {}
     options = clouds.resolve(table)[0].delta_options
     if table.startswith("s3://"):
-        return _s3_overrides(options["region"]) | options
+        return _build_s3_overrides(options["region"]) | options
     if table.startswith("gs://"):
-        return _google_overrides() | options
-    return _azure_overrides(account=re.split("[@.]", table)[1]) | options
+        return _build_google_overrides() | options
+    # An Azure address has the form abfss://container@account.dfs.core.windows.net/path.
+    account = re.split("[@.]", table)[1]
+    return _build_azure_overrides(account) | options
 
 
-def _variables_named(*names: str) -> list[str]:
-    """Return the variables that have one of these lower-case names, in any case."""
+def _find_variables(*names: str) -> list[str]:
+    """Return the environment variables that have one of these lower-case names, in any case."""
     return [variable for variable in os.environ if variable.lower() in names]
 
 
-def _refuse(variables: list[str]) -> None:
+def _refuse_variables(variables: list[str]) -> None:
     """Raise an error that names these variables, if there are any."""
     if variables:
         raise NightfuseError(
             f"The Delta library would take {' and '.join(variables)} in the environment for a setting of the object "
-            "store, and cannot be told otherwise. Rename or unset that in the process that runs nightfuse."
+            "store, and no option can prevent that. Rename or unset each such variable in the process that runs "
+            "nightfuse."
         )
 
 
-def _s3_overrides(region: str) -> dict[str, str]:
+def _build_s3_overrides(region: str) -> dict[str, str]:
     """Overrule each unprefixed variable with its `AWS_` counterpart, or else with the default."""
     overrides = {"skip_signature": "false"}
     for name, default in _S3_DEFAULTS.items():
-        if _variables_named(name):
+        if _find_variables(name):
             overrides[name] = os.environ.get(f"AWS_{name.upper()}", default)
-    if _variables_named("endpoint", "endpoint_url", "aws_endpoint"):
+    if _find_variables("endpoint", "endpoint_url", "aws_endpoint"):
         overrides["endpoint"] = clouds.aws_endpoint(region)
-    if _variables_named("token", "session_token", "aws_token"):
+    if _find_variables("token", "session_token", "aws_token"):
         # delta-rs has no value for "no token". Profiles and roles ignore this option.
         overrides["token"] = os.environ.get("AWS_SESSION_TOKEN", "")
-    if _variables_named("proxy_url"):
-        # Nor has it a value for "no proxy", so every host is excluded from a placeholder.
+    if _find_variables("proxy_url"):
+        # delta-rs has no value for "no proxy", so every host is excluded from a placeholder.
         overrides["proxy_url"] = os.environ.get("AWS_PROXY_URL", "http://127.0.0.1")
         every_host = "" if "AWS_PROXY_URL" in os.environ else "*,0.0.0.0/0,::/0"
         overrides["proxy_excludes"] = os.environ.get("AWS_PROXY_EXCLUDES", every_host)
@@ -95,14 +98,15 @@ def _s3_overrides(region: str) -> dict[str, str]:
         if value := os.environ.get(f"AWS_{name.upper()}"):
             overrides[name] = value
     if "server_side_encryption" not in overrides:
-        _refuse(_variables_named("server_side_encryption"))
-    key_ids, secrets = _variables_named("access_key_id"), _variables_named("secret_access_key")
+        _refuse_variables(_find_variables("server_side_encryption"))
+    key_ids = _find_variables("access_key_id")
+    secrets = _find_variables("secret_access_key")
     if key_ids and secrets and "access_key_id" not in overrides:
-        _refuse(key_ids + secrets)
+        _refuse_variables(key_ids + secrets)
     return overrides
 
 
-def _google_overrides() -> dict[str, str]:
+def _build_google_overrides() -> dict[str, str]:
     """Overrule the `GOOGLE_` variables that Arrow does not read, so that the log and the files use one account."""
     overrides = {"skip_signature": "false"}
     if "GOOGLE_BASE_URL" in os.environ:
@@ -110,11 +114,13 @@ def _google_overrides() -> dict[str, str]:
     if credentials := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
         overrides["application_credentials"] = credentials
     else:
-        _refuse(_variables_named("google_service_account", "google_service_account_path", "google_service_account_key"))
+        _refuse_variables(
+            _find_variables("google_service_account", "google_service_account_path", "google_service_account_key")
+        )
     return overrides
 
 
-def _azure_overrides(account: str) -> dict[str, str]:
+def _build_azure_overrides(account: str) -> dict[str, str]:
     """Overrule the `AZURE_` variables that Arrow does not read. `AZURE_ENDPOINT` often names a model's endpoint."""
     overrides = dict.fromkeys(["skip_signature", "use_emulator", "use_fabric_endpoint", "use_azure_cli"], "false")
     return overrides | {"endpoint": f"https://{account}.blob.core.windows.net"}

@@ -1,7 +1,8 @@
 """Read and write the files below one root, and detect damage while reading them.
 
-A large file is checked against the checksum in the record that names it. A record holds its own checksum, and so does
-a file that no record names. A failed check raises a `DamagedError`, and the `integrity` package does the repairs.
+A data file is checked against the checksum in the *record* that names it, which is a JSON file such as a manifest. A
+record holds its own checksum, and so does a file that no record names. A failed check raises a `DamagedError`, and the
+`integrity` package does the repairs.
 """
 
 import logging
@@ -64,28 +65,29 @@ class Folder:
             DamagedError: The file is missing or damaged.
         """
         location = self.locate(file.name)
-        damaged = partial(DamagedError.for_file, location)
+        build_error = partial(DamagedError.for_file, location)
         try:
             with files.open_file(location) as raw:
                 if file.checksum:
                     expected_size = checksums.size_from_checksum(file.checksum)
                     if raw.size() != expected_size:
-                        raise damaged(f"is damaged: it has {raw.size():,} bytes, not {expected_size:,}")
+                        raise build_error(f"is damaged: it has {raw.size():,} bytes, not {expected_size:,}")
                 if whole:
                     content = raw.read_buffer()
                     if file.checksum and checksums.compute_checksum(content) != file.checksum:
-                        raise damaged()
+                        raise build_error()
                     yield pa.BufferReader(content)
                 elif file.checksum:
-                    yield pa.PythonFile(checksums.CheckedFile(raw, file.checksum, damaged), "r")
+                    yield pa.PythonFile(checksums.CheckedFile(raw, file.checksum, build_error), "r")
                 else:
                     yield raw
         except FileNotFoundError:
-            raise damaged("is missing") from None
+            raise build_error("is missing") from None
         except (OSError, ValueError, LookupError, TypeError, pa.ArrowException) as error:
+            # Bytes that passed their checksum are not to blame for the error, and neither is a file during an outage.
             if file.checksum or files.is_outage(error):
                 raise
-            raise damaged() from None
+            raise build_error() from None
 
     def require_intact(self, stored: Iterable[StoredFile]) -> None:
         """Read each of these files in full, and raise a DamagedError if one is missing or damaged."""
@@ -144,11 +146,12 @@ class Folder:
         entries: dict[str, fs.FileInfo] = {}
         for folder in {file.name.rpartition("/")[0] for file in wanted}:
             entries |= self.list_files(folder)
-        return [
-            name
-            for name, checksum in wanted
-            if name not in entries or (checksum and entries[name].size != checksums.size_from_checksum(checksum))
-        ]
+        missing = []
+        for name, checksum in wanted:
+            entry = entries.get(name)
+            if entry is None or (checksum and entry.size != checksums.size_from_checksum(checksum)):
+                missing.append(name)
+        return missing
 
     def require_visible(self, stored: Iterable[StoredFile]) -> None:
         """Raise a NightfuseError if this process cannot see the files that an engine's tasks have just written."""

@@ -1,4 +1,9 @@
-"""The record of one model's compacted lists for one night. It names an Arrow file for each bucket."""
+"""The record of one model's compacted lists for one night.
+
+Compaction checks a dump and rewrites it as one Arrow file for each bucket. `CompactedLists` names those files, and says
+which dump they came from and how it was read. With it, a later run can reuse the lists without reading the dump again.
+The other classes here are its parts. Their field names are the keys of the stored JSON.
+"""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -10,13 +15,26 @@ from nightfuse.internal.store.records import Record, StoredFile, StoredSettings,
 
 
 class DumpSummary(Record):
+    """How a dump was understood, and what became of its rows.
+
+    Attributes:
+        formats: The formats of its files, such as "parquet".
+        columns: The column that was read for each role, such as `{"doc_id": "docno"}`.
+        order: What put each list in order: "rank", "score", or the hits' "position" in the file.
+        first_rank: Whether the dump's ranks count from 0 or from 1. It is None if the scores gave the order.
+        scores: "similarity" if the highest score is best, "distance" if the lowest is, or None if there are no scores.
+        first_without_score: The file and the place in it of the first hit that has no usable score, if there is one.
+        queries: The number of queries in the dump.
+        rows_read: The number of rows in the dump, each of which was either kept or dropped.
+        rows_kept: The number of hits in the compacted lists.
+        dropped: The number of dropped rows for each reason: "filler", "duplicate", "bad_row" or "where".
+    """
+
     formats: list[str]
     columns: dict[str, str]
     order: str
-    """By `rank`, `position` or `score`."""
     first_rank: int | None
     scores: str | None
-    """`similarity` or `distance`."""
     first_without_score: str | None
     queries: int
     rows_read: int
@@ -25,56 +43,95 @@ class DumpSummary(Record):
 
     @property
     def has_all_scores(self) -> bool:
-        return not self.rows_kept or bool(self.scores and not self.first_without_score)
+        """Whether every hit has a score, which is also true of a dump without hits."""
+        if not self.rows_kept:
+            return True
+        return bool(self.scores) and not self.first_without_score
 
     def require_usable_for(self, fusion: Fusion) -> None:
+        """Raise a DumpError if the fusion method needs scores and a hit has none."""
         if self.has_all_scores or not fusion.method_info.needs_scores:
             return
         if not self.scores:
             raise DumpError(
-                f"It has no scores, which `method: {fusion.method}` needs. Use RRF, which needs only ranks."
+                f"This model has no scores, which `method: {fusion.method}` needs. Use RRF, which needs only ranks."
             )
         raise DumpError(
             f"{self.first_without_score}: the score, which `method: {fusion.method}` needs, is missing, infinite or "
-            "not a number. Mend it, or set such rows aside with ",
+            "not a number. Fix the score, or set such rows aside with ",
             Remedy("max_bad_rows", "100"),
             ".",
         )
 
     @property
     def row_counts_text(self) -> str:
-        reasons = ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items() if count)
-        dropped = f"{sum(self.dropped.values()):,} dropped" + (f" ({reasons})" if reasons else "")
+        """The counts as one line, such as "10 rows read = 8 kept + 2 dropped (2 duplicate); 4 queries"."""
+        dropped = f"{sum(self.dropped.values()):,} dropped"
+        reasons = [f"{count:,} {reason}" for reason, count in self.dropped.items() if count]
+        if reasons:
+            dropped += f" ({', '.join(reasons)})"
         return f"{self.rows_read:,} rows read = {self.rows_kept:,} kept + {dropped}; {self.queries:,} queries"
 
 
 def models_with_distances(summaries: Mapping[str, DumpSummary]) -> list[str]:
+    """Return the names of the models whose lowest score is best, given each model's summary."""
     return [name for name, summary in summaries.items() if summary.scores == "distance"]
 
 
 class MissingShards(Record):
-    """What the files' names say is missing."""
+    """A gap in the numbering of a dump's files, which suggests that some of them are missing.
+
+    Attributes:
+        example: One missing file, for a message.
+        share: The share of the expected files that is missing.
+        is_certain: Whether the names state their total, as `part-3-of-16` does. Otherwise the numbers only have gaps.
+    """
 
     example: str
     share: float
     is_certain: bool
-    """The names state their total, as `part-3-of-16` does. Otherwise their numbers only have gaps."""
 
 
 class DumpInputs(Record):
+    """A dump's files as they were when they were listed.
+
+    Attributes:
+        path: The dump's path or URL.
+        place: The dump's path relative to the store, which stays the same when a whole project is moved. It equals
+            `path` if either is in an object store, and is None in older records.
+        files: The number of files.
+        bytes: Their total size.
+        fingerprint: A digest of each file's name, size, modification time and ctime. If it changes, the dump is read
+            again.
+        as_written: The same digest without the ctime, which a copy or a change of permissions alters.
+        missing_shards: The gap that was found in the files' numbering, if any.
+    """
+
     path: str
     place: str | None = None
-    """The path from the store, which stays the same when a whole project is moved."""
     files: int
     bytes: int
     fingerprint: str
-    """Of each file's name, size and times."""
     as_written: str
-    """The same without the time of the last change of status."""
     missing_shards: MissingShards | None = None
 
 
 class StoredReadOptions(StoredSettings):
+    """The read options that a dump was compacted with. `config.ranking.ReadOptions` has the details.
+
+    Attributes:
+        format: The files' format, or None if it was left to be detected.
+        columns: The columns that the config named, by role.
+        scores: "similarity" or "distance", or None if it was left to be detected.
+        order: Whether "rank" or "score" orders a list in which they disagree, or None if the config did not say.
+        first_rank: Whether ranks count from 0 or from 1, or None if it was left to be detected.
+        where: The values, by column, that a row had to have in order to be read.
+        float_ids: What was done with ids that look like floats: "refuse", "whole" or "keep".
+        filler: The document id that pads short lists and was dropped, or None to keep every hit.
+        max_bad_rows: How many invalid rows could be skipped.
+        require_scores: Whether a hit without a score counted as an invalid row.
+    """
+
     format: str | None
     columns: dict[str, str]
     scores: str | None
@@ -88,35 +145,62 @@ class StoredReadOptions(StoredSettings):
 
 
 class DumpVersion(Record):
-    """A dump's files as they were listed, and how they are to be read."""
+    """One state of a dump's files, together with one way of reading them.
+
+    Attributes:
+        id: A digest of the files' fingerprint, the read options and the version of the reading code. Compacted lists
+            are filed under it.
+        inputs: The dump's files.
+    """
 
     id: str
     inputs: DumpInputs
 
 
 class CompactionResult(Record):
+    """The files that compacting one dump produced. Their names are relative to the store.
+
+    Attributes:
+        summary: How the dump was understood, and what became of its rows.
+        decoded_bytes: The memory that all lists take once they are read, from which later jobs are sized.
+        buckets: The name of each bucket's file, in order of the bucket's number.
+        bad_rows: The name of the file that lists the rows that were set aside, or None if there were none.
+        checksums: The checksum of each file, by name. It is empty in format 1.
+        content: A digest of the lists themselves, whatever files and buckets they are in. It is None if `checksums` is
+            empty.
+    """
+
     summary: DumpSummary
     decoded_bytes: int
     buckets: list[str]
-    """Each bucket's file."""
     bad_rows: str | None
     checksums: dict[str, str] = {}
     content: str | None = None
-    """A digest of the lists themselves, whatever their files and buckets. It is None if `checksums` is empty."""
 
     def file(self, name: str) -> StoredFile:
+        """Return one of the files together with its checksum, ready to be opened."""
         return StoredFile(name, self.checksums.get(name))
 
     @property
     def bucket_files(self) -> list[StoredFile]:
+        """The buckets' files, in order of the bucket's number."""
         return [self.file(name) for name in self.buckets]
 
     @property
     def files(self) -> list[StoredFile]:
-        return [self.file(name) for name in filter(None, [*self.buckets, self.bad_rows])]
+        """All files: those of the buckets, and that of the bad rows if there is one."""
+        return [self.file(name) for name in [*self.buckets, self.bad_rows] if name]
 
 
 class CompactedLists(CompactionResult, DumpVersion):
+    """One model's compacted lists for one night: the files of a `CompactionResult`, and the `DumpVersion` behind them.
+
+    Attributes:
+        created_at: When the dump was compacted.
+        read_options: The read options that were used.
+        reader_version: The value of `dumps.READER_VERSION` in the code that read the dump.
+    """
+
     created_at: datetime
     read_options: Annotated[StoredReadOptions, stored_as("reading")]
     reader_version: int

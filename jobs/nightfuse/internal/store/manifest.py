@@ -1,6 +1,9 @@
-"""A release's manifest: what went in, with which settings, what came out and how it was checked.
+"""The record of a release: what went in, with which settings, what came out and how it was checked.
 
-It has named fields only. Spark's `conf` has no place in it, because that often holds credentials.
+The fusion stage produces a `Draft`, and the audit completes it to a `Manifest`. The other classes here are their parts.
+Their field names are the keys of the stored JSON, which `nightfuse releases --json` prints.
+
+A manifest takes only settings that are listed here by name. Spark's `conf` is left out, as it often holds credentials.
 """
 
 from datetime import date, datetime
@@ -11,8 +14,26 @@ from nightfuse.internal.config.ranking import Fusion, Weighting
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.records import Record, StoredFile, StoredSettings, stored_as
 
+# A working reranker may tie all candidates of a few queries, but not of more than this share.
+_MAX_TIED_QUERY_SHARE = 0.9
+
 
 class StoredFusion(StoredSettings):
+    """The fusion settings that a release was made with. `config.ranking.Fusion` has the details.
+
+    Attributes:
+        method: The fusion method, such as "rrf".
+        normalize: How scores were put on a common scale, or None for the default.
+        negatives: Whether lists with negative scores were raised to start at 0 ("shift") or not ("keep").
+        k: The constant of RRF, in which a hit scores weight / (k + rank).
+        phi: The constant of the method `rbc`, in which each rank is worth phi times the rank above it.
+        top_k: The most hits that were kept for one query.
+        score_details: Whether the rows hold each model's rank, score and contribution.
+        document: The regular expression that finds a document's id in a chunk's id, if hits are chunks.
+        max_chunks: The most chunks of one document that a ranking may have, or None for no limit.
+        merge_chunks: Whether whole documents were fused, each at the place of its best chunk.
+    """
+
     method: str
     normalize: str | None
     negatives: str
@@ -26,52 +47,102 @@ class StoredFusion(StoredSettings):
 
     @property
     def settings(self) -> Fusion:
+        """The same values as validated settings, with which lists can be fused."""
         return self.to_settings(Fusion)
 
     @property
     def passage_column(self) -> str:
-        """The column that names a hit's text."""
+        """The column that holds the id under which a hit's text is found in the corpus."""
         return "chunk_id" if self.merge_chunks else "doc_id"
 
 
 class StoredWeighting(StoredSettings):
+    """How much one model counted in a release.
+
+    Attributes:
+        weight: The factor on the model's contributions. A model with the weight 0 was read, but not fused.
+        depth: The last rank that was fused, or None if all hits were.
+        normalize: How this model's scores were normalized, or None if the fusion's setting applied.
+    """
+
     weight: float
     depth: int | None
     normalize: str | None
 
 
 class StoredTextPaths(StoredSettings):
+    """Where the config said that a release's texts are.
+
+    Attributes:
+        queries: The path or URL of the questions, or None if the config named none.
+        corpus: The path or URL of the documents' texts, or None if the config named none.
+    """
+
     queries: str | None
     corpus: str | None
 
 
 class StoredQuestions(Record):
+    """The store's copy of a release's questions.
+
+    Attributes:
+        content: A digest of the files that the questions came from.
+        file: The file in the store that holds them.
+    """
+
     content: str
-    """A digest of the files that they came from."""
     file: StoredFile
 
 
 class TextShard(Record):
+    """The files with the texts of one group of documents. `texts.stored_texts` describes their format.
+
+    Attributes:
+        index: The file that says, for each id, where in the packs its text is.
+        packs: The files that hold the texts. Other releases may use them too.
+    """
+
     index: StoredFile
     packs: list[StoredFile]
 
 
 class StoredCorpus(Record):
+    """The store's copy of the texts of a release's hits.
+
+    Attributes:
+        content: A digest of the corpus files that the texts came from.
+        shards: The texts, divided by a hash of their id.
+        texts: The number of distinct ids among the hits that have a text.
+        lacking: The number of those ids for which the corpus had no text.
+        example_lacking: One id without a text, or None if all have one.
+    """
+
     content: str
     shards: list[TextShard]
     texts: int
     lacking: int
     example_lacking: str | None
-    """The hits' distinct ids that have a text, and those that have none."""
 
     @property
     def files(self) -> list[StoredFile]:
-        return list(dict.fromkeys(file for shard in self.shards for file in (shard.index, *shard.packs)))
+        """The index and the packs of every shard, each file once."""
+        files = [file for shard in self.shards for file in (shard.index, *shard.packs)]
+        return list(dict.fromkeys(files))
 
 
 class DataFile(Record):
+    """A Parquet file that holds one bucket of a release's rankings.
+
+    Attributes:
+        path: Its path relative to the table's folder, as in the Delta log.
+        bytes: Its size.
+        rows: The number of hits in it.
+        first_query: Its lowest query id, or None if it has no rows.
+        last_query: Its highest query id, or None if it has no rows.
+        checksum: Its checksum, or None for a file of format 1.
+    """
+
     path: str
-    """Relative to the table."""
     bytes: int
     rows: int
     first_query: str | None
@@ -80,38 +151,60 @@ class DataFile(Record):
 
 
 class ModelProfile(Record):
-    """What a sample of the night's queries shows of a model's lists."""
+    """Figures about one model's lists, mostly from a sample of queries. `audit.profiles` explains and measures them.
+
+    Attributes:
+        coverage: The share of the night's queries that the model has.
+        queries: The number of its lists in the sample.
+        depth: The mean number of hits in a list.
+        flat: The share of its lists in which all hits are tied.
+        shared_hits: An estimate of how many of the night's hits another model also has for the same query.
+        agreement: For each other model, the share of their top tens that the two have in common.
+        stray: The share of its queries whose top ten has nothing in common with any other model's.
+        lead: How many times more the other models support the first quarter of its lists than the last quarter.
+            Shuffled lists have about 1. It is None if there is too little data.
+        lead_error: The standard error of `lead`.
+    """
 
     coverage: float
-    """The share of the night's queries for which it has hits."""
     queries: int
-    """Those in the sample."""
     depth: float
     flat: float
-    """The share of lists whose hits are all tied."""
     shared_hits: int
-    """An estimate for the whole night."""
     agreement: dict[str, float]
-    """For each other model, the share of their top tens that the two have in common."""
     stray: float
-    """The share of its queries whose top ten has nothing in common with any other model's."""
     lead: float | None
     lead_error: float | None
-    """The other models' support for the first quarter of its lists over the last, and the standard error of that."""
 
 
 class ReleaseModel(Record):
-    """A model's part in a release."""
+    """One model's part in a release.
+
+    Attributes:
+        weighting: How much the model counted.
+        lists: Its compacted lists, or None if it was left out.
+        absent: Why it was left out, or None if it was not.
+        shared_hits: The number of its fused hits that another model also had for the same query.
+        profile: The figures by which the audit judged its lists, or None if none were measured.
+    """
 
     weighting: Annotated[StoredWeighting, stored_as("vote")]
     lists: CompactedLists | None
     absent: str | None = None
-    """Why the model was left out."""
     shared_hits: int = 0
     profile: ModelProfile | None = None
 
 
 class CheckResult(Record):
+    """The outcome of one check of the audit.
+
+    Attributes:
+        name: The check's name, such as "coverage".
+        passed: Whether the release passed it.
+        finding: What the check found, in sentences for the user.
+        model: The model that was checked, or None for a check of the whole night.
+    """
+
     name: str
     passed: bool
     finding: str
@@ -119,20 +212,46 @@ class CheckResult(Record):
 
 
 class JobUsage(Record):
-    """What one job took. Memory is in MiB."""
+    """The time and memory that one job took, next to what was planned.
+
+    Attributes:
+        seconds: How long the job ran.
+        buckets: The number of buckets that it worked on.
+        skew: The number of rows in the fullest bucket, divided by the mean.
+        planned_heap: The JVM heap that was planned, in MiB, or None if nightfuse did not start a JVM.
+        planned_python: The memory that was planned for a Python process, in MiB.
+        peak_python: The most memory that any Python process used, in MiB.
+    """
 
     run_record_stem = "usage"
 
     seconds: float
     buckets: int
     skew: float
-    """The rows of the fullest bucket over those of the mean."""
     planned_heap: int | None
     planned_python: int
     peak_python: int
 
 
 class RerankSummary(Record):
+    """How a release was reranked. A *pair* is a question and the text of one of its hits.
+
+    Attributes:
+        method: The reranker, such as "cross-encoder".
+        model: The reranker's model, if it has one.
+        top_n: How many hits of each query were reranked.
+        keep: How many hits of each query were kept afterwards, or None for all.
+        queries: The number of queries that were reranked.
+        without_text: The number of queries that kept the fused order because a text was missing.
+        failed: The number of queries that kept the fused order because the reranker failed on them.
+        pairs: The number of pairs that needed a score.
+        cached: How many of those pairs had a score in the cache.
+        requests: The number of requests that were sent to an endpoint.
+        cut: How many of the texts that were sent had to be shortened.
+        flagged: How many of the texts that were sent were refused by the endpoint's content moderation.
+        flat: The number of queries whose candidates all got the same score.
+    """
+
     method: str
     model: str | None
     top_n: int
@@ -140,26 +259,52 @@ class RerankSummary(Record):
     queries: int
     without_text: int
     failed: int
-    """The queries that were reranked, and those that kept the fused order for either reason."""
     pairs: int
     cached: int
     requests: int
     cut: int = 0
     flagged: int = 0
-    """Among the pairs that were sent: texts that were too long, and those that the endpoint refused to look at."""
     flat: int = 0
-    """The queries whose candidates all got one score."""
 
     @property
     def is_flat(self) -> bool:
-        return self.flat > 0.9 * self.queries
+        """Whether the reranker tied the candidates of nearly every query, and so changed next to nothing."""
+        return self.flat > _MAX_TIED_QUERY_SHARE * self.queries
 
 
 class Draft(Record):
-    """A release that has been computed, but not audited."""
+    """A release whose files have been written, but which has not been audited yet.
+
+    Attributes:
+        name: The release id and a random suffix. It names the manifest's file, and tells apart several computations of
+            one release.
+        release_id: A digest of all that decides the release, such as the night, the lists, the settings and the texts.
+        night: The night that the rankings belong to.
+        created_at: When the lists were fused.
+        kernel_version: The version of the fusion code, which is a part of the release id.
+        fusion: The fusion settings.
+        models: Each model's part, by name. This includes models that were left out or have the weight 0.
+        overrides: What the run was told to do differently from the config, such as `{"weights": {"e5": 2}}`.
+        dry_run: Whether the run was told not to publish.
+        queries: The number of queries that the fusion gave at least one hit.
+        rows: The number of rows in `files`.
+        files: The files that hold the rankings, in order of their bucket's number.
+        usage: What each job took, under "compact", "fuse" and "rerank". A job that did not run is left out.
+        texts: Where the questions and the corpus were read from.
+        rerank: How the release was reranked, or None if it was not.
+        checks: The outcome of each check. A draft has only the checks of single models, which precede the fusion.
+        answers_all: Whether the fusion gave at least one hit to every query of every fused model.
+        ranking_id: The id that the release would have without its stored texts, or None in an older record.
+        questions: The stored questions, if there are any.
+        corpus: The stored texts of the hits, if there are any.
+        fused_at: The commit id of the block list that the fusion applied, or 0 if there was none. It is not a time.
+        unfiltered: If later blocks have taken rows out of `files`, the files as they were before. Otherwise None.
+        filtered_at: The commit id of the block list that took those rows out, or 0.
+        has_emptied: Whether those later blocks have taken all hits of some query.
+        origin: The `name` that the release first had, if a block or a repair has since given it other files.
+    """
 
     name: str
-    """The release id and a token, since one release can be computed more than once."""
     release_id: str
     night: date
     created_at: datetime
@@ -176,95 +321,127 @@ class Draft(Record):
     rerank: RerankSummary | None = None
     checks: list[CheckResult] = []
     answers_all: bool = False
-    """As it was made, it has hits for every query that a voting model was asked."""
     ranking_id: str | None = None
-    """What its id would be without texts."""
     questions: StoredQuestions | None = None
     corpus: StoredCorpus | None = None
     fused_at: int = 0
-    """The marker of the blocks that it was fused without."""
     unfiltered: list[DataFile] | None = None
     filtered_at: int = 0
-    """Where later blocks have taken rows out of `files`: the files as they were made, and those blocks' marker."""
     has_emptied: bool = False
-    """They have taken all the hits of some query."""
     origin: str | None = None
-    """The name that it had before a block or a repair gave it other files."""
+
+    @property
+    def fused_lists(self) -> dict[str, CompactedLists]:
+        """The lists of each model that was fused, which means that it had a usable dump and a weight above 0."""
+        return {name: model.lists for name, model in self.models.items() if model.lists and model.weighting.weight}
+
+    @property
+    def dump_digests(self) -> dict[str, str] | None:
+        """The content digest of each fused model's lists, or None if any of them has no digest, as in format 1."""
+        digests = {name: lists.content for name, lists in self.fused_lists.items() if lists.content}
+        return digests if len(digests) == len(self.fused_lists) else None
+
+    @property
+    def weightings(self) -> dict[str, Weighting]:
+        """Each model's weighting as validated settings, with which lists can be fused."""
+        return {name: model.weighting.to_settings(Weighting) for name, model in self.models.items()}
+
+    @property
+    def missing_models(self) -> list[str]:
+        """The names of the models that have a weight above 0, but were left out."""
+        return [name for name, model in self.models.items() if model.weighting.weight and not model.lists]
+
+    @property
+    def degraded(self) -> bool:
+        """Whether a model that should have been fused was left out."""
+        return bool(self.missing_models)
 
     @property
     def report_name(self) -> str:
+        """The name that the release's HTML report is filed under, which a block or a repair does not change."""
         return self.origin or self.name
 
     @property
     def text_files(self) -> list[StoredFile]:
-        return [*([self.questions.file] if self.questions else []), *(self.corpus.files if self.corpus else [])]
+        """The files that hold the stored questions and texts."""
+        files = []
+        if self.questions:
+            files.append(self.questions.file)
+        if self.corpus:
+            files.extend(self.corpus.files)
+        return files
 
     @property
     def without_block_filtering(self) -> Self:
-        return (
-            self.with_files(self.unfiltered, unfiltered=None, filtered_at=0, has_emptied=False)
-            if self.unfiltered
-            else self
-        )
+        """The release with the files that it had before later blocks took rows out of them."""
+        if not self.unfiltered:
+            return self
+        return self.with_files(self.unfiltered, unfiltered=None, filtered_at=0, has_emptied=False)
 
     def with_files(self, files: list[DataFile], **fields: object) -> Self:
+        """Return a copy that has these files, the matching number of rows, and new values for any other `fields`."""
         return self.model_copy(update={"files": files, "rows": sum(file.rows for file in files), **fields})
 
     def with_new_name(self) -> Self:
+        """Return a copy under a new `name`, so that saving it does not overwrite the manifest that it came from."""
         return self.model_copy(update={"name": f"{self.release_id}-{uuid4().hex[:8]}", "origin": self.report_name})
-
-    @property
-    def fused_lists(self) -> dict[str, CompactedLists]:
-        return {name: member.lists for name, member in self.models.items() if member.lists and member.weighting.weight}
-
-    @property
-    def dump_digests(self) -> dict[str, str] | None:
-        """Each voter's content, where all are known."""
-        known = {name: lists.content for name, lists in self.fused_lists.items() if lists.content}
-        return known if len(known) == len(self.fused_lists) else None
-
-    @property
-    def weightings(self) -> dict[str, Weighting]:
-        return {name: member.weighting.to_settings(Weighting) for name, member in self.models.items()}
-
-    @property
-    def missing_models(self) -> list[str]:
-        """The models that should have voted but were left out."""
-        return [name for name, member in self.models.items() if member.weighting.weight and not member.lists]
-
-    @property
-    def degraded(self) -> bool:
-        return bool(self.missing_models)
 
 
 class Manifest(Draft):
+    """The full record of an audited release: its inputs, settings, files, checks and measures.
+
+    Most of its fields are inherited from `Draft`, and are described there. They include `release_id`, `night`,
+    `models`, `fusion`, `overrides`, `queries`, `rows`, `checks` and `usage`. The audit adds those below.
+
+    Attributes:
+        quality: The measures, such as nDCG@10, of each model and of the fused and reranked rankings, first by system
+            and then by measure. It is None if the release was not evaluated.
+        model_labelled: Whether a model wrote the judgements behind `quality`.
+        evaluation: The whole evaluation as plain values, including its significance tests, or None if there is none.
+        no_evaluation: Why the release was not evaluated, or None if it was.
+        churn: The mean share of a query's top 10 that is new since the previous night's release, or None if there was
+            nothing to compare with.
+        held: Whether the audit kept the release from being published.
+    """
+
     quality: dict[str, dict[str, float]] | None = None
-    """With judgements: each system's measures."""
     model_labelled: bool = False
     evaluation: dict[str, Any] | None = None
     no_evaluation: str | None = None
-    """Its verdicts, or why there are none."""
     churn: float | None = None
-    """The share of the top 10 that was new, against the release before it."""
     held: bool = False
 
     @property
     def why_held(self) -> list[str]:
-        findings = [check.finding for check in self.checks if not check.passed]
-        return (findings if self.rows else ["No model has a hit for any query."]) if self.held else []
+        """The findings for which the release was held. The list is empty if it was not held."""
+        if not self.held:
+            return []
+        if not self.rows:
+            return ["No model has a hit for any query."]
+        return [check.finding for check in self.checks if not check.passed]
 
     @property
     def notes(self) -> list[str]:
-        """What sets this release apart from an ordinary one."""
-        failed = ", ".join(dict.fromkeys(check.name for check in self.checks if not check.passed))
-        overrides = {f"weight {name}": weight for name, weight in self.overrides.get("weights", {}).items()}
-        overrides |= {name: value for name, value in self.overrides.items() if name not in ("weights", "dry_run")}
-        return [
-            *([f"degraded, without {', '.join(self.missing_models)}"] if self.degraded else []),
-            *([f"reranked by {self.rerank.method}"] if self.rerank else []),
-            *(["the reranker gives all hits one score"] if self.rerank and self.rerank.is_flat else []),
-            *(f"{check.model} repeats its last night" for check in self.checks if check.name == "repeat"),
-            *([f"{self.corpus.lacking:,} documents lack a text"] if self.corpus and self.corpus.lacking else []),
-            *([f"failed {failed}"] if failed else []),
-            *(name if value is True else f"{name}={value}" for name, value in overrides.items()),
-        ]
+        """Short phrases on what sets this release apart from an ordinary one, such as "degraded, without e5"."""
+        notes = []
+        if self.degraded:
+            notes.append(f"degraded, without {', '.join(self.missing_models)}")
+        if self.rerank:
+            notes.append(f"reranked by {self.rerank.method}")
+            if self.rerank.is_flat:
+                notes.append("the reranker gives all hits one score")
+        notes.extend(f"{check.model} repeats its last night" for check in self.checks if check.name == "repeat")
+        if self.corpus and self.corpus.lacking:
+            notes.append(f"{self.corpus.lacking:,} documents have no text")
+        failed_checks = dict.fromkeys(check.name for check in self.checks if not check.passed)
+        if failed_checks:
+            notes.append(f"failed {', '.join(failed_checks)}")
+        return notes + self._describe_overrides()
+
+    def _describe_overrides(self) -> list[str]:
+        """Return a phrase for each override, such as "weight e5=2.0". A dry run is shown as the release's state."""
+        phrases = [f"weight {model}={weight}" for model, weight in self.overrides.get("weights", {}).items()]
+        for name, value in self.overrides.items():
+            if name not in ("weights", "dry_run"):
+                phrases.append(name if value is True else f"{name}={value}")
+        return phrases

@@ -1,7 +1,10 @@
-"""A table of what a model has answered. It can always be asked again, so a damaged file is only a miss."""
+"""Write and read the files that cache a model's answers, such as a reranker's scores or an encoder's vectors.
+
+A cache file is an Arrow stream that ends with its own checksum. The model can always be asked again, so `find` treats
+a damaged file as a cache miss.
+"""
 
 import logging
-from contextlib import suppress
 
 import pyarrow as pa
 
@@ -11,9 +14,11 @@ from nightfuse.internal.store.records import StoredFile
 from nightfuse.internal.store.store import Store
 
 log = logging.getLogger("nightfuse.store")
+
 SEALED = ".cache"
-"""The ending of the files that `write` makes."""
+"""The ending of the files that `write` makes, which hold their own checksum."""
 UNSEALED = decoding.CACHE_ENDING
+"""The ending of the cache files of format 1, which have no checksum and are validated instead."""
 
 
 def is_cache_file(name: str) -> bool:
@@ -22,6 +27,7 @@ def is_cache_file(name: str) -> bool:
 
 
 def write(store: Store, stem: str, table: pa.Table) -> None:
+    """Write a table to a cache file, whose name in the store is `stem` followed by the ending `.cache`."""
     output = pa.BufferOutputStream()
     with pa.ipc.new_stream(output, table.schema) as writer:
         writer.write_table(table.combine_chunks())
@@ -29,6 +35,7 @@ def write(store: Store, stem: str, table: pa.Table) -> None:
 
 
 def read(store: Store, name: str) -> pa.Table:
+    """Return the table in an existing cache file, or raise a DamagedError if the file is damaged."""
     if name.endswith(SEALED):
         return pa.ipc.open_stream(store.read_self_checked(name)).read_all()
     with store.open(StoredFile(name, None), whole=True) as file:
@@ -36,9 +43,11 @@ def read(store: Store, name: str) -> pa.Table:
 
 
 def find(store: Store, name: str) -> pa.Table | None:
+    """Return the table in a cache file, or None if the file is missing or damaged. Damage is logged as a warning."""
     try:
-        with suppress(FileNotFoundError):
-            return read(store, name) if store.exists(name) else None
+        return read(store, name) if store.exists(name) else None
+    except FileNotFoundError:  # Another process has removed the file just now.
+        return None
     except DamagedError:
         log.warning("%s is damaged, so the model is asked again", store.locate(name))
-    return None
+        return None

@@ -5,7 +5,7 @@ current release, and nightfuse serves them as they are. Callers ask `NightInTabl
 
     in_table = NightInTable(snapshot, night)
     if not in_table.holds(release):
-        print(in_table.describe_foreign_commit())  # the outside commit 7 (DELETE)
+        print(in_table.describe_foreign_commit())  # another writer's commit 7 (DELETE)
 """
 
 import json
@@ -39,7 +39,12 @@ _OUR_FILE_NAME = re.compile(r"/\.?[0-9a-f]{16}-b\d+of\d+-[^/]*$")
 
 @dataclass(frozen=True)
 class NightInTable:
-    """The rows that one version of the table holds for one night. Nothing is read until it is asked for."""
+    """The rows that one version of the table holds for one night. Nothing is read until it is asked for.
+
+    Attributes:
+        snapshot: The version of the table.
+        night: The night in question, which need not be published.
+    """
 
     snapshot: Snapshot
     night: date
@@ -72,7 +77,7 @@ class NightInTable:
         """Name the last commit of another writer that touched the night since nightfuse put its files there.
 
         Returns:
-            A phrase for a message, such as "the outside commit 7 (DELETE)", or None if there is surely no such commit.
+            A phrase for a message, such as "another writer's commit 7 (DELETE)", or None if there surely is none.
         """
         store = self.snapshot.store
         last_version = self.snapshot.delta.version() if self.snapshot.delta else -1
@@ -82,6 +87,7 @@ class NightInTable:
             except (FileNotFoundError, ValueError):
                 return "a commit that the Delta log no longer holds"
             info: dict = next((action["commitInfo"] for action in actions if "commitInfo" in action), {})
+            # A repair that writes a new log sets this key if it leaves out rows that another writer had changed.
             if info.get("left_out") == str(self.night):
                 return "another writer, before the Delta log was lost"
             if _REWRITE_KEY in info or not _touches_night(actions, self.night):
@@ -89,7 +95,7 @@ class NightInTable:
             app_ids = [action.get("txn", {}).get("appId", "") for action in actions]
             if "nightfuse" in info or any(app_id.startswith("nightfuse/") for app_id in app_ids):
                 return None
-            return f"the outside commit {version} ({info.get('operation', 'unnamed')})"
+            return f"another writer's commit {version} ({info.get('operation', 'unnamed')})"
         return None
 
     def open_unfiltered_rankings(self, release: Draft) -> "FileRankings | TableRankings":
@@ -118,7 +124,7 @@ class NightInTable:
         """Replace the night's rows, keeping what other writers have done to them. The whole night is held in memory.
 
         Args:
-            change: Is given batches of whole rankings with all the table's columns, and returns the rows to keep.
+            change: A function that takes a batch of whole rankings, with all columns, and returns the rows to keep.
 
         Raises:
             TransientError: The commit failed, for example because the table has moved on since the snapshot.
@@ -143,7 +149,12 @@ class NightInTable:
 
 @dataclass(frozen=True)
 class TableRankings:
-    """A release's rankings as another writer has left them. They take a Delta scan, which is slower than a lookup."""
+    """A release's rankings as another writer has left them. They take a Delta scan, which is slower than a lookup.
+
+    Attributes:
+        snapshot: The version of the table to read.
+        release: The release that the rows came from, which decides their night and their columns.
+    """
 
     snapshot: Snapshot
     release: Draft
@@ -186,11 +197,14 @@ def find_release_in_table(snapshot: Snapshot, night: date | None = None) -> Mani
     if current and in_table.holds(current):
         return current
 
+    # A RESTORE brings back the very files of some release.
     manifests = [file.find_intact() for file in snapshot.store.manifest_files(night).values()]
     releases = [release for release in [current, *manifests] if release and not release.held]
     for release in releases:
         if in_table.holds(release):
             return release
+
+    # A DELETE or an OPTIMIZE writes new files, so only the rows themselves say which release they are from.
     release_ids: set[str] = set()
     for rows in in_table.scan(["release_id"]):
         release_ids.update(pc.unique(rows["release_id"]).to_pylist())
@@ -229,6 +243,7 @@ def was_changed_before_log_was_lost(store: Store, night: date, old_log: bytes) -
     """
     if any(is_foreign_file(store, name) for name in store.list_files(store.night_folder(night))):
         return True
+    # The text may not be valid JSON any more, so the night's last commit is found by searching it.
     commits = [commit for commit in old_log.split(b'{"commitInfo"') if f"night={night}/".encode() in commit]
     return bool(commits) and re.search(rb'"operation":\s*"(DELETE|RESTORE|UPDATE|MERGE)"', commits[-1]) is not None
 

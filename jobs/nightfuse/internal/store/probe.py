@@ -1,10 +1,15 @@
-"""Find out that a store cannot take a commit before a night has been computed for it."""
+"""Check that a store can take a Delta commit, before a run spends its time on computing a night.
+
+A commit is safe only if the storage can create a file on the condition that it does not exist yet. delta-rs does that
+with a hard link on a file system, and with a conditional write in an object store. Some storage accepts ordinary files
+but cannot do this, so a *probe* tries it out in a temporary folder of the store.
+"""
 
 import os
 from contextlib import suppress
 from errno import EDQUOT, ENOSPC
 
-from deltalake import CommitProperties, Transaction
+from deltalake import CommitProperties, DeltaTable, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError
 
 from nightfuse.errors import NightfuseError, TransientError
@@ -14,49 +19,65 @@ from nightfuse.internal.store.store import Store
 
 
 def require_committable(store: Store) -> None:
-    """An object store that has a log has shown that it can."""
+    """Call `try_commit`, except for an object store that has a Delta log, which shows that it takes commits."""
     if not (files.is_remote(store.root) and store.exists(store.delta_log())):
         try_commit(store)
 
 
 def try_commit(store: Store) -> None:
-    """In a folder of its own, which is removed again."""
+    """Try out what a commit needs, in a temporary folder of the store. The store's own table is not touched.
+
+    Raises:
+        NightfuseError: The storage has no hard links, or ignores conditional writes.
+        TransientError: A commit to the object store failed.
+        OSError: A file cannot be written, or the disk is full.
+    """
     folder = store.new_probe_folder()
     try:
         probe = Store(store.locate(folder), is_scratch=True)
         probe.write("file", b"probe")
-        _race(probe) if files.is_remote(store.root) else _link(probe, store.root)
+        if files.is_remote(store.root):
+            _require_conditional_writes(probe)
+        else:
+            _require_hard_links(probe, store.root)
     finally:
         with suppress(OSError):
             store.delete(folder)
 
 
-def _link(probe: Store, root: str) -> None:
+def _require_hard_links(probe: Store, store_root: str) -> None:
     try:
         os.link(probe.locate("file"), probe.locate("link"))
     except OSError as error:
-        if error.errno in (ENOSPC, EDQUOT):
+        if error.errno in (ENOSPC, EDQUOT):  # A full disk says nothing about hard links.
             raise
         raise NightfuseError(
-            f"{root} is on a file system without hard links ({error.strerror}), which a Delta commit needs. Mounts "
-            "of object stores have none: give the store's own address, with s3://, gs:// or abfss://."
+            f"{store_root} is on a file system without hard links ({error.strerror}), which a Delta commit needs. If "
+            "it is a mounted object store, set `store` to that store's own address, with s3://, gs:// or abfss://."
         ) from None
 
 
-def _race(probe: Store) -> None:
-    """Of two commits on one version, the second must fail."""
+def _require_conditional_writes(probe: Store) -> None:
+    """Have two writers commit on top of the same version, and raise an error unless only the first succeeds."""
     try:
         delta.create_table(probe)
-        for number, table in enumerate([delta.open_at(probe.table) for _ in range(2)]):
-            properties = CommitProperties(max_commit_retries=0, app_transactions=[Transaction("probe", number)])
-            try:
-                table.create_write_transaction([], "append", table.schema(), ["night"], commit_properties=properties)
-            except CommitFailedError:
-                if number:
-                    return
-                raise
+        first_writer = delta.open_at(probe.table)
+        second_writer = delta.open_at(probe.table)
+        _commit_without_rows(first_writer, commit_id=0)
+        try:
+            _commit_without_rows(second_writer, commit_id=1)
+        except CommitFailedError:
+            return
     except (DeltaError, OSError) as error:
         raise TransientError(
             f"Files can be written to the store, but a Delta commit fails there: {delta.describe_error(error)}"
         ) from None
-    raise NightfuseError("The store lets two writers commit the same version, since it ignores conditional writes.")
+    raise NightfuseError(
+        "The store ignores conditional writes, so two writers could commit the same version and one commit would be "
+        "lost. Use an object store that supports them."
+    )
+
+
+def _commit_without_rows(table: DeltaTable, commit_id: int) -> None:
+    properties = CommitProperties(max_commit_retries=0, app_transactions=[Transaction("probe", commit_id)])
+    table.create_write_transaction([], "append", table.schema(), ["night"], commit_properties=properties)

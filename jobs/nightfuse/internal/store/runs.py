@@ -1,4 +1,9 @@
-"""A run's frozen settings, and the notes that its stages leave for each other."""
+"""A run's frozen settings, and the records that its stages leave for each other.
+
+The stages of a run may be Airflow tasks on different machines, so they communicate through the run's folder in the
+store. The first stage saves a `Run` there. Each later stage loads it, and so is not affected if the config is edited
+in the meantime. A stage's results go into the same folder as *run records*, whose files are named after their class.
+"""
 
 from datetime import date, datetime
 from typing import Any
@@ -13,11 +18,37 @@ from nightfuse.internal.store.store import Store
 
 
 class Finished(Record):
-    """Tells vacuum that no work of a run is in progress."""
+    """An empty run record, which tells vacuum that the run has no work in progress."""
 
 
 class Run(Record):
-    """Unlike other records it holds the config's strict types: a task must not pass over a setting that it lacks."""
+    """The settings of one run: the config as it applies to the night, with the run's overrides.
+
+    Unlike other records, this one holds the config's strict types. If a task runs another version of nightfuse, it must
+    fail on a setting that it does not know, and not ignore it.
+
+    Attributes:
+        id: The run's start time and a random suffix. It names the run's folder.
+        table: The table's `name` in the config, if it has one.
+        store: The store that the run works in.
+        night: The night whose dumps are fused.
+        engine: What runs the tasks of the stages.
+        deadline: When the run stops waiting for dumps.
+        quiet_seconds: How long a dump without a completion marker must have been unchanged to count as complete.
+        models: The settings of each model that is in use on this night, by name.
+        fusion: How the lists are fused.
+        audit: The limits of the audit's checks.
+        retention: What vacuum keeps.
+        texts: Where this night's questions and corpus are.
+        evaluation: The judgements and measures to evaluate the release with, if there are any.
+        rerank: How the rankings are reranked, or None if they are not.
+        budget: A name for the cap on a reranker's requests. Runs with the same name share one cap.
+        overrides: What the run was told to do differently from the config, for the manifest. The other fields already
+            include these changes.
+        dry_run: Whether the run stops short of publishing.
+        skip_audit: Whether the release is published even if a check fails.
+        republish: Whether the release is published even if it was rolled back, or another writer changed its rows.
+    """
 
     id: str
     table: str | None
@@ -34,7 +65,6 @@ class Run(Record):
     evaluation: EvaluationSettings | None
     rerank: Rerank | None
     budget: str
-    """Runs that have the same budget share one cap on remote requests."""
     overrides: dict[str, Any]
     dry_run: bool
     skip_audit: bool
@@ -42,36 +72,56 @@ class Run(Record):
 
     @classmethod
     def load(cls, location: str) -> "Run":
+        """Load the run that has this `location`, or raise a NightfuseError if its file cannot be used."""
         folder, _, name = location.rpartition("/")
         try:
             return RecordFile(Store(folder), name, cls).load()
         except NightfuseError:
-            raise NightfuseError(f"{location} is gone, damaged or from another version. Start a new run.") from None
+            raise NightfuseError(
+                f"{location} is missing, damaged or from another version of nightfuse. Start a new run."
+            ) from None
 
     @property
     def location(self) -> str:
-        """All that passes between the DAG's tasks."""
+        """The path or URL of this record's file, which is all that the DAG's tasks pass to each other."""
         return self.store.locate(self.record_file(Run).name)
 
     @property
     def folder(self) -> str:
+        """The folder of the run's records, relative to the store."""
         return self.store.run_folder(self.night, self.id)
 
     def job_name(self, stage: str) -> str:
-        """As Spark shows it."""
-        return " ".join(filter(None, [self.table, stage, str(self.night)]))
+        """Return the name under which Spark shows a stage's job, such as "products fuse 2026-12-30"."""
+        name = f"{stage} {self.night}"
+        return f"{self.table} {name}" if self.table else name
 
     def record_file(self, kind: type[R], about: str = "") -> RecordFile[R]:
+        """Return the file for one of this run's records. `run_record_name` describes the arguments."""
         return run_record_file(self.store, self.night, self.id, kind, about)
 
     def finish(self) -> None:
+        """Record that the run has no work in progress, so that vacuum need not wait for it."""
         self.record_file(Finished).save(Finished())
 
 
 def run_record_file(store: Store, night: date, run_id: str, kind: type[R], about: str = "") -> RecordFile[R]:
+    """Return the file for a record of the run with this id. `run_record_name` describes `kind` and `about`."""
     return RecordFile(store, f"{store.run_folder(night, run_id)}/{run_record_name(kind, about)}", kind)
 
 
 def run_record_name(kind: type[Record], about: str = "") -> str:
-    """A run has one note of each type, or one about each model or stage."""
-    return (kind.run_record_stem or kind.__name__.lower()) + (f"-{about}" if about else "") + ".json"
+    """Return the name that a record's file has in a run's folder.
+
+    Args:
+        kind: The record's class.
+        about: The model or stage that the record is about, if a run has several records of this class.
+
+    Example:
+        >>> run_record_name(Finished)
+        'finished.json'
+        >>> run_record_name(Finished, "e5")
+        'finished-e5.json'
+    """
+    stem = kind.run_record_stem or kind.__name__.lower()
+    return f"{stem}-{about}.json" if about else f"{stem}.json"

@@ -1,6 +1,10 @@
 """Read the Delta table at one version: its files, its nights' histories and its block list.
 
-The module `commits` explains how a commit names a history, and makes the commits.
+For each night, the Delta log holds the *commit id* of the night's last commit, and that id names the night's history
+file. The block list is found in the same way. The module `commits` makes those commits, and explains them.
+
+A log that has lost its newest commits, as after a partial copy, looks like a valid older table. So every commit also
+leaves proof outside the log, which `Snapshot.find_lost_commit` and the methods after it compare with the log.
 """
 
 from datetime import date, datetime
@@ -20,33 +24,51 @@ BLOCK_LIST = "blocks"
 
 
 class Snapshot:
-    """The table at one version."""
+    """A store's table at the version that was the newest when this object was created.
+
+    Any access can raise a `DamagedError` for a damaged log or record, or a `TransientError` for an outage.
+
+    Attributes:
+        store: The store that has the table.
+        delta: The open Delta table, or None if it has not been created yet.
+
+    Example:
+        >>> snapshot = Snapshot(Store("empty-store"))
+        >>> snapshot.files
+        {}
+        >>> snapshot.current_release(date(2026, 12, 30)) is None
+        True
+    """
 
     def __init__(self, store: Store) -> None:
-        self.store, self.delta = store, delta.open_table(store)
-        self._markers: dict[date | str, int | None] = {}
+        self.store = store
+        self.delta = delta.open_table(store)
+        self._last_commit_ids: dict[date | str, int | None] = {}
 
     def refreshed(self) -> "Snapshot":
-        """The newest version, which is this one, at the cost of one look, if nothing was committed since."""
+        """Return a snapshot of the newest version. If that is still this one, finding out costs only one request."""
         if self.delta and not self.store.exists(self.store.delta_log(self.delta.version() + 1)):
             return self
         return Snapshot(self.store)
 
     @cached_property
     def add_actions(self) -> pa.Table:
-        """What the log says of each file."""
+        """The Delta log's entry for each file in the table, with its path, size and night. The table must exist."""
         assert self.delta
         with delta.translating_errors(self.store.table):
             return pa.table(self.delta.get_add_actions(flatten=True))
 
     @cached_property
     def files(self) -> dict[date, list[str]]:
-        """Each night's files, relative to the table, oldest night first."""
-        nights: dict[date, list[str]] = {}
+        """The sorted paths of each published night's files, relative to the table, with the oldest night first."""
+        if not self.delta:
+            return {}
+        paths_by_night: dict[date, list[str]] = {}
         with delta.translating_errors(self.store.table):
-            for file in self.add_actions.select(["partition.night", "path"]).to_pylist() if self.delta else []:
-                nights.setdefault(date.fromisoformat(str(file["partition.night"])), []).append(file["path"])
-        return {night: sorted(nights[night]) for night in sorted(nights)}
+            for action in self.add_actions.select(["partition.night", "path"]).to_pylist():
+                night = date.fromisoformat(str(action["partition.night"]))
+                paths_by_night.setdefault(night, []).append(action["path"])
+        return {night: sorted(paths_by_night[night]) for night in sorted(paths_by_night)}
 
     @cached_property
     def files_with_deletion_vectors(self) -> set[str]:
@@ -56,59 +78,104 @@ class Snapshot:
 
     @property
     def live_night(self) -> date | None:
+        """The newest night in the table, or None if the table is empty."""
         return max(self.files, default=None)
 
+    def require_published(self, night: date | None) -> date:
+        """Return this night, or for None the live night. Raise a NightfuseError if the table does not hold it."""
+        if self.live_night is None:
+            raise NightfuseError(f"Nothing is published in {self.store.root}. Publish a night with `nightfuse run`.")
+        if night and night not in self.files:
+            raise NightfuseError(
+                f"The night {night} is not published. The table has nights from {min(self.files)} to "
+                f"{self.live_night}, which `nightfuse releases` lists."
+            )
+        return night or self.live_night
+
     def last_commit_id(self, night: date | str) -> int | None:
-        if night not in self._markers:
+        """Return the id of the log's last commit of a night, or of `BLOCK_LIST`. It is None if the log has none."""
+        if not self.delta:
+            return None
+        if night not in self._last_commit_ids:
             with delta.translating_errors(self.store.table):
-                self._markers[night] = self.delta.transaction_version(transaction_app_id(night)) if self.delta else None
-        return self._markers[night]
+                self._last_commit_ids[night] = self.delta.transaction_version(transaction_app_id(night))
+        return self._last_commit_ids[night]
 
     @cached_property
     def block_list_commit_id(self) -> int:
-        """Blocks hold even if the log has lost their commit."""
-        landed = [marker for marker, has_landed in self.store.block_list_commits().items() if has_landed]
-        return max([self.last_commit_id(BLOCK_LIST) or 0, *landed])
+        """The commit id of the block list that is in force, or 0 if nothing was ever blocked.
+
+        A commit that is proved to have landed counts even if the log has lost it, so that damage cannot lift a block.
+        """
+        proved_id = _find_last_proved_commit(self.store.block_list_commits())
+        return max(self.last_commit_id(BLOCK_LIST) or 0, proved_id)
 
     @cached_property
     def block_list(self) -> BlockList:
-        return (
-            self.store.block_list_file(self.block_list_commit_id).load() if self.block_list_commit_id else BlockList()
-        )
+        """The block list that is in force."""
+        if not self.block_list_commit_id:
+            return BlockList()
+        return self.store.block_list_file(self.block_list_commit_id).load()
 
     def recorded_history(self, night: date) -> History:
-        marker = self.last_commit_id(night)
-        return History(exclusions=[]) if marker is None else self.store.history_file(night, marker).load()
+        """Return a night's history exactly as it was committed. It is empty if the night was never published."""
+        commit_id = self.last_commit_id(night)
+        if commit_id is None:
+            return History(exclusions=[])
+        return self.store.history_file(night, commit_id).load()
 
     def history(self, night: date) -> History:
-        # Another tool may have deleted the night's rows. A run must then publish them again.
+        """Return a night's history, in which no release is current if the table has no files for the night.
+
+        This differs from `recorded_history` if another writer has deleted the night. A run then publishes it again.
+        """
         history = self.recorded_history(night)
         return history if night in self.files else history.with_current_ended(ReleaseState.EXPIRED)
 
+    def current_release(self, night: date) -> Manifest | None:
+        """Return the manifest of a night's current release, or None if the night has none."""
+        entry = self.history(night).current
+        return self.store.manifest_file(night, entry.manifest).load() if entry else None
+
+    def published_at(self, release: Draft) -> datetime:
+        """Return when a release was first published, or when it was made if only another writer put it in the table."""
+        for entry in self.history(release.night).entries:
+            if entry.manifest == release.name:
+                return entry.published_at
+        return release.created_at
+
     def find_lost_commit(self, night: date) -> int | None:
-        """The marker of a commit that landed but is not in the log, as after a partial copy."""
-        landed = max(
-            (marker for marker, has_landed in self.store.history_commits(night).items() if has_landed), default=0
-        )
-        is_lost = landed > (self.last_commit_id(night) or 0) and landed > (self.refreshed().last_commit_id(night) or 0)
-        return landed if is_lost else None
+        """Return the id of a night's last commit if it is proved to have landed, but is not in the log."""
+        proved_id = _find_last_proved_commit(self.store.history_commits(night))
+        if proved_id <= (self.last_commit_id(night) or 0):
+            return None
+        # The commit is not lost if it merely landed after this snapshot was taken.
+        if proved_id <= (self.refreshed().last_commit_id(night) or 0):
+            return None
+        return proved_id
 
     def require_no_lost_commit(self, night: date) -> None:
+        """Raise a DamagedError if the Delta log has lost the last commit of a night."""
         if self.find_lost_commit(night):
-            raise DamagedError.for_file(self.store.locate(self.store.delta_log()), f"lacks the last commit of {night}")
+            raise self._build_log_error(f"is missing the last commit of {night}")
 
     def has_lost_history(self, night: date) -> bool:
-        store = self.store
+        """Return whether a night was once published, although neither a commit nor a history file of it is left."""
         return (
             self.last_commit_id(night) is None
-            and store.exists(store.published_flag(night))
-            and not store.history_commits(night)
+            and self.store.exists(self.store.published_flag(night))
+            and not self.store.history_commits(night)
         )
 
     def require_history(self, night: date) -> None:
+        """Raise a DamagedError if a night's history is lost, since a run could then undo a rollback unawares."""
         if self.has_lost_history(night):
-            fault = f"{night} was published, but its history and its commits are lost, and with them any rollback."
-            raise DamagedError(fault, " Restore them, or run the night with ", Remedy("republish", True), ".")
+            raise DamagedError(
+                f"{night} was published, but its history and its commits are lost, and with them any rollback.",
+                " Restore them, or run the night with ",
+                Remedy("republish", True),
+                ".",
+            )
 
     def require_newest_commits(self) -> None:
         """Raise a DamagedError if the Delta log has lost a commit of the live night or of a later night.
@@ -122,30 +189,17 @@ class Snapshot:
                 continue
             self.require_no_lost_commit(night)
             if night > live_night and self.has_lost_history(night):
-                location = self.store.locate(self.store.delta_log())
-                raise DamagedError.for_file(location, f"lacks {night}, which was published")
+                raise self._build_log_error(f"is missing the night {night}, which was published")
 
-    def current_release(self, night: date) -> Manifest | None:
-        entry = self.history(night).current
-        return self.store.manifest_file(night, entry.manifest).load() if entry else None
-
-    def published_at(self, release: Draft) -> datetime:
-        """When it was first published. One that only another writer has put into the table has its time of making."""
-        entries = self.history(release.night).entries
-        return next((entry.published_at for entry in entries if entry.manifest == release.name), release.created_at)
-
-    def require_published(self, night: date | None) -> date:
-        """By default the live one."""
-        if self.live_night is None:
-            raise NightfuseError(f"Nothing is published in {self.store.root}. Publish a night with `nightfuse run`.")
-        if night and night not in self.files:
-            nights = f"{min(self.files)} to {self.live_night}"
-            raise NightfuseError(
-                f"The night {night} is not published. See `nightfuse releases` for those from {nights}."
-            )
-        return night or self.live_night
+    def _build_log_error(self, problem: str) -> DamagedError:
+        return DamagedError.for_file(self.store.locate(self.store.delta_log()), problem)
 
 
 def transaction_app_id(subject: date | str) -> str:
     """Return the `appId` of the Delta transactions that commit a night, or the block list."""
     return f"nightfuse/{subject}"
+
+
+def _find_last_proved_commit(commits: dict[int, bool]) -> int:
+    """Return the highest id that is proved to have landed in a result of `Store.history_commits`, or 0 if none is."""
+    return max((commit_id for commit_id, has_landed in commits.items() if has_landed), default=0)

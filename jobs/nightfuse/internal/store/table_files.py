@@ -1,4 +1,8 @@
-"""The published table's Parquet files: one for each bucket, sorted by query id and rank."""
+"""Write and read the Parquet files of the Delta table.
+
+A release has one file for each bucket, sorted by query id and rank. A query's ranking is never split between row
+groups, so `lookup` can fetch it by decoding a single one. docs/table.md describes the columns.
+"""
 
 from collections.abc import Iterable, Iterator
 from datetime import date
@@ -28,21 +32,37 @@ SCHEMA = pa.schema(
         "chunk_id": pa.string(),
     }
 )
+"""The columns of the Delta table."""
+
+QUERY_ID_COLUMN_INDEX = 1
+"""The position of `query_id` in a file. It follows `release_id`, since the partition column `night` is not stored."""
+
 # A lookup decodes one row group, so they are small. Much smaller ones would slow down a full read.
 _ROWS_PER_GROUP = 8_000
-_REPEATING = ["release_id", "query_id", "rank", "fused_rank"]
-_REPEATING += [f"details.list.element.{name}" for name in ("model", "rank", "weight", "contribution")]
-QUERY_COLUMN = 1
+_MIN_ROWS_PER_GROUP = _ROWS_PER_GROUP // 2
 
-
-def add_rerank_columns(schema: pa.Schema) -> pa.Schema:
-    return schema.append(SCHEMA.field("fused_rank")).append(SCHEMA.field("rerank_score"))
+# Only these columns repeat their values often enough for dictionary encoding to pay.
+_DICTIONARY_COLUMNS = [
+    "release_id",
+    "query_id",
+    "rank",
+    "fused_rank",
+    "details.list.element.model",
+    "details.list.element.rank",
+    "details.list.element.weight",
+    "details.list.element.contribution",
+]
 
 
 def release_schema(release: Draft) -> pa.Schema:
-    """The columns that hold a release's rankings."""
-    fused = kernel.build_ranking_schema(release.fusion)
-    return add_rerank_columns(fused) if release.rerank else fused
+    """Return the columns that hold a release's rankings. They depend on its settings, and omit its night and id."""
+    fused_schema = kernel.build_ranking_schema(release.fusion)
+    return add_rerank_columns(fused_schema) if release.rerank else fused_schema
+
+
+def add_rerank_columns(schema: pa.Schema) -> pa.Schema:
+    """Return the schema of fused rankings with the two columns that reranking adds."""
+    return schema.append(SCHEMA.field("fused_rank")).append(SCHEMA.field("rerank_score"))
 
 
 def write(
@@ -54,63 +74,113 @@ def write(
     schema: pa.Schema,
     batches: Iterable[pa.RecordBatch],
 ) -> DataFile:
-    """Write a bucket's rows. Nobody sees them before a commit names the file.
+    """Write one bucket's rankings to a new file. No reader of the table sees them until a commit names the file.
 
-    Columns that `schema` lacks are left out of the file, and Delta readers give null for them.
+    Args:
+        store: The store to write to.
+        night: The night, whose partition gets the file.
+        release_id: The release's id, which is added to every row.
+        bucket: The bucket's number.
+        buckets: The number of buckets in the release.
+        schema: The columns of the batches. Delta readers give null for the table's other columns.
+        batches: The rows, sorted by query id and rank. Each batch must hold whole rankings.
+
+    Returns:
+        The description of the file for the release's manifest.
     """
-    stored = schema.insert(0, pa.field("release_id", pa.dictionary(pa.int8(), pa.string())))
-    path = store.new_table_path(night, release_id, bucket, buckets)
-    rows, first, last, output = 0, None, None, pa.BufferOutputStream()
-    with pq.ParquetWriter(
-        output,
-        stored,
-        compression="zstd",
-        write_batch_size=2 * _ROWS_PER_GROUP,
-        use_dictionary=_REPEATING,
-        write_statistics=["query_id"],
-        store_schema=False,
-        write_page_checksum=True,
-    ) as writer:
-        for group in _row_groups(batches):
-            rows, first, last = rows + len(group), first or group["query_id"][0].as_py(), group["query_id"][-1].as_py()
-            release = pa.DictionaryArray.from_arrays(np.zeros(len(group), np.int8), [release_id])
-            writer.write_table(pa.table([release, *group.columns], schema=stored), row_group_size=len(group))
+    file_schema = schema.insert(0, pa.field("release_id", pa.dictionary(pa.int8(), pa.string())))
+    row_count = 0
+    first_query = None
+    last_query = None
+    output = pa.BufferOutputStream()
+    with _open_writer(output, file_schema) as writer:
+        for group in _form_row_groups(batches):
+            row_count += len(group)
+            if first_query is None:
+                first_query = group["query_id"][0].as_py()
+            last_query = group["query_id"][-1].as_py()
+            release_ids = pa.DictionaryArray.from_arrays(np.zeros(len(group), np.int8), [release_id])
+            writer.write_table(pa.table([release_ids, *group.columns], schema=file_schema), row_group_size=len(group))
+
     content = output.getvalue()
-    checksum = store.write(store.table_file(path), content).checksum
-    return DataFile(path=path, bytes=len(content), rows=rows, first_query=first, last_query=last, checksum=checksum)
-
-
-def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    """Whole rankings, about `_ROWS_PER_GROUP` rows at a time."""
-    held: list[pa.RecordBatch] = []
-    for batch in filter(len, batches):
-        ranks = batch["rank"].to_numpy()
-        marks = np.linspace(0, len(batch), max(1, round(len(batch) / _ROWS_PER_GROUP)), endpoint=False, dtype=int)
-        for start, stop in pairwise([*np.unique(marks - (ranks[marks] - 1)), len(batch)]):
-            held.append(batch[start:stop])
-            if sum(map(len, held)) >= _ROWS_PER_GROUP // 2:
-                yield pa.Table.from_batches(held)
-                held = []
-    if held:
-        yield pa.Table.from_batches(held)
+    path = store.new_table_path(night, release_id, bucket, buckets)
+    stored_file = store.write(store.table_file(path), content)
+    return DataFile(
+        path=path,
+        bytes=len(content),
+        rows=row_count,
+        first_query=first_query,
+        last_query=last_query,
+        checksum=stored_file.checksum,
+    )
 
 
 def read(store: Store, file: DataFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    """A file's rows, a row group at a time. In our files, a row group holds whole rankings."""
+    """Yield these columns of a file, one row group at a time. Each batch holds whole rankings.
+
+    Raises:
+        DamagedError: The file is missing or damaged. A file of format 1 has no checksum and is validated as it is read,
+            so its error may come after some batches.
+    """
+    needs_validation = not file.checksum
     with store.open(store.data_file(file), whole=True) as opened:
-        parquet, rows = pq.ParquetFile(opened, page_checksum_verification=not file.checksum), 0
+        parquet = pq.ParquetFile(opened, page_checksum_verification=needs_validation)
+        row_count = 0
         for group in range(parquet.num_row_groups):
-            table = parquet.read_row_group(group, columns, use_threads=False)
-            if not file.checksum:
-                decoding.validate_rows(table, pa.schema([SCHEMA.field(name) for name in columns]))
-            rows += len(table)
-            yield from table.combine_chunks().to_batches()
-        if (rows, opened.size()) != (file.rows, file.bytes):
+            rows = parquet.read_row_group(group, columns, use_threads=False)
+            if needs_validation:
+                decoding.validate_rows(rows, pa.schema([SCHEMA.field(name) for name in columns]))
+            row_count += len(rows)
+            yield from rows.combine_chunks().to_batches()
+        if row_count != file.rows or opened.size() != file.bytes:
             raise DamagedError.for_file(store.locate(store.table_file(file.path)))
 
 
 def require_intact(store: Store, release: Draft) -> None:
+    """Read all of a release's Parquet files, and raise a DamagedError if one is missing or damaged."""
     store.require_intact(store.data_file(file) for file in release.files if file.checksum)
-    for file in (file for file in release.files if not file.checksum):
-        for _ in read(store, file, release_schema(release).names):
-            pass
+    for file in release.files:
+        if not file.checksum:
+            # The only way to check such a file is to decode all of it.
+            for _ in read(store, file, release_schema(release).names):
+                pass
+
+
+def _open_writer(output: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+    return pq.ParquetWriter(
+        output,
+        schema,
+        compression="zstd",
+        # This is large enough to encode a typical row group's column in one step.
+        write_batch_size=2 * _ROWS_PER_GROUP,
+        use_dictionary=_DICTIONARY_COLUMNS,
+        # A lookup finds a query's row group by these statistics.
+        write_statistics=["query_id"],
+        # With Arrow's schema in the file, `release_id` would be read back as a dictionary and not as strings.
+        store_schema=False,
+        write_page_checksum=True,
+    )
+
+
+def _form_row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    """Cut up large batches and join small ones, to yield whole rankings in groups of about `_ROWS_PER_GROUP` rows."""
+    pieces: list[pa.RecordBatch] = []
+    for batch in batches:
+        if not len(batch):
+            continue
+        for start, stop in pairwise([*_choose_piece_starts(batch), len(batch)]):
+            pieces.append(batch[start:stop])
+            if sum(map(len, pieces)) >= _MIN_ROWS_PER_GROUP:
+                yield pa.Table.from_batches(pieces)
+                pieces = []
+    if pieces:
+        yield pa.Table.from_batches(pieces)
+
+
+def _choose_piece_starts(batch: pa.RecordBatch) -> np.ndarray:
+    """Return the rows at which to cut a batch into pieces of about `_ROWS_PER_GROUP` rows. The first is row 0."""
+    piece_count = max(1, round(len(batch) / _ROWS_PER_GROUP))
+    even_starts = np.linspace(0, len(batch), piece_count, endpoint=False, dtype=int)
+    # Ranks count from 1 without gaps, so a row's rank says how far back its ranking starts.
+    rows_into_ranking = batch["rank"].to_numpy()[even_starts] - 1
+    return np.unique(even_starts - rows_into_ranking)
