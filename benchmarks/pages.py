@@ -1,4 +1,4 @@
-"""The front page, on stores of many nights."""
+"""Measure whether the front page gets slower as a store gains nights. It should not."""
 
 import statistics
 import timeit
@@ -9,40 +9,51 @@ from pathlib import Path
 from benchmarks.bench import Bench
 from benchmarks.night import NIGHT, Shape
 from benchmarks.suites import Table
-from nightfuse.internal.config.loading import load_config
-from nightfuse.internal.engine.provider import EngineProvider
-from nightfuse.internal.operations.runs import run_night
-from nightfuse.internal.report import front, render_page
-from nightfuse.internal.report.site import SiteLinks
-from nightfuse.internal.stages.resolve_night import RunRequest
-from nightfuse.internal.store.table import Snapshot
-from nightfuse.internal.store.table_name import open_store
+from nightfuse import Project
+from nightfuse.internal.pages.front import render_front_page
+from nightfuse.internal.pages.pinned_project import PinnedProject
+from nightfuse.internal.pages.site import SiteLinks
+
+# Both stores have more nights than one page shows, so that the two pages are equally full.
+_NIGHT_COUNTS = (60, 400)
+_ROUNDS = 9
+# The page reads no rows, so the nights can be tiny.
+_TINY_NIGHT = Shape(queries=40, hits=20, files=4)
 
 
 def pages(root: Path, _: Shape) -> Table:
-    """The front page of a store with 400 nights, against one with 60. Nothing is vacuumed. Medians, taken in turns."""
-    configs = {}
-    for count in (60, 400):
-        bench = Bench(root / f"pages-{count}", Shape(queries=40, hits=20, files=4))
-        configs[count] = config = load_config(bench.root / "nightfuse.yaml")
-        for night in (date.fromisoformat(NIGHT) - timedelta(days=days) for days in reversed(range(count))):
-            for link in (folder.with_name(str(night)) for folder in bench.folders.values()):
-                if not link.exists():
-                    link.symlink_to(NIGHT)
-            run_night(config, RunRequest(night=night, engine="local", no_wait=True), EngineProvider(config.spark, root))
+    """Time the front page of a store with 400 nights against one with 60. Nothing is vacuumed."""
+    config_paths = {count: _publish_nights(root / f"pages-{count}", count) for count in _NIGHT_COUNTS}
 
-    def page(count: int) -> str:
-        config = configs[count]
-        return render_page(
-            "front",
-            site=SiteLinks(None, "", {}, ""),
-            **front.build_front_context(Snapshot(open_store(config)), config, None),
-        )
+    # The stores take turns, so that a busy moment on the machine slows both.
+    timings: dict[int, list[float]] = {count: [] for count in _NIGHT_COUNTS}
+    for _round in range(_ROUNDS):
+        for count, config_path in config_paths.items():
+            timings[count].append(timeit.timeit(partial(_render_front_page, config_path), number=1))
 
-    rounds = [[timeit.timeit(partial(page, count), number=1) for count in configs] for _ in range(9)]
-    seconds = [statistics.median(times) for times in zip(*rounds, strict=True)]
+    medians = {count: statistics.median(seconds) for count, seconds in timings.items()}
+    baseline = medians[_NIGHT_COUNTS[0]]
     yield ["The front page", "Seconds", "Times the first"]
-    yield from (
-        [f"{count} nights", f"{one:.2f}", f"{one / seconds[0]:.2f}"]
-        for count, one in zip(configs, seconds, strict=True)
-    )
+    for count, seconds in medians.items():
+        yield [f"{count} nights", f"{seconds:.2f}", f"{seconds / baseline:.2f}"]
+
+
+def _publish_nights(folder: Path, night_count: int) -> Path:
+    """Create a project that publishes the same dumps on consecutive nights, and return the path of its config."""
+    bench = Bench(folder, _TINY_NIGHT)
+    config_path = bench.root / "nightfuse.yaml"
+    project = Project(config_path)
+    for days_ago in reversed(range(night_count)):
+        night = date.fromisoformat(NIGHT) - timedelta(days=days_ago)
+        for dump_folder in bench.folders.values():
+            link = dump_folder.with_name(str(night))
+            if not link.exists():
+                link.symlink_to(NIGHT)
+        project.run(night, engine="local", no_wait=True)
+    return config_path
+
+
+def _render_front_page(config_path: Path) -> str:
+    """Render the page from a new project, as each request does."""
+    site = SiteLinks(table_name=None, root="", roots_by_table={}, dag_url="")
+    return render_front_page(PinnedProject(config_path), site)

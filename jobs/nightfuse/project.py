@@ -12,6 +12,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
+from nightfuse.errors import NightfuseError
 from nightfuse.internal.config import loading
 from nightfuse.internal.config.keywords import EvaluationKeywords
 from nightfuse.internal.config.schema import Config, EngineName, Retention
@@ -279,15 +280,32 @@ class Project:
 
         return reader.open(self._store().root, night, corpus, cache, follow)
 
-    def status(self) -> results.Status:
+    def status(self, *, nights: Iterable[date | str] | None = None) -> results.Status:
         """Report the live night, its age and whatever has gone wrong since it was published.
+
+        Args:
+            nights: Search only these nights for blocked documents that another writer has put back, which is quicker
+                on a table with many nights. The default is every night.
 
         Returns:
             The status. Its `needs_attention` is what a monitor should test.
         """
         from nightfuse.internal.operations import status
 
-        return status.read_status(self._snapshot(), self.config)
+        parsed_nights = None if nights is None else [loading.parse_night(night) for night in nights]
+        return status.read_status(self._snapshot(), self.config, parsed_nights)
+
+    def nights(self) -> list[date]:
+        """List the nights of which the store has any record, whether or not they were published.
+
+        Returns:
+            The nights, oldest first.
+
+        Example:
+            >>> nightfuse.Project("nightfuse.yaml").nights()
+            [datetime.date(2026, 12, 29)]
+        """
+        return self._store().nights()
 
     def releases(self, night: date | str | None = None) -> list[results.ReleaseInfo]:
         """List the releases, including those that were held, superseded or rolled back.
@@ -301,6 +319,26 @@ class Project:
         from nightfuse.internal.release import catalog
 
         return catalog.list_releases(self._snapshot(), _parse_optional_night(night))
+
+    def manifest(self, night: date | str | None = None) -> results.Manifest:
+        """Read the manifest of one release.
+
+        Args:
+            night: A night, or the id of a release. The default is the live release.
+
+        Returns:
+            The record of the release's inputs, settings and checks.
+
+        Raises:
+            NightfuseError: There is no such release.
+
+        Example:
+            >>> list(nightfuse.Project("nightfuse.yaml").manifest().models)
+            ['bm25', 'e5']
+        """
+        from nightfuse.internal.release import catalog
+
+        return catalog.find_release(self._snapshot(), night)
 
     def diff(
         self,
@@ -341,14 +379,19 @@ class Project:
         return diff.compare_releases(*releases, evaluator)
 
     def explain(
-        self, query_id: str, doc_id: str | None = None, *, night: date | str | None = None, top_k: int = 10
+        self,
+        query_id: str,
+        doc_id: str | None = None,
+        *,
+        night: date | str | results.ReleaseInfo | None = None,
+        top_k: int = 10,
     ) -> results.QueryExplanation:
         """Explain why documents have their ranks for a query, or why one is missing.
 
         Args:
             query_id: The query.
             doc_id: One document to explain, whether or not it is in the ranking.
-            night: A night, or the id of a release. The default is the live release.
+            night: A night, the id of a release, or a release from `releases`. The default is the live release.
             top_k: How many hits to explain, if no document is named.
 
         Returns:
@@ -366,7 +409,12 @@ class Project:
         from nightfuse.internal.release import catalog
 
         snapshot = self._snapshot()
-        release = catalog.find_release(snapshot, night)
+        if not isinstance(night, catalog.ReleaseInfo):
+            release = catalog.find_release(snapshot, night)
+        elif night.manifest:
+            release = night.manifest
+        else:
+            raise NightfuseError(f"Release {night.release_id} cannot be read: {night.notes[0]}.")
         return explain_query(snapshot, release, query_id, doc_id, top_k)
 
     def evaluate(

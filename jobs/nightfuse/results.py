@@ -17,7 +17,7 @@ from nightfuse.internal.operations.rollback import RollbackResult
 from nightfuse.internal.operations.status import Status
 from nightfuse.internal.operations.verify import VerifyResult
 from nightfuse.internal.release.catalog import ReleaseInfo
-from nightfuse.internal.release.incidents import Incident
+from nightfuse.internal.release.incidents import Incident, IncidentKind
 from nightfuse.internal.release.vacuum import VacuumResult
 from nightfuse.internal.serving.hit import Hit
 from nightfuse.internal.stages.outcomes import RunResult, RunState, Skip
@@ -35,6 +35,7 @@ __all__ = [
     "Hit",
     "HitExplanation",
     "Incident",
+    "IncidentKind",
     "Manifest",
     "ModelContribution",
     "PairedComparison",

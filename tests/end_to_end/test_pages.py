@@ -12,8 +12,9 @@ from benchmarks.postgres import free_port
 from nightfuse.errors import HeldError
 from nightfuse.internal.config.schema import Spark
 from nightfuse.internal.engine.provider import EngineProvider
+from nightfuse.internal.pages import front
+from nightfuse.internal.pages.pinned_project import PinnedProject
 from nightfuse.internal.release.rollback import rollback
-from nightfuse.internal.report import front
 from nightfuse.internal.takedowns import enforcement
 from nightfuse_airflow.local import LocalAirflow
 from tests.support import oracle
@@ -91,7 +92,7 @@ def test_the_front_page_says_what_is_live_and_what_to_do(site, page):
     assert visit(site).headers["cache-control"] == "no-store"
     assert re.match(rf"The night {DEGRADED} is live degraded stale\s+Release .* published \d+ minutes? ago", text(page))
     held, *_, degraded = page.locator(".banner").all_inner_texts()
-    assert all(words in held for words in (f"{HELD} is held", f"{MODELS[1]} covers 1 of", "Next: Mend the dump"))
+    assert all(words in held for words in (f"{HELD} is held", f"{MODELS[1]} covers 1 of", "Next: Fix the dump"))
     assert f"{MODELS[0]} is left out" in degraded and "Next: Trigger" in degraded
     assert "a newer night is live" in text(page, "dl") and page.locator("table .badge.loud").all_inner_texts() == [
         "degraded"
@@ -217,8 +218,8 @@ def test_back_after_signing_out_leads_to_the_sign_in_page(site, page):
 
 
 def test_the_releases_are_paged_without_gaps(site, monkeypatch):
-    monkeypatch.setattr(front, "NIGHTS", 3)
-    newest = front.build_front_context(site.snapshot(), site.config, None)
-    older = front.build_front_context(site.snapshot(), site.config, newest["older"])
+    monkeypatch.setattr(front, "NIGHTS_PER_PAGE", 3)
+    newest = front.build_front_context(PinnedProject(site.file), None)
+    older = front.build_front_context(PinnedProject(site.file), newest["older"])
     assert [{one.night for one in each["releases"]} for each in (newest, older)] == [{SECOND, DEGRADED, HELD}, {FIRST}]
     assert (newest["has_newer"], older["has_newer"], older["newer"], older["older"]) == (False, True, None, None)

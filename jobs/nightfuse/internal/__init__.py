@@ -5,11 +5,12 @@ it in this table, and import-linter checks that.
 
 | Package | Job |
 |---|---|
+| `pages` | The pages in Airflow's UI, which show what `Project`'s methods return. |
 | `doctor` | Tries out a project's surroundings before its first night. |
 | `operations` | The work behind `Project`'s methods and the other commands. |
 | `rag`, `server` | The commands `retrieve` and `ask`, and the HTTP service. |
 | `stages` | One module for each task of the DAG. Start here to follow a night. |
-| `report` | The HTML pages. |
+| `report` | A release's HTML report, and the layout that the pages share with it. |
 | `sinks` | Copies of the live release in other systems. |
 | `serving` | Lookups in a release, and the fusion of one live query. |
 | `analysis` | Evaluation, tuning, explanations and the comparison of releases. |

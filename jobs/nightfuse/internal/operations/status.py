@@ -34,7 +34,9 @@ class Status:
         age_hours: The hours since the live release was published.
         stale: Whether the live night is older than `due_night`.
         degraded: Whether any model is missing.
-        problems: A sentence for each sink that is behind, and for each night that has a blocked document again.
+        problems: A sentence for each entry of the next two lists.
+        sink_problems: A message for each sink that is behind the table.
+        nights_with_restored_blocks: The nights into which another writer has put a blocked document back.
     """
 
     due_night: date
@@ -47,6 +49,8 @@ class Status:
     stale: bool
     degraded: bool
     problems: list[str]
+    sink_problems: list[str]
+    nights_with_restored_blocks: list[date]
 
     @property
     def needs_attention(self) -> bool:
@@ -63,13 +67,21 @@ def due_night(schedule: Schedule, moment: datetime) -> date:
     return schedule.night_at(run_times.get_prev(datetime))
 
 
-def read_status(snapshot: Snapshot, config: Config) -> Status:
-    """Return the table's status. It comes from the store alone, so no sink has to be reachable."""
+def read_status(snapshot: Snapshot, config: Config, nights: list[date] | None = None) -> Status:
+    """Return the table's status. It comes from the store alone, so no sink has to be reachable.
+
+    Args:
+        snapshot: The version of the table.
+        config: The config, which gives the schedule and the sinks.
+        nights: The nights to search for restored blocked documents. The default is every night in the table.
+    """
     due = due_night(config.schedule, now())
     live = catalog.find_release(snapshot, None) if snapshot.live_night else None
     published_at = snapshot.published_at(live) if live else None
-    problems = list(sinks.behind(snapshot, config))
-    for night in find_nights_with_restored_blocks(snapshot):
+    sink_problems = list(sinks.behind(snapshot, config))
+    nights_with_restored_blocks = find_nights_with_restored_blocks(snapshot, nights)
+    problems = list(sink_problems)
+    for night in nights_with_restored_blocks:
         problems.append(
             f"Another writer has put a blocked document back into {night}. Run `nightfuse verify --repair`."
         )
@@ -84,6 +96,8 @@ def read_status(snapshot: Snapshot, config: Config) -> Status:
         stale=live is None or live.night < due,
         degraded=live is not None and live.degraded,
         problems=problems,
+        sink_problems=sink_problems,
+        nights_with_restored_blocks=nights_with_restored_blocks,
     )
 
 

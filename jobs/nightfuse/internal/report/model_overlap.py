@@ -1,4 +1,8 @@
-"""How the models overlap, and who decides the top 10. On a large night, from a sample."""
+"""Measure how similar the models' lists are, and which models decide the fused top 10, for a release's report.
+
+The report must be quick on a night of any size, so the measures come from a sample of the queries. On a small night,
+the sample is all of them.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -16,58 +20,83 @@ from nightfuse.internal.store.lookup import FileRankings
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.store import Store
 
-_ROW_GROUPS = 5
+# The sample is the queries in this many row groups of one Parquet file, which makes a few hundred queries.
+_SAMPLED_ROW_GROUPS = 5
 
 
 @dataclass(frozen=True)
-class Survey:
+class ModelOverlap:
+    """What the models have in common with each other and with the fused top 10. Each share is between 0 and 1.
+
+    Attributes:
+        queries: The number of queries in the sample.
+        shared_hits: `shared_hits[a][b]` is the share of model a's hits that model b also returned for the same query.
+        top_hit_share: For each fused model, the share of the fused top 10's hits that it returned.
+        top_score_share: For each fused model, the share of those hits' scores that it contributed. A negative
+            contribution counts by its size.
+    """
+
     queries: int
-    overlap: dict[str, dict[str, float]]
-    """The share of the first model's hits that the second also returned for the same query."""
-    listed: dict[str, float]
-    """The share of the fused top 10 that a model returned."""
-    contributed: dict[str, float]
-    """Its share of their scores."""
+    shared_hits: dict[str, dict[str, float]]
+    top_hit_share: dict[str, float]
+    top_score_share: dict[str, float]
 
 
-def survey(store: Store, release: Manifest) -> Survey | None:
-    sample = FileRankings(store, release).sample_query_ids(_ROW_GROUPS)
-    if not sample:
+def measure_model_overlap(store: Store, release: Manifest) -> ModelOverlap | None:
+    """Measure the overlap on a sample of a release's queries, or return None if the sample is empty.
+
+    Raises:
+        DamagedError: The release's rows or its compacted lists are damaged.
+    """
+    query_ids = FileRankings(store, release).sample_query_ids(_SAMPLED_ROW_GROUPS)
+    if not query_ids:
         return None
-    query_lists = QueryLists.from_release(store, release, sample)
-    top = query_lists.fuse_rows(
-        query_lists.weightings, query_lists.fusion.model_copy(update={"top_k": TOP_DEPTH, "score_details": True})
-    )
-    parts = top["details"].combine_chunks().flatten()
-    listed, contributed = Counter[str](), dict.fromkeys(release.fused_lists, 0.0)
-    for model, rank, part in zip(
-        *(parts.field(name).to_pylist() for name in ("model", "rank", "contribution")), strict=True
-    ):
-        listed[model] += rank is not None
-        contributed[model] += abs(part)
-
-    return Survey(
-        len(sample),
-        _overlap(
-            {
-                name: chunks.collapse_if_merging_chunks(lists, query_lists.fusion)
-                for name, lists in query_lists.lists.items()
-            }
-        ),
-        {model: listed[model] / len(top) for model in contributed},
-        {model: part / (sum(contributed.values()) or 1) for model, part in contributed.items()},
-    )
-
-
-def _overlap(lists: dict[str, pa.RecordBatch]) -> dict[str, dict[str, float]]:
-    lengths = [count_hits_per_list(each) for each in lists.values()]
-    _, queries = factorize_strings_sorted(pa.concat_arrays([each["query_id"] for each in lists.values()]))
-    doc_ids = pa.concat_arrays([each["doc_ids"].flatten() for each in lists.values()])
-    found = find_candidates(doc_ids, np.concatenate(lengths), queries).candidate_index_by_hit
-    model = compute_list_indices(np.array([each.sum() for each in lengths]))
-    has = np.zeros((len(lists), len(found)), bool)
-    has[model, found] = True
-    return {
-        first: {second: (row & other).sum() / max(row.sum(), 1) for second, other in zip(lists, has, strict=True)}
-        for first, row in zip(lists, has, strict=True)
+    sample = QueryLists.from_release(store, release, query_ids)
+    top_hit_share, top_score_share = _measure_top_shares(sample, list(release.fused_lists))
+    lists_by_model = {
+        model: chunks.collapse_if_merging_chunks(lists, sample.fusion) for model, lists in sample.lists.items()
     }
+    return ModelOverlap(len(query_ids), _measure_shared_hits(lists_by_model), top_hit_share, top_score_share)
+
+
+def _measure_top_shares(sample: QueryLists, models: list[str]) -> tuple[dict[str, float], dict[str, float]]:
+    """Return each model's share of the fused top 10's hits, and its share of their scores."""
+    # The sample is fused again, because the published rows need not have each model's contribution.
+    fusion = sample.fusion.model_copy(update={"top_k": TOP_DEPTH, "score_details": True})
+    top_hits = sample.fuse_rows(sample.weightings, fusion)
+    details = top_hits["details"].combine_chunks().flatten()
+    columns = [details.field(name).to_pylist() for name in ("model", "rank", "contribution")]
+
+    hit_counts = Counter[str]()
+    scores = dict.fromkeys(models, 0.0)
+    for model, rank, contribution in zip(*columns, strict=True):
+        if rank is not None:
+            hit_counts[model] += 1
+        scores[model] += abs(contribution)
+
+    total_score = sum(scores.values()) or 1
+    hit_shares = {model: hit_counts[model] / len(top_hits) for model in models}
+    score_shares = {model: scores[model] / total_score for model in models}
+    return hit_shares, score_shares
+
+
+def _measure_shared_hits(lists_by_model: dict[str, pa.RecordBatch]) -> dict[str, dict[str, float]]:
+    """For each pair of models, return the share of the first one's hits that the second one also returned."""
+    # All models' hits are put end to end, and each distinct pair of a query and a document (a candidate) is numbered.
+    batches = list(lists_by_model.values())
+    list_lengths = [count_hits_per_list(lists) for lists in batches]
+    _, query_by_list = factorize_strings_sorted(pa.concat_arrays([lists["query_id"] for lists in batches]))
+    doc_ids = pa.concat_arrays([lists["doc_ids"].flatten() for lists in batches])
+    candidate_by_hit = find_candidates(doc_ids, np.concatenate(list_lengths), query_by_list).candidate_index_by_hit
+    model_by_hit = compute_list_indices(np.array([lengths.sum() for lengths in list_lengths]))
+
+    # The matrix has a row for each model and a column for each candidate. There are no more candidates than hits.
+    has_candidate = np.zeros((len(batches), len(candidate_by_hit)), bool)
+    has_candidate[model_by_hit, candidate_by_hit] = True
+    row_by_model = dict(zip(lists_by_model, has_candidate, strict=True))
+
+    shares = {}
+    for model, row in row_by_model.items():
+        hit_count = max(row.sum(), 1)
+        shares[model] = {other: (row & other_row).sum() / hit_count for other, other_row in row_by_model.items()}
+    return shares

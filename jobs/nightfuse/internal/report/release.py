@@ -1,8 +1,16 @@
-"""A release's page: as it stands now for the UI, and as a file of its own in the store."""
+"""Gather the values of a release's report, and write the report into the store as a stand-alone file.
+
+Most of the report comes straight from the manifest. This module adds what has to be computed from stored rows: the
+changes since the previous release, and the overlap between the models. If those rows are damaged, the report is still
+made without that part, because a damaged release is one that people need to look at.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
+
+from jinja2 import Template
 
 from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.internal.analysis import diff
@@ -11,8 +19,8 @@ from nightfuse.internal.analysis.measures import Evaluator
 from nightfuse.internal.analysis.significance import PairedComparison
 from nightfuse.internal.release import catalog
 from nightfuse.internal.release.catalog import ReleaseInfo
-from nightfuse.internal.report import render_page
-from nightfuse.internal.report.model_overlap import survey
+from nightfuse.internal.report.model_overlap import measure_model_overlap
+from nightfuse.internal.report.rendering import create_environment
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.records import now
 from nightfuse.internal.store.store import Store
@@ -20,8 +28,16 @@ from nightfuse.internal.store.table import Snapshot
 
 
 @dataclass(frozen=True)
-class Changes:
-    """What `nightfuse diff` says."""
+class ReleaseChanges:
+    """How a release differs from the one before it. This is what `nightfuse diff` shows.
+
+    Attributes:
+        previous: The release that this one replaced or would replace, or else the previous night's.
+        settings: The old and the new value of each setting that changed.
+        inputs: The old and the new description of each dump or text file that changed.
+        churn: How much the top 10s changed, or None if either release's rows are damaged.
+        quality: Which release is better, or None if there are no judgements that can tell.
+    """
 
     previous: Manifest
     settings: dict[str, tuple[Any, Any]]
@@ -30,49 +46,74 @@ class Changes:
     quality: PairedComparison | None
 
 
-def _changes(snapshot: Snapshot, release: Manifest, judge: Evaluator | None) -> Changes | None:
-    if (previous := catalog.find_predecessor(snapshot, release)) is None:
-        return None
-    quality = None
-    with suppress(NightfuseError):
-        old, new = diff.ReleaseInStore(snapshot.store, previous), diff.ReleaseInStore(snapshot.store, release)
-        quality = diff.compare_quality(old, new, judge) if judge else None
-    return Changes(
-        previous,
-        diff.find_changes(diff.describe_settings(previous), diff.describe_settings(release)),
-        diff.find_changes(diff.describe_inputs(previous), diff.describe_inputs(release)),
-        diff.estimate_churn(snapshot.store, previous, release),
-        quality,
-    )
+def write_release_report(store: Store, release: Manifest, evaluator: Evaluator | None = None) -> str:
+    """Write a release's stand-alone report beside its manifest, replacing any earlier one.
+
+    Args:
+        store: The store that holds the release.
+        release: The release, which need not be published.
+        evaluator: The judgements by which to compare the release with the previous one.
+
+    Returns:
+        The full path or URL of the file.
+    """
+    snapshot = Snapshot(store)
+    release_info = catalog.find_by_report_name(snapshot, release.night, release.report_name)
+    html = _load_template().render(site=None, **build_release_context(snapshot, release_info, evaluator))
+    file_name = store.report_file(release.night, release.report_name)
+    store.write_self_checked(file_name, html.encode())
+    return store.locate(file_name)
 
 
-def build_release_context(snapshot: Snapshot, listed: ReleaseInfo, judge: Evaluator | None) -> dict[str, Any]:
-    release, surveyed, damage = listed.manifest, None, None
+def build_release_context(snapshot: Snapshot, release_info: ReleaseInfo, evaluator: Evaluator | None) -> dict[str, Any]:
+    """Return the values for the template `release.html`, whose opening comment describes them.
+
+    Args:
+        snapshot: The version of the table that gives the night's current release and the previous one.
+        release_info: The release and its state. It must have a manifest.
+        evaluator: The judgements by which to compare the release with the previous one.
+    """
+    release = release_info.manifest
     assert release
+    overlap = None
+    damage = None
     try:
-        surveyed = survey(snapshot.store, release)
+        overlap = measure_model_overlap(snapshot.store, release)
     except DamagedError as error:
         damage = str(error)
     return {
-        "listed": listed,
+        "release_info": release_info,
         "release": release,
         "current": catalog.find_intact_current(snapshot, release.night),
-        "changes": _changes(snapshot, release, judge),
-        "survey": surveyed,
+        "changes": _compare_with_previous(snapshot, release, evaluator),
+        "overlap": overlap,
         "damage": damage,
         "evaluation": Evaluation.model_validate(release.evaluation) if release.evaluation else None,
         "now": now(),
     }
 
 
-def write_release_report(store: Store, release: Manifest, judge: Evaluator | None = None) -> str:
-    snapshot, name = Snapshot(store), store.report_file(release.night, release.report_name)
-    page = render_page(
-        "release",
-        site=None,
-        **build_release_context(
-            snapshot, catalog.find_by_report_name(snapshot, release.night, release.report_name), judge
-        ),
+def _compare_with_previous(snapshot: Snapshot, release: Manifest, evaluator: Evaluator | None) -> ReleaseChanges | None:
+    """Return what changed since the previous release, or None if the store has no previous release."""
+    previous = catalog.find_predecessor(snapshot, release)
+    if previous is None:
+        return None
+    quality = None
+    if evaluator:
+        old = diff.ReleaseInStore(snapshot.store, previous)
+        new = diff.ReleaseInStore(snapshot.store, release)
+        # The comparison fails if rows are damaged, or if the judgements match no hit.
+        with suppress(NightfuseError):
+            quality = diff.compare_quality(old, new, evaluator)
+    return ReleaseChanges(
+        previous=previous,
+        settings=diff.find_changes(diff.describe_settings(previous), diff.describe_settings(release)),
+        inputs=diff.find_changes(diff.describe_inputs(previous), diff.describe_inputs(release)),
+        churn=diff.estimate_churn(snapshot.store, previous, release),
+        quality=quality,
     )
-    store.write_self_checked(name, page.encode())
-    return store.locate(name)
+
+
+@cache
+def _load_template() -> Template:
+    return create_environment().get_template("release.html")

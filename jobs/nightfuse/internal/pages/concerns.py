@@ -1,0 +1,115 @@
+"""Turn a table's status into the banners on its front page, each of which says what is wrong and what to do next."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nightfuse.internal.store.store import Store
+from nightfuse.results import Incident, IncidentKind, Manifest, ReleaseInfo, ReleaseState, Status
+
+_NEXT_STEPS = {
+    IncidentKind.HELD: (
+        "Fix the dump and clear the task audit. If this is as intended, trigger the night with Skip the audit."
+    ),
+    IncidentKind.LATE: "Ask its producer. Once the dump is there, clear the failed task or trigger the night.",
+    IncidentKind.FAILED: "Read the failed task's log, fix the cause and clear the task.",
+    IncidentKind.DEGRADED: "Trigger the night again once the model's dump is there and valid.",
+}
+_REPAIR_STEP = "Run nightfuse verify --repair."
+
+
+@dataclass(frozen=True)
+class Concern:
+    """One thing that needs attention.
+
+    Attributes:
+        title: What is wrong, as a short sentence without its full stop.
+        reason: The details, which may take several lines.
+        next_step: What the person on call should do.
+        release: The release to link to, if one is involved.
+        is_serious: Whether the banner has the colour of an error, and not that of a warning.
+    """
+
+    title: str
+    reason: str
+    next_step: str
+    release: Manifest | None = None
+    is_serious: bool = True
+
+
+def list_concerns(status: Status, live: Manifest | None, releases: list[ReleaseInfo], store: Store) -> list[Concern]:
+    """List what needs attention, starting with the latest incident. The list is empty if all is well.
+
+    Args:
+        status: The table's status.
+        live: The live release, or None if the table is empty.
+        releases: The releases on the page, newest first.
+        store: The table's store, in which the live release's files are looked for.
+    """
+    concerns = []
+    for incident in reversed(status.troubles):
+        # A degraded live release gets its own concern below, which names the missing models.
+        is_live_degraded = incident.kind is IncidentKind.DEGRADED and incident.night == status.live_night
+        if not is_live_degraded:
+            concerns.append(_describe_incident(incident, releases))
+
+    is_delay_explained = any(incident.night >= status.due_night for incident in status.troubles)
+    if status.stale and not is_delay_explained:
+        concerns.append(
+            Concern(
+                title="The table is stale" if live else "Nothing is published",
+                reason=f"The night {status.due_night} is due, and no run of it has reported a problem.",
+                next_step="See that the DAG is not paused and that its run is not stuck, or trigger the night.",
+            )
+        )
+
+    if live:
+        concerns.extend(_check_live_release(live, store))
+    for problem in status.sink_problems:
+        next_step = "Bring it back, then clear the task sync or run nightfuse sync."
+        concerns.append(Concern("A sink is behind", problem, next_step))
+    for night in status.nights_with_restored_blocks:
+        title = f"A blocked document is back in {night}"
+        concerns.append(Concern(title, "Another writer has restored it.", _REPAIR_STEP))
+    for release in releases:
+        if release.problem:
+            title = f"The night {release.night} is not as published"
+            concerns.append(
+                Concern(title, release.problem, "Run nightfuse verify.", release.manifest, is_serious=False)
+            )
+    return concerns
+
+
+def _describe_incident(incident: Incident, releases: list[ReleaseInfo]) -> Concern:
+    """Describe a held, late, failed or degraded night. For a held one, the reason is its latest failed checks."""
+    held_release = None
+    if incident.kind is IncidentKind.HELD:
+        night_releases = [release for release in releases if release.night == incident.night]
+        held_manifests = (release.manifest for release in night_releases if release.state == ReleaseState.HELD)
+        held_release = next(held_manifests, None)
+    verb = "has" if incident.kind is IncidentKind.FAILED else "is"
+    return Concern(
+        title=f"The night {incident.night} {verb} {incident.kind}",
+        reason="\n".join(held_release.why_held) if held_release else incident.cause,
+        next_step=_NEXT_STEPS[incident.kind],
+        release=held_release,
+        is_serious=incident.kind is not IncidentKind.DEGRADED,
+    )
+
+
+def _check_live_release(live: Manifest, store: Store) -> Iterator[Concern]:
+    """Yield a concern if the live release is degraded, if it failed a check, and if one of its files is missing."""
+    if live.degraded:
+        reasons = [f"{model} is left out: {live.models[model].absent}" for model in live.missing_models]
+        next_step = _NEXT_STEPS[IncidentKind.DEGRADED]
+        yield Concern("The live release is degraded", "\n".join(reasons), next_step, live, is_serious=False)
+
+    findings = [check.finding for check in live.checks if not check.passed]
+    if findings:
+        title = "The live release was published past its audit"
+        next_step = "If that was not meant, run nightfuse rollback."
+        yield Concern(title, "\n".join(findings), next_step, live, is_serious=False)
+
+    # Only names and sizes are compared. `Project.verify` would read every file, which is too slow for a page.
+    missing_files = store.find_missing(store.data_file(file) for file in live.files)
+    if missing_files:
+        yield Concern("The live release is damaged", f"{missing_files[0]} is missing or truncated.", _REPAIR_STEP)

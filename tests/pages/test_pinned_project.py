@@ -1,0 +1,53 @@
+"""What the pages need from `Project`. The pages themselves are tested in a browser, in end_to_end/test_pages.py."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+from deltalake import DeltaTable
+
+import nightfuse
+from nightfuse.internal.pages import front
+from nightfuse.internal.pages.pinned_project import PinnedProject
+from tests.support.project import NIGHT
+
+NEXT = NIGHT + timedelta(days=1)
+
+
+def publish(project, *nights):
+    for night in nights:
+        project.fill(night)
+        project.run(night)
+
+
+def test_a_pinned_project_does_not_see_a_later_night(project):
+    publish(project, NIGHT)
+    pinned = PinnedProject(project.file)
+    assert pinned.status().live_night == NIGHT
+    publish(project, NEXT)
+    assert (pinned.status().live_night, pinned.manifest().night) == (NIGHT, NIGHT)
+    assert PinnedProject(project.file).status().live_night == NEXT
+
+
+def test_the_front_page_searches_only_its_own_nights_for_restored_blocks(project, monkeypatch):
+    publish(project, NIGHT, NEXT)
+    api = nightfuse.Project(project.file)
+    version = project.snapshot().delta.version()
+    api.block(["d1"])
+    DeltaTable(project.store / "fused").restore(version)
+    assert api.status().nights_with_restored_blocks == [NIGHT, NEXT]
+
+    monkeypatch.setattr(front, "NIGHTS_PER_PAGE", 1)
+    concerns = front.build_front_context(PinnedProject(project.file), None)["concerns"]
+    titles = [concern.title for concern in concerns if "blocked" in concern.title]
+    assert titles == [f"A blocked document is back in {NEXT}"]
+
+
+def test_a_listed_release_can_be_explained_while_it_has_a_manifest(project):
+    publish(project, NIGHT)
+    project.run(top_k=1)
+    api = nightfuse.Project(project.file)
+    live, superseded = api.releases()
+    assert api.explain("q1", night=live).hits == 1 < api.explain("q1", night=superseded).hits
+    with pytest.raises(nightfuse.NightfuseError, match="removed by vacuum"):
+        api.explain("q1", night=replace(superseded, manifest=None))
