@@ -1,245 +1,182 @@
-"""Look up fused rankings in the published table."""
+"""Look up fused rankings in the published table.
 
-import logging
-import os
-import time
-import weakref
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+`open` returns a `Reader`, which is all that a search or RAG service needs. It works without a config file, Spark or
+Java.
+"""
+
+from collections.abc import Iterable, Mapping
 from datetime import date, timedelta
-from functools import partial, wraps
 from pathlib import Path
-from threading import Lock, Thread
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
-import pyarrow as pa
-
-from nightfuse.errors import DamagedError, NightfuseError, TransientError
+from nightfuse.errors import NightfuseError
 from nightfuse.internal import files
-from nightfuse.internal.config.loading import absolute_location, parse_night
-from nightfuse.internal.release import catalog
-from nightfuse.internal.release.text_reader import ReleaseTexts
+from nightfuse.internal.config.loading import absolute_location
 from nightfuse.internal.serving.hit import Hit
-from nightfuse.internal.serving.local_copy import LocalCopy
-from nightfuse.internal.serving.served_release import ServedRelease, load_served_state
-from nightfuse.internal.serving.unpacked import WarmingRankings
-from nightfuse.internal.store.lookup import FileRankings, KnownQueries
+from nightfuse.internal.serving.tracker import ReleaseTracker
 from nightfuse.internal.store.manifest import Manifest
-from nightfuse.internal.store.records import now
 from nightfuse.internal.store.store import Store
-from nightfuse.internal.store.table import Snapshot
-from nightfuse.internal.takedowns.block_list import BlockList
-from nightfuse.internal.takedowns.watcher import BlockWatcher
 
-log = logging.getLogger("nightfuse.reader")
-P = ParamSpec("P")
-T = TypeVar("T")
-_LOOK_SECONDS = 0.5
-
-
-def translate_storage_errors(function: Callable[P, T]) -> Callable[P, T]:
-    @wraps(function)
-    def guarded(*arguments: P.args, **keywords: P.kwargs) -> T:
-        try:
-            return function(*arguments, **keywords)
-        except DamagedError as error:
-            raise DamagedError(*error.args, " If the release has been superseded since, call refresh().") from None
-        except (OSError, pa.ArrowException) as error:
-            raise TransientError(f"The store cannot be read just now: {error}") from error
-
-    return guarded
-
-
-@dataclass(frozen=True)
-class _Commit:
-    """A commit in the Delta log. Its file's size and time tell it from the same version in another store."""
-
-    version: int
-    size_and_time: tuple[int | None, int | None]
-
-    @classmethod
-    def at(cls, store: Store, version: int) -> "_Commit":
-        file = files.info(store.locate(store.delta_log(version)))
-        return cls(version, (file.size, file.mtime_ns))
-
-    @classmethod
-    def last_of(cls, snapshot: Snapshot) -> "_Commit | None":
-        return cls.at(snapshot.store, snapshot.delta.version()) if snapshot.delta else None
-
-    def is_still_last(self, store: Store) -> bool:
-        return _Commit.at(store, self.version) == self and not store.exists(store.delta_log(self.version + 1))
-
-
-def _save_blocks(copy: LocalCopy | None, blocks: BlockList) -> None:
-    """Record the blocks in the local copy, so that they still hold after a restart during an outage."""
-    if copy:
-        try:
-            copy.save_blocks(blocks)
-        except OSError as error:
-            log.warning("The new blocks apply, but cannot be saved in the local copy: %s", error)
+__all__ = ["Reader", "open"]
 
 
 class Reader:
-    """Stays on one release until it is refreshed, but always follows the block list. Threads may share it."""
+    """Looks up the rankings of one release. Get one from `nightfuse.open` or `Project.reader`.
 
-    def __init__(self, store: Store, name: str | None, corpus: str | None, cache: str | None) -> None:
-        self._store, self._name, self._corpus = store, name, corpus
-        self._copy = LocalCopy(cache, store, name, corpus) if cache else None
-        self._blocks = BlockWatcher(store, partial(_save_blocks, self._copy))
-        self._release: ServedRelease | None = None
-        self._last_commit: _Commit | None = None
-        self._lock = Lock()
-        self._process_id = os.getpid()
-        self._is_following = False
-        self.trouble: str | None = None
-        """Why the last refresh failed."""
+    A release is one published version of a night's rankings. A reader stays on its release until `refresh` is called,
+    unless it was opened with `follow=True`. Takedowns do not wait for that: every reader leaves out a blocked document
+    within 5 seconds, as long as it can reach the store.
 
-    def start(self) -> None:
-        """With a local copy, this succeeds also while the store is away."""
-        self._release = translate_storage_errors(self._copy.load_last)() if self._copy else None
-        if self._release:
-            self._blocks.update(self._release.served.blocks)
-        try:
-            self.refresh()
-        except NightfuseError as error:
-            if self._release is None:
-                raise
-            log.warning("release %s is served from the local copy: %s", self.release_id, error)
+    Threads may share a reader. A server that forks its workers should open the reader after the fork.
+
+    Any lookup can raise a `TransientError` if the store is unreachable or a refresh has found the night withdrawn, and
+    a `DamagedError` if a file is missing or does not match its checksum. Both are kinds of `NightfuseError`.
+
+    Example:
+        >>> reader = nightfuse.open("warehouse")
+        >>> print(reader.night)
+        2026-12-29
+        >>> query_id = reader.query_id_of("How do I reset my password?")
+        >>> [hit.text for hit in reader.top_k(query_id, k=2, texts=True)]
+        ['Resetting a password', 'Password rules']
+    """
+
+    def __init__(self, tracker: ReleaseTracker) -> None:
+        self._tracker = tracker
+
+    def top_k(self, query_id: str | int, k: int = 10, texts: bool = False) -> list[Hit]:
+        """Return the best hits of one query.
+
+        Args:
+            query_id: The query's id, as the dumps had it. An integer stands for its digits.
+            k: The greatest number of hits to return.
+            texts: Whether to fill in each hit's `text`. This needs a corpus.
+
+        Returns:
+            The hits, best first. The list is empty if the query was in the night's dumps but has no hits.
+
+        Raises:
+            UnknownQueryError: None of the night's dumps had this query.
+
+        Example:
+            >>> for hit in nightfuse.open("warehouse").top_k("q1", k=2):
+            ...     print(hit.rank, hit.doc_id, round(hit.score, 4))
+            1 d2 0.0325
+            2 d1 0.0323
+        """
+        return self._tracker.get_release().top_k(query_id, k, texts)
+
+    def top_k_many(
+        self, query_ids: Iterable[str | int], k: int = 10, texts: bool = False
+    ) -> dict[str | int, list[Hit]]:
+        """Return the best hits of several queries, all from the same release.
+
+        Args:
+            query_ids: The queries' ids.
+            k: The greatest number of hits to return for each query.
+            texts: Whether to fill in each hit's `text`. This needs a corpus.
+
+        Returns:
+            Each query's hits, best first, under its id as it was given. Unknown queries are left out.
+
+        Example:
+            >>> rankings = nightfuse.open("warehouse").top_k_many(["q1", "q2", "unknown"], k=1)
+            >>> {query_id: hits[0].doc_id for query_id, hits in rankings.items()}
+            {'q1': 'd2', 'q2': 'd4'}
+        """
+        return self._tracker.get_release().top_k_many(query_ids, k, texts)
+
+    def query_id_of(self, question: str) -> str:
+        """Return the id of the query that has this question.
+
+        The match ignores case, spacing, closing punctuation and the width of characters. It does not find paraphrases.
+
+        Raises:
+            UnknownQueryError: The release does not have this question, or was published without `texts.queries`.
+
+        Example:
+            >>> nightfuse.open("warehouse").query_id_of("where is my  INVOICE")
+            'q2'
+        """
+        return self._tracker.get_release().query_id_of(question)
+
+    def fuse(self, rankings: Mapping[str, Any], k: int = 10) -> list[Hit]:
+        """Fuse the lists of one live search with the release's weights, settings and blocks.
+
+        Use this for a question that the table does not have. The hits are not reranked.
+
+        Args:
+            rankings: Each model's list, by the model's name. A list holds ids, hits or `(id, score)` pairs, best first.
+                It may also be a mapping from id to score.
+            k: The greatest number of hits to return.
+
+        Returns:
+            The fused hits, best first.
+
+        Raises:
+            NightfuseError: The release has no model of that name, or a list is malformed.
+
+        Example:
+            >>> hits = nightfuse.open("warehouse").fuse({"bm25": ["d7", "d8"], "e5": ["d8", "d9"]})
+            >>> [hit.doc_id for hit in hits]
+            ['d8', 'd7', 'd9']
+        """
+        return self._tracker.get_release().fuse(rankings, k)
 
     def refresh(self) -> bool:
-        """Move to the rows that the table holds now. Returns whether those may be others."""
-        self._require_same_process()
-        with self._lock:
-            before = self._release
-            try:
-                self._move()
-            except NightfuseError as error:
-                self.trouble = str(error)
-                raise
-            self.trouble = None
-            return self._release is not before
+        """Move to the rankings that the table holds now.
 
-    def _require_same_process(self) -> None:
-        if os.getpid() != self._process_id:
-            raise NightfuseError(
-                "This reader was opened before the process forked, so it cannot move to new releases. Open it after "
-                "the fork instead, for example in gunicorn's `post_fork` hook or in the application's startup handler."
-            )
+        Call this regularly, because vacuum removes a superseded release after `keep_days`. A reader that was opened
+        for a certain night or release keeps to that night or release.
 
-    @translate_storage_errors
-    def _move(self) -> None:
-        snapshot = Snapshot(self._store)
-        last_commit = _Commit.last_of(snapshot)
-        # Blocks come first, so that they hold even if the rest takes long or fails.
-        if snapshot.delta and self._release and self._release.served.blocks != snapshot.block_list:
-            self._blocks.update(snapshot.block_list)
-            self._release = self._release.with_block_list(snapshot.block_list)
-            _save_blocks(self._copy, snapshot.block_list)
-        if snapshot.delta and _is_withdrawn(snapshot, self._name):
-            self._release = None
-            if self._copy:
-                self._copy.clear()
-        wanted, source = load_served_state(snapshot, self._name)
-        if not self._release or self._release.served.rows_id != wanted.rows_id:
-            release = wanted.manifest
-            if self._copy:
-                self._release = self._copy.fetch(wanted, source)
-            else:
-                found = WarmingRankings(source) if isinstance(source, FileRankings) else source
-                asked = KnownQueries(self._store, release, wanted.table_version is not None)
-                self._release = ServedRelease(
-                    wanted, found, asked.find_known, ReleaseTexts(self._store, release, self._corpus)
-                )
-        self._blocks.reset(snapshot.block_list)
-        self._last_commit = last_commit
+        Returns:
+            Whether the rankings may have changed.
 
-    def follow(self) -> None:
-        """Refresh in the background, for as long as the reader is in use."""
-        self._is_following = True
-        Thread(target=_follow, args=(weakref.ref(self),), name="nightfuse-follow", daemon=True).start()
+        Raises:
+            NightfuseError: The store cannot be read, in which case the reader stays on its release. This is also raised
+                if the night has been withdrawn, or if the process has forked since the reader was opened.
 
-    def refresh_if_changed(self) -> None:
-        """Refresh if anything was committed. A failure is logged once, and the release stays."""
-        before = self.trouble
-        try:
-            if not before and self._last_commit and self._last_commit.is_still_last(self._store):
-                self._blocks.mark_checked()
-            elif self.refresh():
-                log.info("serving release %s of %s", self.release_id, self.night)
-        except Exception as error:  # whatever it is, the thread must live to see the next block
-            self.trouble = str(error)
-            if before is None:
-                log.warning("cannot follow the store: %s", error)
-
-    @property
-    def release(self) -> ServedRelease:
-        """The one release of this moment, for several questions whose answers must agree."""
-        if self._is_following:
-            self._require_same_process()
-        if (release := self._release) is None:
-            raise TransientError(self.trouble or "The night has been withdrawn.")
-        return release.with_block_list(self._blocks.current())
-
-    @property
-    def manifest(self) -> Manifest:
-        return self.release.manifest
+        Example:
+            >>> reader = nightfuse.open("warehouse")
+            >>> nightfuse.Project("nightfuse.yaml").run("2026-12-30").published
+            True
+            >>> print(reader.night, reader.refresh(), reader.night)
+            2026-12-29 True 2026-12-30
+        """
+        return self._tracker.refresh()
 
     @property
     def night(self) -> date:
+        """The night that the release belongs to."""
         return self.manifest.night
 
     @property
     def release_id(self) -> str:
+        """The id of the release, which `nightfuse.open` accepts in place of a night."""
         return self.manifest.release_id
 
     @property
     def degraded(self) -> bool:
-        """Whether an optional model was left out."""
+        """Whether an optional model was left out of the release."""
         return self.manifest.degraded
 
     @property
     def age(self) -> timedelta:
         """The time since the release was first published."""
-        return now() - self.release.served.published_at
+        return self._tracker.get_release().age
 
-    @translate_storage_errors
-    def top_k(self, query_id: str | int, k: int = 10, texts: bool = False) -> list[Hit]:
-        """The query's best hits. Empty if it was asked but has none; `UnknownQueryError` if it was not asked."""
-        return self.release.top_k(query_id, k, texts)
+    @property
+    def manifest(self) -> Manifest:
+        """The record of the release's inputs, settings and checks."""
+        return self._tracker.get_release().manifest
 
-    @translate_storage_errors
-    def top_k_many(
-        self, query_ids: Iterable[str | int], k: int = 10, texts: bool = False
-    ) -> dict[str | int, list[Hit]]:
-        """The hits of each query that the release knows. Unknown queries are left out."""
-        return self.release.top_k_many(query_ids, k, texts)
+    @property
+    def trouble(self) -> str | None:
+        """Why the last refresh failed, or None if it succeeded.
 
-    @translate_storage_errors
-    def query_id_of(self, question: str) -> str:
-        """Whatever its case, width, spacing and closing punctuation. `UnknownQueryError` if it was not asked."""
-        return self.release.query_id_of(question)
-
-    def fuse(self, rankings: Mapping[str, Any], k: int = 10) -> list[Hit]:
-        """Fuse one live query's lists, with the release's settings and blocks."""
-        return self.release.fuse(rankings, k)
-
-
-def _is_withdrawn(snapshot: Snapshot, name: str | None) -> bool:
-    is_gone = (
-        parse_night(name) not in snapshot.files
-        if name and catalog.looks_like_night(name)
-        else not (name or snapshot.files)
-    )
-    for night in snapshot.store.nights() if is_gone else []:
-        snapshot.require_no_lost_commit(night)  # a log that has lost its commits withdraws nothing
-    return is_gone and snapshot.store.has_history()  # nor does a new store in the place of one that is away
-
-
-def _follow(reference: "weakref.ref[Reader]") -> None:
-    while reader := reference():
-        reader.refresh_if_changed()
-        del reader
-        time.sleep(_LOOK_SECONDS)
+        With `follow=True`, alert on this. A reader that cannot read the store learns of no new release or block.
+        """
+        return self._tracker.last_error
 
 
 def open(
@@ -249,15 +186,43 @@ def open(
     cache: str | Path | None = None,
     follow: bool = False,
 ) -> Reader:
-    """The live release, a night's current one, or in place of a night the release with that id.
+    """Open a published release for lookups.
 
-    `corpus` replaces the release's texts. `cache` is a folder for a local copy. `follow` refreshes in the background.
+    Args:
+        store: The folder or object-store address that the config names as `store`.
+        night: A night, to read its current release, or the id of a release. The default is the live release, which is
+            the current release of the newest night.
+        corpus: A file to take the hits' texts from, in place of the release's own texts.
+        cache: A folder on this machine for a local copy of the release. Lookups then read the copy, so they keep
+            working while the store is unreachable, even after a restart. Processes may share the folder.
+        follow: Whether to check the store twice a second in a background thread, and refresh when it has changed.
+
+    Returns:
+        A reader, which threads may share.
+
+    Raises:
+        NightfuseError: The release is not published or cannot be read, and `cache` holds no copy to use instead.
+
+    Example:
+        >>> reader = nightfuse.open("warehouse")
+        >>> [hit.doc_id for hit in reader.top_k("q1")]
+        ['d2', 'd1', 'd3']
+
+        A service that must outlast an outage of the store also passes `cache`, usually along with `follow=True`.
+
+        >>> reader = nightfuse.open("warehouse", cache="local-copy")
+        >>> reader.top_k("q2")[0].doc_id
+        'd4'
     """
     if cache and files.is_remote(str(cache)):
-        raise NightfuseError("`cache` is a folder on this machine.")
-    corpus, cache = (absolute_location(path) if path else None for path in (corpus, cache))
-    reader = Reader(Store(absolute_location(store)), str(night).strip() if night else None, corpus, cache)
-    reader.start()
+        raise NightfuseError("`cache` must be a folder on this machine, not an address in an object store.")
+    tracker = ReleaseTracker(
+        Store(absolute_location(store)),
+        night_or_id=str(night).strip() if night else None,
+        corpus=absolute_location(corpus) if corpus else None,
+        cache=absolute_location(cache) if cache else None,
+    )
+    tracker.start()
     if follow:
-        reader.follow()
-    return reader
+        tracker.follow()
+    return Reader(tracker)

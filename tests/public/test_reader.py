@@ -36,6 +36,23 @@ def test_an_unknown_query_is_not_an_empty_result(project):
         reader.top_k(7, texts=True)
 
 
+def test_a_copy_tells_a_query_without_hits_from_an_unknown_one_even_without_the_store(project, monkeypatch, tmp_path):
+    monkeypatch.setattr(sizing, "choose_bucket_count", lambda *_: 4)
+    project.configure({"a": {}})
+    lists = {"answered": ["x"], "empty": [], "padded": [-1]}
+    project.put("a", {"1.jsonl": formats.jsonl([{"qid": query, "ids": ids} for query, ids in lists.items()])})
+    project.run()
+    fetched = nightfuse.open(project.store, cache=tmp_path / "cache")
+    project.store.rename(tmp_path / "away")
+    restarted = nightfuse.open(project.store, cache=tmp_path / "cache")
+    for reader in (fetched, restarted):
+        assert reader.top_k("empty") == []
+        found = reader.top_k_many([*lists, "other"])
+        assert {query: len(hits) for query, hits in found.items()} == {"answered": 1, "empty": 0, "padded": 0}
+        with pytest.raises(UnknownQueryError):
+            reader.top_k("other")
+
+
 def test_warm_lookups_a_copy_and_a_release_id_give_the_same_hits(project, monkeypatch, tmp_path):
     monkeypatch.setattr(sizing, "choose_bucket_count", lambda *_: 4)
     project.configure(fusion={"score_details": True})

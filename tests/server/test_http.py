@@ -4,6 +4,7 @@ from fastapi.testclient import TestClient
 import nightfuse as library
 from nightfuse.internal.release.rollback import rollback
 from nightfuse.internal.server import app
+from nightfuse.internal.serving.tracker import ReleaseTracker
 from nightfuse.internal.takedowns import enforcement
 from tests.support import oracle
 from tests.support.project import NIGHT, TEXTS
@@ -13,7 +14,7 @@ from tests.support.waiting import until
 
 def client_of(project, token=None):
     reader = library.open(project.store, cache=project.root / "cache")
-    return TestClient(app.create_app(reader, token), "http://localhost")
+    return TestClient(app.create_app(reader._tracker, token), "http://localhost")
 
 
 def pairs(hits):
@@ -72,6 +73,20 @@ def test_lookups_batches_and_live_fusion(project):
     described = client.get("/openapi.json")
     assert set(described.json()["paths"]) == {"/v1/top_k", "/v1/fuse", "/health", "/metrics"}
     assert "$defs/" not in described.text and client.get("/docs").status_code == 200
+
+
+def test_every_route_and_field_is_described_for_the_reference(project):
+    openapi = app.create_app(ReleaseTracker(project.stored), None).openapi()
+    routes = [route for methods in openapi["paths"].values() for route in methods.values()]
+    bodies = [
+        route["requestBody"]["content"]["application/json"]["schema"] for route in routes if "requestBody" in route
+    ]
+    models = [*openapi["components"]["schemas"].values(), *bodies]
+    models += [model for body in bodies for model in body.get("$defs", {}).values()]
+    fields = [field for model in models for field in model["properties"].values()]
+    parameters = [parameter for route in routes for parameter in route.get("parameters", [])]
+    assert bodies and parameters
+    assert [part for part in routes + models + fields + parameters if not part.get("description")] == []
 
 
 def test_a_token_guards_all_data(project):

@@ -111,7 +111,7 @@ def test_a_following_reader_notices_another_store_with_as_many_commits(project, 
     reader = nightfuse.open(project.store, cache=tmp_path / "cache")
     shutil.rmtree(project.store)
     shutil.copytree(other.store, project.store)
-    reader.refresh_if_changed()
+    reader._tracker.refresh_if_changed()
     assert reader.release_id == other.release().release_id
     assert doc_ids(reader) == [doc_id for doc_id, _ in other.published()["q1"]]
 

@@ -192,7 +192,7 @@ def serve(
     working while the store is unreachable. Its API is described at `/docs`. Press Ctrl-C to stop it.
     """
     from nightfuse.internal.config.loading import find_config, load_config
-    from nightfuse.internal.operations.serve import create_reader, listen, read_token
+    from nightfuse.internal.operations.serve import create_tracker, listen, read_token
     from nightfuse.internal.server.app import create_app
 
     with needs_extra("serve"):
@@ -200,16 +200,17 @@ def serve(
 
     settings = load_config(config)
     token = read_token(token_variable or settings.serve.token_variable, host)
-    reader = create_reader(settings, find_config(config).parent, cache)
+    tracker = create_tracker(settings, find_config(config).parent, cache)
     listener, url = listen(host, port)
     try:
-        reader.start()
-        output.print_message(f"Serving release {reader.release_id} of {reader.night}.")
+        tracker.start()
+        release = tracker.get_release().manifest
+        output.print_message(f"Serving release {release.release_id} of {release.night}.")
     except NightfuseError as error:
         output.print_warning(f"The server answers 503 until a release can be read. {error}")
-    reader.follow()
+    tracker.follow()
     output.print_message(f"The server is listening on {url}, and its API is described at {url}/docs")
     # The access log is off because it would hold users' questions.
-    server = uvicorn.Config(create_app(reader, token), log_level="warning", access_log=False, proxy_headers=False)
+    server = uvicorn.Config(create_app(tracker, token), log_level="warning", access_log=False, proxy_headers=False)
     with suppress(KeyboardInterrupt):
         uvicorn.Server(server).run([listener])

@@ -1,4 +1,4 @@
-"""Prepare what `nightfuse serve` needs before it starts: the access token, a reader and a listening socket."""
+"""Prepare what `nightfuse serve` needs before it starts: the access token, a release tracker and a socket."""
 
 import os
 import socket
@@ -9,9 +9,9 @@ from pathlib import Path
 from nightfuse.errors import NightfuseError, Remedy
 from nightfuse.internal.config.loading import WORK_FOLDER, absolute_location, create_work_folder
 from nightfuse.internal.config.schema import Config
+from nightfuse.internal.serving.tracker import ReleaseTracker
 from nightfuse.internal.store import table_name
 from nightfuse.internal.store.store import Store
-from nightfuse.reader import Reader
 
 
 def read_token(variable: str | None, host: str) -> str | None:
@@ -46,8 +46,8 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
-def create_reader(config: Config, project_folder: Path, cache: Path | None) -> Reader:
-    """Return a reader of the live release that keeps a local copy. The caller has to start it.
+def create_tracker(config: Config, project_folder: Path, cache: Path | None) -> ReleaseTracker:
+    """Return a tracker of the live release that keeps a local copy. The caller has to start it.
 
     Args:
         config: The project's settings.
@@ -62,9 +62,9 @@ def create_reader(config: Config, project_folder: Path, cache: Path | None) -> R
         table_name.require_same_table(store, config.name)
     if cache is None:
         cache = project_folder / WORK_FOLDER / "serve"
-        with suppress(OSError):  # The reader copes with a folder that cannot be written.
+        with suppress(OSError):  # The local copy copes with a folder that cannot be written.
             create_work_folder(project_folder)
-    return Reader(store, None, None, absolute_location(cache))
+    return ReleaseTracker(store, cache=absolute_location(cache))
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:

@@ -1,0 +1,6 @@
+"""The HTTP server behind `nightfuse serve`, through which programs in any language look up and fuse rankings.
+
+`app` builds the FastAPI application and its routes. `messages` defines the requests, their limits and the replies.
+`access` decides who may send a request, and `metrics` reports to Prometheus. The answers themselves come from
+`internal.serving`. This package needs the extra `serve`.
+"""

@@ -1,4 +1,12 @@
-"""The HTTP service. Each reply is made from one `Release`."""
+"""Build the HTTP server's FastAPI application.
+
+Each route takes the served release once, so its whole reply comes from one release even while the server moves to the
+next. The routes' docstrings are published as the HTTP reference.
+
+The routes parse requests with the models in `messages` instead of declaring FastAPI parameters. That takes a tenth of
+the time, and the error messages do not repeat the input. It also means that FastAPI cannot see what a route takes, so
+each route describes that in `openapi_extra`.
+"""
 
 import logging
 from contextlib import suppress
@@ -10,8 +18,7 @@ from nightfuse.errors import DamagedError, NightfuseError, TransientError, Unkno
 from nightfuse.internal.server import messages
 from nightfuse.internal.serving.hit import Hit
 from nightfuse.internal.serving.served_release import ServedRelease
-from nightfuse.internal.store.records import now
-from nightfuse.reader import Reader, translate_storage_errors
+from nightfuse.internal.serving.tracker import ReleaseTracker
 from nightfuse.version import __version__
 
 with needs_extra("serve"):
@@ -20,109 +27,186 @@ with needs_extra("serve"):
     from starlette.concurrency import run_in_threadpool
 
     from nightfuse.internal.server.access import AccessControl
-    from nightfuse.internal.server.metrics import Metrics
+    from nightfuse.internal.server.metrics import Metrics, RequestTimer
 
 log = logging.getLogger("nightfuse.serve")
-_ERRORS: dict[int | str, dict[str, Any]] = {
-    422: {"model": messages.Problem, "description": "The request is malformed, or past a limit."},
-    503: {"model": messages.Problem, "description": "Nothing is published, or what is needed cannot be read."},
+
+_ERROR_DESCRIPTIONS = {
+    404: "The release does not have this query or question.",
+    413: f"The body is larger than {messages.MAX_BODY_BYTES:,} bytes.",
+    422: "The request is malformed or over a limit.",
+    503: "Nothing is published, or a file that the reply needs cannot be read.",
 }
 
 
-def _json(content: object, status: int = 200) -> Response:
-    return Response(to_json(content), status, media_type="application/json")
+def create_app(tracker: ReleaseTracker, token: str | None) -> FastAPI:
+    """Return the application with all its routes.
 
-
-def _listed(hits: list[Hit], texts: bool) -> list[dict[str, Any]]:
-    listed = [{"doc_id": hit.doc_id, "rank": hit.rank, "score": hit.score} for hit in hits]
-    for name in ("chunk_id", "rerank_score", "text"):
-        if hits and (texts if name == "text" else getattr(hits[0], name) is not None):
-            for told, hit in zip(listed, hits, strict=True):
-                told[name] = getattr(hit, name)
-    return listed
-
-
-@translate_storage_errors
-def _top_k(release: ServedRelease, asked: messages.Lookup) -> Response:
-    query_id = release.query_id_of(asked.question) if asked.question else str(asked.query_id)
-    return _json({**release.metadata, "hits": _listed(release.top_k(query_id, asked.k, asked.texts), asked.texts)})
-
-
-@translate_storage_errors
-def _batch(release: ServedRelease, asked: messages.Batch) -> Response:
-    ids = {query_id: query_id for query_id in asked.query_ids}
-    for question in asked.questions:
-        with suppress(UnknownQueryError):
-            ids[question] = release.query_id_of(question)
-    found = release.top_k_many(ids.values(), asked.k, asked.texts)
-    results = {given: _listed(found[key], asked.texts) for given, key in ids.items() if key in found}
-    unknown = [given for given in dict.fromkeys(asked.query_ids + asked.questions) if given not in results]
-    return _json({**release.metadata, "results": results, "unknown": unknown})
-
-
-@translate_storage_errors
-def _fuse(release: ServedRelease, asked: messages.Live) -> Response:
-    rankings = asked.model_dump()["rankings"]
-    hits = release.fuse(rankings, asked.k)
-    degraded = any(weighting.weight and name not in rankings for name, weighting in release.manifest.weightings.items())
-    return _json({**release.metadata, "degraded": degraded, "hits": _listed(hits, False)})
-
-
-async def _refusal(_: Request, error: Exception) -> Response:
-    if isinstance(error, TransientError | DamagedError):  # its text names the store, so it is for the log alone
-        log.warning("%s", error)
-        return _json({"detail": "Nothing is published, or it cannot be read. See the server's log."}, 503)
-    status = 404 if isinstance(error, UnknownQueryError) else 413 if isinstance(error, messages.TooLargeError) else 422
-    return _json({"detail": str(error)}, status)
-
-
-def create_app(reader: Reader, token: str | None) -> FastAPI:
-    metrics = Metrics(reader)
+    Args:
+        tracker: The source of the release to serve. While it has none, lookups are answered with 503.
+        token: The bearer token that clients must send, or None to answer only requests that are addressed to loopback.
+    """
+    metrics = Metrics(tracker)
     app = FastAPI(title="nightfuse", version=__version__, redoc_url=None)
-    app.add_middleware(AccessControl, token=token, observe=metrics.observe)
-    app.add_exception_handler(NightfuseError, _refusal)
+    app.add_middleware(AccessControl, token=token)
+    # The middleware that is added last runs first, so refused requests are counted too.
+    app.add_middleware(RequestTimer, metrics=metrics)
+    app.add_exception_handler(NightfuseError, _answer_error)
+    _add_ranking_routes(app, tracker)
+    _add_monitoring_routes(app, tracker, metrics)
+    if token:
+        # FastAPI caches this document, so the changes appear in `/openapi.json`.
+        openapi = app.openapi()
+        openapi["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        openapi["security"] = [{"token": []}]
+    return app
 
-    # Requests are checked by our own messages: that takes a tenth of the time, and an error repeats no input.
+
+def _add_ranking_routes(app: FastAPI, tracker: ReleaseTracker) -> None:
     @app.get(
         "/v1/top_k",
+        summary="Look up one query",
         response_model=messages.Ranking,
-        responses={404: {"model": messages.Problem, "description": "The night has no such query."}, **_ERRORS},
-        openapi_extra=messages.as_parameters(messages.Lookup),
+        responses=_describe_errors(404, 422, 503),
+        openapi_extra=messages.LookupRequest.describe_as_parameters(),
     )
     async def top_k(request: Request) -> Response:
-        """One query's best hits, by its id or by its question."""
-        asked, release = messages.Lookup.of_query(request.scope["query_string"]), reader.release
-        if asked.texts or (asked.question and not release.manifest.questions):  # these may have to read a file
-            return await run_in_threadpool(_top_k, release, asked)
-        return _top_k(release, asked)
+        """Return the best hits of one query, which is named by its id or by its question.
+
+        A query that was in the night's dumps but has no hits gives an empty list. Any other query gives 404.
+        """
+        lookup = messages.LookupRequest.parse_query_string(request.scope["query_string"])
+        release = tracker.get_release()
+        may_read_file = lookup.texts or (lookup.question and not release.manifest.questions)
+        if may_read_file:
+            return await run_in_threadpool(_answer_lookup, release, lookup)
+        # A lookup in memory takes less time than handing it to a thread would.
+        return _answer_lookup(release, lookup)
 
     @app.post(
-        "/v1/top_k", response_model=messages.Rankings, responses=_ERRORS, openapi_extra=messages.as_body(messages.Batch)
+        "/v1/top_k",
+        summary="Look up several queries",
+        response_model=messages.Rankings,
+        responses=_describe_errors(413, 422, 503),
+        openapi_extra=messages.BatchRequest.describe_as_body(),
     )
     async def top_k_many(request: Request) -> Response:
-        """Several queries' best hits, all from one release."""
-        return await run_in_threadpool(_batch, reader.release, await messages.Batch.of_body(request.stream()))
+        """Return the best hits of several queries, all from the same release.
+
+        Queries that the release does not have are listed in `unknown`, and do not make the request fail.
+        """
+        release = tracker.get_release()
+        batch = await messages.BatchRequest.read_body(request.stream())
+        return await run_in_threadpool(_answer_batch, release, batch)
 
     @app.post(
-        "/v1/fuse", response_model=messages.Ranking, responses=_ERRORS, openapi_extra=messages.as_body(messages.Live)
+        "/v1/fuse",
+        summary="Fuse live lists",
+        response_model=messages.Ranking,
+        responses=_describe_errors(413, 422, 503),
+        openapi_extra=messages.FuseRequest.describe_as_body(),
     )
     async def fuse(request: Request) -> Response:
-        """Fuse live lists with the release's settings and blocks. It is degraded if it lacks one of the models."""
-        return await run_in_threadpool(_fuse, reader.release, await messages.Live.of_body(request.stream()))
+        """Fuse the lists of one live search with the release's weights, settings and blocks.
 
-    @app.get("/health", response_model=messages.Health, responses={503: _ERRORS[503]})
+        Use this for a question that the table does not have. The hits are not reranked. A model that the release does
+        not have is refused. If one of the release's models is left out, the reply is marked as `degraded`.
+        """
+        release = tracker.get_release()
+        live_search = await messages.FuseRequest.read_body(request.stream())
+        return await run_in_threadpool(_answer_fusion, release, live_search)
+
+
+def _add_monitoring_routes(app: FastAPI, tracker: ReleaseTracker, metrics: Metrics) -> None:
+    @app.get("/health", summary="Check the server", response_model=messages.Health, responses=_describe_errors(503))
     async def health() -> Response:
-        """It is 200 for as long as a release is served, also while the store is away."""
-        release = reader.release
-        age = (now() - release.served.published_at).total_seconds()
-        return _json({**release.metadata, "age_seconds": age, "following": reader.trouble is None})
+        """Report which release is served, how old it is, and whether the server can follow the store.
 
-    @app.get("/metrics", response_class=PlainTextResponse)
+        The status is 200 as long as there is a release to serve, even while the store is unreachable. No token is
+        needed.
+        """
+        release = tracker.get_release()
+        is_following = tracker.last_error is None
+        return _json_response(
+            {**release.metadata, "age_seconds": release.age.total_seconds(), "following": is_following}
+        )
+
+    @app.get("/metrics", summary="Get metrics for Prometheus", response_class=PlainTextResponse)
     async def prometheus() -> Response:
-        """In Prometheus's text format."""
-        return Response(metrics.text(), media_type=metrics.media_type)
+        """Return the server's metrics in Prometheus's text format.
 
-    if token:
-        app.openapi()["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        app.openapi()["security"] = [{"token": []}]
-    return app
+        They cover the requests by route and status, the release and its age, and the number of blocks. Alert when
+        `nightfuse_following` is 0, because the server may then miss new releases and blocks.
+        """
+        return Response(metrics.render(), media_type=metrics.media_type)
+
+
+def _describe_errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {status: {"model": messages.Problem, "description": _ERROR_DESCRIPTIONS[status]} for status in statuses}
+
+
+def _answer_lookup(release: ServedRelease, lookup: messages.LookupRequest) -> Response:
+    query_id = release.query_id_of(lookup.question) if lookup.question else str(lookup.query_id)
+    hits = release.top_k(query_id, lookup.k, lookup.texts)
+    return _json_response({**release.metadata, "hits": _hits_to_dicts(hits, lookup.texts)})
+
+
+def _answer_batch(release: ServedRelease, batch: messages.BatchRequest) -> Response:
+    # A key is an id or a question as the client sent it, and is what the reply lists the hits under.
+    query_id_by_key = {query_id: query_id for query_id in batch.query_ids}
+    for question in batch.questions:
+        with suppress(UnknownQueryError):
+            query_id_by_key[question] = release.query_id_of(question)
+    hits_by_id = release.top_k_many(query_id_by_key.values(), batch.k, batch.texts)
+    results = {
+        key: _hits_to_dicts(hits_by_id[query_id], batch.texts)
+        for key, query_id in query_id_by_key.items()
+        if query_id in hits_by_id
+    }
+    unknown = [key for key in dict.fromkeys(batch.query_ids + batch.questions) if key not in results]
+    return _json_response({**release.metadata, "results": results, "unknown": unknown})
+
+
+def _answer_fusion(release: ServedRelease, live_search: messages.FuseRequest) -> Response:
+    rankings = live_search.model_dump()["rankings"]
+    hits = release.fuse(rankings, live_search.k)
+    fused_models = [model for model, weighting in release.manifest.weightings.items() if weighting.weight]
+    is_degraded = any(model not in rankings for model in fused_models)
+    return _json_response({**release.metadata, "degraded": is_degraded, "hits": _hits_to_dicts(hits, with_texts=False)})
+
+
+async def _answer_error(_: Request, error: Exception) -> Response:
+    """Turn a `NightfuseError` into a reply with the fitting status."""
+    if isinstance(error, TransientError | DamagedError):
+        # The message names the store's location, which clients should not learn.
+        log.warning("%s", error)
+        detail = "Nothing is published, or the release cannot be read. See the server's log."
+        return _json_response({"detail": detail}, 503)
+    if isinstance(error, UnknownQueryError):
+        status = 404
+    elif isinstance(error, messages.BodyTooLargeError):
+        status = 413
+    else:
+        status = 422
+    return _json_response({"detail": str(error)}, status)
+
+
+def _hits_to_dicts(hits: list[Hit], with_texts: bool) -> list[dict[str, Any]]:
+    """Convert one ranking's hits for a reply. Either all of them get an optional field, or none does."""
+    optional_fields = []
+    if hits and hits[0].chunk_id is not None:
+        optional_fields.append("chunk_id")
+    if hits and hits[0].rerank_score is not None:
+        optional_fields.append("rerank_score")
+    if with_texts:
+        optional_fields.append("text")
+    dicts = [{"doc_id": hit.doc_id, "rank": hit.rank, "score": hit.score} for hit in hits]
+    for field in optional_fields:
+        for hit, values in zip(hits, dicts, strict=True):
+            values[field] = getattr(hit, field)
+    return dicts
+
+
+def _json_response(content: object, status: int = 200) -> Response:
+    """Encode a reply with pydantic's JSON encoder, which is faster than the one that FastAPI would use."""
+    return Response(to_json(content), status, media_type="application/json")

@@ -1,4 +1,9 @@
-"""What the HTTP service takes and gives, and its limits."""
+"""The HTTP server's requests, their limits, and its replies.
+
+The models' docstrings and the fields' descriptions are published as the HTTP reference, so they are written for the
+author of a client. The request models validate what arrives. The reply models only describe what is sent, because
+`app` builds the replies as plain dicts, which is faster.
+"""
 
 import json
 from collections.abc import AsyncIterator
@@ -11,138 +16,224 @@ from pydantic_core import from_json
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.base import Settings
 
-MOST_K, MOST_QUERIES, MOST_HITS, MOST_BODY_BYTES = 1000, 1000, 50_000, 1 << 20
-K = Annotated[int, Field(ge=1, le=MOST_K)]
-# A float would be spelled otherwise than the id that was meant.
-Id = Annotated[str, BeforeValidator(lambda given: str(given) if type(given) is int else given), Field(strict=True)]
+# These limits keep a single request from taking much of the server's time or memory.
+MAX_K = 1000
+MAX_QUERIES = 1000
+MAX_HITS = 50_000
+MAX_BODY_BYTES = 1 << 20
 
 
-class TooLargeError(NightfuseError):
-    pass
+def _convert_integer_id(value: Any) -> Any:
+    """Turn an integer into text. A float is left to be refused, because `7.0` would not match the id `7`."""
+    return str(value) if type(value) is int else value
+
+
+Id = Annotated[str, BeforeValidator(_convert_integer_id), Field(strict=True)]
+HitCount = Annotated[int, Field(ge=1, le=MAX_K, description="The greatest number of hits to return for a query.")]
+WithTexts = Annotated[bool, Field(description="Whether to include each hit's `text`. This needs a corpus.")]
+
+
+class BodyTooLargeError(NightfuseError):
+    """A request's body is larger than `MAX_BODY_BYTES`."""
+
+
+# Requests. Their lists use `fail_fast`, so that a long list of invalid items gives one error and not thousands.
 
 
 class _Request(Settings):
-    @classmethod
-    def of_query(cls, query: bytes) -> Self:
-        try:
-            pairs = parse_qsl(query.decode(), keep_blank_values=True, errors="strict")
-        except UnicodeError:
-            raise NightfuseError("The address is not UTF-8.") from None
-        if len(given := dict(pairs)) < len(pairs):
-            raise NightfuseError("A parameter is given twice. For several queries, use POST.")
-        return cls.parse(given, "The address")
+    """The base class of requests, which parses them and describes them for OpenAPI."""
 
     @classmethod
-    async def of_body(cls, stream: AsyncIterator[bytes]) -> Self:
+    def parse_query_string(cls, query_string: bytes) -> Self:
+        """Parse the part of a URL after the `?`, and raise a `NightfuseError` if it is invalid."""
+        try:
+            pairs = parse_qsl(query_string.decode(), keep_blank_values=True, errors="strict")
+        except UnicodeError:
+            raise NightfuseError("The query string is not valid UTF-8.") from None
+        parameters = dict(pairs)
+        if len(parameters) < len(pairs):
+            raise NightfuseError("A parameter is given twice. To look up several queries, use POST.")
+        return cls.parse(parameters, "The query string")
+
+    @classmethod
+    async def read_body(cls, stream: AsyncIterator[bytes]) -> Self:
+        """Read and parse a JSON body.
+
+        Raises:
+            BodyTooLargeError: The body is over the limit. The rest of it is not read.
+            NightfuseError: The body is invalid.
+        """
         body = bytearray()
         async for part in stream:
             body += part
-            if len(body) > MOST_BODY_BYTES:
-                raise TooLargeError(f"The body is larger than the limit of {MOST_BODY_BYTES:,} bytes.")
+            if len(body) > MAX_BODY_BYTES:
+                raise BodyTooLargeError(f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes.")
         try:
             return cls.parse(from_json(body), "The body")
         except ValueError as error:
             raise NightfuseError(f"The body is not JSON: {error}.") from None
 
+    @classmethod
+    def describe_as_parameters(cls) -> dict[str, Any]:
+        """Return the OpenAPI description of a route that takes these fields in its query string."""
+        fields = cls.model_json_schema()["properties"]
+        parameters = [
+            {"name": name, "in": "query", "description": schema["description"], "schema": schema}
+            for name, schema in fields.items()
+        ]
+        return {"parameters": parameters}
 
-class Lookup(_Request):
-    query_id: str | None = None
-    question: str | None = None
-    k: K = 10
-    texts: bool = False
+    @classmethod
+    def describe_as_body(cls) -> dict[str, Any]:
+        """Return the OpenAPI description of a route that takes these fields as a JSON body."""
+        schema = cls.model_json_schema()
+        text = json.dumps(schema)
+        # Nested models are written out in place, because OpenAPI would look for `#/$defs` at the top of its document.
+        for name, definition in schema.get("$defs", {}).items():
+            text = text.replace(json.dumps({"$ref": f"#/$defs/{name}"}), json.dumps(definition))
+        return {"requestBody": {"required": True, "content": {"application/json": {"schema": json.loads(text)}}}}
+
+
+class LookupRequest(_Request):
+    """A request for one query's hits."""
+
+    query_id: str | None = Field(default=None, description="The query's id. Give either this or `question`.")
+    question: str | None = Field(
+        default=None,
+        description="The query's question. The match ignores case, spacing, closing punctuation and character width.",
+    )
+    k: HitCount = 10
+    texts: WithTexts = False
 
     @model_validator(mode="after")
-    def _names_one_query(self) -> Self:
+    def _require_one_query(self) -> Self:
         if bool(self.query_id) == bool(self.question):
             raise ValueError("give either `query_id` or `question`")
         return self
 
 
-class Batch(_Request):
-    query_ids: Annotated[list[Id], Field(max_length=MOST_QUERIES, fail_fast=True)] = []
-    questions: Annotated[list[str], Field(max_length=MOST_QUERIES, fail_fast=True)] = []
-    k: K = 10
-    texts: bool = False
+class BatchRequest(_Request):
+    """A request for several queries' hits."""
+
+    query_ids: list[Id] = Field(
+        default=[],
+        max_length=MAX_QUERIES,
+        fail_fast=True,
+        description="The queries' ids, as strings or integers. Give either this or `questions`. "
+        f"The number of queries times `k` may be at most {MAX_HITS:,}.",
+    )
+    questions: list[str] = Field(
+        default=[],
+        max_length=MAX_QUERIES,
+        fail_fast=True,
+        description="The queries' questions, which are matched as in `GET /v1/top_k`.",
+    )
+    k: HitCount = 10
+    texts: WithTexts = False
 
     @model_validator(mode="after")
-    def _within_limits(self) -> Self:
+    def _require_one_list_within_limit(self) -> Self:
         if len(self.model_fields_set & {"query_ids", "questions"}) != 1:
             raise ValueError("give either `query_ids` or `questions`")
-        if len(self.query_ids + self.questions) * self.k > MOST_HITS:
-            raise ValueError(f"the queries times `k` are more than the limit of {MOST_HITS:,}")
+        if len(self.query_ids + self.questions) * self.k > MAX_HITS:
+            raise ValueError(f"the number of queries times `k` is over the limit of {MAX_HITS:,}. Split the batch")
         return self
 
 
 class LiveHit(BaseModel):
-    """An id alone will do. Other fields, such as a text, are passed over."""
+    """One hit of a live search. A bare id may be given in place of this object. Any other field is ignored."""
 
-    doc_id: Id
-    score: float | None = None
-    rank: int | None = None
-    chunk_id: Id | None = None
+    doc_id: Id = Field(description="The document's id, as a string or an integer.")
+    score: float | None = Field(default=None, description="The model's score. Only fusion by score needs it.")
+    rank: int | None = Field(
+        default=None, description="The model's rank. It is only checked for order, since ranks count by position."
+    )
+    chunk_id: Id | None = Field(
+        default=None, description="The chunk's id, which is used in place of `doc_id` if the release merges chunks."
+    )
 
     @model_validator(mode="before")
     @classmethod
-    def _an_id_will_do(cls, given: Any) -> Any:
-        if isinstance(given, list):
-            raise ValueError('a hit is an id, or {"doc_id": ..., "score": ...}')
-        return given if isinstance(given, dict) else {"doc_id": given}
+    def _accept_bare_id(cls, value: Any) -> Any:
+        if isinstance(value, list):
+            raise ValueError('a hit must be an id, or {"doc_id": ..., "score": ...}')
+        return value if isinstance(value, dict) else {"doc_id": value}
 
 
-class Live(_Request):
-    rankings: Annotated[dict[str, Annotated[list[LiveHit], Field(fail_fast=True)]], Field(min_length=1)]
-    """Each model's hits, best first."""
-    k: K = 10
+class FuseRequest(_Request):
+    """A request to fuse the lists of one live search."""
+
+    rankings: dict[str, Annotated[list[LiveHit], Field(fail_fast=True)]] = Field(
+        min_length=1, description="Each model's hits, best first, under the name that the model has in the release."
+    )
+    k: HitCount = 10
 
     @model_validator(mode="after")
-    def _best_first(self) -> Self:
+    def _require_best_first(self) -> Self:
         for model, hits in self.rankings.items():
-            if (ranks := [hit.rank for hit in hits if hit.rank is not None]) != sorted(ranks):
+            ranks = [hit.rank for hit in hits if hit.rank is not None]
+            if ranks != sorted(ranks):
                 raise ValueError(f"the ranks of {model!r} are out of order. Give the hits best first")
         return self
 
 
-def as_parameters(request: type[_Request]) -> dict[str, Any]:
-    fields = request.model_json_schema()["properties"]
-    return {"parameters": [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]}
-
-
-def as_body(request: type[_Request]) -> dict[str, Any]:
-    schema = request.model_json_schema()
-    text, parts = json.dumps(schema), schema.get("$defs", {})
-    for name, part in parts.items():  # OpenAPI would look for them at the top of its own document
-        text = text.replace(json.dumps({"$ref": f"#/$defs/{name}"}), json.dumps(part))
-    return {"requestBody": {"required": True, "content": {"application/json": {"schema": json.loads(text)}}}}
+# Replies. Their class names appear in the OpenAPI document, and so in clients that are generated from it.
 
 
 class Hit(BaseModel):
-    doc_id: str
-    rank: int
-    score: float
-    chunk_id: str | None = None
-    rerank_score: float | None = None
-    text: str | None = None
+    """One document in a fused ranking."""
+
+    doc_id: str = Field(description="The document's id.")
+    rank: int = Field(description="The hit's place in the final order, from 1 and without gaps.")
+    score: float = Field(description="The fused score. After reranking, the order is no longer that of this score.")
+    chunk_id: str | None = Field(
+        default=None, description="The document's best chunk. Only a release with `merge_chunks` has this field."
+    )
+    rerank_score: float | None = Field(
+        default=None,
+        description="The reranker's score, or null for a hit that it did not score. "
+        "Only a ranking that was reranked has this field.",
+    )
+    text: str | None = Field(
+        default=None, description="The passage, or null if the corpus does not have it. It is sent only with `texts`."
+    )
 
 
-class About(BaseModel):
-    night: str
-    release_id: str
-    degraded: bool
+class _Reply(BaseModel):
+    """The fields that say which release a reply comes from."""
+
+    night: str = Field(description="The night that the release belongs to, such as `2026-12-30`.")
+    release_id: str = Field(description="The id of the release that the whole reply comes from.")
+    degraded: bool = Field(
+        description="Whether an optional model was left out of the release. "
+        "For `/v1/fuse`, whether the request left out one of the models that the release fuses."
+    )
 
 
-class Ranking(About):
-    hits: list[Hit]
+class Ranking(_Reply):
+    """One query's fused ranking."""
+
+    hits: list[Hit] = Field(description="The hits, best first. The list is empty for a known query that has no hits.")
 
 
-class Rankings(About):
-    results: dict[str, list[Hit]]
-    unknown: list[str]
+class Rankings(_Reply):
+    """Several queries' fused rankings."""
+
+    results: dict[str, list[Hit]] = Field(description="The hits, best first, under each id or question as it was sent.")
+    unknown: list[str] = Field(description="The ids or questions that the release does not have.")
 
 
-class Health(About):
-    age_seconds: float
-    following: bool
+class Health(_Reply):
+    """The state of a server that has a release to serve."""
+
+    age_seconds: float = Field(description="The time since the release was first published.")
+    following: bool = Field(
+        description="Whether the last check of the store succeeded. "
+        "While this is false, the server answers from its local copy and may miss new releases and blocks."
+    )
 
 
 class Problem(BaseModel):
-    detail: str
+    """The reply to a request that failed."""
+
+    detail: str = Field(description="What went wrong, in words for a person.")

@@ -1,4 +1,4 @@
-"""One document in a fused ranking."""
+"""`Hit`, the value that lookups and live fusion return."""
 
 from dataclasses import dataclass
 from itertools import repeat
@@ -9,23 +9,44 @@ import pyarrow as pa
 
 @dataclass(frozen=True, slots=True)
 class Hit:
+    """One document in a query's fused ranking.
+
+    Attributes:
+        doc_id: The document's id.
+        rank: The hit's place in the final order, from 1 and without gaps.
+        score: The fused score. After reranking, the order is no longer that of this score.
+        details: With the setting `score_details`, how the score came about. There is a dict for each fused model, with
+            the keys `model`, `rank` (None if the model did not return the document), `score`, `weight` and
+            `contribution`.
+        fused_rank: The hit's rank before reranking, or None if it was not reranked.
+        rerank_score: The reranker's score, or None if the hit was not reranked.
+        text: The passage, if texts were asked for and the corpus has this one.
+        chunk_id: With the setting `merge_chunks`, the id of the document's best chunk. `text` is then that chunk's.
+
+    Example:
+        >>> hit = Hit("manual", rank=1, score=0.03, chunk_id="manual#7")
+        >>> hit.doc_id, hit.passage_id
+        ('manual', 'manual#7')
+    """
+
     doc_id: str
     rank: int
     score: float
     details: list[dict[str, Any]] | None = None
-    """With `score_details`: each model's name, rank, raw score, weight and contribution."""
     fused_rank: int | None = None
     rerank_score: float | None = None
-    """Where the hit was reranked."""
     text: str | None = None
     chunk_id: str | None = None
-    """With `merge_chunks`: the document's best chunk, whose text is the one served."""
 
     @property
     def passage_id(self) -> str:
+        """The id under which the corpus has this hit's text: the chunk's id if there is one, or else the document's."""
         return self.chunk_id or self.doc_id
 
 
 def hits_from_rows(rows: pa.RecordBatch) -> list[Hit]:
+    """Convert the rows of a ranking to hits. A field for which the rows have no column is None."""
     columns = dict(zip(rows.schema.names, rows.columns, strict=True))
-    return list(map(Hit, *(columns[name].to_pylist() if name in columns else repeat(None) for name in Hit.__slots__)))
+    # Every lookup runs this, and converting whole columns is much quicker than converting row by row.
+    values_by_field = [columns[field].to_pylist() if field in columns else repeat(None) for field in Hit.__slots__]
+    return list(map(Hit, *values_by_field))

@@ -1,127 +1,217 @@
-"""One release, as it is served: its rankings, texts and questions, without what is blocked."""
+"""Answer lookups from one release, leaving out blocked documents.
+
+Every lookup of the reader, the HTTP server and the LangChain retriever passes through `ServedRelease`, and takes only
+some tens of microseconds. Measure before adding work to that path.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
+from functools import wraps
 from numbers import Integral
-from typing import Any, Protocol
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 import pyarrow as pa
 
-from nightfuse.errors import NightfuseError, UnknownQueryError
+from nightfuse.errors import DamagedError, NightfuseError, TransientError, UnknownQueryError
 from nightfuse.internal.config.ranking import require_known_models
-from nightfuse.internal.release import catalog
 from nightfuse.internal.release.text_reader import ReleaseTexts
 from nightfuse.internal.serving.hit import Hit, hits_from_rows
-from nightfuse.internal.store.lookup import FileRankings
 from nightfuse.internal.store.manifest import Manifest
-from nightfuse.internal.store.other_writers import NightInTable, TableRankings
-from nightfuse.internal.store.records import Record
-from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.store.records import Record, now
 from nightfuse.internal.takedowns.block_list import BlockList
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+# `Integral` admits NumPy's integers. `int` comes first because it is much quicker to test.
+_INTEGER_TYPES = (int, Integral)
+
+
+def translate_storage_errors(function: Callable[P, T]) -> Callable[P, T]:
+    """Decorate a function that reads stored files, so that a failed read raises a `NightfuseError`."""
+
+    @wraps(function)
+    def wrapper(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return function(*arguments, **keywords)
+        except DamagedError as error:
+            # A file that vacuum has removed looks the same as one that was lost.
+            raise DamagedError(*error.args, " If the release has been superseded since, call refresh().") from None
+        except (OSError, pa.ArrowException) as error:
+            raise TransientError(f"The store cannot be read just now: {error}") from error
+
+    return wrapper
 
 
 class ServedState(Record):
-    """All that decides what a reader answers."""
+    """Everything that determines a reader's answers. A local copy saves it beside its files.
+
+    Attributes:
+        manifest: The release's manifest.
+        published_at: When the release was first published.
+        blocks: The block list to apply.
+        table_version: The version of the Delta table to read, if another writer has changed the night's rows. It is
+            None if the rows are read from the release's own files.
+    """
 
     manifest: Manifest
     published_at: datetime
     blocks: BlockList
     table_version: int | None
-    """Where another writer has changed the night's rows."""
 
-    @property
-    def rows_id(self) -> tuple[Manifest, int | None]:
-        return self.manifest, self.table_version
-
-
-def load_served_state(snapshot: Snapshot, name: str | None) -> tuple[ServedState, FileRankings | TableRankings]:
-    """Find the live release, a night's, or the one with this id, and open its rankings for a `ServedRelease`.
-
-    The rankings are not filtered yet, because the blocks can change while they are served.
-    """
-    release = catalog.find_release(snapshot, name)
-    rankings = NightInTable(snapshot, release.night).open_unfiltered_rankings(release)
-    served = ServedState(
-        manifest=release,
-        published_at=snapshot.published_at(release),
-        blocks=snapshot.block_list,
-        table_version=rankings.table_version,
-    )
-    return served, rankings
+    def has_same_rows_as(self, other: "ServedState") -> bool:
+        """Return whether both states are served from the same rows, whatever their block lists are."""
+        return self.manifest == other.manifest and self.table_version == other.table_version
 
 
 class Rankings(Protocol):
-    def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]: ...
+    """A source of one release's rows, which may still include blocked documents."""
+
+    def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]:
+        """Return each query's rows in order of rank. A query that has no rows is left out."""
+        ...
 
 
 class ServedRelease:
-    """It never changes, so whatever is asked of one agrees with the rest."""
+    """One release together with one block list.
+
+    An instance never changes, so all its answers agree with each other. `nightfuse.Reader` describes the arguments,
+    results and errors of the lookups in full.
+
+    Args:
+        state: The release and the block list.
+        rankings: The release's rows.
+        find_known_queries: A function that is given the ids of queries without rows, and returns those that were in
+            the night's dumps. This tells a query that has no hits from an unknown one.
+        texts: The release's questions and passages.
+
+    Attributes:
+        manifest: The release's manifest.
+        metadata: The `night`, `release_id` and `degraded` that HTTP replies and LangChain documents carry.
+    """
 
     def __init__(
-        self, served: ServedState, rankings: Rankings, asked: Callable[[set[str]], set[str]], texts: ReleaseTexts
+        self,
+        state: ServedState,
+        rankings: Rankings,
+        find_known_queries: Callable[[set[str]], set[str]],
+        texts: ReleaseTexts,
     ) -> None:
-        self.served, self.manifest, self.texts = served, served.manifest, texts
-        self._rankings, self._asked = rankings, asked
-        self._under_other_blocks: ServedRelease | None = None
-        self.blocked = served.blocks.filter_for(served.manifest)
-        release = served.manifest
-        self.metadata = {"night": str(release.night), "release_id": release.release_id, "degraded": release.degraded}
+        manifest = state.manifest
+        self.state = state
+        self.manifest = manifest
+        self.metadata = {"night": str(manifest.night), "release_id": manifest.release_id, "degraded": manifest.degraded}
+        self._rankings = rankings
+        self._find_known_queries = find_known_queries
+        self._texts = texts
+        self._blocked = state.blocks.filter_for(manifest)
+        self._with_other_blocks: ServedRelease | None = None
+
+    @property
+    def age(self) -> timedelta:
+        """The time since the release was first published."""
+        return now() - self.state.published_at
 
     def with_block_list(self, blocks: BlockList) -> "ServedRelease":
-        """Return the same release with another block list. The last result is cached, since each lookup asks."""
-        if blocks.marker == self.served.blocks.marker:
+        """Return the same release with this block list. The last result is cached, because every lookup calls this."""
+        if blocks.marker == self.state.blocks.marker:
             return self
-        other = self._under_other_blocks
-        if other is None or other.served.blocks.marker != blocks.marker:
-            other = ServedRelease(
-                self.served.model_copy(update={"blocks": blocks}), self._rankings, self._asked, self.texts
-            )
-            self._under_other_blocks = other
+        other = self._with_other_blocks
+        if other is None or other.state.blocks.marker != blocks.marker:
+            state = self.state.model_copy(update={"blocks": blocks})
+            other = ServedRelease(state, self._rankings, self._find_known_queries, self._texts)
+            self._with_other_blocks = other
         return other
 
-    def top_k(self, query_id: str | int, k: int = 10, texts: bool = False) -> list[Hit]:
-        hits = self.top_k_many([query_id], k, texts).get(query_id)
+    @translate_storage_errors
+    def top_k(self, query_id: str | int, k: int, texts: bool) -> list[Hit]:
+        """Return one query's best hits, or raise an `UnknownQueryError` if no dump had the query."""
+        hits = self._look_up([query_id], k, texts).get(query_id)
         if hits is None:
             raise UnknownQueryError(f"The query {query_id!r} is not in the night {self.manifest.night}.")
         return hits
 
-    def top_k_many(self, query_ids: Iterable[Any], k: int = 10, texts: bool = False) -> dict[Any, list[Hit]]:
-        if not isinstance(k, int | Integral) or k < 1 or isinstance(query_ids, str):
-            raise NightfuseError("Give a list of query ids, and a k of at least 1.")
-        keys = {given: str(given).strip() for given in query_ids}
-        try:
-            rows = self._rankings.get(keys.values())
-        except UnicodeError:
-            raise NightfuseError("A query id is not valid Unicode.") from None
-        empty = self._asked(set(keys.values()) - rows.keys())
-        found = {
-            given: hits_from_rows(self.blocked.take_best_allowed(rows[key], k)) if key in rows else []
-            for given, key in keys.items()
-            if key in rows or key in empty
-        }
-        return dict(zip(found, self.with_texts(*found.values()), strict=True)) if texts else found
+    @translate_storage_errors
+    def top_k_many(self, query_ids: Iterable[Any], k: int, texts: bool) -> dict[Any, list[Hit]]:
+        """Return each query's best hits under its id as it was given. Unknown queries are left out."""
+        if isinstance(query_ids, str):
+            raise NightfuseError("`query_ids` must be a list of ids, not one string. For a single query, call `top_k`.")
+        return self._look_up(query_ids, k, texts)
 
-    def with_texts(self, *rankings: list[Hit]) -> list[list[Hit]]:
-        known = self.texts.passages.get({hit.passage_id for hits in rankings for hit in hits})
-        return [[replace(hit, text=known.get(hit.passage_id)) for hit in hits] for hits in rankings]
-
+    @translate_storage_errors
     def query_id_of(self, question: str) -> str:
-        if self.texts.questions is None:
+        """Return the id of the query that has this question, or raise an `UnknownQueryError`."""
+        questions = self._texts.questions
+        if questions is None:
             raise UnknownQueryError("This release has no questions. Ask by query id, or set `texts.queries`.")
-        ids = self.texts.questions.find_query_ids(question) if isinstance(question, str) else []
-        if not ids:
+        query_ids = questions.find_query_ids(question) if isinstance(question, str) else []
+        if not query_ids:
             raise UnknownQueryError(f"The question {question!r} is not in the night {self.manifest.night}.")
-        return next(iter(self.top_k_many(ids, 1)), ids[0]) if len(ids) > 1 else ids[0]
+        if len(query_ids) > 1:
+            # Several queries have this question, so the first one that was in the night's dumps is preferred.
+            known_ids = list(self._look_up(query_ids, k=1, texts=False))
+            if known_ids:
+                return known_ids[0]
+        return query_ids[0]
 
-    def fuse(self, rankings: Mapping[str, Any], k: int = 10, **fusion: Any) -> list[Hit]:
-        """Live lists, with this release's settings and blocks. A model that it does not know is refused."""
+    @translate_storage_errors
+    def fuse(self, rankings: Mapping[str, Any], k: int, **changes: Any) -> list[Hit]:
+        """Fuse one live query's lists with this release's weights, settings and blocks.
+
+        Args:
+            rankings: Each model's list, by the model's name. A model that the release does not have is refused.
+            k: The greatest number of hits to return.
+            **changes: Fusion settings that replace the release's, such as `method`.
+        """
+        # A process that only looks up rankings should not pay for importing the fusion code.
         from nightfuse.internal.serving import live
 
-        release = self.manifest
-        require_known_models(rankings, release.models, "rankings")
-        settings = release.fusion.settings.with_changes({"top_k": k} | fusion)
-        nightly = {name: lists.summary.scores for name, lists in release.fused_lists.items()}
-        return live.fuse_rankings(
-            rankings, release.weightings, settings, live.choose_score_directions(rankings, nightly), self.blocked
-        )
+        manifest = self.manifest
+        require_known_models(rankings, manifest.models, "rankings")
+        settings = manifest.fusion.settings.with_changes({"top_k": k} | changes)
+        nightly_directions = {model: lists.summary.scores for model, lists in manifest.fused_lists.items()}
+        directions = live.choose_score_directions(rankings, nightly_directions)
+        return live.fuse_rankings(rankings, manifest.weightings, settings, directions, self._blocked)
+
+    def _look_up(self, query_ids: Iterable[Any], k: int, texts: bool) -> dict[Any, list[Hit]]:
+        """Return the best hits of each known query, under its id as it was given."""
+        if not isinstance(k, _INTEGER_TYPES) or k < 1:
+            raise NightfuseError("`k` must be an integer of at least 1.")
+        # The table stores ids as text, without spaces around them.
+        stored_ids = {query_id: str(query_id).strip() for query_id in query_ids}
+        try:
+            rows_by_id = self._rankings.get(stored_ids.values())
+        except UnicodeError:
+            raise NightfuseError("A query id is not valid Unicode.") from None
+        known_without_rows: set[str] = set()
+        if len(rows_by_id) < len(stored_ids):
+            known_without_rows = self._find_known_queries(set(stored_ids.values()) - rows_by_id.keys())
+
+        hits_by_query = {}
+        for query_id, stored_id in stored_ids.items():
+            if stored_id in rows_by_id:
+                hits_by_query[query_id] = self._take_best_hits(rows_by_id[stored_id], k)
+            elif stored_id in known_without_rows:
+                hits_by_query[query_id] = []
+        return self._add_texts(hits_by_query) if texts else hits_by_query
+
+    def _take_best_hits(self, ranking: pa.RecordBatch, k: int) -> list[Hit]:
+        """Return the first `k` hits of a ranking that are not blocked."""
+        hits = hits_from_rows(ranking[:k])
+        blocked = self._blocked
+        if blocked:
+            # For a few hits, testing each id in Python is much quicker than Arrow's kernels, and usually finds nothing.
+            for hit in hits:
+                if not blocked.allows_hit(hit.doc_id, hit.chunk_id):
+                    return hits_from_rows(blocked.remove_blocked(ranking)[:k])
+        return hits
+
+    def _add_texts(self, hits_by_query: dict[Any, list[Hit]]) -> dict[Any, list[Hit]]:
+        """Fill in the hits' texts, which are read in one go for all queries."""
+        passage_ids = {hit.passage_id for hits in hits_by_query.values() for hit in hits}
+        text_by_id = self._texts.passages.get(passage_ids)
+        return {
+            query_id: [replace(hit, text=text_by_id.get(hit.passage_id)) for hit in hits]
+            for query_id, hits in hits_by_query.items()
+        }

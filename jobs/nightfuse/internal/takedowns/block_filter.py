@@ -95,19 +95,6 @@ class BlockFilter:
         lengths = np.diff(np.flatnonzero(mark_run_starts(queries)), append=len(rows))
         return rows.set_column(rows.schema.get_field_index("rank"), "rank", pa.array(compute_positions(lengths)))
 
-    def take_best_allowed(self, ranking: pa.RecordBatch, k: int) -> pa.RecordBatch:
-        """Return the first `k` hits of one ranking that are not blocked."""
-        best = ranking[:k]
-        if not self:
-            return best
-        # For a few hits, testing each id in Python is much quicker than Arrow's kernels, and usually finds nothing.
-        for column in ID_COLUMNS:
-            if column in best.schema.names:
-                for doc_id in best[column].to_pylist():
-                    if doc_id and doc_id in self:
-                        return self.remove_blocked(ranking)[:k]
-        return best
-
     @cached_property
     def _prefix_lengths(self) -> set[int]:
         return set(map(len, self.prefixes))
