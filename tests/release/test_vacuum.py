@@ -7,7 +7,7 @@ from nightfuse import NightfuseError
 from nightfuse.internal import files
 from nightfuse.internal.config.schema import Retention
 from nightfuse.internal.integrity.verify import verify
-from nightfuse.internal.release import catalog, vacuum
+from nightfuse.internal.release import catalog, night_vacuum, vacuum
 from nightfuse.internal.release.rollback import rollback
 from nightfuse.internal.stages import audit
 from nightfuse.internal.store import records
@@ -20,7 +20,8 @@ def clean(project, dry_run=False, **retention):
 
 
 def in_days(monkeypatch, days):
-    monkeypatch.setattr(vacuum, "now", lambda: records.now() + timedelta(days=days))
+    for module in (vacuum, night_vacuum):
+        monkeypatch.setattr(module, "now", lambda: records.now() + timedelta(days=days))
 
 
 def test_superseded_and_held_files_go_after_fourteen_days_and_the_current_never(project, monkeypatch):
@@ -119,16 +120,16 @@ def test_a_run_that_starts_during_a_vacuum_keeps_the_lists_that_it_takes_up(proj
     project.run()
     project.fill()
     project.run(dry_run=True)
-    real = vacuum.find_retained_files
+    real = night_vacuum.find_retained_files
 
     def while_a_run_starts(*arguments):
         found = real(*arguments)
         if arguments[2].entries[0].vacuumed:
-            monkeypatch.setattr(vacuum, "find_retained_files", real)
+            monkeypatch.setattr(night_vacuum, "find_retained_files", real)
             project.run(k=1)
         return found
 
-    monkeypatch.setattr(vacuum, "find_retained_files", while_a_run_starts)
+    monkeypatch.setattr(night_vacuum, "find_retained_files", while_a_run_starts)
     clean(project, keep_days=0)
     assert (project.published(), verify(project.stored)) == (oracle.rrf(runs, k=1), [])
 

@@ -15,7 +15,7 @@ from nightfuse.internal.engine.jobs import compaction
 from nightfuse.internal.format_1 import upgrading
 from nightfuse.internal.release import identity, texts
 from nightfuse.internal.release.rebuild import create_local_engine, fuse_again
-from nightfuse.internal.release.texts import K, TextSource, TextSources
+from nightfuse.internal.release.texts import StoredT, TextSource, TextSources
 from nightfuse.internal.store import table_files
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import Manifest
@@ -82,11 +82,11 @@ def rebuild_lists(
     Raises:
         NightfuseError: No intact copy is left, and the dump is gone or has changed.
     """
-    twins = [
+    equal_lists = [
         other for other in store.load_compacted_lists(night, model) if other.content and other.content == lists.content
     ]
     if upgrading.can_trust_lists(lists, needs_checksums):
-        for candidate in [lists, *twins]:
+        for candidate in [lists, *equal_lists]:
             with suppress(DamagedError):
                 store.require_intact(candidate.files)
                 return upgrading.upgrade_lists(store, candidate)
@@ -131,27 +131,32 @@ def _has_intact_rows(store: Store, release: Manifest) -> bool:
 
 def _rebuild_texts(store: Store, release: Manifest) -> Manifest:
     """Return the release with its damaged questions or corpus stored again, from files that have not changed."""
-
-    def find_source_if_damaged(location: str | None, stored: K | None, files: list[StoredFile]) -> TextSource[K] | None:
-        with suppress(DamagedError):
-            store.require_intact(files)
-            return None
-        assert location and stored
-        source = TextSource[K](location, texts.list_files_if_present(location), None)
-        if source.content != stored.content:
-            raise NightfuseError(
-                f"Its texts cannot be made again, since {location} is gone or has changed. "
-                f"`nightfuse run --night {release.night} --republish` takes them as they are now."
-            )
-        return source
-
     questions = release.questions
     corpus = release.corpus
+    question_files = [questions.file] if questions else []
+    corpus_files = corpus.files if corpus else []
     sources = TextSources(
-        questions=find_source_if_damaged(release.texts.queries, questions, [questions.file] if questions else []),
-        corpus=find_source_if_damaged(release.texts.corpus, corpus, corpus.files if corpus else []),
+        questions=_find_source_if_damaged(store, release.night, release.texts.queries, questions, question_files),
+        corpus=_find_source_if_damaged(store, release.night, release.texts.corpus, corpus, corpus_files),
         earlier=[corpus] if corpus else [],
     )
     engine = create_local_engine(0, f"texts {release.night}")
     rebuilt = texts.store_texts(release.without_block_filtering, store, sources, engine)
     return release.model_copy(update={"questions": rebuilt.questions or questions, "corpus": rebuilt.corpus or corpus})
+
+
+def _find_source_if_damaged(
+    store: Store, night: date, location: str | None, stored: StoredT | None, stored_files: list[StoredFile]
+) -> TextSource[StoredT] | None:
+    """Return the source to store some texts from again, or None if their stored files are intact."""
+    with suppress(DamagedError):
+        store.require_intact(stored_files)
+        return None
+    assert location and stored
+    source = TextSource[StoredT](location, texts.list_files_if_present(location), inherited=None)
+    if source.content != stored.content:
+        raise NightfuseError(
+            f"Its texts cannot be made again, since {location} is gone or has changed. "
+            f"`nightfuse run --night {night} --republish` takes them as they are now."
+        )
+    return source

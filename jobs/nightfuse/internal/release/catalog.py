@@ -1,4 +1,9 @@
-"""Every release that the store knows, with its state."""
+"""List the releases in a store, and find a particular one.
+
+Two kinds of record describe a night's releases. Each release that was computed has a manifest, even if it was held or
+was a dry run. The night's history has an entry for each release that was published, which says whether it is still
+current. Every function here takes a `Snapshot`, which is one version of the table with the histories that it names.
+"""
 
 import logging
 import re
@@ -15,131 +20,132 @@ from nightfuse.internal.store.table import Snapshot
 
 log = logging.getLogger("nightfuse.store")
 
+# Each night costs a read of its history and its manifest, so the search for a model's last release has a limit.
+_MAX_NIGHTS_TO_LOOK_BACK = 30
+
 
 @dataclass(frozen=True)
 class ReleaseInfo:
+    """A release and what has become of it, as `nightfuse releases` lists it.
+
+    Attributes:
+        night: The night whose rankings it holds.
+        release_id: Its id. A release that was computed more than once can be listed more than once.
+        state: For a release that was published, `live`, `current`, `superseded`, `rolled back`, or `expired` if its
+            night has left the table without a rollback. For any other, `held`, `dry run` or `not published`.
+        at: When it was published, or if it never was, when it was computed.
+        manifest: The record of its inputs, settings and checks. This is None if it is damaged, or once vacuum has
+            removed the release.
+        problem: What is wrong, if its manifest is damaged or another writer has changed the night's rows.
+        ended_at: When it stopped being current. This is None if it still is current, or was never published.
+    """
+
     night: date
     release_id: str
     state: ReleaseState
     at: datetime
     manifest: Manifest | None
-    """None once vacuum has removed the release, or if it is damaged."""
     problem: str | None = None
     ended_at: datetime | None = None
 
     @property
     def is_live(self) -> bool:
+        """Whether this is the current release of the newest night, which readers get by default."""
         return self.state == ReleaseState.LIVE
 
     @property
     def notes(self) -> list[str]:
+        """Short phrases for what is unusual about the release, such as "degraded, without e5"."""
         notes = [self.problem] if self.problem else []
-        return notes + self.manifest.notes if self.manifest else notes or ["removed by vacuum"]
+        if self.manifest:
+            return notes + self.manifest.notes
+        return notes or ["removed by vacuum"]
 
 
 def list_releases(snapshot: Snapshot, night: date | None = None) -> list[ReleaseInfo]:
-    """Those of one night or of all."""
+    """Return the releases of one night, or by default of all nights, newest first."""
     return list_releases_of_nights(snapshot, [night] if night else snapshot.store.nights())
 
 
 def list_releases_of_nights(snapshot: Snapshot, nights: list[date]) -> list[ReleaseInfo]:
-    """The newest night first, and in it the newest release."""
-    found: list[ReleaseInfo] = []
-    for each in nights:
+    """Return the releases of some nights, starting with the newest release of the newest night.
+
+    A night whose history is damaged is left out with a warning.
+    """
+    releases: list[ReleaseInfo] = []
+    for night in nights:
         try:
-            found += _of_night(snapshot, each)
+            releases += _list_night(snapshot, night)
         except DamagedError as error:
-            log.warning("%s is not listed: %s", each, error)
-    return sorted(found, key=lambda listed: (listed.night, listed.at), reverse=True)
-
-
-def _of_night(snapshot: Snapshot, night: date) -> list[ReleaseInfo]:
-    snapshot.require_no_lost_commit(night)
-    files, history, found = snapshot.store.manifest_files(night), snapshot.recorded_history(night), []
-    in_table = other_writers.NightInTable(snapshot, night)
-    for entry in history.entries:
-        file = files.pop(entry.manifest, None)
-        if entry.state == ReleaseState.REBUILT:
-            continue
-        release = file.find_intact() if file and not entry.vacuumed else None
-        problem = None if release or entry.vacuumed else "its manifest is damaged; run `nightfuse verify --repair`"
-        state = ReleaseState.LIVE if entry is history.current and night == snapshot.live_night else entry.state
-        # The note goes to the current release, or to one that is in the table although it is not current.
-        if release and (entry is history.current) != in_table.holds(release):
-            problem = f"the table was changed by {in_table.describe_foreign_commit() or 'damage to its log'}"
-            state = state if night in snapshot.files else ReleaseState.EXPIRED
-        found.append(ReleaseInfo(night, entry.release_id, state, entry.published_at, release, problem, entry.ended_at))
-    for release in filter(None, (file.find_intact() for file in files.values())):
-        unaudited = ReleaseState.DRY_RUN if release.dry_run else ReleaseState.NOT_PUBLISHED
-        found.append(
-            ReleaseInfo(
-                night, release.release_id, ReleaseState.HELD if release.held else unaudited, release.created_at, release
-            )
-        )
-    return found
+            log.warning("%s is not listed: %s", night, error)
+    return sorted(releases, key=lambda info: (info.night, info.at), reverse=True)
 
 
 def looks_like_night(name: str) -> bool:
-    """Or else the start of a release's id."""
-    return bool(re.fullmatch(r"20\d\d[01]\d[0-3]\d", name) or not re.fullmatch("[0-9a-f]+", name))
+    """Return whether a name that a user has typed is meant as a night, and not as the start of a release id.
+
+    An id is hexadecimal. So is a date without dashes, which counts as a night.
+
+    Example:
+        >>> [looks_like_night(name) for name in ("2026-12-30", "20261230", "3fa9")]
+        [True, True, False]
+    """
+    is_date_without_dashes = re.fullmatch(r"20\d\d[01]\d[0-3]\d", name) is not None
+    is_hexadecimal = re.fullmatch("[0-9a-f]+", name) is not None
+    return is_date_without_dashes or not is_hexadecimal
 
 
 def find_release(snapshot: Snapshot, name: date | str | None) -> Manifest:
-    """A night's current release, a release by the start of its id, or by default the live one."""
+    """Return the release that a user has asked for.
+
+    Args:
+        snapshot: The version of the table to look in.
+        name: A night, for the release that the table holds for it; the start of a release id; or None for the live
+            release.
+
+    Raises:
+        NightfuseError: The name does not identify exactly one release, or that release is damaged or was vacuumed.
+    """
     if not name:
         return other_writers.find_release_in_table(snapshot)
     if isinstance(name, date) or looks_like_night(name):
         return other_writers.find_release_in_table(snapshot, parse_night(name))
-    matches = [listed for listed in list_releases(snapshot) if listed.release_id.startswith(name)]
-    if len({listed.release_id for listed in matches}) != 1:
+
+    matches = [info for info in list_releases(snapshot) if info.release_id.startswith(name)]
+    if len({info.release_id for info in matches}) != 1:
         raise NightfuseError(f"{name!r} is not a night, nor the start of exactly one id in `nightfuse releases`.")
-    for listed in sorted(matches, key=lambda listed: listed.state not in (ReleaseState.LIVE, ReleaseState.CURRENT)):
-        if listed.manifest:
-            return listed.manifest
+    # One id can have several manifests, as after a dry run and a real run. The current one is preferred.
+    current = [info for info in matches if info.state in (ReleaseState.LIVE, ReleaseState.CURRENT)]
+    for info in current + matches:
+        if info.manifest:
+            return info.manifest
     raise NightfuseError(f"Release {matches[0].release_id} cannot be read: {matches[0].notes[0]}.")
 
 
 def find_by_report_name(snapshot: Snapshot, night: date, name: str) -> ReleaseInfo:
-    """By the name of its report, which stays when a block or a repair gives it other files, or by its id."""
-    found = [
-        one for one in _of_night(snapshot, night) if one.manifest and name in (one.manifest.report_name, one.release_id)
-    ]
-    if not found:
-        raise NightfuseError("There is no such release. It is not written yet, is damaged, or was removed by vacuum.")
-    return found[0]
+    """Return the release of a night that has this report name, or this id.
+
+    Links use the report's name because it stays the same when a block or a repair gives the release a new manifest.
+
+    Raises:
+        NightfuseError: No release with a readable manifest has that name.
+    """
+    for info in _list_night(snapshot, night):
+        if info.manifest and name in (info.manifest.report_name, info.release_id):
+            return info
+    raise NightfuseError("There is no such release. It is not written yet, is damaged, or was removed by vacuum.")
 
 
 def find_last_dry_run(snapshot: Snapshot, night: date | None) -> Manifest:
-    tried = [one.manifest for one in list_releases(snapshot, night) if one.manifest and one.manifest.dry_run]
-    if not tried:
-        raise NightfuseError("No dry run is kept. Make one with `nightfuse run --dry-run`.")
-    return max(tried, key=lambda release: release.created_at)
-
-
-def find_previous_night_release(snapshot: Snapshot, night: date) -> Manifest | None:
-    """A night that is damaged is passed over, so that it holds up no other."""
-    for before in reversed([other for other in snapshot.files if other < night]):
-        if found := find_intact_current(snapshot, before):
-            return found
-    return None
-
-
-def find_last_release_with_model(
-    snapshot: Snapshot, model: str, night: date, peers: Collection[str] = ()
-) -> Manifest | None:
-    """The model's last published night before this one, in which it had hits, beside one of `peers` if any are given.
-
-    It looks back 30 nights.
-    """
-    for before in [other for other in reversed(snapshot.files) if other < night][:30]:
-        release = find_intact_current(snapshot, before)
-        filled = {name for name, lists in release.fused_lists.items() if lists.summary.rows_kept} if release else set()
-        if model in filled and not (peers and filled.isdisjoint(peers)):
-            return release
-    return None
+    """Return the newest dry run of a night, or for None of any night. Raise a NightfuseError if there is none."""
+    dry_runs = [info.manifest for info in list_releases(snapshot, night) if info.manifest and info.manifest.dry_run]
+    if not dry_runs:
+        raise NightfuseError("No dry run is stored. Make one with `nightfuse run --dry-run`.")
+    return max(dry_runs, key=lambda release: release.created_at)
 
 
 def find_intact_current(snapshot: Snapshot, night: date) -> Manifest | None:
+    """Return a night's current release, or None if it has none or its records are damaged. Damage is logged."""
     try:
         return snapshot.current_release(night)
     except DamagedError as error:
@@ -147,11 +153,101 @@ def find_intact_current(snapshot: Snapshot, night: date) -> Manifest | None:
         return None
 
 
+def find_previous_night_release(snapshot: Snapshot, night: date) -> Manifest | None:
+    """Return the current release of the last published night before this one, or None if there is none.
+
+    A damaged night is skipped, so that it does not hold up the runs of other nights.
+    """
+    for earlier_night in _list_nights_before(snapshot, night):
+        release = find_intact_current(snapshot, earlier_night)
+        if release:
+            return release
+    return None
+
+
+def find_last_release_with_model(
+    snapshot: Snapshot, model: str, night: date, peers: Collection[str] = ()
+) -> Manifest | None:
+    """Return the newest release of an earlier night that fused hits of a model.
+
+    Args:
+        snapshot: The version of the table to look in.
+        model: The model's name.
+        night: The night to look back from.
+        peers: Other models. If any are given, the release must also have fused hits of at least one of them.
+
+    Returns:
+        The current release of such a night, or None if the last 30 published nights have none.
+    """
+    for earlier_night in _list_nights_before(snapshot, night)[:_MAX_NIGHTS_TO_LOOK_BACK]:
+        release = find_intact_current(snapshot, earlier_night)
+        if release is None:
+            continue
+        models_with_hits = {name for name, lists in release.fused_lists.items() if lists.summary.rows_kept}
+        if model in models_with_hits and (not peers or models_with_hits.intersection(peers)):
+            return release
+    return None
+
+
 def find_predecessor(snapshot: Snapshot, release: Draft) -> Manifest | None:
-    """The release that this one replaced or would replace, else the night before's."""
+    """Return the release to compare this one with, or None if there is none.
+
+    That is the release that it replaced, or would replace if it were published. If no such release can be read, it is
+    the previous night's.
+    """
     history = snapshot.history(release.night)
-    stored = next((entry for entry in history.entries if entry.manifest == release.name), None)
-    index = stored.replaced if stored else history.current_index
-    entry = None if index is None or history.entries[index].vacuumed else history.entries[index]
-    replaced = snapshot.store.manifest_file(release.night, entry.manifest).find_intact() if entry else None
-    return replaced or find_previous_night_release(snapshot, release.night)
+    own_entry = next((entry for entry in history.entries if entry.manifest == release.name), None)
+    replaced_index = own_entry.replaced if own_entry else history.current_index
+    if replaced_index is not None and not history.entries[replaced_index].vacuumed:
+        replaced = snapshot.store.manifest_file(release.night, history.entries[replaced_index].manifest).find_intact()
+        if replaced:
+            return replaced
+    return find_previous_night_release(snapshot, release.night)
+
+
+def _list_nights_before(snapshot: Snapshot, night: date) -> list[date]:
+    """Return the nights in the table that are earlier than this one, newest first."""
+    return [other for other in reversed(snapshot.files) if other < night]
+
+
+def _list_night(snapshot: Snapshot, night: date) -> list[ReleaseInfo]:
+    """Return the releases in a night's history, followed by those that were never published."""
+    snapshot.require_no_lost_commit(night)
+    unlisted_files = snapshot.store.manifest_files(night)
+    history = snapshot.recorded_history(night)
+    in_table = other_writers.NightInTable(snapshot, night)
+
+    releases = []
+    for entry in history.entries:
+        file = unlisted_files.pop(entry.manifest, None)
+        if entry.state == ReleaseState.REBUILT:  # Another entry has the same release with its new files.
+            continue
+        manifest = file.find_intact() if file and not entry.vacuumed else None
+        is_current = entry is history.current
+        state: ReleaseState = ReleaseState.LIVE if is_current and night == snapshot.live_night else entry.state
+        problem = None
+        if manifest is None and not entry.vacuumed:
+            problem = "its manifest is damaged; run `nightfuse verify --repair`"
+        elif manifest and is_current != in_table.holds(manifest):
+            # Either the current release is not in the table, or this one is there although it is not current.
+            problem = f"the table was changed by {in_table.describe_foreign_commit() or 'damage to its log'}"
+            if night not in snapshot.files:
+                state = ReleaseState.EXPIRED
+        releases.append(
+            ReleaseInfo(night, entry.release_id, state, entry.published_at, manifest, problem, entry.ended_at)
+        )
+
+    for file in unlisted_files.values():
+        manifest = file.find_intact()
+        if manifest:
+            state = _choose_unpublished_state(manifest)
+            releases.append(ReleaseInfo(night, manifest.release_id, state, manifest.created_at, manifest))
+    return releases
+
+
+def _choose_unpublished_state(manifest: Manifest) -> ReleaseState:
+    if manifest.held:
+        return ReleaseState.HELD
+    if manifest.dry_run:
+        return ReleaseState.DRY_RUN
+    return ReleaseState.NOT_PUBLISHED

@@ -1,5 +1,14 @@
-"""What a rollback keeps out."""
+"""Work out what a rollback excludes, so that the next run does not publish the bad rankings again.
 
+A rollback does not say what was wrong, so the blame goes to whatever the undone release had and the restored one did
+not. If that is a dump, the dump is excluded under any settings. If the two releases have the same dumps, only the
+undone combination of settings and texts is excluded.
+
+The exclusions are saved in the night's history. A run tests them with `ReleaseIdentity.is_excluded_by`, and only
+`--republish` overrides them.
+"""
+
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date
 from functools import partial
@@ -11,40 +20,74 @@ from nightfuse.internal.store.history import History, HistoryEntry, RollbackExcl
 from nightfuse.internal.store.store import Store
 
 
+def exclusions_in(store: Store, night: date, history: History) -> list[RollbackExclusion]:
+    """Return the rollback exclusions that are in force for a night with this history.
+
+    A history from version 0.1.0 records none, so they are worked out from its releases. Save the result in any new
+    history that is derived from this one, because vacuum may later remove those releases.
+    """
+    return old_releases.read_exclusions(
+        history, partial(build_exclusion, store, night), partial(_read_dump_digests, store, night)
+    )
+
+
 def build_exclusion(
     store: Store, night: date, undone: HistoryEntry, restored: HistoryEntry | None
 ) -> RollbackExclusion:
-    """The release itself, and under any settings those of its dumps that the restored one lacks."""
-    innocent = _contents(store, night, restored, voters_only=False).values() if restored else []
-    dumps = {model: content for model, content in _contents(store, night, undone).items() if content not in innocent}
-    read_by_restored = _fingerprints(store, night, restored).values() if restored else []
-    prints = {
-        model: files for model, files in _fingerprints(store, night, undone).items() if files not in read_by_restored
-    }
-    lineage = old_releases.choose_lineage_to_exclude(undone, restored)
-    # Edited texts must not let the same ranking back in, unless the texts were all that was rolled back.
-    is_same_ranking = restored and (restored.ranking_id or restored.release_id) == undone.ranking_id
-    release_id = undone.ranking_id if undone.ranking_id and not is_same_ranking else undone.release_id
-    return RollbackExclusion(release_id=release_id, dumps=dumps, fingerprints=prints, lineage=lineage)
+    """Return the exclusion for one release that is rolled back.
 
-
-def _fingerprints(store: Store, night: date, entry: HistoryEntry) -> dict[str, str]:
-    release = store.manifest_file(night, entry.manifest).find_intact()
-    return {model: lists.inputs.fingerprint for model, lists in release.fused_lists.items()} if release else {}
-
-
-def _contents(store: Store, night: date, entry: HistoryEntry, voters_only: bool = True) -> dict[str, str]:
-    found = dict(entry.dumps or {})
-    if not (entry.dumps and voters_only):
-        with suppress(DamagedError):
-            for model, member in store.manifest_file(night, entry.manifest).load().models.items():
-                if member.lists and (member.weighting.weight or not voters_only):
-                    found[model] = str(upgrade_lists(store, member.lists).content)
-    return found
-
-
-def exclusions_in(store: Store, night: date, history: History) -> list[RollbackExclusion]:
-    """Return the rollback exclusions that are in force for a night with this history."""
-    return old_releases.read_exclusions(
-        history, partial(build_exclusion, store, night), partial(_contents, store, night)
+    Args:
+        store: The store that holds both releases.
+        night: Their night.
+        undone: The release that is rolled back.
+        restored: The release that becomes current again, or None if the night is withdrawn.
+    """
+    restored_digests = {}
+    restored_fingerprints = {}
+    if restored:
+        restored_digests = _read_dump_digests(store, night, restored, fused_only=False)
+        restored_fingerprints = _read_fingerprints(store, night, restored)
+    return RollbackExclusion(
+        release_id=_choose_id_to_exclude(undone, restored),
+        dumps=_drop_shared_values(_read_dump_digests(store, night, undone), restored_digests),
+        fingerprints=_drop_shared_values(_read_fingerprints(store, night, undone), restored_fingerprints),
+        lineage=old_releases.choose_lineage_to_exclude(undone, restored),
     )
+
+
+def _choose_id_to_exclude(undone: HistoryEntry, restored: HistoryEntry | None) -> str:
+    """Return the ranking id, which ignores the texts, so that editing a text does not let the same rankings back in.
+
+    If the restored release has the same rankings, only the texts were rolled back, and the release id is excluded.
+    """
+    if restored and (restored.ranking_id or restored.release_id) == undone.ranking_id:
+        return undone.release_id
+    return undone.ranking_id or undone.release_id
+
+
+def _drop_shared_values(undone: Mapping[str, str], restored: Mapping[str, str]) -> dict[str, str]:
+    """Return the models of `undone` whose value `restored` does not have under any model's name."""
+    return {model: value for model, value in undone.items() if value not in restored.values()}
+
+
+def _read_fingerprints(store: Store, night: date, entry: HistoryEntry) -> dict[str, str]:
+    """Return the fingerprint of each fused model's dump files, or nothing if the manifest cannot be read."""
+    release = store.manifest_file(night, entry.manifest).find_intact()
+    if release is None:
+        return {}
+    return {model: lists.inputs.fingerprint for model, lists in release.fused_lists.items()}
+
+
+def _read_dump_digests(store: Store, night: date, entry: HistoryEntry, fused_only: bool = True) -> dict[str, str]:
+    """Return the content digest of each model's lists in a release, as far as they can be read.
+
+    The history's entry usually has those of the fused models. Any others have to come from the manifest.
+    """
+    digests = dict(entry.dumps or {})
+    if digests and fused_only:
+        return digests
+    with suppress(DamagedError):  # A damaged release is a good reason for a rollback, and must not prevent it.
+        for name, model in store.manifest_file(night, entry.manifest).load().models.items():
+            if model.lists and (model.weighting.weight or not fused_only):
+                digests[name] = str(upgrade_lists(store, model.lists).content)
+    return digests

@@ -1,4 +1,13 @@
-"""Ids that follow from all that decides a release's rows."""
+"""Compute the ids of releases and of compacted lists, by which a run recognises work that is already done.
+
+A release's id is a digest of everything that decides its rows: the night, the content of the fused models' lists, the
+settings, the kernel's version and the texts. So a copied or reformatted dump gives the same release.
+
+Two kinds of digest describe a dump. Its fingerprint covers the files' names, sizes and times, and only decides whether
+they have to be read again. Its content digest covers the lists that were read, and goes into the release's id.
+
+Ids are stored. Changing any value that is digested here would make every published night look out of date.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -19,92 +28,160 @@ from nightfuse.internal.store.runs import Run
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.texts import text_files
 
-# The value that an id leaves unsaid. These are not the defaults, and never change: if a default does, ids show it.
-# A new setting gets the value here at which it has no effect, so that it changes no id of the past.
-_UNSAID: dict[str, Any] = {
-    **{"weight": 1.0, "depth": None, "normalize": None},
-    **{"method": "rrf", "negatives": "shift", "k": 60.0, "phi": 0.9, "top_k": 100, "score_details": False},
-    **{"document": None, "max_chunks": None, "merge_chunks": False},
-    **{"format": None, "columns": {}, "scores": None, "order": None, "filler": "-1"},
-    **{"max_bad_rows": 0, "require_scores": False, "first_rank": None, "where": {}, "float_ids": "refuse"},
+# A setting is left out of an id while it has its neutral value. Add each new setting here with the value at which it
+# has no effect, so that existing ids stay the same. Never change a value: these are separate from the config's defaults
+# so that a changed default gives new ids.
+_NEUTRAL_VALUES: dict[str, Any] = {
+    # A model's weighting
+    "weight": 1.0,
+    "depth": None,
+    "normalize": None,
+    # The fusion
+    "method": "rrf",
+    "negatives": "shift",
+    "k": 60.0,
+    "phi": 0.9,
+    "top_k": 100,
+    "score_details": False,
+    "document": None,
+    "max_chunks": None,
+    "merge_chunks": False,
+    # A model's read options
+    "format": None,
+    "columns": {},
+    "scores": None,
+    "order": None,
+    "filler": "-1",
+    "max_bad_rows": 0,
+    "require_scores": False,
+    "first_rank": None,
+    "where": {},
+    "float_ids": "refuse",
 }
 
 
 @dataclass(frozen=True)
 class ReleaseIdentity:
+    """The ids of the release that a run would make, which are known before anything is fused.
+
+    Attributes:
+        release_id: The release's id. It covers the stored texts once `with_texts` has added them.
+        ranking_id: The id without the stored texts. Releases that share it have the same rankings.
+        dumps: The content digest of each fused model's lists.
+        fingerprints: The fingerprint of each fused model's dump files.
+        old_ids: The ids under which version 0.1.0 may have published the release, or rolled it back.
+    """
+
     release_id: str
     ranking_id: str
-    """The same without the texts that it keeps."""
     dumps: dict[str, str]
-    """The content of each voting model's lists."""
     fingerprints: dict[str, str]
     old_ids: OldIds
-    """The ids under which an earlier version may have published it, or rolled it back."""
 
     def with_texts(self, contents: list[str | None]) -> "ReleaseIdentity":
-        return replace(self, release_id=digest([self.ranking_id, contents])) if any(contents) else self
+        """Return the identity of the same rankings with texts, given the digests of the questions and the corpus."""
+        if not any(contents):
+            return self
+        return replace(self, release_id=digest([self.ranking_id, contents]))
 
     def matches(self, release_id: str) -> bool:
+        """Return whether a stored id is this release's, as either this version or version 0.1.0 computes it."""
         return release_id in (self.release_id, self.old_ids.release_id)
 
     def is_fulfilled_by(self, store: Store, release: Manifest, republish: bool) -> bool:
         """Return whether a release whose id `matches` really is this one, so that the run need not make it.
 
-        Under an old id, its lists have to be compared. It also stores no texts, which `republish` adds.
+        An id from version 0.1.0 does not cover the content of the lists, so that has to be compared. Such a release
+        also stores no texts, which a run adds only if it is asked to `republish`.
         """
         if release.release_id == self.release_id:
             return True
         has_texts = self.release_id != self.ranking_id
         return was_fused_from(store, release, self.dumps) and not (republish and has_texts)
 
-    def is_excluded_by(self, hold: RollbackExclusion) -> bool:
-        # Other settings may read other lists from the very files that were rolled back.
-        untouched = [name for name, files in hold.fingerprints.items() if self.fingerprints.get(name) == files]
-        dumps = self.dumps | {name: hold.dumps[name] for name in untouched if name in hold.dumps}
-        is_named = hold.release_id in (self.release_id, self.ranking_id)
-        return is_named or self.old_ids.is_excluded_by(hold) or hold.excludes(dumps)
-
-
-def non_neutral_settings(settings: BaseModel) -> dict[str, Any]:
-    return {name: value for name, value in settings.model_dump().items() if value != _UNSAID.get(name, ...)}
-
-
-def effective_read_options(read_options: BaseModel) -> dict[str, Any]:
-    """What decides the lists. `order: rank` only lets through what would otherwise be refused."""
-    return {
-        name: value for name, value in non_neutral_settings(read_options).items() if (name, value) != ("order", "rank")
-    }
-
-
-def fingerprint(dump: list[DumpFile]) -> str:
-    return digest([(file.name, file.size, file.modified_ns, file.changed_ns) for file in dump])
-
-
-def fingerprint_without_ctime(dump: list[DumpFile]) -> str:
-    return digest([(file.name, file.size, file.modified_ns) for file in dump])
-
-
-def compute_lists_id(dump: list[DumpFile], read_options: ReadOptions) -> str:
-    return digest([fingerprint(dump), non_neutral_settings(read_options), READER_VERSION])
+    def is_excluded_by(self, exclusion: RollbackExclusion) -> bool:
+        """Return whether a rollback forbids publishing this release, because of its id or because of its dumps."""
+        if exclusion.release_id in (self.release_id, self.ranking_id) or self.old_ids.is_excluded_by(exclusion):
+            return True
+        # Other read options can get different lists out of the very files that were rolled back. That does not fix the
+        # dump, so untouched files count as having the content that was excluded.
+        dumps = dict(self.dumps)
+        for model, excluded_fingerprint in exclusion.fingerprints.items():
+            if self.fingerprints.get(model) == excluded_fingerprint and model in exclusion.dumps:
+                dumps[model] = exclusion.dumps[model]
+        return exclusion.excludes(dumps)
 
 
 def identify_release(run: Run, fused_lists: Mapping[str, CompactedLists]) -> ReleaseIdentity:
-    """`voters` are the voting models that have lists."""
+    """Compute the identity of a run's release, so far without its stored texts.
+
+    Args:
+        run: The run, whose settings go into the ids.
+        fused_lists: The lists of each model that has a weight above 0 and a usable dump.
+    """
     dumps = {name: str(lists.content) for name, lists in fused_lists.items()}
     models = {name: model for name, model in run.models.items() if model.weight}
-    rerank = run.rerank.model_dump(include={"method", "model", "endpoint", "top_n", "keep"}) if run.rerank else None
-    texts = [text_files.find_text_files(path) for _, path in run.texts] if run.rerank else []
     weightings = {name: non_neutral_settings(model.weighting) for name, model in models.items()}
-    fusion = non_neutral_settings(run.fusion)
-    reranker = []
+    fusion_settings = non_neutral_settings(run.fusion)
+
+    rerank_settings = None
+    rerank_inputs = []
+    text_fingerprints = []
     if run.rerank:
-        contents = [text_files.hash_text_files(tuple(found)) for found in texts]
-        reranker = [run.rerank.identity, contents, run.rerank.method_info.version]
-    release_id = digest([run.night, weightings, fusion, rerank, dumps, KERNEL_VERSION, reranker])
+        rerank_settings = run.rerank.model_dump(include={"method", "model", "endpoint", "top_n", "keep"})
+        # A reranker reads the questions and the corpus, so with one they decide the rankings too.
+        files_of_texts = [text_files.find_text_files(path) for _, path in run.texts]
+        text_digests = [text_files.hash_text_files(tuple(files)) for files in files_of_texts]
+        rerank_inputs = [run.rerank.identity, text_digests, run.rerank.method_info.version]
+        text_fingerprints = [fingerprint(files) for files in files_of_texts]
+    ranking_id = digest([run.night, weightings, fusion_settings, rerank_settings, dumps, KERNEL_VERSION, rerank_inputs])
 
     model_settings = {
         name: (weightings[name], effective_read_options(model.read_options)) for name, model in models.items()
     }
-    old_ids = compute_old_ids(run, fused_lists, model_settings, fusion, rerank, list(map(fingerprint, texts)))
-    fingerprints = {name: lists.inputs.fingerprint for name, lists in fused_lists.items()}
-    return ReleaseIdentity(release_id, release_id, dumps, fingerprints, old_ids)
+    return ReleaseIdentity(
+        release_id=ranking_id,
+        ranking_id=ranking_id,
+        dumps=dumps,
+        fingerprints={name: lists.inputs.fingerprint for name, lists in fused_lists.items()},
+        old_ids=compute_old_ids(run, fused_lists, model_settings, fusion_settings, rerank_settings, text_fingerprints),
+    )
+
+
+def compute_lists_id(dump: list[DumpFile], read_options: ReadOptions) -> str:
+    """Return the id under which a dump's compacted lists are stored. Computing it reads none of the files."""
+    return digest([fingerprint(dump), non_neutral_settings(read_options), READER_VERSION])
+
+
+def fingerprint(dump: list[DumpFile]) -> str:
+    """Return a digest of the files' names, sizes, modification times and status change times (ctime)."""
+    return digest([(file.name, file.size, file.modified_ns, file.changed_ns) for file in dump])
+
+
+def fingerprint_without_ctime(dump: list[DumpFile]) -> str:
+    """Return a fingerprint that survives a `chmod`, or a copy that preserves the modification times."""
+    return digest([(file.name, file.size, file.modified_ns) for file in dump])
+
+
+def non_neutral_settings(settings: BaseModel) -> dict[str, Any]:
+    """Return the settings that go into an id, which are all that do not have their neutral value.
+
+    Example:
+        >>> from nightfuse.internal.config.ranking import Fusion
+        >>> non_neutral_settings(Fusion(k=20, top_k=100))
+        {'k': 20.0}
+    """
+    return {
+        name: value
+        for name, value in settings.model_dump().items()
+        if name not in _NEUTRAL_VALUES or value != _NEUTRAL_VALUES[name]
+    }
+
+
+def effective_read_options(read_options: BaseModel) -> dict[str, Any]:
+    """Return the read options that can change the lists that are read from a dump."""
+    options = non_neutral_settings(read_options)
+    # `order: rank` only accepts dumps that would otherwise be refused. It reads the others just as before.
+    if options.get("order") == "rank":
+        del options["order"]
+    return options

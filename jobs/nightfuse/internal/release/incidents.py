@@ -1,4 +1,7 @@
-"""What went wrong with runs, as they have noted it."""
+"""Find the runs that ended badly, for `nightfuse status` and the overview page.
+
+Such a run saves an `Incident` among its run records, where it stays until vacuum removes the run.
+"""
 
 from datetime import date, datetime
 from enum import StrEnum
@@ -9,6 +12,16 @@ from nightfuse.internal.store.store import Store
 
 
 class IncidentKind(StrEnum):
+    """The ways in which a run can end badly. The values are also the `kind` of an alert.
+
+    Attributes:
+        HELD: The release failed the audit, and was not published.
+        FAILED: A stage raised an error that no other kind covers.
+        LATE: A required dump did not arrive in time.
+        DEGRADED: The release was published without an optional model.
+        UNSYNCED: The release was published, but a sink did not receive it.
+    """
+
     HELD = "held"
     FAILED = "failed"
     LATE = "late"
@@ -17,6 +30,15 @@ class IncidentKind(StrEnum):
 
 
 class Incident(Record):
+    """What went wrong with one run.
+
+    Attributes:
+        kind: How the run ended: `held`, `failed`, `late`, `degraded` or `not in a sink`.
+        night: The night that the run was for.
+        cause: A description of the problem for people to read, such as the error's message.
+        at: When the run recorded the problem.
+    """
+
     run_record_stem = "trouble"
 
     kind: IncidentKind
@@ -26,18 +48,32 @@ class Incident(Record):
 
 
 def list_incidents_since(store: Store, night: date | None, moment: datetime | None) -> list[Incident]:
-    """Of nights after this one, and of any night after that moment unless it has been published since.
+    """Return the incidents that the live release has not made obsolete, oldest first.
 
-    The last of each kind for each night, oldest first.
+    An incident counts if it concerns a later night than the live one, or happened after the live release was published.
+    Any later commit of its own night resolves it. Only the last incident of each kind is returned for each night.
+
+    Args:
+        store: The store whose run records are read.
+        night: The live night, or None if nothing is published.
+        moment: When the live release was published, or None if nothing is.
     """
-    found = []
-    for each, run_id in store.runs_with_record(run_record_name(Incident)):
-        trouble = run_record_file(store, each, run_id, Incident).find_intact()
-        is_new = trouble and (not (night and moment) or each > night or trouble.at > moment)
-        if trouble and is_new and trouble.kind is not IncidentKind.UNSYNCED:
-            committed = max(
-                (marker for marker, has_landed in store.history_commits(each).items() if has_landed), default=0
-            )
-            found += [trouble] * (trouble.at.timestamp() > committed / 1e9)
-    latest = {(one.night, one.kind): one for one in sorted(found, key=lambda trouble: trouble.at)}
-    return sorted(latest.values(), key=lambda trouble: trouble.at)
+    unresolved = []
+    for run_night, run_id in store.runs_with_record(run_record_name(Incident)):
+        incident = run_record_file(store, run_night, run_id, Incident).find_intact()
+        # Each sink has its own status record, which also shows whether it has caught up since.
+        if incident is None or incident.kind is IncidentKind.UNSYNCED:
+            continue
+        is_obsolete = night and moment and run_night <= night and incident.at <= moment
+        if not is_obsolete and incident.at.timestamp() > _find_last_commit_time(store, run_night):
+            unresolved.append(incident)
+
+    unresolved.sort(key=lambda incident: incident.at)
+    latest = {(incident.night, incident.kind): incident for incident in unresolved}
+    return sorted(latest.values(), key=lambda incident: incident.at)
+
+
+def _find_last_commit_time(store: Store, night: date) -> float:
+    """Return when a night was last committed, in seconds since the epoch, or 0 if it never was."""
+    landed_ids = [commit_id for commit_id, has_landed in store.history_commits(night).items() if has_landed]
+    return max(landed_ids, default=0) / 1e9  # A commit id is the time of the commit in nanoseconds.

@@ -9,9 +9,14 @@ from nightfuse.internal.store.store import Store
 
 
 def create_local_engine(decoded_bytes: int, job: str) -> LocalEngine:
-    return LocalEngine(
-        sizing.plan_sizing(sizing.Workload(decoded_bytes), resources.detect_machine_resources()).tasks_at_once, job
-    )
+    """Return an engine that runs as many tasks at a time as this machine has cores and memory for.
+
+    Args:
+        decoded_bytes: The size in memory of the lists that the job reads, or 0 if it reads none.
+        job: A name for the job, such as "fuse 2026-12-30".
+    """
+    plan = sizing.plan_sizing(sizing.Workload(decoded_bytes), resources.detect_machine_resources())
+    return LocalEngine(plan.tasks_at_once, job)
 
 
 def fuse_again(store: Store, release: Manifest, exclude: IdFilter, fused_at: int) -> Manifest:
@@ -25,8 +30,7 @@ def fuse_again(store: Store, release: Manifest, exclude: IdFilter, fused_at: int
     """
     settings = release.fusion.settings
     buckets = fusion.plan_buckets(store, release.fused_lists, release.weightings, settings, len(release.files), exclude)
-    engine = create_local_engine(
-        sum(lists.decoded_bytes for lists in release.fused_lists.values()), f"fuse {release.night}"
-    )
+    decoded_bytes = sum(lists.decoded_bytes for lists in release.fused_lists.values())
+    engine = create_local_engine(decoded_bytes, f"fuse {release.night}")
     files = [bucket.file for bucket in fusion.fuse_buckets(engine, buckets, release.night, release.release_id)]
     return release.without_block_filtering.with_files(files, fused_at=fused_at)

@@ -1,4 +1,8 @@
-"""Which of a night's files are still of use. A record that cannot be read raises, since it may name any of them."""
+"""Decide which of a night's files vacuum has to leave. Nothing here changes the store.
+
+The rules only name files to keep, and vacuum deletes the other files once they are old enough. A record that cannot be
+read may name any file, so it raises a `DamagedError`, and vacuum then leaves the whole night alone.
+"""
 
 import time
 from collections.abc import Mapping
@@ -15,73 +19,162 @@ from nightfuse.internal.store.records import now
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
 
-# A writer that has been silent for this long is taken to be dead. A run waits, and each job runs, for a day at most.
+# A writer that has been silent for this long counts as dead. No wait for dumps, and no job, takes over a day.
 ABANDONED_AFTER = timedelta(days=2)
-# A reader that loaded the table just before a commit has yet to open the history that it names.
-READERS_NS = 3600 * 10**9
+# A reader that loaded the table just before a commit has yet to open the history or block list that its version names.
+# So those files stay for an hour after they are replaced. The unit is nanoseconds, because a commit id is such a time.
+READER_GRACE_NS = 3600 * 10**9
 
 
 class RetainedFiles(NamedTuple):
+    """The names of the files that must not be deleted now.
+
+    Attributes:
+        needed: The files that stay for as long as the night's history does not change.
+        waiting: The files that stay only until more time has passed, so that vacuum has to look at the night again.
+    """
+
     needed: set[str]
-    """For as long as the history stays as it is."""
     waiting: set[str]
-    """Only until some time has passed."""
 
 
 def find_retained_files(
-    snapshot: Snapshot, night: date, history: History, found: Mapping[str, fs.FileInfo], cutoff: datetime
+    snapshot: Snapshot, night: date, history: History, night_files: Mapping[str, fs.FileInfo], cutoff: datetime
 ) -> RetainedFiles:
-    store, marker = snapshot.store, snapshot.last_commit_id(night) or 0
-    in_table = set(map(store.table_file, snapshot.files.get(night, [])))
-    kept = RetainedFiles({*in_table, store.published_flag(night)}, set())
-    is_kept = {entry.manifest: not entry.vacuumed for entry in history.entries}
-    for other in store.history_commits(night):
-        file = store.history_file(night, other)
-        if other >= marker:
-            kept.needed.update([file.name, file.backup.name])
-        elif time.time_ns() - marker < READERS_NS:
-            kept.waiting.update([file.name, file.backup.name])
-        # Its writer probably died before the commit. But the log may also have lost the commit.
-        if other > marker and (entry := file.load().current):
-            is_kept.setdefault(entry.manifest, True)
+    """Return the files of a night that are still of use.
 
-    is_altered = other_writers.NightInTable(snapshot, night).has_changed_rows()
-    foreign_files = [name for name in found if other_writers.is_foreign_file(store, name)]
-    for name in foreign_files:  # another writer may yet commit it, or readers may still be on it
-        if is_altered or marker > cutoff.timestamp() * 1e9 or found[name].mtime > now() - ABANDONED_AFTER:
-            kept.waiting.add(name)
+    Args:
+        snapshot: The newest version of the table.
+        night: The night.
+        history: The night's history, in which the releases that may be deleted are marked as `vacuumed`.
+        night_files: The night's files, by name.
+        cutoff: The time `keep_days` ago. Unpublished releases and unused lists stay if they were made after it.
 
-    released: set[str] = set()
-    replaced = {entry.manifest for entry in history.entries if entry.state == ReleaseState.REBUILT}
-    for name, manifest in store.manifest_files(night).items():
-        if is_kept.get(name) is False and not is_altered:  # a RESTORE can bring back any release
-            continue
-        release = manifest.find_intact() if name in replaced else manifest.load()
-        if release is None:
-            kept.waiting.update([manifest.name, manifest.backup.name])
-        elif name in is_kept or release.created_at > cutoff or (not marker and may_have_been_published(release)):
-            (kept.needed if is_kept.get(name) else kept.waiting).update(_files_of(store, release))
-            released.update(model for model, member in release.models.items() if member.lists)
-    for entry in history.entries:
-        if not (entry.vacuumed or entry.manifest in replaced):
-            store.manifest_file(
-                night, entry.manifest
-            ).load()  # if it is gone, nothing says which files are that release's
+    Raises:
+        DamagedError: A history, a manifest or a record of lists cannot be read.
+    """
+    store = snapshot.store
+    files_in_table = {store.table_file(path) for path in snapshot.files.get(night, [])}
+    retained = RetainedFiles(needed={*files_in_table, store.published_flag(night)}, waiting=set())
+    rules = _RetentionRules(snapshot, night, history, cutoff, retained)
 
-    for model in store.models_with_lists(night):
-        records = [file.load() for file in store.lists_files(night, model)]
-        for age, lists in enumerate(sorted(records, key=lambda lists: lists.created_at, reverse=True)):
-            names = {store.lists_file(night, model, lists.id).name, *(file.name for file in lists.files)}
-            # A model that brought no candidates can arrive after the release. These may be the only copy of its dump.
-            if kept.needed.issuperset(lists.buckets) or (history.current and age == 0 and model not in released):
-                kept.needed.update(names)
-            elif lists.created_at > cutoff or kept.waiting.issuperset(lists.buckets):
-                kept.waiting.update(names)
-    return kept
+    uncommitted_manifests = rules.retain_histories()
+    rules.retain_foreign_files(night_files)
+    released_models = rules.retain_releases(uncommitted_manifests)
+    # The lists come last, because they stay if a retained release was fused from them.
+    rules.retain_lists(released_models)
+    return retained
 
 
-def _files_of(store: Store, release: Manifest) -> set[str]:
+class _RetentionRules:
+    """The rule for each kind of file. Every method adds names to `retained`."""
+
+    def __init__(
+        self, snapshot: Snapshot, night: date, history: History, cutoff: datetime, retained: RetainedFiles
+    ) -> None:
+        self._store = snapshot.store
+        self._night = night
+        self._history = history
+        self._cutoff = cutoff
+        self._retained = retained
+        self._last_commit_id = snapshot.last_commit_id(night) or 0
+        self._is_changed_by_other_writer = other_writers.NightInTable(snapshot, night).has_changed_rows()
+
+    def retain_histories(self) -> set[str]:
+        """Retain the committed history, any later ones, and the earlier ones that a reader may be about to open.
+
+        Returns:
+            The manifests that are current in a history later than the committed one. The writer of such a history
+            probably died before its commit. But the log may instead have lost the commit, so the release has to stay.
+        """
+        uncommitted_manifests = set()
+        for commit_id in self._store.history_commits(self._night):
+            file = self._store.history_file(self._night, commit_id)
+            if commit_id >= self._last_commit_id:
+                self._retained.needed.update([file.name, file.backup.name])
+            elif time.time_ns() - self._last_commit_id < READER_GRACE_NS:
+                self._retained.waiting.update([file.name, file.backup.name])
+            if commit_id > self._last_commit_id:
+                current = file.load().current
+                if current:
+                    uncommitted_manifests.add(current.manifest)
+        return uncommitted_manifests
+
+    def retain_foreign_files(self, night_files: Mapping[str, fs.FileInfo]) -> None:
+        """Retain what other Delta writers have put into the night's folder, while anyone could be using it."""
+        # A commit id is a time in nanoseconds. Readers may still be on the files that a recent commit has replaced.
+        is_last_commit_recent = self._last_commit_id > self._cutoff.timestamp() * 1e9
+        for name, info in night_files.items():
+            if not other_writers.is_foreign_file(self._store, name):
+                continue
+            may_yet_be_committed = info.mtime > now() - ABANDONED_AFTER
+            if self._is_changed_by_other_writer or is_last_commit_recent or may_yet_be_committed:
+                self._retained.waiting.add(name)
+
+    def retain_releases(self, uncommitted_manifests: set[str]) -> set[str]:
+        """Retain the files of each release that is not marked as vacuumed, and of recent unpublished releases.
+
+        Returns:
+            The models that have lists in a retained release.
+        """
+        entries = self._history.entries
+        # Where the committed history knows a manifest, it has the last word.
+        is_needed = dict.fromkeys(uncommitted_manifests, True) | {
+            entry.manifest: not entry.vacuumed for entry in entries
+        }
+        rebuilt_manifests = {entry.manifest for entry in entries if entry.state == ReleaseState.REBUILT}
+
+        released_models: set[str] = set()
+        for name, file in self._store.manifest_files(self._night).items():
+            is_vacuumed = name in is_needed and not is_needed[name]
+            # Another writer's RESTORE can bring back any release, so all of them wait while the night is changed.
+            if is_vacuumed and not self._is_changed_by_other_writer:
+                continue
+            # A manifest may have been rebuilt because it was damaged, and that damage must not stop vacuum.
+            release = file.find_intact() if name in rebuilt_manifests else file.load()
+            if release is None:
+                self._retained.waiting.update([file.name, file.backup.name])
+                continue
+            if is_needed.get(name):
+                self._retained.needed.update(_list_release_files(self._store, release))
+            elif is_vacuumed or self._must_unpublished_release_wait(release):
+                self._retained.waiting.update(_list_release_files(self._store, release))
+            else:
+                continue
+            released_models.update(model_name for model_name, model in release.models.items() if model.lists)
+
+        # The loop above saw only the manifests that exist. Without its manifest, a release's files would look unused.
+        for entry in entries:
+            if not entry.vacuumed and entry.manifest not in rebuilt_manifests:
+                self._store.manifest_file(self._night, entry.manifest).load()
+        return released_models
+
+    def retain_lists(self, released_models: set[str]) -> None:
+        """Retain the compacted lists that a retained release uses, that are recent, or that no release has used yet."""
+        needed, waiting = self._retained
+        for model in self._store.models_with_lists(self._night):
+            all_lists = [file.load() for file in self._store.lists_files(self._night, model)]
+            all_lists.sort(key=lambda lists: lists.created_at, reverse=True)
+            # A model that adds no hits to the fusion can arrive after the night is published, so that no release names
+            # its lists. The newest of them may be the only copy of its dump.
+            has_arrived_late = self._history.current is not None and model not in released_models
+            for lists in all_lists:
+                record_name = self._store.lists_file(self._night, model, lists.id).name
+                names = {record_name, *(file.name for file in lists.files)}
+                if needed.issuperset(lists.buckets) or (has_arrived_late and lists is all_lists[0]):
+                    needed.update(names)
+                elif lists.created_at > self._cutoff or waiting.issuperset(lists.buckets):
+                    waiting.update(names)
+
+    def _must_unpublished_release_wait(self, release: Manifest) -> bool:
+        """Return whether a release that no history names is recent, or may belong to a history that was lost."""
+        return release.created_at > self._cutoff or (not self._last_commit_id and may_have_been_published(release))
+
+
+def _list_release_files(store: Store, release: Manifest) -> set[str]:
+    """Return the names of a release's manifest, report, lists and rows, including the rows from before any block."""
     manifest = store.manifest_file(release.night, release.name)
-    lists = [file.name for member in release.models.values() if member.lists for file in member.lists.files]
-    data = [store.table_file(file.path) for file in release.files + release.without_block_filtering.files]
-    return {manifest.name, manifest.backup.name, store.report_file(release.night, release.report_name), *lists, *data}
+    report = store.report_file(release.night, release.report_name)
+    lists = [file.name for model in release.models.values() if model.lists for file in model.lists.files]
+    rows = [store.table_file(file.path) for file in release.files + release.without_block_filtering.files]
+    return {manifest.name, manifest.backup.name, report, *lists, *rows}

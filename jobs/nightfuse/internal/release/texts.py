@@ -1,8 +1,17 @@
-"""Which texts a new release gets: those of the files, or those that its night has already."""
+"""Choose the questions and the corpus of a new release, and store them with it.
+
+A release normally takes its texts from the files that the config names. Those files change over time, unlike a night's
+dumps. So in two cases a release inherits the texts that its night's current release has stored:
+
+- A past night is fused again from the same dumps, as in a backfill with new weights.
+- The files are gone.
+
+The choice is made before the fusion, because the texts' content is part of the release's id. They are stored after the
+fusion, because only the documents that are among the hits need a text.
+"""
 
 import logging
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -11,8 +20,7 @@ from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.engine.jobs.store_texts import StoreTextsJob
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.release import catalog
-from nightfuse.internal.store.manifest import Draft, StoredCorpus, StoredQuestions
-from nightfuse.internal.store.records import StoredFile
+from nightfuse.internal.store.manifest import Draft, Manifest, StoredCorpus, StoredQuestions
 from nightfuse.internal.store.runs import Run
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
@@ -20,98 +28,158 @@ from nightfuse.internal.texts import text_files
 from nightfuse.internal.texts.questions import QuestionIndex
 
 log = logging.getLogger("nightfuse.texts")
-D = TypeVar("D", bound=Draft)
-K = TypeVar("K", StoredQuestions, StoredCorpus)
+DraftT = TypeVar("DraftT", bound=Draft)
+StoredT = TypeVar("StoredT", StoredQuestions, StoredCorpus)
 
 
 @dataclass(frozen=True)
-class TextSource(Generic[K]):
+class TextSource(Generic[StoredT]):
+    """Where a release's questions, or its corpus, come from.
+
+    Attributes:
+        location: The path that the config gives.
+        files: The files that were at that path when the source was chosen. The list is empty if they are gone.
+        inherited: The stored texts that take precedence over the files, if any.
+    """
+
     location: str
     files: list[DumpFile]
-    inherited: K | None
+    inherited: StoredT | None
 
     @property
     def content(self) -> str:
+        """A digest of the texts. Unless they are inherited, this hashes the files."""
         return self.inherited.content if self.inherited else text_files.hash_text_files(tuple(self.files))
 
 
 @dataclass(frozen=True)
 class TextSources:
+    """Everything that is needed to store a release's texts.
+
+    Attributes:
+        questions: The source of the questions, or None if there are none to store.
+        corpus: The source of the documents' texts, or None if there are none to store.
+        earlier: What other releases have stored. A text that one of them has is not stored a second time.
+    """
+
     questions: TextSource[StoredQuestions] | None
     corpus: TextSource[StoredCorpus] | None
     earlier: list[StoredCorpus]
 
     @property
     def contents(self) -> list[str | None]:
+        """The digests of the questions and of the corpus, which go into the release's id."""
         return [source.content if source else None for source in (self.questions, self.corpus)]
 
     def require(self) -> None:
+        """Raise a NightfuseError if the files of a source are missing and it has no texts to inherit."""
         for source in (self.questions, self.corpus):
             if source and not source.inherited:
                 text_files.find_text_files(source.location)
 
 
-def list_files_if_present(location: str) -> list[DumpFile]:
-    with suppress(NightfuseError):
-        return text_files.find_text_files(location)
-    return []
-
-
 def choose_text_sources(run: Run, snapshot: Snapshot, dumps: Mapping[str, str]) -> TextSources:
-    """Files change with time. So a past night's dumps keep their texts, and any night does whose files are gone."""
+    """Decide whether a run takes its texts from the files, or inherits them from the night's current release.
+
+    Missing files are not an error yet, since the run may turn out to have nothing to do.
+
+    Args:
+        run: The run.
+        snapshot: The version of the table that the run starts from.
+        dumps: The content digest of each fused model's lists.
+    """
     if not (run.texts.queries or run.texts.corpus):
-        return TextSources(None, None, [])
+        return TextSources(questions=None, corpus=None, earlier=[])
     current = catalog.find_intact_current(snapshot, run.night)
-    is_past = run.night < (snapshot.live_night or run.night)
-    stays = bool(current and is_past and current.dump_digests == dumps and not (run.republish or run.rerank))
+    is_past_night = snapshot.live_night is not None and run.night < snapshot.live_night
+    has_same_dumps = current is not None and current.dump_digests == dumps
+    # A reranker reads the files, and the stored texts have to be the ones that it has seen.
+    prefers_inherited = is_past_night and has_same_dumps and not (run.republish or run.rerank)
 
-    def source(location: str | None, before: str | None, kept: K | None) -> TextSource[K] | None:
-        found = list_files_if_present(location) if location else []
-        inherits = before == location and (stays or not found)
-        return TextSource(location, found, kept if inherits else None) if location else None
-
-    later = min((night for night in snapshot.files if night > run.night), default=None)
-    near = [
-        current,
-        catalog.find_previous_night_release(snapshot, run.night),
-        later and catalog.find_intact_current(snapshot, later),
-    ]
+    # Texts that came from another path are never inherited.
+    stored_questions = current.questions if current and current.texts.queries == run.texts.queries else None
+    stored_corpus = current.corpus if current and current.texts.corpus == run.texts.corpus else None
     return TextSources(
-        source(run.texts.queries, current.texts.queries if current else None, current.questions if current else None),
-        source(run.texts.corpus, current.texts.corpus if current else None, current.corpus if current else None),
-        [release.corpus for release in near if release and release.corpus],
+        earlier=_find_nearby_corpora(snapshot, run, current),
+        questions=_choose_source(run.texts.queries, stored_questions, prefers_inherited),
+        corpus=_choose_source(run.texts.corpus, stored_corpus, prefers_inherited),
     )
 
 
-def store_texts(draft: Draft, store: Store, given: TextSources, engine: Engine) -> Draft:
-    questions = corpus = None
-    if asked := given.questions:
-        questions = asked.inherited or StoredQuestions(content=asked.content, file=_questions(store, asked.location))
-    if source := given.corpus:
-        job = StoreTextsJob(store, source.location, given.earlier, source.inherited)
-        corpus = job.run(engine, draft, source.files, source.content)
+def store_texts(draft: Draft, store: Store, sources: TextSources, engine: Engine) -> Draft:
+    """Store the questions and the texts of a release's hits, and return the release with the records of both.
+
+    Args:
+        draft: The release, whose files of rankings have been written.
+        store: The store to write to.
+        sources: Where the texts come from.
+        engine: Runs the job that picks the hits' texts out of the corpus.
+
+    Raises:
+        TransientError: The files have changed since the sources were chosen, so the release's id would be wrong.
+        NightfuseError: The files cannot be read.
+    """
+    questions = _store_questions(store, sources.questions) if sources.questions else None
+    corpus = None
+    if sources.corpus:
+        job = StoreTextsJob(store, sources.corpus.location, sources.earlier, sources.corpus.inherited)
+        corpus = job.run(engine, draft, sources.corpus.files, sources.corpus.content)
         if corpus.lacking:
             message = "%s has no text for %s of the hits' documents, such as %r"
-            log.warning(message, source.location, f"{corpus.lacking:,}", corpus.example_lacking)
-    for read in (given.questions, given.corpus):
-        if read and list_files_if_present(read.location) != read.files:
-            raise TransientError(f"{read.location} changed while it was read. Run again when it is complete.")
+            log.warning(message, sources.corpus.location, f"{corpus.lacking:,}", corpus.example_lacking)
+
+    for source in (sources.questions, sources.corpus):
+        if source and list_files_if_present(source.location) != source.files:
+            raise TransientError(f"{source.location} changed while it was read. Run again when it is complete.")
     draft = draft.model_copy(update={"questions": questions, "corpus": corpus})
     store.require_visible(draft.text_files)
     return draft
 
 
-def _questions(store: Store, location: str) -> StoredFile:
-    return QuestionIndex.from_mapping(text_files.read_texts_by_id(location)).save(store)
+def add_missing_texts(release: DraftT, store: Store, engine: Engine) -> DraftT:
+    """Return a release with texts for the hits that it has gained since a block was lifted.
 
-
-def add_missing_texts(release: D, store: Store, engine: Engine) -> D:
-    """With texts for hits that it has gained, from its corpus as that is now."""
-    if not (release.corpus and release.texts.corpus):
+    The new texts come from the corpus as it is now. The texts that the release has already stay as they are.
+    """
+    location = release.texts.corpus
+    if not (release.corpus and location):
         return release
-    job = StoreTextsJob(store, release.texts.corpus, [release.corpus], release.corpus)
-    corpus = job.run(engine, release, list_files_if_present(release.texts.corpus), release.corpus.content)
-    if (gained := corpus.lacking - release.corpus.lacking) > 0:
-        message = "%s has no text for %s documents that are back in %s. Once it has, run the night with --republish."
-        log.warning(message, release.texts.corpus, f"{gained:,}", release.night)
+    job = StoreTextsJob(store, location, [release.corpus], release.corpus)
+    corpus = job.run(engine, release, list_files_if_present(location), release.corpus.content)
+    newly_missing = corpus.lacking - release.corpus.lacking
+    if newly_missing > 0:
+        message = "%s has no text for %s documents that are back in %s. Add them, and run the night with --republish."
+        log.warning(message, location, f"{newly_missing:,}", release.night)
     return release.model_copy(update={"corpus": corpus})
+
+
+def list_files_if_present(location: str) -> list[DumpFile]:
+    """Return the files of texts at a location, or an empty list if there are none."""
+    try:
+        return text_files.find_text_files(location)
+    except NightfuseError:
+        return []
+
+
+def _choose_source(location: str | None, stored: StoredT | None, prefers_inherited: bool) -> TextSource[StoredT] | None:
+    if not location:
+        return None
+    files = list_files_if_present(location)
+    return TextSource(location, files, inherited=stored if prefers_inherited or not files else None)
+
+
+def _find_nearby_corpora(snapshot: Snapshot, run: Run, current: Manifest | None) -> list[StoredCorpus]:
+    """Return the stored texts of the run's night and of its two neighbours, which are likely to share documents."""
+    releases = [current, catalog.find_previous_night_release(snapshot, run.night)]
+    later_nights = [night for night in snapshot.files if night > run.night]
+    if later_nights:
+        releases.append(catalog.find_intact_current(snapshot, min(later_nights)))
+    return [release.corpus for release in releases if release and release.corpus]
+
+
+def _store_questions(store: Store, source: TextSource[StoredQuestions]) -> StoredQuestions:
+    if source.inherited:
+        return source.inherited
+    content = source.content
+    index = QuestionIndex.from_mapping(text_files.read_texts_by_id(source.location))
+    return StoredQuestions(content=content, file=index.save(store))
