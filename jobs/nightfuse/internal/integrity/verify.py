@@ -1,4 +1,8 @@
-"""Look for all that is wrong in a store. It changes nothing."""
+"""Check everything in a store, and list what is wrong. Nothing is changed.
+
+Each file is compared with its checksum. The Delta log has no checksums, so it is compared with the histories and the
+manifests, which describe the same commits. Records that cannot be rebuilt have a backup, and both copies are checked.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,6 +16,7 @@ from nightfuse.internal.format_1 import cross_check, upgrading
 from nightfuse.internal.store import delta, model_caches, table_files, table_name
 from nightfuse.internal.store.folder import RecordFile
 from nightfuse.internal.store.history import History, ReleaseState
+from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.other_writers import NightInTable
 from nightfuse.internal.store.records import Record
@@ -21,8 +26,27 @@ from nightfuse.internal.takedowns import checks
 
 
 class FindingKind(StrEnum):
+    """The kinds of problem. A repair takes them in this order, because the later ones rely on the earlier ones.
+
+    Attributes:
+        RECORD: The block list or the record of the table's name is damaged. The finding's subject is the file.
+        LOG: The Delta log cannot be read, or names the wrong files. The subject is the log's folder.
+        COMMIT: The log has lost a night's last commit, or describes its files wrongly. The subject is the commit id.
+        OUTSIDE: Another writer has changed a night's rows. The subject describes that commit. A repair leaves it.
+        LOST: A night was published, but both its history and its commits are gone. A repair cannot bring them back.
+        HISTORY: A night's committed history is damaged. The subject is its commit id.
+        MANIFEST: A manifest is damaged. The subject is its name.
+        RELEASE: A release's rows, lists or texts are damaged. The subject is the name of its manifest.
+        LISTS: Compacted lists, or their record, are damaged. The subject is the record's file.
+        BLOCKED: A night's rows do not agree with the block list.
+        SINK: A sink does not hold the live release.
+        REPORT: A release's HTML report is damaged. The subject is the name of its manifest.
+        SPARE: A file that nothing depends on is damaged, such as a cache or a run record. The subject is the file.
+        UNSUMMED: A release or a cache from version 0.1.0 has no checksums. This is not damage, and a repair adds them.
+            The subject is the name of the manifest, or the cache's file.
+    """
+
     RECORD = "record"
-    """Of the blocks, or of the table's name."""
     LOG = "Delta log"
     COMMIT = "commit"
     OUTSIDE = "outside commit"
@@ -35,83 +59,153 @@ class FindingKind(StrEnum):
     SINK = "sink"
     REPORT = "report"
     SPARE = "spare file"
-    """One that nothing depends on, such as a cache or a run's note."""
     UNSUMMED = "no checksums"
-    """This is not damage. A repair adds the checksums."""
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One problem that a verification has found.
+
+    Attributes:
+        kind: Which part of the store has the problem, such as `manifest` or `Delta log`.
+        night: The night that is affected, or None if the problem does not belong to one night.
+        subject: What a repair has to work on. Depending on the kind, this is a file's path in the store, a manifest's
+            name or a commit. It is empty if the kind and the night say everything.
+        problem: A description for people to read. After a repair, it also says why the problem is still there.
+    """
+
     kind: FindingKind
     night: date | None
     subject: str
-    """A release's name, a history's marker or a file's name, as the kind has it."""
     problem: str
 
 
-def _fault(attempt: Callable[..., object], *arguments: object) -> str | None:
+def verify(store: Store, night: date | None = None) -> list[Finding]:
+    """Return the problems of one night, or by default of the whole store.
+
+    The Delta log, the block list and the table's name are checked in either case. If the log or the block list cannot
+    be read, the nights cannot be checked, so repairing that can bring more findings to light.
+    """
     try:
-        attempt(*arguments)
+        snapshot = Snapshot(store)
+        nights = [night] if night else sorted({*store.nights(), *snapshot.files})
+        _require_readable_log(snapshot, nights)
+    except DamagedError as error:
+        return [Finding(FindingKind.LOG, None, store.delta_log(), error.args[0])]
+
+    findings = list(_verify_store_records(snapshot))
+    if findings and _describe_damage(lambda: snapshot.block_list):
+        return findings
+    for night_to_verify in nights:
+        findings += _verify_night(snapshot, night_to_verify)
+    if night is None:
+        findings += _verify_caches(store)
+    return findings
+
+
+def list_store_records(snapshot: Snapshot) -> dict[str, RecordFile]:
+    """Return the files of the block list and of the table's name, by file name, if the store has them."""
+    store = snapshot.store
+    record_files: list[RecordFile] = []
+    if snapshot.block_list_commit_id:
+        record_files.append(store.block_list_file(snapshot.block_list_commit_id))
+    name_file = table_name.record_file(store)
+    if store.exists(name_file.name) or store.exists(name_file.backup.name):
+        record_files.append(name_file)
+    return {file.name: file for file in record_files}
+
+
+def _describe_damage(read: Callable[..., object], *arguments: object) -> str | None:
+    """Call a function, and return the message of the DamagedError that it raises, or None if it raises none."""
+    try:
+        read(*arguments)
     except DamagedError as error:
         return error.args[0]
     return None
 
 
-def verify(store: Store, night: date | None = None) -> list[Finding]:
-    try:
-        snapshot = Snapshot(store)
-        nights = [night] if night else sorted({*store.nights(), *snapshot.files})
-        _require_our_table(snapshot, nights)
-    except DamagedError as error:
-        return [Finding(FindingKind.LOG, None, store.delta_log(), error.args[0])]
-    findings = list(_of_store(snapshot))
-    if findings and _fault(lambda: snapshot.block_list):
-        return findings
-    findings += [finding for each in nights for finding in _of_night(snapshot, each)]
-    if night is None:
-        if fault := _fault(RecordFile(store, store.vacuum_ledger(), Record).find):
-            findings.append(Finding(FindingKind.SPARE, None, store.vacuum_ledger(), fault))
-        for name in store.list_files(store.rerank_cache()) | store.list_files(store.vectors()):
-            if model_caches.is_cache_file(name) and (fault := _fault(model_caches.read, store, name)):
-                findings.append(Finding(FindingKind.SPARE, None, name, fault))
-            elif upgrading.is_old_cache(name):
-                findings.append(Finding(FindingKind.UNSUMMED, None, name, f"{store.locate(name)} has no checksum."))
-    return findings
+def _describe_damaged_copy(file: RecordFile) -> str | None:
+    """Check both copies of a record. The backup may be absent, since a writer can die between writing the two."""
+    return _describe_damage(file.primary.load) or _describe_damage(file.backup.find)
 
 
-def _require_our_table(snapshot: Snapshot, nights: list[date]) -> None:
+def _require_readable_log(snapshot: Snapshot, nights: list[date]) -> None:
+    """Raise a DamagedError unless the Delta log's commit ids can be read, and its commits and schema are plausible."""
+    store = snapshot.store
+    # A snapshot reads the commit ids lazily, so damage to them shows only once they are asked for.
     for night in nights:
         snapshot.last_commit_id(night)
     _ = snapshot.block_list_commit_id
-    for name, entry in snapshot.store.list_files(snapshot.store.delta_log()).items():
-        if name.endswith(".json") and not entry.size:  # Delta takes it for a commit that changes nothing
-            raise DamagedError.for_file(snapshot.store.locate(name), "is empty")
-    if snapshot.delta:
-        with delta.translating_errors(snapshot.store.table):
-            columns = pa.schema(snapshot.delta.schema().to_arrow())
-            for field in table_files.SCHEMA:
-                is_yet_to_come = field.name == "chunk_id" and field.name not in columns.names
-                if not is_yet_to_come and columns.field(field.name).type != field.type:
-                    raise ValueError(f"the column {field.name} has another type")
+
+    for name, info in store.list_files(store.delta_log()).items():
+        if name.endswith(".json") and not info.size:  # Delta would take the file for a commit that changes nothing.
+            raise DamagedError.for_file(store.locate(name), "is empty")
+
+    if not snapshot.delta:
+        return
+    with delta.translating_errors(store.table):
+        schema = pa.schema(snapshot.delta.schema().to_arrow())
+        for field in table_files.SCHEMA:
+            if field.name == "chunk_id" and field.name not in schema.names:
+                continue  # A table from version 0.1.0 gains this column when it is first needed.
+            if schema.field(field.name).type != field.type:
+                raise ValueError(f"the column {field.name} has another type")
 
 
-def records_with_backup(snapshot: Snapshot) -> dict[str, RecordFile]:
-    """The store's own records."""
-    store, marker, name = snapshot.store, snapshot.block_list_commit_id, table_name.record_file(snapshot.store)
-    found: list[RecordFile] = [store.block_list_file(marker)] if marker else []
-    found += [name] if store.exists(name.name) or store.exists(name.backup.name) else []
-    return {file.name: file for file in found}
+def _verify_store_records(snapshot: Snapshot) -> Iterator[Finding]:
+    for name, file in list_store_records(snapshot).items():
+        if problem := _describe_damaged_copy(file):
+            yield Finding(FindingKind.RECORD, None, name, problem)
 
 
-def _of_store(snapshot: Snapshot) -> Iterator[Finding]:
-    for name, file in records_with_backup(snapshot).items():
-        if fault := _fault(file.primary.load) or _fault(file.backup.find):
-            yield Finding(FindingKind.RECORD, None, name, fault)
+def _verify_caches(store: Store) -> Iterator[Finding]:
+    """Check the files that only save time: vacuum's ledger, and the cached reranker scores and vectors."""
+    if problem := _describe_damage(RecordFile(store, store.vacuum_ledger(), Record).find):
+        yield Finding(FindingKind.SPARE, None, store.vacuum_ledger(), problem)
+    for name in store.list_files(store.rerank_cache()) | store.list_files(store.vectors()):
+        problem = _describe_damage(model_caches.read, store, name) if model_caches.is_cache_file(name) else None
+        if problem:
+            yield Finding(FindingKind.SPARE, None, name, problem)
+        elif upgrading.is_old_cache(name):
+            yield Finding(FindingKind.UNSUMMED, None, name, f"{store.locate(name)} has no checksum.")
 
 
-def _matches_table(snapshot: Snapshot, night: date, marker: int) -> bool:
+def _verify_night(snapshot: Snapshot, night: date) -> Iterator[Finding]:
+    """Check one night. If its last commit or its history is lost, there is nothing to check the rest against."""
+    store = snapshot.store
+    if problem := _describe_damage(snapshot.require_history, night):
+        yield Finding(FindingKind.LOST, night, "", f"{problem} Restore them, or run the night with --republish.")
+    commit_ids = set(store.history_commits(night))
+    if lost_id := _find_commit_to_repeat(snapshot, night, commit_ids):
+        yield Finding(FindingKind.COMMIT, night, str(lost_id), f"The Delta log is missing the last commit of {night}.")
+        return
+    yield from _verify_histories(snapshot, night, commit_ids)
+    if _describe_damage(snapshot.recorded_history, night):
+        return
+
+    history = snapshot.recorded_history(night)
+    yield from _verify_releases(store, night, history)
+    yield from _verify_rows_in_table(snapshot, night, history)
+    yield from _verify_lists(store, night)
+    yield from _verify_run_records(store, night)
+
+
+def _find_commit_to_repeat(snapshot: Snapshot, night: date, commit_ids: set[int]) -> int | None:
+    """Return which of a night's histories the log should name but does not, or None if the log has lost none."""
+    if lost_id := snapshot.find_lost_commit(night):
+        return lost_id
+    logged_id = snapshot.last_commit_id(night)
+    if not logged_id or not commit_ids or logged_id in commit_ids:
+        return None
+    # Either the id in the log is damaged, or its history is gone. In the second case, committing an earlier history
+    # would take the night back in time, so that is done only if it changes no rows.
+    newest_id = max(commit_ids)
+    return newest_id if _history_matches_table(snapshot, night, newest_id) else None
+
+
+def _history_matches_table(snapshot: Snapshot, night: date, commit_id: int) -> bool:
     """Return whether the table holds exactly the rows that this history of the night calls for."""
-    history = snapshot.store.history_file(night, marker).find_intact()
+    history = snapshot.store.history_file(night, commit_id).find_intact()
     if history is None:
         return False
     if history.current is None:
@@ -120,105 +214,109 @@ def _matches_table(snapshot: Snapshot, night: date, marker: int) -> bool:
     return release is not None and NightInTable(snapshot, night).holds(release)
 
 
-def _of_night(snapshot: Snapshot, night: date) -> Iterator[Finding]:
-    store, marker = snapshot.store, snapshot.last_commit_id(night)
-    if fault := _fault(snapshot.require_history, night):
-        yield Finding(FindingKind.LOST, night, "", f"{fault} Restore them, or run the night with --republish.")
-    markers = store.history_commits(night)
-    lost = snapshot.find_lost_commit(night)
-    # Either the marker in the log is damaged, or its history is gone. In the second case, committing an earlier
-    # history would take the night back, so that is done only if it changes no rows.
-    if not lost and marker and markers and marker not in markers and _matches_table(snapshot, night, max(markers)):
-        lost = max(markers)
-    if lost:
-        yield Finding(FindingKind.COMMIT, night, str(lost), f"The Delta log lacks the last commit of {night}.")
-        return
-    for each in {*markers, *filter(None, [marker])}:
-        file = store.history_file(night, each)
-        for one in (file.primary, file.backup):
-            fault = _fault(one.load if each == marker and one.name == file.name else one.find)
-            if fault:
-                yield Finding(
-                    FindingKind.HISTORY if each == marker else FindingKind.SPARE,
-                    night,
-                    str(each) if each == marker else one.name,
-                    fault,
-                )
-    if _fault(snapshot.recorded_history, night):
-        return
-    history = snapshot.recorded_history(night)
-    yield from _of_releases(store, night, history)
-    yield from _of_table(snapshot, night, history)
-    for model in store.models_with_lists(night):
-        for record in store.lists_files(night, model):
-            fault = _fault(lambda record=record: upgrading.check_and_upgrade_lists(store, record.load()))
-            if fault:
-                yield Finding(FindingKind.LISTS, night, record.name, fault)
-    for name in (name for notes in store.run_files(night).values() for name in notes if name.endswith(".json")):
-        if fault := _fault(RecordFile(store, name, Record).find):
-            yield Finding(FindingKind.SPARE, night, name, fault)
-
-
-def _of_releases(store: Store, night: date, history: History) -> Iterator[Finding]:
-    gone = {entry.manifest for entry in history.entries if entry.vacuumed or entry.state == ReleaseState.REBUILT}
-    published = {entry.manifest for entry in history.entries} - gone
-    for name in sorted(published | store.manifest_files(night).keys() - gone):
-        file = store.manifest_file(night, name)
-        if fault := _fault(file.primary.load) or _fault(file.backup.find):
-            yield Finding(FindingKind.MANIFEST, night, name, fault)
-        if _fault(file.load):
+def _verify_histories(snapshot: Snapshot, night: date, commit_ids: set[int]) -> Iterator[Finding]:
+    """Check the committed history, which has to exist, and the night's other histories, which need not."""
+    logged_id = snapshot.last_commit_id(night)
+    if logged_id:
+        file = snapshot.store.history_file(night, logged_id)
+        for read_copy in (file.primary.load, file.backup.find):
+            if problem := _describe_damage(read_copy):
+                yield Finding(FindingKind.HISTORY, night, str(logged_id), problem)
+    for commit_id in sorted(commit_ids):
+        if commit_id == logged_id:
             continue
-        release = file.load()
-        if fault := _fault(require_intact, store, release):
-            yield Finding(FindingKind.RELEASE, night, name, fault)
+        file = snapshot.store.history_file(night, commit_id)
+        for copy in (file.primary, file.backup):
+            if problem := _describe_damage(copy.find):
+                yield Finding(FindingKind.SPARE, night, copy.name, problem)
+
+
+def _verify_releases(store: Store, night: date, history: History) -> Iterator[Finding]:
+    """Check each release of a night, published or not, apart from those whose files only wait to be deleted."""
+    obsolete = {entry.manifest for entry in history.entries if entry.vacuumed or entry.state == ReleaseState.REBUILT}
+    published = {entry.manifest for entry in history.entries}
+    for name in sorted(published.union(store.manifest_files(night)) - obsolete):
+        file = store.manifest_file(night, name)
+        if problem := _describe_damaged_copy(file):
+            yield Finding(FindingKind.MANIFEST, night, name, problem)
+        try:
+            release = file.load()
+        except DamagedError:
+            continue
+
+        if problem := _describe_damage(_require_intact_release, store, release):
+            yield Finding(FindingKind.RELEASE, night, name, problem)
         elif name in published and not upgrading.has_row_checksums(release):
             yield Finding(FindingKind.UNSUMMED, night, name, f"Release {release.release_id} has no checksums.")
-        if store.exists(store.report_file(night, release.report_name)) and (
-            fault := _fault(store.read_report, night, release.report_name)
-        ):
-            yield Finding(FindingKind.REPORT, night, name, fault)
+        if not store.exists(store.report_file(night, release.report_name)):
+            continue
+        if problem := _describe_damage(store.read_report, night, release.report_name):
+            yield Finding(FindingKind.REPORT, night, name, problem)
 
 
-def require_intact(store: Store, release: Manifest) -> None:
+def _require_intact_release(store: Store, release: Manifest) -> None:
+    """Read a release's rows, texts and lists in full, and raise a DamagedError for the first that is damaged."""
     table_files.require_intact(store, release)
-    if release.unfiltered:
+    if release.unfiltered:  # Lifting a block goes back to the rows from before it.
         table_files.require_intact(store, release.without_block_filtering)
     store.require_intact(release.text_files)
-    for member in release.models.values():
-        if member.lists:
-            upgrading.check_and_upgrade_lists(store, member.lists)
+    for model in release.models.values():
+        if model.lists:
+            upgrading.check_and_upgrade_lists(store, model.lists)
     if cross_check.rows_contradict_lists(store, release):
         raise DamagedError.for_file(f"Release {release.release_id}", "has rows that its lists do not give")
 
 
-def _of_table(snapshot: Snapshot, night: date, history: History) -> Iterator[Finding]:
-    """Whether the log says of the night what its manifest does."""
-    entry = history.current
-    release = snapshot.store.manifest_file(night, entry.manifest).find_intact() if entry else None
+def _verify_rows_in_table(snapshot: Snapshot, night: date, history: History) -> Iterator[Finding]:
+    """Check that the table holds the night's current release and nothing else, without any blocked document."""
+    current = history.current
+    release = snapshot.store.manifest_file(night, current.manifest).find_intact() if current else None
     if problem := checks.describe_block_problem(snapshot, night, release):
         yield Finding(FindingKind.BLOCKED, night, "", problem)
-    if entry and not release:
-        return
+    if current and not release:
+        return  # The damaged manifest has been reported, and there is nothing to compare the table with.
+
     in_table = NightInTable(snapshot, night)
-    if release and in_table.holds(release):
-        told = {row["path"]: row for row in snapshot.add_actions.to_pylist()}
-        for file in release.files:
-            said = [told[file.path].get(name) for name in ("size_bytes", "num_records", "min.query_id", "max.query_id")]
-            if said != [file.bytes, file.rows, file.first_query, file.last_query]:
-                yield Finding(
-                    FindingKind.COMMIT,
-                    night,
-                    str(snapshot.last_commit_id(night)),
-                    f"The Delta log is wrong about {file.path}.",
-                )
-    elif not in_table.holds(release):
-        if commit := in_table.describe_foreign_commit():
-            advice = f"Readers get what it left. `nightfuse run --night {night} --republish` undoes it."
-            yield Finding(FindingKind.OUTSIDE, night, commit, f"The rows of {night} were changed by {commit}. {advice}")
-        else:
-            yield Finding(
-                FindingKind.LOG,
-                night,
-                snapshot.store.delta_log(),
-                f"The Delta log names other files for {night} than were committed.",
-            )
+    if in_table.holds(release):
+        if release:
+            yield from _verify_file_statistics(snapshot, release)
+    elif commit := in_table.describe_foreign_commit():
+        problem = (
+            f"The rows of {night} were changed by {commit}. Readers get the changed rows. "
+            f"`nightfuse run --night {night} --republish` undoes the change."
+        )
+        yield Finding(FindingKind.OUTSIDE, night, commit, problem)
+    else:
+        problem = f"The Delta log names other files for {night} than were committed."
+        yield Finding(FindingKind.LOG, night, snapshot.store.delta_log(), problem)
+
+
+def _verify_file_statistics(snapshot: Snapshot, release: Manifest) -> Iterator[Finding]:
+    """Compare the log's statistics with the manifest. Other engines use them to skip files, and would miss rows."""
+    action_by_path = {action["path"]: action for action in snapshot.add_actions.to_pylist()}
+    for file in release.files:
+        action = action_by_path[file.path]
+        logged = [action.get(name) for name in ("size_bytes", "num_records", "min.query_id", "max.query_id")]
+        if logged != [file.bytes, file.rows, file.first_query, file.last_query]:
+            commit_id = snapshot.last_commit_id(release.night)
+            problem = f"The Delta log has the wrong size or statistics for {file.path}."
+            yield Finding(FindingKind.COMMIT, release.night, str(commit_id), problem)
+
+
+def _verify_lists(store: Store, night: date) -> Iterator[Finding]:
+    """Check all compacted lists of a night, including those that no release uses, since a later run may."""
+
+    def check_lists(file: RecordFile[CompactedLists]) -> None:
+        upgrading.check_and_upgrade_lists(store, file.load())
+
+    for model in store.models_with_lists(night):
+        for file in store.lists_files(night, model):
+            if problem := _describe_damage(check_lists, file):
+                yield Finding(FindingKind.LISTS, night, file.name, problem)
+
+
+def _verify_run_records(store: Store, night: date) -> Iterator[Finding]:
+    record_names = [name for files in store.run_files(night).values() for name in files if name.endswith(".json")]
+    for name in record_names:
+        if problem := _describe_damage(RecordFile(store, name, Record).find):
+            yield Finding(FindingKind.SPARE, night, name, problem)
