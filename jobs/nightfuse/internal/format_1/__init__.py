@@ -10,5 +10,5 @@ dumps' files instead of their content, and its histories record no rollback excl
 - `cross_check` finds damage without checksums, by comparing a release's rows with its lists.
 
 Most functions accept both formats, so that their callers need not tell them apart. This file imports nothing, because
-`decoding` sits below the store and the other modules sit above it.
+the store imports `decoding`, while the other modules import the store.
 """

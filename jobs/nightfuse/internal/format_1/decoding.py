@@ -54,7 +54,7 @@ def validate_rows(rows: pa.Table, expected: pa.Schema) -> None:
     required = [name for name in ("query_id", "doc_id", "rank", "score") if name in expected.names]
     has_nulls = any(rows[name].null_count for name in required)
     if rows.schema.names != expected.names or rows.schema.types != expected.types or has_nulls:
-        raise ValueError("not the table's rows")
+        raise ValueError("the rows do not have the columns of the table")
 
 
 def read_cache(file: pa.NativeFile) -> pa.Table:
@@ -70,7 +70,7 @@ def read_cache(file: pa.NativeFile) -> pa.Table:
         scores = table.select(["key", "score"])["score"].cast(pa.float64()).to_numpy()
         is_plausible = np.abs(scores) < _MAX_SCORE
     if not is_plausible.all():
-        raise ValueError("not a model's answers")
+        raise ValueError("a cached number is out of range")
     return table
 
 
@@ -98,7 +98,7 @@ def _validate_lists(batch: pa.RecordBatch) -> None:
     types = batch.schema.types
     query_ids = batch.column(0)
     if types not in (_LIST_TYPES, flat.SCHEMA.types, [pa.string()]):
-        raise ValueError("the columns are not those of lists")
+        raise ValueError("the columns are not those of compacted lists")
     if query_ids.null_count or pc.greater_equal(query_ids[:-1], query_ids[1:]).true_count:
         raise ValueError("the query ids are not sorted")
     if len(types) == 1:

@@ -3,7 +3,7 @@
 Format 1 identified a dump by its files' names, sizes and times, and had two ids for a release:
 
 - The release id covered the settings and the files, including the time of each file's last change of status.
-- The lineage left that time out, so that it survived a copy. A rollback kept out any run with the same lineage.
+- The lineage left that time out, so that it survived a copy. A rollback excluded any run with the same lineage.
 
 A run computes both, so that it neither publishes an old release a second time nor undoes an old rollback.
 """
@@ -86,7 +86,7 @@ def may_have_been_published(release: Manifest) -> bool:
 
 
 def choose_lineage_to_exclude(undone: HistoryEntry, restored: HistoryEntry | None) -> str | None:
-    """Return the lineage that a rollback keeps out, or None if the release has none or the restored one shares it."""
+    """Return the lineage that a rollback excludes, or None if the release has none or the restored one shares it."""
     if restored and restored.lineage == undone.lineage:
         return None
     return undone.lineage
@@ -118,7 +118,7 @@ def read_exclusions(
             continue
         restored = None if entry.replaced is None else history.entries[entry.replaced]
         exclusion = build_exclusion(entry, restored)
-        # Format 1 let other settings publish the same dumps, and what it has published must not be kept out now.
+        # Format 1 let other settings publish the same dumps, and what it has published must not be excluded now.
         were_dumps_published = any(exclusion.excludes(read_dump_digests(other)) for other in later_entries)
         # Without the restored release's dumps, there is no telling which of the dumps were rolled back.
         is_restored_unknown = restored is not None and not read_dump_digests(restored)
