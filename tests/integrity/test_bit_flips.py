@@ -5,12 +5,13 @@ import random
 import shutil
 from collections import Counter
 from datetime import timedelta
+from functools import partial
 
 from nightfuse import NightfuseError
 from nightfuse.internal.analysis.explain import explain_query
 from nightfuse.internal.config.schema import Retention
 from nightfuse.internal.integrity.repair import repair
-from nightfuse.internal.integrity.verify import verify
+from nightfuse.internal.integrity.verify import FindingKind, verify
 from nightfuse.internal.release import catalog
 from nightfuse.internal.release.rollback import rollback
 from nightfuse.internal.release.vacuum import vacuum
@@ -28,7 +29,23 @@ def kind_of(path):
     return f"{area} {path.suffix}"
 
 
-def test_no_wrong_row_no_crash_and_no_traceback(project):
+def check_repair(project, damaged_path, expected_rows, reranked_rows):
+    """A repair fixes any one damaged file, except that a reranked release's rows are left to a run."""
+    _, remaining = repair(project.stored, None, write_release_report)
+    if damaged_path.parent.name == f"night={NEXT}":
+        assert {(finding.kind, finding.night) for finding in remaining} <= {(FindingKind.RELEASE, NEXT)}, damaged_path
+        # The run rebuilds the release if it is current, and vacuum removes it if it is not.
+        project.run(NEXT)
+        expected_rows = expected_rows | {NEXT: reranked_rows}
+        vacuum(project.stored, Retention(keep_days=0))
+    else:
+        assert remaining == [], damaged_path
+    assert verify(project.stored) == [], damaged_path
+    for night, rows in expected_rows.items():
+        assert project.served(night) == project.published(night) == rows, damaged_path
+
+
+def test_damage_gives_no_wrong_row_and_no_traceback_and_is_repaired(project):
     with endpoint(worth) as (url, _):
         prepare(project, method="llm", model="m", endpoint=url, top_n=2)
         shape = {"queries": 3, "hits": 5, "pool": 8}
@@ -44,13 +61,16 @@ def test_no_wrong_row_no_crash_and_no_traceback(project):
         project.run(NEXT, weights={"a": 2})
         reweighted = project.served(NEXT)
 
+        expected_rows = {}
+
         def explained():
             snapshot = project.snapshot()
             told = explain_query(snapshot, catalog.find_release(snapshot, str(NIGHT)), "q1", top=99)
             return [(document.doc_id, document.score) for document in told.documents]
 
-        def after(change, night):
+        def after(change, night, rows):
             change()
+            expected_rows[night] = rows
             return project.served(night)
 
         kinds, counts, chance = {}, Counter(), random.Random(1)
@@ -68,17 +88,19 @@ def test_no_wrong_row_no_crash_and_no_traceback(project):
             reads = [(lambda: project.served(NIGHT), right[NIGHT]), (lambda: project.served(NEXT), right[NEXT])]
             reads += [(explained, right[NIGHT]["q1"])]
             changes = [
-                (lambda: after(lambda: project.run(NEXT, weights={"a": 2}), NEXT), reweighted),
-                (lambda: after(lambda: rollback(project.stored, NIGHT), NIGHT), superseded),
-                (lambda: after(lambda: vacuum(project.stored, Retention(keep_days=0)), NIGHT), right[NIGHT]),
-                (lambda: after(lambda: repair(project.stored, None, write_release_report), NIGHT), right[NIGHT]),
+                (lambda: project.run(NEXT, weights={"a": 2}), NEXT, reweighted),
+                (lambda: rollback(project.stored, NIGHT), NIGHT, superseded),
+                (lambda: vacuum(project.stored, Retention(keep_days=0)), NIGHT, right[NIGHT]),
+                (lambda: repair(project.stored, None, write_release_report), NIGHT, right[NIGHT]),
             ]
-            for attempt, expected in [*reads, chance.choice(changes)]:
+            change, night, rows = chance.choice(changes)
+            expected_rows.update(right)
+            for attempt, expected in [*reads, (partial(after, change, night, rows), rows)]:
                 try:
                     assert attempt() == expected, (path, at)
                     counts["right"] += 1
                 except NightfuseError:
                     counts["refused"] += 1
-            counts["left after a repair"] += bool(repair(project.stored, None, write_release_report)[1])
+            check_repair(project, path, expected_rows, right[NEXT])
     print(sorted(kinds), dict(counts))
     assert len(kinds) >= 10 and counts["refused"] and counts["right"] > counts["refused"]
