@@ -12,7 +12,6 @@ SUITES = {
     for suite in (
         suites.night,
         suites.sizes,
-        suites.released,
         suites.live,
         suites.audit,
         suites.ranx,

@@ -1,15 +1,12 @@
 """The benchmark's parts. Each yields the rows of a table, its heading first, and compares only within itself."""
 
-import compileall
 import json
 import shutil
 import statistics
-import subprocess
 import sys
 import time
 import timeit
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,7 +21,6 @@ from nightfuse.internal.engine.resources import MIN_HEAP_MIB
 Table = Iterator[list[str]]
 _EVENT_LOG = {"enabled": "true", "compress": "false"}
 _ROUNDS, _CLUSTER = 3, "local-cluster[2,1,2048]"
-_RELEASED = "ed7551e"
 _LIVE = """
 import timeit, nightfuse
 lists = {str(n): [(f"doc{(hit + 20 * n) % 300}", 1 - hit / 200) for hit in range(100)] for n in range(4)}
@@ -89,40 +85,11 @@ def sizes(root: Path, shape: Shape) -> Table:
     shutil.rmtree(bench.root / "polars")
 
 
-@contextmanager
-def _released() -> Iterator[list[str]]:
-    """The variable that leads to version 0.1.0, from this checkout's history."""
-    with TemporaryDirectory() as old:
-        archive = subprocess.run(["git", "archive", _RELEASED, "jobs"], capture_output=True, check=True).stdout
-        subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
-        compileall.compile_dir(old, quiet=1)
-        yield [f"PYTHONPATH={old}/jobs"]
-
-
-def released(root: Path, shape: Shape) -> Table:
-    """The night on Spark, against version 0.1.0."""
-    bench, times = Bench(root / "night", shape), dict[str, list[Measured]]()
-    with _released() as old:
-        for name, variables in _ROUNDS * [("0.1.0", old), ("This version", [])]:
-            bench.configure()
-            command = ["env", *variables, *NIGHTFUSE, "run", "--night", NIGHT]
-            times.setdefault(name, []).append(measure(*command, cwd=bench.root))
-    medians = {name: _median(runs) for name, runs in times.items()}
-    yield [f"{shape.rows:,} rows on Spark", *_COLUMNS, "Times the time of 0.1.0"]
-    for name, measured in medians.items():
-        yield [name, *_cells(measured), f"{measured.seconds / medians['0.1.0'].seconds:.2f}"]
-
-
 def live(root: Path, shape: Shape) -> Table:
-    """One query through `nightfuse.fuse` in a warm process, against version 0.1.0."""
-    with _released() as old:
-        times = [
-            [float(measure("env", *way, sys.executable, "-c", _LIVE).output) for way in (old, [])]
-            for _ in range(_ROUNDS)
-        ]
-    before, now = map(statistics.median, zip(*times, strict=True))
-    yield ["4 lists of 100 hits", "0.1.0", "This version", "Ratio"]
-    yield ["Milliseconds", f"{before:.2f}", f"{now:.2f}", f"{now / before:.2f}"]
+    """One query through `nightfuse.fuse` in a warm process."""
+    times = [float(measure(sys.executable, "-c", _LIVE).output) for _ in range(_ROUNDS)]
+    yield ["One live query", "Milliseconds"]
+    yield ["4 lists of 100 hits", f"{statistics.median(times):.2f}"]
 
 
 def audit(root: Path, shape: Shape) -> Table:
