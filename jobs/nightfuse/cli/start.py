@@ -14,7 +14,7 @@ from nightfuse.cli import options, output, read
 from nightfuse.errors import NightfuseError
 
 _STARTER_CONFIG = """\
-# Relative paths start from this file's folder. Every setting is described in docs/configuration.md.
+# Relative paths start from this file's folder. Every setting is described in docs/reference/settings.md.
 
 # nightfuse keeps the fused table and its own records here. An address such as s3://bucket/prefix works too.
 store: warehouse

@@ -2,7 +2,7 @@
 
 Input that exceeds a limit is refused with a clear message, before it can exhaust a task's memory or time. The limits
 are far above what a retriever produces, so reaching one usually means that the dump is being misread. The manual lists
-them in docs/dumps.md.
+them in docs/reference/dumps.md.
 """
 
 # One task holds a query's whole list in memory to sort it. The limit in bytes counts the list's doc ids.

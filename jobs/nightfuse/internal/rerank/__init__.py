@@ -39,7 +39,7 @@ Adding a reranker
    `one_request_per` is what marks a reranker as remote. It is `"query"` if a request holds all the pairs of a query,
    as in `methods/api.py`. Raise `version` whenever a later change gives other scores.
 
-3. Add a test to `tests/rerank/test_methods.py`, and a row to the table of methods in `docs/rag.md`.
+3. Add a test to `tests/rerank/test_methods.py`, and a row to the table of methods in `docs/reference/rag.md`.
 
 The config's validation, the cache, the cap on requests, `nightfuse ask` and `nightfuse doctor` need no change.
 """

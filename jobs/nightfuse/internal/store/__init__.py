@@ -2,7 +2,7 @@
 
 Two rules keep a store consistent without locks. New data goes into new files, which no reader sees at first. A single
 Delta commit then makes all of them visible together. `commits` explains why that survives a kill at any step, and
-docs/table.md describes the store for its users.
+docs/reference/store.md describes the store for its users.
 
 Files:
 

@@ -1,7 +1,7 @@
 """Write and read the Parquet files of the Delta table.
 
 A release has one file for each bucket, sorted by query id and rank. A query's ranking is never split between row
-groups, so `lookup` can fetch it by decoding a single one. docs/table.md describes the columns.
+groups, so `lookup` can fetch it by decoding a single one. docs/reference/table.md describes the columns.
 """
 
 from collections.abc import Iterable, Iterator
