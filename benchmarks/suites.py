@@ -105,7 +105,7 @@ def audit(root: Path, shape: Shape) -> Table:
     snapshot = Snapshot(run.store)
     release = snapshot.current_release(run.night)
     assert release
-    seconds = timeit.timeit(lambda: run_model_checks(run, release.fused_lists, snapshot), number=1)
+    seconds = timeit.timeit(lambda: run_model_checks(run, release.input_lists, snapshot), number=1)
     yield [f"{shape.rows:,} rows", "Seconds", "Of the night"]
     yield ["`nightfuse run --engine local`", f"{whole:.2f}", "100%"]
     yield ["Its checks of the models", f"{seconds:.2f}", f"{seconds / whole:.1%}"]
@@ -121,7 +121,7 @@ def dag(root: Path, shape: Shape) -> Table:
     bench.configure(schedule={"cron": None})
     airflow = LocalAirflow(bench.root / "nightfuse.yaml", free_port())
     yield [f"{shape.rows:,} rows, live scheduler", "Seconds", "In `compact`", "In `fuse`"]
-    with airflow.serving(), httpx.Client(base_url=airflow.url, trust_env=False, timeout=60) as api:
+    with airflow.start_services(), httpx.Client(base_url=airflow.url, trust_env=False, timeout=60) as api:
         login = {"username": "admin", "password": json.loads(airflow.password_file.read_text())["admin"]}
         api.headers["Authorization"] = "Bearer " + api.post("/auth/token", json=login).json()["access_token"]
         runs = "/api/v2/dags/nightfuse_nightly/dagRuns"

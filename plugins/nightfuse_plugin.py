@@ -25,7 +25,7 @@ class _LazyPages:
             from nightfuse_airflow import web
 
             # `nightfuse airflow install` leaves a file in this folder for each table, which names the table's config.
-            self._app = web.create(Path(__file__).parent)
+            self._app = web.create_app(Path(__file__).parent)
         await self._app(scope, receive, send)
 
 

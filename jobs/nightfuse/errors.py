@@ -3,6 +3,7 @@
 Catch `NightfuseError` to handle all of them. A `TransientError` is worth a retry, and the others are not.
 """
 
+import copy
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -65,8 +66,10 @@ class NightfuseError(Exception):
         return "".join(format_remedy(part) if isinstance(part, Remedy) else str(part) for part in self.args)
 
     def with_context(self, place: str) -> Self:
-        """Return the same error, with the file or model that it concerns in front of its message."""
-        return type(self)(f"{place}: ", *self.args)
+        """Return a copy of the error, with the file or model that it concerns in front of its message."""
+        error = copy.copy(self)
+        error.args = (f"{place}: ", *self.args)
+        return error
 
 
 class DumpError(NightfuseError):
@@ -78,7 +81,7 @@ class LateError(DumpError):
 
 
 class HeldError(NightfuseError):
-    """The audit held a release, so it was not published.
+    """A release failed a check of the audit, so it is held back and not published.
 
     Attributes:
         release_id: The id of the held release, which `Project.explain` and `Project.diff` accept.
@@ -96,12 +99,12 @@ class DamagedError(NightfuseError):
 
     @classmethod
     def for_file(cls, location: str, problem: str = "is damaged") -> Self:
-        """Return the error for one file. Its first argument states the problem, and its second gives the advice."""
+        """Return the error for one file. In it, `args[0]` states the problem and `args[1]` gives the advice."""
         return cls(f"{location} {problem}.", " Run `nightfuse verify --repair`.")
 
 
 class TransientError(NightfuseError):
-    """A failure that another attempt may not meet, such as an outage or a dump that changed while it was read."""
+    """A failure after which a retry may succeed, such as an outage or a dump that changed while it was read."""
 
 
 class OutOfMemoryError(TransientError):
@@ -109,7 +112,7 @@ class OutOfMemoryError(TransientError):
 
 
 class IncompleteError(TransientError):
-    """An operation took effect, but did not reach everything. Calling it again completes it.
+    """An operation was only partly done, such as a block that one night has not taken. Calling it again completes it.
 
     Attributes:
         result: What the operation would have returned, or None if it returns nothing.
@@ -119,7 +122,7 @@ class IncompleteError(TransientError):
 
 
 class SinkError(IncompleteError):
-    """A sink is behind the table. The table itself is in order."""
+    """A sink, such as PostgreSQL, could not be updated and has stale rows. The Delta table is up to date."""
 
 
 class UnknownQueryError(NightfuseError, LookupError):
@@ -137,8 +140,10 @@ def errors_about(place: str, format_remedy: Callable[[str, Remedy], str] | None 
     try:
         yield
     except NightfuseError as error:
-        reworded = type(error)(error.format_message(partial(format_remedy, place))) if format_remedy else error
-        raise reworded.with_context(place) from None
+        if format_remedy:
+            message = error.format_message(partial(format_remedy, place))
+            raise type(error)(message).with_context(place) from None
+        raise error.with_context(place) from None
 
 
 @contextmanager

@@ -199,7 +199,7 @@ class NightRun:
 
     def record_failure(self, error: BaseException | str) -> None:
         """Record why the run failed, for `Project.status` and for the alert that `finish` sends."""
-        alert.record(self.record, error, self.config.alerts)
+        alert.record_failure(self.record, error, self.config.alerts)
 
     def send_alert(self) -> None:
         """Tell the webhook of a recorded failure, unless it has been told already."""

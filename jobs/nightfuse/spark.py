@@ -4,7 +4,7 @@ It needs the extra [spark]. Every executor must have the same version of nightfu
 """
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Never
 
 from nightfuse.errors import NightfuseError, needs_extra
 from nightfuse.internal.config.keywords import FusionMethodName
@@ -35,6 +35,7 @@ def fuse(
     document: str | None = None,
     max_chunks: int | None = None,
     merge_chunks: bool = False,
+    **unknown_settings: Never,
 ) -> DataFrame:
     """Fuse several models' DataFrames of hits into one ranking for each query.
 
@@ -67,6 +68,7 @@ def fuse(
             document, as with `^[^#]+` for `report#7`.
         max_chunks: The largest number of chunks of one document in a ranking. It needs `document`.
         merge_chunks: Whether to rank documents instead of chunks, with one hit for each. It needs `document`.
+        **unknown_settings: Any other keyword is refused, with an error that suggests the closest setting.
 
     Returns:
         A DataFrame with one row for each fused hit, and the columns `query_id`, `doc_id`, `rank` and `score`. Ids are
@@ -95,6 +97,7 @@ def fuse(
         "document": document,
         "max_chunks": max_chunks,
         "merge_chunks": merge_chunks,
+        **unknown_settings,
     }
     fusion = Fusion.parse(fusion_settings, "fuse")
 

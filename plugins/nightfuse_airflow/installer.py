@@ -52,7 +52,7 @@ def load_dag_config(dag_file: str) -> tuple[str, Config]:
     return config_path, config
 
 
-def tables_in(plugins: Path) -> dict[str | None, str]:
+def find_installed_tables(plugins: Path) -> dict[str | None, str]:
     """Return each installed table's config path, by the table's name. The table without a name has the key None."""
     config_paths: dict[str | None, str] = {}
     for pointer in sorted(plugins.glob(f"nightfuse*_pages{_POINTER_SUFFIX}")):
@@ -62,7 +62,7 @@ def tables_in(plugins: Path) -> dict[str | None, str]:
     return config_paths
 
 
-def folders_of(home: Path) -> tuple[Path, Path]:
+def find_airflow_folders(home: Path) -> tuple[Path, Path]:
     """Return the DAGs folder and the plugins folder of the Airflow whose home is given.
 
     Raises:
@@ -107,7 +107,7 @@ def install(config: Path, dags: Path, plugins: Path, replace: bool = False) -> l
     if not replace:
         _require_name_is_available(_dag_file(dags, name, "nightly"), config)
 
-    for installed_name, installed_path in tables_in(plugins).items():
+    for installed_name, installed_path in find_installed_tables(plugins).items():
         if installed_name != name and _is_same_path(installed_path, config):
             uninstall(installed_name, dags, plugins)
 
@@ -135,7 +135,7 @@ def uninstall(name: str | None, dags: Path, plugins: Path) -> list[Path]:
     Raises:
         NightfuseError: The table is not installed, or one of the files is someone else's.
     """
-    installed_names = tables_in(plugins).keys()
+    installed_names = find_installed_tables(plugins).keys()
     dag_files = [_dag_file(dags, name, kind) for kind in _DAG_KINDS]
     table_files = [*dag_files, *_pointer_files(name, dags, plugins)]
     if not any(file.exists() for file in table_files):

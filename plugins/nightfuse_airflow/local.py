@@ -178,7 +178,7 @@ class LocalAirflow:
                 raise NightfuseError(f"The DAG failed. {last_error}\nSee {log_file}.")
 
     @contextmanager
-    def serving(self) -> Iterator[RunningServices]:
+    def start_services(self) -> Iterator[RunningServices]:
         """Start the API server, the scheduler and the DAG processor, and stop them when the `with` block ends.
 
         Yields:

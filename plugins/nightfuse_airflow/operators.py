@@ -159,7 +159,7 @@ class PublishOperator(_RunOperator):
         set_asset_event(context, project.describe_change(run.night, "publish"))
 
         assert release is not None
-        self._lineage_inputs = [lists.inputs.path for lists in release.fused_lists.values()]
+        self._lineage_inputs = [lists.inputs.path for lists in release.input_lists.values()]
         self._lineage_outputs = [run.record.store.table]
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:

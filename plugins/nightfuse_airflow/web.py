@@ -36,7 +36,7 @@ from nightfuse_airflow.links import PREFIX, table_path
 _router = APIRouter(default_response_class=HTMLResponse)
 
 
-def create(plugins: Path) -> FastAPI:
+def create_app(plugins: Path) -> FastAPI:
     """Create the app.
 
     Args:
@@ -110,7 +110,7 @@ def _open_table(request: Request, user: GetUserDep) -> _Table:
 
 def _find_config_paths(plugins: Path) -> Mapping[str | None, str | None]:
     """Return each table's config path by its name. If none is installed, the path None means the default config."""
-    installed_tables = installer.tables_in(plugins)
+    installed_tables = installer.find_installed_tables(plugins)
     if installed_tables:
         return installed_tables
     return {Project().config.name: None}

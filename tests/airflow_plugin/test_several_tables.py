@@ -2,7 +2,7 @@ import pytest
 
 from nightfuse import NightfuseError
 from nightfuse.errors import HeldError
-from nightfuse_airflow.installer import load_dag_config, tables_in
+from nightfuse_airflow.installer import find_installed_tables, load_dag_config
 from tests.support import oracle
 from tests.support.project import NIGHT, Project
 
@@ -48,7 +48,9 @@ def test_tables_are_installed_side_by_side_and_removed_again(project, other, nig
         return nightfuse("airflow", command, "--home", home, "-c", of.file, *arguments)
 
     assert airflow("install", project).code == airflow("install", project).code == 0
-    assert "--replace" in airflow("install", other).err and tables_in(home / "plugins") == {None: str(project.file)}
+    assert "--replace" in airflow("install", other).err and find_installed_tables(home / "plugins") == {
+        None: str(project.file)
+    }
     assert "Another config" in airflow("uninstall", other).err
     other.configure(name="docs")
     airflow("install", other)
@@ -56,7 +58,7 @@ def test_tables_are_installed_side_by_side_and_removed_again(project, other, nig
     with pytest.raises(NightfuseError, match="has changed"):
         load_dag_config(home / "dags/nightfuse_docs_nightly.py")
     airflow("install", other)
-    assert tables_in(home / "plugins") == {None: str(project.file), "shop": str(other.file)}
+    assert find_installed_tables(home / "plugins") == {None: str(project.file), "shop": str(other.file)}
     assert not list(home.rglob("*docs*"))
 
     other.file.write_text("broken: [")

@@ -50,7 +50,7 @@ def test_measures_equal_trec_evals(output, judgements, results, threshold, data)
     folder = data / "trec_eval"
     run = oracle.read_trec(folder / f"results.{results}", column=4)
     rankings = {query: sorted(docs, key=lambda doc: (docs[doc], doc), reverse=True) for query, docs in run.items()}
-    judge = Evaluator(qrels.read(str(folder / f"qrels.{judgements}")), 10, threshold)
+    judge = Evaluator(qrels.read_qrels(str(folder / f"qrels.{judgements}")), 10, threshold)
     theirs = {(name, query): value for name, query, value in map(str.split, (folder / f"out.test.{output}").open())}
     for name, values in judge.measure(rankings, 1000).items():
         for query, value in [*zip(judge.queries, values, strict=True), ("all", values.mean())]:
@@ -74,7 +74,7 @@ def test_measures_equal_trec_evals(output, judgements, results, threshold, data)
 )
 def test_judgements_in_each_form(text, tmp_path):
     write_files(tmp_path, {"qrels": text})
-    assert qrels.read(str(tmp_path / "qrels")) == {"q": {"042": 2, "b": 0}}
+    assert qrels.read_qrels(str(tmp_path / "qrels")) == {"q": {"042": 2, "b": 0}}
 
 
 @pytest.mark.parametrize(
@@ -90,13 +90,13 @@ def test_judgements_in_each_form(text, tmp_path):
 def test_faulty_judgements_are_refused(text, words, tmp_path):
     write_files(tmp_path, {"qrels": text})
     with pytest.raises(NightfuseError, match=words):
-        qrels.read(str(tmp_path / "qrels"))
+        qrels.read_qrels(str(tmp_path / "qrels"))
 
 
 @pytest.mark.parametrize("text", ["query_id,doc_id\nq1,a\nq1,b\n", "q1\ta\nq1\tb\n", '{"q1": ["a", "b"]}'])
 def test_pairs_without_grades_are_relevant(text, tmp_path):
     write_files(tmp_path, {"qrels": text})
-    assert qrels.read(str(tmp_path / "qrels")) == {"q1": {"a": 1, "b": 1}}
+    assert qrels.read_qrels(str(tmp_path / "qrels")) == {"q1": {"a": 1, "b": 1}}
 
 
 def test_ids_that_match_nothing_are_named(nightfuse, tmp_path):
@@ -108,8 +108,8 @@ def test_ids_that_match_nothing_are_named(nightfuse, tmp_path):
 
 def test_an_index_column_or_a_space_in_an_id_does_not_shift_judgements(tmp_path):
     write_files(tmp_path, {"indexed": "0\t7\t12\t1\n1\t8\t12\t1\n", "spaced": "1\tc d\t1\n"})
-    assert qrels.read(str(tmp_path / "indexed")) == {"7": {"12": 1}, "8": {"12": 1}}
-    assert qrels.read(str(tmp_path / "spaced")) == {"1": {"c d": 1}}
+    assert qrels.read_qrels(str(tmp_path / "indexed")) == {"7": {"12": 1}, "8": {"12": 1}}
+    assert qrels.read_qrels(str(tmp_path / "spaced")) == {"1": {"c d": 1}}
 
 
 def test_the_interval_is_the_paired_t_tests():

@@ -26,7 +26,7 @@ def test_it_pools_every_model_pays_once_and_marks_what_follows(project, nightfus
         assert requests == [] and nightfuse("judge", "-o", file, "--queries", 5, "--depth", 3).code == 0
         assert len(requests) == estimate["requests"]
         assert nightfuse("judge", "-o", file, "--queries", 12, "--depth", 3).code == 0
-    graded, fused = qrels.read(str(project.root / file)), project.published()
+    graded, fused = qrels.read_qrels(str(project.root / file)), project.published()
     assert len(graded) == 12 and len(requests) == sum(map(len, graded.values()))
     for query, grades in graded.items():
         pooled = [*list(runs["a"][query])[:3], *list(runs["b"][query])[:3], *dict(fused[query])]
@@ -76,7 +76,10 @@ def test_judgements_that_equal_the_real_ones_agree_fully(project, nightfuse):
 @pytest.mark.slow
 def test_a_judge_that_is_wrong_a_fifth_of_the_time_reaches_cranfields_verdict(project, nightfuse, data):
     folder = data / "cranfield"
-    real, texts = qrels.read(str(folder / "qrels.tsv")), {kind: str(folder / name) for kind, name in TEXTS.items()}
+    real, texts = (
+        qrels.read_qrels(str(folder / "qrels.tsv")),
+        {kind: str(folder / name) for kind, name in TEXTS.items()},
+    )
     ids = [
         {html.escape(text, False): key for key, text in text_files.read_texts_by_id(path).items()}
         for path in texts.values()

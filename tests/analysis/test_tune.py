@@ -40,7 +40,7 @@ def test_public_collections(name, bar, data, nightfuse):
 def test_shuffled_judgements_give_no_advice(name, data):
     runs, judged = (
         {path.stem: path for path in (data / name / "runs").iterdir()},
-        qrels.read(str(data / name / SETS[name])),
+        qrels.read_qrels(str(data / name / SETS[name])),
     )
     found = [oracle.read_trec(path) for path in runs.values()]
     for chance in map(random.Random, range(3)):

@@ -45,9 +45,9 @@ def test_hits_match_exactly_when_query_and_id_do(lists):
     hits = [(query, doc) for query, docs in lists for doc in docs]
     queries = np.array([query for query, _ in lists], int)
     found = candidates.find_candidates(sliced(doc for _, doc in hits), lengths(docs for _, docs in lists), queries)
-    distinct = [hits[at] for at in found.hit]
+    distinct = [hits[at] for at in found.first_hit_by_candidate]
     assert [distinct[number] for number in found.candidate_index_by_hit] == hits and len(distinct) == len(set(hits))
-    assert found.listings.tolist() == list(map(hits.count, distinct))
+    assert found.hits_per_candidate.tolist() == list(map(hits.count, distinct))
     assert np.repeat(np.arange(len(found.lengths)), found.lengths).tolist() == [query for query, _ in distinct]
 
 

@@ -48,7 +48,7 @@ def test_frames_of_several_chunks_are_fused(kind, shape):
 @pytest.mark.parametrize("writer", WRITERS)
 def test_judgements_are_read(kind, writer, tmp_path):
     getattr(hits(kind).select("qid", "doc_id", relevance=1), writer)(tmp_path / "qrels")
-    assert qrels.read(str(tmp_path / "qrels")) == {"q": {"y": 1, "x": 1}, "p": {"z": 1}}
+    assert qrels.read_qrels(str(tmp_path / "qrels")) == {"q": {"y": 1, "x": 1}, "p": {"z": 1}}
 
 
 @pytest.mark.parametrize("writer", WRITERS)

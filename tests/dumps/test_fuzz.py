@@ -50,7 +50,7 @@ def fuzz(folder, numbers):
         (folder / "last").write_text(f"{number} {name}")
         faulthandler.dump_traceback_later(60, exit=True)
         try:
-            chance.choice([read] * 6 + [qrels.read, text_files.read_texts_by_id])(str(path))
+            chance.choice([read] * 6 + [qrels.read_qrels, text_files.read_texts_by_id])(str(path))
             outcomes["read"] += 1
         except NightfuseError:
             outcomes["refused"] += 1

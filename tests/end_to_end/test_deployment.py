@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from nightfuse_airflow.installer import load_dag_config, tables_in
+from nightfuse_airflow.installer import find_installed_tables, load_dag_config
 from tests.support.project import Project
 
 ROOT = Path(__file__).parents[2]
@@ -31,7 +31,7 @@ def test_the_wheel_installs_its_dags_into_an_airflow_and_overwrites_no_other_fil
     assert project.command(*arguments, **wheel).returncode == 0
     dag = tmp_path / "their dags/nightfuse_nightly.py"
     assert dag.read_text().endswith((ROOT / "dags/nightfuse_nightly.py").read_text())
-    assert load_dag_config(dag)[0] == tables_in(home / "plugins")[None] == str(project.file)
+    assert load_dag_config(dag)[0] == find_installed_tables(home / "plugins")[None] == str(project.file)
     dag.write_text("theirs")
     assert "left as it is" in project.command(*arguments, **wheel).stderr
     assert dag.read_text() == "theirs"

@@ -41,10 +41,10 @@ class Night:
     versions_out: set = field(default_factory=set)
     releases_out: set = field(default_factory=set)
     deleted: set = field(default_factory=set)
-    is_altered: bool = False
+    is_changed_by_other_writer: bool = False
 
     def put_in_order(self):
-        self.deleted, self.is_altered = set(), False
+        self.deleted, self.is_changed_by_other_writer = set(), False
 
     def expected(self, blocked):
         fused = oracle.rrf(runs_of(self.stack[-1][0]), k=self.stack[-1][1])
@@ -84,7 +84,9 @@ class StoreMachine(RuleBasedStateMachine):
         release, state = (model.version, k), self.project.run(night, k=k, republish=republish).state
         if model.stack[-1:] == [release]:
             assert state == (
-                ("published" if republish else "changed by another writer") if model.is_altered else "up to date"
+                ("published" if republish else "changed by another writer")
+                if model.is_changed_by_other_writer
+                else "up to date"
             )
         elif not republish and (model.version in model.versions_out or release in model.releases_out):
             assert state == "rolled back"
@@ -123,7 +125,7 @@ class StoreMachine(RuleBasedStateMachine):
             done = enforcement.block(self.project.stored, [doc], False, None, None)
         done.require_complete()
         self.blocked ^= {doc}
-        for model in (model for model in self.nights.values() if model.is_altered):
+        for model in (model for model in self.nights.values() if model.is_changed_by_other_writer):
             model.deleted.add(doc)
 
     @rule(keep_days=st.sampled_from([0, 1]))
@@ -140,8 +142,10 @@ class StoreMachine(RuleBasedStateMachine):
             model.deleted.add(doc)
         elif model.stack:
             delta.optimize.z_order(["doc_id"], partition_filters=[("night", "=", str(night))])
-        model.is_altered = bool(model.stack) and NightInTable(self.project.snapshot(), night).is_changed()
-        model.deleted = model.deleted | self.blocked if model.is_altered else set()
+        model.is_changed_by_other_writer = (
+            bool(model.stack) and NightInTable(self.project.snapshot(), night).is_changed()
+        )
+        model.deleted = model.deleted | self.blocked if model.is_changed_by_other_writer else set()
 
     @rule(chance=st.randoms(use_true_random=False), cut=st.booleans())
     def damage_and_repair(self, chance, cut):
@@ -155,7 +159,7 @@ class StoreMachine(RuleBasedStateMachine):
             ]
             if model.stack[-1:] and model.stack[-1][0] == model.version:
                 mendable += [
-                    name for lists in self.project.release(night).fused_lists.values() for name in lists.buckets
+                    name for lists in self.project.release(night).input_lists.values() for name in lists.buckets
                 ]
         paths = sorted((self.project.store / name for name in mendable), key=lambda path: path.stat().st_mtime_ns)
         paths = [path for path in paths if path.stat().st_size]
@@ -167,7 +171,7 @@ class StoreMachine(RuleBasedStateMachine):
             except NightfuseError:
                 continue
             assert served == model.expected(self.blocked)
-        assert {finding.kind for finding in repair(store, None, write_release_report)[1]} <= {FindingKind.OUTSIDE}
+        assert {finding.kind for finding in repair(store, None, write_release_report)[1]} <= {FindingKind.OTHER_WRITER}
 
     @invariant()
     def the_reader_and_the_table_have_what_the_model_has(self):
@@ -176,9 +180,9 @@ class StoreMachine(RuleBasedStateMachine):
             expected = model.expected(self.blocked) if model.stack else {}
             assert rows == sorted((query, *hit) for query, hits in expected.items() for hit in hits)
             assert not model.stack or self.project.served(night, range(3)) == expected
-        altered = {night for night, model in self.nights.items() if model.is_altered}
+        altered = {night for night, model in self.nights.items() if model.is_changed_by_other_writer}
         assert {(finding.kind, finding.night) for finding in verify(self.project.stored)} == {
-            (FindingKind.OUTSIDE, n) for n in altered
+            (FindingKind.OTHER_WRITER, n) for n in altered
         }
 
 

@@ -176,7 +176,7 @@ def test_the_pipeline_gives_the_live_functions_bits_and_refuses_dumps_without_sc
         project.run()
     project.configure({"a": {}, "b": {"max_bad_rows": 1}}, fusion={"method": "sum"})
     project.run()
-    assert project.release().fused_lists["b"].summary.dropped["bad_row"] == 1
+    assert project.release().input_lists["b"].summary.dropped["bad_row"] == 1
 
 
 @pytest.mark.parametrize(

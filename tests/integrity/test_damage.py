@@ -38,7 +38,7 @@ def data_file(project, release=None):
 
 
 def list_file(project, model="a"):
-    return project.store / project.release().fused_lists[model].buckets[0]
+    return project.store / project.release().input_lists[model].buckets[0]
 
 
 def test_without_its_log_nothing_is_vacuumed_or_published_until_a_repair(project, cli):

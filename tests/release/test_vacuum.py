@@ -34,7 +34,7 @@ def test_superseded_and_held_files_go_after_fourteen_days_and_the_current_never(
         project.run()
     before, release = project.data_files(), project.release()
     needed = [f"fused/{file.path}" for file in release.files] + [
-        name for lists in release.fused_lists.values() for name in lists.buckets
+        name for lists in release.input_lists.values() for name in lists.buckets
     ]
     in_days(monkeypatch, 13)
     assert clean(project).files == []

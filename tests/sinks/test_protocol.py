@@ -59,7 +59,9 @@ def test_a_sink_never_sees_a_blocked_id_or_its_text(project, sink, monkeypatch, 
         monkeypatch.setattr(enforcement, "enforce", lambda store: enforcement.BlockResult())
     enforcement.block(project.stored, ["x"], False, None, "^[^#]+")
     assert len(project.rows()) == (1 if is_table_rewritten else 3)
-    assert list(sinks.faults(project.stored, project.config)) == ["The sink memory holds 'x#1', which is blocked."]
+    assert list(sinks.verify_sinks(project.stored, project.config)) == [
+        "The sink memory holds 'x#1', which is blocked."
+    ]
 
     sinks.sync(project.stored, project.config)
     assert [(row["doc_id"], row["rank"]) for row in rows_of(sink.hits)] == [("y#1", 1)]
@@ -67,7 +69,7 @@ def test_a_sink_never_sees_a_blocked_id_or_its_text(project, sink, monkeypatch, 
     assert rows_of(sink.release.read_questions()) == [{"id": "q", "question": "Why?"}]
     # A new attribute could be a way around the filter, so it has to be added to this test.
     assert vars(sink.release).keys() == {"night", "release_id", "degraded", "read_hits", "read_texts", "read_questions"}
-    assert list(sinks.faults(project.stored, project.config)) == []
+    assert list(sinks.verify_sinks(project.stored, project.config)) == []
 
 
 def test_a_sink_is_emptied_when_nothing_is_live(project, sink):

@@ -63,7 +63,7 @@ def test_a_large_file_is_read_in_slices_that_hold_each_row_once(name, on_each_en
     project.put("a", {name: formats.ALL[name](run)})
     project.run()
     assert len(shares) > 2 and all(only.slice_count == len(shares) for (only,) in shares)
-    assert project.release().fused_lists["a"].summary.rows_read == 100 * len(run)
+    assert project.release().input_lists["a"].summary.rows_read == 100 * len(run)
     assert project.published() == oracle.rrf({"a": run})
 
 

@@ -83,16 +83,16 @@ def test_its_rollbacks_hold(with_dumps, old):
 
 def test_a_repair_adds_the_checksums(old):
     before = {night: old.served(night) for night in (ROLLED_BACK, RERANKED)}
-    assert {finding.kind for finding in verify(old.stored)} == {FindingKind.UNSUMMED}
+    assert {finding.kind for finding in verify(old.stored)} == {FindingKind.NO_CHECKSUMS}
     assert (repair(old.stored, None, write_release_report)[1], verify(old.stored)) == ([], [])
     assert {night: old.served(night) for night in before} == before
     assert old.run(ROLLED_BACK, skip_rerank=True).state == "up to date"
-    flip_in(old.store / old.release(RERANKED).fused_lists["a"].buckets[0], b"d3")
+    flip_in(old.store / old.release(RERANKED).input_lists["a"].buckets[0], b"d3")
     assert FindingKind.RELEASE in {finding.kind for finding in verify(old.stored)}
 
 
 def test_lists_without_checksums_give_way_to_their_dump_and_are_compared_with_the_rows(old):
-    path = old.store / old.release(ROLLED_BACK).fused_lists["a"].buckets[0]
+    path = old.store / old.release(ROLLED_BACK).input_lists["a"].buckets[0]
     flip_in(path, "".join(list(runs_of(ROLLED_BACK)["a"]["q0"])[:2]).encode())
     assert FindingKind.RELEASE in {finding.kind for finding in repair(old.stored, None, write_release_report)[1]}
     with pytest.raises(NightfuseError, match="do not give the rows"):
@@ -104,7 +104,7 @@ def test_lists_without_checksums_give_way_to_their_dump_and_are_compared_with_th
 
 def test_damage_without_checksums_crashes_nothing(old):
     chance, release, refused = random.Random(1), old.release(ROLLED_BACK), 0
-    paths = [old.store / release.fused_lists["a"].buckets[0], old.store / "fused" / release.files[0].path]
+    paths = [old.store / release.input_lists["a"].buckets[0], old.store / "fused" / release.files[0].path]
     for path in 150 * paths:
         whole = path.read_bytes()
         flip(path, chance.randrange(len(whole)), chance.randrange(8))

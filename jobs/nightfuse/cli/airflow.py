@@ -34,7 +34,7 @@ def up(
     from nightfuse_airflow.local import LocalAirflow
 
     airflow = LocalAirflow(find_config(config), port)
-    with airflow.serving() as running:
+    with airflow.start_services() as running:
         output.print_line(f"Airflow is at {airflow.url}/dags/{airflow.dag_id}")
         output.print_line(f"Log in as admin, with the password in {airflow.password_file}")
         print(flush=True)  # A program that reads this through a pipe needs the address now.
@@ -95,7 +95,7 @@ def uninstall(
     from nightfuse_airflow import installer
 
     dags_folder, plugins_folder = _find_airflow_folders(home)
-    table = _choose_table(name, config, installer.tables_in(plugins_folder))
+    table = _choose_table(name, config, installer.find_installed_tables(plugins_folder))
     for path in installer.uninstall(table, dags_folder, plugins_folder):
         output.print_line(f"Removed {path}")
 
@@ -124,4 +124,4 @@ def _find_airflow_folders(home: Path | None) -> tuple[Path, Path]:
     """Return Airflow's DAGs folder and its plugins folder."""
     from nightfuse_airflow import installer
 
-    return installer.folders_of(home or Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser())
+    return installer.find_airflow_folders(home or Path(os.environ.get("AIRFLOW_HOME", "~/airflow")).expanduser())

@@ -92,7 +92,7 @@ class _Arguments:
         with dump_arguments.read_dumps(dumps, weightings, fusion) as scratch:
             lists = QueryLists.from_compacted(scratch.store, scratch.lists, weightings, fusion, evaluator.queries)
         if "top_k" not in self.fusion:
-            lists = lists.with_full_depth(evaluator.cutoff)
+            lists = lists.with_top_k_of_longest_list(evaluator.cutoff)
         return lists, evaluator
 
 

@@ -54,7 +54,7 @@ def _print_ranking(query_id: str, release: "Manifest", hits: list["Hit"]) -> Non
         columns["fused_rank"] = [hit.fused_rank for hit in hits]
         columns["rerank_score"] = [output.format_number(hit.rerank_score, ".4g") for hit in hits]
     if release.fusion.score_details:
-        for model in sorted(release.fused_lists):
+        for model in sorted(release.input_lists):
             columns[f"rank in {model}"] = [_find_rank_in_model(hit, model) for hit in hits]
     output.print_table(list(columns), zip(*columns.values(), strict=True))
 

@@ -214,7 +214,7 @@ def _print_findings(result: "VerifyResult", after_repair: bool) -> None:
         output.print_line(f"{label}: {finding.problem}")
     if result.without_checksums:
         output.print_line(f"{result.without_checksums} releases and caches have no checksums yet. --repair adds them.")
-    beyond_repair = (FindingKind.OUTSIDE, FindingKind.LOST)
+    beyond_repair = (FindingKind.OTHER_WRITER, FindingKind.LOST)
     if not after_repair and any(finding.kind not in beyond_repair for finding in result.findings):
         output.print_line("Run `nightfuse verify --repair` to rebuild what can be rebuilt.")
 

@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 
 
-def cache_folder() -> Path:
+def get_cache_folder() -> Path:
     """Return `$XDG_CACHE_HOME/nightfuse`, which defaults to `~/.cache/nightfuse`. The folder may not exist yet."""
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     # The leading "/" makes a relative setting absolute, so that code is never loaded from the working directory.

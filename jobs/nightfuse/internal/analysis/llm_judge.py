@@ -61,14 +61,14 @@ class JudgementPool:
 
 
 def build_pool(
-    snapshot: Snapshot, release: Manifest, unweighted_models: list[str], count: int, depth: int
+    snapshot: Snapshot, release: Manifest, zero_weight_models: list[str], count: int, depth: int
 ) -> JudgementPool:
     """Sample a release's queries, and collect the documents to grade for each.
 
     Args:
         snapshot: The version of the table. The texts of the documents that it blocks are not read.
         release: The release to judge.
-        unweighted_models: The models that have the weight 0 in today's config. Their hits are pooled too.
+        zero_weight_models: The models that have the weight 0 in today's config. Their hits are pooled too.
         count: How many queries to sample.
         depth: How many hits to take from each list.
 
@@ -90,7 +90,7 @@ def build_pool(
     if not query_ids:
         raise NightfuseError(f"No question in {questions_path} has the id of one of the night's queries.")
 
-    hits = _pool_hits(snapshot, release, unweighted_models, query_ids, depth)
+    hits = _pool_hits(snapshot, release, zero_weight_models, query_ids, depth)
     texts = _read_texts(snapshot, release, corpus_path, set().union(*hits.values()))
     return JudgementPool(
         questions={query_id: questions[query_id] for query_id in query_ids},
@@ -121,11 +121,11 @@ def _sample_queries(snapshot: Snapshot, release: Manifest, questions: Mapping[st
 
 
 def _pool_hits(
-    snapshot: Snapshot, release: Manifest, unweighted_models: list[str], query_ids: list[str], depth: int
+    snapshot: Snapshot, release: Manifest, zero_weight_models: list[str], query_ids: list[str], depth: int
 ) -> dict[str, set[str]]:
     """Return the ids of the documents to grade for each query."""
     hits: dict[str, set[str]] = {query_id: set() for query_id in query_ids}
-    query_lists = QueryLists.from_release(snapshot.store, release, query_ids, unweighted_models)
+    query_lists = QueryLists.from_release(snapshot.store, release, query_ids, zero_weight_models)
     for model in query_lists.lists:
         for query_id, doc_ids in query_lists.get_model_rankings(model).items():
             hits[query_id].update(doc_ids[:depth])

@@ -72,7 +72,7 @@ class Evaluator:
             NightfuseError: The judgements are missing or invalid.
         """
         return cls(
-            qrels=qrels_files.read(settings.qrels),
+            qrels=qrels_files.read_qrels(settings.qrels),
             cutoff=settings.cutoff,
             threshold=settings.threshold,
             ignore_own_id=settings.ignore_own_id,

@@ -35,7 +35,7 @@ class _JudgementReadOptions(ReadOptions):
     content_kind: ClassVar[Literal["judgements"]] = "judgements"
 
 
-def read(location: str) -> Qrels:
+def read_qrels(location: str) -> Qrels:
     """Read the judgements in a file, a folder or a glob.
 
     Raises:

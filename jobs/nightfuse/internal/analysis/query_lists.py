@@ -51,7 +51,7 @@ class QueryLists:
 
     @classmethod
     def from_release(
-        cls, store: Store, release: Draft, query_ids: Iterable[str], unweighted_models: Iterable[str] = ()
+        cls, store: Store, release: Draft, query_ids: Iterable[str], zero_weight_models: Iterable[str] = ()
     ) -> "QueryLists":
         """Read these queries from the lists that a release was fused from, and take the release's settings.
 
@@ -62,10 +62,10 @@ class QueryLists:
             store: The store that holds the release.
             release: The release.
             query_ids: The queries to read.
-            unweighted_models: The models that have the weight 0 in today's config. Those that were added after the
+            zero_weight_models: The models that have the weight 0 in today's config. Those that were added after the
                 release are included too, if the night has lists for them.
         """
-        added_models = {model: Weighting(weight=0) for model in unweighted_models if model not in release.models}
+        added_models = {model: Weighting(weight=0) for model in zero_weight_models if model not in release.models}
         weightings = release.weightings | added_models
         compacted = {}
         for model, weighting in weightings.items():
@@ -113,7 +113,7 @@ class QueryLists:
             raise NightfuseError("There is nothing to fuse: at least one model needs a weight above 0.")
         return replace(self, weightings=new_weightings, fusion=new_fusion)
 
-    def with_full_depth(self, minimum: int) -> "QueryLists":
+    def with_top_k_of_longest_list(self, minimum: int) -> "QueryLists":
         """Return the same lists with `top_k` set to the longest list's length, or to `minimum` if that is more.
 
         This is for dumps that belong to no release, and so have no `top_k` of their own.

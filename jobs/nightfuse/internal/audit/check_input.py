@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nightfuse.internal.config.schema import ModelAudit
+from nightfuse.internal.config.audit import ModelAudit
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import CheckResult, Manifest, ModelProfile
 
@@ -53,7 +53,7 @@ class ModelCheckInput:
         lists: The record of tonight's compacted lists. It holds no hits, but `lists.summary` has counts such as
             `queries` and `rows_kept` (the number of hits), and `lists.inputs` describes the dump's files.
         limits: The `audit` settings, with this model's own overrides applied.
-        fused_depth: The model's `depth` setting, beyond which the fusion ignores hits. It is infinite if not set.
+        depth_limit: The model's `depth` setting, beyond which the fusion ignores hits. It is infinite if not set.
         profile: Measurements from a sample of tonight's queries, or None if the model has no hits in the sample.
         has_other_models: Whether any other model has hits tonight.
         baselines: Up to two releases to compare with: the model's last published night, and the release that
@@ -65,7 +65,7 @@ class ModelCheckInput:
     name: str
     lists: CompactedLists
     limits: ModelAudit
-    fused_depth: float
+    depth_limit: float
     profile: ModelProfile | None
     has_other_models: bool
     baselines: list[Baseline]

@@ -40,22 +40,22 @@ class ModelCheckOutcome:
     left_out: dict[str, str]
 
 
-def run_model_checks(run: Run, fused_lists: Mapping[str, CompactedLists], snapshot: Snapshot) -> ModelCheckOutcome:
+def run_model_checks(run: Run, input_lists: Mapping[str, CompactedLists], snapshot: Snapshot) -> ModelCheckOutcome:
     """Check every model. If optional models fail, leave them out and check the others again without them.
 
     A failed check raises no error here. The `audit` stage holds the release later.
 
     Args:
         run: The run, with its settings.
-        fused_lists: Tonight's lists of each model that has a weight above 0.
+        input_lists: Tonight's lists of each model that has a weight above 0.
         snapshot: The table, in which the earlier releases are looked up.
     """
-    samples = profiles.sample_lists(run.store, fused_lists, run.fusion)
-    with_all_models = _check_models(run, fused_lists, samples, snapshot)
+    samples = profiles.sample_lists(run.store, input_lists, run.fusion)
+    with_all_models = _check_models(run, input_lists, samples, snapshot)
     failures = [result for result in with_all_models.checks if not result.passed]
     failed_models = {result.model for result in failures}
-    failed_optional_models = [name for name in fused_lists if name in failed_models and not run.models[name].required]
-    remaining = {name: lists for name, lists in fused_lists.items() if name not in failed_optional_models}
+    failed_optional_models = [name for name in input_lists if name in failed_models and not run.models[name].required]
+    remaining = {name: lists for name, lists in input_lists.items() if name not in failed_optional_models}
     if not failed_optional_models or not remaining:
         return with_all_models
     # A model that failed too must not be left alone. It might be the broken one, and no other model could show that.
@@ -74,19 +74,19 @@ def run_model_checks(run: Run, fused_lists: Mapping[str, CompactedLists], snapsh
 
 
 def _check_models(
-    run: Run, fused_lists: Mapping[str, CompactedLists], samples: Mapping[str, pa.RecordBatch], snapshot: Snapshot
+    run: Run, input_lists: Mapping[str, CompactedLists], samples: Mapping[str, pa.RecordBatch], snapshot: Snapshot
 ) -> ModelCheckOutcome:
     """Run every model check on these models, comparing them only with each other, and leave none out."""
-    profile_by_model = profiles.build_profiles(fused_lists, samples)
+    profile_by_model = profiles.build_profiles(input_lists, samples)
     inputs = {}
     results: list[CheckResult] = []
-    for name, lists in fused_lists.items():
-        other_models = [other for other in fused_lists if other != name and fused_lists[other].summary.rows_kept]
+    for name, lists in input_lists.items():
+        other_models = [other for other in input_lists if other != name and input_lists[other].summary.rows_kept]
         inputs[name] = ModelCheckInput(
             name=name,
             lists=lists,
             limits=run.models[name].audit,
-            fused_depth=run.models[name].depth or inf,
+            depth_limit=run.models[name].depth or inf,
             profile=profile_by_model.get(name),
             has_other_models=bool(other_models),
             baselines=_find_baselines(run, name, lists, snapshot),
@@ -118,15 +118,15 @@ def _find_baselines(
     If `other_models` is not empty, only releases that have at least one of those models count.
     """
     replaced = catalog.find_intact_current(snapshot, run.night)
-    if replaced and other_models and replaced.fused_lists.keys().isdisjoint(other_models):
+    if replaced and other_models and replaced.input_lists.keys().isdisjoint(other_models):
         replaced = None
     earlier = catalog.find_last_release_with_model(snapshot, name, run.night, other_models)
 
     baselines = []
     for release in (earlier, replaced):
-        if not release or name not in release.fused_lists or not release.fused_lists[name].summary.rows_kept:
+        if not release or name not in release.input_lists or not release.input_lists[name].summary.rows_kept:
             continue
-        baseline = Baseline(release, release is replaced, release.fused_lists[name], release.models[name].profile)
+        baseline = Baseline(release, release is replaced, release.input_lists[name], release.models[name].profile)
         if baseline.is_same_night and baseline.lists.content == lists.content:
             # These very lists are already published, so they have passed the audit or a user has confirmed them.
             # Comparing them with the earlier night again would hold every rerun.

@@ -46,7 +46,7 @@ _MIN_SHARED_HITS_FOR_LEAD = 200
 _MIN_LIST_LENGTH_FOR_TIES = 5
 
 
-def sample_lists(store: Store, fused_lists: Mapping[str, CompactedLists], fusion: Fusion) -> dict[str, pa.RecordBatch]:
+def sample_lists(store: Store, input_lists: Mapping[str, CompactedLists], fusion: Fusion) -> dict[str, pa.RecordBatch]:
     """Read a sample of each model's lists. A small night is read whole.
 
     The sample is bucket 0 of some number of buckets. Buckets depend only on the hash of the query id, so every model
@@ -58,9 +58,9 @@ def sample_lists(store: Store, fused_lists: Mapping[str, CompactedLists], fusion
     Raises:
         DamagedError: A file of the compacted lists is damaged.
     """
-    step = _choose_sampling_step(fused_lists)
+    step = _choose_sampling_step(input_lists)
     samples = {}
-    for name, lists in fused_lists.items():
+    for name, lists in input_lists.items():
         # The queries in bucket 0 of `step` are stored in the files 0, step, 2 * step and so on.
         sample = packed.concat_lists(
             [bucket_files.read(store, file, 0, step, len(lists.buckets)) for file in lists.bucket_files[::step]]
@@ -71,15 +71,15 @@ def sample_lists(store: Store, fused_lists: Mapping[str, CompactedLists], fusion
 
 
 def build_profiles(
-    fused_lists: Mapping[str, CompactedLists], samples: Mapping[str, pa.RecordBatch]
+    input_lists: Mapping[str, CompactedLists], samples: Mapping[str, pa.RecordBatch]
 ) -> dict[str, ModelProfile]:
     """Return a profile for each model that has hits in its sample.
 
     Args:
-        fused_lists: The models to compare with each other.
+        input_lists: The models to compare with each other.
         samples: The result of `sample_lists`. Any further models in it are ignored.
     """
-    names = [name for name in fused_lists if len(samples[name])]
+    names = [name for name in input_lists if len(samples[name])]
     if not names:
         return {}
     hits = _SampledHits([samples[name] for name in names])
@@ -93,12 +93,12 @@ def build_profiles(
 
     # The number of distinct queries in the whole night is not known before the fusion. So it is estimated from the
     # sample, at the rate at which the model with the most queries was sampled.
-    largest_model = max(names, key=lambda name: fused_lists[name].summary.queries)
-    night_queries = fused_lists[largest_model].summary.queries * hits.query_count / len(samples[largest_model])
+    largest_model = max(names, key=lambda name: input_lists[name].summary.queries)
+    night_queries = input_lists[largest_model].summary.queries * hits.query_count / len(samples[largest_model])
 
     profiles = {}
     for model, name in enumerate(names):
-        summary = fused_lists[name].summary
+        summary = input_lists[name].summary
         lead, lead_error = hits.measure_lead(model)
         profiles[name] = ModelProfile(
             coverage=summary.queries / night_queries,
@@ -127,10 +127,10 @@ def measure_agreement(lists: pa.RecordBatch, other_lists: pa.RecordBatch) -> flo
     return _SampledHits([lists, other_lists]).measure_agreement(0, 1)
 
 
-def _choose_sampling_step(fused_lists: Mapping[str, CompactedLists]) -> int:
+def _choose_sampling_step(input_lists: Mapping[str, CompactedLists]) -> int:
     """Return a power of two, n, such that one query in n makes a small enough sample."""
-    query_count = max(lists.summary.queries for lists in fused_lists.values())
-    hit_count = max(lists.summary.rows_kept for lists in fused_lists.values())
+    query_count = max(lists.summary.queries for lists in input_lists.values())
+    hit_count = max(lists.summary.rows_kept for lists in input_lists.values())
     step_for_queries = query_count / _MAX_SAMPLE_QUERIES
     step_for_hits = min(hit_count / _MAX_SAMPLE_HITS_PER_MODEL, query_count / _SAMPLE_QUERIES_FOR_LONG_LISTS)
     return 1 << int(np.ceil(np.log2(max(step_for_queries, step_for_hits, 1))))

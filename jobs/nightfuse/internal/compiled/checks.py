@@ -25,7 +25,7 @@ class InvalidArraysError(NightfuseError, ValueError):
         )
 
 
-def checked_text_bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+def get_checked_string_buffers(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """Return the bytes of a string or binary array, and the validated offsets of its values in them.
 
     Raises:
@@ -38,7 +38,7 @@ def checked_text_bytes(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return data, offsets
 
 
-def checked_bounds(lengths: np.ndarray, *columns: np.ndarray | pa.Array) -> np.ndarray:
+def compute_checked_offsets(lengths: np.ndarray, *columns: np.ndarray | pa.Array) -> np.ndarray:
     """Return the validated offsets of lists that are laid end to end, such as [0, 2, 5] for the lengths [2, 3].
 
     Args:

@@ -22,7 +22,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from xxhash import xxh3_64_digest, xxh3_64_hexdigest
 
-from nightfuse.internal.cache_folder import cache_folder
+from nightfuse.internal.cache_folder import get_cache_folder
 from nightfuse.internal.compiled.fingerprint import describe_code, describe_function
 
 # A cache file starts with a checksum of the rest, because running damaged machine code could do anything.
@@ -41,7 +41,7 @@ def load_loop(loop: Callable, dtypes: list[np.dtype | None], helpers: list[Calla
         The address of the loaded function.
     """
     symbol = f"{loop.__name__}_{_compute_cache_key(loop, dtypes, helpers)}"
-    folders = [Path(__file__).with_name("__pycache__"), cache_folder()]
+    folders = [Path(__file__).with_name("__pycache__"), get_cache_folder()]
     paths = [folder / f"{symbol}.o" for folder in folders]
     code = _read_cached_code(paths)
     if code is None:

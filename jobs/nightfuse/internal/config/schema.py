@@ -8,8 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 from croniter import croniter
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from nightfuse.internal.config.audit import Audit as Audit
-from nightfuse.internal.config.audit import ModelAudit as ModelAudit
+from nightfuse.internal.config.audit import Audit, ModelAudit
 from nightfuse.internal.config.base import Count, Settings, Share, describe_unknown
 from nightfuse.internal.config.endpoints import ChatModel, Encoder, JudgeModel, Rerank, VariableName
 from nightfuse.internal.config.locations import Location, fill_in_night

@@ -27,7 +27,7 @@ def rows_contradict_lists(store: Store, release: Manifest) -> bool:
         return False
     settings = release.fusion.settings
     schema = kernel.build_ranking_schema(settings)
-    buckets = fusion.plan_buckets(store, release.fused_lists, release.weightings, settings, len(release.files))
+    buckets = fusion.plan_buckets(store, release.input_lists, release.weightings, settings, len(release.files))
     for bucket, file in zip(buckets, release.files, strict=True):
         fused = pa.Table.from_batches(bucket.fuse_rows(kernel.FusionCounts()), schema).select(_COMPARED_COLUMNS)
         stored = pa.Table.from_batches(table_files.read(store, file, _COMPARED_COLUMNS), fused.schema)
@@ -45,7 +45,7 @@ def require_agreement_with_rows(store: Store, night: date, model: str, lists: Co
         return
     for file in store.manifest_files(night).values():
         release = file.find_intact()
-        if release is None or model not in release.fused_lists or release.fused_lists[model].buckets != lists.buckets:
+        if release is None or model not in release.input_lists or release.input_lists[model].buckets != lists.buckets:
             continue
         try:
             is_contradicted = rows_contradict_lists(store, release)

@@ -40,7 +40,7 @@ class OldIds:
 
 def compute_old_ids(
     run: Run,
-    fused_lists: Mapping[str, CompactedLists],
+    input_lists: Mapping[str, CompactedLists],
     model_settings: Mapping[str, tuple[dict[str, Any], dict[str, Any]]],
     fusion_settings: dict[str, Any],
     rerank_settings: dict[str, Any] | None,
@@ -50,7 +50,7 @@ def compute_old_ids(
 
     Args:
         run: The run.
-        fused_lists: The lists of each model that takes part in the fusion.
+        input_lists: The lists of each model that takes part in the fusion.
         model_settings: The weighting and the read options of each model with a weight above 0.
         fusion_settings: The fusion's settings. Here and in `model_settings`, neutral values are left out.
         rerank_settings: The reranker's settings, or None without one.
@@ -58,13 +58,13 @@ def compute_old_ids(
     """
     settings = [run.night, model_settings, fusion_settings, rerank_settings]
     lists_ids = {}
-    for model, lists in fused_lists.items():
+    for model, lists in input_lists.items():
         _, read_options = model_settings[model]
         lists_ids[model] = digest([lists.inputs.fingerprint, read_options, _READER_VERSION])
     inputs: list[object] = [lists_ids, KERNEL_VERSION]
     if run.rerank:
         inputs += [run.rerank.identity, text_fingerprints, _RERANKER_VERSION]
-    files_as_written = {model: lists.inputs.as_written for model, lists in fused_lists.items()}
+    files_as_written = {model: lists.inputs.as_written for model, lists in input_lists.items()}
     return OldIds(release_id=digest([settings, inputs]), lineage=digest([settings, files_as_written]))
 
 
@@ -73,7 +73,7 @@ def was_fused_from(store: Store, release: Manifest, dump_digests: Mapping[str, s
 
     An old id that matches shows only that the files are the same, and this version may read them differently.
     """
-    contents = {model: upgrade_lists(store, lists).content for model, lists in release.fused_lists.items()}
+    contents = {model: upgrade_lists(store, lists).content for model, lists in release.input_lists.items()}
     return contents == dump_digests
 
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from nightfuse.internal.arrays import stable_argsort
 from nightfuse.internal.compiled import Int32Array, Int64Array, UInt8Array, UInt64Array, compiled_loop
-from nightfuse.internal.compiled.checks import checked_bounds, checked_text_bytes
+from nightfuse.internal.compiled.checks import compute_checked_offsets, get_checked_string_buffers
 from nightfuse.internal.compiled.id_operations import hash_ids, is_same_id
 
 # The hash table has at least this many slots for each hit of the largest query, which makes collisions rare.
@@ -30,20 +30,20 @@ class Candidates:
 
     Attributes:
         candidate_index_by_hit: For each hit, the candidate that it belongs to.
-        hit: For each candidate, the index of its first hit, which is where to look up its doc id.
-        listings: For each candidate, the number of its hits. In a fusion, that is how many models list it.
+        first_hit_by_candidate: For each candidate, the index of its first hit, which is where to look up its doc id.
+        hits_per_candidate: For each candidate, the number of its hits. In a fusion, that is how many models list it.
         lengths: For each query, the number of its candidates.
     """
 
     candidate_index_by_hit: np.ndarray
-    hit: np.ndarray
-    listings: np.ndarray
+    first_hit_by_candidate: np.ndarray
+    hits_per_candidate: np.ndarray
     lengths: np.ndarray
 
     @property
     def count(self) -> int:
         """The number of candidates of all queries together."""
-        return len(self.hit)
+        return len(self.first_hit_by_candidate)
 
 
 def find_candidates(doc_ids: pa.Array, lengths: np.ndarray, queries: np.ndarray | None = None) -> Candidates:
@@ -62,7 +62,7 @@ def find_candidates(doc_ids: pa.Array, lengths: np.ndarray, queries: np.ndarray 
         >>> candidates.candidate_index_by_hit.tolist(), candidates.listings.tolist()
         ([0, 1, 1, 2], [1, 2, 1])
     """
-    list_offsets = checked_bounds(lengths, doc_ids)
+    list_offsets = compute_checked_offsets(lengths, doc_ids)
     if queries is None:
         queries = np.arange(len(lengths))
         list_order = queries
@@ -72,7 +72,7 @@ def find_candidates(doc_ids: pa.Array, lengths: np.ndarray, queries: np.ndarray 
         # `bincount` also protects the loop, since it refuses a negative index and requires one index for each list.
         hits_per_query = np.bincount(queries, lengths)
 
-    id_data, id_offsets = checked_text_bytes(doc_ids)
+    id_data, id_offsets = get_checked_string_buffers(doc_ids)
     hashes = np.empty(len(doc_ids), np.uint64)
     hash_ids(id_data, id_offsets, len(hashes), hashes)
 

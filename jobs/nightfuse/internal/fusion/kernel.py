@@ -222,7 +222,7 @@ def _fuse_batch(
     ranked = rankings.candidate_indices
     columns = [
         query_ids.take(compute_list_indices(rankings.lengths)),
-        doc_ids.take(candidates.hit[ranked]),
+        doc_ids.take(candidates.first_hit_by_candidate[ranked]),
         compute_positions(rankings.lengths),
         fused.scores[ranked],
     ]
@@ -232,7 +232,7 @@ def _fuse_batch(
         columns.append(chunk_ids.take(ranked))
     if counts:
         counts.queries_with_hits += int(np.count_nonzero(rankings.lengths))
-        is_shared = (candidates.listings > 1).take(candidates.candidate_index_by_hit)
+        is_shared = (candidates.hits_per_candidate > 1).take(candidates.candidate_index_by_hit)
         for hits, flags in zip(model_hits, _split_by_model(is_shared, model_hits), strict=True):
             counts.shared_hits[hits.model] += int(np.count_nonzero(flags))
     return pa.record_batch(columns, schema=build_ranking_schema(fusion))
@@ -249,7 +249,7 @@ def _choose_best_chunks(model_hits: list[ModelHits], candidates: Candidates, fus
     # The hits of each candidate are treated as a list of their own, which is ranked by contribution and cut to one.
     grouped_hits = stable_argsort(candidates.candidate_index_by_hit)
     contributions = fused.compute_contributions()[grouped_hits]
-    best, _ = select_top_hits(candidates.listings, contributions, chunk_ids, grouped_hits, 1)
+    best, _ = select_top_hits(candidates.hits_per_candidate, contributions, chunk_ids, grouped_hits, 1)
     return chunk_ids.take(grouped_hits[best])
 
 
@@ -266,17 +266,21 @@ def _rank_candidates(
     `doc_ids` has a value for each hit, whereas `scores` and `chunk_ids` have one for each candidate.
     """
     if not exclude and not fusion.max_chunks:
-        return _Rankings(*select_top_hits(candidates.lengths, scores, doc_ids, candidates.hit, fusion.top_k))
+        return _Rankings(
+            *select_top_hits(candidates.lengths, scores, doc_ids, candidates.first_hit_by_candidate, fusion.top_k)
+        )
 
     # Lower candidates move up to replace the dropped ones, so all are sorted and the cut comes last.
-    rankings = _Rankings(*select_top_hits(candidates.lengths, scores, doc_ids, candidates.hit, MAX_RANK))
+    rankings = _Rankings(
+        *select_top_hits(candidates.lengths, scores, doc_ids, candidates.first_hit_by_candidate, MAX_RANK)
+    )
     if exclude:
-        is_excluded = exclude.match_ids(doc_ids.take(candidates.hit))
+        is_excluded = exclude.match_ids(doc_ids.take(candidates.first_hit_by_candidate))
         if chunk_ids is not None:
             is_excluded = is_excluded | exclude.match_ids(chunk_ids)
         rankings = rankings.filter(~is_excluded[rankings.candidate_indices])
     if fusion.max_chunks:
-        ranked_hits = candidates.hit[rankings.candidate_indices]
+        ranked_hits = candidates.first_hit_by_candidate[rankings.candidate_indices]
         document_ids = chunks.extract_document_ids(doc_ids.take(ranked_hits), str(fusion.document))
         chunk_ranks = chunks.rank_chunks_within_documents(document_ids, rankings.lengths)
         rankings = rankings.filter(chunk_ranks <= fusion.max_chunks)

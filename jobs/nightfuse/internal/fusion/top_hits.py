@@ -14,7 +14,12 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.internal.compiled import Float64Array, Int32Array, Int64Array, UInt8Array, compiled_helper, compiled_loop
-from nightfuse.internal.compiled.checks import InvalidArraysError, checked_bounds, checked_text_bytes, require_indices
+from nightfuse.internal.compiled.checks import (
+    InvalidArraysError,
+    compute_checked_offsets,
+    get_checked_string_buffers,
+    require_indices,
+)
 from nightfuse.internal.compiled.id_operations import is_smaller_id
 
 _BINS_PER_ITEM = 2
@@ -44,7 +49,7 @@ def select_top_hits(
         >>> items.tolist(), lengths.tolist()
         ([1, 2], [2])
     """
-    checked_bounds(lengths, scores, doc_of)
+    compute_checked_offsets(lengths, scores, doc_of)
     require_indices(doc_of, len(doc_ids))
     if top_k < 1 and len(scores):
         raise InvalidArraysError.because(f"they are to be cut to {top_k} hits")
@@ -53,7 +58,7 @@ def select_top_hits(
     # The loop writes a whole list to the output before it cuts it, so the output needs room for the longest list.
     ranked_items = np.empty(kept_lengths.sum() + longest, np.int32)
     bin_by_item, bin_ends = np.empty((2, _BINS_PER_ITEM * longest + 1), np.int32)
-    id_data, id_offsets = checked_text_bytes(doc_ids)
+    id_data, id_offsets = get_checked_string_buffers(doc_ids)
     count = _rank_lists(
         len(lengths),
         lengths.astype(np.int64),

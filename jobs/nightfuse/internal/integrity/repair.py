@@ -106,9 +106,9 @@ def _repair_finding(store: Store, finding: Finding, write_report: ReportWriter, 
             write_report(store, release)
         case FindingKind.SPARE:
             set_aside(store, subject)
-        case FindingKind.UNSUMMED if night:
+        case FindingKind.NO_CHECKSUMS if night:
             _repair_release(store, night, subject, is_damaged=False)
-        case FindingKind.UNSUMMED:
+        case FindingKind.NO_CHECKSUMS:
             upgrading.upgrade_cache(store, subject)
 
 
@@ -143,7 +143,7 @@ def _repair_release(store: Store, night: date, manifest_name: str, is_damaged: b
     def decide(snapshot: Snapshot) -> History:
         history = snapshot.recorded_history(night)
         index = [entry.manifest for entry in history.entries].index(manifest_name)
-        return history.with_rebuilt(index, rebuilt).with_exclusions(exclusions.exclusions_in(store, night, history))
+        return history.with_rebuilt(index, rebuilt).with_exclusions(exclusions.read_exclusions(store, night, history))
 
     snapshot = Snapshot(store)
     current = snapshot.recorded_history(night).current

@@ -94,7 +94,7 @@ def repair_history(store: Store, night: date, commit_id: int) -> None:
             "Delta log away, repair again, and run the night with --republish."
         )
 
-    earlier_exclusions = exclusions.exclusions_in(store, night, history)
+    earlier_exclusions = exclusions.read_exclusions(store, night, history)
     history = _add_missing_releases(history, releases, served)
     history = _roll_back_to(store, night, history, served, earlier_exclusions)
     set_aside_both_copies(store, file)

@@ -57,7 +57,7 @@ def check_release(store: Store, release: Manifest, read_inputs: bool, read_rows:
     Raises:
         DamagedError: A file is missing or damaged.
     """
-    inputs = [file for lists in release.fused_lists.values() for file in lists.files] + release.text_files
+    inputs = [file for lists in release.input_lists.values() for file in lists.files] + release.text_files
     # A file that has failed the quick check is read too, which raises the error that says what is wrong with it.
     if read_inputs or store.find_missing(inputs):
         store.require_intact(inputs)

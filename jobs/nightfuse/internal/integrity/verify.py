@@ -32,7 +32,7 @@ class FindingKind(StrEnum):
         RECORD: The block list or the record of the table's name is damaged. The finding's subject is the file.
         LOG: The Delta log cannot be read, or names the wrong files. The subject is the log's folder.
         COMMIT: The log has lost a night's last commit, or describes its files wrongly. The subject is the commit id.
-        OUTSIDE: Another writer has changed a night's rows. The subject describes that commit. A repair leaves it.
+        OTHER_WRITER: Another writer has changed a night's rows. The subject describes that commit. A repair leaves it.
         LOST: A night was published, but both its history and its commits are gone. A repair cannot bring them back.
         HISTORY: A night's committed history is damaged. The subject is its commit id.
         MANIFEST: A manifest is damaged. The subject is its name.
@@ -42,14 +42,14 @@ class FindingKind(StrEnum):
         SINK: A sink does not hold the live release.
         REPORT: A release's HTML report is damaged. The subject is the name of its manifest.
         SPARE: A file that nothing depends on is damaged, such as a cache or a run record. The subject is the file.
-        UNSUMMED: A release or a cache from version 0.1.0 has no checksums. This is not damage, and a repair adds them.
+        NO_CHECKSUMS: A release or a cache from version 0.1.0 has no checksums. This is not damage, and a repair adds them.
             The subject is the name of the manifest, or the cache's file.
     """
 
     RECORD = "record"
     LOG = "Delta log"
     COMMIT = "commit"
-    OUTSIDE = "outside commit"
+    OTHER_WRITER = "outside commit"
     LOST = "lost night"
     HISTORY = "history"
     MANIFEST = "manifest"
@@ -59,7 +59,7 @@ class FindingKind(StrEnum):
     SINK = "sink"
     REPORT = "report"
     SPARE = "spare file"
-    UNSUMMED = "no checksums"
+    NO_CHECKSUMS = "no checksums"
 
 
 @dataclass(frozen=True)
@@ -162,12 +162,12 @@ def _verify_caches(store: Store) -> Iterator[Finding]:
     """Check the files that only save time: vacuum's ledger, and the cached reranker scores and vectors."""
     if problem := _describe_damage(RecordFile(store, store.vacuum_ledger(), Record).find):
         yield Finding(FindingKind.SPARE, None, store.vacuum_ledger(), problem)
-    for name in store.list_files(store.rerank_cache()) | store.list_files(store.vectors()):
+    for name in store.list_files(store.rerank_cache()) | store.list_files(store.vector_cache()):
         problem = _describe_damage(model_caches.read, store, name) if model_caches.is_cache_file(name) else None
         if problem:
             yield Finding(FindingKind.SPARE, None, name, problem)
         elif upgrading.is_old_cache(name):
-            yield Finding(FindingKind.UNSUMMED, None, name, f"{store.locate(name)} has no checksum.")
+            yield Finding(FindingKind.NO_CHECKSUMS, None, name, f"{store.locate(name)} has no checksum.")
 
 
 def _verify_night(snapshot: Snapshot, night: date) -> Iterator[Finding]:
@@ -247,7 +247,7 @@ def _verify_releases(store: Store, night: date, history: History) -> Iterator[Fi
         if problem := _describe_damage(_require_intact_release, store, release):
             yield Finding(FindingKind.RELEASE, night, name, problem)
         elif name in published and not upgrading.has_row_checksums(release):
-            yield Finding(FindingKind.UNSUMMED, night, name, f"Release {release.release_id} has no checksums.")
+            yield Finding(FindingKind.NO_CHECKSUMS, night, name, f"Release {release.release_id} has no checksums.")
         if not store.exists(store.report_file(night, release.report_name)):
             continue
         if problem := _describe_damage(store.read_report, night, release.report_name):
@@ -285,7 +285,7 @@ def _verify_rows_in_table(snapshot: Snapshot, night: date, history: History) -> 
             f"The rows of {night} were changed by {commit}. Readers get the changed rows. "
             f"`nightfuse run --night {night} --republish` undoes the change."
         )
-        yield Finding(FindingKind.OUTSIDE, night, commit, problem)
+        yield Finding(FindingKind.OTHER_WRITER, night, commit, problem)
     else:
         problem = f"The Delta log names other files for {night} than were committed."
         yield Finding(FindingKind.LOG, night, snapshot.store.delta_log(), problem)

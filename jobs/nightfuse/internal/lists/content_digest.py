@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy import uint64
 
 from nightfuse.internal.compiled import Int32Array, Int64Array, UInt8Array, UInt64Array, compiled_loop
-from nightfuse.internal.compiled.checks import checked_bounds, checked_text_bytes
+from nightfuse.internal.compiled.checks import compute_checked_offsets, get_checked_string_buffers
 from nightfuse.internal.compiled.id_operations import hash_bytes, mix_bits
 from nightfuse.internal.lists.packed import count_hits_per_list, unpack_hits
 
@@ -24,9 +24,9 @@ def sum_list_hashes(lists: pa.RecordBatch) -> int:
     Add up the results for all parts of a dump, and pass the total to `format_content_digest`.
     """
     doc_ids, ranks, scores = unpack_hits(lists)
-    list_offsets = checked_bounds(count_hits_per_list(lists), doc_ids, ranks, scores)
-    id_data, id_offsets = checked_text_bytes(doc_ids)
-    query_data, query_offsets = checked_text_bytes(lists["query_id"])
+    list_offsets = compute_checked_offsets(count_hits_per_list(lists), doc_ids, ranks, scores)
+    id_data, id_offsets = get_checked_string_buffers(doc_ids)
+    query_data, query_offsets = get_checked_string_buffers(lists["query_id"])
     score_bits = scores.view(np.uint64)
     return _sum_hashes(len(lists), query_data, query_offsets, list_offsets, id_data, id_offsets, ranks, score_bits)
 

@@ -32,7 +32,7 @@ from nightfuse.internal.compiled import (
     compiled_helper,
     compiled_loop,
 )
-from nightfuse.internal.compiled.checks import InvalidArraysError, checked_bounds, checked_text_bytes
+from nightfuse.internal.compiled.checks import InvalidArraysError, compute_checked_offsets, get_checked_string_buffers
 from nightfuse.internal.compiled.id_operations import copy_bytes, measure_common_prefix
 from nightfuse.internal.lists import packed
 
@@ -99,8 +99,8 @@ def to_flat(lists: pa.RecordBatch) -> pa.RecordBatch:
     if not _is_packed(lists):
         return lists
     doc_ids, ranks, scores = packed.unpack_hits(lists)
-    list_offsets = checked_bounds(packed.count_hits_per_list(lists), doc_ids, ranks, scores)
-    id_data, id_offsets = checked_text_bytes(doc_ids)
+    list_offsets = compute_checked_offsets(packed.count_hits_per_list(lists), doc_ids, ranks, scores)
+    id_data, id_offsets = get_checked_string_buffers(doc_ids)
 
     # Each part gets room for its worst case, which is every byte of the ids or one number for each hit.
     parts = [np.empty(len(id_data) if dtype is np.uint8 else len(doc_ids), dtype) for dtype in _PART_DTYPES.values()]
@@ -167,7 +167,7 @@ def _view_parts(lists: pa.RecordBatch) -> tuple[list[np.ndarray], np.ndarray]:
     parts = []
     part_offsets = np.empty((len(lists) + 1, _PART_COUNT), np.int64)
     for part_index, dtype in enumerate(_PART_DTYPES.values()):
-        data, byte_offsets = checked_text_bytes(lists.column(part_index + 1))
+        data, byte_offsets = get_checked_string_buffers(lists.column(part_index + 1))
         part: np.ndarray = data.view(dtype)
         parts.append(part)
         part_offsets[:, part_index] = byte_offsets // part.itemsize

@@ -86,7 +86,7 @@ def load_inputs(
             raise type(error)(str(error).replace(f"{folder}/", "")) from None
 
     if top_k is None:
-        query_lists = query_lists.with_full_depth(evaluator.cutoff)
+        query_lists = query_lists.with_top_k_of_longest_list(evaluator.cutoff)
     return query_lists, evaluator
 
 

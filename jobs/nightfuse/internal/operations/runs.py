@@ -7,7 +7,7 @@ from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.loading import parse_night
 from nightfuse.internal.config.schema import Config
 from nightfuse.internal.engine.provider import EngineProvider
-from nightfuse.internal.stages import fuse, ingest, resolve_night
+from nightfuse.internal.stages import ingest, resolve_night, up_to_date
 from nightfuse.internal.stages.ingest import Absent, Pending
 from nightfuse.internal.stages.outcomes import RunResult, RunState, Skip
 from nightfuse.internal.stages.resolve_night import RunRequest
@@ -134,7 +134,7 @@ def forecast(config: Config, request: RunRequest) -> RunResult:
     absent = {name: dump.reason for name, dump in weighted.items() if isinstance(dump, Absent)}
     if len(absent) == len(weighted) or any(run.models[name].is_needed_to_publish for name in absent):
         reasons = " ".join(f"{name}: {reason}" for name, reason in absent.items())
-        return RunResult(run.night, RunState.LACKS_DUMPS, None, reasons)
+        return RunResult(run.night, RunState.MISSING_DUMPS, None, reasons)
     degraded = _describe_missing(list(absent))
 
     to_compact = [name for name, dump in weighted.items() if isinstance(dump, Pending)]
@@ -143,8 +143,8 @@ def forecast(config: Config, request: RunRequest) -> RunResult:
         return RunResult(run.night, RunState.WOULD_CHANGE, None, work + degraded)
 
     snapshot = Snapshot(run.store)
-    identity, _ = fuse.identify_with_texts(run, dumps, snapshot)
-    skip = fuse.reason_to_skip(run, snapshot, identity)
+    identity, _ = up_to_date.identify_with_texts(run, dumps, snapshot)
+    skip = up_to_date.find_reason_to_skip(run, snapshot, identity)
     if skip:
         return _describe_skip(run.night, skip)
     work = "fuse only, from the compacted lists"

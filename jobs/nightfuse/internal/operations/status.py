@@ -78,7 +78,7 @@ def read_status(snapshot: Snapshot, config: Config, nights: list[date] | None = 
     due = due_night(config.schedule, now())
     live = catalog.find_release(snapshot, None) if snapshot.live_night else None
     published_at = snapshot.published_at(live) if live else None
-    sink_problems = list(sinks.behind(snapshot, config))
+    sink_problems = list(sinks.describe_sinks_behind(snapshot, config))
     nights_with_restored_blocks = find_nights_with_restored_blocks(snapshot, nights)
     problems = list(sink_problems)
     for night in nights_with_restored_blocks:

@@ -27,7 +27,7 @@ def sync(config: Config, force: bool = False, send_alert: bool = False) -> None:
 
     store = open_store(config)
     try:
-        sinks.sync(store, config, anew=force, takes_over=force)
+        sinks.sync(store, config, even_if_up_to_date=force, overwrite_other_store=force)
     except SinkError as error:
         if send_alert:
             night = config.schedule.night_at(now())

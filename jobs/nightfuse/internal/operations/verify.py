@@ -42,12 +42,12 @@ def verify_project(config: Config, night: date | None, with_repair: bool) -> Ver
         sink_findings = _verify_sinks(store, config)
         if with_repair and sink_findings:
             with suppress(SinkError):  # Verifying again reports it.
-                sinks.sync(store, config, anew=True)
+                sinks.sync(store, config, even_if_up_to_date=True)
             before, sink_findings = sink_findings, _verify_sinks(store, config)
             repaired += [finding for finding in before if finding not in sink_findings]
         remaining += sink_findings
 
-    findings = [finding for finding in remaining if finding.kind is not FindingKind.UNSUMMED]
+    findings = [finding for finding in remaining if finding.kind is not FindingKind.NO_CHECKSUMS]
     return VerifyResult(findings, repaired, without_checksums=len(remaining) - len(findings))
 
 
@@ -60,4 +60,4 @@ def _require_something_to_verify(store: Store, night: date | None) -> None:
 
 
 def _verify_sinks(store: Store, config: Config) -> list[Finding]:
-    return [Finding(FindingKind.SINK, None, "", problem) for problem in sinks.faults(store, config)]
+    return [Finding(FindingKind.SINK, None, "", problem) for problem in sinks.verify_sinks(store, config)]

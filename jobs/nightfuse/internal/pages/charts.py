@@ -12,7 +12,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from nightfuse.internal.analysis.evaluate import FUSED_SYSTEM, RERANKED_SYSTEM
-from nightfuse.internal.config.schema import Config, ModelAudit
+from nightfuse.internal.config.audit import ModelAudit
+from nightfuse.internal.config.schema import Config
 from nightfuse.results import Manifest, ReleaseInfo, ReleaseState
 
 # The y axis spans at least this share of the highest value, so that noise does not fill the chart.

@@ -70,8 +70,8 @@ class _VectorCache:
 
     def __init__(self, store: Store, encoder: Encoder) -> None:
         self._store = store
-        self._main_stem = store.vectors(digest([encoder.identity, encoder.endpoint, encoder.passage_prefix]))
-        self._files = [file for file in store.list_files(store.vectors()) if file.startswith(self._main_stem)]
+        self._main_stem = store.vector_cache(digest([encoder.identity, encoder.endpoint, encoder.passage_prefix]))
+        self._files = [file for file in store.list_files(store.vector_cache()) if file.startswith(self._main_stem)]
         self.vectors: dict[str, np.ndarray] = {}
         for file in self._files:
             table = model_caches.find(store, file)
@@ -94,7 +94,7 @@ class _VectorCache:
     def merge_files(self, keys_to_keep: Iterable[str]) -> None:
         """Write the vectors with these keys to the main file, and delete the other files."""
         self._write_file(self._main_stem, [key for key in keys_to_keep if key in self.vectors])
-        main_file = self._main_stem + model_caches.SEALED
+        main_file = self._main_stem + model_caches.CACHE_ENDING
         for file in set(self._files) - {main_file}:
             self._store.delete(file)
 
@@ -104,7 +104,7 @@ class _VectorCache:
         matrix = np.stack([self.vectors[key] for key in keys])
         vector_column = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
         model_caches.write(self._store, stem, pa.table({"key": keys, "vector": vector_column}))
-        self._files.append(stem + model_caches.SEALED)
+        self._files.append(stem + model_caches.CACHE_ENDING)
 
 
 def _is_same_model(embedder: Embedder, cached_vectors: dict[str, np.ndarray], text_by_key: dict[str, str]) -> bool:

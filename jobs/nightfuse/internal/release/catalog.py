@@ -183,7 +183,7 @@ def find_last_release_with_model(
         release = find_intact_current(snapshot, earlier_night)
         if release is None:
             continue
-        models_with_hits = {name for name, lists in release.fused_lists.items() if lists.summary.rows_kept}
+        models_with_hits = {name for name, lists in release.input_lists.items() if lists.summary.rows_kept}
         if model in models_with_hits and (not peers or models_with_hits.intersection(peers)):
             return release
     return None

@@ -20,7 +20,7 @@ from nightfuse.internal.store.history import History, HistoryEntry, RollbackExcl
 from nightfuse.internal.store.store import Store
 
 
-def exclusions_in(store: Store, night: date, history: History) -> list[RollbackExclusion]:
+def read_exclusions(store: Store, night: date, history: History) -> list[RollbackExclusion]:
     """Return the rollback exclusions that are in force for a night with this history.
 
     A history from version 0.1.0 records none, so they are worked out from its releases. Save the result in any new
@@ -75,7 +75,7 @@ def _read_fingerprints(store: Store, night: date, entry: HistoryEntry) -> dict[s
     release = store.manifest_file(night, entry.manifest).find_intact()
     if release is None:
         return {}
-    return {model: lists.inputs.fingerprint for model, lists in release.fused_lists.items()}
+    return {model: lists.inputs.fingerprint for model, lists in release.input_lists.items()}
 
 
 def _read_dump_digests(store: Store, night: date, entry: HistoryEntry, fused_only: bool = True) -> dict[str, str]:

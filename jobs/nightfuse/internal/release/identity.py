@@ -112,14 +112,14 @@ class ReleaseIdentity:
         return exclusion.excludes(dumps)
 
 
-def identify_release(run: Run, fused_lists: Mapping[str, CompactedLists]) -> ReleaseIdentity:
+def identify_release(run: Run, input_lists: Mapping[str, CompactedLists]) -> ReleaseIdentity:
     """Compute the identity of a run's release, so far without its stored texts.
 
     Args:
         run: The run, whose settings go into the ids.
-        fused_lists: The lists of each model that has a weight above 0 and a usable dump.
+        input_lists: The lists of each model that has a weight above 0 and a usable dump.
     """
-    dumps = {name: str(lists.content) for name, lists in fused_lists.items()}
+    dumps = {name: str(lists.content) for name, lists in input_lists.items()}
     models = {name: model for name, model in run.models.items() if model.weight}
     weightings = {name: non_neutral_settings(model.weighting) for name, model in models.items()}
     fusion_settings = non_neutral_settings(run.fusion)
@@ -133,7 +133,7 @@ def identify_release(run: Run, fused_lists: Mapping[str, CompactedLists]) -> Rel
         files_of_texts = [text_files.find_text_files(path) for _, path in run.texts]
         text_digests = [text_files.hash_text_files(tuple(files)) for files in files_of_texts]
         rerank_inputs = [run.rerank.identity, text_digests, run.rerank.method_info.version]
-        text_fingerprints = [fingerprint(files) for files in files_of_texts]
+        text_fingerprints = [compute_fingerprint(files) for files in files_of_texts]
     ranking_id = digest([run.night, weightings, fusion_settings, rerank_settings, dumps, KERNEL_VERSION, rerank_inputs])
 
     model_settings = {
@@ -143,17 +143,17 @@ def identify_release(run: Run, fused_lists: Mapping[str, CompactedLists]) -> Rel
         release_id=ranking_id,
         ranking_id=ranking_id,
         dumps=dumps,
-        fingerprints={name: lists.inputs.fingerprint for name, lists in fused_lists.items()},
-        old_ids=compute_old_ids(run, fused_lists, model_settings, fusion_settings, rerank_settings, text_fingerprints),
+        fingerprints={name: lists.inputs.fingerprint for name, lists in input_lists.items()},
+        old_ids=compute_old_ids(run, input_lists, model_settings, fusion_settings, rerank_settings, text_fingerprints),
     )
 
 
 def compute_lists_id(dump: list[DumpFile], read_options: ReadOptions) -> str:
     """Return the id under which a dump's compacted lists are stored. Computing it reads none of the files."""
-    return digest([fingerprint(dump), non_neutral_settings(read_options), READER_VERSION])
+    return digest([compute_fingerprint(dump), non_neutral_settings(read_options), READER_VERSION])
 
 
-def fingerprint(dump: list[DumpFile]) -> str:
+def compute_fingerprint(dump: list[DumpFile]) -> str:
     """Return a digest of the files' names, sizes, modification times and status change times (ctime)."""
     return digest([(file.name, file.size, file.modified_ns, file.changed_ns) for file in dump])
 

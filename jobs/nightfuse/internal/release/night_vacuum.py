@@ -131,7 +131,7 @@ class NightVacuum:
         if history is original:
             return None
         # The exclusions of a history from version 0.1.0 have to be worked out while its releases still exist.
-        return history.with_exclusions(exclusions.exclusions_in(self.store, self.night, original))
+        return history.with_exclusions(exclusions.read_exclusions(self.store, self.night, original))
 
     def _find_fallback_entry(self, snapshot: Snapshot, history: History) -> int | None:
         """Return the index of this night's release that would come back if the table's only night were withdrawn."""

@@ -29,8 +29,8 @@ def fuse_again(store: Store, release: Manifest, exclude: IdFilter, fused_at: int
         fused_at: The commit id of the block list that `exclude` comes from.
     """
     settings = release.fusion.settings
-    buckets = fusion.plan_buckets(store, release.fused_lists, release.weightings, settings, len(release.files), exclude)
-    decoded_bytes = sum(lists.decoded_bytes for lists in release.fused_lists.values())
+    buckets = fusion.plan_buckets(store, release.input_lists, release.weightings, settings, len(release.files), exclude)
+    decoded_bytes = sum(lists.decoded_bytes for lists in release.input_lists.values())
     engine = create_local_engine(decoded_bytes, f"fuse {release.night}")
     files = [bucket.file for bucket in fusion.fuse_buckets(engine, buckets, release.night, release.release_id)]
     return release.without_block_filtering.with_files(files, fused_at=fused_at)

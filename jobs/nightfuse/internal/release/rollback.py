@@ -104,7 +104,7 @@ def find_expired_entry(history: History) -> int | None:
 def _restore_entry(store: Store, night: date, history: History, undone: HistoryEntry, restored_index: int) -> History:
     """Return the history in which the current release is rolled back and excluded, and an earlier one is current."""
     restored = history.entries[restored_index]
-    earlier_exclusions = exclusions.exclusions_in(store, night, history)
+    earlier_exclusions = exclusions.read_exclusions(store, night, history)
     _require_restorable(store, night, restored)
     new_exclusion = exclusions.build_exclusion(store, night, undone, restored)
     history = history.with_current_ended(ReleaseState.ROLLED_BACK).with_exclusions([*earlier_exclusions, new_exclusion])
@@ -116,7 +116,7 @@ def _withdraw_all_entries(store: Store, night: date, history: History) -> Histor
 
     This covers the superseded releases too, or else a run with the dumps of one of them would bring the night back.
     """
-    all_exclusions = list(exclusions.exclusions_in(store, night, history))
+    all_exclusions = list(exclusions.read_exclusions(store, night, history))
     for index, entry in enumerate(history.entries):
         if entry.state in (ReleaseState.CURRENT, ReleaseState.SUPERSEDED):
             all_exclusions.append(exclusions.build_exclusion(store, night, entry, restored=None))

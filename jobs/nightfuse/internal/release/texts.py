@@ -71,7 +71,7 @@ class TextSources:
         """The digests of the questions and of the corpus, which go into the release's id."""
         return [source.content if source else None for source in (self.questions, self.corpus)]
 
-    def require(self) -> None:
+    def require_files(self) -> None:
         """Raise a NightfuseError if the files of a source are missing and it has no texts to inherit."""
         for source in (self.questions, self.corpus):
             if source and not source.inherited:

@@ -52,7 +52,7 @@ def measure_model_overlap(store: Store, release: Manifest) -> ModelOverlap | Non
     if not query_ids:
         return None
     sample = QueryLists.from_release(store, release, query_ids)
-    top_hit_share, top_score_share = _measure_top_shares(sample, list(release.fused_lists))
+    top_hit_share, top_score_share = _measure_top_shares(sample, list(release.input_lists))
     lists_by_model = {
         model: chunks.collapse_if_merging_chunks(lists, sample.fusion) for model, lists in sample.lists.items()
     }

@@ -87,7 +87,7 @@ class ScoreCache:
                 self._store.delete(name)
 
     def _list_file_sizes(self) -> dict[str, int]:
-        endings = (model_caches.SEALED, model_caches.UNSEALED)
+        endings = (model_caches.CACHE_ENDING, model_caches.FORMAT_1_CACHE_ENDING)
         entries = self._store.list_files(self._folder)
         return {name: entry.size for name, entry in entries.items() if name.endswith(endings)}
 

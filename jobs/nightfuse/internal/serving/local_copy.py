@@ -238,4 +238,4 @@ def _plan_bucket_files(state: ServedState, rankings: FileRankings | TableRanking
 
 
 def _serialize_query_ids(known_queries: KnownQueries) -> pa.Buffer:
-    return serialize_batch(pa.record_batch({"query_id": known_queries.all()}))
+    return serialize_batch(pa.record_batch({"query_id": known_queries.read_all_query_ids()}))

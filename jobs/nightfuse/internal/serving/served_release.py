@@ -170,7 +170,7 @@ class ServedRelease:
         manifest = self.manifest
         require_known_models(rankings, manifest.models, "rankings")
         settings = manifest.fusion.settings.with_changes({"top_k": k} | changes)
-        nightly_directions = {model: lists.summary.scores for model, lists in manifest.fused_lists.items()}
+        nightly_directions = {model: lists.summary.scores for model, lists in manifest.input_lists.items()}
         directions = live.choose_score_directions(rankings, nightly_directions)
         return live.fuse_rankings(rankings, manifest.weightings, settings, directions, self._blocked)
 

@@ -10,6 +10,6 @@ To add a kind of sink, such as `redis`:
 2. Add a field `redis` to the config's `Sinks`. Its value is passed as `settings`.
 """
 
-from nightfuse.internal.sinks.syncing import behind, faults, opened, sync
+from nightfuse.internal.sinks.syncing import describe_sinks_behind, opened, sync, verify_sinks
 
-__all__ = ["behind", "faults", "opened", "sync"]
+__all__ = ["describe_sinks_behind", "opened", "sync", "verify_sinks"]

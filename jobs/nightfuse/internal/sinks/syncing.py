@@ -44,14 +44,14 @@ def opened(kind: str, config: Config) -> AbstractContextManager[Sink]:
     return module.opened(config.sinks.configured[kind], f"{config.prefix}_fused")
 
 
-def sync(store: Store, config: Config, anew: bool = False, takes_over: bool = False) -> None:
+def sync(store: Store, config: Config, even_if_up_to_date: bool = False, overwrite_other_store: bool = False) -> None:
     """Load the live release into each sink that is behind. A sink that fails does not stop the others.
 
     Args:
         store: The store to copy from.
         config: The config that names the sinks.
-        anew: Whether to load a sink even if it is up to date.
-        takes_over: Whether to overwrite a copy that another store has made.
+        even_if_up_to_date: Whether to load a sink even if it is up to date.
+        overwrite_other_store: Whether to overwrite a copy that another store has made.
 
     Raises:
         SinkError: At least one sink is not up to date.
@@ -59,7 +59,7 @@ def sync(store: Store, config: Config, anew: bool = False, takes_over: bool = Fa
     failures = []
     for kind in config.sinks.configured:
         try:
-            synced = Synced(state=_sync_one(kind, store, config, anew, takes_over))
+            synced = Synced(state=_sync_one(kind, store, config, even_if_up_to_date, overwrite_other_store))
         except NightfuseError as error:
             failure = f"The sink {kind} is behind the table: {error} {_CATCH_UP}"
             failures.append(failure)
@@ -72,7 +72,7 @@ def sync(store: Store, config: Config, anew: bool = False, takes_over: bool = Fa
         raise SinkError(" ".join(failures))
 
 
-def behind(snapshot: Snapshot, config: Config) -> Iterator[str]:
+def describe_sinks_behind(snapshot: Snapshot, config: Config) -> Iterator[str]:
     """Yield a message for each sink whose last sync did not load what the store now serves."""
     store = snapshot.store
     if not config.sinks.configured or not store.has_history():
@@ -88,7 +88,7 @@ def behind(snapshot: Snapshot, config: Config) -> Iterator[str]:
             yield last.failure or f"The sink {kind} is behind the table. {_CATCH_UP}"
 
 
-def faults(store: Store, config: Config) -> Iterator[str]:
+def verify_sinks(store: Store, config: Config) -> Iterator[str]:
     """Read each sink for `verify`, and yield a message for each one that differs from the live release."""
     if not store.has_history():
         return
@@ -102,18 +102,18 @@ def faults(store: Store, config: Config) -> Iterator[str]:
             yield f"The sink {kind} {fault}"
 
 
-def _sync_one(kind: str, store: Store, config: Config, anew: bool, takes_over: bool) -> str:
+def _sync_one(kind: str, store: Store, config: Config, even_if_up_to_date: bool, overwrite_other_store: bool) -> str:
     """Bring one sink up to date, and return its state."""
     with opened(kind, config) as sink:
         # The store is read only once the sink is ours, so that a slower sync cannot put back an earlier release.
         live, state = _read_live(Snapshot(store), config)
         store_id = store_id_in(state)
         old_state = sink.read_state(store_id)
-        if old_state and store_id_in(old_state) != store_id and not takes_over:
+        if old_state and store_id_in(old_state) != store_id and not overwrite_other_store:
             raise NightfuseError(
                 f"{config.prefix}_fused is another store's. Give this table a `name` of its own, or add --force:"
             )
-        needs_loading = anew or old_state != state
+        needs_loading = even_if_up_to_date or old_state != state
         if needs_loading:
             sink.replace(live, state)
         strays = sink.describe_stray_copies(store_id)

@@ -43,7 +43,7 @@ class Alerted(Record):
     trouble: Incident
 
 
-def record(run: Run, error: BaseException | str, alerts: Alerts) -> None:
+def record_failure(run: Run, error: BaseException | str, alerts: Alerts) -> None:
     """Save an error as the run's incident, for `work` to send later. A dry run records nothing.
 
     Args:

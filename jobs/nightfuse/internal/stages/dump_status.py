@@ -21,7 +21,7 @@ from nightfuse.errors import errors_about
 from nightfuse.internal import files
 from nightfuse.internal.dumps.discovery.listing import DumpFile, list_dump
 from nightfuse.internal.dumps.formats import file_reader
-from nightfuse.internal.release.identity import fingerprint
+from nightfuse.internal.release.identity import compute_fingerprint
 from nightfuse.internal.store.lists import CompactedLists, DumpInputs
 from nightfuse.internal.store.records import Record
 from nightfuse.internal.store.runs import Run
@@ -110,7 +110,7 @@ def has_dump_changed(run: Run, name: str, inputs: DumpInputs, may_be_deleted: bo
     if listing.unfinished_files:
         return True
     data_files = [file for file in listing.files if file.name != model.marker]
-    if fingerprint(data_files) == inputs.fingerprint:
+    if compute_fingerprint(data_files) == inputs.fingerprint:
         return False
     if may_be_deleted:
         is_deleted = not data_files or _has_no_selected_rows(run, name, data_files, listing.is_committed)
@@ -184,7 +184,7 @@ def _find_quiet_period_start(run: Run, name: str, data_files: list[DumpFile]) ->
         return last_change
 
     # An object store's recent times cannot be trusted, as `ListingFirstSeen` explains.
-    present_fingerprint = fingerprint(data_files)
+    present_fingerprint = compute_fingerprint(data_files)
     earlier_lists = run.store.load_compacted_lists(run.night, name)
     if any(lists.inputs.fingerprint == present_fingerprint for lists in earlier_lists):
         return 0  # An earlier run has accepted these very files, so they need no second quiet period.
@@ -211,7 +211,7 @@ def _has_no_selected_rows(run: Run, name: str, data_files: list[DumpFile], is_co
     if not data_files or not (is_committed or selects_by_night):
         return False
     searched = run.record_file(Searched, name).find()
-    if searched and searched.fingerprint == fingerprint(data_files):
+    if searched and searched.fingerprint == compute_fingerprint(data_files):
         return True
 
     # The newest file is the likeliest to hold tonight's rows, and the first such row ends the search.

@@ -28,7 +28,7 @@ from nightfuse.internal.release.identity import ReleaseIdentity
 from nightfuse.internal.stages import ingest
 from nightfuse.internal.stages.ingest import Absent, DumpState, Pending
 from nightfuse.internal.stages.outcomes import Skip
-from nightfuse.internal.stages.up_to_date import identify_with_texts, reason_to_skip, select_lists_to_fuse
+from nightfuse.internal.stages.up_to_date import find_reason_to_skip, identify_with_texts, select_lists_to_fuse
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import (
     Draft,
@@ -42,9 +42,6 @@ from nightfuse.internal.store.records import now
 from nightfuse.internal.store.runs import Run
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns.block_list import BlockList
-
-# `operations.runs` reaches two functions of `up_to_date` through this module.
-__all__ = ["FusionPlan", "identify_with_texts", "load_result", "plan", "reason_to_skip", "work"]
 
 log = logging.getLogger("nightfuse.fuse")
 
@@ -84,10 +81,10 @@ def plan(run: Run) -> Skip | FusionPlan:
 
     snapshot = Snapshot(run.store)
     identity, text_sources = identify_with_texts(run, dumps, snapshot)
-    skip = reason_to_skip(run, snapshot, identity)
+    skip = find_reason_to_skip(run, snapshot, identity)
     if skip:
         return skip
-    text_sources.require()
+    text_sources.require_files()
 
     model_checks = run_model_checks(run, select_lists_to_fuse(run, dumps), snapshot)
     # The checks have read samples of the lists. This process needs none of that memory while it waits for Spark.
@@ -96,7 +93,7 @@ def plan(run: Run) -> Skip | FusionPlan:
         # Fewer models give a different release, and an earlier run may have published that one.
         dumps |= {name: Absent(reason=reason) for name, reason in model_checks.left_out.items()}
         identity, text_sources = identify_with_texts(run, dumps, snapshot)
-        skip = reason_to_skip(run, snapshot, identity)
+        skip = find_reason_to_skip(run, snapshot, identity)
         if skip:
             return skip
     return FusionPlan(identity, model_checks, text_sources, snapshot.block_list)

@@ -197,7 +197,7 @@ def _build_inputs_record(run: Run, name: str, status: DumpStatus) -> DumpInputs:
         place=dump_status.compute_path_from_store(run, name),
         files=len(status.files),
         bytes=sum(file.size for file in status.files),
-        fingerprint=identity.fingerprint(status.files),
+        fingerprint=identity.compute_fingerprint(status.files),
         as_written=identity.fingerprint_without_ctime(status.files),
         missing_shards=missing_shards,
     )

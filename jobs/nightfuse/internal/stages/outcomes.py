@@ -16,11 +16,11 @@ class RunState(StrEnum):
         DRY_RUN: The release was fused and audited, but the run was asked not to publish it.
         UP_TO_DATE: The night's current release already has these dumps, settings and texts.
         ROLLED_BACK: A rollback excludes this release or its dumps. Only a run with `republish` publishes it.
-        ALTERED: This release is the current one, but another Delta writer has changed its rows in the table. Only a
+        CHANGED_BY_OTHER_WRITER: This release is the current one, but another Delta writer has changed its rows in the table. Only a
             run with `republish` overwrites those changes.
         SUPERSEDED: The run had already committed its release, but a later release has replaced it since.
         FAILED: The night raised an error or was held. Only a backfill returns this, since a single run raises.
-        LACKS_DUMPS: A run would fail, because a required model has no usable dump, or no model has one. Only the plan
+        MISSING_DUMPS: A run would fail, because a required model has no usable dump, or no model has one. Only the plan
             of a backfill returns this.
         WOULD_CHANGE: A run would have a dump to compact or a release to fuse. Only the plan of a backfill returns this.
         NOTHING_TO_DO: One stage had no work, such as `rerank` without a reranker. Only a `Skip` has this state.
@@ -30,10 +30,10 @@ class RunState(StrEnum):
     DRY_RUN = "dry run"
     UP_TO_DATE = "up to date"
     ROLLED_BACK = "rolled back"
-    ALTERED = "changed by another writer"
+    CHANGED_BY_OTHER_WRITER = "changed by another writer"
     SUPERSEDED = "superseded"
     FAILED = "failed"
-    LACKS_DUMPS = "lacks dumps"
+    MISSING_DUMPS = "lacks dumps"
     WOULD_CHANGE = "would change"
     NOTHING_TO_DO = "nothing to do"
 
@@ -58,14 +58,14 @@ class Skip(Record):
     @property
     def needs_republishing(self) -> bool:
         """Whether the release is being kept out of the table until a run asks for `republish`."""
-        return self.state in (RunState.ROLLED_BACK, RunState.ALTERED)
+        return self.state in (RunState.ROLLED_BACK, RunState.CHANGED_BY_OTHER_WRITER)
 
     def __str__(self) -> str:
         if self.release_id is None:
             return "There is nothing to do."
         description = "a dry run" if self.state is RunState.DRY_RUN else str(self.state)
         if self.cause:
-            description += f" in {self.cause}"
+            description += f" (see {self.cause})"
         if self.needs_republishing:
             description += ", and stays so unless it is republished"
         return f"Release {self.release_id} is {description}."
@@ -104,5 +104,7 @@ class RunResult:
         return self.state is RunState.PUBLISHED
 
     def __str__(self) -> str:
-        summary = f"{self.night}: {self.state}, release {self.release_id}"
+        summary = f"{self.night}: {self.state}"
+        if self.release_id:
+            summary += f", release {self.release_id}"
         return f"{summary} ({self.detail})" if self.detail else summary

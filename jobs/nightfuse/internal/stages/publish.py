@@ -77,7 +77,7 @@ def work(run: Run, release: Manifest) -> Skip | None:
     current = catalog.find_intact_current(snapshot, run.night)
     # A block may have rewritten the release under a new name. `report_name` is still the name that this run gave it.
     if current is None or current.report_name != release.name:
-        skip = up_to_date.reason_to_skip(run, snapshot, identity, thorough=False)
+        skip = up_to_date.find_reason_to_skip(run, snapshot, identity, thorough=False)
         return skip or Skip(state=RunState.SUPERSEDED, release_id=release.release_id)
 
     alert.record_published(run, release)
@@ -99,13 +99,13 @@ def _decide_history(run: Run, release: Manifest, identity: ReleaseIdentity, snap
     table_name.require_same_table(run.store, run.table)
     history = snapshot.history(run.night)
     was_committed_before = any(entry.manifest == release.name for entry in history.entries)
-    if was_committed_before or up_to_date.reason_to_skip(run, snapshot, identity):
+    if was_committed_before or up_to_date.find_reason_to_skip(run, snapshot, identity):
         return None
     _refuse_downgrade(run, release, snapshot)
     _require_unchanged_dumps(run, release)
 
     # Republishing lifts the rollback exclusions that apply to this release, and leaves the others in force.
-    remaining_exclusions = exclusions.exclusions_in(run.store, run.night, history)
+    remaining_exclusions = exclusions.read_exclusions(run.store, run.night, history)
     if run.republish:
         remaining_exclusions = [item for item in remaining_exclusions if not identity.is_excluded_by(item)]
 
@@ -129,7 +129,7 @@ def _refuse_downgrade(run: Run, release: Manifest, snapshot: Snapshot) -> None:
 
 
 def _require_unchanged_dumps(run: Run, release: Manifest) -> None:
-    for name, lists in release.fused_lists.items():
+    for name, lists in release.input_lists.items():
         if dump_status.has_dump_changed(run, name, lists.inputs, may_be_deleted=True):
             raise NightfuseError(f"{name}: its dump changed after it was read, so nothing is published. Run again.")
 

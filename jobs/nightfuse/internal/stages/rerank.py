@@ -159,7 +159,7 @@ def _warn_of_doubtful_scores(summary: RerankSummary) -> None:
             summary.cut,
             summary.flagged,
         )
-    if summary.is_flat:
+    if summary.ties_nearly_all_queries:
         log.warning(
             "for %d of %d queries the reranker gave all hits one score, which leaves their order unchanged",
             summary.flat,

@@ -57,7 +57,7 @@ def identify_with_texts(
     return identity.with_texts(text_sources.contents), text_sources
 
 
-def reason_to_skip(run: Run, snapshot: Snapshot, identity: ReleaseIdentity, thorough: bool = True) -> Skip | None:
+def find_reason_to_skip(run: Run, snapshot: Snapshot, identity: ReleaseIdentity, thorough: bool = True) -> Skip | None:
     """Return why the run should not make a release, or None if it should.
 
     Args:
@@ -84,7 +84,7 @@ def reason_to_skip(run: Run, snapshot: Snapshot, identity: ReleaseIdentity, thor
             return None
 
     if not run.republish:
-        for exclusion in exclusions.exclusions_in(run.store, run.night, history):
+        for exclusion in exclusions.read_exclusions(run.store, run.night, history):
             if identity.is_excluded_by(exclusion):
                 return Skip(state=RunState.ROLLED_BACK, release_id=identity.release_id)
     return None
@@ -94,7 +94,7 @@ def seems_to_need_no_fusion(run: Run, dumps: Mapping[str, DumpState]) -> bool:
     """Return whether `fuse` is going to skip these dumps, as far as that can be told without reading any rows."""
     snapshot = Snapshot(run.store)
     identity, _ = identify_with_texts(run, dumps, snapshot)
-    return reason_to_skip(run, snapshot, identity, thorough=False) is not None
+    return find_reason_to_skip(run, snapshot, identity, thorough=False) is not None
 
 
 def _check_current_release(
@@ -111,7 +111,7 @@ def _check_current_release(
         # Another writer's change may be deliberate, so only a run with `republish` overwrites it.
         foreign_commit = in_table.describe_foreign_commit()
         if foreign_commit and not run.republish:
-            return Skip(state=RunState.ALTERED, release_id=entry.release_id, cause=foreign_commit)
+            return Skip(state=RunState.CHANGED_BY_OTHER_WRITER, release_id=entry.release_id, cause=foreign_commit)
         return None
     if not identity.is_fulfilled_by(run.store, release, run.republish):
         return None

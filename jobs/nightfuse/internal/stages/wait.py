@@ -14,7 +14,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 from nightfuse.errors import DumpError
-from nightfuse.internal.release.identity import fingerprint
+from nightfuse.internal.release.identity import compute_fingerprint
 from nightfuse.internal.stages.dump_status import (
     DumpStatus,
     ListingFirstSeen,
@@ -86,9 +86,9 @@ def _inspect_and_remember(run: Run, name: str) -> DumpStatus:
     """Inspect a dump, and save the run records that the next inspection builds on."""
     status = inspect_dump(run, name)
     if status.has_no_selected_rows:
-        run.record_file(Searched, name).save(Searched(fingerprint=fingerprint(status.files)))
+        run.record_file(Searched, name).save(Searched(fingerprint=compute_fingerprint(status.files)))
     if status.quiet_seconds_left:
-        present_fingerprint = fingerprint(status.files)
+        present_fingerprint = compute_fingerprint(status.files)
         first_seen_file = run.record_file(ListingFirstSeen, name)
         first_seen = first_seen_file.find()
         if first_seen is None or first_seen.fingerprint != present_fingerprint:

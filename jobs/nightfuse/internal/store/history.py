@@ -115,7 +115,7 @@ class History(Record):
         entries: The publications, oldest first. At most one is current. Entries refer to each other by index, so none
             is ever removed or moved.
         exclusions: What the night's rollbacks exclude. It is None in a history that does not record them, so read them
-            with `release.exclusions.exclusions_in`, which works them out in that case.
+            with `release.exclusions.read_exclusions`, which works them out in that case.
     """
 
     entries: list[HistoryEntry] = []

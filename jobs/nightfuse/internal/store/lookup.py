@@ -113,22 +113,22 @@ class KnownQueries:
     Args:
         store: The store that has the release's compacted lists.
         release: The release in question.
-        is_altered: Whether another writer has changed the release's rows, and so may have deleted a query's hits.
+        is_changed_by_other_writer: Whether another writer has changed the release's rows, and so may have deleted a query's hits.
 
     Attributes:
         files: The files of the compacted lists that are consulted.
     """
 
-    def __init__(self, store: Store, release: Draft, is_altered: bool) -> None:
-        fused_queries_have_rows = release.answers_all and not release.has_emptied and not is_altered
-        skipped_models = release.fused_lists if fused_queries_have_rows else {}
+    def __init__(self, store: Store, release: Draft, is_changed_by_other_writer: bool) -> None:
+        fused_queries_have_rows = release.answers_all and not release.has_emptied and not is_changed_by_other_writer
+        skipped_models = release.input_lists if fused_queries_have_rows else {}
         self._lists = [
             model.lists for name, model in release.models.items() if model.lists and name not in skipped_models
         ]
         self.files = [file for lists in self._lists for file in lists.bucket_files]
         self._read_query_ids = lru_cache(maxsize=_MAX_CACHED_FILES)(partial(_read_query_ids, store))
 
-    def all(self) -> pa.Array:
+    def read_all_query_ids(self) -> pa.Array:
         """Return the distinct query ids in `files`, in byte order."""
         with ThreadPoolExecutor(_READING_THREADS) as pool:
             chunks = [chunk for file_ids in pool.map(self._read_query_ids, self.files) for chunk in file_ids.chunks]

@@ -267,7 +267,7 @@ class RerankSummary(Record):
     flat: int = 0
 
     @property
-    def is_flat(self) -> bool:
+    def ties_nearly_all_queries(self) -> bool:
         """Whether the reranker tied the candidates of nearly every query, and so changed next to nothing."""
         return self.flat > _MAX_TIED_QUERY_SHARE * self.queries
 
@@ -331,15 +331,15 @@ class Draft(Record):
     origin: str | None = None
 
     @property
-    def fused_lists(self) -> dict[str, CompactedLists]:
+    def input_lists(self) -> dict[str, CompactedLists]:
         """The lists of each model that was fused, which means that it had a usable dump and a weight above 0."""
         return {name: model.lists for name, model in self.models.items() if model.lists and model.weighting.weight}
 
     @property
     def dump_digests(self) -> dict[str, str] | None:
         """The content digest of each fused model's lists, or None if any of them has no digest, as in format 1."""
-        digests = {name: lists.content for name, lists in self.fused_lists.items() if lists.content}
-        return digests if len(digests) == len(self.fused_lists) else None
+        digests = {name: lists.content for name, lists in self.input_lists.items() if lists.content}
+        return digests if len(digests) == len(self.input_lists) else None
 
     @property
     def weightings(self) -> dict[str, Weighting]:
@@ -428,7 +428,7 @@ class Manifest(Draft):
             notes.append(f"degraded, without {', '.join(self.missing_models)}")
         if self.rerank:
             notes.append(f"reranked by {self.rerank.method}")
-            if self.rerank.is_flat:
+            if self.rerank.ties_nearly_all_queries:
                 notes.append("the reranker gives all hits one score")
         notes.extend(f"{check.model} repeats its last night" for check in self.checks if check.name == "repeat")
         if self.corpus and self.corpus.lacking:

@@ -15,15 +15,15 @@ from nightfuse.internal.store.store import Store
 
 log = logging.getLogger("nightfuse.store")
 
-SEALED = ".cache"
+CACHE_ENDING = ".cache"
 """The ending of the files that `write` makes, which hold their own checksum."""
-UNSEALED = decoding.CACHE_ENDING
+FORMAT_1_CACHE_ENDING = decoding.CACHE_ENDING
 """The ending of the cache files of format 1, which have no checksum and are validated instead."""
 
 
 def is_cache_file(name: str) -> bool:
     """Return whether `read` can read a file of this name."""
-    return name.endswith((SEALED, UNSEALED))
+    return name.endswith((CACHE_ENDING, FORMAT_1_CACHE_ENDING))
 
 
 def write(store: Store, stem: str, table: pa.Table) -> None:
@@ -31,12 +31,12 @@ def write(store: Store, stem: str, table: pa.Table) -> None:
     output = pa.BufferOutputStream()
     with pa.ipc.new_stream(output, table.schema) as writer:
         writer.write_table(table.combine_chunks())
-    store.write_self_checked(stem + SEALED, output.getvalue().to_pybytes())
+    store.write_self_checked(stem + CACHE_ENDING, output.getvalue().to_pybytes())
 
 
 def read(store: Store, name: str) -> pa.Table:
     """Return the table in an existing cache file, or raise a DamagedError if the file is damaged."""
-    if name.endswith(SEALED):
+    if name.endswith(CACHE_ENDING):
         return pa.ipc.open_stream(store.read_self_checked(name)).read_all()
     with store.open(StoredFile(name, None), whole=True) as file:
         return decoding.read_cache(file)

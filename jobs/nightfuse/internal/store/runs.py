@@ -9,9 +9,10 @@ from datetime import date, datetime
 from typing import Any
 
 from nightfuse.errors import NightfuseError
+from nightfuse.internal.config.audit import Audit
 from nightfuse.internal.config.endpoints import Rerank
 from nightfuse.internal.config.ranking import Fusion
-from nightfuse.internal.config.schema import Audit, EngineName, EvaluationSettings, Model, Retention, TextPaths
+from nightfuse.internal.config.schema import EngineName, EvaluationSettings, Model, Retention, TextPaths
 from nightfuse.internal.store.folder import R, RecordFile
 from nightfuse.internal.store.records import Record
 from nightfuse.internal.store.store import Store

@@ -234,7 +234,7 @@ class Store(Folder):
         """Return the name of the folder that counts the requests of all runs with this `Run.budget`."""
         return f"rerank/budgets/{budget}"
 
-    def vectors(self, model: str = "") -> str:
+    def vector_cache(self, model: str = "") -> str:
         """Return the start of the names of one encoder's cached vectors, or by default the folder of them all."""
         return f"vectors/{model}".rstrip("/")
 

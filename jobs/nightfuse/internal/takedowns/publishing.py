@@ -98,7 +98,7 @@ class BlockAwarePublisher:
         release = self._rewritten[key]
         if release.name == name:
             return history
-        rollback_exclusions = exclusions.exclusions_in(self._store, self._night, history)
+        rollback_exclusions = exclusions.read_exclusions(self._store, self._night, history)
         return history.with_rebuilt(history.current_index, release).with_exclusions(rollback_exclusions)
 
     def _begin_writing(self) -> None:

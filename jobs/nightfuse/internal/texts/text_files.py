@@ -144,7 +144,7 @@ def _is_table(source: SourceFile) -> bool:
 def _read_nonblank_lines(source: SourceFile) -> Iterator[tuple[int, str]]:
     """Yield each stripped line that is not blank, with its number within the slice, counted from 1."""
     for chunk in source.read_slice_chunks():
-        for number, raw_line in enumerate(chunk.data.decode().split("\n"), chunk.line_in_share):
+        for number, raw_line in enumerate(chunk.data.decode().split("\n"), chunk.line_in_slice):
             line = raw_line.strip(WHITESPACE)
             if line:
                 yield number, line

@@ -21,7 +21,7 @@ from nightfuse.internal.audit.checks import (
     texts,
     unrelated_dumps,
 )
-from nightfuse.internal.config.schema import Audit
+from nightfuse.internal.config.audit import Audit
 from nightfuse.internal.store.manifest import CheckResult, Draft
 from nightfuse.internal.store.table import Snapshot
 

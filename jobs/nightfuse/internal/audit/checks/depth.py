@@ -14,9 +14,9 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
     if model.profile is None:
         return
     # The fusion ignores hits beyond the model's `depth` setting, so losing those does no harm.
-    length = min(model.profile.depth, model.fused_depth)
+    length = min(model.profile.depth, model.depth_limit)
     for baseline in model.baselines:
-        earlier_length = min(baseline.hits_per_query, model.fused_depth)
+        earlier_length = min(baseline.hits_per_query, model.depth_limit)
         lost_hits = (earlier_length - length) * model.lists.summary.queries
         finding = f"{model.name} has {length:.1f} hits per query, compared with {earlier_length:.1f} {baseline.when}."
         yield model.build_result(

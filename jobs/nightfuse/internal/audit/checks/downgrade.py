@@ -5,7 +5,7 @@ This could happen when a night is run again after an optional model's dump has b
 
 from collections.abc import Iterator
 
-from nightfuse.internal.config.schema import Audit
+from nightfuse.internal.config.audit import Audit
 from nightfuse.internal.store.manifest import CheckResult, Draft
 from nightfuse.internal.store.table import Snapshot
 
@@ -17,7 +17,7 @@ def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResu
     current = snapshot.current_release(draft.night)
     if current is None:
         return
-    lost_models = [name for name in draft.missing_models if name in current.fused_lists or not current.degraded]
+    lost_models = [name for name in draft.missing_models if name in current.input_lists or not current.degraded]
     if not lost_models:
         return
     finding = (

@@ -5,7 +5,7 @@ If every model ran on a truncated set of queries, each would still have full cov
 
 from collections.abc import Iterator
 
-from nightfuse.internal.config.schema import Audit
+from nightfuse.internal.config.audit import Audit
 from nightfuse.internal.release import catalog
 from nightfuse.internal.store.manifest import CheckResult, Draft
 from nightfuse.internal.store.table import Snapshot

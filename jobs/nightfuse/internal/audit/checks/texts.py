@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from nightfuse.errors import DamagedError
-from nightfuse.internal.config.schema import Audit
+from nightfuse.internal.config.audit import Audit
 from nightfuse.internal.release import catalog
 from nightfuse.internal.store.manifest import CheckResult, Draft, StoredQuestions
 from nightfuse.internal.store.store import Store
@@ -40,7 +40,7 @@ def _check_question_ids(draft: Draft, snapshot: Snapshot) -> Iterator[CheckResul
         return
     previous_digests = previous.dump_digests or {}
     unchanged_models = [
-        name for name, lists in draft.fused_lists.items() if lists.content == previous_digests.get(name)
+        name for name, lists in draft.input_lists.items() if lists.content == previous_digests.get(name)
     ]
     if not unchanged_models:
         return

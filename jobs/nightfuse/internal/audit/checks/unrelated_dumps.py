@@ -7,7 +7,7 @@ simply move, so new paths alone do not fail the check. The rankings must have no
 from collections.abc import Iterator
 
 from nightfuse.errors import DamagedError
-from nightfuse.internal.config.schema import Audit
+from nightfuse.internal.config.audit import Audit
 from nightfuse.internal.release import catalog
 from nightfuse.internal.store.lookup import FileRankings
 from nightfuse.internal.store.manifest import CheckResult, Draft
@@ -22,8 +22,8 @@ def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResu
     replaced = catalog.find_intact_current(snapshot, draft.night)
     if replaced is None:
         return
-    dump_paths = {lists.inputs.path for lists in draft.fused_lists.values()}
-    if any(lists.inputs.path in dump_paths for lists in replaced.fused_lists.values()):
+    dump_paths = {lists.inputs.path for lists in draft.input_lists.values()}
+    if any(lists.inputs.path in dump_paths for lists in replaced.input_lists.values()):
         return
     try:
         old_release = FileRankings(snapshot.store, replaced)

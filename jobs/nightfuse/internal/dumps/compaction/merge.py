@@ -170,9 +170,9 @@ class ListMerger:
                 order = _sort_with_tie_breaks(query_of_hit, ranks, doc_ids, similarities)
                 _refuse_false_ties(partials, order, query_ids, query_of_hit, candidate_of_hit, self.evidence)
 
-        if len(candidates.hit) < hits_read:
+        if len(candidates.first_hit_by_candidate) < hits_read:
             # Adding 0.0 turns -0.0 into 0.0. Otherwise the order of the rows would decide which of the two is kept.
-            scores = np.where(candidates.listings[candidate_of_hit] > 1, scores + 0.0, scores)
+            scores = np.where(candidates.hits_per_candidate[candidate_of_hit] > 1, scores + 0.0, scores)
             order = _drop_duplicates(order, candidate_of_hit)
             lengths = candidates.lengths
         if order is not None:

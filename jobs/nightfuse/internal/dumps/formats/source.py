@@ -54,20 +54,20 @@ class Chunk:
 
     Attributes:
         data: The lines as UTF-8. Each ends in a line feed, whatever the file uses.
-        line_in_share: The number of the first line within this task's slice of the file, from 1.
+        line_in_slice: The number of the first line within this task's slice of the file, from 1.
         lacks_final_newline: Whether the file ends with this chunk and without a line end, as a cut-off file does.
         count_lines_before_slice: Counts the file's lines before this task's slice. The first call reads them all.
     """
 
     data: bytes
-    line_in_share: int
+    line_in_slice: int
     lacks_final_newline: bool
     count_lines_before_slice: Callable[[], int]
 
     @property
     def first_line(self) -> int:
         """The number of the chunk's first line in the whole file. It can be slow, so use it only for messages."""
-        return self.count_lines_before_slice() + self.line_in_share
+        return self.count_lines_before_slice() + self.line_in_slice
 
     def build_bad_row(self, line: int, problem: str, text: str) -> BadRow:
         """Describe a line that cannot be parsed.

@@ -11,7 +11,7 @@ import numpy as np
 
 from nightfuse.errors import DumpError, Remedy
 from nightfuse.internal.compiled import Float64Array, Int32Array, Int64Array, compiled_loop
-from nightfuse.internal.compiled.checks import checked_bounds
+from nightfuse.internal.compiled.checks import compute_checked_offsets
 from nightfuse.internal.config.ranking import ScoreDirection
 
 # Messages offer these two settings when the ranks and the scores disagree.
@@ -86,7 +86,7 @@ def count_score_steps(lengths: np.ndarray, ranks: np.ndarray, scores: np.ndarray
         (ScoreSteps(falls=0, rises=2), ScoreSteps(falls=2, rises=0))
     """
     counts = np.zeros(4, np.int64)
-    _count_steps(len(lengths), checked_bounds(lengths, ranks, scores), ranks, scores, counts)
+    _count_steps(len(lengths), compute_checked_offsets(lengths, ranks, scores), ranks, scores, counts)
     falls, rises, falls_by_rank, rises_by_rank = counts.tolist()
     return ScoreSteps(falls, rises), ScoreSteps(falls_by_rank, rises_by_rank)
 

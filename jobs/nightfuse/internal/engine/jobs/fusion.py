@@ -78,7 +78,7 @@ class FusedBucket:
 
 def plan_buckets(
     store: Store,
-    fused_lists: Mapping[str, CompactionResult],
+    input_lists: Mapping[str, CompactionResult],
     weightings: Mapping[str, Weighting],
     fusion: Fusion,
     least: int = 1,
@@ -88,7 +88,7 @@ def plan_buckets(
 
     Args:
         store: The store that holds the compacted lists.
-        fused_lists: The compacted lists of each model to fuse.
+        input_lists: The compacted lists of each model to fuse.
         weightings: How much each model counts.
         fusion: The fusion settings.
         least: The smallest acceptable number of buckets, a power of two. There are more if any model's lists have more.
@@ -97,12 +97,12 @@ def plan_buckets(
     Returns:
         The buckets, in the order of their numbers.
     """
-    bucket_count = max([least, *(len(lists.buckets) for lists in fused_lists.values())])
-    distances = models_with_distances({model: lists.summary for model, lists in fused_lists.items()})
+    bucket_count = max([least, *(len(lists.buckets) for lists in input_lists.values())])
+    distances = models_with_distances({model: lists.summary for model, lists in input_lists.items()})
     buckets = []
     for number in range(bucket_count):
         files = {}
-        for model, lists in fused_lists.items():
+        for model, lists in input_lists.items():
             stored_bucket_count = len(lists.buckets)
             file_name = lists.buckets[number % stored_bucket_count]
             files[model] = (lists.file(file_name), stored_bucket_count)

@@ -23,7 +23,7 @@ from urllib.parse import urlsplit
 from zlib import crc32
 
 from nightfuse.errors import NightfuseError, Remedy, TransientError
-from nightfuse.internal.cache_folder import cache_folder
+from nightfuse.internal.cache_folder import get_cache_folder
 from nightfuse.internal.engine.spark import tuning
 
 _MIN_JAVA_VERSION = 17
@@ -206,7 +206,7 @@ def locate_class_archive() -> Path:
     the archive no longer fits and ignores it.
     """
     installation = f"{find_spark_home()} {_find_java_home()}"
-    return cache_folder() / f"spark-{crc32(installation.encode()):08x}.jsa"
+    return get_cache_folder() / f"spark-{crc32(installation.encode()):08x}.jsa"
 
 
 def read_spark_defaults() -> dict[str, str]:

@@ -19,7 +19,7 @@ def score_isr(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusio
     """
     terms = np.concatenate([hits.weighting.weight / hits.ranks.astype(float) ** 2 for hits in model_hits])
     sums = sum_exactly(terms, candidates.candidate_index_by_hit, candidates.count, len(weights))
-    models_per_candidate = candidates.listings
+    models_per_candidate = candidates.hits_per_candidate
     return FusedScores(
         sums * models_per_candidate, lambda: terms * models_per_candidate[candidates.candidate_index_by_hit]
     )

@@ -40,7 +40,7 @@ def score_avg(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusio
 def score_mnz(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
     """Score each document by the sum of its terms, times the number of models that list it. This is CombMNZ."""
     summed = score_sum(model_hits, candidates, fusion, weights)
-    models_per_candidate = candidates.listings
+    models_per_candidate = candidates.hits_per_candidate
     return FusedScores(
         summed.scores * models_per_candidate,
         lambda: summed.compute_contributions() * models_per_candidate[candidates.candidate_index_by_hit],

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nightfuse.internal.compiled import Float64Array, Int32Array, compiled_loop
-from nightfuse.internal.compiled.checks import checked_bounds, require_indices
+from nightfuse.internal.compiled.checks import compute_checked_offsets, require_indices
 from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.fusion.candidates import Candidates
 from nightfuse.internal.fusion.method_types import FusedScores, ModelHits
@@ -46,7 +46,7 @@ def score_rrf(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusio
     fixed_point = _choose_fixed_point(weights, fusion.k)
     lookups = [_look_up_terms(hits, fusion.k, fixed_point) for hits in model_hits]
     candidate_by_hit = candidates.candidate_index_by_hit
-    checked_bounds(np.array([len(row_by_hit) for _, row_by_hit in lookups]), candidate_by_hit)
+    compute_checked_offsets(np.array([len(row_by_hit) for _, row_by_hit in lookups]), candidate_by_hit)
     require_indices(candidate_by_hit, candidates.count)
 
     sums = np.zeros((candidates.count, 2))

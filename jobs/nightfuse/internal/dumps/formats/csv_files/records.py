@@ -96,7 +96,7 @@ def cut_into_whole_records(chunks: Iterator[Chunk], header: Header, lines_to_ski
     for chunk in chunks:
         data = open_record + chunk.data
         open_record = b""
-        is_first_chunk = chunk.line_in_share == 1
+        is_first_chunk = chunk.line_in_slice == 1
         if is_first_chunk:
             data = data.split(b"\n", lines_to_skip)[-1]
 
@@ -109,7 +109,7 @@ def cut_into_whole_records(chunks: Iterator[Chunk], header: Header, lines_to_ski
                 data += quoting.standardize(open_record, is_complete=True)
                 open_record = b""
 
-        yield PendingChunk(replace(chunk, data=data, line_in_share=line), header, needs_examining, writer_never_quotes)
+        yield PendingChunk(replace(chunk, data=data, line_in_slice=line), header, needs_examining, writer_never_quotes)
         line += data.count(b"\n")
         if len(open_record) > limits.MAX_LINE_BYTES:
             raise build_long_line_error(chunk.count_lines_before_slice() + line)
@@ -120,7 +120,7 @@ def cut_into_whole_records(chunks: Iterator[Chunk], header: Header, lines_to_ski
         line_in_file = chunk.count_lines_before_slice() + line
         raise DumpError(f"line {line_in_file} opens a quote that is never closed. Is the file cut off?")
     data = quoting.standardize(open_record, is_complete=True)
-    last_chunk = replace(chunk, data=data, line_in_share=line, lacks_final_newline=False)
+    last_chunk = replace(chunk, data=data, line_in_slice=line, lacks_final_newline=False)
     yield PendingChunk(last_chunk, header, needs_examining=False, writer_never_quotes=writer_never_quotes)
 
 
