@@ -2,7 +2,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test lint bench java .env
+.PHONY: demo test lint docs site bench java .env
 
 demo: java .venv/airflow.installed
 	$(BIN)/nightfuse demo
@@ -17,6 +17,16 @@ lint: .venv/dev.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+# `make docs` regenerates the reference pages and builds the site. `make site` builds it from the pages as they are.
+docs: .venv/docs.installed
+	$(BIN)/python -m docs.generator
+	$(MAKE) site
+
+site: .venv/docs.installed
+	rm -rf build/site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . build/site
+	@echo "Open build/site/index.html in a browser."
 
 bench: java .venv/dev.installed
 	$(BIN)/nightfuse warm

@@ -20,7 +20,12 @@ from nightfuse.internal.store.table_name import open_store
 
 @dataclass(frozen=True)
 class ReleaseName:
-    """A release's night and id."""
+    """A release's night and id.
+
+    Attributes:
+        night: The night that the release belongs to.
+        release_id: The release's id.
+    """
 
     night: date
     release_id: str

@@ -34,6 +34,28 @@ SCHEMA = pa.schema(
 )
 """The columns of the Delta table."""
 
+COLUMN_DESCRIPTIONS = {
+    "night": "The date of the dumps. The newest night is the live one, so a backfill of an older night does not "
+    "change what is served.",
+    "release_id": "The id of the release that the row belongs to.",
+    "query_id": "The query's id. A query without hits has no rows.",
+    "doc_id": "The document's id.",
+    "rank": "The hit's place in the final order, from 1 and without gaps.",
+    "score": "The fused score. After reranking, the rows are no longer in the order of this score.",
+    "details": "How the score came about, with one entry for each fused model. It is null without the setting "
+    "`fusion.score_details`.",
+    "details.model": "The model's name.",
+    "details.rank": "The document's rank in the model's list, or null if the model did not return it.",
+    "details.score": "The score that the model gave, before any normalization, or null if it gave none.",
+    "details.weight": "The model's weight.",
+    "details.contribution": "What the model contributed to the fused score.",
+    "fused_rank": "The hit's rank before reranking, or null if it was not reranked.",
+    "rerank_score": "The reranker's score, or null if the hit was not reranked.",
+    "chunk_id": "The id of the document's best chunk. It is null without the setting `fusion.merge_chunks`. A table "
+    "that version 0.1.0 created gains this column when it is first needed.",
+}
+"""What each column means, for the manual. As metadata in `SCHEMA`, these texts would be written into every file."""
+
 QUERY_ID_COLUMN_INDEX = 1
 """The position of `query_id` in a file. It follows `release_id`, since the partition column `night` is not stored."""
 
