@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -20,20 +19,29 @@ from tests.support.project import write_files
 pytestmark = pytest.mark.skipif(
     not find_spec("sentence_transformers"), reason="needs the extra [models]: make test MODELS=yes"
 )
-DOCS, MINILM = Path(__file__).parents[2] / "docs", "sentence-transformers/all-MiniLM-L6-v2"
+GUIDE = Path(__file__).parents[2] / "docs" / "guides" / "pdfs-to-answers.md"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 RETURNS = (
     "Returning parcels. You may return any order within 30 days of delivery. Put the goods in their box, attach the "
     "prepaid label and hand the parcel in at a post office. We refund the price within a week."
 )
+# Some of these share words with the questions, so BM25 prefers them to the document that has the answer.
+OTHER_DOCUMENTS = {
+    "docs/alerts.md": "# Alerts\n\nThe scheduler can send an alert to a webhook when a job runs for too long.",
+    "docs/install.md": "# Installing\n\nCreate a virtual environment, and install the Python package with pip.",
+    "docs/migrations.md": "# Migrations\n\nIf a migration fails, the database rolls back the whole transaction.",
+    "docs/passwords.txt": "A password needs twelve characters. Never give it to a colleague.",
+    "docs/canteen.txt": "The canteen serves soup and salad from noon, and has many vegetarian dishes.",
+}
 
 
-def test_the_tutorials_config_finds_a_document_that_shares_no_word_with_the_question(nightfuse, tmp_path):
-    shutil.copytree(DOCS, tmp_path / "docs")
+def test_the_guides_config_finds_a_document_that_shares_no_word_with_the_question(nightfuse, tmp_path):
+    write_files(tmp_path, OTHER_DOCUMENTS)
     pdf, question = FPDF(), "How long can I send a package back?"
     pdf.set_font("helvetica")
     pdf.add_page()
     pdf.multi_cell(0, text=RETURNS)
-    config = re.search(r"```yaml\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.DOTALL)[1]
+    config = re.search(r"```yaml\n(.*?)```", GUIDE.read_text(), re.DOTALL)[1]
     write_files(
         tmp_path, {"docs/returns.pdf": bytes(pdf.output()), "questions.txt": question, "nightfuse.yaml": config}
     )
