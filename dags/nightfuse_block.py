@@ -1,7 +1,8 @@
 """Takes documents out of every night and keeps them out, as for a takedown request, or brings them back.
 
-Trigger this DAG with the documents' ids. It updates the table and the sinks, and then tells the consumers with the same
-Airflow Asset event that the nightly DAG sends. To see what is blocked, run `nightfuse block --list`.
+Trigger this DAG with the documents' ids. It updates the table of rankings and its copies in sinks such as PostgreSQL,
+and then tells the consumers with the same Airflow Asset event that the nightly DAG sends. To see what is blocked, run
+`nightfuse block --list`.
 
 Read the task's log even if it succeeds, because it warns of an id that matched no hit and may be mistyped.
 

@@ -1,4 +1,4 @@
-"""Fuses the models' dumps for one night, checks the result, and publishes it in one commit.
+"""Fuses the models' dumps (their files of hits) for one night, checks the result, and publishes it in one commit.
 
 If a task fails, readers keep the last good release. Find the task below, and read its log for the details.
 

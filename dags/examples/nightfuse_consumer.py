@@ -1,4 +1,4 @@
-"""An example Airflow DAG that starts whenever nightfuse's DAGs change the table.
+"""An example Airflow DAG that starts whenever nightfuse's DAGs change the table of rankings.
 
 Copy it into your DAGs folder, and put your own work into `refresh`. For a table with a name, such as `shop`, change
 the Asset to `nightfuse_shop_fused`.

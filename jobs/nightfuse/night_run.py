@@ -1,7 +1,8 @@
 """`NightRun`, which takes one night through the pipeline a stage at a time.
 
-`Project.run` calls these methods in order, in one process. The Airflow DAG calls each from a task of its own. The
-stages leave their results in the store, so only the run's `location` has to pass between the tasks.
+A run turns the models' dumps (their files of hits for one night) into a release, which is one version of that night's
+rankings. `Project.run` calls the stages one after another, in one process. The Airflow DAG calls each from a task of
+its own. The stages leave their results in the store, so only the run's `location` has to pass between the tasks.
 """
 
 import shutil
@@ -20,7 +21,7 @@ from nightfuse.internal.store.manifest import Draft, Manifest
 from nightfuse.internal.store.runs import Run
 
 ENGINE_STAGES = tuple(engine_stages.STAGES)
-"""The stages that run on an engine, in order."""
+"""The stages that run on an engine (Spark or local threads): `compact`, `fuse` and `rerank`, in that order."""
 
 
 class NightRun:
@@ -91,7 +92,7 @@ class NightRun:
         return ingest.is_outdated(self.record)
 
     def size(self, spark: Spark | None = None) -> None:
-        """Choose the number of buckets and the memory from the size of the dumps.
+        """Choose the number of buckets (groups of queries) and the memory from the size of the dumps.
 
         Args:
             spark: Spark settings in place of the config's, such as those with a connection's master.
@@ -141,7 +142,7 @@ class NightRun:
         return engine_stages.run_stage(stage, self.record, lambda _, sizing: submit_job(sizing.spark_conf))
 
     def audit(self) -> Skip | None:
-        """Check the fused night and write its manifest.
+        """Check the fused night and write its manifest, the record of its inputs, settings and checks.
 
         Returns:
             A `Skip` if nothing was fused.

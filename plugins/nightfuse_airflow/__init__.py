@@ -1,7 +1,7 @@
 """The parts from which nightfuse's Airflow DAGs are built, and the tools that install and start those DAGs.
 
-The DAG files in `dags/` only connect tasks. Each task in turn only calls `nightfuse.Project` or
-`nightfuse.night_run.NightRun`, which do the work.
+Each config defines one table, a Delta table of fused rankings, which has its own DAGs. The DAG files in `dags/` only
+connect tasks. Each task in turn only calls `nightfuse.Project` or `nightfuse.night_run.NightRun`, which do the work.
 
 | Module | Holds |
 |---|---|

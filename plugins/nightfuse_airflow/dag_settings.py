@@ -1,4 +1,7 @@
-"""The Airflow settings that a table's DAGs take from its config."""
+"""The Airflow settings that a table's DAGs take from its config.
+
+The files in `dags/` call these functions. A table is the Delta table of rankings that one config defines.
+"""
 
 from datetime import timedelta
 from typing import Any

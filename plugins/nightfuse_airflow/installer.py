@@ -1,7 +1,8 @@
 """Install a table's DAGs and the plugin into an existing Airflow, and remove them again.
 
-The DAG files are copied as they are, under names that start with the table's prefix. A small "pointer file" beside
-each copy holds the path of the table's config. For the table `shop`, these files are written:
+This is the work of `nightfuse airflow install` and `uninstall`. A table is the Delta table of rankings that one config
+defines. The DAG files are copied as they are, under names that start with the table's prefix. A small "pointer file"
+beside each copy holds the path of the table's config. For the table `shop`, these files are written:
 
     dags/nightfuse_shop_nightly.py        A DAG file. There are two more, which end in `_rollback` and `_block`.
     dags/nightfuse_shop_nightly.config    Its pointer file.

@@ -1,4 +1,7 @@
-"""The addresses of nightfuse's pages in Airflow's UI, and the "Report" link that leads from a task to one of them."""
+"""The addresses of nightfuse's pages in Airflow's UI, and the "Report" link that leads from a task to one of them.
+
+The module `web` serves the pages. Each table (one config's rankings) has its own.
+"""
 
 from datetime import date
 from typing import Any

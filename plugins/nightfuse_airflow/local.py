@@ -90,7 +90,7 @@ class RunningServices:
 class LocalAirflow:
     """An Airflow that has one project's DAGs, and that only this machine can reach.
 
-    Use `run_once` to run the nightly DAG without a scheduler, or `serving` to start the scheduler and the UI.
+    Use `run_once` to run the nightly DAG without a scheduler, or `start_services` to start the scheduler and the UI.
 
     Args:
         config: The project's config file.
@@ -242,12 +242,12 @@ class LocalAirflow:
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
-            start_new_session=True,  # Ctrl-C then reaches only this process, which stops the services in order.
+            start_new_session=True,  # Ctrl-C then reaches only this process, which stops the services one by one.
         )
         try:
             yield process
         finally:
-            with process_tree.ensure_tree_exits(process, patience=_STOP_TIMEOUT_SECONDS):
+            with process_tree.ensure_tree_exits(process, timeout_seconds=_STOP_TIMEOUT_SECONDS):
                 process.terminate()
 
     def _require_free_port(self) -> None:

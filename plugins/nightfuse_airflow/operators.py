@@ -1,7 +1,8 @@
 """The nightly DAG's tasks that need a class: those that wait, may start Spark, or link to a report.
 
 The DAG's other tasks are plain functions in `tasks`. Like them, each operator resumes the run that the task
-`resolve_night` began, and calls a method of `NightRun`.
+`resolve_night` began, and calls a method of `NightRun`. A run turns the models' dumps (their files of hits for one
+night) into a release, one version of that night's rankings.
 """
 
 from __future__ import annotations
@@ -95,7 +96,7 @@ class EngineStageOperator(_RunOperator):
 
 
 class AuditOperator(_RunOperator):
-    """Checks the fused night. The task fails if the audit holds the release.
+    """Checks the fused night. The task fails if the release fails a check, and is therefore held back.
 
     Attributes:
         report_path: The page that the task's "Report" link leads to, once the task has run.
@@ -159,7 +160,7 @@ class PublishOperator(_RunOperator):
         set_asset_event(context, project.describe_change(run.night, "publish"))
 
         assert release is not None
-        self._lineage_inputs = [lists.inputs.path for lists in release.input_lists.values()]
+        self._lineage_inputs = [lists_record.inputs.path for lists_record in release.input_lists.values()]
         self._lineage_outputs = [run.record.store.table]
 
     def get_openlineage_facets_on_complete(self, task_instance: Any) -> Any:

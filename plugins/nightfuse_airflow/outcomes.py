@@ -1,4 +1,8 @@
-"""How a task reports its outcome: as a skip, as a failure with or without retries, or as an event for consumers."""
+"""How a task reports its outcome: as a skip, as a failure with or without retries, or as an event for consumers.
+
+The modules `tasks` and `operators` use these helpers. Consumers are the user's DAGs that are scheduled on the Airflow
+Asset of the table of rankings.
+"""
 
 from __future__ import annotations
 
@@ -99,7 +103,7 @@ def record_task_failure(config_path: str, context: Context) -> None:
         if run_location:
             run = project.resume_run(run_location)
             run.record_failure(failure)
-            if task_instance.task_id in ("report", "vacuum"):  # `report` has already had its turn.
+            if task_instance.task_id in ("report", "vacuum"):  # No `report` task follows these two.
                 run.send_alert()
             return
     if task_instance.task_id == "resolve_night":

@@ -1,7 +1,8 @@
 """Find the Spark master that a task has to use.
 
 An Airflow connection names the master. It is the connection in the setting `spark.connection`, or else the one called
-`nightfuse_spark`. A table that has neither uses its setting `spark.master`, which by default is the worker itself.
+`nightfuse_spark`. If neither exists, the task uses the config's setting `spark.master`, which by default is the Airflow
+worker itself.
 """
 
 from __future__ import annotations

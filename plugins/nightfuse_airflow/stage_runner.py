@@ -1,7 +1,8 @@
 """Run the stages that need an engine (`compact`, `fuse` and `rerank`) from an Airflow task.
 
-On the local engine and on Spark Connect, the task's own process is in charge of the stage. On any other master, the
-stage is handed to `spark-submit` through the hook of Airflow's Spark provider.
+The classes in `operators` use it. On the local engine (threads, without Spark) and on Spark Connect, the task's own
+process is in charge of the stage. On any other master, the stage is handed to `spark-submit` through the hook of
+Airflow's Spark provider.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ class StageRunner:
         """Run one stage, and wait for it to end.
 
         Args:
-            run: The run, whose stage `size` has already chosen the buckets and the memory.
+            run: The run, whose stage `size` has already chosen the number of tasks and their memory.
             stage: `"compact"`, `"fuse"` or `"rerank"`.
 
         Returns:
@@ -116,7 +117,7 @@ class _StageSubmitHook(SparkSubmitHook):
         failure_file = self._night_run.record.record_file(script.Failure)
         failure_file.delete()
         launch.require_reachable_master(self._master)
-        # The provider looks for `spark-submit` on the PATH, which lacks it if the environment is not activated.
+        # The provider looks for `spark-submit` on the PATH, where it is missing unless the environment is activated.
         path = os.pathsep.join([str(launch.find_spark_home() / "bin"), os.environ.get("PATH", "")])
         environment = os.environ | launch.build_environment(self._master) | {"PATH": path}
         try:

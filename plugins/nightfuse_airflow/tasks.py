@@ -52,14 +52,14 @@ def resolve_night(config_path: str, is_preview: bool) -> str:
 @task
 @no_retry_on_bad_input()
 def ingest(config_path: str, run_location: Any, model: str) -> None:
-    """List one model's dump, and check a sample of it."""
+    """List one model's dump (its files of hits for the night), and check a sample of it."""
     Project(config_path).resume_run(run_location).ingest([model])
 
 
 @task
 @no_retry_on_bad_input()
 def size(config_path: str, run_location: Any) -> None:
-    """Choose the number of buckets and the memory, from the size of the dumps and the resources of the engine."""
+    """Choose the number of buckets (groups of queries) and the memory, from the dumps' size and the resources."""
     run = Project(config_path).resume_run(run_location)
     run.size(resolve_spark_settings(run))
 
@@ -67,7 +67,7 @@ def size(config_path: str, run_location: Any) -> None:
 @task
 @no_retry_on_bad_input()
 def sync(config_path: str, run_location: Any) -> None:
-    """Load the live release into the sinks. If that fails, the task `report` sends the alert."""
+    """Load the live release into the sinks, such as PostgreSQL. If that fails, the task `report` sends the alert."""
     project = Project(config_path)
     if project.resume_run(run_location).record.dry_run:
         skip_task("A dry run changes no sink.")
@@ -79,7 +79,7 @@ def sync(config_path: str, run_location: Any) -> None:
 def report(config_path: str, run_location: Any) -> None:
     """Write the release's report, send any alert, and mark the run as ended.
 
-    The last two jobs belong to this task because it runs however the tasks before it have ended.
+    This task sends the alert and ends the run because its trigger rule is `all_done`, so it also runs after a failure.
     """
     if run_location is None:
         raise AirflowSkipException("The run did not start, because `resolve_night` failed.")

@@ -1,8 +1,8 @@
 """The FastAPI app that serves nightfuse's pages in Airflow's UI: the routes, who may see them, and the error pages.
 
-Airflow's API server mounts the app at `/nightfuse`. The table without a name has its pages right there, and each other
-table has them under `/tables/NAME`. A user may see a table's pages if they may read its nightly DAG. The pages' content
-comes from `nightfuse.internal.pages`.
+Airflow's API server mounts the app at `/nightfuse`. Each installed config defines one table of rankings. The table
+whose config has no `name` has its pages right there, and each other table has them under `/tables/NAME`. A user may see
+a table's pages if they may read its nightly DAG. The pages' content comes from `nightfuse.internal.pages`.
 """
 
 from collections.abc import Awaitable, Callable, Mapping

@@ -32,7 +32,7 @@ def listening(port, *command, log, **keywords):
         until(answers)
         yield process
     finally:
-        with process_tree.ensure_tree_exits(process, patience=10):
+        with process_tree.ensure_tree_exits(process, timeout_seconds=10):
             process.terminate()
 
 

@@ -52,5 +52,5 @@ def connect_server(folder):
         until(is_listening)
         yield f"sc://127.0.0.1:{port}"
     finally:
-        with process_tree.ensure_tree_exits(server, patience=20):
+        with process_tree.ensure_tree_exits(server, timeout_seconds=20):
             server.terminate()

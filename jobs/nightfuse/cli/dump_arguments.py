@@ -1,7 +1,8 @@
 """Parse and read dumps that are named on the command line, as `fuse`, `check`, `evaluate` and `tune` allow.
 
-In `nightfuse fuse bm25.trec e5=dumps/e5 --set e5.order=score`, there are two models, `bm25` and `e5`. Options such as
-`--set` and `--weight` refer to them by those names, and stand in for the config's `models` section.
+A dump is one model's files of hits. In `nightfuse fuse bm25.trec e5=dumps/e5 --set e5.order=score`, there are two
+models, `bm25` and `e5`. Options such as `--set` and `--weight` refer to them by those names, and replace the config's
+`models` section.
 """
 
 import os
@@ -114,7 +115,7 @@ def parse_dumps(
     direction_by_model = options.parse_pairs(scores, "--scores")
     require_known_models(direction_by_model, location_by_model, "--scores")
 
-    chosen: dict[str, dict[str, Any]] = {name: {"columns": {}, "where": {}} for name in location_by_model}
+    options_by_model: dict[str, dict[str, Any]] = {name: {"columns": {}, "where": {}} for name in location_by_model}
     # Shorter keys are applied first, so that `e5.order` overrides `order`.
     for key in sorted(value_by_key, key=len):
         value = value_by_key[key]
@@ -125,12 +126,15 @@ def parse_dumps(
         require_known_models(dict.fromkeys(models), location_by_model, "--set")
         for name in models:
             if match["section"]:
-                chosen[name][match["section"]][match["entry"]] = value
+                options_by_model[name][match["section"]][match["entry"]] = value
             else:
-                chosen[name][match["setting"]] = None if value in ("", "null") else value
+                options_by_model[name][match["setting"]] = None if value in ("", "null") else value
     for name, direction in direction_by_model.items():
-        chosen[name]["scores"] = direction
-    return {name: (location, ReadOptions.parse(chosen[name], name)) for name, location in location_by_model.items()}
+        options_by_model[name]["scores"] = direction
+    return {
+        name: (location, ReadOptions.parse(options_by_model[name], name))
+        for name, location in location_by_model.items()
+    }
 
 
 def parse_depths(arguments: list[str] | None, models: Iterable[str]) -> dict[str, Any]:
@@ -160,7 +164,7 @@ def parse_weightings(
 def read_dumps(
     dumps: Mapping[str, tuple[str, "ReadOptions"]], weightings: Mapping[str, "Weighting"], fusion: "Fusion"
 ) -> Iterator["ScratchDumps"]:
-    """Compact the dumps into a temporary store, and print how many rows each has.
+    """Check the dumps and rewrite (compact) them into a temporary store, and print how many rows each has.
 
     Args:
         dumps: The result of `parse_dumps`.
@@ -168,7 +172,7 @@ def read_dumps(
         fusion: The settings that the dumps will be fused with, which may need scores.
 
     Yields:
-        The compacted lists, which are deleted when the `with` block ends.
+        The checked hits, which are deleted when the `with` block ends.
 
     Raises:
         NightfuseError: Some dumps cannot be used. The message names each of them.
@@ -190,9 +194,9 @@ def read_dumps(
 
 def _print_row_counts(scratch: "ScratchDumps") -> None:
     """Print each dump's row counts, and copy any bad rows to a file that outlives the temporary store."""
-    for name, lists in scratch.lists.items():
-        output.print_message(f"{name}: {lists.summary.row_counts_text}")
-        if lists.bad_rows:
+    for name, lists_record in scratch.lists.items():
+        output.print_message(f"{name}: {lists_record.summary.row_counts_text}")
+        if lists_record.bad_rows:
             with NamedTemporaryFile(prefix="nightfuse-bad-rows-", suffix=".jsonl", delete=False) as file:
-                file.write(scratch.store.read(lists.bad_rows))
+                file.write(scratch.store.read(lists_record.bad_rows))
             output.print_message(f"{name}: The bad rows are listed in {file.name}")

@@ -1,4 +1,7 @@
-"""The commands that work directly on dump files, and need neither a store nor Java: `fuse` and `check`."""
+"""The commands that work directly on dump files, and need neither a store nor Java: `fuse` and `check`.
+
+A dump is one model's files of hits. `dump_arguments` parses their paths and reads them.
+"""
 
 from typing import TYPE_CHECKING, Annotated, Any
 

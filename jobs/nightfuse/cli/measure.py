@@ -1,7 +1,7 @@
 """The commands that measure quality: `evaluate`, `tune` and `judge`.
 
-`evaluate` and `tune` work either on a published night, through `Project`, or on dump files that are named on the
-command line, in which case no config is read.
+`evaluate` and `tune` work either on a published night, through `Project`, or on dump files (the models' hits) that are
+named on the command line, in which case no config is read.
 """
 
 from dataclasses import asdict, dataclass
@@ -41,7 +41,7 @@ class _Arguments:
 
     Attributes:
         evaluation: The given options that correspond to the config's `evaluation` section.
-        fusion: The given options that correspond to its `fusion` section.
+        fusion_changes: The given options that correspond to its `fusion` section.
         weights: The values of `--weight`.
         depths: The values of `--depth`.
         scores: The values of `--scores`.
@@ -49,7 +49,7 @@ class _Arguments:
     """
 
     evaluation: dict[str, Any]
-    fusion: dict[str, Any]
+    fusion_changes: dict[str, Any]
     weights: list[str] | None
     depths: list[str] | None
     scores: list[str] | None
@@ -66,7 +66,7 @@ class _Arguments:
             )
         return {
             **self.evaluation,
-            **self.fusion,
+            **self.fusion_changes,
             "weights": options.parse_pairs(self.weights, "--weight"),
             "depth": dump_arguments.parse_depths(self.depths, [OTHER_MODELS]),
         }
@@ -86,12 +86,12 @@ class _Arguments:
                 "A model cannot be called 'fused', which is the fusion's name in the results. Give it another name, "
                 f"as in mine={location_by_model['fused']}."
             )
-        fusion = Fusion.parse(self.fusion, "fusion")
+        fusion = Fusion.parse(self.fusion_changes, "fusion")
         weightings = dump_arguments.parse_weightings(location_by_model, self.weights, self.depths)
         dumps = dump_arguments.parse_dumps(location_by_model, self.scores, self.settings)
         with dump_arguments.read_dumps(dumps, weightings, fusion) as scratch:
             lists = QueryLists.from_compacted(scratch.store, scratch.lists, weightings, fusion, evaluator.queries)
-        if "top_k" not in self.fusion:
+        if "top_k" not in self.fusion_changes:
             lists = lists.with_top_k_of_longest_list(evaluator.cutoff)
         return lists, evaluator
 
@@ -158,7 +158,7 @@ def evaluate(
     per_query_format = check_destination(per_query, None, inputs)
 
     evaluation = options.drop_unset(qrels=qrels, cutoff=cutoff, threshold=threshold, ignore_own_id=ignore_own_id)
-    fusion = options.drop_unset(
+    fusion_changes = options.drop_unset(
         method=method,
         normalize=normalize,
         negatives=negatives,
@@ -169,7 +169,7 @@ def evaluate(
         max_chunks=max_chunks,
         merge_chunks=merge_chunks,
     )
-    arguments = _Arguments(evaluation, fusion, weight, depth, scores, settings)
+    arguments = _Arguments(evaluation, fusion_changes, weights=weight, depths=depth, scores=scores, settings=settings)
     if paths:
         result = evaluate_lists(*arguments.read_files(paths, night))
     else:
@@ -202,6 +202,7 @@ def _print_evaluation(result: "Evaluation") -> None:
         rows.append([system, *values, judged_share, result.unanswered[system], gain_by_model.get(system, "")])
     header = [
         _describe_queries(result.judged_queries, result.model_labelled),
+        # These are the names of the measures. `verdict` is the significance test of fusion against the best model.
         *result.systems["fused"],
         result.verdict.measure.replace("nDCG", "judged"),  # For example, judged@10 is the top 10's judged share.
         "unanswered",
@@ -242,7 +243,7 @@ def tune(
     from nightfuse.internal.analysis.tune import tune_weights
 
     evaluation = options.drop_unset(qrels=qrels, cutoff=cutoff, ignore_own_id=ignore_own_id)
-    fusion = options.drop_unset(
+    fusion_changes = options.drop_unset(
         method=method,
         normalize=normalize,
         k=k,
@@ -251,7 +252,7 @@ def tune(
         max_chunks=max_chunks,
         merge_chunks=merge_chunks,
     )
-    arguments = _Arguments(evaluation, fusion, weight, depth, scores, settings)
+    arguments = _Arguments(evaluation, fusion_changes, weights=weight, depths=depth, scores=scores, settings=settings)
     if paths:
         lists, evaluator = arguments.read_files(paths, night)
         with output.show_progress("Tuning") as on_progress:
@@ -291,8 +292,8 @@ def _print_chosen_settings(result: "TuningResult") -> None:
         output.print_line("# Keep all other settings as they are.")
     else:
         output.print_line("# These are the current settings.")
-    fusion = ", ".join(f"{name}: {value}" for name, value in result.chosen.fusion.items())
-    output.print_line(f"fusion: {{{fusion}}}")
+    fusion_yaml = ", ".join(f"{name}: {value}" for name, value in result.chosen.fusion.items())
+    output.print_line(f"fusion: {{{fusion_yaml}}}")
     output.print_line("models:")
     for name, weight in result.chosen.weights.items():
         # A name such as a path may need quotes, and a JSON string is valid YAML.
@@ -338,7 +339,7 @@ def judge(
     """
     from nightfuse.internal.operations.judge import JudgingJob
 
-    job = JudgingJob(options.load_project(config).config, file, night, queries, depth, qrels)
+    job = JudgingJob(options.load_project(config).config, file, night, queries=queries, depth=depth, qrels=qrels)
     if job.judge_also_reranked:
         output.print_warning("This model also reranked the night, so its judgements will favour the reranking.")
     output.print_message(

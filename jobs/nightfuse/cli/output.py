@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from nightfuse.internal.operations.writers import OutputFormat
     from nightfuse.results import QueryDifference
 
-# Tabs and newlines are not among these.
+# The pattern leaves out tabs and newlines, which are safe to print.
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 _SECONDS_BEFORE_BAR = 1
@@ -109,7 +109,8 @@ def write_rows(file: str | None, format: OutputFormat, schema: pa.Schema, batche
 def print_result_if_incomplete(print_result: Callable[[Any], None]) -> Iterator[None]:
     """Print the result that an `IncompleteError` carries, and then let the error end the command.
 
-    Such an error means that the operation did take effect. For example, a night is published, but a sink is behind.
+    Such an error means that the operation did take effect. For example, a night is published, but PostgreSQL failed
+    to load it.
     """
     try:
         yield
@@ -226,7 +227,7 @@ class _ProgressDisplay:
     def __init__(self, activity: str) -> None:
         self.finished = Event()
         self._activity = activity
-        # The two numbers are replaced together, so that the thread never sees half of an update.
+        # `done` and `total` are replaced as one tuple, so that the thread never sees half of an update.
         self._done_and_total = (0, 0)
 
     def update(self, done: int, total: int) -> None:

@@ -1,4 +1,7 @@
-"""The commands that publish without a scheduler: `run`, `backfill` and `sync`."""
+"""The commands that publish without a scheduler: `run`, `backfill` and `sync`.
+
+They call the `Project` methods of the same names, and print the results.
+"""
 
 from dataclasses import replace
 from functools import partial

@@ -1,4 +1,7 @@
-"""The commands that lead from a folder of documents to an answer: `retrieve` and `ask`."""
+"""The commands that lead from a folder of documents to an answer: `retrieve` and `ask`.
+
+They parse arguments and print results, and `internal.rag` does the work.
+"""
 
 from pathlib import Path
 from textwrap import fill
@@ -51,7 +54,9 @@ def retrieve(
     dump_night = parse_night(night) if night else settings.schedule.night_at(now())
     source = Path(absolute_location(documents)) if documents else None
     with output.show_progress("Embedding") as on_progress:
-        folder_by_model = retrieve_dumps(settings, source, dump_night, top_k, chunk_size, overlap, on_progress)
+        folder_by_model = retrieve_dumps(
+            settings, source, dump_night, top_k=top_k, chunk_size=chunk_size, overlap=overlap, progress=on_progress
+        )
     output.print_table(["model", "dump"], folder_by_model.items())
 
 

@@ -94,11 +94,14 @@ def explain(
         _print_explanation(explanation)
 
 
-def _print_explanation(query: "QueryExplanation") -> None:
-    output.print_line(f"Query {query.query_id}, night {query.night}, release {query.release_id}: {query.formula}")
-    if not query.documents:
+def _print_explanation(explanation: "QueryExplanation") -> None:
+    output.print_line(
+        f"Query {explanation.query_id}, night {explanation.night}, "
+        f"release {explanation.release_id}: {explanation.formula}"
+    )
+    if not explanation.documents:
         output.print_line("The query is in that night's dumps, but has no hits.")
-    for hit in query.documents:
+    for hit in explanation.documents:
         output.print_line()
         output.print_line(_describe_position(hit))
         if hit.chunk_id:
@@ -211,6 +214,8 @@ def serve(
     tracker.follow()
     output.print_message(f"The server is listening on {url}, and its API is described at {url}/docs")
     # The access log is off because it would hold users' questions.
-    server = uvicorn.Config(create_app(tracker, token), log_level="warning", access_log=False, proxy_headers=False)
+    server_config = uvicorn.Config(
+        create_app(tracker, token), log_level="warning", access_log=False, proxy_headers=False
+    )
     with suppress(KeyboardInterrupt):
-        uvicorn.Server(server).run([listener])
+        uvicorn.Server(server_config).run([listener])

@@ -158,7 +158,9 @@ def doctor(
     results = []
     with output.silence_logger("nightfuse.spark"):
         # Each result is printed as it arrives, because starting Spark takes a while.
-        for result in examine(settings, newest_night, bool(night), loading.new_spark_log_path(project_folder)):
+        for result in examine(
+            settings, newest_night, only_this_night=bool(night), log_file=loading.new_spark_log_path(project_folder)
+        ):
             results.append(result)
             if not json:
                 label = "ok" if result.is_fine else "FIX"

@@ -1,4 +1,7 @@
-"""The commands that can change what is in the store: `rollback`, `block`, `unblock`, `vacuum`, `verify` and `adopt`."""
+"""The commands that can change what is in the store: `rollback`, `block`, `unblock`, `vacuum`, `verify` and `adopt`.
+
+They call the `Project` methods of the same names, and print the results.
+"""
 
 from functools import partial
 from typing import TYPE_CHECKING, Annotated

@@ -1,4 +1,7 @@
-"""The commands that report on the store without changing it: `status`, `releases` and `diff`."""
+"""The commands that report on the store without changing it: `status`, `releases` and `diff`.
+
+They call the `Project` methods of the same names, and print the results.
+"""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -40,8 +43,10 @@ def _print_status(result: "Status") -> None:
         output.print_line(f"The table is degraded: it was fused without {', '.join(result.missing_models)}.")
     for problem in result.problems:
         output.print_line(problem)
-    for event in result.troubles:
-        output.print_line(f"{event.at:%Y-%m-%d %H:%M} UTC, night {event.night}, {event.kind}: {event.cause}")
+    for incident in result.troubles:
+        output.print_line(
+            f"{incident.at:%Y-%m-%d %H:%M} UTC, night {incident.night}, {incident.kind}: {incident.cause}"
+        )
 
 
 def releases(

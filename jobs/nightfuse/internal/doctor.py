@@ -1,5 +1,8 @@
 """`nightfuse doctor`, which tries everything that a first night needs and reports what to fix.
 
+That covers the store (nightfuse's own folder), the models' dumps (their files of hits), Spark, the sinks (copies of the
+rankings in systems such as PostgreSQL) and any remote models.
+
 Each `_probe_*` function tries one thing. It returns a sentence that says what works, or raises an error that says what
 to fix, and `_run_probe` turns either into a `Result`. Under Spark, some probes run on an executor, which may have other
 files, packages and environment variables than the driver.
@@ -60,13 +63,13 @@ class Result:
     finding: str
 
 
-def examine(config: Config, night: date, is_exact: bool, log_file: Path) -> Iterator[Result]:
+def examine(config: Config, night: date, only_this_night: bool, log_file: Path) -> Iterator[Result]:
     """Probe the store, the inputs, the engine, the sinks and the remote models that a config names.
 
     Args:
         config: The project's settings.
         night: The night whose dumps and texts are tried.
-        is_exact: Whether only that night will do. Otherwise the newest files of the week up to it are tried.
+        only_this_night: Whether to try only `night`. Otherwise the 7 nights before it are tried too, newest first.
         log_file: The file for Spark's log.
 
     Yields:
@@ -75,14 +78,14 @@ def examine(config: Config, night: date, is_exact: bool, log_file: Path) -> Iter
     store_result = _run_probe("store", _probe_store, config)
     yield store_result
 
-    earlier_nights = 0 if is_exact else _EARLIER_NIGHTS
+    earlier_nights = 0 if only_this_night else _EARLIER_NIGHTS
     nights = [night - timedelta(days=days) for days in range(earlier_nights + 1)]
     # The probes of the inputs add a file of each to this list, so that an executor can look for the same files.
     input_files: list[str] = []
     yield from _examine_inputs(config, nights, input_files)
 
     if config.engine == "local":
-        yield Result("engine", True, "The local engine needs neither Spark nor Java.")
+        yield Result("engine", is_fine=True, finding="The local engine needs neither Spark nor Java.")
         if config.rerank:
             yield _run_probe("rerank", _probe_reranker, config.rerank)
     else:
@@ -100,9 +103,9 @@ def examine(config: Config, night: date, is_exact: bool, log_file: Path) -> Iter
 def _run_probe(subject: str, probe_function: Callable[..., str], *arguments: object) -> Result:
     """Call a probe with the arguments, and turn its sentence or its error into a `Result`."""
     try:
-        return Result(subject, True, probe_function(*arguments))
+        return Result(subject, is_fine=True, finding=probe_function(*arguments))
     except (NightfuseError, OSError) as error:
-        return Result(subject, False, " ".join(str(error).split()))
+        return Result(subject, is_fine=False, finding=" ".join(str(error).split()))
 
 
 # The store and the inputs
@@ -224,7 +227,7 @@ class _Executor:
         """Start the smallest possible Spark application, which is itself the probe of the master."""
         spark = self._engines.spark
         available = resources.detect_spark_resources(spark.master, spark.conf)
-        self._engine = self._engines.get(sizing.plan_sizing(sizing.Workload(0), available), "doctor")
+        self._engine = self._engines.get(sizing.plan_sizing(sizing.Workload(decoded_bytes=0), available), "doctor")
         # In a Spark Connect address, the parameters after "/;" can hold a token.
         address = spark.master.partition("/;")[0]
         return f"Spark starts on {address}."

@@ -1,7 +1,8 @@
 """Fusion of lists that are never stored, such as those of one live query or of some DataFrames.
 
-A nightly run merges each dump's rows into lists, stores the lists, and fuses them in a later stage. This module applies
-the same checks and the same fusion kernel in one step.
+A nightly run merges each model's hits into one list for each query, stores the lists, and fuses them in a later stage.
+This module applies the same checks and the same fusion code, `fusion.kernel`, in one step. Its callers are
+`serving.live`, `serving.frames` and `engine.spark.dataframes`.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -18,23 +19,23 @@ from nightfuse.internal.store.lists import models_with_distances
 
 
 def merge_and_fuse(
-    merges: Mapping[str, ListMerger],
+    mergers: Mapping[str, ListMerger],
     weightings: Mapping[str, Weighting],
     fusion: Fusion,
-    spell: Callable[[str, Remedy], str],
-    totals: Mapping[str, MergeCounts] = {},
+    format_remedy: Callable[[str, Remedy], str],
+    total_counts: Mapping[str, MergeCounts] = {},
     exclude: kernel.IdFilter | None = None,
 ) -> Iterator[pa.RecordBatch]:
     """Merge each model's hits into one list for each query, check the lists, and fuse them.
 
     Args:
-        merges: Each model's hits, in a merger that has not been used yet.
+        mergers: Each model's hits, in a merger that has not been used yet.
         weightings: How much each model counts.
         fusion: The fusion settings.
-        spell: Writes the remedy in an error message as an argument of the caller's function. It is given the model's
-            name and the remedy.
-        totals: Each model's counts over all buckets, if `merges` holds only one of several. The counts show whether a
-            model's scores are similarities or distances, and all buckets have to agree on that.
+        format_remedy: Writes the setting that an error recommends as an argument of the caller's function. It is
+            given the model's name and the `Remedy`.
+        total_counts: Each model's counts over all queries, if `mergers` holds only one bucket (a group of queries). The
+            counts show whether a model's scores are similarities or distances, and all buckets must agree on that.
         exclude: Matches the documents to leave out of the rankings.
 
     Returns:
@@ -45,9 +46,9 @@ def merge_and_fuse(
     """
     lists = {}
     summaries = {}
-    for model, merger in merges.items():
-        with errors_about(model, spell):
+    for model, merger in mergers.items():
+        with errors_about(model, format_remedy):
             lists[model] = packed.concat_lists([batch for batch, _ in merger.merge_lists()])
-            summaries[model] = summarize_dump(merger.evidence, totals.get(model, merger.counts))
+            summaries[model] = summarize_dump(merger.evidence, total_counts.get(model, merger.counts))
             summaries[model].require_usable_for(fusion)
     return kernel.fuse(lists, weightings, fusion, models_with_distances(summaries), exclude=exclude)

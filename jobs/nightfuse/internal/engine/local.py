@@ -1,7 +1,8 @@
 """The local engine, which runs tasks on the threads of this process and needs neither Spark nor Java.
 
-Threads are enough, because Arrow and the compiled loops release the GIL. A shuffle writes its packets to a scratch
-file, so memory does not grow with the size of the night.
+Threads are enough, because Arrow and the compiled loops release the GIL. A shuffle writes its packets (the messages
+from a task to a numbered bucket, see `protocol.Packet`) to a scratch file, so memory does not grow with the size of the
+input.
 """
 
 import os
@@ -60,7 +61,7 @@ class LocalEngine:
         return self._threads
 
     def map(self, tasks: Tasks[T]) -> list[T]:
-        """Run the tasks and return their results in order."""
+        """Run the tasks and return their results in the order of `tasks`."""
         return self._run_tasks(tasks, Event())
 
     def shuffle(
@@ -79,7 +80,7 @@ class LocalEngine:
         Both sides are first shuffled into partitions by a hash of the key, so that no thread has to hold all the texts.
         Each partition is then joined, and its rows wait in a second scratch file for the buckets that asked for them.
         """
-        # The hash function needs a power of two.
+        # `compute_buckets` needs a power of two.
         partitions = 1 << max(len(wanted), len(texts)).bit_length()
         senders = [partial(_send_by_key, task, _WANTED_TAG, partitions) for task in wanted]
         senders += [partial(_send_by_key, task, _TEXTS_TAG, partitions) for task in texts]
@@ -89,7 +90,7 @@ class LocalEngine:
             return self.map([partial(receive, bucket, _read_texts(joined, bucket)) for bucket in range(len(wanted))])
 
     def _run_tasks(self, tasks: Tasks[T], stopping: Event) -> list[T]:
-        """Run tasks on the threads, and return their results in order.
+        """Run tasks on the threads, and return their results in the order of `tasks`.
 
         Args:
             tasks: The functions to call.

@@ -33,7 +33,7 @@ def kill_tree(pid: int) -> None:
 
 
 @contextmanager
-def ensure_tree_exits(process: subprocess.Popen, patience: float) -> Iterator[None]:
+def ensure_tree_exits(process: subprocess.Popen, timeout_seconds: float) -> Iterator[None]:
     """Wait for a process and its descendants to exit after the `with` body, and kill those that do not.
 
     The body should ask the process to exit, for example with `process.terminate()`. The descendants are listed before
@@ -41,16 +41,16 @@ def ensure_tree_exits(process: subprocess.Popen, patience: float) -> Iterator[No
 
     Args:
         process: The root of the tree.
-        patience: How many seconds to wait before killing.
+        timeout_seconds: How long to wait before killing.
     """
     tree = _list_tree(process)
     yield
-    deadline = time.monotonic() + patience
-    while any(_is_alive(member) for member in tree) and time.monotonic() < deadline:
+    deadline = time.monotonic() + timeout_seconds
+    while any(_is_alive(tree_process) for tree_process in tree) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-    for member in tree:
-        if _is_alive(member):
-            kill_tree(member.pid)
+    for tree_process in tree:
+        if _is_alive(tree_process):
+            kill_tree(tree_process.pid)
     process.wait()
 
 

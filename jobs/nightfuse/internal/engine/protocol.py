@@ -1,7 +1,9 @@
 """The interface between jobs and engines: what a job may ask for, and which errors it gets back.
 
-A job describes its work as tasks, which are functions without arguments. Spark sends tasks to other processes and
-retries those that fail. A task and its result must therefore be picklable, and a task must be safe to run twice.
+The jobs are in `engine.jobs`, and the engines are `engine.local` and `engine.spark`. A bucket is one numbered partition
+of a job's data, usually a group of queries. A job describes its work as tasks, which are functions without arguments.
+Spark sends tasks to other processes and retries those that fail. A task and its result must therefore be picklable, and
+a task must be safe to run twice.
 """
 
 import pickle
@@ -26,7 +28,7 @@ TEXTS_SCHEMA = pa.schema({"key": pa.string(), "text": pa.string()})
 # A Spark task starts its error with this prefix if the executor does not have the driver's version of nightfuse.
 VERSION_MISMATCH_PREFIX = "Mismatch: "
 
-# A process that the kernel kills for its memory just disappears, so a lost worker or JVM counts as out of memory too.
+# A process that the OOM killer ends just disappears, so a lost worker or JVM counts as out of memory too.
 # Exit codes 137 and -9 mean SIGKILL, and 52 is Spark's own code for a JVM that is out of memory.
 _OUT_OF_MEMORY = re.compile(
     r"OutOfMemory|MemoryError|ArrowCapacityError|offset overflow|OOMKilled|exceeding (physical )?memory"
@@ -108,12 +110,12 @@ def pickle_aligned(value: Any) -> pa.Buffer:
     return pa.py_buffer(data + padding)
 
 
-def classify_job_failure(job: str, said: str) -> NightfuseError:
+def classify_job_failure(job: str, error_text: str) -> NightfuseError:
     """Turn the error text of Spark, Java or Arrow into a short error whose type says whether a retry can help.
 
     Args:
         job: The name of the job that failed.
-        said: The error text, which may contain whole stack traces.
+        error_text: The error text, which may contain whole stack traces.
 
     Returns:
         A plain `NightfuseError` if the cluster's installation has to be fixed, an `OutOfMemoryError` if more memory may
@@ -124,12 +126,12 @@ def classify_job_failure(job: str, said: str) -> NightfuseError:
         >>> print(type(error).__name__, error)
         OutOfMemoryError The job `fuse` failed: java.lang.OutOfMemoryError: Java heap space
     """
-    problem = _describe_installation_problem(said)
+    problem = _describe_installation_problem(error_text)
     if problem:
         return NightfuseError(f"The job `{job}` failed: {problem}")
-    exception_lines = re.findall(r"^\s*([\w.]*(?:Error|Exception): .*)", said, re.MULTILINE)
-    cause = exception_lines[-1] if exception_lines else said
-    error_type = OutOfMemoryError if _OUT_OF_MEMORY.search(said) else TransientError
+    exception_lines = re.findall(r"^\s*([\w.]*(?:Error|Exception): .*)", error_text, re.MULTILINE)
+    cause = exception_lines[-1] if exception_lines else error_text
+    error_type = OutOfMemoryError if _OUT_OF_MEMORY.search(error_text) else TransientError
     return error_type(f"The job `{job}` failed: {cause[:_MAX_CAUSE_CHARACTERS]}")
 
 

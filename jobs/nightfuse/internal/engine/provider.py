@@ -1,6 +1,7 @@
 """Handing out an engine for each job of a command.
 
-Spark takes seconds to start. It is therefore started only when a job needs it, and kept for the jobs that follow.
+An engine (`protocol.Engine`) runs the tasks of a job, such as fusion, on threads or on Spark. Spark takes seconds to
+start. It is therefore started only when a job needs it, and kept for the jobs that follow.
 """
 
 from pathlib import Path
@@ -75,4 +76,4 @@ class EngineProvider:
         driver = self._driver
         self._driver = None
         if driver:
-            driver.stop(patience=_SHUTDOWN_SECONDS if gently else 0)
+            driver.stop(timeout_seconds=_SHUTDOWN_SECONDS if gently else 0)

@@ -1,6 +1,7 @@
 """Finding out which cores and memory a job can use, on this machine or on a Spark cluster.
 
-The answer is needed before Spark starts, so for a cluster it comes from the settings alone.
+`engine.sizing` plans a run's concurrency and memory from the answer. It is needed before Spark starts, so for a cluster
+it comes from the settings alone.
 """
 
 import os

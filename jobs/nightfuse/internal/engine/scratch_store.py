@@ -1,7 +1,8 @@
 """Compaction of dumps that belong to no night, into a temporary store.
 
-Commands such as `nightfuse fuse` and `nightfuse evaluate` accept dumps by path. This module runs the nightly compaction
-job on them with the local engine, so they pass the same checks and do not have to fit in memory.
+Commands such as `nightfuse fuse` and `nightfuse evaluate` accept dumps (the models' files of hits) by path. Compaction,
+in `jobs.compaction`, checks every row and rewrites the hits as one file for each bucket of queries. This module runs it
+with the local engine, so they pass the same checks and do not have to fit in memory.
 """
 
 from collections.abc import Iterator, Mapping
@@ -39,7 +40,7 @@ class ScratchDumps:
 
     Attributes:
         store: The temporary store.
-        lists: The compacted lists of each valid dump.
+        lists: For each valid dump, the record that names its compacted files and summarises them.
         errors: The reason why each other dump was refused.
         listings: The files of each dump that was found and complete.
     """
@@ -52,12 +53,12 @@ class ScratchDumps:
     def find_unusable_dumps(self, weightings: Mapping[str, Weighting], settings: Fusion) -> dict[str, DumpError]:
         """Return an error for each dump that was refused, is empty, or is missing what the fusion method needs."""
         errors = dict(self.errors)
-        for name, lists in self.lists.items():
-            if not lists.summary.rows_kept:
+        for name, lists_record in self.lists.items():
+            if not lists_record.summary.rows_kept:
                 errors[name] = DumpError("The dump holds no hits. Leave it out, or have it written again.")
             elif weightings[name].weight:
                 try:
-                    lists.summary.require_usable_for(settings)
+                    lists_record.summary.require_usable_for(settings)
                 except DumpError as error:
                     errors[name] = error
         return errors

@@ -1,10 +1,12 @@
 """Choosing the number of buckets and the memory of a run, from the size of the night and the available resources.
 
-A task holds one bucket in memory. A larger night therefore gets more buckets, and hardly any more memory for each task.
-The number of buckets is always a power of two, so that lists which were compacted with different numbers line up.
+The `size` stage calls `plan_sizing`. A bucket is a group of queries with all models' hits for them, and a task holds
+one bucket in memory. A larger night therefore gets more buckets, and hardly any more memory for each task. The number
+of buckets is always a power of two, so that hits which an earlier run stored in fewer buckets can be reused: bucket 5
+of 8 is a subset of bucket 1 of 4.
 
 Nearly all of the memory is Python's, because the rows are in Arrow buffers there. Spark's JVM only schedules the tasks
-and passes packets through the shuffle, so its heap stays small.
+and passes serialized batches (packets) through the shuffle, so its heap stays small.
 """
 
 from dataclasses import dataclass
@@ -34,7 +36,8 @@ _COMPILER_MIB = 130
 # At its peak, a task holds this many copies of its bucket, or of the buffer that it reads dumps into.
 _COPIES_OF_BUCKET = 1.8
 _COPIES_OF_READ_BUFFER = 5
-# The smallest heap is enough for this many cores and buckets. More of either need more heap.
+# `MIN_HEAP_MIB` is enough for 2 cores and 256 buckets. Each further core adds 64 MiB. Above 256 buckets, the heap also
+# grows by `buckets // 16` MiB.
 _CORES_IN_MIN_HEAP = 2
 _BUCKETS_IN_MIN_HEAP = 256
 _HEAP_MIB_PER_CORE = 64
@@ -62,7 +65,7 @@ class Sizing(Record):
     Attributes:
         need: The workload that the choice was made for.
         resources: The cores and memory that were available.
-        growth: How often the run has been out of memory. Each time doubles the buckets and the memory.
+        growth: The number of out-of-memory failures so far. Buckets and memory are multiplied by `2**growth`.
         buckets: The number of buckets, a power of two.
         tasks_at_once: How many tasks run concurrently in one executor, or in this process if there are no executors.
         python: The MiB of Python memory for one task.
@@ -107,7 +110,7 @@ class Sizing(Record):
         python_mib = self.python * self.tasks_at_once
         if self.resources.platform is Platform.CONTAINERS:
             # YARN and Kubernetes kill a container that exceeds heap plus overhead, and Arrow's memory is outside the
-            # heap. `spark.executor.pyspark.memory` is no alternative: it also caps address space, which Arrow reserves
+            # heap. We avoid `spark.executor.pyspark.memory` because it also caps address space, which Arrow reserves
             # in large amounts.
             conf["spark.executor.memoryOverhead"] = f"{JVM_OVERHEAD_MIB + python_mib}m"
         elif not self.resources.heap:
@@ -137,13 +140,13 @@ class Sizing(Record):
         return lines
 
 
-def choose_bucket_count(decoded_bytes: float, slots: int, least: int = 1) -> int:
+def choose_bucket_count(decoded_bytes: float, slots: int, min_buckets: int = 1) -> int:
     """Return a number of buckets that keeps each bucket small and the cores busy. It is a power of two.
 
     Args:
         decoded_bytes: The size of all models' lists in memory.
         slots: How many tasks can run concurrently.
-        least: The smallest acceptable number of buckets.
+        min_buckets: The smallest acceptable number of buckets.
 
     Example:
         >>> choose_bucket_count(1024 * MIB, slots=2)
@@ -155,18 +158,18 @@ def choose_bucket_count(decoded_bytes: float, slots: int, least: int = 1) -> int
     bucket_mib = min(max(_BUCKET_MIB, night_mib / _MANY_BUCKETS), _MAX_BUCKET_MIB)
     buckets_for_memory = ceil(night_mib / bucket_mib)
     buckets_for_cores = min(slots, ceil(night_mib / _MIN_BUCKET_MIB))
-    return _round_up_to_power_of_two(max(buckets_for_memory, buckets_for_cores, least))
+    return _round_up_to_power_of_two(max(buckets_for_memory, buckets_for_cores, min_buckets))
 
 
-def plan_sizing(need: Workload, resources: Resources, growth: int = 0) -> Sizing:
+def plan_sizing(workload: Workload, resources: Resources, growth: int = 0) -> Sizing:
     """Choose the buckets, the concurrency and the memory for a workload.
 
     If memory is short, the buckets are made smaller first. If that is not enough, fewer tasks run concurrently.
 
     Args:
-        need: How much work there is.
+        workload: How much work there is.
         resources: The available cores and memory.
-        growth: How often the run has been out of memory. Each time doubles the buckets and the memory.
+        growth: The number of out-of-memory failures so far. Buckets and memory are multiplied by `2**growth`.
 
     Example:
         >>> cluster = Resources(Platform.CONTAINERS, cores=2, slots=8)
@@ -175,11 +178,11 @@ def plan_sizing(need: Workload, resources: Resources, growth: int = 0) -> Sizing
         (16, 446, 512)
     """
     growth_factor = 2**growth
-    buckets = choose_bucket_count(need.decoded_bytes, resources.slots, need.least_buckets)
+    buckets = choose_bucket_count(workload.decoded_bytes, resources.slots, workload.least_buckets)
     tasks_at_once = resources.cores
     if resources.memory is not None:
-        buckets = _add_buckets_until_tasks_fit(need, buckets, resources.cores, resources.memory)
-    task_mib = _estimate_task_mib(need, buckets) * growth_factor
+        buckets = _add_buckets_until_tasks_fit(workload, buckets, resources.cores, resources.memory)
+    task_mib = _estimate_task_mib(workload, buckets) * growth_factor
     if resources.memory is not None:
         tasks_that_fit = resources.memory // task_mib
         tasks_at_once = max(1, min(resources.cores, tasks_that_fit))
@@ -189,7 +192,7 @@ def plan_sizing(need: Workload, resources: Resources, growth: int = 0) -> Sizing
     if resources.platform not in (Platform.THREADS, Platform.CONNECT):
         heap = resources.heap or _estimate_heap_mib(resources.cores, buckets) * growth_factor
     return Sizing(
-        need=need,
+        need=workload,
         resources=resources,
         growth=growth,
         buckets=buckets,
@@ -199,23 +202,23 @@ def plan_sizing(need: Workload, resources: Resources, growth: int = 0) -> Sizing
     )
 
 
-def _add_buckets_until_tasks_fit(need: Workload, buckets: int, cores: int, memory_mib: int) -> int:
+def _add_buckets_until_tasks_fit(workload: Workload, buckets: int, cores: int, memory_mib: int) -> int:
     """Double the number of buckets until a task on every core fits in memory, or until doubling stops helping."""
-    while cores * _estimate_task_mib(need, buckets) > memory_mib:
-        saving_mib = _estimate_task_mib(need, buckets) - _estimate_task_mib(need, 2 * buckets)
+    while cores * _estimate_task_mib(workload, buckets) > memory_mib:
+        saving_mib = _estimate_task_mib(workload, buckets) - _estimate_task_mib(workload, 2 * buckets)
         if saving_mib <= _MIN_SAVING_MIB:
             break
         buckets *= 2
     return buckets
 
 
-def _estimate_task_mib(need: Workload, buckets: int) -> int:
+def _estimate_task_mib(workload: Workload, buckets: int) -> int:
     """Return the peak Python memory of one task, which either reads dumps or processes a bucket."""
-    night_mib = need.decoded_bytes / MIB
+    night_mib = workload.decoded_bytes / MIB
     bucket_peak_mib = _COPIES_OF_BUCKET * night_mib / buckets
     reading_peak_mib = _COPIES_OF_READ_BUFFER * min(night_mib, choose_buffer_bytes(buckets) / MIB)
     working_mib = _COMPILER_MIB + max(bucket_peak_mib, reading_peak_mib)
-    return ceil(_WORKER_MIB + max(working_mib, need.extra_bytes / MIB))
+    return ceil(_WORKER_MIB + max(working_mib, workload.extra_bytes / MIB))
 
 
 def _estimate_heap_mib(cores: int, buckets: int) -> int:

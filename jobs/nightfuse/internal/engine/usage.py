@@ -1,4 +1,7 @@
-"""Measuring the time and memory that a job took, so that a release's manifest can show them next to the plan."""
+"""Measuring the time and memory that a job took, so that a release's manifest can show them next to the plan.
+
+The plan is the `Sizing` that `engine.sizing` chose, and the manifest is the JSON record of a night's rankings.
+"""
 
 import re
 import resource
@@ -47,12 +50,12 @@ class UsageMeter:
         self._sizing = sizing
         self._started_at = time.monotonic()
 
-    def measure_usage(self, bucket_rows: list[int], peak_python: int) -> JobUsage:
+    def measure_usage(self, bucket_rows: list[int], peak_python_mib: int) -> JobUsage:
         """Return what the finished job took, together with what was planned.
 
         Args:
-            bucket_rows: The number of rows in each bucket. The skew is the largest number divided by the mean.
-            peak_python: The highest peak memory, in MiB, of any Python process that ran a task.
+            bucket_rows: The number of rows in each bucket (one task's queries). The skew is their max / mean.
+            peak_python_mib: The highest peak memory, in MiB, of any Python process that ran a task.
         """
         planned_python = self._sizing.python
         if self._sizing.resources.platform is Platform.THREADS:
@@ -65,5 +68,5 @@ class UsageMeter:
             skew=round(skew, 3),
             planned_heap=self._sizing.heap,
             planned_python=planned_python,
-            peak_python=peak_python,
+            peak_python=peak_python_mib,
         )

@@ -1,7 +1,7 @@
 """The work behind `nightfuse warm`, which fills two caches so that later processes on this machine start faster.
 
 One cache holds the machine code of the loops that Numba compiles. The other is an archive of the Java classes that
-Spark loads. Both are filled by compacting and fusing a tiny dump.
+Spark loads. Both are filled by running the compaction and fusion jobs of `engine.jobs` on a two-line TREC file.
 """
 
 import os
@@ -28,7 +28,7 @@ _ARCHIVE_TIMEOUT_SECONDS = 300
 
 def compile_loops() -> None:
     """Compile and cache the loops that compaction and fusion use with the default settings."""
-    _compact_and_fuse_tiny_dump(LocalEngine(1, "warm"))
+    _compact_and_fuse_tiny_dump(LocalEngine(threads=1, job="warm"))
 
 
 def archive_jvm_classes() -> Path:
@@ -50,11 +50,11 @@ def archive_jvm_classes() -> Path:
     java_options = f'{tuning.LOCAL_JAVA_OPTIONS} "-XX:ArchiveClassesAtExit={temporary_archive}"'
     settings = Spark(conf={tuning.JAVA_OPTIONS_KEY: java_options})
     available = resources.detect_spark_resources(settings.master, settings.conf)
-    driver = Driver(settings, sizing.plan_sizing(sizing.Workload(0), available), log_file)
+    driver = Driver(settings, sizing.plan_sizing(sizing.Workload(decoded_bytes=0), available), log_file)
     try:
         _compact_and_fuse_tiny_dump(driver.create_engine("warm"))
     finally:
-        driver.stop(patience=_ARCHIVE_TIMEOUT_SECONDS)
+        driver.stop(timeout_seconds=_ARCHIVE_TIMEOUT_SECONDS)
     if not temporary_archive.exists():
         raise NightfuseError(f"Java wrote no class archive, so Spark will start no faster than before. See {log_file}.")
     return temporary_archive.replace(archive)
@@ -65,8 +65,8 @@ def _compact_and_fuse_tiny_dump(engine: Engine) -> None:
         Path(folder, "run.trec").write_text("q Q0 a 1 2 run\nq Q0 b 2 1 run\n")
         store = Store(folder, is_scratch=True)
         dump = compaction.DumpToCompact(list_dump(folder).files, ReadOptions(), folder="lists")
-        lists = compaction.compact_dumps(engine, store, {"run": dump}, buckets=2).dumps["run"]
-        assert isinstance(lists, CompactionResult)
-        for bucket in fusion.plan_buckets(store, {"run": lists}, {"run": Weighting()}, Fusion()):
+        lists_record = compaction.compact_dumps(engine, store, {"run": dump}, buckets=2).dumps["run"]
+        assert isinstance(lists_record, CompactionResult)
+        for bucket in fusion.plan_buckets(store, {"run": lists_record}, {"run": Weighting()}, Fusion()):
             # Fusion is lazy, so its loops only run when the rows are read.
             list(bucket.fuse_rows(FusionCounts()))

@@ -1,7 +1,8 @@
 """The work behind `Project`'s methods and the other commands, with one module for each group of them.
 
-These modules combine the lower packages. For example, `blocks` has the `takedowns` package change the table and then
-has `sinks` catch up. They also define the result types that exist only for the public API or the command line.
+These modules combine the lower packages. For example, `blocks` has the `takedowns` package change the Delta table and
+then has `sinks` copy the change. They also define the result types that exist only for the public API or the command
+line.
 
 - `runs`, `sync`, `status`, `diff`, `quality`, `rollback`, `blocks`, `verify` and `adopt` serve `Project`.
 - `check`, `judge`, `export`, `serve` and `demo` serve the commands of the same names.

@@ -1,7 +1,8 @@
 """Make a store belong to a config's table.
 
-A store records the `name` of its table and refuses a config with another name, so that two tables cannot overwrite
-each other by mistake. Adopting the store changes the recorded name.
+This is the work of `Project.adopt`. A store (the folder that holds a table of rankings and its records) records the
+config's `name` and refuses a config with another name, so that two tables cannot overwrite each other by mistake.
+Adopting the store changes the recorded name.
 """
 
 from dataclasses import dataclass

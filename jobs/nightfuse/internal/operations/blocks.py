@@ -1,4 +1,8 @@
-"""Block and unblock documents in the table and then in the sinks, and list the blocks."""
+"""Block and unblock documents in the table and then in the sinks, and list the blocks.
+
+This is the work of `Project.block`, `unblock` and `blocks`. A block keeps a document out of every ranking, as for a
+takedown request. A sink is another system, such as PostgreSQL, with a copy of the rankings.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -62,7 +66,7 @@ def _list_ids(doc_ids: Iterable[str]) -> list[str]:
 
 
 def _sync_and_require_complete(config: Config, result: BlockResult, send_alert: bool) -> None:
-    # The sinks are synced even if an old night failed. That night's failure is the graver one, so it is raised last.
+    # The sinks are synced even if an old night failed. That failure is more serious, so it replaces a SinkError.
     try:
         sync_after(config, result, send_alert)
     finally:

@@ -1,7 +1,8 @@
 """Report how dumps are read and what is wrong with them, for `nightfuse check`.
 
-The dumps are compacted into a temporary store, exactly as a run would compact them, so every row is checked. Nothing
-is written to the project's store.
+A dump is one model's files of hits. The dumps go through the same job as in a nightly run, compaction, which checks
+every row and rewrites the hits. Here it writes to a temporary store (`engine.scratch_store`). Nothing is written to the
+project's store.
 """
 
 import json
@@ -57,7 +58,7 @@ class CheckResult:
         queries: How many queries have a hit in any dump.
         models: The names of all models that were checked.
         reports: A report for each model whose dump could be read.
-        problems: The gravest problem of each model that has one. A dump that could be read may still have one.
+        problems: The most serious problem of each model that has one. A dump that could be read may still have one.
     """
 
     queries: int
@@ -108,7 +109,9 @@ def check_night(config: Config, night: date | None, on_progress: Callable[[int, 
     run = resolve_night.plan(config, resolve_night.RunRequest(night=night))
     dumps = {name: (model.path_for(run.night), model.read_options_for(run.night)) for name, model in run.models.items()}
     why_incomplete = {name: wait.describe_incomplete_dump(run, name) for name in run.models}
-    result = check_dumps(dumps, on_progress, run.audit.allow_empty, bool(run.audit.min_shared_hits))
+    result = check_dumps(
+        dumps, on_progress, allow_empty=run.audit.allow_empty, require_shared_hits=bool(run.audit.min_shared_hits)
+    )
 
     for name, report in result.reports.items():
         if why_incomplete[name]:

@@ -1,8 +1,9 @@
 """Write the sample project of `nightfuse demo`: an invented help desk, searched by three simulated retrievers.
 
-A topic is an action and a thing, such as "reset password". Each topic has one query, and one document of each kind.
-A retriever's score is a document's true relevance plus an error of its own. Since the errors are independent, fusion
-beats each retriever. Each dump is in another format, to show that nightfuse works out how to read it.
+A topic is an action and a thing, such as "reset password". Each topic has one query, and one document of each kind. A
+retriever's score is a document's true relevance plus an error of its own. Since the errors are independent, fusion
+beats each retriever. Each retriever's dump (its files of hits) is in another format, to show that nightfuse works out
+how to read it.
 """
 
 import gzip

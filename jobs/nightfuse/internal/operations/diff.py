@@ -1,4 +1,7 @@
-"""Choose two releases and compare them."""
+"""Choose two releases (versions of a night's rankings) and compare them, for `Project.diff`.
+
+`analysis.diff` does the measuring. A `Snapshot` is a store's Delta table at one version.
+"""
 
 from dataclasses import dataclass
 from datetime import date

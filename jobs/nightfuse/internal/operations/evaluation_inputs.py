@@ -1,8 +1,8 @@
 """Load what a caller passes to `nightfuse.evaluate` or `nightfuse.tune`: results and judgements in any of their forms.
 
 A *run* here has the meaning that it has in retrieval: one model's lists for many queries. Runs and judgements may be
-paths, DataFrames or dicts. Frames and dicts are saved as temporary Parquet files and then read like any other file, so
-that one set of rules applies to all three.
+paths, DataFrames or dicts. Frames and dicts are saved as temporary Parquet files and then read like any other dump (a
+model's file of hits), so that the same checks apply to paths, frames and dicts.
 """
 
 from collections.abc import Iterable, Mapping
@@ -106,7 +106,7 @@ def _read_dumps(
     fusion: Fusion,
     query_ids: list[str],
 ) -> QueryLists:
-    """Compact each model's dump, given as its location and read options, and load the lists of these queries."""
+    """Check each model's dump, given as its location and read options, and load its hits for `query_ids`."""
     with scratch_store.compact_to_scratch(dumps) as scratch:
         errors = scratch.find_unusable_dumps(weightings, fusion)
         if errors:

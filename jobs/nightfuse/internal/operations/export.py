@@ -1,4 +1,7 @@
-"""Read all of a release's rankings as a stream of rows, for `nightfuse export`."""
+"""Read all of a release's rankings as a stream of rows, for `nightfuse export`.
+
+A release is one version of a night's rankings. `operations.writers` turns the rows into a file.
+"""
 
 from collections.abc import Iterable
 

@@ -1,8 +1,9 @@
 """Have a chat model write judgements for a release, and compare them with real ones, for `nightfuse judge`.
 
-`analysis.llm_judge` samples the questions and asks the model. This module checks everything that can be checked before
-a request is paid for, and writes the file. Each judgement in the file is tagged as model-labelled, so that no later
-evaluation can present it as a person's.
+Judgements are relevance grades (qrels), and a release is one version of a night's rankings. `analysis.llm_judge`
+samples the questions and asks the model. This module checks everything that can be checked before a request is paid
+for, and writes the file. Each judgement in the file is tagged as model-labelled, so that no later evaluation can
+present it as a person's.
 """
 
 import csv
@@ -57,11 +58,12 @@ class Agreement:
 
     Attributes:
         pairs: How many pairs of a question and a document were compared.
-        share: The share of those pairs on whose relevance the two agree.
+        share: The share of those pairs on whose relevance the chat model and the real judgements agree.
         kappa: Cohen's kappa, which is that agreement corrected for chance.
         found: The share of the really relevant pairs that the chat model calls relevant.
-        queries: How many questions both have judged.
-        kendall_tau: How alike the two order the models and the fusion by nDCG. It is None if either ties them all.
+        queries: How many questions are in both sets of judgements.
+        kendall_tau: The rank correlation between the systems' nDCG under the two sets of judgements. It is None if one
+            set gives all systems the same nDCG.
         verdict: Whether fusion beats the best single model, by the chat model's judgements.
         real_verdict: The same, by the real judgements.
     """
@@ -78,7 +80,7 @@ class Agreement:
 
 @dataclass(frozen=True)
 class JudgementComparison:
-    """The agreement in figures, and the verdict on fusion by each set of judgements as a sentence."""
+    """The agreement in figures, and a sentence for each set of judgements on whether fusion beats the best model."""
 
     agreement: Agreement
     real_finding: str

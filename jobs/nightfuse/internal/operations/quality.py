@@ -1,4 +1,8 @@
-"""Evaluate and tune a published night, from its compacted lists."""
+"""Evaluate and tune a published night, for `Project.evaluate` and `Project.tune`.
+
+Both start from the compacted lists, which are the models' hits as the night's run stored them. They can therefore try
+other fusion settings without the producers' files. A `Snapshot` is the Delta table at one version.
+"""
 
 from collections.abc import Callable, Mapping
 from datetime import date
@@ -57,7 +61,7 @@ def evaluate_night(
     """Evaluate a release. `Project.evaluate` describes the arguments and the errors."""
     evaluator = load_evaluator(config.evaluation, settings)
     release = catalog.find_release(snapshot, night)
-    changes = _fusion_changes(settings)
+    changes = _select_fusion_changes(settings)
     lists = _load_lists(snapshot.store, config, release, evaluator, changes)
     # The reranked order belongs to the published fusion, so it says nothing about another one.
     reranked = None if changes else evaluate.read_reranked_rankings(snapshot.store, release, evaluator)
@@ -74,7 +78,7 @@ def tune_night(
     """Learn weights on a release. `Project.tune` describes the arguments and the errors."""
     evaluator = load_evaluator(config.evaluation, settings)
     release = catalog.find_release(snapshot, night)
-    lists = _load_lists(snapshot.store, config, release, evaluator, _fusion_changes(settings))
+    lists = _load_lists(snapshot.store, config, release, evaluator, _select_fusion_changes(settings))
     return tune_weights(lists, evaluator, on_progress)
 
 
@@ -83,7 +87,7 @@ def list_unweighted_models(config: Config) -> list[str]:
     return [name for name, model in config.models.items() if not model.weight]
 
 
-def _fusion_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _select_fusion_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: value for name, value in settings.items() if name not in _EVALUATOR_SETTINGS and value not in (None, {})
     }
@@ -96,11 +100,11 @@ def _load_lists(
     lists = QueryLists.from_release(store, release, evaluator.queries, list_unweighted_models(config))
     if not changes:
         return lists
-    fusion = dict(changes)
-    weights = fusion.pop("weights", {})
-    depths = fusion.pop("depth", {})
+    fusion_changes = dict(changes)
+    weights = fusion_changes.pop("weights", {})
+    depths = fusion_changes.pop("depth", {})
     depths = dict(depths) if isinstance(depths, Mapping) else {OTHER_MODELS: depths}
     if OTHER_MODELS in depths:
         default_depth = depths.pop(OTHER_MODELS)
         depths = dict.fromkeys(lists.weightings, default_depth) | depths
-    return lists.with_settings(fusion, weights, depths)
+    return lists.with_settings(fusion_changes, weights, depths)

@@ -1,4 +1,8 @@
-"""Roll a night back in the table and then in the sinks."""
+"""Roll a night back in the table and then in the sinks.
+
+This is the work of `Project.rollback`. `release.rollback` restores the night's previous rankings in the Delta table. A
+sink is another system, such as PostgreSQL, with a copy of them.
+"""
 
 from dataclasses import dataclass
 from datetime import date
@@ -20,7 +24,7 @@ class RollbackResult:
         rolled_back: The id of the release that was taken out.
         release_id: The id of the release that is current now, or None if the night was withdrawn.
         live_night: The night that is live now, or None if the table is empty.
-        sink_failure: Why a sink still has the release that was taken out. `Project.sync` catches up.
+        sink_failure: Why a sink still has the release that was taken out. `Project.sync` updates the sink.
     """
 
     night: date

@@ -1,4 +1,8 @@
-"""Run one night or a backfill in this process, without a scheduler."""
+"""Run one night or a backfill in this process, without a scheduler.
+
+This is the work of `Project.run` and `Project.backfill`. A run takes the models' dumps (their files of hits for one
+night) through the stages that `internal.stages` describes, and publishes the fused rankings as a release.
+"""
 
 from datetime import date, timedelta
 from typing import Any
@@ -128,8 +132,8 @@ def run_backfill(
 def forecast(config: Config, request: RunRequest) -> RunResult:
     """Return what a run would do and why, without writing anything."""
     run = resolve_night.plan(config, request.model_copy(update={"no_wait": True}))
-    dumps = {name: ingest.plan(run, name) for name in run.models}
-    weighted = {name: dump for name, dump in dumps.items() if run.models[name].weight}
+    dump_states = {name: ingest.plan(run, name) for name in run.models}
+    weighted = {name: dump for name, dump in dump_states.items() if run.models[name].weight}
 
     absent = {name: dump.reason for name, dump in weighted.items() if isinstance(dump, Absent)}
     if len(absent) == len(weighted) or any(run.models[name].is_needed_to_publish for name in absent):
@@ -143,7 +147,7 @@ def forecast(config: Config, request: RunRequest) -> RunResult:
         return RunResult(run.night, RunState.WOULD_CHANGE, None, work + degraded)
 
     snapshot = Snapshot(run.store)
-    identity, _ = up_to_date.identify_with_texts(run, dumps, snapshot)
+    identity, _ = up_to_date.identify_with_texts(run, dump_states, snapshot)
     skip = up_to_date.find_reason_to_skip(run, snapshot, identity)
     if skip:
         return _describe_skip(run.night, skip)

@@ -1,4 +1,7 @@
-"""Prepare what `nightfuse serve` needs before it starts: the access token, a release tracker and a socket."""
+"""Prepare what `nightfuse serve` needs before it starts: the access token, a release tracker and a socket.
+
+The tracker, `serving.tracker`, follows the newest published rankings and keeps a local copy of them.
+"""
 
 import os
 import socket

@@ -1,4 +1,8 @@
-"""Say whether the table is fresh and complete, for monitors, and what state a night is in, for consumers."""
+"""Say whether the table is fresh and complete, for monitors, and what state a night is in, for consumers.
+
+This is the work of `Project.status` and `Project.describe_change`. A `Snapshot` is the Delta table of rankings at one
+version, and its live release is the published rankings of the newest night.
+"""
 
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
@@ -34,8 +38,8 @@ class Status:
         age_hours: The hours since the live release was published.
         stale: Whether the live night is older than `due_night`.
         degraded: Whether any model is missing.
-        problems: A sentence for each entry of the next two lists.
-        sink_problems: A message for each sink that is behind the table.
+        problems: A sentence for each entry of `sink_problems` and `nights_with_restored_blocks`.
+        sink_problems: A message for each sink (a copy in a system such as PostgreSQL) that is out of date.
         nights_with_restored_blocks: The nights into which another writer has put a blocked document back.
     """
 

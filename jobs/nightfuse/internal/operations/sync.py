@@ -1,4 +1,8 @@
-"""Bring the sinks up to date with the table. A sink that fails undoes nothing in the table."""
+"""Bring the sinks up to date with the table. A sink that fails undoes nothing in the table.
+
+A sink is another system, such as PostgreSQL, with a copy of the live release, which is the newest night's rankings.
+`Project.sync` calls this module, and so do runs, rollbacks and blocks after they change the Delta table.
+"""
 
 from contextlib import suppress
 
@@ -11,7 +15,7 @@ from nightfuse.internal.store.table_name import open_store
 
 
 def sync(config: Config, force: bool = False, send_alert: bool = False) -> None:
-    """Load the live release into each sink that is behind.
+    """Load the live release into each sink that is out of date.
 
     Args:
         config: The project's settings.

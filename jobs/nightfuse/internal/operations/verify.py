@@ -1,4 +1,8 @@
-"""Verify, and optionally repair, the store and then the sinks."""
+"""Verify, and optionally repair, the store and then the sinks.
+
+This is the work of `Project.verify`. The package `integrity` checks nightfuse's own files, and `sinks` checks the
+copies of the rankings in systems such as PostgreSQL.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Write rankings as TREC, JSON Lines, CSV or Parquet.
+"""Write rankings as TREC, JSON Lines, CSV or Parquet, for commands such as `nightfuse fuse` and `nightfuse export`.
 
 No format ever changes an id. If a format cannot hold one, the writer raises an error that names a format that can.
 
@@ -136,7 +136,7 @@ def _make_strictly_falling(scores: np.ndarray, starts_query: np.ndarray) -> np.n
     bits = scores.astype(np.float32).view(np.int32).astype(np.int64)
     steps = np.where(bits < 0, -(bits & _FLOAT32_MAGNITUDE_BITS), bits)
 
-    # A sequence falls strictly if it never rises once each row's number is added, and a running minimum enforces that.
+    # steps[i] falls strictly exactly if steps[i] + i never rises, which a running minimum of that sum enforces.
     # Each query is also shifted far below the one before it, so that the minimum starts afresh.
     offsets = np.arange(len(scores)) - np.cumsum(starts_query) * _STEPS_BETWEEN_QUERIES
     lowered_steps = np.minimum.accumulate(steps + offsets) - offsets

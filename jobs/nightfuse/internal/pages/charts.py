@@ -1,7 +1,8 @@
 """The front page's line charts, each of which follows one measure over the nights.
 
-Every value was recorded in a manifest at the release's audit, so a chart reads no rows. This module chooses the
-measures and computes the coordinates, and the template `chart.html` draws them as SVG.
+`pages.front` shows them in Airflow's UI. Each point is a release, one version of a night's rankings. Its values were
+saved in its `Manifest` by the audit (the checks before publishing, which hold back a bad release), so a chart reads no
+rows. This module chooses the measures and computes the coordinates, and the template `chart.html` draws them as SVG.
 """
 
 from collections.abc import Callable
@@ -184,6 +185,7 @@ def _get_coverage(model: str, release: Manifest) -> float | None:
     release_model = release.models.get(model)
     if release_model is None:
         return None
+    # The profile is the audit's statistics of this model's hits.
     if release_model.profile:
         return min(release_model.profile.coverage, 1)
     return 0 if release_model.absent else None

@@ -1,4 +1,8 @@
-"""Turn a table's status into the banners on its front page, each of which says what is wrong and what to do next."""
+"""Turn a table's status into the banners on its front page, each of which says what is wrong and what to do next.
+
+`pages.front` shows them in Airflow's UI. The status comes from `Project.status`. The live release is the newest night's
+published rankings, and a held release is one that failed its audit and was not published.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

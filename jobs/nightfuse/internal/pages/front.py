@@ -1,6 +1,8 @@
 """A table's front page: what is live, what needs attention, how the measures drift, and the list of releases.
 
-The page covers a fixed number of nights and links to the older ones, so that its cost does not grow with the store.
+`nightfuse_airflow.web` serves this HTML page in Airflow's UI. A release is one version of a night's rankings, and the
+live one belongs to the newest night. The page covers a fixed number of nights and links to the older ones, so that its
+cost does not grow with the store.
 """
 
 from datetime import date

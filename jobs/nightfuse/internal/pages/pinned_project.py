@@ -1,4 +1,4 @@
-"""The `Project` that serves one request for a page."""
+"""The `Project` that serves one request for an HTML page in Airflow's UI. `nightfuse_airflow.web` creates it."""
 
 from datetime import date
 from functools import cached_property
@@ -28,7 +28,7 @@ class PinnedProject(Project):
 
         Args:
             night: The release's night.
-            name: The `report_name` of its manifest, or its id.
+            name: The `report_name` of its manifest, or its id. The `report_name` survives a block or a repair.
 
         Raises:
             DamagedError: The night's history is damaged.

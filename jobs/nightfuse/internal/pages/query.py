@@ -1,7 +1,8 @@
 """The page that finds a query and explains its ranking, alone or side by side with another release's.
 
-The explanation comes from `Project.explain`. This module adds the question, and each hit's text and grade. The user's
-search may be a query's id, a whole question or a few words. For words, the page lists the questions that have them.
+`nightfuse_airflow.web` serves it in Airflow's UI. A release is one version of a night's rankings. The explanation comes
+from `Project.explain`. This module adds the question, and each hit's text and grade. The user's search may be a query's
+id, a whole question or a few words. For words, the page lists the questions that have them.
 """
 
 from dataclasses import dataclass, field
@@ -143,7 +144,7 @@ def _find_release(project: PinnedProject, key: str) -> ReleaseInfo:
 
 
 def _list_menu_releases(project: PinnedProject, shown_releases: list[ReleaseInfo]) -> list[ReleaseInfo]:
-    """List the releases to offer, newest first: those of the last nights, and of each shown night and its previous."""
+    """List the releases of the last 14 nights, of each shown night and of the night before it, newest first."""
     nights = project.nights()
     menu_nights = set(nights[-_NIGHTS_IN_MENU:])
     for shown in shown_releases:

@@ -1,7 +1,8 @@
 """A release's page in Airflow's UI, and the stand-alone report that the page links to.
 
-Both come from the same template in the package `report`. The page is computed for each request, so it has the release's
-present state. The stand-alone file has the state from when the run ended.
+A release is one version of a night's rankings, and `nightfuse_airflow.web` serves both views of it. They come from the
+same template in the package `report`. The page is computed for each request, so it has the release's present state. The
+stand-alone file has the state from when the run ended.
 """
 
 from datetime import date

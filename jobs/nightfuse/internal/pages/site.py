@@ -1,4 +1,7 @@
-"""Build the links between a table's pages, and render a page's template."""
+"""Build the links between a table's pages, and render a page's template.
+
+The pages are the HTML that `nightfuse_airflow.web` serves in Airflow's UI, for each table of rankings.
+"""
 
 from dataclasses import dataclass
 from datetime import timedelta
@@ -31,7 +34,7 @@ class SiteLinks:
     def release_key(self, release: Manifest) -> str:
         """Return the text that names a release in an address, in the form `NIGHT/REPORT_NAME`.
 
-        The release's id would not do, because a held release and a published one can have the same id.
+        We avoid the release's id, because a release that failed its audit can have the same id as a published one.
         """
         return f"{release.night}/{release.report_name}"
 

@@ -1,8 +1,8 @@
 """`nightfuse ask`, which answers a question from the best fused passages and names its sources.
 
-If the live release has the question, its published ranking is used. Otherwise the corpus is searched with each model's
-encoder, and the lists are fused and reranked with the config's settings. If the config has an `ask` section, a chat
-model then writes an answer from those passages.
+If the live release (the newest published rankings) has the question, its published ranking is used. Otherwise the
+corpus is searched with each model's encoder, and the lists are fused and reranked with the config's settings. If the
+config has an `ask` section, a chat model then writes an answer from those passages.
 """
 
 import logging
@@ -62,13 +62,13 @@ class Answer:
     source: str
 
 
-def answer_question(config: Config, question: str, wanted: int, progress: Progress) -> Answer:
+def answer_question(config: Config, question: str, max_passages: int, progress: Progress) -> Answer:
     """Find the best passages for a question, and have the configured chat model answer from them.
 
     Args:
         config: The project's settings.
         question: The user's question.
-        wanted: The most passages to answer from.
+        max_passages: The most passages to answer from.
         progress: A function that is told how many passages have been embedded, if a search has to embed any.
 
     Raises:
@@ -84,13 +84,13 @@ def answer_question(config: Config, question: str, wanted: int, progress: Progre
 
     passages = None
     if live_night:
-        passages = _read_published_passages(config, live_night, corpus_location, question, wanted)
+        passages = _read_published_passages(config, live_night, corpus_location, question, max_passages)
     if passages is not None:
         source = f"the published night {live_night}"
     else:
         source = "a live search"
         block_filter = snapshot.block_list.build_filter(config.fusion.document)
-        passages = _search_passages(config, corpus_location, question, block_filter, progress)[:wanted]
+        passages = _search_passages(config, corpus_location, question, block_filter, progress)[:max_passages]
 
     if not (config.ask and passages):
         return Answer(question, answer=None, passages=passages, cited=[], source=source)
@@ -102,17 +102,17 @@ def _read_published_passages(
     config: Config, night: date, corpus_location: str, question: str, top_k: int
 ) -> list[Hit] | None:
     """Return a night's hits for a question, or None if its release does not have the question or a hit's text."""
-    table = reader.open(config.store, night)
-    if not table.manifest.corpus:
+    night_reader = reader.open(config.store, night)
+    if not night_reader.manifest.corpus:
         # This release has no stored texts, so they are read from the user's corpus.
-        table = reader.open(config.store, night, corpus_location)
+        night_reader = reader.open(config.store, night, corpus_location)
     try:
-        if table.manifest.texts.queries:
-            query_id = table.query_id_of(question)
+        if night_reader.manifest.texts.queries:
+            query_id = night_reader.query_id_of(question)
         else:
             # Without a file of questions, a query can be found only if its id is the question itself.
             query_id = text_files.collapse_whitespace(question)
-        hits = table.top_k(query_id, top_k, texts=True)
+        hits = night_reader.top_k(query_id, top_k, texts=True)
     except UnknownQueryError:
         return None
     if any(hit.text is None for hit in hits):
@@ -129,12 +129,13 @@ def _search_passages(
     lists = {}
     for name, model in fused_models.items():
         if model.encoder and corpus:
+            # A model's `depth` is the number of its top hits that the fusion uses.
             depth = model.depth or _DEFAULT_DEPTH
             lists[name] = next(search_corpus(open_store(config), model.encoder, corpus, [question], depth, progress))
     if not lists:
         raise NightfuseError("The table does not have this question, and no model has an `encoder` to search with.")
 
-    hits = live.fuse_rankings(lists, fused_models, config.fusion, {}, block_filter)
+    hits = live.fuse_rankings(lists, fused_models, config.fusion, scores={}, blocked=block_filter)
     hits = [replace(hit, text=corpus[hit.passage_id]) for hit in hits]
     if config.rerank and hits:
         return _rerank_hits(config, config.rerank, question, hits)[: config.rerank.keep]
@@ -172,7 +173,7 @@ def _score_hits(config: Config, settings: Rerank, question: str, hits: list[Hit]
             raise TransientError("it would take more requests than `rerank.max_requests` allows")
 
     with scoring.open_scorer(settings, charge_request) as scorer:
-        candidates.score_pairs(scorer, cache, most_failures=0)
+        candidates.score_pairs(scorer, cache, max_failures=0)
     if candidates.failures:
         log.warning("Reranking failed, so the passages keep their fused order: %s", "; ".join(candidates.failures))
         return None

@@ -1,8 +1,8 @@
 """Cuts PDF, text and Markdown files into overlapping chunks, which become the passages of a corpus.
 
-A chunk's id names its file, its page if the file is a PDF, and a hash of its text, as in `atlas.pdf#p2-1a2b3c4d`. The
-id therefore changes only when the chunk's own text does. Judgements and blocks refer to these ids, so a change to how
-texts are cut would detach them from their chunks.
+`rag.retrieve` searches these passages. A chunk's id names its file, its page if the file is a PDF, and a hash of its
+text, as in `atlas.pdf#p2-1a2b3c4d`. The id therefore changes only when the chunk's own text does. Relevance judgements
+and takedown blocks refer to these ids, so a change to how texts are cut would detach them from their chunks.
 
 Markdown keeps its line breaks and is first split at its headings. Each chunk then starts with the headings above it, so
 that it makes sense on its own. In the other formats, every run of whitespace becomes one space.
@@ -107,6 +107,7 @@ def cut_text(text: str, size: int, overlap: int, heading: str = "", fits: FitsMo
         >>> list(cut_text("one two three four five six seven", size=20, overlap=5))
         ['one two three four', 'four five six seven']
     """
+    # If the heading does not fit twice, it would take more than half of the token limit.
     if not fits(heading + heading):
         heading = ""
     start = 0
@@ -245,7 +246,7 @@ def _cut_sections(sections: Iterable[_Section], size: int, overlap: int, fits: F
             is_in_first_chunk = bool(chunks) and heading in chunks[0]
             if heading not in seen_headings and not is_in_first_chunk:
                 # There was no room for this heading, so it gets chunks of its own and its words can still be found.
-                yield from cut_text(heading, size, overlap, "", fits)
+                yield from cut_text(heading, size, overlap, heading="", fits=fits)
             seen_headings.add(heading)
         yield from chunks
 

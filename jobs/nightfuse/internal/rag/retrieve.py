@@ -1,7 +1,7 @@
 """`nightfuse retrieve`, a producer of dumps for users who have documents but no retrieval pipeline of their own.
 
 It searches the corpus for every question with each model that has an `encoder`, and writes the hits as that model's
-dump. It never overwrites a dump or a corpus that something else wrote.
+dump, the input of a nightly run. It never overwrites a dump or a corpus that something else wrote.
 """
 
 import json
@@ -37,7 +37,7 @@ _SIGNATURE = {"made_by": "nightfuse retrieve"}
 
 
 def retrieve_dumps(
-    config: Config, source: Path | None, night: date, top_k: int, size: int, overlap: int, progress: Progress
+    config: Config, source: Path | None, night: date, top_k: int, chunk_size: int, overlap: int, progress: Progress
 ) -> dict[str, str]:
     """Write a night's dump for each model that has an encoder, and the corpus that the dumps refer to.
 
@@ -49,7 +49,7 @@ def retrieve_dumps(
             `texts.corpus`. With None, the corpus that is already there is searched.
         night: The night to write the dumps for.
         top_k: The most hits for each query.
-        size: The most characters in a chunk.
+        chunk_size: The most characters in a chunk.
         overlap: About how many characters neighbouring chunks share.
         progress: A function that is told how many passages have been embedded.
 
@@ -76,7 +76,7 @@ def retrieve_dumps(
         raise NightfuseError(f"There is no file or folder at {source}.")
     if source and chunking.holds_documents(source):
         fits = partial(_fits_local_models, list(encoders.values()))
-        corpus = chunking.chunk_documents(source, size, overlap, locations.queries, fits)
+        corpus = chunking.chunk_documents(source, chunk_size, overlap, locations.queries, fits)
         is_corpus_in_place = False
     else:
         # A ready-made corpus is not cut, because its judgements refer to its own ids.

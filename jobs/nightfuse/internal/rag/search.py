@@ -1,7 +1,7 @@
 """Exact search over a corpus in memory, with BM25 or with an embedding model.
 
-Each method gives one array of scores for each query, with a score for every passage. A score of minus infinity means
-that the passage is not a hit at all.
+`nightfuse retrieve` and `nightfuse ask` use it. Each method gives one array of scores for each query, with a score for
+every passage. A score of minus infinity means that the passage is not a hit at all.
 """
 
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ from nightfuse.internal.store.store import Store
 
 _NOT_A_HIT = -np.inf
 _MAX_QUERIES_PER_STEP = 32
-# Against a large corpus, a step takes fewer queries so that its matrix of scores stays within 64 MiB.
+# A step takes at most 32 queries, and fewer if that would be more than 2**24 scores (64 MiB of float32).
 _MAX_SCORES_PER_STEP = 1 << 24
 
 

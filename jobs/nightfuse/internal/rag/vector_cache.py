@@ -1,8 +1,8 @@
 """Keeps the passages' vectors in the store, so that only new passages are embedded.
 
-An encoder's vectors are in one main file, keyed by a digest of each passage's text. New vectors are saved in small
-extra files as they arrive, so an interrupted run loses none that it has paid for. At the end the main file is rewritten
-with the vectors of the current corpus, and the extra files are deleted.
+`rag.search` gets its passage embeddings here. An encoder's vectors are in one main file, keyed by a digest of each
+passage's text. New vectors are saved in small extra files as they arrive, so an interrupted run loses none that it has
+paid for. At the end the main file is rewritten with the vectors of the current corpus, and the extra files are deleted.
 """
 
 import logging

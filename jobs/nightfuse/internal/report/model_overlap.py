@@ -1,7 +1,7 @@
 """Measure how similar the models' lists are, and which models decide the fused top 10, for a release's report.
 
-The report must be quick on a night of any size, so the measures come from a sample of the queries. On a small night,
-the sample is all of them.
+A list is one model's hits for one query, and `report.release` is the caller. The report must be quick on a night of any
+size, so the measures come from a sample of the queries. On a small night, the sample is all of them.
 """
 
 from collections import Counter
@@ -88,11 +88,11 @@ def _measure_shared_hits(lists_by_model: dict[str, pa.RecordBatch]) -> dict[str,
     _, query_by_list = factorize_strings_sorted(pa.concat_arrays([lists["query_id"] for lists in batches]))
     doc_ids = pa.concat_arrays([lists["doc_ids"].flatten() for lists in batches])
     candidate_by_hit = find_candidates(doc_ids, np.concatenate(list_lengths), query_by_list).candidate_index_by_hit
-    model_by_hit = compute_list_indices(np.array([lengths.sum() for lengths in list_lengths]))
+    model_index_by_hit = compute_list_indices(np.array([lengths.sum() for lengths in list_lengths]))
 
     # The matrix has a row for each model and a column for each candidate. There are no more candidates than hits.
     has_candidate = np.zeros((len(batches), len(candidate_by_hit)), bool)
-    has_candidate[model_by_hit, candidate_by_hit] = True
+    has_candidate[model_index_by_hit, candidate_by_hit] = True
     row_by_model = dict(zip(lists_by_model, has_candidate, strict=True))
 
     shares = {}

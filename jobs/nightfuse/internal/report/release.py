@@ -1,8 +1,9 @@
 """Gather the values of a release's report, and write the report into the store as a stand-alone file.
 
-Most of the report comes straight from the manifest. This module adds what has to be computed from stored rows: the
-changes since the previous release, and the overlap between the models. If those rows are damaged, the report is still
-made without that part, because a damaged release is one that people need to look at.
+The `report` stage writes the file, and `pages.release` shows the same values in Airflow's UI. Most of them come
+straight from the manifest, the record of a release (one version of a night's rankings). This module adds what has to be
+computed from stored rows: the changes since the previous release, and the overlap between the models. If those rows are
+damaged, the report is still made without that part, because a damaged release is one that people need to look at.
 """
 
 from contextlib import suppress

@@ -1,7 +1,8 @@
 """Set up Jinja, with the filters and constants that all templates share.
 
-Ids, questions and texts come from outside, so every value is escaped. A value that a template uses but was not given
-is an error, and not an empty string.
+The templates are those of a release's HTML report, and of the pages in Airflow's UI (`internal.pages`). Ids, questions
+and texts come from outside, so every value is escaped. A value that a template uses but was not given is an error, and
+not an empty string.
 """
 
 import re

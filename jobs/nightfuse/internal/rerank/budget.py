@@ -1,8 +1,9 @@
 """Enforces `max_requests`, the hard cap on requests to a remote model, across tasks, retries and runs.
 
-A *budget* is the name of what one cap covers, such as a night or a backfill. Before the driver hands out work, it
-*reserves* the requests for that attempt and gives each task a *quota*. A task records its requests a few at a time,
-before it sends them, so even a task that is killed has never sent more than it recorded.
+The `rerank` stage and `nightfuse judge` use it. A *budget* is the name of what one cap covers, such as a night or a
+backfill. Before the driver hands out work, it *reserves* the requests for that attempt and gives each task a *quota*. A
+task records its requests a few at a time, before it sends them, so even a task that is killed has never sent more than
+it recorded.
 
 The counts are empty files in the budget's folder in the store. A file's name ends in its count, so that one listing
 reads them all:
@@ -63,19 +64,19 @@ class QuotaTracker:
     """Counts one task's requests against its quota. Several threads may share it.
 
     Args:
-        grant: The task's quota.
+        quota: The task's quota.
 
     Attributes:
         requests_sent: How many requests have been charged so far.
     """
 
-    def __init__(self, grant: RequestQuota) -> None:
+    def __init__(self, quota: RequestQuota) -> None:
         self.requests_sent = 0
-        self._quota = grant
+        self._quota = quota
         self._lock = Lock()
-        self._spent_folder = f"{grant.folder}/spent/{grant.attempt}"
+        self._spent_folder = f"{quota.folder}/spent/{quota.attempt}"
         # Spark may run a task again, or twice at the same time, so each execution has a counter of its own.
-        self._counter_name = f"{grant.task}-{uuid4().hex[:8]}"
+        self._counter_name = f"{quota.task}-{uuid4().hex[:8]}"
         self._requests_recorded = 0
         self._requests_allowed = 0
 
@@ -120,7 +121,7 @@ class QuotaTracker:
 
 @contextmanager
 def reserve_requests(
-    store: Store, budget: str, night: date, needs: list[int], cap: int, advice: str
+    store: Store, budget: str, night: date, requests_per_task: list[int], cap: int, advice: str
 ) -> Iterator[list[RequestQuota]]:
     """Reserve the requests for one attempt at a night, and on leaving release those that were not sent.
 
@@ -128,7 +129,7 @@ def reserve_requests(
         store: The store that holds the counts.
         budget: The name of the budget. All attempts under one name share the cap.
         night: The night that the requests are for.
-        needs: How many requests each task will send if none fails.
+        requests_per_task: How many requests each task will send if none fails.
         cap: The value of `max_requests`.
         advice: A sentence for the error message, which tells the user what to do if the cap is too low.
 
@@ -141,7 +142,7 @@ def reserve_requests(
     """
     folder = store.rerank_budget(budget)
     _release_earlier_reservations(store, folder, night)
-    needed = sum(needs)
+    needed = sum(requests_per_task)
     available = max(cap - _count_used_requests(store, folder), 0)
     if needed > available:
         raise NightfuseError(
@@ -149,14 +150,15 @@ def reserve_requests(
             f"left for the budget {budget}. Nothing was sent. {advice}"
         )
 
-    wanted_spare = _RETRIES_PER_REQUEST * needed + _SPARE_REQUESTS_PER_TASK * len(needs)
+    wanted_spare = _RETRIES_PER_REQUEST * needed + _SPARE_REQUESTS_PER_TASK * len(requests_per_task)
     spare = min(available - needed, wanted_spare)
     # The spare requests are shared out in proportion to each task's need.
-    shares = [need + spare * need // max(needed, 1) for need in needs]
+    shares = [need + spare * need // max(needed, 1) for need in requests_per_task]
     attempt = f"{night}-{uuid4().hex[:8]}"
     reservation_file = f"{folder}/reserved/{attempt}={sum(shares)}"
     store.write(reservation_file, b"")
     try:
+        # Counting again after the write finds any run that reserved at the same time.
         if needed and _count_used_requests(store, folder) > cap:
             raise TransientError(f"Another run has just reserved the requests that were left for the budget {budget}.")
         yield [RequestQuota(store, folder, attempt, reservation_file, task, share) for task, share in enumerate(shares)]

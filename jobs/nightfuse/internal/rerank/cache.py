@@ -1,7 +1,8 @@
 """A cache of model scores in the store, so that an unchanged pair of a question and a text is paid for only once.
 
-Each combination of method, model, endpoint and version has a folder of Arrow files, which map a hash of a pair to its
-score. Writers need no lock: they only add files, and a file is removed only after it has been merged into a new one.
+Rerankers and `nightfuse judge` use it. Each combination of method, model, endpoint and version has a folder of Arrow
+files, which map a hash of a pair to its score. Writers need no lock: they only add files, and a file is removed only
+after it has been merged into a new one.
 """
 
 import hashlib
@@ -20,7 +21,7 @@ from nightfuse.internal.store.store import Store
 _KEY_BYTES = 16
 _KEY_TYPE = pa.binary(_KEY_BYTES)
 _SCHEMA = pa.schema({"key": _KEY_TYPE, "score": pa.float64()})
-# A merge reads all its files into memory, so it takes only small files, and a limited number of them.
+# A merge reads all its files into memory, so it takes at most 1,000 files of under 8 MiB each.
 _SMALL_FILE_BYTES = 8 << 20
 _FILES_PER_MERGE = 1000
 

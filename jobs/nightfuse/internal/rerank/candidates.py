@@ -1,7 +1,8 @@
-"""Scores the candidates of a group of queries, such as a bucket, and reorders their hits by those scores.
+"""Scores the candidates of a group of queries with a reranker, and reorders their hits by those scores.
 
-A query's candidates are its `top_n` fused hits. A query is reranked only if all its candidates have a text and a score,
-and otherwise it keeps its fused order.
+The callers are `engine.jobs.reranking`, `nightfuse ask` and `nightfuse judge`. A query's candidates are its `top_n`
+fused hits. A query is reranked only if all its candidates have a text and a score, and otherwise it keeps its fused
+order.
 """
 
 from collections import Counter
@@ -45,19 +46,19 @@ class RerankCandidates:
 
     @classmethod
     def from_texts(
-        cls, candidates: Mapping[str, list[str]], queries: Mapping[str, str], documents: Mapping[str, str]
+        cls, doc_ids_by_query: Mapping[str, list[str]], questions: Mapping[str, str], documents: Mapping[str, str]
     ) -> "RerankCandidates":
         """Pair each query's question with the texts of its candidates.
 
         Args:
-            candidates: The document ids of each query's candidates in fused order, by query id.
-            queries: The questions, by query id.
+            doc_ids_by_query: The document ids of each query's candidates in fused order.
+            questions: The questions, by query id.
             documents: The texts, by document id.
         """
         pairs = {}
         queries_without_text = []
-        for query_id, doc_ids in candidates.items():
-            question = queries.get(query_id)
+        for query_id, doc_ids in doc_ids_by_query.items():
+            question = questions.get(query_id)
             if question and documents.keys() >= set(doc_ids):
                 pairs[query_id] = [(question, documents[doc_id]) for doc_id in doc_ids]
             else:
@@ -68,9 +69,9 @@ class RerankCandidates:
         """Replace `scores` with those that the cache has for these pairs."""
         self.scores = cache.get(chain.from_iterable(self.pairs.values())) if cache else {}
 
-    def find_unscored_pairs(self, queries: list[str]) -> list[Pair]:
+    def find_unscored_pairs(self, query_ids: list[str]) -> list[Pair]:
         """Return the distinct pairs that have no score yet, among those of the queries with these ids."""
-        unscored = (pair for query_id in queries for pair in self.pairs[query_id] if pair not in self.scores)
+        unscored = (pair for query_id in query_ids for pair in self.pairs[query_id] if pair not in self.scores)
         return list(dict.fromkeys(unscored))
 
     def count_requests(self, rerank: Rerank) -> int:
@@ -85,17 +86,17 @@ class RerankCandidates:
         requests.discard(())
         return len(requests)
 
-    def score_pairs(self, scorer: Scorer, cache: ScoreCache | None, most_failures: int) -> None:
+    def score_pairs(self, scorer: Scorer, cache: ScoreCache | None, max_failures: int) -> None:
         """Score the pairs that have no score yet, and update `scores`, `failures` and `counts`.
 
         Args:
             scorer: The open reranker.
             cache: The cache to add each score to as it arrives, if there is one.
-            most_failures: How many queries may fail. Once more have failed, the rest are left unscored.
+            max_failures: How many queries may fail. Once more have failed, the rest are left unscored.
         """
         query_ids = list(self.pairs)
         for start in range(0, len(query_ids), _QUERIES_PER_STEP):
-            if self.failures.total() > most_failures:
+            if self.failures.total() > max_failures:
                 break
             self._score_queries(query_ids[start : start + _QUERIES_PER_STEP], scorer, cache)
         flat_queries = sum(self._is_flat(query_id) for query_id in query_ids)
@@ -123,6 +124,7 @@ class RerankCandidates:
             rows = batch.take(order).set_column(batch.schema.get_field_index("rank"), "rank", pa.array(new_ranks))
             rows = rows.append_column("fused_rank", pa.array(ranks[order], mask=is_not_reranked))
             rows = rows.append_column("rerank_score", pa.array(rerank_scores, mask=is_not_reranked))
+            # Each query keeps its rows' positions in the batch, so the old `ranks` equal the new ones row by row.
             yield rows.filter(ranks <= rerank.keep) if rerank.keep else rows
 
     def _score_queries(self, query_ids: list[str], scorer: Scorer, cache: ScoreCache | None) -> None:

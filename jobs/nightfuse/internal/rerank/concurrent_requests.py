@@ -1,7 +1,8 @@
 """Sends a remote reranker's requests several at a time, once the endpoint has shown that it works.
 
-Until the first score arrives, requests go one at a time, and a question is given up at its first failure. A wrong
-setting therefore costs one request for each question, and not one for each pair.
+The rerankers `api` and `llm` use it to score pairs of a question and a document's text. Until the first score arrives,
+requests go one at a time, and a question is given up at its first failure. A wrong setting therefore costs one request
+for each question, and not one for each pair.
 """
 
 from collections.abc import Callable, Sequence

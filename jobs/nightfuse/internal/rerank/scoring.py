@@ -1,4 +1,7 @@
-"""Opens the configured reranker as a `Scorer`, which hides whether its model is local or remote."""
+"""Opens the configured reranker as a `Scorer`, which hides whether its model is local or remote.
+
+The reranking job, `nightfuse ask` and `nightfuse doctor` all reach the modules in `rerank.methods` this way.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -1,16 +1,19 @@
 """The stages that turn a night's dumps into a published release. Start here to follow a night through the code.
 
+A dump is one model's files of hits for a night, and a release is one version of the night's fused rankings. The queries
+are hashed into buckets, and one task handles each bucket.
+
 Each stage is a task of the DAG, and has a module of the same name. They run in this order:
 
     resolve_night   Chooses the night, and freezes the settings in a `Run`.
     wait            Waits until a model's dump is complete. There is one such task for each model.
     ingest          Lists a model's dump, and looks for lists that were compacted from it before.
     size            Chooses the number of buckets and the memory.
-    compact         Checks every row of the new dumps, and rewrites them as compacted lists.
+    compact         Checks every row of the new dumps, and rewrites them as compacted lists: a file for each bucket.
     fuse            Fuses the lists into a `Draft`, which is a release that has not been audited yet.
     rerank          Reorders each query's best hits by their texts, if the config asks for it.
     audit           Checks the draft and saves it as a `Manifest`. A release that fails a check is held.
-    publish         Commits the release to the table.
+    publish         Commits the release to the Delta table.
     report          Writes the release's HTML report.
     vacuum          Deletes expired files.
 

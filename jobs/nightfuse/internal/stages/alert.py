@@ -1,8 +1,8 @@
 """Record what went wrong with a run, and tell the project's webhook about it once.
 
-A stage that fails saves an `Incident` as a run record, which `nightfuse status` also reads. The alert is sent only when
-the run ends, because until then a retry may succeed and clear the incident. A webhook that cannot be reached is logged,
-and never fails the night.
+`NightRun` calls this module. A stage that fails saves an `Incident` as a run record (a JSON file in the run's folder of
+the store), which `nightfuse status` also reads. The alert is sent only when the run ends, because until then a retry
+may succeed and clear the incident. A webhook that cannot be reached is logged, and never fails the night.
 """
 
 import json

@@ -1,6 +1,9 @@
 """The `audit` stage, which holds a release that looks wrong, so that the last good one stays live.
 
-The verdict rests on three kinds of check:
+Its input is the draft, a night's fused rankings that no reader sees yet. To hold a release is to leave it unpublished.
+A `Snapshot` of the Delta table supplies the earlier releases to compare with.
+
+The decision rests on three kinds of check:
 
 - The checks of single models, which `fuse` has run already and has left in the draft.
 - The checks of the night as a whole, which are listed in `NIGHT_CHECKS`.

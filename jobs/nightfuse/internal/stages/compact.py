@@ -1,8 +1,9 @@
 """The `compact` stage, which checks every row of the new dumps and rewrites them as compacted lists.
 
-A dump may consist of thousands of small files in any format. Its compacted lists are one Arrow file for each bucket of
-queries, so `fuse` can work on a bucket at a time. One job, in `engine.jobs.compaction`, handles all models together.
-This module chooses the dumps for that job, and saves what the job made of each.
+A dump is one model's hits for the night, and may consist of thousands of small files in any format. Its compacted lists
+are one Arrow file for each bucket (a group of queries), so `fuse` can work on a bucket at a time. One job, in
+`engine.jobs.compaction`, handles all models together. This module chooses the dumps for that job, and saves what the
+job made of each as a `CompactedLists` record, which names the files.
 """
 
 import logging
@@ -30,7 +31,7 @@ def plan(run: Run) -> Skip | dict[str, DumpState]:
     """Find the dumps that have to be compacted.
 
     Returns:
-        The present state of each dump that is pending or is no longer as `ingest` saved it, by the model's name.
+        The present state of each dump that is pending or has changed since `ingest` saved it, by the model's name.
         If there is no such dump, the result is a `Skip`.
 
     Raises:
@@ -116,7 +117,7 @@ def _accept_result(run: Run, name: str, dump: Pending, result: CompactionResult 
     result = _reuse_identical_files(run, name, result)
     if result.bad_rows:
         log.warning("%s: the bad rows are in %s", name, run.store.locate(result.bad_rows))
-    lists = CompactedLists(
+    lists_record = CompactedLists(
         id=dump.id,
         inputs=dump.inputs,
         created_at=now(),
@@ -124,8 +125,8 @@ def _accept_result(run: Run, name: str, dump: Pending, result: CompactionResult 
         reader_version=READER_VERSION,
         **dict(result),
     )
-    run.store.lists_file(run.night, name, dump.id).save(lists)
-    return ingest.reject_if_unusable(run, name, lists)
+    run.store.lists_file(run.night, name, dump.id).save(lists_record)
+    return ingest.reject_if_unusable(run, name, lists_record)
 
 
 def _reuse_identical_files(run: Run, name: str, result: CompactionResult) -> CompactionResult:
@@ -134,6 +135,7 @@ def _reuse_identical_files(run: Run, name: str, result: CompactionResult) -> Com
     A dump that was only copied or touched is compacted again, but this way its lists are stored only once.
     """
     for earlier in run.store.load_compacted_lists(run.night, name):
+        # `content` is a digest of the hits, and `buckets` holds the names of the bucket files.
         if earlier.content != result.content:
             continue
         try:

@@ -1,5 +1,7 @@
 """Tell whether a model's dump is complete, and whether it has changed since it was read. Nothing is written here.
 
+A dump is a model's files of hits for one night. The stages `wait`, `ingest`, `compact` and `publish` ask about it.
+
 A dump is complete when none of its files is still being written, and one of these holds:
 
 - It is a Delta table, whose log lists only finished files.
@@ -9,7 +11,8 @@ A dump is complete when none of its files is still being written, and one of the
 
 Files that several nights or models share must also hold a row that the model's `where` selects.
 
-The `wait` stage saves the two run records below, so that one look at a dump can build on the previous one.
+The `wait` stage saves `ListingFirstSeen` and `Searched` as run records (JSON files in the run's folder), so that one
+look at a dump can build on the previous one.
 """
 
 import os
@@ -118,20 +121,21 @@ def has_dump_changed(run: Run, name: str, inputs: DumpInputs, may_be_deleted: bo
     return True
 
 
-def is_from_current_path(run: Run, name: str, lists: CompactedLists) -> bool:
-    """Return whether lists were compacted from the named model's present `path`, even if the project has moved."""
-    if lists.inputs.path == run.models[name].path_for(run.night):
+def is_from_current_path(run: Run, name: str, lists_record: CompactedLists) -> bool:
+    """Return whether an earlier run's stored hits came from the model's present `path`, even if the project moved."""
+    if lists_record.inputs.path == run.models[name].path_for(run.night):
         return True
     relative_path = compute_path_from_store(run, name)
-    if lists.inputs.place:
-        return lists.inputs.place == relative_path
+    # The stored field `place` is the dump's path relative to the store.
+    if lists_record.inputs.place:
+        return lists_record.inputs.place == relative_path
     # Older records have no relative path, so only the end of their absolute path can be compared.
     path_ending = relative_path.rpartition("../")[2]
-    return lists.inputs.path.endswith(f"/{path_ending}")
+    return lists_record.inputs.path.endswith(f"/{path_ending}")
 
 
 def compute_path_from_store(run: Run, name: str) -> str:
-    """Return the named model's path relative to the store, or the path as it is if either of the two is remote."""
+    """Return the named model's path relative to the store, or the path as it is if it or the store is remote."""
     path = run.models[name].path_for(run.night)
     if files.is_remote(path) or files.is_remote(run.store.root):
         return path
@@ -185,8 +189,8 @@ def _find_quiet_period_start(run: Run, name: str, data_files: list[DumpFile]) ->
 
     # An object store's recent times cannot be trusted, as `ListingFirstSeen` explains.
     present_fingerprint = compute_fingerprint(data_files)
-    earlier_lists = run.store.load_compacted_lists(run.night, name)
-    if any(lists.inputs.fingerprint == present_fingerprint for lists in earlier_lists):
+    earlier_records = run.store.load_compacted_lists(run.night, name)
+    if any(lists_record.inputs.fingerprint == present_fingerprint for lists_record in earlier_records):
         return 0  # An earlier run has accepted these very files, so they need no second quiet period.
     first_seen = run.record_file(ListingFirstSeen, name).find()
     if first_seen and first_seen.fingerprint == present_fingerprint:

@@ -1,7 +1,8 @@
 """Run the stages that need an engine, which are `compact`, `fuse` and `rerank`.
 
-A stage is planned before any engine starts, so one that has nothing to do costs no JVM. If its work runs out of memory,
-it is tried again with twice the buckets and twice the memory. The later stages keep that larger sizing.
+An engine is Spark or a pool of threads, and `NightRun` is the caller. A stage is planned before any engine starts, so
+one that has nothing to do costs no JVM. If its work runs out of memory, it is tried again with twice the memory and
+twice the buckets (groups of queries, one for each task). The later stages keep that larger sizing.
 """
 
 import logging

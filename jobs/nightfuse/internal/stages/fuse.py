@@ -1,7 +1,9 @@
 """The `fuse` stage, which combines the models' compacted lists into one ranking for each query.
 
-Each task of the job, in `engine.jobs.fusion`, fuses one bucket and writes one Parquet file. Together the files make up
-a `Draft`. They are written into the table's folder, but no reader sees them until `publish` commits them.
+The compacted lists are the hits that the `compact` stage checked and stored. Each task of the job, in
+`engine.jobs.fusion`, fuses one bucket (a group of queries) and writes one Parquet file. Together the files make up a
+`Draft`, a release that has not been audited yet. They are written into the Delta table's folder, but no reader sees
+them until `publish` commits them.
 
 The audit's checks of single models run here and not in `audit`, so that an optional model that fails one can still be
 left out of the fusion.
@@ -72,27 +74,27 @@ def plan(run: Run) -> Skip | FusionPlan:
     Raises:
         NightfuseError: `compact` has not finished, no model has a usable dump, or the configured texts are missing.
     """
-    dumps = ingest.load_dump_states(run)
-    pending = [name for name, dump in dumps.items() if isinstance(dump, Pending)]
+    dump_states = ingest.load_dump_states(run)
+    pending = [name for name, dump in dump_states.items() if isinstance(dump, Pending)]
     if pending:
         raise NightfuseError(
             f"`compact` has not finished with {', '.join(pending)}, so nothing is fused. Run `compact` again."
         )
 
     snapshot = Snapshot(run.store)
-    identity, text_sources = identify_with_texts(run, dumps, snapshot)
+    identity, text_sources = identify_with_texts(run, dump_states, snapshot)
     skip = find_reason_to_skip(run, snapshot, identity)
     if skip:
         return skip
     text_sources.require_files()
 
-    model_checks = run_model_checks(run, select_lists_to_fuse(run, dumps), snapshot)
+    model_checks = run_model_checks(run, select_lists_to_fuse(run, dump_states), snapshot)
     # The checks have read samples of the lists. This process needs none of that memory while it waits for Spark.
     pa.default_memory_pool().release_unused()
     if model_checks.left_out:
         # Fewer models give a different release, and an earlier run may have published that one.
-        dumps |= {name: Absent(reason=reason) for name, reason in model_checks.left_out.items()}
-        identity, text_sources = identify_with_texts(run, dumps, snapshot)
+        dump_states |= {name: Absent(reason=reason) for name, reason in model_checks.left_out.items()}
+        identity, text_sources = identify_with_texts(run, dump_states, snapshot)
         skip = find_reason_to_skip(run, snapshot, identity)
         if skip:
             return skip
@@ -104,16 +106,16 @@ def work(run: Run, planned: FusionPlan, sizing: Sizing, engine: Engine) -> None:
     for name, reason in planned.model_checks.left_out.items():
         ingest.save_dump_state(run, name, Absent(reason=reason))
     meter = UsageMeter(sizing)
-    dumps = ingest.load_dump_states(run)
+    dump_states = ingest.load_dump_states(run)
 
-    lists = select_lists_to_fuse(run, dumps)
+    lists_records = select_lists_to_fuse(run, dump_states)
     weightings = {name: model.weighting for name, model in run.models.items()}
     block_filter = planned.block_list.build_filter(run.fusion.document)
-    tasks = fusion.plan_buckets(run.store, lists, weightings, run.fusion, sizing.buckets, block_filter)
+    tasks = fusion.plan_buckets(run.store, lists_records, weightings, run.fusion, sizing.buckets, block_filter)
     buckets = fusion.fuse_buckets(engine, tasks, run.night, planned.identity.release_id)
     run.store.require_visible(run.store.data_file(bucket.file) for bucket in buckets)
 
-    draft = _build_draft(run, planned, dumps, buckets, _collect_usage(run, meter, buckets))
+    draft = _build_draft(run, planned, dump_states, buckets, _collect_usage(run, meter, buckets))
     draft = texts.store_texts(draft, run.store, planned.text_sources, engine)
     run.record_file(Draft).save(draft)
     log.info("fused %s rows for %s queries", f"{draft.rows:,}", f"{draft.queries:,}")
@@ -145,7 +147,7 @@ def _collect_usage(run: Run, meter: UsageMeter, buckets: list[FusedBucket]) -> d
 def _build_draft(
     run: Run,
     planned: FusionPlan,
-    dumps: Mapping[str, DumpState],
+    dump_states: Mapping[str, DumpState],
     buckets: list[FusedBucket],
     usage: dict[str, JobUsage],
 ) -> Draft:
@@ -155,12 +157,13 @@ def _build_draft(
         name=f"{release_id}-{uuid4().hex[:8]}",  # The same release can be made twice, so its id is no unique name.
         release_id=release_id,
         ranking_id=planned.identity.ranking_id,
+        # Despite its name, `fused_at` is not a time. It is the id of the block list's commit.
         fused_at=planned.block_list.marker,
         night=run.night,
         created_at=now(),
         kernel_version=KERNEL_VERSION,
         fusion=StoredFusion.from_settings(run.fusion),
-        models=_describe_models(run, dumps, planned.model_checks, buckets),
+        models=_describe_models(run, dump_states, planned.model_checks, buckets),
         checks=planned.model_checks.checks,
         overrides=run.overrides,
         texts=StoredTextPaths.from_settings(run.texts),
@@ -174,7 +177,7 @@ def _build_draft(
 
 
 def _describe_models(
-    run: Run, dumps: Mapping[str, DumpState], model_checks: ModelCheckOutcome, buckets: list[FusedBucket]
+    run: Run, dump_states: Mapping[str, DumpState], model_checks: ModelCheckOutcome, buckets: list[FusedBucket]
 ) -> dict[str, ReleaseModel]:
     """Return each model's part in the release. A model that was left out is listed too, with the reason."""
     shared_hits = sum((bucket.counts.shared_hits for bucket in buckets), Counter[str]())
@@ -184,7 +187,8 @@ def _describe_models(
             lists=dump if isinstance(dump, CompactedLists) else None,
             absent=dump.reason if isinstance(dump, Absent) else None,
             shared_hits=shared_hits[name],
+            # A profile is the statistics that the model checks measured on the model's hits.
             profile=model_checks.profiles.get(name),
         )
-        for name, dump in dumps.items()
+        for name, dump in dump_states.items()
     }

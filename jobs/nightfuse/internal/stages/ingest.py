@@ -1,13 +1,14 @@
 """The `ingest` stage, which lists one model's dump and decides what has to be done with it.
 
-The result is a `DumpState`, which is one of three things:
+A dump is the model's files of hits for the night. The `compact` stage later checks and rewrites (compacts) it. The
+result here is a `DumpState`, which is one of three things:
 
-- `CompactedLists`: An earlier run has compacted the dump, so it need not be read again.
+- `CompactedLists`: An earlier run has compacted the dump, and this record names the resulting files.
 - `Pending`: The dump is new or has changed, and waits for `compact`. So far only a sample of it has been read.
 - `Absent`: The dump is missing, incomplete or invalid. That fails the run if the model is required.
 
-Each model's state is saved as a run record. `compact` and `fuse` update it when they learn more, and every later stage
-reads it with `load_dump_states`.
+Each model's state is saved as a run record, a JSON file in the run's folder of the store. `compact` and `fuse` update
+it when they learn more, and every later stage reads it with `load_dump_states`.
 """
 
 import logging
@@ -75,7 +76,7 @@ def plan(run: Run, name: str, thorough: bool = False) -> DumpState:
     Args:
         run: The run, which gives the night.
         name: The model's name.
-        thorough: Whether to verify the checksums of lists from an earlier run. Otherwise the check is by file size.
+        thorough: Whether to verify the checksums of lists from an earlier run. Otherwise only sizes are compared.
     """
     try:
         dump = _determine_state(run, name, thorough)
@@ -126,14 +127,14 @@ def load_dump_states(run: Run) -> dict[str, DumpState]:
     return {name: record.dump for name, record in records.items() if record}
 
 
-def reject_if_unusable(run: Run, name: str, lists: CompactedLists) -> CompactedLists | Absent:
+def reject_if_unusable(run: Run, name: str, lists_record: CompactedLists) -> CompactedLists | Absent:
     """Return the named model's lists, or `Absent` if the fusion method needs scores that they do not have."""
     if run.models[name].weight:
         try:
-            lists.summary.require_usable_for(run.fusion)
+            lists_record.summary.require_usable_for(run.fusion)
         except DumpError as error:
             return Absent(reason=str(error))
-    return lists
+    return lists_record
 
 
 def is_outdated(run: Run) -> bool:
@@ -160,9 +161,9 @@ def _determine_state(run: Run, name: str, thorough: bool) -> DumpState:
     read_options = run.models[name].read_options_for(run.night)
     lists_id = identity.compute_lists_id(status.files, read_options)
     try:
-        lists = reuse.find_compacted_lists(run.store, run.night, name, lists_id, thorough)
-        if lists:
-            return lists
+        lists_record = reuse.find_compacted_lists(run.store, run.night, name, lists_id, thorough)
+        if lists_record:
+            return lists_record
     except DamagedError as error:
         # The error's first argument is the problem without the advice to repair, which this run makes needless.
         log.warning("%s: %s The dump will be compacted again.", name, error.args[0])
@@ -210,11 +211,13 @@ def _find_lists_of_deleted_dump(run: Run, name: str, thorough: bool, problem: st
     """
     candidates = _list_earlier_compactions(run, name)
     # If the preferred lists are damaged, only a copy of them will do. An older dump's lists must not replace them.
-    copies = [lists for lists in candidates if _get_content_id(lists) == _get_content_id(candidates[0])]
+    copies = [
+        lists_record for lists_record in candidates if _get_content_id(lists_record) == _get_content_id(candidates[0])
+    ]
     reason = problem
-    for lists in copies:
+    for lists_record in copies:
         try:
-            return reuse.check_lists_without_dump(run.store, run.night, name, lists, thorough)
+            return reuse.check_lists_without_dump(run.store, run.night, name, lists_record, thorough)
         except DamagedError as error:
             reason += f" The lists that were compacted from it cannot be used instead: {error.args[0]}"
     return Absent(reason=reason, is_late=True)
@@ -232,16 +235,16 @@ def _list_earlier_compactions(run: Run, name: str) -> list[CompactedLists]:
         candidates = [published_model.lists, *candidates]
     read_options = identity.effective_read_options(run.models[name].read_options_for(run.night))
     return [
-        lists
-        for lists in candidates
-        if dump_status.is_from_current_path(run, name, lists)
-        and identity.effective_read_options(lists.read_options) == read_options
+        lists_record
+        for lists_record in candidates
+        if dump_status.is_from_current_path(run, name, lists_record)
+        and identity.effective_read_options(lists_record.read_options) == read_options
     ]
 
 
-def _get_content_id(lists: CompactedLists) -> str:
+def _get_content_id(lists_record: CompactedLists) -> str:
     """Return the digest of the lists' content, or their id if they are from a version that recorded no digest."""
-    return lists.content or lists.id
+    return lists_record.content or lists_record.id
 
 
 def _describe_size(dump: Pending) -> str:

@@ -1,4 +1,7 @@
-"""The results of a whole run and of a skipped stage. These types are public, through `nightfuse.results`."""
+"""The results of a whole run and of a skipped stage. These types are public, through `nightfuse.results`.
+
+A run turns the models' dumps (their files of hits for one night) into a release, one version of that night's rankings.
+"""
 
 from dataclasses import dataclass, field
 from datetime import date
@@ -16,8 +19,8 @@ class RunState(StrEnum):
         DRY_RUN: The release was fused and audited, but the run was asked not to publish it.
         UP_TO_DATE: The night's current release already has these dumps, settings and texts.
         ROLLED_BACK: A rollback excludes this release or its dumps. Only a run with `republish` publishes it.
-        CHANGED_BY_OTHER_WRITER: This release is the current one, but another Delta writer has changed its rows in the table. Only a
-            run with `republish` overwrites those changes.
+        CHANGED_BY_OTHER_WRITER: This release is the current one, but another Delta writer has changed its rows in
+            the table. Only a run with `republish` overwrites those changes.
         SUPERSEDED: The run had already committed its release, but a later release has replaced it since.
         FAILED: The night raised an error or was held. Only a backfill returns this, since a single run raises.
         MISSING_DUMPS: A run would fail, because a required model has no usable dump, or no model has one. Only the plan

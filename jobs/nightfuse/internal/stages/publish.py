@@ -1,8 +1,9 @@
 """The `publish` stage, which makes an audited release the current one of its night.
 
-One Delta commit replaces the night's files and moves its history, so a reader sees either the old release or the new
-one, and never a mixture. A commit succeeds only on the version of the table that it was decided on. If another writer
-gets there first, `_decide_history` is called again with the new version.
+A release is one version of a night's rankings, and the night's `History` lists those that were published. One Delta
+commit replaces the night's files and updates its history, so a reader sees either the old release or the new one, and
+never a mixture. A commit succeeds only on the version of the table (the `Snapshot`) that it was decided on. If another
+writer gets there first, `_decide_history` is called again with the new version.
 """
 
 import logging
@@ -66,8 +67,8 @@ def work(run: Run, release: Manifest) -> Skip | None:
         `Skip` that says why it is not, for example because another run has published the same release first.
 
     Raises:
-        NightfuseError: A dump or the texts changed after they were read, or the release is degraded and would replace
-            a fuller one.
+        NightfuseError: A dump or the texts changed after they were read, or the release is missing a model that the
+            night's current release has.
     """
     identity = _confirm_identity(run, release)
     run.store.require_visible(release.text_files)
@@ -129,8 +130,8 @@ def _refuse_downgrade(run: Run, release: Manifest, snapshot: Snapshot) -> None:
 
 
 def _require_unchanged_dumps(run: Run, release: Manifest) -> None:
-    for name, lists in release.input_lists.items():
-        if dump_status.has_dump_changed(run, name, lists.inputs, may_be_deleted=True):
+    for name, lists_record in release.input_lists.items():
+        if dump_status.has_dump_changed(run, name, lists_record.inputs, may_be_deleted=True):
             raise NightfuseError(f"{name}: its dump changed after it was read, so nothing is published. Run again.")
 
 

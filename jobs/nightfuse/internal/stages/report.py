@@ -1,4 +1,7 @@
-"""The `report` stage, which writes one self-contained HTML page about the release, whether it was published or held."""
+"""The `report` stage, which writes one self-contained HTML page about the release, whether it was published or held.
+
+`internal.report` renders the page. `NightRun.release` also uses `plan`, to find the run's audited release.
+"""
 
 import logging
 
@@ -21,6 +24,7 @@ def plan(run: Run) -> Skip | Manifest:
     draft = run.record_file(Draft).find()
     if draft is None:
         return Skip()
+    # `fuse` saves the draft (the unaudited release), and `audit` saves a manifest under the draft's name.
     return run.store.manifest_file(run.night, draft.name).find() or Skip()
 
 

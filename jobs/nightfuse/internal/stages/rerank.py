@@ -2,7 +2,8 @@
 
 The job, in `engine.jobs.reranking`, has two steps. The first fetches the texts and counts the requests that scoring
 will take, so that a night with too few texts or too small a budget fails before any request is paid for. The second
-scores each pair of a question and a hit, and writes new files, which replace those of the fused draft.
+scores each pair of a question and a hit, and writes new files, which replace those of the draft (the unaudited release
+that `fuse` made). Each task handles one bucket, a group of queries.
 
 A query keeps its fused order if a text is missing or the reranker fails on it. `rerank.max_failed` is the largest
 share of the queries for which that may happen.
@@ -107,7 +108,7 @@ def _score_within_budget(
         f"{sum(requests_per_bucket):,}",
     )
     if not job.settings.endpoint:
-        return job.rerank(engine, None, max_failures)
+        return job.rerank(engine, quotas=None, max_failures=max_failures)
     cap = job.settings.max_requests
     advice = "Raise `rerank.max_requests`, lower `top_n`, skip reranking, or in Airflow name a new Budget."
     with budget.reserve_requests(run.store, run.budget, run.night, requests_per_bucket, cap, advice) as quotas:

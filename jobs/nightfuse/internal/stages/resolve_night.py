@@ -1,7 +1,8 @@
 """The `resolve_night` stage, which begins a run: it chooses the night and freezes the settings.
 
-The config and the request's overrides are combined into a `Run`, which is saved in the store. Later stages read that
-record instead of the config, so editing the config during a run cannot mix two sets of settings in one release.
+A night is the date whose dumps (the models' files of hits) the run fuses and publishes. The config and the request's
+overrides are combined into a `Run`, which is saved in the store. Later stages read that record instead of the config,
+so editing the config during a run cannot mix two sets of settings in one release.
 """
 
 import logging

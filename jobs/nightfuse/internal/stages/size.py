@@ -1,7 +1,7 @@
 """The `size` stage, which chooses the number of buckets and the memory for `compact`, `fuse` and `rerank`.
 
-This module gathers the two inputs: how large the night is, and what the machine or cluster has. The arithmetic is in
-`engine.sizing`.
+A bucket is a group of queries that one task holds in memory. This module gathers the two inputs: how large the night
+is, and what the machine or cluster has. The arithmetic is in `engine.sizing`.
 """
 
 import logging
@@ -54,4 +54,4 @@ def _estimate_workload(run: Run, task_slots: int) -> Workload:
         reranker = run.rerank.method_info
         extra_bytes = max(extra_bytes, reranker.memory_mib * resources.MIB)
         min_buckets = max(min_buckets, reranker.buckets_per_core * task_slots)
-    return Workload(decoded_bytes, extra_bytes, min_buckets)
+    return Workload(decoded_bytes, extra_bytes=extra_bytes, least_buckets=min_buckets)

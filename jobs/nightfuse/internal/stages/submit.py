@@ -19,7 +19,8 @@ from nightfuse.internal.stages.outcomes import Skip
 from nightfuse.internal.store.records import Record
 from nightfuse.internal.store.runs import Run
 
-# The task reacts to these with more memory, a retry and no retry. Each is a subclass of the next, so order matters.
+# The Airflow task adds memory after an OutOfMemoryError, retries a TransientError, and fails on any other error.
+# Each class is a subclass of the next, so the most specific one must come first.
 _ERROR_TYPES = {kind.__name__: kind for kind in (OutOfMemoryError, TransientError, NightfuseError)}
 
 

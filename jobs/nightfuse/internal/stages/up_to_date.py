@@ -1,8 +1,9 @@
 """Decide whether a run has to make its release, or can leave the night as it is.
 
-A release's id is a digest of everything that decides its content: the models' lists, the settings and the texts. A run
-therefore knows the id before it fuses anything, and can look for that id in the night's history. The run has nothing
-to do if the release is already current and intact, or if a rollback excludes it.
+A release is one version of a night's rankings. Its id is a digest of everything that decides its content: the models'
+compacted lists (their hits as `compact` stored them), the settings and the texts. A run therefore knows the id before
+it fuses anything, and can look for that id in the night's history, which it reads from a `Snapshot` of the Delta table.
+The run has nothing to do if the release is already current and intact, or if a rollback excludes it.
 
 `fuse` asks before it starts. `publish` asks again when it commits, since another run may have been faster.
 """
@@ -27,7 +28,7 @@ log = logging.getLogger("nightfuse.fuse")
 
 
 def select_lists_to_fuse(run: Run, dumps: Mapping[str, DumpState]) -> dict[str, CompactedLists]:
-    """Return the compacted lists of each model that has them and has a weight above 0."""
+    """Return the record of the compacted lists of each model that has them and has a weight above 0."""
     return {name: dump for name, dump in dumps.items() if isinstance(dump, CompactedLists) and run.models[name].weight}
 
 
@@ -115,6 +116,7 @@ def _check_current_release(
         return None
     if not identity.is_fulfilled_by(run.store, release, run.republish):
         return None
+    # `fused_at` is not a time. It is the id of the block list's commit that the fusion applied.
     if snapshot.block_list.has_unblocked_since(release.fused_at):
         return None  # The release was fused without a document that may now appear again.
     if run.republish and _has_gaps(release):

@@ -1,8 +1,9 @@
 """The `wait` stage, which gives a model's dump time to become complete.
 
-In Airflow, a sensor for each model polls `is_wait_over` until the run's deadline. A run without a scheduler does not
-wait for late dumps, and only calls `wait_for_quiet_period`. The quiet period is the time for which files must stay
-unchanged when no marker shows that they are finished. The module `dump_status` has the rules.
+A dump is the model's files of hits for the night. In Airflow, a sensor for each model polls `is_wait_over` until the
+run's deadline. A run without a scheduler does not wait for late dumps, and only calls `wait_for_quiet_period`. The
+quiet period is the time for which files must stay unchanged when no `_SUCCESS` marker shows that they are finished. The
+module `dump_status` has the rules.
 
 A late or invalid dump never fails this stage. `ingest` decides what such a dump means for the night.
 """
@@ -46,7 +47,7 @@ def is_wait_over(run: Run, name: str) -> bool:
     if not status.problem:
         return True
     if status.is_missing and _was_compacted_before(run, name):
-        return True  # The producer has deleted the dump, and `ingest` will use its compacted lists.
+        return True  # The producer has deleted the dump, and `ingest` will use the copy that `compact` stored.
 
     deadline = run.deadline
     if status.quiet_seconds_left:
@@ -97,5 +98,5 @@ def _inspect_and_remember(run: Run, name: str) -> DumpStatus:
 
 
 def _was_compacted_before(run: Run, name: str) -> bool:
-    earlier_lists = run.store.load_compacted_lists(run.night, name)
-    return any(is_from_current_path(run, name, lists) for lists in earlier_lists)
+    earlier_records = run.store.load_compacted_lists(run.night, name)
+    return any(is_from_current_path(run, name, lists_record) for lists_record in earlier_records)

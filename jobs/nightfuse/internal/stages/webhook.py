@@ -10,7 +10,7 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
-# The run waits for its alert, so these limits keep a slow or failing webhook from delaying it for long.
+# The night's run waits for its alert, so these limits keep a slow or failing webhook from delaying it for long.
 _TIMEOUT_SECONDS = 10
 _RETRY_PAUSES_SECONDS = (1, 2, 4)
 _LONGEST_PAUSE_SECONDS = 60

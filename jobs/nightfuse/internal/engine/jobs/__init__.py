@@ -2,9 +2,9 @@
 
 In the order of a nightly run, they are:
 
-- `compaction`, which reads the dumps and writes their lists in buckets. `compaction_shuffle` defines what its tasks
-  send to each other.
-- `fusion`, which fuses each bucket into one file of the table.
+- `compaction`, which reads the models' files of hits and rewrites them in buckets, which are groups of queries.
+  `compaction_shuffle` defines what its tasks send to each other.
+- `fusion`, which fuses each bucket into one Parquet file of the Delta table of rankings.
 - `store_texts`, which stores the texts of the fused hits with the release.
 - `reranking`, which reorders each query's best hits by their texts.
 

@@ -1,7 +1,11 @@
 """The compaction job, which rewrites the dumps of all models as one file of lists for each model and bucket.
 
+The `compact` stage and `engine.scratch_store` run it. A dump is a model's files of hits for one night, a list is its
+hits for one query, and a bucket is a group of queries that is chosen by a hash of `query_id`.
+
 The job is a single shuffle. Its reading tasks check the rows of some files, and send each query's hits to the query's
-bucket. Then one task for each bucket merges the hits into whole lists and writes them to the store.
+bucket in packets (`protocol.Packet`). They also collect `DumpEvidence`, such as the lowest rank and the bad rows. Then
+one task for each bucket merges the hits into whole lists and writes them to the store.
 
 An invalid dump does not fail the job. Its error is returned in place of its lists, so the other dumps are still
 compacted and the caller can decide whether the night can do without that model.
@@ -34,7 +38,7 @@ from nightfuse.internal.store.store import Store
 _MIN_TASK_BYTES = 4 << 20
 # Each core gets several reading tasks, so that one slow task does not leave the other cores idle.
 _READING_TASKS_PER_SLOT = 4
-# A large night has many buckets, and gets at least one reading task for this many of them.
+# A large night gets at least `buckets // _BUCKETS_PER_READING_TASK` reading tasks.
 _BUCKETS_PER_READING_TASK = 4
 
 
@@ -73,12 +77,12 @@ class _WrittenLists:
     """The lists of one dump in one bucket.
 
     Attributes:
-        lists: The file that holds them.
+        bucket_file: The file that holds them.
         counts: The numbers of queries, hits and duplicates in them.
         evidence: What reading found out about the whole dump. Only bucket 0 returns it, since one copy is enough.
     """
 
-    lists: bucket_files.BucketFile
+    bucket_file: bucket_files.BucketFile
     counts: MergeCounts
     evidence: DumpEvidence | None
 
@@ -178,12 +182,12 @@ def _write_bucket(
     for dump_number, folder in enumerate(folders):
         merger = received.pop_merger(dump_number)
         try:
-            lists = bucket_files.write(store, folder, bucket, merger.merge_lists())
+            bucket_file = bucket_files.write(store, folder, bucket, merger.merge_lists())
         except DumpError as error:
             outcomes.append(error)
         else:
             evidence = merger.evidence if bucket == 0 else None
-            outcomes.append(_WrittenLists(lists, merger.counts, evidence))
+            outcomes.append(_WrittenLists(bucket_file, merger.counts, evidence))
     return _BucketResult(outcomes, max(usage.read_peak_memory_mib(), received.senders_peak_mib))
 
 
@@ -195,7 +199,7 @@ def _finish_dump(
     Returns:
         The description of the dump's compacted lists, or the error of the first bucket that refused the dump.
     """
-    buckets = []
+    written_buckets = []
     for outcome in outcomes:
         if isinstance(outcome, MixedListsError):
             # A bucket's task knows the files only by number, so their names are added here.
@@ -203,13 +207,13 @@ def _finish_dump(
             return outcome.with_context(" and ".join(locations))
         if isinstance(outcome, DumpError):
             return outcome
-        buckets.append(outcome)
+        written_buckets.append(outcome)
 
-    list_files = [bucket.lists.file for bucket in buckets]
+    list_files = [bucket.bucket_file.file for bucket in written_buckets]
     store.require_visible(list_files)
     checksums = {file.name: str(file.checksum) for file in list_files}
 
-    evidence = buckets[0].evidence
+    evidence = written_buckets[0].evidence
     assert evidence
     bad_rows_name = None
     bad_rows_jsonl = serialize_bad_rows(evidence)
@@ -218,12 +222,14 @@ def _finish_dump(
         bad_rows_name = bad_rows_file.name
         checksums[bad_rows_name] = str(bad_rows_file.checksum)
 
-    summary = summarize_dump(evidence, sum((bucket.counts for bucket in buckets), MergeCounts()))
+    summary = summarize_dump(evidence, sum((bucket.counts for bucket in written_buckets), MergeCounts()))
     return CompactionResult(
         summary=summary,
-        decoded_bytes=sum(bucket.lists.decoded_bytes for bucket in buckets),
+        decoded_bytes=sum(bucket.bucket_file.decoded_bytes for bucket in written_buckets),
         buckets=[file.name for file in list_files],
         bad_rows=bad_rows_name,
         checksums=checksums,
-        content=format_content_digest(sum(bucket.lists.content_sum for bucket in buckets), summary.scores),
+        content=format_content_digest(
+            sum(bucket.bucket_file.content_sum for bucket in written_buckets), summary.scores
+        ),
     )

@@ -1,5 +1,8 @@
 """The packets that compaction's reading tasks send to the buckets, and how a bucket takes them in.
 
+`jobs.compaction` and `spark.dataframes` use this shuffle to regroup a dump (a model's hits) into buckets, which are
+groups of queries. A packet, `protocol.Packet`, is one tagged message from a task to a bucket.
+
 There are two kinds of packet:
 
 - Partial lists go to the bucket of their queries. A partial list is the part of a query's hits that one task has read.

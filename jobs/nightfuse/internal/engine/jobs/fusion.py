@@ -1,5 +1,8 @@
 """The fusion job, which fuses the models' compacted lists and writes the files of a draft release.
 
+The `fuse` stage runs it. Compacted lists are a model's checked hits as `jobs.compaction` stored them, in one file for
+each bucket (a group of queries). A draft is a release that has not been audited yet.
+
 Compaction has already put each query in the same bucket for every model. One task therefore reads one bucket, fuses it
 and writes one file, and nothing is shuffled.
 
@@ -37,7 +40,7 @@ class BucketToFuse:
             lists were compacted into.
         weightings: How much each model counts.
         fusion: The fusion settings.
-        distances: The models whose scores are distances, so that the lowest score is the best.
+        distance_models: The models whose scores are distances, so that the lowest score is the best.
         exclude: Matches the documents to leave out of the rankings.
     """
 
@@ -47,7 +50,7 @@ class BucketToFuse:
     files: dict[str, tuple[StoredFile, int]]
     weightings: Mapping[str, Weighting]
     fusion: Fusion
-    distances: list[str]
+    distance_models: list[str]
     exclude: kernel.IdFilter | None
 
     def fuse_rows(self, counts: kernel.FusionCounts) -> Iterator[pa.RecordBatch]:
@@ -58,7 +61,7 @@ class BucketToFuse:
             lists[model] = bucket_files.read_flat(
                 self.store, file, self.number, self.bucket_count, stored_bucket_count, with_scores
             )
-        return kernel.fuse(lists, self.weightings, self.fusion, self.distances, counts, self.exclude)
+        return kernel.fuse(lists, self.weightings, self.fusion, self.distance_models, counts, self.exclude)
 
 
 @dataclass(frozen=True)
@@ -81,32 +84,33 @@ def plan_buckets(
     input_lists: Mapping[str, CompactionResult],
     weightings: Mapping[str, Weighting],
     fusion: Fusion,
-    least: int = 1,
+    min_buckets: int = 1,
     exclude: kernel.IdFilter | None = None,
 ) -> list[BucketToFuse]:
     """Divide a fusion into buckets, without reading any lists.
 
     Args:
         store: The store that holds the compacted lists.
-        input_lists: The compacted lists of each model to fuse.
+        input_lists: For each model to fuse, the record that names the files of its compacted lists.
         weightings: How much each model counts.
         fusion: The fusion settings.
-        least: The smallest acceptable number of buckets, a power of two. There are more if any model's lists have more.
+        min_buckets: The smallest acceptable number of buckets, a power of two. A model whose lists have more
+            buckets raises the number to its own.
         exclude: Matches the documents to leave out of the rankings.
 
     Returns:
         The buckets, in the order of their numbers.
     """
-    bucket_count = max([least, *(len(lists.buckets) for lists in input_lists.values())])
-    distances = models_with_distances({model: lists.summary for model, lists in input_lists.items()})
+    bucket_count = max([min_buckets, *(len(record.buckets) for record in input_lists.values())])
+    distance_models = models_with_distances({model: record.summary for model, record in input_lists.items()})
     buckets = []
     for number in range(bucket_count):
         files = {}
-        for model, lists in input_lists.items():
-            stored_bucket_count = len(lists.buckets)
-            file_name = lists.buckets[number % stored_bucket_count]
-            files[model] = (lists.file(file_name), stored_bucket_count)
-        buckets.append(BucketToFuse(store, number, bucket_count, files, weightings, fusion, distances, exclude))
+        for model, lists_record in input_lists.items():
+            stored_bucket_count = len(lists_record.buckets)
+            file_name = lists_record.buckets[number % stored_bucket_count]
+            files[model] = (lists_record.file(file_name), stored_bucket_count)
+        buckets.append(BucketToFuse(store, number, bucket_count, files, weightings, fusion, distance_models, exclude))
     return buckets
 
 

@@ -1,5 +1,8 @@
 """The reranking job, which reorders each query's best fused hits, its candidates, by scoring their texts.
 
+The `rerank` stage runs it on a draft, which is a night's fused rankings before the audit. A draft has one Parquet file
+for each bucket (a group of queries), and one task handles each bucket.
+
 The job has two steps, so that the caller can check the cost before any request is sent to a remote reranker:
 
 1. `RerankJob.fetch_texts_and_estimate` has the engine join the questions and the corpus to the candidates, so no
@@ -122,21 +125,21 @@ class RerankJob:
         key_tasks = [partial(self._list_wanted_keys, bucket) for bucket in range(len(self.fused_draft.files))]
         return engine.join(key_tasks, text_tasks, self._save_texts_and_estimate)
 
-    def rerank(self, engine: Engine, grants: list[RequestQuota] | None, most_failures: int) -> list[RerankedBucket]:
+    def rerank(self, engine: Engine, quotas: list[RequestQuota] | None, max_failures: int) -> list[RerankedBucket]:
         """Score the candidates and write the reordered rankings. `fetch_texts_and_estimate` must have run before.
 
         Args:
             engine: Runs the tasks.
-            grants: Each bucket's quota of requests, or None if the reranker sends no requests.
-            most_failures: How many queries may fail in the whole night. A bucket that exceeds this alone gives up.
+            quotas: Each bucket's quota of requests, or None if the reranker sends no requests.
+            max_failures: How many queries may fail in the whole night. A bucket that exceeds this alone gives up.
 
         Returns:
             The result of each bucket.
         """
         tasks = []
         for bucket in range(len(self.fused_draft.files)):
-            quota = grants[bucket] if grants else None
-            tasks.append(partial(self._rerank_bucket, bucket, quota, most_failures))
+            quota = quotas[bucket] if quotas else None
+            tasks.append(partial(self._rerank_bucket, bucket, quota, max_failures))
         return engine.map(tasks)
 
     @property
@@ -223,7 +226,7 @@ class RerankJob:
     def _score_candidates(self, candidates: RerankCandidates, quota: RequestQuota | None, max_failures: int) -> int:
         """Score the pairs that are not cached, and return the number of requests that were charged to the quota."""
         if quota is None:
-            with scoring.open_scorer(self.settings, lambda: None) as scorer:
+            with scoring.open_scorer(self.settings) as scorer:
                 candidates.score_pairs(scorer, self.cache, max_failures)
             return 0
         with (

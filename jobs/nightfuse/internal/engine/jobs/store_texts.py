@@ -1,8 +1,10 @@
 """The job that stores the texts of a release's hits, so that readers can serve passages without the corpus.
 
-The stored texts are divided into shards by a hash of the document id. The job is a single shuffle, whose buckets are
-those shards: some tasks send the ids of the hits, and others send the corpus. Each shard then keeps the texts that it
-has an id for, so no process has to hold the whole corpus.
+`release.texts` runs it at the end of the `fuse` stage, when the release is still a `Draft` that awaits its audit.
+
+The stored texts are divided into shards by a hash of the document id. The job is a single shuffle, with one receiving
+task for each shard. Some tasks send packets (`protocol.Packet`) with the ids of the hits, and others send the corpus.
+Each shard then keeps the texts that it has an id for, so no process has to hold the whole corpus.
 
 A shard consists of an index and of packs, which are files of texts that never change. A new shard points into the packs
 of earlier releases wherever it can, so an unchanged document is stored once.
@@ -32,7 +34,7 @@ from nightfuse.internal.texts import stored_texts, text_files
 
 # A task holds one shard in memory, so there is at least one shard for this many bytes of the corpus's files.
 _SHARD_BYTES = 16 << 20
-# A reading task takes as many bytes of the corpus as this many shards hold.
+# A reading task reads about `_SHARDS_PER_READING_TASK * _SHARD_BYTES` of the corpus.
 _SHARDS_PER_READING_TASK = 2
 _TEXTS_PER_BATCH = 20_000
 
@@ -69,14 +71,14 @@ class StoreTextsJob:
     earlier: list[StoredCorpus]
     inherited: StoredCorpus | None
 
-    def run(self, engine: Engine, release: Draft, corpus: list[DumpFile], content: str) -> StoredCorpus:
+    def run(self, engine: Engine, draft: Draft, corpus: list[DumpFile], corpus_digest: str) -> StoredCorpus:
         """Store the text of every document in a release's rankings.
 
         Args:
             engine: Runs the tasks.
-            release: The release, whose files of rankings have been written.
+            draft: The release, whose files of rankings have been written.
             corpus: The files of the corpus.
-            content: The digest of the corpus, which is recorded in the result.
+            corpus_digest: The digest of the corpus's files, which the result records as `content`.
 
         Returns:
             The record of the stored texts, which also counts the documents that have no text.
@@ -85,14 +87,14 @@ class StoreTextsJob:
             NightfuseError: The corpus cannot be read, or has different texts for the id of a hit.
         """
         shard_count = self._choose_shard_count(corpus)
-        id_column = release.fusion.passage_column
-        senders = [partial(self._send_hit_ids, file, id_column, shard_count) for file in release.files]
+        id_column = draft.fusion.passage_column
+        senders = [partial(self._send_hit_ids, file, id_column, shard_count) for file in draft.files]
         for slices in task_planning.assign_files_to_tasks(corpus, _SHARDS_PER_READING_TASK * _SHARD_BYTES):
             senders.append(partial(_send_corpus, slices, shard_count))
         results = engine.shuffle(senders, shard_count, self._write_shard)
         missing_ids = [result.first_missing_id for result in results if result.first_missing_id]
         return StoredCorpus(
-            content=content,
+            content=corpus_digest,
             shards=[result.shard for result in results],
             texts=sum(result.text_count for result in results),
             lacking=sum(result.missing_count for result in results),
@@ -142,7 +144,7 @@ def read_text_batches(slices: list[FileSlice], batch_size: int, key_prefix: str 
     Args:
         slices: The files, or parts of files, to read.
         batch_size: The largest number of texts in a batch.
-        key_prefix: Is put in front of each text's id to make its key.
+        key_prefix: The string to put in front of each text's id to make its key.
 
     Raises:
         NightfuseError: A file is invalid.

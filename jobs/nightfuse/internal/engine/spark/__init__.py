@@ -1,7 +1,8 @@
 """Everything that is specific to Spark.
 
 Spark schedules, retries and shuffles, but never sees a single hit of a nightly run. The tasks are Python functions that
-read and write their own files with Arrow, and a row of the shuffle is a whole packet.
+read and write their own files with Arrow, and a row of the shuffle is a whole packet (`protocol.Packet`), such as a
+serialized batch of many hits.
 
 - `engine` implements `protocol.Engine` on a Spark session. It uses `packets` to turn packets into rows, and `workers`
   to run Python functions on the executors.

@@ -1,6 +1,7 @@
 """Fusion of Spark DataFrames, which is the implementation of `nightfuse.spark.fuse`.
 
-The DataFrames are read like dumps, with the checks and the packets of the compaction job, but nothing is stored. The
+The DataFrames get the same checks and the same shuffle as a nightly run's files (see `jobs.compaction_shuffle`), but
+nothing is stored. A bucket is a group of queries, and a packet is a serialized batch that is addressed to a bucket. The
 result is a lazy DataFrame with these steps:
 
 1. Each partition of each model's DataFrame checks its rows, groups them by query, and sends them to the buckets as
@@ -108,13 +109,13 @@ class DataFrameFusion:
         prepare_worker_for_task()
         evidence = DumpEvidence(self.read_options[model])
         # A DataFrame's partitions are arbitrary, unlike the shards that a producer writes. All rows count as file 0.
-        partial_lists = build_partial_lists(_extract_rows(batches, mapping), "its DataFrame", 0, evidence)
+        partial_lists = build_partial_lists(
+            _extract_rows(batches, mapping), file="its DataFrame", file_number=0, evidence=evidence
+        )
         task_context = TaskContext.get()
         task_number = task_context.partitionId() if task_context else 0
-        model_number = list(self.read_options).index(model)
-        packets = compaction_shuffle.send_partial_lists(
-            task_number, model_number, partial_lists, evidence, self.buckets
-        )
+        model_index = list(self.read_options).index(model)
+        packets = compaction_shuffle.send_partial_lists(task_number, model_index, partial_lists, evidence, self.buckets)
         return packets_to_batches(map(add_checksum, packets))
 
     def _share_counts(self, packet_rows: Batches) -> Iterator[pa.RecordBatch]:
@@ -150,8 +151,8 @@ class DataFrameFusion:
         """Yield each model's name and a merger of its hits, given a bucket's packets from step 1."""
         empty_evidence = [DumpEvidence(read_options) for read_options in self.read_options.values()]
         received = compaction_shuffle.ReceivedPackets(empty_evidence, packets)
-        for model_number, model in enumerate(self.read_options):
-            yield model, received.pop_merger(model_number)
+        for model_index, model in enumerate(self.read_options):
+            yield model, received.pop_merger(model_index)
 
 
 def choose_bucket_count(frames: list[DataFrame]) -> int:

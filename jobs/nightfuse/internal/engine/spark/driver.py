@@ -4,7 +4,8 @@ PySpark starts one JVM for each Python process, with a fixed heap and with its o
 the driver in a child process, nightfuse can send the output to a log file, start Spark again with more memory, and end
 it immediately.
 
-The child runs `driver_process`, which describes the messages that pass between the two.
+The child runs `driver_process`, which describes the messages that pass between it and this process. `engine.provider`
+creates the `Driver` when a job first needs Spark.
 """
 
 import logging
@@ -91,12 +92,12 @@ class Driver:
             raise reply
         return reply
 
-    def stop(self, patience: float) -> None:
-        """Stop Spark, and kill whatever is still running after `patience` seconds."""
+    def stop(self, timeout_seconds: float) -> None:
+        """Stop Spark, and kill whatever is still running after `timeout_seconds`."""
         # The import is here because psutil is only installed with the extra [spark].
         from nightfuse.internal.engine.process_tree import ensure_tree_exits
 
-        with ensure_tree_exits(self._process, patience):
+        with ensure_tree_exits(self._process, timeout_seconds):
             # The child exits when its pipe closes. The JVM then stops Spark and removes its scratch folders.
             self._pipe.close()
 
@@ -105,7 +106,7 @@ class Driver:
         try:
             self.send_request("start", StartRequest(settings.master, settings.conf))
         except BaseException as error:
-            self.stop(patience=0)
+            self.stop(timeout_seconds=0)
             if isinstance(error, TransientError):
                 # The master is reachable, so the cause is most likely a setting, and a retry would not help.
                 raise NightfuseError(f"{launch.describe_start_failure(address)} See {self._log_file}.") from None

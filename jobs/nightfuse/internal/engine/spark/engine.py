@@ -1,5 +1,8 @@
 """The Spark engine, which runs a job's tasks on Spark's executors.
 
+It implements `protocol.Engine`, which also explains tasks, packets and buckets. Bucket n is always Spark's partition n,
+and `spark.packets` explains the `route` column that makes it so.
+
 The engine pickles the tasks into a DataFrame with one partition for each task, and runs them with `mapInArrow`. Results
 come back as pickled rows. It uses only public DataFrame calls, so it also works with Spark Connect.
 
@@ -58,7 +61,7 @@ class SparkEngine:
         return self._spark.sparkContext.defaultParallelism
 
     def map(self, tasks: Tasks[T]) -> list[T]:
-        """Run each task as one Spark task, and return the results in order."""
+        """Run each task as one Spark task, and return the results in the order of `tasks`."""
         return self._process_partitions(self._distribute_tasks(tasks), len(tasks), _run_single_task)
 
     def shuffle(
@@ -108,7 +111,7 @@ class SparkEngine:
         return self._spark.createDataFrame(table).repartition(len(tasks), "route")
 
     def _process_partitions(self, frame: "DataFrame", count: int, process: Callable[[int, Batches], T]) -> list[T]:
-        """Run the Spark job that calls `process` on every partition, and return the results in order.
+        """Run the Spark job that calls `process` on every partition, and return the results by partition number.
 
         Args:
             frame: A DataFrame whose partition n is not empty and has n in its column `bucket`.

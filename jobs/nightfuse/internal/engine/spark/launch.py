@@ -176,7 +176,7 @@ def require_reachable_master(master: str) -> None:
 
 
 def describe_start_failure(master: str) -> str:
-    """Return the message for a Spark that did not start although `require_reachable_master` had no objection."""
+    """Return the message for a Spark that did not start although `require_reachable_master` passed."""
     if not master.startswith("spark://"):
         return f"Spark did not start on {master}. Check its settings."
     return (

@@ -1,8 +1,10 @@
 """How packets travel through Spark's shuffle: as DataFrame rows, with a route and a checksum.
 
-Each bucket has to end up in a partition of its own. Repartitioning by the bucket's number would not do that, because
-Spark hashes the number, so some partitions would get several buckets and others none. Each row therefore has a `route`,
-which is a value whose hash is the bucket's number. `repartition(buckets, "route")` then puts bucket n in partition n.
+A packet (`protocol.Packet`) is a payload that a task addresses to a numbered bucket, such as a group of queries.
+`spark.engine` processes each bucket in one task, so each bucket has to end up in a partition of its own. Repartitioning
+by the bucket's number would not do that, because Spark hashes the number, so some partitions would get several buckets
+and others none. Each row therefore has a `route`, which is a value whose hash is the bucket's number.
+`repartition(buckets, "route")` then puts bucket n in partition n.
 """
 
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,8 @@
 """The Spark and Java settings that nightfuse starts with, each with the problem that it solves.
 
-They have the lowest priority: the cluster's `spark-defaults.conf` and the config's `spark.conf` override them. The
-settings for cores and memory depend on the night, and come from `sizing.Sizing.spark_conf`.
+`spark.launch` writes them to Spark's properties file. They have the lowest priority: the cluster's
+`spark-defaults.conf` and the config's `spark.conf` override them. The settings for cores and memory depend on the size
+of the input, and come from `sizing.Sizing.spark_conf`.
 """
 
 import os
@@ -17,7 +18,8 @@ COMMON_CONF = {
     f"spark.executorEnv.{DEDICATED_WORKER_VARIABLE}": "1",
     # Every task would start a thread for each core of the machine, although it has only one core to itself.
     "spark.executorEnv.OMP_NUM_THREADS": "1",
-    # A row is a whole packet, so the default batch of 10,000 rows or 64 MiB would hold much of a bucket in the heap.
+    # A shuffled row is a whole serialized batch of hits, so the default batch of 10,000 rows or 64 MiB would hold much
+    # of a task's input in the heap.
     "spark.sql.execution.arrow.maxBytesPerBatch": "4m",
     # The partitions are already chosen, so planning the query again after each stage would only take time.
     "spark.sql.adaptive.enabled": "false",

@@ -1,4 +1,7 @@
-"""Running nightfuse's functions in the Python workers of Spark's executors."""
+"""Running nightfuse's functions in the Python workers of Spark's executors.
+
+`spark.engine` and `spark.dataframes` start all their tasks through `map_in_arrow`.
+"""
 
 import gc
 import os

@@ -1,7 +1,7 @@
 """The `keyword` reranker, which gives a bonus to a document that has the question's words. It needs no model.
 
 A word earns 0.1 for being in the text, 0.1 more for first appearing in the text's first quarter, and 0.05 for each
-occurrence, up to 0.2. A pair's bonus is the mean over the question's distinct words, without stop words.
+occurrence, up to 0.2. A document's bonus is the mean over the question's distinct words, without stop words.
 `candidates.reorder_candidates` then adds the bonus to the scaled fused score.
 """
 

@@ -1,4 +1,7 @@
-"""The `llm` reranker, in which a chat model behind an OpenAI-compatible endpoint rates each pair from 0 to 10."""
+"""The `llm` reranker, in which a chat model behind an OpenAI-compatible endpoint rates each pair from 0 to 10.
+
+A pair is a question and a document's text. `rerank.scoring` loads this module and calls `score`.
+"""
 
 from collections.abc import Sequence
 
