@@ -1,4 +1,4 @@
-"""The size limits of a dump.
+"""The size limits of a dump, which is one model's files of hits for one night.
 
 Input that exceeds a limit is refused with a clear message, before it can exhaust a task's memory or time. The limits
 are far above what a retriever produces, so reaching one usually means that the dump is being misread. The manual lists

@@ -1,7 +1,8 @@
 """Sends texts to a server whose limits are not known in advance.
 
-A server refuses a whole batch if the batch is too large, if one text is too long, or if its content moderation flags
-one text. A refused batch is halved until the cause is isolated, so that one bad text does not fail its neighbours.
+`embeddings` and the `api` reranker send their texts to a remote model through this module. A server refuses a whole
+batch if the batch is too large, if one text is too long, or if its content moderation flags one text. A refused batch
+is halved until the cause is isolated, so that one bad text does not fail its neighbours.
 """
 
 from collections.abc import Callable, Sequence
@@ -60,8 +61,8 @@ def _send_or_split(
         half = len(batch) // 2
         if has_too_many_texts:
             endpoint.quirks.max_batch_size = half
-        first_answers = send_in_batches(endpoint, send, batch[:half], half)
-        return first_answers + send_in_batches(endpoint, send, batch[half:], len(batch))
+        first_answers = send_in_batches(endpoint, send, batch[:half], max_batch_size=half)
+        return first_answers + send_in_batches(endpoint, send, batch[half:], max_batch_size=len(batch))
 
 
 def retry_refused_text(

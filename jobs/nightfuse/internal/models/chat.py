@@ -1,7 +1,8 @@
 """Calls a chat model through the OpenAI-compatible `/chat/completions` protocol.
 
-Servers accept different parameters. When one refuses an optional parameter, the request is sent again without it, and
-so are all later requests. The user therefore needs no setting to describe their server.
+`grading` and `nightfuse ask` use this module. Servers accept different parameters. When one refuses an optional
+parameter, the request is sent again without it, and so are all later requests. The user therefore needs no setting to
+describe their server.
 """
 
 from typing import Any, NamedTuple

@@ -1,6 +1,7 @@
 """Turns texts into vectors, with a local model or through the OpenAI-compatible `/embeddings` protocol.
 
-`open_embedder` chooses between the two from a model's `encoder` settings.
+`rag.search` uses this for dense retrieval. `open_embedder` calls a server if the retriever's `encoder` settings have an
+`endpoint`, and otherwise loads a local model.
 """
 
 from __future__ import annotations

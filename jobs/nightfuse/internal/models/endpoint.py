@@ -1,6 +1,7 @@
 """The HTTP client for a remote model, with timeouts, retries and rate limits.
 
-A failed request ends in one of three kinds of error, and callers treat each differently:
+Every call to an embedding, chat or reranking server goes through it. A failed request ends in one of three kinds of
+error, and callers treat each differently:
 
 - A `RequestRefusedError` means that the server rejected this request's content. A changed request may succeed.
 - Any other `TransientError` means that this request failed, for example on every retry. Other requests may succeed.
@@ -186,8 +187,8 @@ class Endpoint:
 
             pause = _parse_retry_after(response.headers.get("Retry-After", ""))
             if status == 429:
-                # A rate limit does not use up an attempt. After the last of its pauses comes one that is too long to
-                # wait for, which makes every thread give up.
+                # A rate limit does not use up an attempt. Once `RATE_LIMIT_PAUSES` is exhausted, the pause exceeds
+                # `_MAX_PAUSE_SECONDS`, which makes `_wait_before_request` raise in every thread.
                 backoff = 0.0
                 pause = max(pause, next(rate_limit_pauses, 2 * _MAX_PAUSE_SECONDS))
             else:

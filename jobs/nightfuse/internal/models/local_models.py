@@ -1,4 +1,4 @@
-"""Loads sentence-transformers models. Loading is slow, so a process loads each model only once."""
+"""Load sentence-transformers models for `embeddings` and the cross-encoder reranker, once for each process."""
 
 from functools import cache
 from typing import Any, Literal

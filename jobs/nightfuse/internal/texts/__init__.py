@@ -1,7 +1,7 @@
 """The texts of queries and documents, which reranking reads and which are served with the hits.
 
-`text_files` reads the files that the user names under `texts` in the config. Those files may change, so a release
-stores its own copy: `questions` stores the questions and finds a query by its question, and `stored_texts` stores the
-texts of the hits. For a release without stored texts, `corpus_file` serves them from the user's files. `tokenizer`
-splits a text into words for BM25 and for the `keyword` reranker.
+`text_files` reads the files that the user names under `texts` in the config. Those files may change, so a release (one
+published version of a night's rankings) stores its own copy: `questions` stores the questions and finds a query by its
+question, and `stored_texts` stores the texts of the hits. For a release without stored texts, `corpus_file` serves them
+from the user's files. `tokenizer` splits a text into words for BM25 and for the `keyword` reranker.
 """

@@ -1,4 +1,7 @@
-"""Serves documents' texts from the user's corpus files, for a release that has no stored texts."""
+"""Serves documents' texts from the user's corpus files, for a release that has no stored texts.
+
+A release is one published version of a night's rankings. `release.text_reader` chooses between this and `stored_texts`.
+"""
 
 import os
 import weakref

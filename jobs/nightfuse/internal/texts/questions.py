@@ -1,7 +1,9 @@
 """Finds the query that a question belongs to, even if the question is typed a little differently.
 
-Questions are compared in their *folded* form, which ignores case, the width of characters, spacing and closing
-punctuation. Releases store that form, so `fold_question` must never change, or their questions would not be found.
+A question is the text of a query. A release (one published version of a night's rankings) stores a `QuestionIndex`, so
+that a ranking can be looked up by its question. Questions are compared in their *folded* form, which ignores case, the
+width of characters, spacing and closing punctuation. Releases store that form, so `fold_question` must never change, or
+their questions would not be found.
 """
 
 import re
@@ -91,9 +93,9 @@ class QuestionIndex:
         return dict(zip(self.rows["query_id"].to_pylist(), self.rows["question"].to_pylist(), strict=True))
 
     def find_query_ids(self, question: str) -> list[str]:
-        """Return the ids of the queries whose question has the same folded form as this one.
+        """Return the ids of the queries whose question has the same folded form as `question`.
 
-        A question that was typed exactly like this one comes first, and the others follow in the order of their file.
+        Questions that equal `question` apart from spacing come first, and the others follow in the order of their file.
         """
         folded = fold_question(question)
         position = self._folded_index.find_position(folded) if folded else None

@@ -1,6 +1,8 @@
 """The format in which a release stores the texts of its hits.
 
-Documents are divided into *shards* by a hash of their id. A shard has two kinds of file:
+A release is one published version of a night's rankings. `engine.jobs.store_texts` writes its texts, and
+`release.text_reader` serves them. Documents are divided into *shards* by a hash of their id. A shard has two kinds of
+file:
 
 - A *pack* is a run of UTF-8 texts with a separator between them. It never changes once it is written.
 - The *index* has a row for each id, sorted by id. The row gives the pack that has the text, the text's start and size
@@ -36,20 +38,20 @@ _SEPARATOR = b"\xff"
 _MAX_REUSED_PACKS = 16
 
 
-def write_shard(store: Store, texts: Mapping[str, bytes], known: Iterable[StoredFile]) -> TextShard:
+def write_shard(store: Store, texts: Mapping[str, bytes], known_packs: Iterable[StoredFile]) -> TextShard:
     """Store one shard's texts, writing only those that are not in an earlier pack.
 
     Args:
         store: The store to write to.
         texts: The shard's texts in UTF-8, by id.
-        known: The packs of earlier releases that may have some of the texts. A damaged pack is not reused.
+        known_packs: The packs of earlier releases that may have some of the texts. A damaged pack is not reused.
 
     Returns:
         The shard's index and the packs that it points into, for the release's manifest.
     """
     distinct_texts = set(texts.values())
     locations: dict[bytes, tuple[StoredFile, int]] = {}
-    for pack in _choose_packs_to_reuse(known):
+    for pack in _choose_packs_to_reuse(known_packs):
         with suppress(DamagedError):
             # The largest packs come first, and a text that is in several packs keeps its first location.
             locations = _locate_texts(pack, _read_file(store, pack).split(_SEPARATOR), distinct_texts) | locations
@@ -133,8 +135,9 @@ class _ShardIndex:
 def _choose_packs_to_reuse(known_packs: Iterable[StoredFile]) -> list[StoredFile]:
     """Return the packs that a new shard may point into, largest first.
 
-    If there are too many, a pack is reused only if it is larger than all the smaller ones together, and the smallest is
-    never reused. The texts of the others go into the new pack, which merges them without rewriting the large packs.
+    If there are more than `_MAX_REUSED_PACKS`, a pack is reused only if it is larger than all the smaller ones
+    together, and the smallest is never reused. The texts of the others go into the new pack, which merges them without
+    rewriting the large packs.
     """
     sizes = {pack: size_from_checksum(str(pack.checksum)) for pack in known_packs}
     packs = sorted(sizes, key=lambda pack: (-sizes[pack], pack))

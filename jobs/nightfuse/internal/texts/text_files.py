@@ -2,8 +2,8 @@
 
 A file has one of three forms:
 
-- A table with an id, a text and an optional title. It is read by the same code as a dump, so it may be JSON Lines,
-  JSON, CSV, Parquet, Feather or ORC.
+- A table with an id, a text and an optional title. It is read by `dumps.formats`, so it may be JSON Lines, JSON, CSV,
+Parquet, Feather or ORC.
 - A `.tsv` file with an id, a tab and a text on each line.
 - Any other text file, with one question on each line. Such a question is its own id.
 """
@@ -71,13 +71,13 @@ def read_texts_by_id(location: str) -> dict[str, str]:
     return texts
 
 
-def read_text_file(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[tuple[str, str]]:
+def read_text_file(file: DumpFile, slice_index: int = 0, slice_count: int = 1) -> Iterator[tuple[str, str]]:
     """Stream the texts of one file, or of one slice of it if several tasks share the file.
 
     Args:
         file: The file to read.
-        index: The number of the slice to read, from 0.
-        of: How many slices the file is divided into.
+        slice_index: The number of the slice to read, from 0.
+        slice_count: How many slices the file is divided into.
 
     Yields:
         Each id and its text. A title is put in front of its text.
@@ -85,7 +85,7 @@ def read_text_file(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[tupl
     Raises:
         DumpError: A record is malformed, or has an invalid id.
     """
-    with errors_about(file.location), file_reader.open_source(file, index, of) as source:
+    with errors_about(file.location), file_reader.open_source(file, slice_index, slice_count) as source:
         if _is_table(source):
             options = _TextReadOptions()
             for rows in file_reader.read_source_rows(source, file_reader.resolve_format(source, options), options):
@@ -98,11 +98,11 @@ def read_text_file(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[tupl
                 yield question, question
 
 
-def add_unique_text(found: dict[str, Any], text_id: str, text: Any, location: str) -> None:
+def add_unique_text(texts_by_id: dict[str, Any], text_id: str, text: Any, location: str) -> None:
     """Add a text to a dict, allowing its id to be repeated only with the same text.
 
     Args:
-        found: The texts so far, by id.
+        texts_by_id: The texts so far.
         text_id: The text's id.
         text: The text, as `str` or as `bytes`.
         location: Where the texts come from, for the error message.
@@ -110,7 +110,7 @@ def add_unique_text(found: dict[str, Any], text_id: str, text: Any, location: st
     Raises:
         NightfuseError: The id already has a different text.
     """
-    if found.setdefault(text_id, text) != text:
+    if texts_by_id.setdefault(text_id, text) != text:
         raise NightfuseError(f"{location} has two different texts for the id {text_id!r}. Remove one of them.")
 
 
@@ -120,13 +120,13 @@ def collapse_whitespace(question: str) -> str:
 
 
 @lru_cache(maxsize=16)
-def hash_text_files(texts: tuple[DumpFile, ...]) -> str:
+def hash_text_files(text_files: tuple[DumpFile, ...]) -> str:
     """Return a digest of the files' bytes, which does not depend on the files' names or order.
 
     The result is cached, because a run asks for it several times and a corpus can be large.
     """
     file_hashes = []
-    for file in texts:
+    for file in text_files:
         hasher = xxh3_64()
         with files.open_file(file.location) as opened:
             while chunk := opened.read(_HASH_CHUNK_BYTES):
@@ -166,7 +166,7 @@ def _extract_texts(rows: RawRows) -> Iterator[tuple[str, str]]:
         raise DumpError(f'{rows.malformed_rows[0].place} is not a record such as {{"_id": "d1", "text": "..."}}.')
     if len(rows.doc_ids) == 0:
         return
-    ids, rows_by_problem = conversion.parse_ids(rows.doc_ids, rows.layout.columns["doc_id"], "keep")
+    ids, rows_by_problem = conversion.parse_ids(rows.doc_ids, rows.layout.columns["doc_id"], float_ids="keep")
     for problem, has_problem in rows_by_problem.items():
         if has_problem.any():
             first_row = int(has_problem.argmax())

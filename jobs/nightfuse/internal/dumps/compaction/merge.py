@@ -1,6 +1,7 @@
 """Join one bucket's partial lists into one ranked list for each query.
 
-A partial list is a run of one query's hits from one file. After the shuffle, a bucket has all partial lists of its
+This is the reduce side of the shuffle in `engine.jobs.compaction`. A partial list is consecutive hits of one query from
+one file of a model's dump. After the shuffle, a bucket (a hash partition of the query ids) has all partial lists of its
 queries. The merge sorts each query's hits by rank or by score, keeps only the best hit for each document, and makes the
 ranks count from 1. Most dumps are already in that form, so each step first checks whether it has anything to do.
 
@@ -78,8 +79,9 @@ class ListMerger:
     """The merge of one dump's partial lists in one bucket.
 
     Attributes:
-        evidence: The evidence of the whole dump, and not only of this bucket.
-        partial_lists: Batches of partial lists with their `ORIGIN_COLUMNS`, either all packed or all flat.
+        evidence: What validation saw in the whole dump, and not only in this bucket. It decides how hits are sorted.
+        partial_lists: Batches of partial lists with their `ORIGIN_COLUMNS`, either all packed (Arrow list columns, see
+            `lists.packed`) or all flat (byte strings, see `lists.flat`).
         counts: What the merge has produced so far.
 
     Example:
@@ -102,9 +104,9 @@ class ListMerger:
         """Merge the lists, in the order of their query ids. This empties `partial_lists`, so it works only once.
 
         Yields:
-            Each batch of merged lists twice: in packed form, and in the form that is cheapest to store. The second is
-            flat if the lists arrived flat and needed no change, which saves converting them back. Otherwise it is
-            packed too.
+            Each batch of merged lists twice: in packed form, and in the form that is cheapest to store. The second
+            batch is flat if the lists arrived flat and needed no change, which saves converting them back. Otherwise it
+            is packed too.
 
         Raises:
             MixedListsError: The dump holds several separate lists for one query.
@@ -181,7 +183,12 @@ class ListMerger:
             scores = scores[order]
 
         score_steps, _ = count_score_steps(lengths, ranks, scores)
-        self.counts += MergeCounts(int(np.count_nonzero(lengths)), len(doc_ids), hits_read - len(doc_ids), score_steps)
+        self.counts += MergeCounts(
+            queries=int(np.count_nonzero(lengths)),
+            hits=len(doc_ids),
+            duplicates=hits_read - len(doc_ids),
+            score_steps=score_steps,
+        )
 
         if ordering.by_score:
             return packed.pack_lists(query_ids, lengths, doc_ids, compute_positions(lengths), scores)
@@ -223,8 +230,8 @@ def _drop_duplicates(order: np.ndarray | None, candidate_of_hit: np.ndarray) -> 
     """Return `order` with only the first hit of each candidate. An `order` of None means the hits as they are."""
     candidates_in_order = candidate_of_hit if order is None else candidate_of_hit[order]
     by_candidate = stable_argsort(candidates_in_order)
-    first_places = np.sort(by_candidate[mark_run_starts(candidates_in_order[by_candidate])])
-    return first_places if order is None else order[first_places]
+    first_indices = np.sort(by_candidate[mark_run_starts(candidates_in_order[by_candidate])])
+    return first_indices if order is None else order[first_indices]
 
 
 # Refusing separate lists for one query
@@ -244,7 +251,7 @@ def _refuse_differing_labels(partials: pa.RecordBatch, ordering: Ordering, evide
 
 
 def _refuse_separate_lists(partials: pa.RecordBatch, ordering: Ordering, evidence: DumpEvidence) -> None:
-    """Refuse one query's differently labelled partial lists, if the label's name or the hits show them to be separate.
+    """Refuse one query's partial lists if their labels (see `list_labels`) and hits show them to be separate lists.
 
     A column with an unknown name may just describe the documents, so it is not enough that its values differ.
     """
@@ -278,7 +285,8 @@ def _refuse_false_ties(
 ) -> None:
     """Refuse two documents that share a rank without being tied.
 
-    A real tie has one score and comes from one file. Positions in a list are never tied.
+    A real tie has one score and comes from one file. Ranks that are positions in an array (`by_position`) are never
+    tied.
 
     Args:
         partials: Packed partial lists, sorted by query.

@@ -1,7 +1,8 @@
 """Split a task's partial lists into packets for the shuffle, and decode a packet on the other side.
 
-A partial list is some of one query's hits. A packet holds partial lists whose queries are all in the same bucket, as a
-serialized Arrow batch. The lists travel in the compact form that `lists.flat` defines.
+`engine.jobs.compaction` shuffles a dump's hits so that each query's hits reach one task. A partial list is some of one
+query's hits. A packet is a serialized Arrow batch of partial lists whose queries are all in the same bucket, which is a
+hash partition of the query ids. The lists travel in the compact form that `lists.flat` defines.
 """
 
 from collections.abc import Iterable, Iterator
@@ -24,17 +25,17 @@ _MIN_BUFFER_BYTES = 8 << 20
 _MAX_BUFFER_BYTES = 128 << 20
 
 
-def choose_buffer_bytes(buckets: int) -> int:
-    """Return how many bytes of lists a task collects before it splits them among this number of buckets."""
-    return min(max(buckets * _BUFFER_BYTES_PER_BUCKET, _MIN_BUFFER_BYTES), _MAX_BUFFER_BYTES)
+def choose_buffer_bytes(bucket_count: int) -> int:
+    """Return how many bytes of lists a task collects before splitting them: 256 KiB per bucket, within 8 to 128 MiB."""
+    return min(max(bucket_count * _BUFFER_BYTES_PER_BUCKET, _MIN_BUFFER_BYTES), _MAX_BUFFER_BYTES)
 
 
-def split_into_packets(partials: Iterable[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
+def split_into_packets(partials: Iterable[pa.RecordBatch], bucket_count: int) -> Iterator[tuple[int, pa.Buffer]]:
     """Split partial lists by bucket, one buffer at a time.
 
     Args:
         partials: Batches of partial lists, as the module `partial_lists` produces them.
-        buckets: The number of buckets.
+        bucket_count: The number of buckets.
 
     Yields:
         A bucket's number and a packet for it. A bucket may get many packets, or none.
@@ -44,19 +45,19 @@ def split_into_packets(partials: Iterable[pa.RecordBatch], buckets: int) -> Iter
     for batch in partials:
         buffered.append(flat.to_flat(batch))
         buffered_bytes += batch.get_total_buffer_size()
-        if buffered_bytes >= choose_buffer_bytes(buckets):
-            yield from _split_buffer(buffered, buckets)
+        if buffered_bytes >= choose_buffer_bytes(bucket_count):
+            yield from _split_buffer(buffered, bucket_count)
             buffered = []
             buffered_bytes = 0
     if buffered:
-        yield from _split_buffer(buffered, buckets)
+        yield from _split_buffer(buffered, bucket_count)
 
 
-def _split_buffer(batches: list[pa.RecordBatch], buckets: int) -> Iterator[tuple[int, pa.Buffer]]:
+def _split_buffer(batches: list[pa.RecordBatch], bucket_count: int) -> Iterator[tuple[int, pa.Buffer]]:
     """Yield one packet for each bucket that has lists in the batches."""
     lists = pa.concat_batches(batches)
     query_ids, query_of_list = factorize_strings_sorted(lists["query_id"])
-    bucket_of_list = compute_buckets(query_ids, buckets)[query_of_list]
+    bucket_of_list = compute_buckets(query_ids, bucket_count)[query_of_list]
     # The lists are sorted by query within each bucket too. If a dump's rows are in no order, the merge can then gather
     # a query's many small lists from neighbouring memory.
     order = stable_argsort(bucket_of_list * len(query_ids) + query_of_list)
@@ -66,6 +67,6 @@ def _split_buffer(batches: list[pa.RecordBatch], buckets: int) -> Iterator[tuple
         yield int(bucket_of_list[order[start]]), lists[start:stop].serialize()
 
 
-def decode_packet(block: pa.Buffer) -> pa.RecordBatch:
+def decode_packet(packet: pa.Buffer) -> pa.RecordBatch:
     """Return the partial lists in the bytes of one packet from `split_into_packets`."""
-    return pa.ipc.read_record_batch(block, _PACKET_SCHEMA)
+    return pa.ipc.read_record_batch(packet, _PACKET_SCHEMA)

@@ -1,8 +1,9 @@
 """Read one task's files into checked partial lists.
 
-A *partial list* is a run of one query's hits from one file. The query may have more hits elsewhere, so `merge` joins
-its partial lists after the shuffle. Each partial list records where it came from, which lets the merge tell the parts
-of one list from two lists that were saved as one.
+This is the map side of the shuffle in `engine.jobs.compaction`. A *partial list* is consecutive hits of one query from
+one file of a model's dump. It is stored *packed*, as one row of Arrow list columns (see `lists.packed`). The query may
+have more hits elsewhere, so `merge` joins its partial lists after the shuffle. Each partial list records where it came
+from, which lets the merge tell the parts of one list from two lists that were saved as one.
 
 Checking a batch has a fixed cost, which for a small file is as high as the cost of reading it. So small files are
 checked together whenever that cannot change the result.
@@ -34,7 +35,7 @@ _PARTIAL_LIST_SCHEMA = pa.schema([*packed.SCHEMA, *ORIGIN_COLUMNS.items()])
 # Only a query with more hits than this in one batch gets a running total, since a total for every query would be slow.
 _LONG_LIST_HITS = 256
 
-# Small files are collected until the group reaches either of its limits.
+# Files of up to 2 MiB are collected until the group has 256 files or more than 6 MiB of decoded hits.
 _SMALL_FILE_BYTES = 2 << 20
 _MAX_GROUP_BYTES = 6 << 20
 _MAX_GROUP_FILES = 256
@@ -204,7 +205,7 @@ def _check_small_files(group: list[_SmallFile], evidence: DumpEvidence) -> Itera
 def _try_checking_together(group: list[_SmallFile], evidence: DumpEvidence) -> pa.RecordBatch | None:
     """Check several files as one batch, or return None and leave `evidence` unchanged.
 
-    The result is None if the files differ in layout or type, or hold anything that has to be traced to one of them.
+    The result is None if the files differ in layout or type, or have a row to drop or to report.
     """
     if len(group) < 2:
         return None
@@ -219,7 +220,7 @@ def _try_checking_together(group: list[_SmallFile], evidence: DumpEvidence) -> p
     group_evidence = DumpEvidence(evidence.read_options)
     try:
         arrays = {name: pa.concat_arrays([getattr(rows, name) for rows in batches]) for name in first_rows.hit_arrays}
-        # The places of the joined rows are never shown, because any finding makes the files be checked one by one.
+        # `locate_row` is a dummy, because any row that has to be reported makes us check the files one by one.
         joined_rows = replace(first_rows, **arrays, locate_row=str)
         lists = check_rows(joined_rows, first_slice.file.location, group_evidence, file_starts)
     except (DumpError, pa.ArrowInvalid):

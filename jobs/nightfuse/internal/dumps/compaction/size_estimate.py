@@ -1,7 +1,8 @@
 """Estimate how large a dump is once decoded, by reading the start of a few of its files.
 
-The estimate decides how many buckets and how much memory a run needs. File sizes alone would mislead, because formats
-and compression differ so much. The sample goes through the usual checks, so it also finds many broken dumps early.
+`stages.ingest` estimates each model's dump (its files of hits for one night). The estimate decides how many buckets
+(shuffle partitions) and how much memory a run needs. File sizes alone would mislead, because formats and compression
+differ so much. The sample goes through the usual checks, so it also finds many broken dumps early.
 """
 
 from contextlib import closing
@@ -31,7 +32,7 @@ class SizeEstimate:
 
     Attributes:
         rows: The number of hits.
-        decoded_bytes: The size of all hits as packed lists in memory.
+        decoded_bytes: The size of all hits in memory, in the Arrow layout of `lists.packed`.
         whole_file_bytes: The most memory that parsing one file needs, for a format that cannot be streamed.
     """
 
@@ -95,7 +96,10 @@ def _sample_file(file: DumpFile, evidence: DumpEvidence) -> _FileSample:
         decoded_bytes = 0
         # Only the outer generator refers to the reader, so closing it releases the reader before the file is closed.
         partial_lists = build_partial_lists(
-            file_reader.read_source_rows(source, format, evidence.read_options), file.location, 0, evidence
+            file_reader.read_source_rows(source, format, evidence.read_options),
+            file.location,
+            file_number=0,
+            evidence=evidence,
         )
         with closing(partial_lists):
             for batch in partial_lists:

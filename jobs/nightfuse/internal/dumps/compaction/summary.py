@@ -1,4 +1,7 @@
-"""Report how a compacted dump was understood, and what became of each of its rows."""
+"""Report how a model's dump was understood, and what became of each of its rows.
+
+`engine.jobs.compaction` calls this once it has checked the dump's files and merged them into one list for each query.
+"""
 
 import json
 from dataclasses import asdict
@@ -10,11 +13,11 @@ from nightfuse.internal.store.lists import DumpSummary
 
 
 def summarize_dump(evidence: DumpEvidence, counts: MergeCounts) -> DumpSummary:
-    """Build the summary that is logged and stored in the manifest. Every row read is counted as kept or as dropped.
+    """Build the summary that is logged and stored in the release's manifest. Each row counts as kept or dropped.
 
     Args:
-        evidence: The evidence of all tasks that read the dump.
-        counts: The sum of the counts of all buckets.
+        evidence: What validation saw in the rows, merged over all tasks that read the dump.
+        counts: The sum of the counts of all merge tasks.
 
     Raises:
         DumpError: The evidence shows that the dump has to be refused.
@@ -23,7 +26,7 @@ def summarize_dump(evidence: DumpEvidence, counts: MergeCounts) -> DumpSummary:
     layouts = [layout for layout, _ in evidence.layouts]
 
     first_without_score = None
-    # If the ranks are meaningless, hits without a score were dropped as bad rows, so none are left to report.
+    # If all ranks are equal, the scores give the order, so hits without one were already dropped as bad rows.
     if evidence.scoreless_rows and not evidence.has_meaningless_ranks:
         row = evidence.scoreless_rows[0]
         first_without_score = f"{row.file}, {row.place}"

@@ -1,4 +1,7 @@
-"""Divide a dump's files among tasks of about equal size, by grouping small files and slicing large ones."""
+"""Divide a dump's files among tasks of about equal size, by grouping small files and slicing large ones.
+
+The jobs in `engine.jobs` use this for a model's dump (its files of hits for one night), and for corpus files too.
+"""
 
 from nightfuse.internal.dumps.compaction.partial_lists import FileSlice
 from nightfuse.internal.dumps.discovery.listing import DumpFile

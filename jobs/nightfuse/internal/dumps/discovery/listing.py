@@ -1,8 +1,9 @@
 """List the data files of a dump, and notice whether their producer is still writing.
 
-A dump's path can be a file, a folder, a glob or a Delta table. In a folder, every file at any depth counts as data,
-unless its name shows that it is unfinished, or that it is something else, such as a marker or a checksum. An unknown
-file is deliberately not skipped: a refusal is better than a shard that is silently left out.
+A dump is one model's hits for one night, and its producer is the program that writes them. Its path can be a file, a
+folder, a glob or a Delta table. In a folder, every file at any depth counts as data, unless its name shows that it is
+unfinished, or that it is something else, such as a `_SUCCESS` marker or a checksum. An unknown file is deliberately not
+skipped: a refusal is better than a shard that is silently left out.
 """
 
 import os
@@ -224,7 +225,7 @@ def _split_glob(path: str) -> tuple[str, list[str]]:
 def _expand_glob(folder: str, pattern: list[str]) -> dict[str, fs.FileInfo]:
     """Return the files that match a glob and the contents of the folders that match, by their path below `folder`.
 
-    Only folders that the pattern can lead into are listed, since listing a whole bucket could take very long. A
+    Only folders that the pattern can lead into are listed, since listing a whole S3 bucket could take very long. A
     `_temporary` folder on the way is always included, because it shows that the producer has not finished.
 
     Args:

@@ -1,7 +1,8 @@
 """Notice missing shards from the numbers in a dump's file names.
 
-A name such as `part-3-of-16` states how many shards there are, so a missing one is certain. A name such as `part-3`
-does not, and a gap in those numbers only suggests a loss.
+`stages.ingest` calls this for each model's dump (its files of hits for one night), and `audit.checks.shards` judges the
+result. A name such as `part-3-of-16` states how many shards there are, so a missing one is certain. A name such as
+`part-3` does not, and a gap in those numbers only suggests a loss.
 """
 
 import re
@@ -34,7 +35,8 @@ def find_missing_shards(names: Iterable[str]) -> MissingShards | None:
     """Return what the names of a dump's files show to be missing, or None if their numbers have no gaps.
 
     Files with the same prefix and total form one series, and a dump can have several, such as one in each folder. The
-    result's example comes from the worst series, and its share is the average over all of them.
+    result's example comes from the worst series, and its `share` (the fraction of shards missing) is the mean over all
+    series.
 
     Args:
         names: The files' paths within the dump.

@@ -1,10 +1,11 @@
 """Handle dumps that are tables: Hive partitions, Delta tables, and the table formats that are refused.
 
-In a Hive-style table, a folder such as `model=e5` gives a column's value for all the files below it.
+`listing` calls this module while it finds the files of a model's dump. In a Hive-style table, a folder such as
+`model=e5` gives a column's value for all the files below it.
 
 The folder of a Delta, Hudi or Iceberg table also holds files whose rows have been replaced or deleted, and only the
 table's log knows which. Reading such a folder as plain files would mix old hits with new ones. So a Delta table is
-listed through its log, and the other two are refused.
+listed through its log, and Hudi and Iceberg tables are refused.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""Readers for the file formats that dumps, judgements and texts come in.
+"""Readers for the file formats of dumps (a model's hits), judgements (qrels) and texts (questions and corpus).
 
 `file_reader` is the entry point. It opens a file as a `SourceFile` (see `source`), lets `detect` work out the format
 unless the read options name one, and calls that format's reader. Every reader yields `RawRows`, which are batches with

@@ -1,7 +1,8 @@
 """Read Feather and ORC, the formats whose libraries hand over whole Arrow batches.
 
-The file's writer chose the size of those batches, so they can be very large. Each is loaded whole, and then cut into
-small parts for the later steps. These files are not shared between tasks: the task with the first slice reads it all.
+`file_reader` calls these readers. The file's writer chose the size of those batches, so they can be very large. Each is
+loaded whole, and then cut into small parts for the later steps. These files are not shared between tasks: the task with
+`slice_index` 0 reads the whole file.
 """
 
 from collections.abc import Iterable, Iterator
@@ -50,14 +51,14 @@ def read_orc(source: SourceFile, read_options: ReadOptions) -> Iterator[RawRows]
     return _read_batches(source, "orc", read_options, stripes, file.nstripes)
 
 
-def describe_row_location(first: int, row: int) -> str:
+def describe_row_location(first_row: int, row: int) -> str:
     """Return a row's place for a message, such as "row 12".
 
     Args:
-        first: The number that the batch's first row has in the whole file, from 1.
+        first_row: The number that the batch's first row has in the whole file, from 1.
         row: The row's index in the batch, from 0.
     """
-    return f"row {first + row}"
+    return f"row {first_row + row}"
 
 
 def _read_batches(
@@ -92,6 +93,6 @@ def _read_batches(
             fraction_of_batch = (start + len(part)) / len(batch)
             source.fraction_read = fraction_before + fraction_of_batch * (fraction_after - fraction_before)
             locate_row = partial(describe_row_location, first_row + start)
-            yield row_extraction.extract_rows(part, mapping, locate_row, (), source.partitions)
+            yield row_extraction.extract_rows(part, mapping, locate_row, partitions=source.partitions)
         first_row += len(batch)
         fraction_before = fraction_after

@@ -1,7 +1,8 @@
 """Work out a file's format from its content.
 
-A name says too little: TREC runs end in `.txt`, `.tsv` or nothing at all, and many `.json` files are JSON Lines. So a
-binary format is recognised by the signature in its first bytes, and a text format by its first lines.
+`file_reader` calls this unless the `format` setting is given. A file's name says too little: TREC runs end in `.txt`,
+`.tsv` or nothing at all, and many `.json` files are JSON Lines. So a binary format is recognised by the signature in
+its first bytes, and a text format by its first lines.
 """
 
 import json
@@ -19,7 +20,7 @@ _FORMAT_BY_MAGIC = {
     b"FEA1": "feather",
     b"\xff\xff\xff\xff": "feather",  # This is how an Arrow stream starts.
     b"\x93NUMPY": "npy",
-    b"PK\x03\x04": "npz",  # Any zip archive starts like this.
+    b"PK\x03\x04": "npz",  # This is the signature of any zip archive.
 }
 # A file with one of these endings but no signature still goes to that reader, which then reports it as damaged.
 _FORMAT_BY_EXTENSION = {
@@ -50,7 +51,7 @@ _NUMBER = re.compile(conversion.NUMBER_PATTERN)
 # This matches the start of an object, or of an array of objects or arrays, but not an id such as `{a}` or `[1]`.
 _JSON_START = re.compile(r'\{\s*["}]|\[\s*[{\[\]]')
 _FIRST_JSON_KEY = re.compile(r'\{\s*"([^"\\]*)"\s*:')
-# All of this many lines must look like judgements, whereas one line among the first few is enough for a TREC run.
+# A file holds TREC judgements if all of its first 20 lines fit, and a TREC run if any of its first 3 lines does.
 _JUDGEMENT_SAMPLE_LINES = 20
 _RUN_SAMPLE_LINES = 3
 

@@ -1,4 +1,4 @@
-"""Open one file of a dump, and read its rows with the reader for its format.
+"""Open one file of a dump (a model's hits), of judgements or of texts, and read its rows in whatever format it has.
 
 Most callers need only `read_file_rows`. Its three steps are also available separately, for callers that want to look
 at the open file themselves: `open_source`, `resolve_format` and `read_source_rows`.
@@ -31,14 +31,17 @@ _SMALL_FILE_BYTES = 1 << 20
 _MAX_CAUSE_CHARACTERS = 200
 
 
-def read_file_rows(file: DumpFile, read_options: ReadOptions, index: int = 0, of: int = 1) -> Iterator[RawRows]:
+def read_file_rows(
+    file: DumpFile, read_options: ReadOptions, slice_index: int = 0, slice_count: int = 1
+) -> Iterator[RawRows]:
     r"""Read a file, or one slice of it, as batches of unchecked hits.
 
     Args:
         file: A file that `list_dump` has found.
         read_options: The settings that say how to read it. Whatever they leave open is worked out from the content.
-        index: The number of the slice to read, from 0.
-        of: How many slices the file is divided into. Together, the slices hold each row exactly once.
+        slice_index: The number of the slice to read, from 0.
+        slice_count: How many tasks share the file, with one slice each. Together, the slices hold each row exactly
+            once.
 
     Raises:
         DumpError: The file is damaged, is in no known format, or can be understood in more than one way.
@@ -51,30 +54,31 @@ def read_file_rows(file: DumpFile, read_options: ReadOptions, index: int = 0, of
         >>> [(rows.layout.format, rows.doc_ids.to_pylist()) for rows in read_file_rows(file, ReadOptions())]
         [('trec', ['d7', 'd2'])]
     """
-    with open_source(file, index, of) as source:
+    with open_source(file, slice_index, slice_count) as source:
         yield from read_source_rows(source, resolve_format(source, read_options), read_options)
 
 
 @contextmanager
-def open_source(file: DumpFile, index: int = 0, of: int = 1) -> Iterator[SourceFile]:
+def open_source(file: DumpFile, slice_index: int = 0, slice_count: int = 1) -> Iterator[SourceFile]:
     """Open a file, and turn the errors that its bytes cause inside the `with` block into a `DumpError`.
 
-    An outage of the object store and a real shortage of memory are not the file's fault, so they pass unchanged.
+    An outage of the object store and a real shortage of memory do not mean that the file is damaged, so they pass
+    unchanged.
 
     Args:
         file: The file to open.
-        index: The number of the slice that readers will read, from 0.
-        of: How many slices the file is divided into.
+        slice_index: The number of the slice that readers will read, from 0.
+        slice_count: How many slices the file is divided into.
 
     Raises:
         DumpError: The file is cut off, damaged, not UTF-8 or nested too deeply, or access to it is denied.
     """
     try:
         with files.open_file(file.location) as raw:
-            if file.size < _SMALL_FILE_BYTES and of == 1:
-                yield SourceFile(pa.BufferReader(raw.read_buffer()), file, index, of)
+            if file.size < _SMALL_FILE_BYTES and slice_count == 1:
+                yield SourceFile(pa.BufferReader(raw.read_buffer()), file, slice_index, slice_count)
             else:
-                yield SourceFile(raw, file, index, of)
+                yield SourceFile(raw, file, slice_index, slice_count)
     except UnicodeError:
         raise DumpError("the file is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:

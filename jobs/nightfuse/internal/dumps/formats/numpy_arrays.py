@@ -4,8 +4,9 @@ FAISS returns two arrays with a row for each query, best hit first: `I` holds th
 array, `query_ids`, may name the rows, which are otherwise numbered from 0. Only `I` is required. The arrays are either
 in one `.npz` archive, or in separate files such as `run_I.npy` and `run_D.npy`.
 
-The arrays are streamed a few rows at a time, and nothing is ever unpickled. They are not shared between tasks: the task
-with the first slice reads them all.
+`file_reader` calls these readers. An array's *role* is what it holds: `query_id`, `doc_id` or `score`. The arrays are
+streamed a few rows at a time, and nothing is ever unpickled. They are not shared between tasks: the task with
+`slice_index` 0 reads them all.
 """
 
 import math

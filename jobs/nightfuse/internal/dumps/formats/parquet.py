@@ -1,7 +1,8 @@
 """Read Parquet files, in small batches and only the columns that are needed.
 
-Tasks that share a file take its row groups in turn. A damaged file does not always make Arrow fail, so the rows and
-columns that arrive are compared with what the footer promises.
+`file_reader` calls this reader. Of n tasks that share a file, task i reads the row groups i, i + n, i + 2n and so on. A
+damaged file does not always make Arrow fail, so the rows and columns that arrive are compared with what the footer
+promises.
 
 Never ask for a column chunk's metadata (`RowGroupMetaData.column`) here. If the footer is damaged, that call can abort
 the whole process.
@@ -35,7 +36,7 @@ _MISSING_ROWS = "it holds fewer rows than its footer says"
 
 @dataclass(frozen=True)
 class _CachedMapping:
-    """A column mapping, with everything that it was worked out from."""
+    """A `ColumnMapping`, which says what each column holds, with everything that it was worked out from."""
 
     schema: pq.ParquetSchema
     partition_names: list[str]
@@ -81,7 +82,7 @@ def read_parquet(source: SourceFile, read_options: ReadOptions) -> Iterator[RawR
                 locate_row = partial(describe_row_location, rows_before_batch + 1)
                 rows_before_batch += len(batch)
                 source.fraction_read = rows_before_batch / metadata.num_rows
-                yield row_extraction.extract_rows(batch, mapping, locate_row, (), source.partitions)
+                yield row_extraction.extract_rows(batch, mapping, locate_row, partitions=source.partitions)
         rows_before_group += group.num_rows
     if rows_before_group != metadata.num_rows:
         raise pa.ArrowInvalid("its row groups do not add up to the number of rows in its footer")

@@ -1,8 +1,8 @@
 """Find where one task's slice of an uncompressed text file ends and the next task's slice begins.
 
-The file is first cut into equal ranges of bytes, and each cut is then moved forward to the start of a record. The tasks
-on both sides of a cut do that with the same function. So they agree without talking to each other, and every record
-is read exactly once.
+Several tasks read a large file in parallel, through `source.SourceFile`. The file is first cut into equal ranges of
+bytes, and each cut is then moved forward to the start of a record. The tasks on both sides of a cut do that with the
+same function. So they agree without talking to each other, and every record is read exactly once.
 
 In TREC and JSON Lines, every line is a record. In CSV a quoted cell can hold line ends, so a cut must also be moved
 past any cell that may be open.
@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from nightfuse.internal.dumps import limits
 
-# The sizes of single reads. A search starts with a smaller one where its target is usually close by.
+# These are the sizes of single reads. Searches read less than a block, because their target is usually close by.
 _BLOCK_BYTES = 1 << 20
 _FORWARD_SEARCH_BYTES = 64 << 10
 _FIRST_BACKWARD_SEARCH_BYTES = 4096
@@ -36,7 +36,7 @@ def find_line_start(file: pa.NativeFile, offset: int) -> int:
 def find_csv_record_start(file: pa.NativeFile, offset: int, delimiter: str) -> int:
     """Return the start of a line at or after `offset` that is certainly outside quotes, or else the file's size.
 
-    This never has to read the file from its start, because a quoted cell cannot be longer than the limit for a line.
+    This never has to read the file from its start, because a quoted cell cannot be longer than `MAX_LINE_BYTES`.
     """
     # This matches from a closing quote to the end of its line, provided that no other quote follows on that line.
     closing_quote_to_line_end = _build_closing_quote_pattern(delimiter) + rb'[^"\n]*+\n'

@@ -1,4 +1,4 @@
-"""`SourceFile`, the open file that each format's reader is given.
+"""`SourceFile`, the open file that `file_reader` passes to each format's reader.
 
 Readers of binary formats use its bytes directly. For text formats it hides compression, the byte-order mark and the
 kind of line end, and hands out the text in `Chunk`s of whole lines, so that memory does not depend on the file's size.
@@ -55,7 +55,7 @@ class Chunk:
     Attributes:
         data: The lines as UTF-8. Each ends in a line feed, whatever the file uses.
         line_in_slice: The number of the first line within this task's slice of the file, from 1.
-        lacks_final_newline: Whether the file ends with this chunk and without a line end, as a cut-off file does.
+        lacks_final_newline: Whether this chunk ends the file without a line end, as in a cut-off file.
         count_lines_before_slice: Counts the file's lines before this task's slice. The first call reads them all.
     """
 
@@ -69,11 +69,11 @@ class Chunk:
         """The number of the chunk's first line in the whole file. It can be slow, so use it only for messages."""
         return self.count_lines_before_slice() + self.line_in_slice
 
-    def build_bad_row(self, line: int, problem: str, text: str) -> BadRow:
+    def build_bad_row(self, line_index: int, problem: str, text: str) -> BadRow:
         """Describe a line that cannot be parsed.
 
         Args:
-            line: The line's index in this chunk, from 0.
+            line_index: The line's index in this chunk, from 0.
             problem: What is wrong with the line.
             text: The line itself.
 
@@ -81,12 +81,12 @@ class Chunk:
             DumpError: The file seems to be cut off inside this line. Any number of rows may then be lost, so this must
                 not count as just one bad row.
         """
-        if self.lacks_final_newline and line == self.data.count(b"\n") - 1:
+        if self.lacks_final_newline and line_index == self.data.count(b"\n") - 1:
             raise DumpError(
-                f"line {self.first_line + line}, the last, is incomplete ({problem}), so the file was probably cut "
-                "off. Have its producer write it again."
+                f"line {self.first_line + line_index}, the last, is incomplete ({problem}), so the file was probably "
+                "cut off. Have its producer write it again."
             )
-        return BadRow(f"line {self.first_line + line}", problem, text)
+        return BadRow(f"line {self.first_line + line_index}", problem, text)
 
 
 class SourceFile:

@@ -1,6 +1,6 @@
 """Read TREC runs and TREC judgements.
 
-A run has a line for each hit, and judgements have a line for each grade:
+`file_reader` calls this reader. A run has a line for each hit, and judgements have a line for each grade:
 
     query Q0 document rank score tag
     query 0 document grade
@@ -32,7 +32,7 @@ _RUN_POSITIONS = {**_UNTAGGED_RUN_POSITIONS, "tag": _TAG_POSITION}
 _JUDGEMENT_POSITIONS = {"query_id": 0, "doc_id": 2, "score": 3}
 _FIELDS_PER_HIT = 6
 _FIELDS_PER_JUDGEMENT = 4
-# Two joined hits without tags have five fields each, of which two have run together.
+# If the line end between two untagged hits is lost, the first's score and the second's query merge: 5 + 5 - 1 fields.
 _MIN_FIELDS_OF_JOINED_HITS = 9
 
 # A run has tags if one of this many first lines has a tag.
@@ -96,7 +96,7 @@ def read_trec(source: SourceFile, read_options: ReadOptions) -> Iterator[RawRows
         schema, "trec", read_options.model_copy(update={"columns": {}}), source.partitions
     )
     if "tag" in positions and len(_collect_tags(source.head_lines)) <= _MAX_RUN_NAMES:
-        # With the tag as a label column, the later checks notice a file that holds several runs.
+        # With the tag as a label column, `validation.list_labels` notices a file that holds several runs.
         tag_column = list_leaf_columns(schema)[-1]
         mapping = replace(mapping, label_columns=(*mapping.label_columns, tag_column))
 

@@ -1,8 +1,9 @@
 """Work out what a dump's columns mean, and flatten its batches to one row for each hit.
 
-Producers name and nest their columns in many ways. This package finds the column for each *role*, which for hits means
-`query_id`, `doc_id`, `rank` and `score`. It does the same for judgements, where `score` is the grade, and for texts,
-whose roles are `doc_id`, `text` and `title`. `ReadOptions.content_kind` says which of the three is being read.
+The programs that write dumps (files of hits) name and nest their columns in many ways. This package finds the column
+for each *role*, which for hits means `query_id`, `doc_id`, `rank` and `score`. It does the same for judgements, where
+`score` is the grade, and for texts, whose roles are `doc_id`, `text` and `title`. `ReadOptions.content_kind` says which
+of the three is being read.
 
 A format's reader calls `row_extraction`, which uses the other modules in this order:
 

@@ -1,6 +1,7 @@
 """Find the columns that could have each role, going by their names and by how they are nested.
 
-A file of hits has one of two shapes:
+A role is `query_id`, `doc_id`, `rank` or `score`. A leaf is a column of plain values, and its `depth` is the number of
+lists around it (see `nested_columns`). A file of hits has one of two shapes:
 
 - A row for each hit: `{"qid": "q1", "doc_id": "d7", "score": 0.8}`.
 - A row for each query, with its hits in a list or a map: `{"qid": "q1", "hits": [{"id": "d7", "score": 0.8}]}`.
@@ -107,7 +108,7 @@ def find_columns_for_role(
         role: The role, such as `doc_id`.
         leaves: The columns to search.
         read_options: The dump's settings. A column that they give to another role is not a candidate.
-        groups: How many of the role's groups of usual names to try, starting with the clearest. The default is all.
+        groups: How many of the role's groups in `name_rules.NAME_GROUPS` to try, clearest first. The default is all.
     """
     declared: dict = read_options.columns
     if role in declared:
@@ -203,25 +204,27 @@ def _find_doc_ids_in_lists(leaves: Leaves, read_options: ReadOptions) -> list[Le
     if "doc_id" in read_options.columns:
         # The setting may name the column itself, as in `hits.id`, or only its list, as in `hits`.
         name = read_options.columns["doc_id"].strip()
-        members = [leaf for leaf in leaves if _path_ends_with(".".join(leaf.container_path), name)]
-        return find_columns_by_name(name, leaves) or _find_ids_of_list(members, content_kind)
+        list_columns = [leaf for leaf in leaves if _path_ends_with(".".join(leaf.container_path), name)]
+        return find_columns_by_name(name, leaves) or _find_ids_of_list(list_columns, content_kind)
 
     likely: list[LeafColumn] = []
     possible: list[LeafColumn] = []
     unknown: list[LeafColumn] = []
     for container_path in dict.fromkeys(leaf.container_path for leaf in leaves):
         name = container_path[-1]
-        members = [leaf for leaf in leaves if leaf.container_path == container_path]
-        ids = _find_ids_of_list(members, content_kind)
+        list_columns = [leaf for leaf in leaves if leaf.container_path == container_path]
+        ids = _find_ids_of_list(list_columns, content_kind)
         if not ids or _is_ruled_out(name, content_kind):
             continue
-        is_plain_list = members[0].is_plain_list
+        is_plain_list = list_columns[0].is_plain_list
         is_map = ids[0].in_map
         has_order_name = any(name_rules.is_name_for_role(name, role, content_kind) for role in _ORDER_ROLES)
         if _is_named_as_result_list(name) or (is_map and has_order_name):
             likely += ids
         elif name_rules.is_document_list_name(name) or not (is_plain_list or is_map):
-            if not is_plain_list and any(_find_by_usual_name(role, members, content_kind) for role in _ORDER_ROLES):
+            if not is_plain_list and any(
+                _find_by_usual_name(role, list_columns, content_kind) for role in _ORDER_ROLES
+            ):
                 likely += ids
             else:
                 possible += ids
@@ -253,18 +256,18 @@ def _is_named_as_result_list(list_name: str) -> bool:
     )
 
 
-def _find_ids_of_list(members: Leaves, content_kind: str) -> list[LeafColumn]:
+def _find_ids_of_list(list_columns: Leaves, content_kind: str) -> list[LeafColumn]:
     """Return the columns of one list or map that could be doc ids: its plain values, its keys, or a field."""
-    if not members:
+    if not list_columns:
         return []
-    first = members[0]
+    first = list_columns[0]
     if first.is_plain_list:
         # A list of floats holds scores or an embedding, unless its name says that it holds ids.
         if pa.types.is_floating(first.type) and not name_rules.is_name_for_role(first.field_name, "doc_id"):
             return []
         return [first]
-    map_keys = [leaf for leaf in members if leaf.in_map and leaf.field_name == "key"]
-    return map_keys or _keep_nearest_ids(_find_by_usual_name("doc_id", members, content_kind))
+    map_keys = [leaf for leaf in list_columns if leaf.in_map and leaf.field_name == "key"]
+    return map_keys or _keep_nearest_ids(_find_by_usual_name("doc_id", list_columns, content_kind))
 
 
 def _find_order_columns(role: str, doc_id: LeafColumn, leaves: Leaves, read_options: ReadOptions) -> list[LeafColumn]:

@@ -1,7 +1,8 @@
 """Settle on one column for each role, or refuse the file with a message that says how to choose.
 
-`column_candidates` finds the columns that could be the query id, the doc id, the rank and the score. This module
-accepts that result only if it is complete and unambiguous, because a wrong guess would silently give wrong rankings.
+`row_extraction` calls this for each schema. `column_candidates` finds the columns that could have each role: the query
+id, the doc id, the rank and the score. This module accepts that result only if it is complete and unambiguous, because
+a wrong guess would silently give wrong rankings.
 """
 
 from collections.abc import Callable, Sequence
@@ -27,7 +28,7 @@ def choose_columns(
     """Return the column for each role that the file has.
 
     Args:
-        leaves: All of the file's columns.
+        leaves: All of the file's columns, including nested ones (see `nested_columns`).
         read_options: The dump's settings.
         review_doc_ids: A function that takes the query id column and the doc id candidates, and returns the candidates
             that remain after a look at their values. It is not called if the settings name the doc id.
@@ -162,19 +163,19 @@ def is_header_row(column_names: Sequence[str], read_options: ReadOptions, with_o
     return not with_order or has_role("rank") or has_role("score")
 
 
-def build_column_error(fault: str, read_options: ReadOptions, *remedies: Remedy) -> DumpError:
+def build_column_error(problem: str, read_options: ReadOptions, *remedies: Remedy) -> DumpError:
     """Return the error for a file whose columns cannot be identified.
 
     Args:
-        fault: The sentences that say what is wrong.
+        problem: The sentences that say what is wrong.
         read_options: The file's settings, which say whether it holds hits, judgements or texts.
         *remedies: The `columns` settings to offer for hits. Judgements and texts have no such setting, so their message
             says how to name the columns instead.
     """
     if read_options.content_kind == "hits":
-        return DumpError(f"{fault} Choose a column with ", *join_remedies(remedies), ".")
+        return DumpError(f"{problem} Choose a column with ", *join_remedies(remedies), ".")
     usual_names = "query_id, doc_id and relevance" if read_options.content_kind == "judgements" else "_id and text"
-    return DumpError(f"{fault} Give the columns of {read_options.content_kind} names such as {usual_names}.")
+    return DumpError(f"{problem} Give the columns of {read_options.content_kind} names such as {usual_names}.")
 
 
 def _describe_columns(leaves: Leaves) -> str:

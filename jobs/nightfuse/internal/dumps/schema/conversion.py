@@ -1,11 +1,11 @@
 """Convert columns of any Arrow type to ids, which are always text, and to numbers.
 
-Fusion matches hits by comparing their ids, so 42 in one dump has to equal "42" in another. The main danger is an id
-that has passed through a float: pandas turns 70 into 70.0, and a spreadsheet rounds a long id to 1.2E+17. Such ids
-would silently match nothing, so they are refused unless the `float_ids` setting says how to read them.
+Fusion matches hits by comparing their ids, so 42 in one model's dump has to equal "42" in another's. The main danger is
+an id that has passed through a float: pandas turns 70 into 70.0, and a spreadsheet rounds a long id to 1.2E+17. Such
+ids would silently match nothing, so they are refused unless the `float_ids` setting says how to read them.
 
-A problem with a whole column raises a `DumpError`. A problem with single rows is returned as a mask, so that the caller
-can decide whether to set those rows aside.
+A problem with a whole column raises a `DumpError`. A problem with single rows is returned as a mask, so that the
+caller, such as `validation.row_checks`, can decide whether to set those rows aside.
 """
 
 import re
@@ -68,6 +68,7 @@ def parse_ids(values: pa.Array, column: str, float_ids: str = "refuse") -> tuple
             problems[f"{column} holds a line break or a zero byte; is a quote left open?"] = has_line_break
 
     if float_ids != "keep":
+        # A rounded id such as 1.2E+17 contains "+", so the regex is skipped if every byte is above "+".
         if lowest_byte <= ord("+"):
             _refuse_rounded_ids(ids, column)
         if float_ids == "whole":

@@ -1,8 +1,9 @@
 """The vocabulary of column names: what a name such as `qid`, `hits` or `l2_distance` says about a column.
 
-Case, punctuation and plurals do not matter, so `Query IDs` matches `query_id`. The tables below therefore spell each
-name in lower case, in the singular and without separators. Some rules compare the whole name, and others look for one
-word in it, such as `gold` in `gold_docs`.
+The readers use these rules to guess each column's role, such as `query_id` or `score`, when the `columns` setting does
+not name it. Case, punctuation and plurals do not matter, so `Query IDs` matches `query_id`. The tables below therefore
+spell each name in lower case, in the singular and without separators. Some rules compare the whole name, and others
+look for one word in it, such as `gold` in `gold_docs`.
 """
 
 import re
@@ -115,13 +116,13 @@ def _has_word(name: str, words: set[str] | frozenset[str]) -> bool:
     return not split_name_into_words(name).isdisjoint(words)
 
 
-def is_name_for_role(name: str, role: str, holds: str = "hits", groups: int | None = None) -> bool:
+def is_name_for_role(name: str, role: str, content_kind: str = "hits", groups: int | None = None) -> bool:
     """Tell whether a name is one of the usual names for a role.
 
     Args:
         name: The name of a column or a JSON key.
         role: The role, such as `query_id`.
-        holds: What the file holds: `hits`, `judgements` or `texts`.
+        content_kind: What the file holds: `hits`, `judgements` or `texts`.
         groups: How many of the role's groups in `NAME_GROUPS` to accept. The default is all, and 1 accepts only the
             clearest names.
 
@@ -129,7 +130,7 @@ def is_name_for_role(name: str, role: str, holds: str = "hits", groups: int | No
         >>> is_name_for_role("Topic", "query_id"), is_name_for_role("Topic", "query_id", groups=1)
         (True, False)
     """
-    return any(normalize_name(name) & group for group in NAME_GROUPS[holds].get(role, ())[:groups])
+    return any(normalize_name(name) & group for group in NAME_GROUPS[content_kind].get(role, ())[:groups])
 
 
 def is_known_field_name(name: str) -> bool:

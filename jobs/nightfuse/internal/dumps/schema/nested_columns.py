@@ -2,7 +2,7 @@
 
 A *leaf* is a column of plain values, however deep it is inside structs, lists and maps. The record
 `{"qid": "q1", "hits": [{"id": "d7", "score": 0.8}]}` has the leaves `qid`, `hits.id` and `hits.score`. Working with
-leaves lets one set of rules serve both flat and nested files.
+leaves lets the rules in `column_candidates` serve both flat and nested files.
 """
 
 from collections.abc import Iterator
@@ -23,13 +23,13 @@ _PLAIN_TYPE_BY_VIEW_TYPE = {pa.string_view(): pa.string(), pa.binary_view(): pa.
 
 @dataclass(frozen=True)
 class LeafColumn:
-    """A column of plain values, and the way to it from the top of the schema.
+    """A column of plain values, and the route to it from the top of the schema.
 
     Attributes:
         path: The field names that lead to the column, such as `("hits", "id")`. A map's two parts are called `key` and
             `value`. The items of a list have no name of their own.
         type: The type of the values.
-        steps: The same way as field indices, with -1 for entering a list or map. It is empty for a partition column,
+        steps: The same route as field indices, with -1 for entering a list or map. It is empty for a partition column,
             whose value comes from a folder's name and is not in the file.
         container_path: The path of the innermost list or map around the column, or empty if there is none.
         in_map: Whether the column is a map's keys or its plain values.
@@ -88,8 +88,8 @@ def _walk_to_leaves(node: LeafColumn) -> Iterator[LeafColumn]:
         return
     item_steps = (*node.steps, _INTO_LIST)
     if pa.types.is_struct(node.type):
-        for index, member in enumerate(node.type):
-            child = LeafColumn((*node.path, member.name), member.type, (*node.steps, index), node.container_path)
+        for index, subfield in enumerate(node.type):
+            child = LeafColumn((*node.path, subfield.name), subfield.type, (*node.steps, index), node.container_path)
             yield from _walk_to_leaves(child)
     elif pa.types.is_map(node.type):
         yield LeafColumn((*node.path, "key"), node.type.key_type, (*item_steps, 0), node.path, in_map=True)

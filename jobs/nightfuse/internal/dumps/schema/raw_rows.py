@@ -1,4 +1,7 @@
-"""The values that every format's reader produces: hits that are not yet checked, and where each came from."""
+"""The values that every format's reader produces: hits that are not yet checked, and where each came from.
+
+The readers are in `dumps.formats`, and `validation.row_checks` checks what they produce.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,8 @@
 """Turn Arrow batches of any shape into one row for each hit.
 
 The readers of tabular files, JSON and DataFrames all use this module in two steps. They call `infer_column_mapping` for
-a schema, and then `extract_rows` for each batch that has this schema.
+a schema, and then `extract_rows` for each batch that has this schema. A column's *role* is what it holds, such as
+`doc_id`. A *leaf* is a column of plain values, and its `depth` is the number of lists around it (see `nested_columns`).
 
 Example:
     >>> batch = pa.RecordBatch.from_pylist([{"qid": "q1", "doc_ids": ["d7", "d2"]}])
@@ -134,7 +135,7 @@ class _Sample:
     ) -> tuple[np.ndarray, pa.Array, pa.Array]:
         """Return three parallel arrays for the first hits: a code for the query, the doc id, and the column `other`."""
         mapping = ColumnMapping(FileLayout("sample", {}), {"query_id": query_id, "doc_id": doc_id}, (other,))
-        rows = extract_rows(self.read_batch(), mapping, str, (), self.partitions)
+        rows = extract_rows(self.read_batch(), mapping, locate_record=str, partitions=self.partitions)
         head = slice(value_heuristics.SAMPLE_ROWS)
         query_codes = factorize_strings(cast_to_strings(rows.query_ids[head]))
         return query_codes, rows.doc_ids[head], rows.extra_columns[other.name][head]
@@ -221,46 +222,46 @@ def _build_layout(
 
 def extract_rows(
     batch: pa.RecordBatch,
-    shape: ColumnMapping,
-    place: Callable[[int], str],
-    broken: Sequence[BadRow] = (),
+    mapping: ColumnMapping,
+    locate_record: Callable[[int], str],
+    malformed_rows: Sequence[BadRow] = (),
     partitions: PartitionValues = _NO_PARTITIONS,
 ) -> RawRows:
     """Flatten a batch to one row for each hit, and keep the rows that the `where` setting selects.
 
     Args:
         batch: Records of the file. Each may be one hit, or may hold a list of hits.
-        shape: The mapping that `infer_column_mapping` returned for the batch's schema.
-        place: A function that takes a record's index in the batch and returns its place in the file, such as "line 3".
-        broken: The rows that the reader could not parse. They are passed on as `RawRows.malformed_rows`.
+        mapping: The mapping that `infer_column_mapping` returned for the batch's schema.
+        locate_record: Takes a record's index in the batch and returns its place in the file, such as "line 3".
+        malformed_rows: The rows that the reader could not parse. They are passed on unchanged.
         partitions: The file's partition values.
 
     Raises:
         DumpError: A record has several lists of hits for one query.
     """
-    columns = _FlattenedColumns(batch, shape, partitions)
+    columns = _FlattenedColumns(batch, mapping, partitions)
     if columns.list_lengths:
         is_uneven = columns.mark_uneven_records()
         if is_uneven.any():
-            return _extract_even_records(batch, is_uneven, shape, place, broken, partitions)
+            return _extract_even_records(batch, is_uneven, mapping, locate_record, malformed_rows, partitions)
 
-    values_by_role = {role: columns.repeat_for_each_hit(leaf) for role, leaf in shape.column_by_role.items()}
-    extra_columns = {leaf.name: columns.repeat_for_each_hit(leaf) for leaf in shape.label_columns}
+    values_by_role = {role: columns.repeat_for_each_hit(leaf) for role, leaf in mapping.column_by_role.items()}
+    extra_columns = {leaf.name: columns.repeat_for_each_hit(leaf) for leaf in mapping.label_columns}
     extra_columns |= {role: values_by_role[role] for role in ("text", "title") if role in values_by_role}
     rows = RawRows(
-        layout=shape.layout,
+        layout=mapping.layout,
         query_ids=values_by_role["query_id"],
         doc_ids=values_by_role["doc_id"],
         ranks=values_by_role.get("rank"),
         scores=values_by_role.get("score"),
-        locate_row=place,
-        malformed_rows=broken,
+        locate_row=locate_record,
+        malformed_rows=malformed_rows,
         extra_columns=extra_columns,
     )
     if columns.list_lengths:
-        rows = _add_list_details(rows, columns, shape)
-    if shape.where:
-        matches = [_mark_equal_to(columns.repeat_for_each_hit(leaf), text) for leaf, text in shape.where]
+        rows = _add_list_details(rows, columns, mapping)
+    if mapping.where:
+        matches = [_mark_equal_to(columns.repeat_for_each_hit(leaf), text) for leaf, text in mapping.where]
         rows = _select_rows(rows, np.all(matches, axis=0))
     return rows
 

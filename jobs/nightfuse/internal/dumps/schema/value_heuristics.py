@@ -1,8 +1,9 @@
 """Test a guess about a column against the values in a file's first rows.
 
-A name alone can mislead. A column called `id` may hold doc ids, or merely number the rows, and a column with an unknown
-name may separate the hits of two models. The tests here take parallel arrays with one value for each hit. Their
-`query_codes` argument holds an integer for each hit, which is equal for the hits of one query.
+`row_extraction` and `validation.row_checks` use these tests because a column's name alone can mislead. A column called
+`id` may hold doc ids, or merely number the rows, and a column with an unknown name may separate the hits of two models.
+The tests here take parallel arrays with one value for each hit. Their `query_codes` argument holds an integer for each
+hit, which is equal for the hits of one query.
 """
 
 import numpy as np
@@ -16,7 +17,7 @@ SAMPLE_ROWS = 1000
 
 # A counter has no leading zeros. Up to 18 digits always fit in an int64.
 _COUNTER_PATTERN = r"^(0|[1-9]\d{0,17})$"
-# In fewer rows than these, real doc ids could look like a counter by chance.
+# Real doc ids could look like a counter by chance in fewer than 4 rows, or keep rising by chance in fewer than 8.
 _MIN_ROWS_FOR_COUNTER = 4
 _MIN_ROWS_FOR_RISING_COUNTER = 8
 

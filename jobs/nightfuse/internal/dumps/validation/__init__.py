@@ -1,4 +1,4 @@
-"""Check a dump's rows, and decide from the whole dump how its hits are to be ranked.
+"""Check the rows of a model's dump (its files of hits for one night), and decide how its hits are to be ranked.
 
 Some problems show in a single row, such as an empty id. `row_checks` finds those, one batch at a time. Other questions
 can be answered only from all rows, such as whether the ranks count from 0, or whether the scores are distances. No task

@@ -1,8 +1,9 @@
 """Collect facts about a whole dump, and decide from them how its hits are ranked.
 
 Whether the ranks count from 0, whether the scores are distances, and whether there are too many bad rows all depend on
-every file of a dump. So each task that reads files fills in a `DumpEvidence`, and sends it to every bucket with its
-lists. Each bucket merges the evidence of all tasks and calls `decide_order`, so all buckets reach the same decision.
+every file of a dump (one model's hits for one night). So each task that reads files fills in a `DumpEvidence`, and
+sends it with its lists to every bucket (shuffle partition) of `engine.jobs.compaction`. Each bucket merges the evidence
+of all tasks and calls `decide_order`, so all buckets reach the same decision.
 """
 
 from dataclasses import dataclass, field, replace
@@ -19,7 +20,7 @@ from nightfuse.internal.dumps.validation.score_direction import BY_RANK, BY_SCOR
 STRAY_HEADER_PROBLEM = "there is a header among the hits, so the file probably holds two dumps in one"
 
 _MAX_ROW_CHARACTERS_IN_MESSAGE = 200
-# If no list has more than two hits, the order of the rows could be chance unless there are this many steps.
+# If no list has more than two hits, the order of the rows could be chance unless the score changes this many times.
 _MIN_STEPS_IN_SHORT_LISTS = 8
 
 
@@ -71,11 +72,11 @@ class DumpEvidence:
         layouts: Each distinct layout of the files that had hits, with the first file that had it.
         rows_read: The number of rows that the `where` setting selected, including padding and bad rows.
         unselected_count: The number of rows that the `where` setting left out.
-        filler_count: The number of rows that were dropped as padding.
+        filler_count: The number of rows that were dropped as padding, such as FAISS's doc id -1 (the `filler` setting).
         bad_row_count: The number of bad rows.
         bad_rows: The first bad rows. Collecting stops once there are more than `max_bad_rows` allows.
         scoreless_count: The number of hits that have no score, and were kept because they have a rank. They become bad
-            rows after all if the ranks turn out to be meaningless.
+            rows after all if `has_meaningless_ranks` turns out to be true.
         scoreless_rows: The first of those hits.
         has_rank_zero: Whether any row has the rank 0, even one that was dropped.
         rank_range: The range of the ranks of the rows that were kept.

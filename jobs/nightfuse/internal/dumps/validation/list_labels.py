@@ -2,8 +2,8 @@
 
 Merging such lists would give a meaningless ranking. They can usually be told apart by a spare column, such as `model`
 or `tenant`. So the values of all spare columns that could do this are encoded as one string, the *label*, which travels
-with each part of a list. If the parts of one query's list turn out to have different labels, the merge uses this module
-to find the column that differs, and to judge whether the parts really are separate lists.
+with each part of a list. If the parts of one query's list turn out to have different labels, `compaction.merge` uses
+this module to find the column that differs, and to judge whether the parts really are separate lists.
 """
 
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ _VALUE_SEPARATOR = "\x1f"
 _MAX_VALUE_CHARACTERS = 200
 _MAX_VALUES_OFFERED = 3
 
-# Lists that are shorter than these may have the same length, or the same ranks, by chance.
+# By chance, lists of fewer than 3 hits may have the same length, and lists of 1 hit may have the same rank.
 _MIN_EQUAL_LENGTH = 3
 _MIN_SHARED_RANKS = 2
 

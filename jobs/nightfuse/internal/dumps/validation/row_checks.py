@@ -1,7 +1,8 @@
 """Check a batch of rows, drop those that are not hits, and pack the rest into partial lists.
 
-A *partial list* is a run of neighbouring rows with the same query. It is often the query's whole list, but the query
-may have more hits in another batch or file. Packing stores the query id once for each run and not once for each hit.
+`compaction.partial_lists` calls this for each batch of a model's dump. A *partial list* is a run of neighbouring rows
+with the same query. It is often the query's whole list, but the query may have more hits in another batch or file.
+Packing (see `lists.packed`) stores the query id once for each run and not once for each hit.
 
 Two kinds of rows are dropped. *Padding* is what an index such as FAISS returns when it finds fewer hits than it was
 asked for, and it is always harmless. A *bad row* has a value that is missing or invalid. Bad rows are only counted
@@ -37,7 +38,8 @@ from nightfuse.internal.lists.packed import pack_lists
 # This maps the description of a problem to a mask of the rows that have it. A bad row is reported with its first one.
 Problems = dict[str, np.ndarray]
 
-# The default filler, -1, also stands for what -1 becomes in an unsigned type, and for a signed type's highest number.
+# The `filler` setting names the doc id of padding. Its default, -1, also matches -1 cast to uint32 or uint64, and the
+# maximum of int32 or int64.
 _DEFAULT_FILLER = "-1"
 _DEFAULT_PADDING_IDS = [_DEFAULT_FILLER, *(str(2**bits - 1) for bits in (31, 32, 63, 64))]
 
@@ -47,7 +49,8 @@ _LARGEST_FLOAT_TOLERANCE = 1e-3
 _LARGEST_ORDINARY_SCORE = 1e38
 
 _MAX_BAD_ROW_CHARACTERS = 1000
-# Regrouping the rows of interleaved queries takes a sort, so a task stops doing it once it has seen this many steps.
+# Regrouping the rows of interleaved queries takes a sort, so a task stops doing it once it has seen this many score
+# changes.
 _ENOUGH_SCORE_STEPS = 10_000
 
 
@@ -87,7 +90,7 @@ def check_rows(
     Args:
         rows: The batch, as a format's reader produced it.
         file: The location of the batch's file, for messages.
-        evidence: The evidence of the dump, which also supplies its settings.
+        evidence: The counts that are collected over the whole dump. It also supplies the dump's settings.
         file_starts: If the batch joins several files, the index of each file's first row. No list spans two files.
 
     Returns:

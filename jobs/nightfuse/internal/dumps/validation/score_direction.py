@@ -1,8 +1,9 @@
 """Work out whether a dump's scores are similarities or distances, and refuse it if the signs disagree.
 
-The best hit has the highest similarity, but the lowest distance. Confusing the two reverses every list, so up to four
-signs are compared: the `scores` setting, the score column's name, the ranks, and the order of the rows. The last two
-are measured in *steps*: from one hit of a list to the next, the score either falls, rises or stays the same.
+`evidence` applies these rules to each model's dump (its files of hits). The best hit has the highest similarity, but
+the lowest distance. Confusing the two reverses every list, so up to four signs are compared: the `scores` setting, the
+score column's name, the ranks, and the order of the rows. The ranks and the row order are measured in *steps*: from one
+hit of a list to the next, the score either falls, rises or stays the same.
 """
 
 from dataclasses import dataclass

@@ -1,8 +1,9 @@
 """Detect ranks that contradict their scores, as when a producer computes new scores but keeps the old ranks.
 
-Correct dumps have a few inversions too. So each hit is compared with the hit two ranks below it, which forgives swapped
-neighbours. A list counts as falling, or as rising, only if a good share of those comparisons go that way. The ranks are
-stale if a dump has more than a few of both kinds, or lists that are both.
+`row_checks` counts the trends in each batch of a model's dump, and `evidence` judges their sum. Correct dumps have a
+few inversions too. So each hit is compared with the hit two ranks below it, which forgives swapped neighbours. A list
+counts as falling, or as rising, only if over 20% of those comparisons go that way. The ranks are stale if the falling
+lists and the rising lists each hold over 2% of the counted comparisons, and at least 5. A list can be both.
 """
 
 import numpy as np
@@ -30,7 +31,7 @@ def count_list_trends(lengths: np.ndarray, ranks: np.ndarray, scores: np.ndarray
         scores: The hits' scores, with NaN where one is missing.
 
     Returns:
-        The number of comparisons in falling lists and in rising lists. A list that does both counts in both.
+        The number of comparisons in falling lists (`falls`) and in rising lists (`rises`). A list can count in both.
 
     Example:
         >>> count_list_trends(np.array([4]), np.array([1, 2, 3, 4]), np.array([0.9, 0.7, 0.8, 0.6]))

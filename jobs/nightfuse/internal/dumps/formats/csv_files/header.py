@@ -1,7 +1,8 @@
 """Find the delimiter and the header of a CSV or TSV file.
 
-The header need not be the first line, since exports often put a title above it. A line counts as the header if its
-cells name the required columns, such as `qid` and `docid`.
+`detect` uses this to recognise CSV, and `reader` to parse it. The header need not be the first line, since exports
+often put a title above it. A line counts as the header if its cells name the required columns, such as `qid` and
+`docid`.
 """
 
 import csv
@@ -27,8 +28,8 @@ class Header:
         names: The columns' names. A file without a header line gets the names "1", "2", "3" and so on.
         delimiter: The character between the cells.
         lines_to_skip: How many lines come before the first row, including the header line and any title.
-        roles: For a file without a header line, the name of each role's column, such as `{"query_id": "1", ...}`.
-            It is None if the file names its columns.
+        roles: For a file without a header line, the name of the column for each role, such as
+            `{"query_id": "1", "doc_id": "2"}`. It is None if the file names its columns.
     """
 
     names: list[str]

@@ -1,6 +1,7 @@
 """Guess the columns of a CSV or TSV file that has no header, from the values in its first rows.
 
-The usual order is a query id, a doc id, and then a rank, a score or both, perhaps after a column of row numbers:
+`reader` calls this to give each column a role: `query_id`, `doc_id`, `rank` or `score`. The usual order is a query id,
+a doc id, and then a rank, a score or both, perhaps after a column of row numbers:
 
     q1  d7  1  22.9
     q1  d2  2  21.4
@@ -50,8 +51,8 @@ _Rows = list[list[str]]
 def infer_header(source: SourceFile, read_options: ReadOptions) -> Header:
     """Describe the columns of a file in which `find_header` has found no header.
 
-    If the first row has no number in it, it is taken as a header with unfamiliar names. The step that matches names to
-    roles can then list them in its message. Otherwise the columns are numbered, and their roles are guessed.
+    If the first row has no number in it, it is taken as a header with unfamiliar names. `schema.column_roles` can then
+    list them in its message. Otherwise the columns are numbered, and their roles are guessed.
 
     Args:
         source: The file, which must have at least one line with data.
@@ -161,7 +162,7 @@ def _guess_order_roles(rows: _Rows, query_column: int, columns: list[int], read_
 
 
 def _assign_positions(roles: Sequence[str], columns: Sequence[int]) -> dict[str, str]:
-    """Pair roles with columns in order, until either runs out, and turn the columns' indices into positions."""
+    """Map `roles[i]` to the 1-based position of `columns[i]`, ignoring the surplus of the longer sequence."""
     return {role: str(column + 1) for role, column in zip(roles, columns, strict=False)}
 
 
@@ -202,11 +203,11 @@ def _starts_with_row_numbers(rows: _Rows, filled_columns: int, read_options: Rea
     TREC's judgements, which comes second, or the rank of hits, which comes third.
     """
     if read_options.content_kind == "judgements":
-        return filled_columns == 4 and rows[0][0] == "0" and _counts_rows(rows, 0) and _varies(rows, 1)
+        return filled_columns == 4 and rows[0][0] == "0" and _counts_rows(rows, column=0) and _varies(rows, column=1)
     if len(rows) < 3 or len(rows[0]) < 4:
         return False
-    could_have_queries_second = _count_repeats(rows, 1) > 0
-    return _counts_rows(rows, 0) and could_have_queries_second and _varies(rows, 2)
+    could_have_queries_second = _count_repeats(rows, column=1) > 0
+    return _counts_rows(rows, column=0) and could_have_queries_second and _varies(rows, column=2)
 
 
 def _varies(rows: _Rows, column: int) -> bool:

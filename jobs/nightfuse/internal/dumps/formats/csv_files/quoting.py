@@ -58,8 +58,8 @@ class Quoting:
         """Rewrite a part of a file as standard CSV, and split off its last record if that is not finished.
 
         Returns:
-            The whole records, and the record whose quote is still open at the end of `data`. The second is empty if
-            no quote is open.
+            The whole records, and the record whose quote is still open at the end of `data`. The open record is empty
+            if no quote is open.
         """
         if b'"' not in data:
             return data, b""

@@ -1,7 +1,8 @@
 """Read CSV and TSV files, with or without a header.
 
-The reader finds the header, cuts the text into chunks of whole records in standard CSV, and has Arrow parse each chunk.
-Every cell is read as text, so that an id such as `042` or `NA` stays as it was written.
+`file_reader` calls `read_csv` for a file, or for one task's slice of a large file. The reader finds the header, cuts
+the text into chunks of whole records in standard CSV, and has Arrow parse each chunk. Every cell is read as text, so
+that an id such as `042` or `NA` stays as it was written.
 """
 
 from collections.abc import Iterator

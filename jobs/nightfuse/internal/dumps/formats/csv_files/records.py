@@ -1,6 +1,6 @@
 """Cut CSV and TSV text into chunks of whole records, where a record can span several lines.
 
-A quote that closes some lines later can mean two things:
+`reader` does this before Arrow parses each chunk. A quote that closes some lines later can mean two things:
 
     q1,d1,1,"It was
     q1,d2,2,a screen of 27"
@@ -30,8 +30,8 @@ _UNESCAPED_QUOTE = re.compile(rb'"(?<=[^"\t\n\\]")[^"\t\n]')
 class PendingChunk:
     """A chunk of whole records, of which those that span several lines have not been examined yet.
 
-    Examining them is a separate step because it is slow. Tasks that take turns at a file all have to cut the whole file
-    into chunks, but each calls `resolve` only on its own chunks.
+    Examining them is a separate step because it is slow. Tasks that share a file round-robin (`SourceFile.take_turns`)
+    all have to cut the whole file into chunks, but each calls `resolve` only on its own chunks.
 
     Attributes:
         chunk: The records, as standard CSV.
@@ -60,15 +60,15 @@ class PendingChunk:
         for record in quoting.find_multiline_records(data):
             lines = record[0].split(b"\n")[:-1]
             next_line = data[record.end() : data.find(b"\n", record.end())]
-            verdict = _classify_record(lines, next_line, self.header, self.writer_never_quotes)
-            if verdict == "ambiguous":
+            record_kind = _classify_record(lines, next_line, self.header, self.writer_never_quotes)
+            if record_kind == "ambiguous":
                 first_line = self.chunk.first_line + data.count(b"\n", 0, record.start())
                 raise DumpError(
                     f"lines {first_line} to {first_line + len(lines) - 1} are either one row with a quoted cell of "
                     "several lines, or rows of their own with stray quotes. Leave the texts out of the file, or write "
                     "it as Parquet or JSON Lines."
                 )
-            if verdict == "several rows":
+            if record_kind == "several rows":
                 parts.append(data[copied_up_to : record.start()])
                 parts.extend(quoting.standardize(line + b"\n", is_complete=True) for line in lines)
                 copied_up_to = record.end()
@@ -130,7 +130,7 @@ def _classify_record(
     """Decide whether the lines that a pair of quotes joins are one row, or rows of their own.
 
     Most writers of CSV quote their cells, whereas many writers of TSV do not. So the same evidence can lead to
-    different verdicts for the two.
+    different results for CSV and for TSV.
 
     Args:
         lines: The record's lines, without their line ends.
@@ -149,14 +149,14 @@ def _classify_record(
     could_be_several_rows = len(rows[0]) == width and len(rows[-1]) == width
 
     if not could_be_several_rows:
-        # If neither reading fits, lines of TSV that have tabs are kept apart, so that one bad row hides no others.
+        # If the widths fit neither case, TSV lines with tabs are kept apart, so that one bad row hides no others.
         if is_tsv and not could_be_one_row and any(b"\t" in line for line in lines[1:]):
             return "several rows"
         return "one row"
     if not could_be_one_row:
         return "several rows"
 
-    # Both readings fit. Real rows tend to have the same query id as their neighbours, and the lines of a text do not.
+    # The widths fit both cases. Real rows tend to share a query id with their neighbours, and lines of a text do not.
     query_column = _find_query_column(header)
     rows.append(split_cells(next_line.decode(), header.delimiter))
     has_same_query_as_next = [

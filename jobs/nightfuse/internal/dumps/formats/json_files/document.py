@@ -1,6 +1,7 @@
 """Read a file that is one JSON document, and find the records in it.
 
-A record is an object that describes one hit, one query or one text. These layouts are understood:
+`file_reader` calls this reader for the format `json`. A record is an object that describes one hit, one query or one
+text. These layouts are understood:
 
     [{"qid": "q1", "docid": "d7"}, ...]                     an array of records
     {"qid": "q1", "hits": [...]}                            a single record
@@ -10,7 +11,7 @@ A record is an object that describes one hit, one query or one text. These layou
     {"q1": {"d7": 0.83}, "q2": ["d7"]}                      hits keyed by query id
     {"model": "e5", "test": {"q1": {"d7": 0.83}}}           a set of results under a key, perhaps beside settings
 
-The document is parsed whole, so its size is limited, and the task with the first slice reads it all.
+The document is parsed whole, so its size is limited, and only the task with `slice_index` 0 reads it.
 """
 
 import json
@@ -54,7 +55,9 @@ def read_json_document(source: SourceFile, read_options: ReadOptions) -> Iterato
     for start in range(0, len(records), _RECORDS_PER_BATCH):
         batch = records[start : start + _RECORDS_PER_BATCH]
         locate_record = partial(_locate_by_query, batch) if is_keyed_by_query else partial(_locate_by_number, start + 1)
-        yield extract_rows_from_records(batch, "json", read_options, locate_record, (), source.partitions)
+        yield extract_rows_from_records(
+            batch, "json", read_options, locate_record, bad_rows=(), partitions=source.partitions
+        )
 
 
 def find_records(document: Any, read_options: ReadOptions, parent_key: str | None = None) -> tuple[list[Any], bool]:

@@ -1,8 +1,9 @@
 """Read JSON Lines, where each line is one hit or one query with all its hits.
 
-Each chunk of lines is first given to Arrow's JSON parser, which is fast but needs every line to have the same fields
-and types. If that fails, or might have hidden a problem, the chunk is parsed again line by line in Python. That slower
-path accepts any mix of shapes, and knows which line is at fault.
+`file_reader` calls this reader for a file, or for one task's slice of a large file. Each chunk of lines is first given
+to Arrow's JSON parser, which is fast but needs every line to have the same fields and types. If that fails, or might
+have hidden a problem, the chunk is parsed again line by line in Python. That slower path accepts any mix of shapes, and
+knows which line has the problem.
 """
 
 import json
@@ -61,7 +62,7 @@ def _parse_with_arrow(chunk: Chunk, read_options: ReadOptions, partitions: Parti
     """
     first_line = chunk.data[: chunk.data.index(b"\n")]
     if _NESTED_LIST.search(first_line):
-        # The inner lists may be pairs of an id and a score, which only the other path understands.
+        # The inner lists may be pairs of an id and a score, which only `_parse_line_by_line` understands.
         return None
     try:
         schema = pa.schema(list(_infer_arrow_type(json.loads(first_line))))
@@ -79,7 +80,9 @@ def _parse_with_arrow(chunk: Chunk, read_options: ReadOptions, partitions: Parti
         mapping = row_extraction.infer_column_mapping(
             schema, "jsonl", read_options, partitions, lambda: batch[:SAMPLE_ROWS]
         )
-        rows = row_extraction.extract_rows(batch, mapping, lambda row: f"line {chunk.first_line + row}", (), partitions)
+        rows = row_extraction.extract_rows(
+            batch, mapping, lambda row: f"line {chunk.first_line + row}", partitions=partitions
+        )
     except (ValueError, TypeError, RecursionError, DumpError, pa.ArrowNotImplementedError):
         return None
     return None if _may_be_misread(rows, mapping, schema) else rows

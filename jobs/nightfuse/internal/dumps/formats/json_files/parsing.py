@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from nightfuse.internal.dumps.schema import name_rules
 
-# An object of numbers is packed if it has more members than this. Smaller ones are mostly records, and save little.
+# An object of numbers with more members than this becomes a `PackedObject`. Smaller ones are mostly records.
 _MAX_UNPACKED_MEMBERS = 32
 # Matching names is slow, so only every eighth of an object's first keys is checked for the name of a query id.
 _SAMPLED_KEYS = slice(0, _MAX_UNPACKED_MEMBERS, 8)

@@ -1,8 +1,9 @@
 """Extract the hits from parsed JSON records.
 
-The records are converted to an Arrow batch, which then takes the same path as a batch from any other format. The
-conversion hides some problems, though. For example, a record whose list of hits is missing looks just like one whose
-list is empty. This module checks the original records for such problems.
+The readers `lines` and `document` both end here. Their records, which are dicts, are converted to an Arrow batch, which
+then takes the same path as a batch from any other format. The conversion hides some problems, though. For example, a
+record whose list of hits is missing looks just like one whose list is empty. This module checks the original records
+for such problems.
 """
 
 from collections.abc import Callable, Sequence

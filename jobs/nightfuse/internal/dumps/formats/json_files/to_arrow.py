@@ -1,7 +1,7 @@
 """Convert parsed JSON records into an Arrow batch, whatever their nesting and their mix of types.
 
-An Arrow column has one type, whereas a JSON field can have another type in each record. The values of a field are
-therefore converted together, by the first rule that applies:
+`records` does this for both JSON readers. An Arrow column has one type, whereas a JSON field can have another type in
+each record. The values of a field are therefore converted together, by the first rule that applies:
 
 1. If any of them is a list, the column is a list. Pairs such as `["d7", 0.83]` in it become structs.
 2. If any is an object, the column is a map if the keys are ids, as in `{"d7": 0.83}`, and otherwise a struct.
@@ -45,7 +45,8 @@ _Path = tuple[str, ...]
 class RecordConverter:
     """Converts records to Arrow, and notes the columns whose values would be unsafe as ids.
 
-    Which columns hold the ids is only decided afterwards, so the caller has to check the two attributes.
+    Which columns hold the ids is only decided afterwards, so the caller has to check `columns_with_floats` and
+    `columns_with_invalid_text`.
 
     Args:
         read_options: The names in its `columns` and `where` settings help to tell fields from ids.
@@ -136,7 +137,9 @@ class RecordConverter:
             hits = [_convert_pair_to_hit(item) for item in items]
             if all(hits):
                 items = hits
-        return pa.ListArray.from_arrays(offsets, self._convert_values(path, items, depth, has_several_items))
+        return pa.ListArray.from_arrays(
+            offsets, self._convert_values(path, items, depth, are_list_items=has_several_items)
+        )
 
     def _convert_structs(self, path: _Path, objects: list[dict], depth: int) -> pa.Array:
         names = _collect_field_names(objects)
