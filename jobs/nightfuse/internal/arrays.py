@@ -109,14 +109,14 @@ def split_into_batches(lengths: np.ndarray, size: int = BATCH_HITS) -> Iterator[
         start = stop
 
 
-def choose_hits_per_batch(size: int, lengths: np.ndarray) -> int:
+def choose_hits_per_batch(id_bytes: int, lengths: np.ndarray) -> int:
     """Return how many hits a batch should hold, which is `BATCH_HITS` unless the ids are long.
 
     Args:
-        size: The total number of bytes in the ids of all the lists.
+        id_bytes: The total number of bytes in the ids of all the lists.
         lengths: The number of hits in each list.
     """
-    hits_that_fit = int(_BATCH_BYTES * lengths.sum() / max(size, 1))
+    hits_that_fit = int(_BATCH_BYTES * lengths.sum() / max(id_bytes, 1))
     return max(1, min(BATCH_HITS, hits_that_fit))
 
 
@@ -232,7 +232,7 @@ def deserialize_batch(stream: pa.Buffer | pa.NativeFile) -> pa.RecordBatch:
 
 
 def prevent_pandas_import() -> None:
-    """Stop Arrow from importing pandas, which takes longer than a small job does.
+    """Stop Arrow from importing pandas, since that import can take longer than a whole small job.
 
     Arrow looks for pandas once and remembers the answer, so pandas is hidden during that one look. This affects the
     whole process. Call it only in nightfuse's own processes, and never in a user's program.

@@ -1,8 +1,8 @@
 """Connect to S3, Google Cloud Storage and Azure.
 
-Two libraries reach an object store: Arrow reads and writes the files, and delta-rs reads and writes the Delta log. Each
-has its own way of finding endpoints and credentials. This module reads the environment once and configures both, so
-that they cannot end up talking to different places.
+Two libraries reach an object store: Arrow reads and writes the files (see `files`), and delta-rs reads and writes the
+Delta log. Each has its own way of finding endpoints and credentials. This module reads the environment once and
+configures both, so that they cannot end up talking to different places.
 """
 
 import base64
@@ -68,7 +68,7 @@ def aws_endpoint(region: str) -> str:
 def _find_region(bucket: str, endpoint: str | None) -> str:
     """Ask S3 for a bucket's region, which it tells even to a request without credentials.
 
-    Arrow's `resolve_s3_region` takes no endpoint or region, so it would not do for a private network.
+    We avoid Arrow's `resolve_s3_region` because it accepts no endpoint or region, which a private network needs.
 
     Args:
         bucket: The bucket's name.
@@ -175,7 +175,7 @@ def resolve(location: str) -> tuple[Cloud, str]:
 
 
 def without_queries(message: str) -> str:
-    """Remove the query from each address in a message, because a query can hold a signature.
+    """Remove the query string from each URL in a message, because it can hold a signature.
 
     Example:
         >>> without_queries("GET https://host/blob?sig=secret failed")

@@ -89,7 +89,7 @@ def require_bucket(location: str) -> None:
         NightfuseError: The bucket or container does not exist.
     """
     bucket = "/".join(location.split("/")[:3])
-    with suppress(OSError):  # The credentials may allow a prefix, but no look at the bucket itself.
+    with suppress(OSError):  # The credentials may allow a prefix, but not access to the bucket itself.
         if is_remote(location) and not exists(bucket):
             raise NightfuseError(_describe_missing_bucket(bucket))
 
@@ -104,7 +104,7 @@ def open_file(location: str) -> pa.NativeFile:
     if system.type_name == _GOOGLE and _is_gzip_encoded(file):
         file.close()
         return _download_decompressed(system, path)
-    if system.type_name == _AZURE:  # There, an error while reading can quote a SAS token too.
+    if system.type_name == _AZURE:  # On Azure, the error from a later read can quote a SAS token.
         return pa.PythonFile(_WithCleanErrors(file, system.cloud), "r")
     return file
 
@@ -188,12 +188,12 @@ def flush_to_disk(location: str) -> None:
 def _create_remote(location: str) -> Iterator[pa.NativeFile]:
     # Arrow cannot abort an upload: closing it would put half a file in the old one's place. So the file is written
     # locally first.
-    with NamedTemporaryFile() as draft:
-        with pa.OSFile(draft.name, "wb") as file:
+    with NamedTemporaryFile() as temporary:
+        with pa.OSFile(temporary.name, "wb") as file:
             yield file
         cloud, path = clouds.resolve(location)
         with _cleaning_errors(cloud):
-            _upload(draft.name, cloud.files, path)
+            _upload(temporary.name, cloud.files, path)
 
 
 def _upload(local_path: str, system: fs.FileSystem, path: str) -> None:
@@ -210,17 +210,17 @@ def _upload(local_path: str, system: fs.FileSystem, path: str) -> None:
 
 @contextmanager
 def _create_local(target: Path, flush: bool) -> Iterator[pa.NativeFile]:
-    draft = target.with_name(_temporary_name(target.name))
+    temporary = target.with_name(_temporary_name(target.name))
     new_folders = [folder for folder in target.parents if not folder.exists()]
     try:
-        with _open_new_file(draft) as file:
+        with _open_new_file(temporary) as file:
             yield file
             if flush:
                 os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     except BaseException:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
         raise
     if flush:
         # A new name is on the disk only once the folder that holds it has been flushed.
@@ -229,7 +229,8 @@ def _create_local(target: Path, flush: bool) -> Iterator[pa.NativeFile]:
 
 
 def _open_new_file(path: Path) -> pa.NativeFile:
-    # Vacuum removes empty folders, and may remove this one between the two steps. Then they are repeated once.
+    # A concurrent `nightfuse vacuum` deletes empty folders, and may delete this one after `mkdir` and before the file
+    # is opened. So there is one retry.
     with suppress(FileNotFoundError):
         path.parent.mkdir(parents=True, exist_ok=True)
         return pa.OSFile(str(path), "wb")
@@ -265,7 +266,7 @@ def delete_empty_folders(root: str, deleted_files: Iterable[str]) -> None:
     if is_remote(root):
         return
     folders = {folder for name in deleted_files for folder in PurePosixPath(name).parents[:-2]}
-    for folder in sorted(folders, reverse=True):  # In this order, a subfolder goes before its parent.
+    for folder in sorted(folders, reverse=True):  # Reverse order puts a subfolder before its parent.
         with suppress(OSError):  # The folder is not empty.
             os.rmdir(f"{root}/{folder}")
 

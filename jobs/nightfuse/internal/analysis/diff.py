@@ -1,5 +1,8 @@
 """Compare two releases: their settings, their inputs, their quality and their rankings.
 
+A release is one version of a night's fused rankings. `nightfuse diff`, the audit and the HTML pages use this module.
+Releases have the type `Draft` here, the base class of `Manifest`, so that an unpublished one can be compared too.
+
 The rankings are compared by *churn*, the share of a query's top 10 that was not in its top 10 before.
 """
 
@@ -27,7 +30,7 @@ TOP_DEPTH = 10
 
 _LISTED_QUERIES = 10
 _FINGERPRINT_CHARACTERS = 8
-# The audit and the pages have to be quick, so for a larger release they compare only the queries of a few row groups.
+# `estimate_churn` has to be quick, so above this size it compares only the queries of a few Parquet row groups.
 _MAX_ROWS_WITHOUT_SAMPLING = 2_000_000
 _SAMPLED_ROW_GROUPS = 5
 
@@ -90,10 +93,10 @@ def describe_settings(release: Draft) -> dict[str, Any]:
     if release.rerank:
         for name in ("method", "model", "top_n", "keep"):
             settings[f"rerank.{name}"] = getattr(release.rerank, name)
-    for model, member in release.models.items():
-        model_settings = member.weighting.model_dump()
-        if member.lists:
-            model_settings |= identity.effective_read_options(member.lists.read_options)
+    for model, release_model in release.models.items():
+        model_settings = release_model.weighting.model_dump()
+        if release_model.lists:
+            model_settings |= identity.effective_read_options(release_model.lists.read_options)
         for name, value in model_settings.items():
             settings[f"{model}.{name}"] = value
     return settings
@@ -105,15 +108,14 @@ def describe_inputs(release: Draft) -> dict[str, Any]:
     for kind, texts in {"questions": release.questions, "corpus": release.corpus}.items():
         if texts:
             descriptions[f"texts: {kind}"] = f"fingerprint {texts.content[:_FINGERPRINT_CHARACTERS]}"
-    for model, member in release.models.items():
-        lists = member.lists
-        if lists is None:
+    for model, release_model in release.models.items():
+        lists_record = release_model.lists
+        if lists_record is None:
             descriptions[model] = "absent"
             continue
-        fingerprint = (lists.content or lists.inputs.fingerprint)[:_FINGERPRINT_CHARACTERS]
-        descriptions[model] = (
-            f"files: {lists.inputs.files:,}, hits: {lists.summary.rows_kept:,}, fingerprint: {fingerprint}"
-        )
+        fingerprint = (lists_record.content or lists_record.inputs.fingerprint)[:_FINGERPRINT_CHARACTERS]
+        hit_count = lists_record.summary.rows_kept
+        descriptions[model] = f"files: {lists_record.inputs.files:,}, hits: {hit_count:,}, fingerprint: {fingerprint}"
     return descriptions
 
 
@@ -144,7 +146,7 @@ def compare_quality(old: ReleaseInStore, new: ReleaseInStore, evaluator: Evaluat
 
 
 def measure_churn(old: ReleaseInStore, new: ReleaseInStore) -> RankingChurn:
-    """Compare the top 10s of all queries. Only one bucket of queries is in memory at a time."""
+    """Compare the top 10s of all queries. Only one bucket (hash partition) of queries is in memory at a time."""
     bucket_count = max(len(old.release.files), len(new.release.files))
     return _summarize_churn(
         (_read_top_hits(old, bucket, bucket_count), _read_top_hits(new, bucket, bucket_count))

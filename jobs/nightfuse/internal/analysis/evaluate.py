@@ -1,7 +1,11 @@
 """Measure each model and the fusion on the same judged queries, and say whether fusion helps.
 
-The verdict compares the fusion with the best single model. Further comparisons show what each model adds to the fusion,
-what a model with the weight 0 would add, and whether a reranker improves on the fused order.
+The main comparison, called the *verdict*, is between the fusion and the best single model. Further comparisons show
+what each model adds to the fusion, what a model with the weight 0 would add, and whether a reranker improves on the
+fused order.
+
+This is the work behind `nightfuse evaluate`, and behind the evaluation in a nightly run. A release has the type `Draft`
+here, the base class of `Manifest`, so that it can be evaluated before it is published.
 """
 
 from statistics import fmean
@@ -22,7 +26,7 @@ from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns.block_filter import BlockFilter
 
-# In an evaluation, these two names stand beside the names of the models.
+# The results are keyed by system name, which is a model's name or one of these.
 FUSED_SYSTEM = "fused"
 RERANKED_SYSTEM = "fused+rerank"
 
@@ -33,7 +37,7 @@ class RerankedRankings(NamedTuple):
     Attributes:
         rankings: The published rankings of the judged queries.
         keep: How many hits of each query were kept after reranking, or None if all were.
-        blocked: The blocked documents, which have been removed from those rankings.
+        blocked: The documents on the block list (takedowns), which have been removed from those rankings.
     """
 
     rankings: Rankings
@@ -138,7 +142,7 @@ def evaluate_lists(
     """
     evaluator = query_lists.adapt_evaluator(evaluator)
     unmatched_models = check_ids_match(query_lists, evaluator)
-    depth = query_lists.fusion.top_k
+    top_k = query_lists.fusion.top_k
 
     rankings = {model: query_lists.get_model_rankings(model) for model in query_lists.lists}
     rankings[FUSED_SYSTEM] = query_lists.fuse_rankings(query_lists.weightings, query_lists.fusion)
@@ -150,7 +154,7 @@ def evaluate_lists(
     per_query = {}
     unanswered = {}
     for system, system_rankings in rankings.items():
-        measures = evaluator.measure(system_rankings, depth)
+        measures = evaluator.measure(system_rankings, top_k)
         ndcg[system] = measures[evaluator.main_measure]
         means[system] = {measure: values.mean() for measure, values in measures.items()}
         per_query[system] = {
@@ -159,12 +163,12 @@ def evaluate_lists(
         unanswered[system] = sum(not system_rankings.get(query_id) for query_id in evaluator.queries)
 
     rerank_comparison = None
-    published_length = depth
+    published_length = top_k
     if reranking:
         rerank_comparison = _assess_reranking(
-            reranking, ndcg[RERANKED_SYSTEM], rankings[FUSED_SYSTEM], evaluator, depth
+            reranking, ndcg[RERANKED_SYSTEM], rankings[FUSED_SYSTEM], evaluator, top_k
         )
-        published_length = min(depth, reranking.keep or depth)
+        published_length = min(top_k, reranking.keep or top_k)
 
     best_model = max(_list_fused_models(query_lists), key=lambda model: ndcg[model].mean())
     return Evaluation(
@@ -257,7 +261,7 @@ def _assess_fused_models(
         return {}
     comparisons = {}
     for model in fused_models:
-        ndcg_without = _measure_with_weight(query_lists, evaluator, model, 0)
+        ndcg_without = _measure_with_weight(query_lists, evaluator, model, weight=0)
         comparisons[model] = evaluator.compare(fused_ndcg, ndcg_without, f"without {model}")
     return comparisons
 
@@ -265,7 +269,7 @@ def _assess_fused_models(
 def _assess_unweighted_models(
     query_lists: QueryLists, evaluator: Evaluator, fused_ndcg: np.ndarray
 ) -> dict[str, PairedComparison]:
-    """Add each model with the weight 0 to the fusion, at the others' mean weight, and compare the result with it."""
+    """For each model with the weight 0, compare the fusion with and without it. It gets the others' mean weight."""
     fused_models = _list_fused_models(query_lists)
     mean_weight = fmean(query_lists.weightings[model].weight for model in fused_models)
     comparisons = {}
@@ -278,7 +282,7 @@ def _assess_unweighted_models(
 
 
 def _assess_reranking(
-    reranking: RerankedRankings, reranked_ndcg: np.ndarray, fused: Rankings, evaluator: Evaluator, depth: int
+    reranking: RerankedRankings, reranked_ndcg: np.ndarray, fused: Rankings, evaluator: Evaluator, top_k: int
 ) -> PairedComparison:
     """Compare the reranked order with the fused one.
 
@@ -292,4 +296,4 @@ def _assess_reranking(
     against = "the fused order"
     if reranking.keep and reranking.keep < evaluator.cutoff:
         against = f"the first {reranking.keep} of the fused order"
-    return evaluator.compare(reranked_ndcg, evaluator.measure_ndcg(baseline, depth), against)
+    return evaluator.compare(reranked_ndcg, evaluator.measure_ndcg(baseline, top_k), against)

@@ -1,7 +1,10 @@
 """Explain why a document has its rank for a query, or why it is missing.
 
-The table holds only the final hits. To see the rest, the query is fused again from the release's own lists and
-settings, but without the cut at `top_k`. The result must give exactly the stored scores, or nothing is explained.
+This is the work behind `nightfuse explain`. The published Delta table holds only each query's final hits. To see the
+rest, the query is fused again from the models' stored lists with the release's settings, but without the cut at
+`top_k`. If that does not give exactly the published scores, an error is raised.
+
+A *blocked* document is one on the block list, which removes it from every ranking, as for a takedown request.
 """
 
 from dataclasses import dataclass
@@ -111,7 +114,7 @@ def explain_query(
     """Explain the top of a query's published ranking, or one document.
 
     Args:
-        snapshot: The version of the table, whose block list applies.
+        snapshot: The version of the Delta table, whose block list applies.
         release: The release to explain.
         query_id: The query.
         doc_id: One document to explain, whether or not it is in the ranking.
@@ -183,7 +186,10 @@ class _Explainer:
         self._check_published_scores()
 
     def resolve_id(self, doc_id: str) -> list[str]:
-        """Return the ids of the hits that a user means. A document's id stands for its chunks, or the reverse."""
+        """Return the ids of the hits that a user means by `doc_id`.
+
+        A document's id selects all of its chunks. With `merge_chunks`, a chunk's id selects its document instead.
+        """
         if doc_id in self._candidates:
             return [doc_id]
         if self._fusion.merge_chunks:
@@ -269,19 +275,19 @@ class _Explainer:
 
     def _note_why_model_adds_nothing(self, model: str, hit: _ModelHit | None) -> str:
         """Return a few words on why a model's hit does not count, or an empty string if it does."""
-        member = self._release.models[model]
+        release_model = self._release.models[model]
         if model not in self._returned_hits:
-            return "absent that night" if member.lists is None else "has no list for this query"
+            return "absent that night" if release_model.lists is None else "has no list for this query"
         if hit is None:
             return "did not return it"
-        if not member.weighting.weight:
+        if not release_model.weighting.weight:
             return "has weight 0"
-        if member.weighting.depth and hit.rank > member.weighting.depth:
-            return f"{_PAST_DEPTH_NOTE} of {member.weighting.depth}"
+        if release_model.weighting.depth and hit.rank > release_model.weighting.depth:
+            return f"{_PAST_DEPTH_NOTE} of {release_model.weighting.depth}"
         return ""
 
     def _describe_block(self, doc_id: str, subject: str) -> list[str]:
-        """Return a sentence that starts with `subject` if the document is blocked, and otherwise none."""
+        """Return one sentence that starts with `subject` if the document is blocked, and otherwise an empty list."""
         block = self._block_list.find_block(doc_id, self._release) if doc_id in self._blocked_now else None
         if block is None:
             return []

@@ -2,7 +2,8 @@
 
 Grading every document would cost too much, so the documents are *pooled*, as at TREC: for each sampled query, only the
 top hits of every model are graded. `build_pool` collects those, `PoolGrader` has them graded, and `measure_agreement`
-compares the grades with real judgements. The requests go through the reranker's cache and its cap on requests.
+compares the grades with real judgements. `nightfuse judge` runs these steps. The grades are cached and the requests are
+capped by the same code as for reranking, `rerank.cache` and `rerank.budget`.
 """
 
 import logging
@@ -61,16 +62,16 @@ class JudgementPool:
 
 
 def build_pool(
-    snapshot: Snapshot, release: Manifest, zero_weight_models: list[str], count: int, depth: int
+    snapshot: Snapshot, release: Manifest, zero_weight_models: list[str], query_count: int, pool_depth: int
 ) -> JudgementPool:
     """Sample a release's queries, and collect the documents to grade for each.
 
     Args:
-        snapshot: The version of the table. The texts of the documents that it blocks are not read.
+        snapshot: The version of the Delta table of rankings. Documents on its block list (takedowns) are not read.
         release: The release to judge.
         zero_weight_models: The models that have the weight 0 in today's config. Their hits are pooled too.
-        count: How many queries to sample.
-        depth: How many hits to take from each list.
+        query_count: How many queries to sample.
+        pool_depth: How many hits to take from each list.
 
     Raises:
         NightfuseError: The release has no texts, or none of its queries has a question.
@@ -86,11 +87,11 @@ def build_pool(
         questions = QuestionIndex.load(snapshot.store, release.questions.file).by_id
     else:
         questions = text_files.read_texts_by_id(questions_path)
-    query_ids = _sample_queries(snapshot, release, questions, count)
+    query_ids = _sample_queries(snapshot, release, questions, query_count)
     if not query_ids:
         raise NightfuseError(f"No question in {questions_path} has the id of one of the night's queries.")
 
-    hits = _pool_hits(snapshot, release, zero_weight_models, query_ids, depth)
+    hits = _pool_hits(snapshot, release, zero_weight_models, query_ids, pool_depth)
     texts = _read_texts(snapshot, release, corpus_path, set().union(*hits.values()))
     return JudgementPool(
         questions={query_id: questions[query_id] for query_id in query_ids},
@@ -121,21 +122,21 @@ def _sample_queries(snapshot: Snapshot, release: Manifest, questions: Mapping[st
 
 
 def _pool_hits(
-    snapshot: Snapshot, release: Manifest, zero_weight_models: list[str], query_ids: list[str], depth: int
+    snapshot: Snapshot, release: Manifest, zero_weight_models: list[str], query_ids: list[str], pool_depth: int
 ) -> dict[str, set[str]]:
     """Return the ids of the documents to grade for each query."""
     hits: dict[str, set[str]] = {query_id: set() for query_id in query_ids}
     query_lists = QueryLists.from_release(snapshot.store, release, query_ids, zero_weight_models)
     for model in query_lists.lists:
         for query_id, doc_ids in query_lists.get_model_rankings(model).items():
-            hits[query_id].update(doc_ids[:depth])
+            hits[query_id].update(doc_ids[:pool_depth])
 
-    # This release and the one that it replaced are pooled too, so that `evaluate` and `diff` meet no unjudged hit.
+    # This release and the one that it replaced are pooled too, so that `evaluate` and `diff` find their hits judged.
     for pooled_release in (release, catalog.find_predecessor(snapshot, release)):
         if pooled_release is None:
             continue
         for query_id, rows in reading.open_rankings(snapshot, pooled_release).get(query_ids).items():
-            hits[query_id].update(rows[pooled_release.fusion.passage_column][:depth].to_pylist())
+            hits[query_id].update(rows[pooled_release.fusion.passage_column][:pool_depth].to_pylist())
     return hits
 
 
@@ -159,7 +160,7 @@ class PoolGrader:
     """Has a chat model grade a pool. Creating it only reads the cache, so the cost is known before anything is sent.
 
     Args:
-        snapshot: The version of the table, whose store holds the cache and the count of requests.
+        snapshot: The version of the Delta table, whose store holds the cache and the count of requests.
         release: The release that is judged. Each night has its own cap on requests.
         pool: The pairs to grade.
         settings: The config's `judge` section.
@@ -280,7 +281,7 @@ class JudgementAgreement:
         pairs: The number of pairs that were compared.
         share: The share of those on which both agree.
         kappa: Cohen's kappa, which is 1 for full agreement and 0 for as much as chance would give.
-        found: The share of the really relevant pairs that the model calls relevant.
+        found: The model's recall, which is the share of the really relevant pairs that it calls relevant.
     """
 
     pairs: int
@@ -301,7 +302,7 @@ def measure_agreement(
         to_judged_id: Maps a graded hit's id to the id that the real judgements use, such as that of its document.
 
     Raises:
-        NightfuseError: The two have no query in common.
+        NightfuseError: `model_grades` and `real` have no query in common.
 
     Example:
         >>> measure_agreement({"q": {"a": 3, "b": 2, "c": 1, "d": 0}}, {"q": {"a": 1}}, threshold=1, to_judged_id=str)

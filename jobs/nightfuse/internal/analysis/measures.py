@@ -1,6 +1,7 @@
 """Measure rankings against judgements: nDCG, MAP, MRR, precision and recall, as trec_eval defines them.
 
-Every judged query counts, so a query without a ranking scores 0. A hit without a judgement is not relevant.
+`analysis.evaluate`, `analysis.tune` and `analysis.diff` all measure through an `Evaluator`. Every judged query counts,
+so a query without a ranking scores 0. A hit without a judgement is not relevant.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -30,14 +31,14 @@ class Evaluator:
 
     Attributes:
         qrels: The judgements.
-        cutoff: How many hits count: the k of nDCG@k, P@k and R@k.
+        cutoff: The k of nDCG@k, P@k and R@k. MAP and MRR ignore it, and go down to the `depth` passed to `measure`.
         threshold: The lowest grade that counts as relevant. nDCG uses the grades themselves.
         ignore_own_id: Whether to leave out a hit whose id is the query's, as BEIR does.
         model_labelled: Whether a chat model wrote the judgements.
         to_document_id: Maps a chunk's id to its document's. It is set if the hits are chunks but whole documents are
             measured. A document then counts once, at the place of its best chunk.
         queries: The ids of the judged queries, sorted. Every array of per-query values is in this order.
-        main_measure: The name of the measure that verdicts compare, such as "nDCG@10".
+        main_measure: The name of the measure by which `compare` decides which system is better, such as "nDCG@10".
 
     Raises:
         NightfuseError: No grade reaches the threshold.
@@ -81,7 +82,10 @@ class Evaluator:
 
     @classmethod
     def from_settings_or_none(cls, settings: EvaluationSettings | None) -> "Evaluator | None":
-        """Read the judgements, or return None if there are none or they cannot be read. A page can do without them."""
+        """Read the judgements, or return None if there are none or they cannot be read.
+
+        This is for the HTML reports and pages, which are still useful without figures on quality.
+        """
         if settings is None:
             return None
         try:
@@ -104,7 +108,10 @@ class Evaluator:
             return self
         judged_ids = {doc_id for grades in self.qrels.values() for doc_id in grades}
         document_ids = {extract_document_id(hit_id, pattern) for hit_id in hit_ids}
-        if not fusion.merge_chunks and judged_ids.isdisjoint(document_ids - hit_ids):
+        # A hit that is not a chunk is its own document, so only the other ids show that whole documents were judged.
+        chunked_document_ids = document_ids - hit_ids
+        judges_whole_documents = not judged_ids.isdisjoint(chunked_document_ids)
+        if not fusion.merge_chunks and not judges_whole_documents:
             return self
 
         @cache
@@ -132,8 +139,9 @@ class Evaluator:
 
         Args:
             rankings: One system's rankings.
-            depth: How many hits of each ranking count. Systems are compared at the same depth, so that none wins just
-                by returning longer lists.
+            depth: The length to which each ranking is cut before anything is measured, such as 100 where `cutoff` is
+                10. It limits MAP and MRR, and adds R@depth if it exceeds `cutoff`. Systems are compared at the same
+                depth, so that none wins just by returning longer lists.
 
         Returns:
             By the measure's name, its values in the order of `queries`.
@@ -147,7 +155,8 @@ class Evaluator:
         is_relevant = grades >= self.threshold
         discounted_gains = is_in_top * np.maximum(grades, 0) / np.log2(ranks + 1)
 
-        # One running count covers all queries. Subtracting its value at a query's start restarts it for that query.
+        # `compute_offsets` is a cumulative sum with a leading 0, so on booleans it counts the relevant hits so far.
+        # That count runs across all queries. Subtracting its value at a query's start restarts it for that query.
         running_count = compute_offsets(is_relevant)
         count_at_query_start = running_count[compute_offsets(lengths)[:-1]]
         relevant_so_far = running_count[1:] - count_at_query_start[query_indices]

@@ -1,7 +1,7 @@
 """Read relevance judgements, also called qrels.
 
-Judgements go through the same readers as dumps, so they can have any format that a dump can have. The grade takes the
-place of a hit's score, and a pair without a grade is relevant.
+Judgements go through the same readers as dumps (the models' files of hits), so they can have any format that a dump can
+have. The grade takes the place of a hit's score. If a file has no column of grades, every pair in it gets the grade 1.
 """
 
 from typing import ClassVar, Literal
@@ -45,7 +45,7 @@ def read_qrels(location: str) -> Qrels:
         >>> from pathlib import Path
         >>> path = Path("qrels.txt").absolute()
         >>> _ = path.write_text("q1 0 d7 2")
-        >>> read(str(path))
+        >>> read_qrels(str(path))
         {'q1': {'d7': 2}}
     """
     files = list_dump(location).files

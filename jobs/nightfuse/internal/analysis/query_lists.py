@@ -1,4 +1,8 @@
-"""Hold every model's lists for some queries in memory, so that they can be fused again with any settings."""
+"""Hold every model's lists for some queries in memory, so that they can be fused again with any settings.
+
+Evaluating, tuning and explaining all start from a `QueryLists`. It is read from the *compacted lists*, the validated
+copy of each model's hits for one night that a run keeps in the store.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -39,14 +43,14 @@ class QueryLists:
     def from_compacted(
         cls,
         store: Store,
-        lists: Mapping[str, CompactionResult],
+        lists_records: Mapping[str, CompactionResult],
         weightings: Mapping[str, Weighting],
         fusion: Fusion,
         query_ids: list[str],
     ) -> "QueryLists":
-        """Read these queries from each model's compacted lists."""
-        batches = {model: lookup.read_lists_for(store, compacted, query_ids) for model, compacted in lists.items()}
-        summaries = {model: compacted.summary for model, compacted in lists.items()}
+        """Read these queries from each model's compacted lists, whose files `lists_records` names."""
+        batches = {model: lookup.read_lists_for(store, record, query_ids) for model, record in lists_records.items()}
+        summaries = {model: record.summary for model, record in lists_records.items()}
         return cls(batches, summaries, weightings, fusion)
 
     @classmethod
@@ -60,31 +64,31 @@ class QueryLists:
 
         Args:
             store: The store that holds the release.
-            release: The release.
+            release: A release, published or not. `Draft` is the base class of a published release's `Manifest`.
             query_ids: The queries to read.
             zero_weight_models: The models that have the weight 0 in today's config. Those that were added after the
                 release are included too, if the night has lists for them.
         """
         added_models = {model: Weighting(weight=0) for model in zero_weight_models if model not in release.models}
         weightings = release.weightings | added_models
-        compacted = {}
+        lists_records = {}
         for model, weighting in weightings.items():
-            member = release.models.get(model)
-            if member and member.lists:
-                compacted[model] = member.lists
+            release_model = release.models.get(model)
+            if release_model and release_model.lists:
+                lists_records[model] = release_model.lists
             elif not weighting.weight:
                 newest_first = store.load_compacted_lists(release.night, model)
                 if newest_first:
-                    compacted[model] = newest_first[0]
-        return cls.from_compacted(store, compacted, weightings, release.fusion.settings, list(query_ids))
+                    lists_records[model] = newest_first[0]
+        return cls.from_compacted(store, lists_records, weightings, release.fusion.settings, list(query_ids))
 
     def with_settings(
-        self, fusion: Mapping[str, Any], weights: Mapping[str, Any], depths: Mapping[str, Any]
+        self, fusion_changes: Mapping[str, Any], weights: Mapping[str, Any], depths: Mapping[str, Any]
     ) -> "QueryLists":
         """Return the same lists with some settings changed.
 
         Args:
-            fusion: The fusion settings to change, by name.
+            fusion_changes: The fusion settings to change, such as `{"k": 10}`.
             weights: The weights to change, by model name.
             depths: The depths to change, by model name.
 
@@ -92,11 +96,12 @@ class QueryLists:
             NightfuseError: A setting is invalid, a model is unknown, the method needs scores that a model does not
                 have, or no model with lists has a weight above 0.
         """
-        new_fusion = self.fusion.with_changes(fusion)
+        new_fusion = self.fusion.with_changes(fusion_changes)
         require_known_models(weights, self.weightings, "weight")
         require_known_models(depths, self.weightings, "depth")
-        # A model's own `normalize` would override one that the caller asks for, and a method by rank takes none.
-        keeps_own_normalization = new_fusion.method_info.needs_scores and "normalize" not in fusion
+        # A model's own `normalize` is dropped if the caller sets `normalize`, which it would otherwise override. It is
+        # also dropped for a method such as RRF, which uses only ranks.
+        keeps_own_normalization = new_fusion.method_info.needs_scores and "normalize" not in fusion_changes
 
         new_weightings = {}
         for model, weighting in self.weightings.items():
@@ -135,7 +140,11 @@ class QueryLists:
     def fuse_rows(
         self, weightings: Mapping[str, Weighting], fusion: Fusion, exclude: kernel.IdFilter | None = None
     ) -> pa.Table:
-        """Fuse the lists with these settings into a row for each hit, without the documents that `exclude` blocks."""
+        """Fuse the lists into a row for each hit, without the documents that `exclude` matches.
+
+        The arguments are used instead of `self.weightings` and `self.fusion`. That lets a caller try a variation, such
+        as another `top_k` or one weight set to 0, without building a new object.
+        """
         batches = kernel.fuse(self.lists, weightings, fusion, models_with_distances(self.summaries), exclude=exclude)
         return pa.Table.from_batches(batches, kernel.build_ranking_schema(fusion))
 

@@ -1,4 +1,8 @@
-"""Decide whether one system is better than another, with a paired t test on their values for the same queries."""
+"""Decide whether one system is better than another, with a paired t test on their values for the same queries.
+
+A system is anything that ranks, such as one model or the fusion. `measures.Evaluator.compare` passes in each query's
+nDCG.
+"""
 
 from functools import cache
 from typing import Literal
@@ -11,8 +15,8 @@ Verdict = Literal["better", "worse", "no evidence"]
 
 # A two-sided 95% interval leaves this probability on each side.
 _TAIL_OF_95_PERCENT_INTERVAL = 0.025
-# By chance, five queries all favour the same system one time in 16, which is more often than 5%. The t test misses
-# that if their differences happen to be alike.
+# By chance, five queries all favour the same system one time in 16, which is more often than 5%. The t test would
+# still call that significant if the five differences were about equal, so at least six queries must differ.
 _MIN_DIFFERING_QUERIES = 6
 # A difference beyond this decimal place is a rounding error, so the query counts as a tie.
 _SIGNIFICANT_DECIMALS = 12
@@ -74,7 +78,8 @@ class PairedComparison(Record):
             finding = f"{subject} is {self.verdict} than {self.against}"
         measure = f"model-labelled {self.measure}" if self.model_labelled else self.measure
         interval = f", 95% interval {self.interval[0]:+.4f} to {self.interval[1]:+.4f}" if self.interval else ""
-        counts = f"{self.wins:,} queries won, {self.losses:,} lost, {self.ties:,} tied"
+        noun = "query" if self.wins == 1 else "queries"
+        counts = f"{self.wins:,} {noun} won, {self.losses:,} lost, {self.ties:,} tied"
         return f"{finding}: {measure} {self.difference:+.4f}{interval}; {counts}."
 
 

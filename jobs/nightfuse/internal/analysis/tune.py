@@ -2,7 +2,8 @@
 
 Weights look better than they are on the queries that they were fitted to. The estimate therefore comes from
 cross-validation: weights are fitted to four fifths of the judged queries, and measured on the held-out fifth. The
-weights that are finally advised are fitted to all the queries. `weight_fitting` does the fitting itself.
+weights that are finally advised are fitted to all the queries. This is the work behind `nightfuse tune`, and
+`analysis.weight_fitting` does the fitting itself.
 """
 
 from collections.abc import Callable
@@ -24,10 +25,10 @@ from nightfuse.internal.config.base import MAX_RANK
 FOLDS = 5
 _MIN_QUERIES = 10
 # With few queries, the estimate depends on how they happen to be split, so the cross-validation is repeated with other
-# splits. More queries get fewer repeats, which bounds the time.
+# splits. To bound the time, the number of repeats is 1,800 divided by the number of queries, but from 1 to 10.
 _MAX_REPEATS = 10
 _QUERIES_OVER_ALL_REPEATS = 1800
-# This is the accepted probability of taking scores that predict nothing for scores that do.
+# This is the false positive rate of the one-sided t test in `_is_beyond_chance`.
 _SIGNIFICANCE_LEVEL = 0.01
 
 _FUSION_BY_SCORE: dict[str, Any] = {"method": "sum", "normalize": "minmax"}
@@ -133,17 +134,22 @@ def tune_weights(
         raise NightfuseError(f"Tuning needs at least two models and {_MIN_QUERIES} judged queries.")
 
     has_all_scores = all(summary.has_all_scores for summary in query_lists.summaries.values())
-    method = _FUSION_BY_SCORE if has_all_scores else _FUSION_BY_RANK
-    equally_weighted = query_lists.with_settings({"negatives": "shift", **method}, dict.fromkeys(models, 1), {})
+    method_settings = _FUSION_BY_SCORE if has_all_scores else _FUSION_BY_RANK
+    equally_weighted = query_lists.with_settings(
+        fusion_changes={"negatives": "shift", **method_settings}, weights=dict.fromkeys(models, 1), depths={}
+    )
     examples = _build_examples(equally_weighted, evaluator)
     weights = weight_fitting.fit(list(examples.values()), np.ones(len(models)))
-    learned = FusionParameters(dict(method), _to_config_weights(models, weights))
+    learned = FusionParameters(dict(method_settings), _to_config_weights(models, weights))
 
     validation = _cross_validate(equally_weighted, evaluator, examples, weights, progress)
     current_ndcg = _measure_fusion(query_lists, evaluator)
     verdict = evaluator.compare(validation.ndcg, current_ndcg, "the current settings")
     advises_change = verdict.difference > 0 and _is_beyond_chance(validation.lifts)
-    chosen_lists = equally_weighted.with_settings({}, learned.weights, {}) if advises_change else query_lists
+    chosen_lists = query_lists
+    if advises_change:
+        chosen_lists = equally_weighted.with_settings(fusion_changes={}, weights=learned.weights, depths={})
+    plain_rrf_lists = equally_weighted.with_settings(fusion_changes=_PLAIN_RRF, weights={}, depths={})
 
     ndcg_by_model = {model: evaluator.measure_ndcg(query_lists.get_model_rankings(model)) for model in models}
     best_model = max(models, key=lambda model: ndcg_by_model[model].mean())
@@ -158,7 +164,7 @@ def tune_weights(
         learned=learned,
         cross_validated=float(validation.ndcg.mean()),
         current=float(current_ndcg.mean()),
-        plain_rrf=float(_measure_fusion(equally_weighted.with_settings(_PLAIN_RRF, {}, {}), evaluator).mean()),
+        plain_rrf=float(_measure_fusion(plain_rrf_lists, evaluator).mean()),
         best_single=best_model,
         best_single_score=float(best_ndcg.mean()),
         verdict=verdict,
@@ -170,7 +176,8 @@ def tune_weights(
 def _build_examples(equally_weighted: QueryLists, evaluator: Evaluator) -> dict[str, Example]:
     """Return the training data of each query that has a relevant candidate.
 
-    The models' terms are read from a real fusion at weight 1, so that a learned weight means the same in a nightly run.
+    A model's *term* is what it adds to a document's fused score at weight 1. The terms are read from a real fusion, so
+    that a learned weight means the same in a nightly run.
     """
     uncut = equally_weighted.fusion.with_changes({"top_k": MAX_RANK, "max_chunks": None, "score_details": True})
     rows = equally_weighted.fuse_rows(equally_weighted.weightings, uncut)
@@ -202,7 +209,7 @@ class _CrossValidation:
     Attributes:
         repeats: How many splits of the queries were tried.
         ndcg: Each judged query's nDCG while it was held out, averaged over the repeats.
-        lifts: For each example while it was held out, how much better than a blind guess the weights predicted it.
+        lifts: For each held-out query, the cross-entropy of a uniform guess minus that of the learned weights.
     """
 
     repeats: int
@@ -232,7 +239,9 @@ def _cross_validate(
             weights = weight_fitting.fit(training_examples, first_guess)
 
             held_out_lists = equally_weighted.select_queries(list(held_out_ids))
-            held_out_lists = held_out_lists.with_settings({}, _to_config_weights(models, weights), {})
+            held_out_lists = held_out_lists.with_settings(
+                fusion_changes={}, weights=_to_config_weights(models, weights), depths={}
+            )
             ndcg[fold] += _measure_fusion(held_out_lists, evaluator)[fold] / repeats
             # The lifts go into a t test, in which a query must count only once.
             if repeat == 0:
@@ -285,7 +294,8 @@ def _find_droppable_models(query_lists: QueryLists, evaluator: Evaluator) -> lis
         weights_without = weights | {model: 0.0}
         if weight == 0 or not any(weights_without.values()):
             continue
-        ndcg_without = _measure_fusion(query_lists.with_settings({}, weights_without, {}), evaluator).mean()
+        lists_without = query_lists.with_settings(fusion_changes={}, weights=weights_without, depths={})
+        ndcg_without = _measure_fusion(lists_without, evaluator).mean()
         if ndcg_without >= ndcg_with_all:
             weights = weights_without
     return [model for model, weight in weights.items() if weight == 0]

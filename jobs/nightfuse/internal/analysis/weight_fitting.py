@@ -1,11 +1,13 @@
-"""Learn the models' weights from judged queries.
+"""Learn the models' fusion weights from judged queries, for `analysis.tune`.
 
 A query's *candidates* are the documents that any model returned for it. A candidate's fused score is a weighted sum
 of one *term* for each model, such as the model's min-max score. A softmax turns the fused scores of a query's
 candidates into probabilities, and good weights make those resemble the candidates' shares of the query's gain.
+A candidate's gain is 2^grade - 1.
 
-The loss is therefore the cross-entropy between the two, summed over the queries. The squared distance of the weights
-from their mean is added as a penalty, so that a few queries cannot pull the weights far apart.
+The loss is the cross-entropy between the gain shares and the softmax probabilities, summed over the queries. The
+squared distance of the weights from their mean is added as a penalty, so that a few queries cannot pull the weights far
+apart.
 """
 
 from collections.abc import Sequence
@@ -77,12 +79,12 @@ def fit(examples: Sequence[Example], start: np.ndarray) -> np.ndarray:
 
 
 def measure_lift(examples: Sequence[Example], weights: np.ndarray) -> np.ndarray:
-    """Return, for each query, how much lower the cross-entropy of these weights is than that of a blind guess."""
+    """Return, for each query, how much lower the cross-entropy of these weights is than that of a uniform guess."""
     if not examples:
         return np.zeros(0)
     loss = _Loss(examples)
     cross_entropies, _ = loss.compute_cross_entropies(weights)
-    # A blind guess gives each of n candidates the probability 1/n, and so has the cross-entropy log(n).
+    # A uniform guess gives each of n candidates the probability 1/n, and so has the cross-entropy log(n).
     return np.log(loss.candidate_counts) - cross_entropies
 
 

@@ -12,11 +12,12 @@ Each check is a module in `checks`. To add one:
 
 1. Write a module in `checks` with a generator function `check`. It yields a `CheckResult` for each comparison that it
    makes, whether that passes or fails, and yields nothing if it does not apply. The example below is a model check.
-   A night check is `check(draft: Draft, limits: Audit, snapshot: Snapshot)`, which receives the new release, the
-   `audit` settings and the table as it is now. It yields `CheckResult(name=..., passed=..., finding=...)`.
+   A night check is `check(draft: Draft, limits: Audit, snapshot: Snapshot)`, which receives the unpublished release,
+   the `audit` settings and the current state of the Delta table of rankings. It yields
+   `CheckResult(name=..., passed=..., finding=...)`.
 2. Import the module in `checks/__init__.py`, and add the function to `MODEL_CHECKS` or `NIGHT_CHECKS` there.
 3. If users may need to relax the check, add a field with a default to `ModelAudit` (for a model check) or `Audit` (for
-   a night check) in `config/schema.py`. The check finds it in `limits`.
+   a night check) in `config/audit.py`. The check finds it in `limits`.
 4. Add a row to the tables in docs/reference/audit.md, and a test to tests/audit/test_generated_nights.py.
 
 A result's name is stored in manifests, so it must not change once released. Its finding is read by the person on call.

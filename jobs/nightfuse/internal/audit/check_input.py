@@ -1,4 +1,8 @@
-"""The input of a model check: one model's lists for tonight, and the published releases to compare them with."""
+"""The input of a model check: figures about one model's hits tonight, and the published releases to compare with.
+
+`audit.model_checks` builds a `ModelCheckInput` for each retrieval model before the fusion, and passes it to every
+function in `audit.checks.MODEL_CHECKS`. A check sees only counts and measurements, and never the hits themselves.
+"""
 
 from dataclasses import dataclass
 
@@ -9,13 +13,13 @@ from nightfuse.internal.store.manifest import CheckResult, Manifest, ModelProfil
 
 @dataclass(frozen=True)
 class Baseline:
-    """A model as it was in a published release. The model always has hits there.
+    """A model as it was in a published release. A release in which the model had no hits is never a baseline.
 
     Attributes:
         release: The published release.
         is_same_night: True if the release is of tonight's date, so that the new release would replace it. False if it
             is of an earlier night.
-        lists: The record of the model's lists in that release.
+        lists: The record that describes the model's lists in that release, as in `ModelCheckInput`.
         profile: What the audit measured of the model then, or None if the release has no such measurements.
     """
 
@@ -46,20 +50,23 @@ class Baseline:
 
 @dataclass(frozen=True)
 class ModelCheckInput:
-    """One model's lists for tonight, and the earlier releases to compare them with.
+    """What a check knows about one model tonight, and about the same model in earlier releases.
 
     Attributes:
         name: The model's name in the config.
-        lists: The record of tonight's compacted lists. It holds no hits, but `lists.summary` has counts such as
-            `queries` and `rows_kept` (the number of hits), and `lists.inputs` describes the dump's files.
+        lists: Despite its name, a record without any hits. `lists.inputs` describes tonight's dump (the model's files
+            of hits). `lists.summary` has counts such as `queries` and `rows_kept`, which is the number of hits left
+            after dropping padding, duplicates, invalid rows and the rows that the setting `where` excludes.
         limits: The `audit` settings, with this model's own overrides applied.
         depth_limit: The model's `depth` setting, beyond which the fusion ignores hits. It is infinite if not set.
-        profile: Measurements from a sample of tonight's queries, or None if the model has no hits in the sample.
+        profile: What `audit.profiles` measured on a sample of tonight's queries, or None if the model has no hits in
+            the sample.
         has_other_models: Whether any other model has hits tonight.
         baselines: Up to two releases to compare with: the model's last published night, and the release that
             tonight's would replace. The list is empty on a model's first night.
         baselines_with_other_models: Like `baselines`, but chosen among the releases that also have one of tonight's
-            other models. Use these for figures that mean nothing when a model is alone, such as its coverage.
+            other models. This is not a subset of `baselines`: if the model was alone on its last night, the search
+            goes further back. Use these for figures that mean nothing when a model is alone, such as its coverage.
     """
 
     name: str

@@ -1,8 +1,8 @@
 """Run the model checks before the fusion, and decide which optional models to leave out.
 
-A required model that fails a check holds the release. An optional model that fails is left out instead, and the night
-is published degraded. Several checks compare the models with each other, so one broken model can make a good one fail
-too. This module therefore also works out which of them to blame.
+If a required model fails a check, the release is held, which means that it is not published. An optional model that
+fails is left out instead, and the release is marked as degraded. Several checks compare the models with each other, so
+one broken model can make a good one fail too. This module therefore also works out which of them to blame.
 """
 
 from collections.abc import Collection, Mapping
@@ -47,18 +47,19 @@ def run_model_checks(run: Run, input_lists: Mapping[str, CompactedLists], snapsh
 
     Args:
         run: The run, with its settings.
-        input_lists: Tonight's lists of each model that has a weight above 0.
-        snapshot: The table, in which the earlier releases are looked up.
+        input_lists: For each model with a weight above 0, the record that describes its files of hits for tonight.
+        snapshot: The current state of the Delta table of rankings, in which the earlier releases are looked up.
     """
     samples = profiles.sample_lists(run.store, input_lists, run.fusion)
     with_all_models = _check_models(run, input_lists, samples, snapshot)
     failures = [result for result in with_all_models.checks if not result.passed]
     failed_models = {result.model for result in failures}
     failed_optional_models = [name for name in input_lists if name in failed_models and not run.models[name].required]
-    remaining = {name: lists for name, lists in input_lists.items() if name not in failed_optional_models}
+    remaining = {name: record for name, record in input_lists.items() if name not in failed_optional_models}
     if not failed_optional_models or not remaining:
         return with_all_models
-    # A model that failed too must not be left alone. It might be the broken one, and no other model could show that.
+    # If the only remaining model has failed too, it might be the broken one. Checked without any other model, it
+    # could pass, so no model is left out and the failures hold the release.
     if len(remaining) == 1 and remaining.keys() <= failed_models:
         return with_all_models
 
@@ -80,18 +81,18 @@ def _check_models(
     profile_by_model = profiles.build_profiles(input_lists, samples)
     inputs = {}
     results: list[CheckResult] = []
-    for name, lists in input_lists.items():
+    for name, lists_record in input_lists.items():
         other_models = [other for other in input_lists if other != name and input_lists[other].summary.rows_kept]
         inputs[name] = ModelCheckInput(
             name=name,
-            lists=lists,
+            lists=lists_record,
             limits=run.models[name].audit,
             depth_limit=run.models[name].depth or inf,
             profile=profile_by_model.get(name),
             has_other_models=bool(other_models),
-            baselines=_find_baselines(run, name, lists, snapshot),
+            baselines=_find_baselines(run, name, lists_record, snapshot),
             baselines_with_other_models=(
-                _find_baselines(run, name, lists, snapshot, other_models) if other_models else []
+                _find_baselines(run, name, lists_record, snapshot, other_models) if other_models else []
             ),
         )
         for check in MODEL_CHECKS:
@@ -100,8 +101,8 @@ def _check_models(
     # When two models stop agreeing, both fail, although usually only one of them has changed.
     disagreeing_models = {str(result.model) for result in results if result.name == "agreement" and not result.passed}
     if len(disagreeing_models) > 1:
-        earlier_lists = {name: inputs[name].baselines_with_other_models[0].lists for name in disagreeing_models}
-        stable_models = _find_stable_models(run, samples, earlier_lists)
+        earlier_records = {name: inputs[name].baselines_with_other_models[0].lists for name in disagreeing_models}
+        stable_models = _find_stable_models(run, samples, earlier_records)
         results = [
             result
             for result in results
@@ -111,7 +112,7 @@ def _check_models(
 
 
 def _find_baselines(
-    run: Run, name: str, lists: CompactedLists, snapshot: Snapshot, other_models: Collection[str] = ()
+    run: Run, name: str, lists_record: CompactedLists, snapshot: Snapshot, other_models: Collection[str] = ()
 ) -> list[Baseline]:
     """Return the model as it was on its last published night and in the release that tonight's would replace.
 
@@ -127,7 +128,7 @@ def _find_baselines(
         if not release or name not in release.input_lists or not release.input_lists[name].summary.rows_kept:
             continue
         baseline = Baseline(release, release is replaced, release.input_lists[name], release.models[name].profile)
-        if baseline.is_same_night and baseline.lists.content == lists.content:
+        if baseline.is_same_night and baseline.lists.content == lists_record.content:
             # These very lists are already published, so they have passed the audit or a user has confirmed them.
             # Comparing them with the earlier night again would hold every rerun.
             return [baseline]
@@ -136,13 +137,13 @@ def _find_baselines(
 
 
 def _find_stable_models(
-    run: Run, samples: Mapping[str, pa.RecordBatch], earlier_lists: Mapping[str, CompactedLists]
+    run: Run, samples: Mapping[str, pa.RecordBatch], earlier_records: Mapping[str, CompactedLists]
 ) -> list[str]:
     """Return the models whose own top tens have changed less than half as much as those of the most changed one."""
     change_by_model = {}
-    for name, lists in earlier_lists.items():
+    for name, lists_record in earlier_records.items():
         try:
-            earlier_sample = profiles.sample_lists(run.store, {name: lists}, run.fusion)[name]
+            earlier_sample = profiles.sample_lists(run.store, {name: lists_record}, run.fusion)[name]
         except DamagedError:
             # Without its earlier lists, a model cannot be shown to be stable.
             continue

@@ -1,14 +1,19 @@
 """Measure each model's lists against those of the other models, on a sample of the night's queries.
 
 There are no judgements to say which hits are right. But working models tend to return the same documents for a query,
-and to put them near the top. A model's `ModelProfile` records how far it does so:
+and to put them near the top. `audit.model_checks` calls this module before the fusion to get each model's *profile*, a
+`ModelProfile` with these figures:
 
+- `coverage` is the share of the night's queries for which the model has hits.
+- `depth` is the mean length of its lists. It is not the setting of the same name.
+- `flat` is the share of its lists in which all hits are tied.
+- `shared_hits` estimates how many of its hits another model also has for the same query.
 - `agreement` is the share of its top ten that another model also has in its top ten.
 - `stray` is the share of its queries for which its top ten has nothing in common with any other model's.
 - `lead` says how much more the other models support the first quarter of its lists than the last quarter. A hit's
   *support* is roughly the RRF score that the other models give its document. Shuffled lists have a lead of about 1.
 
-Profiles are stored in the manifest, so that the checks can compare tonight's figures with those of earlier nights.
+Profiles are stored in a release's manifest, so that the checks can compare tonight's figures with earlier ones.
 """
 
 from collections.abc import Mapping
@@ -27,8 +32,9 @@ from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import ModelProfile
 from nightfuse.internal.store.store import Store
 
-# These limits keep the audit quick on a night of any size. Long lists reduce the sample below the first limit in order
-# to meet the second, but only as far as the third.
+# To keep the audit quick, the sample has at most about 2,000 queries, and fewer if that would be more than 400,000 hits
+# of one model. The limit on hits never reduces the target below 200 queries. The sampling rate is then rounded down to
+# a power of two, which can halve the sample.
 _MAX_SAMPLE_QUERIES = 2000
 _MAX_SAMPLE_HITS_PER_MODEL = 400_000
 _SAMPLE_QUERIES_FOR_LONG_LISTS = 200
@@ -49,22 +55,28 @@ _MIN_LIST_LENGTH_FOR_TIES = 5
 def sample_lists(store: Store, input_lists: Mapping[str, CompactedLists], fusion: Fusion) -> dict[str, pa.RecordBatch]:
     """Read a sample of each model's lists. A small night is read whole.
 
-    The sample is bucket 0 of some number of buckets. Buckets depend only on the hash of the query id, so every model
-    is sampled on the same queries.
+    One query in `step` is sampled: those with `hash(query_id) % step == 0`. Every model is therefore sampled on the
+    same queries. `input_lists` holds each model's record of its stored files, which are split by the same hash.
 
     Returns:
-        Each model's packed lists, without the empty ones. If the fusion merges chunks, they are lists of documents.
+        For each model, a batch with a row for each sampled query that has hits, as `lists.packed` describes. If the
+        fusion merges chunks, the hits are documents.
 
     Raises:
-        DamagedError: A file of the compacted lists is damaged.
+        DamagedError: A stored file of a model's lists is damaged.
     """
     step = _choose_sampling_step(input_lists)
     samples = {}
-    for name, lists in input_lists.items():
-        # The queries in bucket 0 of `step` are stored in the files 0, step, 2 * step and so on.
-        sample = packed.concat_lists(
-            [bucket_files.read(store, file, 0, step, len(lists.buckets)) for file in lists.bucket_files[::step]]
-        )
+    for name, lists_record in input_lists.items():
+        # File n holds the queries with `hash % file_count == n`, and both `file_count` and `step` are powers of two.
+        # So the sample is all of the files 0, step, 2 * step and so on. With fewer than `step` files, it is only a
+        # part of file 0, and `read` filters out the rest.
+        file_count = len(lists_record.buckets)
+        batches = [
+            bucket_files.read(store, file, bucket=0, buckets=step, stored_buckets=file_count)
+            for file in lists_record.bucket_files[::step]
+        ]
+        sample = packed.concat_lists(batches)
         has_hits = packed.count_hits_per_list(sample) > 0
         samples[name] = chunks.collapse_if_merging_chunks(sample.filter(has_hits), fusion)
     return samples
@@ -76,7 +88,7 @@ def build_profiles(
     """Return a profile for each model that has hits in its sample.
 
     Args:
-        input_lists: The models to compare with each other.
+        input_lists: The record of each model's stored lists. These models are compared with each other.
         samples: The result of `sample_lists`. Any further models in it are ignored.
     """
     names = [name for name in input_lists if len(samples[name])]
@@ -85,8 +97,8 @@ def build_profiles(
     hits = _SampledHits([samples[name] for name in names])
 
     agreements: dict[str, dict[str, float]] = {name: {} for name in names}
-    for (model, name), (other_model, other_name) in combinations(enumerate(names), 2):
-        agreement = hits.measure_agreement(model, other_model)
+    for (model_index, name), (other_index, other_name) in combinations(enumerate(names), 2):
+        agreement = hits.measure_agreement(model_index, other_index)
         if agreement is not None:
             agreements[name][other_name] = agreement
             agreements[other_name][name] = agreement
@@ -97,17 +109,17 @@ def build_profiles(
     night_queries = input_lists[largest_model].summary.queries * hits.query_count / len(samples[largest_model])
 
     profiles = {}
-    for model, name in enumerate(names):
+    for model_index, name in enumerate(names):
         summary = input_lists[name].summary
-        lead, lead_error = hits.measure_lead(model)
+        lead, lead_error = hits.measure_lead(model_index)
         profiles[name] = ModelProfile(
             coverage=summary.queries / night_queries,
             queries=len(samples[name]),
             depth=summary.rows_kept / summary.queries,
             flat=_measure_tied_share(samples[name], "scores" if summary.order == "score" else "ranks"),
-            shared_hits=round(hits.is_shared[hits.model == model].mean() * summary.rows_kept),
+            shared_hits=round(hits.is_shared[hits.model_index == model_index].mean() * summary.rows_kept),
             agreement=agreements[name],
-            stray=hits.measure_stray_share(model),
+            stray=hits.measure_stray_share(model_index),
             lead=lead,
             lead_error=lead_error,
         )
@@ -124,13 +136,13 @@ def measure_agreement(lists: pa.RecordBatch, other_lists: pa.RecordBatch) -> flo
         >>> float(measure_agreement(make_list("a", "b"), make_list("b", "c")))
         0.5
     """
-    return _SampledHits([lists, other_lists]).measure_agreement(0, 1)
+    return _SampledHits([lists, other_lists]).measure_agreement(model_index=0, other_index=1)
 
 
 def _choose_sampling_step(input_lists: Mapping[str, CompactedLists]) -> int:
     """Return a power of two, n, such that one query in n makes a small enough sample."""
-    query_count = max(lists.summary.queries for lists in input_lists.values())
-    hit_count = max(lists.summary.rows_kept for lists in input_lists.values())
+    query_count = max(lists_record.summary.queries for lists_record in input_lists.values())
+    hit_count = max(lists_record.summary.rows_kept for lists_record in input_lists.values())
     step_for_queries = query_count / _MAX_SAMPLE_QUERIES
     step_for_hits = min(hit_count / _MAX_SAMPLE_HITS_PER_MODEL, query_count / _SAMPLE_QUERIES_FOR_LONG_LISTS)
     return 1 << int(np.ceil(np.log2(max(step_for_queries, step_for_hits, 1))))
@@ -154,8 +166,8 @@ class _SampledHits:
 
     Attributes:
         query_count: The number of distinct queries.
-        model: The index of the hit's model.
-        query: The index of the hit's query.
+        model_index: The index of the hit's model.
+        query_index: The index of the hit's query.
         list_length: The length of the hit's list.
         position: The hit's position in its list, from 1.
         candidate: A number that is equal for hits of the same document and query.
@@ -170,47 +182,49 @@ class _SampledHits:
         model_by_list = compute_list_indices(np.array([len(sample) for sample in samples]))
 
         self.query_count = int(query_by_list.max(initial=-1)) + 1
-        self.model = np.repeat(model_by_list, lengths)
-        self.query = np.repeat(query_by_list, lengths)
+        self.model_index = np.repeat(model_by_list, lengths)
+        self.query_index = np.repeat(query_by_list, lengths)
         self.list_length = np.repeat(lengths, lengths)
         self.position = compute_positions(lengths)
         self.candidate = find_candidates(all_lists["doc_ids"].flatten(), lengths, query_by_list).candidate_index_by_hit
         self.is_shared = np.bincount(self.candidate)[self.candidate] > 1
+        # This is RRF's 1 / (k + position) times the list's length, which equals 1 / (0.6 + position / length). A term
+        # thus depends only on the hit's relative position, and a model with short lists does not outweigh the others.
         rrf_terms = self.list_length / (_RRF_K_PER_HIT * self.list_length + self.position)
         self.support = np.bincount(self.candidate, rrf_terms)[self.candidate] - rrf_terms
 
-    def measure_agreement(self, model: int, other_model: int) -> float | None:
+    def measure_agreement(self, model_index: int, other_index: int) -> float | None:
         """Return the share of their top tens that two models have in common, or None if they share no query."""
         is_top = self.position <= _TOP_HITS
-        own_top = is_top & (self.model == model)
-        other_top = is_top & (self.model == other_model)
+        own_top = is_top & (self.model_index == model_index)
+        other_top = is_top & (self.model_index == other_index)
         # Two lists can have no more in common than the shorter one holds.
         possible_matches = np.minimum(self._count_per_query(own_top), self._count_per_query(other_top)).sum()
         if not possible_matches:
             return None
         return np.isin(self.candidate[own_top], self.candidate[other_top]).sum() / possible_matches
 
-    def measure_stray_share(self, model: int) -> float:
+    def measure_stray_share(self, model_index: int) -> float:
         """Return the share of queries for which a model's top ten has no document of any other model's top ten.
 
         Only queries for which both this model and another one have hits are counted.
         """
         is_top = self.position <= _TOP_HITS
-        own_top = is_top & (self.model == model)
-        others_top = is_top & (self.model != model)
+        own_top = is_top & (self.model_index == model_index)
+        others_top = is_top & (self.model_index != model_index)
         is_comparable = (self._count_per_query(own_top) > 0) & (self._count_per_query(others_top) > 0)
         if not is_comparable.any():
             return 0
         has_match = self._count_per_query(own_top & np.isin(self.candidate, self.candidate[others_top])) > 0
         return float(np.mean(~has_match[is_comparable]))
 
-    def measure_lead(self, model: int) -> tuple[float | None, float | None]:
+    def measure_lead(self, model_index: int) -> tuple[float | None, float | None]:
         """Divide the support for the first quarter of a model's lists by the support for the last quarter.
 
         Returns:
             The ratio and its standard error. Both are None if the models share too few hits to measure it.
         """
-        is_measured = (self.model == model) & (self.list_length >= _MIN_LIST_LENGTH_FOR_LEAD)
+        is_measured = (self.model_index == model_index) & (self.list_length >= _MIN_LIST_LENGTH_FOR_LEAD)
         is_measured_and_shared = is_measured & self.is_shared
         has_shared_hit = self._count_per_query(is_measured_and_shared) > 0
         quarter = self.list_length // 4
@@ -230,7 +244,7 @@ class _SampledHits:
         return lead, standard_error
 
     def _count_per_query(self, hit_mask: np.ndarray) -> np.ndarray:
-        return np.bincount(self.query[hit_mask], minlength=self.query_count)
+        return np.bincount(self.query_index[hit_mask], minlength=self.query_count)
 
     def _sum_support_per_query(self, hit_mask: np.ndarray) -> np.ndarray:
-        return np.bincount(self.query[hit_mask], self.support[hit_mask], minlength=self.query_count)
+        return np.bincount(self.query_index[hit_mask], self.support[hit_mask], minlength=self.query_count)

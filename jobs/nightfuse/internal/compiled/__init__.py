@@ -1,19 +1,22 @@
 """Run the few loops that NumPy cannot vectorise as machine code, without the GIL.
 
-A loop is an ordinary Python function with the decorator `compiled_loop`. Numba compiles it on its first call. Numba's
-own cache costs half a second and 110 MB in every process, which is more than a small job needs. So this package caches
-each loop as an object file that llvmlite can load alone, and imports Numba only when it has to compile.
+A loop is an ordinary Python function with the decorator `compiled_loop`. Numba compiles it on its first call. The
+packages `fusion` and `lists` use such loops to match, sort and copy hits.
+
+We avoid Numba's own cache, because using it costs half a second and 110 MB in every process, which would dominate a
+small job. Instead, this package caches each loop as an object file that llvmlite can load alone, and imports Numba only
+when it has to compile.
 
 A loop follows the rules of a C function:
 
 - Each argument is annotated as `int` or as one of the array types below, and the result is an int.
 - An array arrives as a bare pointer, so its length must be passed separately. The caller allocates the outputs.
-- Nothing checks bounds, so the caller first validates lengths and indices with the `checks` module.
+- Nothing checks bounds, so the caller first validates lengths and indices with `compiled.checks`.
 - Apart from what Numba has built in, a loop may only call functions that have the decorator `compiled_helper`.
 
-`machine_code` compiles, caches and loads the loops, and `fingerprint` describes a loop for the cache key.
-`id_operations` has the helpers that hash, compare and copy ids. Other loops are defined where they are used, and
-`engine.warm_up` must run each of them, so that `nightfuse warm` compiles them all.
+`compiled.machine_code` compiles, caches and loads the loops, and `compiled.fingerprint` describes a loop for the cache
+key. `compiled.id_operations` has the helpers that hash, compare and copy ids. Other loops are defined where they are
+used. `nightfuse.internal.engine.warm_up` must run each of them, so that the command `nightfuse warm` compiles them all.
 
 Example:
     >>> @compiled_loop
@@ -68,7 +71,7 @@ def compiled_loop(function: FunctionT) -> FunctionT:
     def call(*arguments: Any) -> int:
         nonlocal native_function
         if native_function is None:
-            # The import is lazy so that a process that only reads the table never loads llvmlite.
+            # The import is lazy so that a process that only looks up published rankings never loads llvmlite.
             from nightfuse.internal.compiled.machine_code import load_loop
 
             # Ints and pointers are both passed as 64-bit integers. ctypes releases the GIL during the call.
@@ -89,7 +92,8 @@ def _get_dtype(annotation: Any) -> np.dtype | None:
 
 
 def _convert_argument(argument: Any, dtype: np.dtype | None) -> int:
-    """Return an int as it is, and an array as its address. NumPy's `ndpointer` takes three times as long to do so."""
+    """Return an int as it is, and an array as its address."""
+    # We avoid `np.ctypeslib.ndpointer`, which would make the same checks, because it takes three times as long.
     if dtype is None:
         return argument
     if argument.dtype != dtype or not argument.flags.c_contiguous:

@@ -1,6 +1,7 @@
 """Validate arrays before they are passed to a compiled loop.
 
-A loop sees an array as a bare pointer, so a wrong length, offset or index would crash it or give a wrong result.
+A compiled loop (see `nightfuse.internal.compiled`) sees an array as a bare pointer, so a wrong length, offset or index
+would crash it or give a wrong result.
 """
 
 import numpy as np

@@ -1,4 +1,4 @@
-"""Describe a compiled loop's Python code, for the key under which its machine code is cached.
+"""Describe a compiled loop's Python code, for the key under which `compiled.machine_code` caches its object file.
 
 The description covers the loop's bytecode and every helper and constant that it uses, so a change to any of them
 makes the loop compile again. It is taken from the imported functions and not from the source files. An upgrade may

@@ -32,7 +32,7 @@ def hash_ids(data: UInt8Array, offsets: Int32Array, count: int, hashes: UInt64Ar
 
 @compiled_helper
 def hash_bytes(data: UInt8Array, start: int, stop: int) -> uint64:
-    """Return a 64-bit hash of `data[start:stop]`. Stored content digests depend on it, so it must never change."""
+    """Return a 64-bit hash of `data[start:stop]`. It must never change, since `lists.content_digest` uses it."""
     hashed = uint64(stop - start + 1) * uint64(_GOLDEN_RATIO)
     position = start
     while position + 8 < stop:

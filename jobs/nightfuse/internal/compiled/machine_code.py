@@ -1,7 +1,8 @@
 """Compile a loop once for each machine, cache it as an object file, and load it into this process.
 
-Importing Numba is slow, so it happens only when a loop is not in the cache. A cached loop is loaded with llvmlite,
-the much smaller binding to LLVM that Numba itself is built on.
+A loop is a function with the decorator `compiled_loop`, whose wrapper calls `load_loop` on its first call. Importing
+Numba is slow, so it happens only when a loop is not in the cache. A cached loop is loaded with llvmlite, the much
+smaller binding to LLVM that Numba itself is built on.
 
 A cache file is named `<loop>_<key>.o`, where the key is a hash of everything that decides the machine code. It is
 stored in this package's `__pycache__` folder or, if that is read-only, in the user's cache folder. If neither can be

@@ -1,4 +1,4 @@
-"""The limits of the audit's checks.
+"""The config's `audit` section: the limits of the checks that a night's rankings must pass before they are published.
 
 "Before" means the model's last published night, and also the release that the new one would replace.
 """

@@ -9,7 +9,8 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from nightfuse.internal.config.base import Count, Settings, Share, one_of
 from nightfuse.internal.rerank.methods import RERANKERS, RerankerTraits
 
-# A host name or an IPv6 address, a port and a path. A login or a query could hold a secret, and would reach the logs.
+# An endpoint has a host name or an IPv6 address, and optionally a port and a path. A login or a query string is
+# refused, because it could hold a secret that would reach the logs.
 _ENDPOINT = re.compile(r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/[^\s?#@]*)?")
 
 
@@ -108,7 +109,7 @@ class Rerank(ModelEndpoint):
 
     @property
     def method_info(self) -> RerankerTraits:
-        """The entry for `method` in the table of rerankers."""
+        """The entry for `method` in `rerank.methods.RERANKERS`."""
         return RERANKERS[self.method]
 
     @model_validator(mode="after")

@@ -182,5 +182,5 @@ def create_work_folder(project_folder: Path) -> Path:
 
 
 def new_spark_log_path(project_folder: Path) -> Path:
-    """Return the path for the log of a Spark that starts now. Nothing is created."""
+    """Return the path for the log of a Spark session that starts now. Nothing is created."""
     return project_folder / WORK_FOLDER / "logs" / f"spark-{datetime.now(UTC):%Y%m%d-%H%M%S}.log"

@@ -1,6 +1,7 @@
 """The settings that decide a ranking: how a dump is read, how much each model counts, and how lists are fused.
 
-A new setting here changes release ids unless it also gets a neutral value in `release/identity.py`.
+A dump is one model's files of hits for one night. These settings are hashed into the id of each release (one version of
+a night's rankings). A new setting therefore changes all ids, unless `release/identity.py` gets a neutral value for it.
 """
 
 import re
@@ -58,7 +59,7 @@ class ReadOptions(Settings):
     def for_fusion(self, fusion: "Fusion") -> Self:
         """Return these options, set to skip hits without a score if the fusion needs scores and may skip rows.
 
-        Otherwise they stay as they are, so that the same compacted lists can serve every fusion method.
+        Otherwise they stay as they are, so that a change of fusion method does not make a run read the dump again.
         """
         if fusion.method_info.needs_scores and self.max_bad_rows > 0:
             return self.model_copy(update={"require_scores": True})
@@ -152,12 +153,12 @@ class Fusion(Settings):
 
     @property
     def method_info(self) -> FusionMethod:
-        """The entry for `method` in the table of fusion methods."""
+        """The entry for `method` in `fusion.methods.METHODS`."""
         return METHODS[self.method]
 
     @property
     def formula(self) -> str:
-        """The method's formula with these settings filled in, as `explain` and the pages show it."""
+        """The method's formula with these settings filled in, as `explain` and the HTML pages show it."""
         return self.method_info.formula.format(k=self.k, phi=self.phi, normalize=self.normalize or "minmax")
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Fusion":

@@ -1,4 +1,8 @@
-"""The config file, `nightfuse.yaml`. `Config`, at the end, is the whole file. The other classes are its sections."""
+"""The config file, `nightfuse.yaml`. `Config`, at the end, is the whole file. The other classes are its sections.
+
+A config describes one *table*, the Delta table of fused rankings. Its inputs are *dumps*, each of which is one
+retrieval model's files of hits for one night. docs/reference/settings.md is generated from the fields' descriptions.
+"""
 
 import re
 from datetime import date, datetime, timedelta
@@ -243,7 +247,7 @@ class Airflow(Settings):
 
 
 def name_prefix(name: str | None) -> str:
-    """Return what the names of a table's DAGs, Asset and sinks start with.
+    """Return what the names of a table's DAGs, Airflow Asset and sinks start with.
 
     Example:
         >>> name_prefix("shop"), name_prefix(None)

@@ -1,6 +1,8 @@
 """Group the hits that are the same document for the same query. Each such group is a *candidate* for the ranking.
 
-Fusion uses the groups to add up the models' contributions, and compaction uses them to find duplicates within a list.
+`fusion.kernel` uses the groups to add up the models' contributions. Compaction, the stage that validates the models'
+files, uses them to find duplicates within a list.
+
 If one model lists [a, b] for a query and another lists [b, c], the four hits make three candidates:
 
     hit         0  1  2  3
@@ -59,7 +61,7 @@ def find_candidates(doc_ids: pa.Array, lengths: np.ndarray, queries: np.ndarray 
 
     Example:
         >>> candidates = find_candidates(pa.array(["a", "b", "b", "c"]), np.array([2, 2]), queries=np.array([0, 0]))
-        >>> candidates.candidate_index_by_hit.tolist(), candidates.listings.tolist()
+        >>> candidates.candidate_index_by_hit.tolist(), candidates.hits_per_candidate.tolist()
         ([0, 1, 1, 2], [1, 2, 1])
     """
     list_offsets = compute_checked_offsets(lengths, doc_ids)

@@ -5,6 +5,8 @@ pattern `^[^#]+`, the chunks "manual#1" and "manual#2" both belong to the docume
 
 Two settings build on this. `max_chunks` limits how many chunks of one document a ranking may have. `merge_chunks`
 fuses documents instead of chunks, so that models which cut the documents differently can still agree.
+
+*Packed lists* are Arrow batches with one row of hits for each query, as `lists.packed` describes.
 """
 
 import re

@@ -1,5 +1,8 @@
 """Fuse the models' ranked lists into one ranking for each query.
 
+The nightly run, the Python API and the analysis commands all fuse through `fuse`. It takes Arrow batches with one row
+of hits for each query, in either of the layouts `lists.packed` and `lists.flat`.
+
 `fuse` lines the lists up by query, and works through the queries in batches that are small enough for the processor's
 cache. For each batch, it groups the hits into candidates (the distinct documents of each query), has the fusion method
 score them, and keeps the best. Every step works on arrays that hold the lists of the whole batch, laid end to end.
@@ -101,7 +104,7 @@ def fuse(
     """Fuse the models' lists into rankings.
 
     Args:
-        lists: Each model's packed or flat lists (see the package `lists`), sorted by query id.
+        lists: Each model's packed or flat lists, sorted by query id.
         weightings: The weighting of every model, including any that has no lists. A model of weight 0 is ignored.
         fusion: The method and its settings.
         distances: The names of the models for which a lower score is better.
@@ -130,6 +133,7 @@ def fuse(
     if counts:
         counts.input_queries += len(query_ids)
     # Models without lists count too, so that `avg` treats an absent model like one that has no hits.
+    # Sorting makes the floating-point sum of the weights independent of the order of the models.
     weights = sorted(weighting.weight for weighting in weightings.values() if weighting.weight)
 
     hits_per_query = np.zeros(len(query_ids), np.int64)
@@ -249,7 +253,7 @@ def _choose_best_chunks(model_hits: list[ModelHits], candidates: Candidates, fus
     # The hits of each candidate are treated as a list of their own, which is ranked by contribution and cut to one.
     grouped_hits = stable_argsort(candidates.candidate_index_by_hit)
     contributions = fused.compute_contributions()[grouped_hits]
-    best, _ = select_top_hits(candidates.hits_per_candidate, contributions, chunk_ids, grouped_hits, 1)
+    best, _ = select_top_hits(candidates.hits_per_candidate, contributions, chunk_ids, grouped_hits, top_k=1)
     return chunk_ids.take(grouped_hits[best])
 
 

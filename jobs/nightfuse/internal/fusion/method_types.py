@@ -1,11 +1,14 @@
-"""The interface between the kernel and a fusion method such as RRF.
+"""The interface of a fusion method such as RRF, which gives each document one score from several models' hits.
 
-The kernel calls a method once for each batch of queries, with these arguments:
+The methods are in `fusion.methods`. `fusion.kernel`, which batches the queries and sorts the results, calls a method
+once for each batch, with these arguments:
 
 - `model_hits`: A `ModelHits` for each model, in the order of the models' names.
 - `candidates`: The distinct documents of each query, and which hits belong to each.
 - `fusion`: The settings, such as RRF's `k`.
 - `weights`: The positive weights of all configured models in ascending order, even of those that have no lists.
+  They do not line up with `model_hits`, so take a model's own weight from its `ModelHits.weighting`. Methods use only
+  their count and their sum, and the sorting makes that floating-point sum independent of the order of the models.
 
 An array with a value "for each hit" covers all hits of the first model, then all hits of the second, and so on.
 """
@@ -22,7 +25,7 @@ from nightfuse.internal.fusion.candidates import Candidates
 
 @dataclass(frozen=True)
 class ModelHits:
-    """One model's lists for a batch of queries, cut at the model's depth and laid end to end.
+    """One model's lists for a batch of queries, cut at its `depth` setting and concatenated into flat arrays.
 
     Attributes:
         model: The model's name.
@@ -52,7 +55,8 @@ class FusedScores:
     Attributes:
         scores: The fused score of each candidate. Higher is better.
         compute_contributions: Returns, for each hit, how much it adds to its candidate's score. It is a function
-            because only `score_details` and `merge_chunks` need the result.
+            because only two settings need the result. `score_details` publishes it, and `merge_chunks` uses it to
+            represent each document by the chunk from the model that contributed most.
         contribution_matrix: The contributions with a row for each candidate and a column for each model. It is only
             set by a method such as Borda, in which a model also adds to documents that it does not list. For other
             methods, the contributions of a candidate's hits add up to its score.

@@ -1,6 +1,7 @@
 """Sort scored hits into rankings. The highest score comes first, and ties go to the smaller doc id by UTF-8 bytes.
 
-A general sort would spend much of its time on hits that miss the cut. So each list is sorted in two steps:
+This is the last step of `fusion.kernel`. We avoid a general sort, which would spend much of its time on hits that miss
+the top k. Instead, each list is sorted in two steps:
 
 1. The range from its highest to its lowest score is divided into equal bins, and a counting sort puts the hits in the
    order of their bins. There are twice as many bins as hits, so most bins hold very few.
@@ -26,7 +27,7 @@ _BINS_PER_ITEM = 2
 
 
 def select_top_hits(
-    lengths: np.ndarray, scores: np.ndarray, doc_ids: pa.Array, doc_of: np.ndarray, top_k: int
+    lengths: np.ndarray, scores: np.ndarray, doc_ids: pa.Array, id_by_item: np.ndarray, top_k: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Find the best `top_k` items of each list.
 
@@ -34,7 +35,7 @@ def select_top_hits(
         lengths: The number of items in each list.
         scores: The score of each item, for all lists laid end to end.
         doc_ids: The ids that break ties.
-        doc_of: For each item, the index of its id in `doc_ids`. This saves the caller a copy of the strings.
+        id_by_item: For each item, the index of its id in `doc_ids`. This saves the caller a copy of the strings.
         top_k: The most items to keep of each list.
 
     Returns:
@@ -49,8 +50,9 @@ def select_top_hits(
         >>> items.tolist(), lengths.tolist()
         ([1, 2], [2])
     """
-    compute_checked_offsets(lengths, scores, doc_of)
-    require_indices(doc_of, len(doc_ids))
+    # The compiled loop checks no bounds, so the lengths and indices are validated first. The offsets are not needed.
+    compute_checked_offsets(lengths, scores, id_by_item)
+    require_indices(id_by_item, len(doc_ids))
     if top_k < 1 and len(scores):
         raise InvalidArraysError.because(f"they are to be cut to {top_k} hits")
     longest = int(lengths.max(initial=0))
@@ -65,7 +67,7 @@ def select_top_hits(
         scores,
         id_data,
         id_offsets,
-        doc_of.astype(np.int32, copy=False),
+        id_by_item.astype(np.int32, copy=False),
         top_k,
         bin_by_item,
         bin_ends,

@@ -4,6 +4,6 @@ Lists are held in Arrow record batches with one row for each query, in one of tw
 columns of doc ids, ranks and scores, and are what computations work on. `flat` lists hold the same data as a few byte
 strings, which are smaller and faster to shuffle and store.
 
-`buckets` assigns each query to a bucket, and `content_digest` identifies the content of a whole dump. Both results are
-stored, so neither hash may ever change.
+`buckets` assigns each query to a bucket (a hash partition), and `content_digest` identifies the content of a dump (all
+of one model's lists for one night). Both results are stored, so neither hash may ever change.
 """

@@ -22,13 +22,13 @@ _MIX_SHIFT = 33
 _LOW_64_BITS = (1 << 64) - 1
 
 
-def compute_buckets(query_ids: pa.Array, buckets: int) -> np.ndarray:
-    """Return the bucket of each query, from 0 to `buckets - 1`. The number of buckets must be a power of two.
+def compute_buckets(query_ids: pa.Array, bucket_count: int) -> np.ndarray:
+    """Return the bucket of each query, from 0 to `bucket_count - 1`. The number of buckets must be a power of two.
 
     Example:
-        >>> compute_buckets(pa.array(["q1", "q2", "q3"]), 8).tolist()
+        >>> compute_buckets(pa.array(["q1", "q2", "q3"]), bucket_count=8).tolist()
         [3, 6, 6]
-        >>> compute_buckets(pa.array(["q1", "q2", "q3"]), 4).tolist()
+        >>> compute_buckets(pa.array(["q1", "q2", "q3"]), bucket_count=4).tolist()
         [3, 2, 2]
     """
     data, offsets = get_string_buffers(query_ids)
@@ -42,10 +42,10 @@ def compute_buckets(query_ids: pa.Array, buckets: int) -> np.ndarray:
         hashes ^= hashes >> _MIX_SHIFT
         hashes *= multiplier
     hashes ^= hashes >> _MIX_SHIFT
-    return (hashes & (buckets - 1)).astype(np.int64)
+    return (hashes & (bucket_count - 1)).astype(np.int64)
 
 
-def compute_bucket(query_id: str, buckets: int) -> int:
+def compute_bucket(query_id: str, bucket_count: int) -> int:
     """Return the bucket of one query, exactly as `compute_buckets` would.
 
     This version avoids NumPy, whose calls would take longer than all the rest of looking up a query.
@@ -58,4 +58,4 @@ def compute_bucket(query_id: str, buckets: int) -> int:
         hashed ^= hashed >> _MIX_SHIFT
         hashed = (hashed * multiplier) & _LOW_64_BITS
     hashed ^= hashed >> _MIX_SHIFT
-    return hashed & (buckets - 1)
+    return hashed & (bucket_count - 1)

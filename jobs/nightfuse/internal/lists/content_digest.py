@@ -1,11 +1,11 @@
-"""Compute a digest that identifies the content of a model's lists, however they are divided into files and buckets.
+"""Compute a digest that identifies the content of a model's lists, however they are divided into files and tasks.
 
 Each list is hashed from its query id and, in order, the doc id, score and rank of every hit. The digest is the sum of
-those hashes modulo 2^64. A sum does not depend on order, so each task can hash its own bucket, and the driver adds
+those hashes modulo 2^64. A sum does not depend on order, so each task can hash its own queries, and the driver adds
 up the results.
 
-Digests are stored. After a rollback, for example, they are how a run recognises the dumps that must not be published
-again. So the computation must never change.
+Each dump (one model's files of hits for one night) has its digest stored. After a rollback, for example, that is how a
+run recognises the dumps that must not be published again. So the computation must never change.
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ from nightfuse.internal.lists.packed import count_hits_per_list, unpack_hits
 
 
 def sum_list_hashes(lists: pa.RecordBatch) -> int:
-    """Return the sum of the hashes of some packed lists, as a signed 64-bit integer.
+    """Return the sum of the hashes of some lists in the layout `lists.packed`, as a signed 64-bit integer.
 
     Add up the results for all parts of a dump, and pass the total to `format_content_digest`.
     """
@@ -31,15 +31,15 @@ def sum_list_hashes(lists: pa.RecordBatch) -> int:
     return _sum_hashes(len(lists), query_data, query_offsets, list_offsets, id_data, id_offsets, ranks, score_bits)
 
 
-def format_content_digest(total: int, scores: str | None) -> str:
+def format_content_digest(total: int, score_direction: str | None) -> str:
     """Return a dump's digest as 16 hexadecimal digits.
 
     Args:
         total: The sum of `sum_list_hashes` over all parts of the dump.
-        scores: "similarity", "distance", or None if the direction is unknown. The same numbers fuse differently as
+        score_direction: "similarity", "distance", or None if it is unknown. The same numbers fuse differently as
             distances, so they get another digest.
     """
-    if scores == "distance":
+    if score_direction == "distance":
         total += 1
     return f"{total % (1 << 64):016x}"
 

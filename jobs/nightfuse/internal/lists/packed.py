@@ -62,7 +62,7 @@ def count_hits_per_list(lists: pa.RecordBatch) -> np.ndarray:
 
 
 def concat_lists(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    """Join batches that have the same schema, without copying a single one. No batches give empty packed lists."""
+    """Join batches that have the same schema. A lone batch is not copied, and an empty input gives an empty batch."""
     if not batches:
         return pa.RecordBatch.from_pylist([], SCHEMA)
     if len(batches) == 1:

@@ -2,7 +2,8 @@
 
 A model whose query ids or doc ids are mixed up still writes a valid dump, but its hits stop matching the others'. How
 much two working models agree depends on the models, so tonight's figures are compared with earlier ones, and not with a
-fixed limit.
+fixed limit. The figures are `agreement` and `stray` in the model's profile, which `audit.profiles` measures on a sample
+of the queries.
 """
 
 from collections.abc import Iterator
@@ -12,8 +13,9 @@ from statistics import fmean
 from nightfuse.internal.audit.check_input import ModelCheckInput
 from nightfuse.internal.store.manifest import CheckResult, ModelProfile
 
-# With fewer queries, or a smaller change, the difference between two nights could be chance.
+# Two nights are compared only if both samples have this many queries.
 _MIN_QUERIES = 30
+# A change of fewer standard errors than this could be sampling noise.
 _MIN_STANDARD_ERRORS = 3
 # Two models that already agreed this much are near twins, so it is no surprise if their top tens become equal.
 _TWIN_AGREEMENT = 0.9
@@ -62,7 +64,10 @@ def _detect_copy(
 def _check_mean_agreement(
     model: ModelCheckInput, tonight: ModelProfile, earlier: ModelProfile, other_models: list[str], when: str
 ) -> CheckResult:
-    """Fail the model if its agreement has fallen with every other model. A fall with just one points to that one."""
+    """Fail the model if its agreement has fallen with every other model.
+
+    If it has fallen with only one of several, that other model is more likely to be the broken one.
+    """
     min_ratio = model.limits.min_agreement_ratio
     agreement = fmean(tonight.agreement[other] for other in other_models)
     earlier_agreement = fmean(earlier.agreement[other] for other in other_models)

@@ -1,6 +1,8 @@
 """Check that a model has hits for most of the night's queries, and for about as large a share of them as before.
 
-The night's queries are those for which any model has hits. A single model always covers them all, so it is not checked.
+This finds a producer that skipped queries or changed their ids. The night's queries are those for which any model has
+hits, and a model's *coverage* is its share of them. `audit.profiles` estimates that share from a sample of the queries.
+If only one model has hits, its coverage is always 100%, so it is not checked.
 """
 
 from collections.abc import Iterator
@@ -18,10 +20,11 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
     # An empty dump is reported by the check `empty`.
     if not covered_queries or not model.has_other_models:
         return
-    # Without a profile, the model has so few queries that none is in the sample, and the night's total is unknown.
+    # A model has no profile if none of its queries is in the sample. It then covers almost none of the night's
+    # queries, so its coverage counts as 0, and the message leaves out the night's total.
     coverage = model.profile.coverage if model.profile else 0
-    night_queries = f"{round(covered_queries / coverage):,} queries" if coverage else "queries"
-    statement = f"{model.name} covers {covered_queries:,} of the night's {night_queries} ({coverage:.1%})"
+    total_phrase = f"{round(covered_queries / coverage):,} queries" if coverage else "queries"
+    statement = f"{model.name} covers {covered_queries:,} of the night's {total_phrase} ({coverage:.1%})"
     advice = "Check that the producer ran all the queries, and uses the same query ids as the other models."
 
     covers_enough = coverage >= model.limits.min_coverage
@@ -33,6 +36,7 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
 
     for baseline in model.baselines_with_other_models:
         drop = baseline.coverage - coverage
+        # This is `drop` times the night's total number of queries, which is `covered_queries / coverage`.
         lost_queries = drop * covered_queries / coverage
         yield model.build_result(
             "coverage",

@@ -13,8 +13,10 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
     """Fail a model whose mean list length is less than `min_depth_ratio` times what it was."""
     if model.profile is None:
         return
-    # The fusion ignores hits beyond the model's `depth` setting, so losing those does no harm.
-    length = min(model.profile.depth, model.depth_limit)
+    # The stored field `depth` is a measured mean, unlike the model's `depth` setting, which is `depth_limit` here.
+    hits_per_query = model.profile.depth
+    # The fusion ignores hits beyond `depth_limit`, so losing those does no harm.
+    length = min(hits_per_query, model.depth_limit)
     for baseline in model.baselines:
         earlier_length = min(baseline.hits_per_query, model.depth_limit)
         lost_hits = (earlier_length - length) * model.lists.summary.queries

@@ -11,7 +11,10 @@ from nightfuse.internal.store.table import Snapshot
 
 
 def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResult]:
-    """Fail a degraded release if the current one is not degraded, or has a model that the new one is missing."""
+    """Fail a degraded `draft` (the unpublished release) if the night's current release is fuller.
+
+    The current release is fuller if it is not degraded, or if it has a model that the draft is missing.
+    """
     if not draft.missing_models:
         return
     current = snapshot.current_release(draft.night)

@@ -1,10 +1,13 @@
 """Check that a model's lists are sorted with the best hits first.
 
-The other models should agree more with the top of a list than with its end. The profile's `lead` is the ratio of the
-two, so it is about 1 for shuffled lists and below 1 for reversed ones. Lists whose hits are all tied have no order
-either, and the profile's `flat` is the share of those.
+The check uses two figures from the model's profile, which `audit.profiles` measures on a sample of the queries:
 
-Some models are like this by nature. Once a user has published such a night, its figures relax the limits for the next.
+- `lead` is the other models' support for the first quarter of this model's lists, divided by their support for the last
+  quarter. It is above 1 for sorted lists, about 1 for shuffled ones and below 1 for reversed ones.
+- `flat` is the share of the lists in which all hits are tied, and which therefore have no order.
+
+A working model can fail too, such as a Boolean keyword search that gives every match the same score. A user can publish
+such a night with `--skip-audit`. That night's figures then relax the limits for the next one.
 """
 
 from collections.abc import Iterator
@@ -25,16 +28,19 @@ _MIN_STANDARD_ERRORS = 2.5
 
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
-    """Fail a model with too many fully tied lists, or with a lead below `min_lead`. A limit of 0 turns both off."""
+    """Fail a model with too many fully tied lists, or with a lead below `min_lead`.
+
+    The setting `min_lead: 0` turns off the whole check, including the test for ties.
+    """
     profile = model.profile
     if profile is None or not model.limits.min_lead:
         return
-    published = [baseline.profile for baseline in model.baselines if baseline.profile]
+    published_profiles = [baseline.profile for baseline in model.baselines if baseline.profile]
 
-    tied_share = profile.flat
+    tied_share = profile.flat  # Manifests store the share of fully tied lists under the name `flat`.
     allowed_tied_share = _MAX_TIED_SHARE_AT_FIRST
-    if published:
-        allowed_tied_share = max(earlier.flat for earlier in published) + _MAX_TIED_SHARE_RISE
+    if published_profiles:
+        allowed_tied_share = max(earlier.flat for earlier in published_profiles) + _MAX_TIED_SHARE_RISE
     if tied_share > allowed_tied_share and tied_share * profile.queries >= _MIN_TIED_LISTS:
         yield model.build_result(
             "order",
@@ -48,16 +54,16 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
     if profile.lead is None or profile.lead_error is None:
         return
     required_lead = model.limits.min_lead
-    for earlier in published:
+    for earlier in published_profiles:
         if earlier.lead is not None and earlier.lead < model.limits.min_lead:
             required_lead = min(required_lead, _FRACTION_OF_PUBLISHED_LEAD * earlier.lead)
     passed = profile.lead + _MIN_STANDARD_ERRORS * profile.lead_error >= required_lead
-    verdict = "pass the check of their order" if passed else "seem to be in the wrong order"
+    conclusion = "pass the check of their order" if passed else "seem to be in the wrong order"
     yield model.build_result(
         "order",
         passed=passed,
         finding=(
-            f"{model.name}'s lists {verdict}: the other models agree with its top hits {profile.lead:.2f} times as "
+            f"{model.name}'s lists {conclusion}: the other models agree with its top hits {profile.lead:.2f} times as "
             "much as with its last ones. Shuffled lists give about 1, and reversed lists less."
         ),
         advice="Check that the producer sorts by score, with the best hit first.",

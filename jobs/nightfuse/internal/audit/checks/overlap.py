@@ -16,7 +16,8 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
         return
     shared_hits = model.profile.shared_hits
     if shared_hits:
-        finding = f"{model.name} shares {shared_hits:,} hits with other models."
+        noun = "hit" if shared_hits == 1 else "hits"
+        finding = f"{model.name} shares {shared_hits:,} {noun} with other models."
     else:
         finding = f"{model.name} shares no doc id with any other model for any query."
     yield model.build_result(

@@ -12,7 +12,10 @@ from nightfuse.internal.store.table import Snapshot
 
 
 def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResult]:
-    """Fail a release with less than `min_query_ratio` of the queries of the night before, or of the one it replaces."""
+    """Fail `draft`, the unpublished release, if it has less than `min_query_ratio` times as many queries as before.
+
+    It is compared with the previous night's release, and with the release that it would replace.
+    """
     previous_night = catalog.find_previous_night_release(snapshot, draft.night)
     replaced = catalog.find_intact_current(snapshot, draft.night)
     for earlier in (previous_night, replaced):
@@ -20,8 +23,10 @@ def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResu
             continue
         earlier_name = "the release that it would replace" if earlier is replaced else f"the night {earlier.night}"
         passed = draft.queries >= limits.min_query_ratio * earlier.queries
-        finding = f"The night has {draft.queries:,} queries, and {earlier_name} had {earlier.queries:,}."
+        noun = "query" if draft.queries == 1 else "queries"
+        finding = f"The night has {draft.queries:,} {noun}, and {earlier_name} had {earlier.queries:,}."
         if not passed:
             finding += " Check that the producers ran all the queries."
         finding += f" The setting for this check is `audit.min_query_ratio: {limits.min_query_ratio:g}`."
+        # Manifests store this check under the name "volume".
         yield CheckResult(name="volume", passed=passed, finding=finding)

@@ -1,4 +1,4 @@
-"""Check that a model's dump is read in the same way as on its last published night.
+"""Check that a model's dump (its files of hits for one night) is read in the same way as on its last published night.
 
 Unless the config declares them, nightfuse detects which columns to use, which way the scores run and where the ranks
 start. A change in a producer can change what is detected, and so silently change the rankings. Such a change fails this
@@ -26,6 +26,7 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
         finding = f"{model.name}'s dump is read differently than {baseline.when}: {'; '.join(changes)}."
     else:
         finding = f"{model.name}'s dump is read in the same way as {baseline.when}."
+    # Manifests store this check under the name "reading".
     yield model.build_result(
         "reading",
         passed=not changes,
@@ -34,14 +35,14 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
     )
 
 
-def _describe_column_changes(earlier_lists: CompactedLists, lists: CompactedLists) -> Iterator[str]:
+def _describe_column_changes(earlier_record: CompactedLists, tonight_record: CompactedLists) -> Iterator[str]:
     """Yield a clause for each role, such as `doc_id`, that comes from another column without the config saying so."""
     # Some formats have no column names. The names that the reader makes up for them depend on its version.
-    if earlier_lists.reader_version != lists.reader_version or _are_all_columns_declared(lists):
+    if earlier_record.reader_version != tonight_record.reader_version or _are_all_columns_declared(tonight_record):
         return
-    earlier_columns = earlier_lists.summary.columns
-    columns = lists.summary.columns
-    declared = lists.read_options
+    earlier_columns = earlier_record.summary.columns
+    columns = tonight_record.summary.columns
+    declared = tonight_record.read_options
     for role in earlier_columns | columns:
         earlier_column = earlier_columns.get(role)
         column = columns.get(role)
@@ -53,15 +54,15 @@ def _describe_column_changes(earlier_lists: CompactedLists, lists: CompactedList
         yield f"the column for {role} is {column or 'absent'}, but was {earlier_column or 'absent'}"
 
 
-def _describe_order_changes(earlier_lists: CompactedLists, lists: CompactedLists) -> Iterator[str]:
+def _describe_order_changes(earlier_record: CompactedLists, tonight_record: CompactedLists) -> Iterator[str]:
     """Yield a clause for each undeclared change in what orders the hits, the scores' direction or the first rank."""
-    earlier = earlier_lists.summary
-    tonight = lists.summary
-    declared = lists.read_options
+    earlier = earlier_record.summary
+    tonight = tonight_record.summary
+    declared = tonight_record.read_options
 
     # Ordering by rank and by position in the file are alike. Only a switch to or from the scores counts as a change.
     has_switched_order = (earlier.order == "score") != (tonight.order == "score")
-    is_order_declared = declared.order or (_are_all_columns_declared(lists) and tonight.order != "score")
+    is_order_declared = declared.order or (_are_all_columns_declared(tonight_record) and tonight.order != "score")
     if has_switched_order and not is_order_declared:
         yield f"the hits are ordered by {tonight.order}, but were ordered by {earlier.order}"
     if earlier.scores and tonight.scores and earlier.scores != tonight.scores and not declared.scores:
@@ -71,7 +72,9 @@ def _describe_order_changes(earlier_lists: CompactedLists, lists: CompactedLists
         yield f"the ranks count from {tonight.first_rank}, but counted from {earlier.first_rank}"
 
 
-def _are_all_columns_declared(lists: CompactedLists) -> bool:
+def _are_all_columns_declared(tonight_record: CompactedLists) -> bool:
     """Return whether the config names every column that was read. A row number is no column, so it needs no name."""
-    declared_roles = lists.read_options.columns
-    return all(role in declared_roles or column == ROW_NUMBER_COLUMN for role, column in lists.summary.columns.items())
+    declared_roles = tonight_record.read_options.columns
+    return all(
+        role in declared_roles or column == ROW_NUMBER_COLUMN for role, column in tonight_record.summary.columns.items()
+    )

@@ -1,4 +1,4 @@
-"""Check that none of the numbered files of a model's dump, its shards, is missing.
+"""Check that no shard is missing from a model's dump. The shards are the numbered files that hold one night's hits.
 
 If the names state a total, as `part-3-of-16` does, a missing shard is certain. A mere gap in the numbers is not,
 because a producer such as Spark writes no file for an empty partition. So a gap fails the check only if about the same
@@ -45,6 +45,7 @@ def _estimate_lost_share(model: ModelCheckInput, profile: ModelProfile) -> float
     """Estimate the share of the model's hits that is missing. It is negative if the model has more hits than before."""
     if model.has_other_models:
         # Unlike a count of hits, coverage and list length do not change when a night simply has fewer queries.
+        # `profile.depth` is tonight's mean number of hits per query.
         kept_shares = [
             profile.coverage / baseline.coverage * profile.depth / baseline.hits_per_query
             for baseline in model.baselines_with_other_models

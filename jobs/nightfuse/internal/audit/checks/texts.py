@@ -1,4 +1,7 @@
-"""Check that the texts, which are the corpus and the questions, use the same ids as the dumps."""
+"""Check that the corpus and the questions use the same ids as the dumps, which are the models' files of hits.
+
+The check runs on the `draft`, a release that has been fused but not yet published.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +27,7 @@ def _check_corpus(draft: Draft) -> Iterator[CheckResult]:
     corpus = draft.corpus
     if corpus is None:
         return
+    # Both fields are counts: of the ranked documents that have a text, and of those that have none.
     document_count = corpus.texts + corpus.lacking
     finding = f"The corpus has a text for {corpus.texts:,} of the {document_count:,} documents in the rankings."
     if not corpus.texts:
@@ -40,7 +44,7 @@ def _check_question_ids(draft: Draft, snapshot: Snapshot) -> Iterator[CheckResul
         return
     previous_digests = previous.dump_digests or {}
     unchanged_models = [
-        name for name, lists in draft.input_lists.items() if lists.content == previous_digests.get(name)
+        name for name, lists_record in draft.input_lists.items() if lists_record.content == previous_digests.get(name)
     ]
     if not unchanged_models:
         return

@@ -18,12 +18,12 @@ _SAMPLE_ROW_GROUPS = 5
 
 
 def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResult]:
-    """Fail a release that shares neither a dump's path nor a sampled hit with the release that it would replace."""
+    """Fail `draft`, the unpublished release, if it shares no dump path and no sampled hit with the one it replaces."""
     replaced = catalog.find_intact_current(snapshot, draft.night)
     if replaced is None:
         return
-    dump_paths = {lists.inputs.path for lists in draft.input_lists.values()}
-    if any(lists.inputs.path in dump_paths for lists in replaced.input_lists.values()):
+    dump_paths = {lists_record.inputs.path for lists_record in draft.input_lists.values()}
+    if any(lists_record.inputs.path in dump_paths for lists_record in replaced.input_lists.values()):
         return
     try:
         old_release = FileRankings(snapshot.store, replaced)
@@ -44,4 +44,5 @@ def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResu
     )
     if not related_queries:
         finding += " If this config is meant for another table, give it a `name` and a `store` of its own."
+    # Manifests store this check under the name "takeover".
     yield CheckResult(name="takeover", passed=related_queries > 0 or not query_ids, finding=finding)

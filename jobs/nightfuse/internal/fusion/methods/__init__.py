@@ -7,7 +7,7 @@ order cannot change the result.
 To add a method, write a function with the interface that `fusion.method_types` describes. List it in `METHODS` below,
 and add its name to `FusionMethodName` in `config.keywords`.
 
-The config reads `METHODS` while Airflow parses the DAG, which has to be fast. So the table names each function
+The config reads `METHODS` while Airflow parses the DAG, which has to be fast. So `METHODS` names each function
 without importing it.
 """
 
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class FusionMethod:
-    """What the config and the kernel need to know about a fusion method.
+    """What the config and `fusion.kernel` need to know about a fusion method.
 
     Attributes:
         function_path: The function that computes the scores, as `module:function` within this package.

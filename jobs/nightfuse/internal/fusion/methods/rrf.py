@@ -5,8 +5,8 @@ would decide their order instead. So each term is computed from exact fractions,
 numbers: a coarse part with its leading bits, and a fine part with the bits that follow. In decimal, with three digits
 for each part, 1/7 = 0.142857... would be held as 142 and 857.
 
-The real parts keep about 100 bits together. Whole numbers add up exactly and in any order, and a document's two sums
-are rounded to a double only once, at the end.
+In binary, the two parts keep about 100 bits together. Whole numbers add up exactly and in any order, and a document's
+two sums are rounded to a double only once, at the end.
 
 Exact fractions are slow, but a model's term depends only on the rank. So the terms are computed once into a cached
 table, in which each hit looks its term up.
@@ -46,6 +46,7 @@ def score_rrf(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusio
     fixed_point = _choose_fixed_point(weights, fusion.k)
     lookups = [_look_up_terms(hits, fusion.k, fixed_point) for hits in model_hits]
     candidate_by_hit = candidates.candidate_index_by_hit
+    # The compiled loop checks no bounds, so the lengths and indices are validated first. The offsets are not needed.
     compute_checked_offsets(np.array([len(row_by_hit) for _, row_by_hit in lookups]), candidate_by_hit)
     require_indices(candidate_by_hit, candidates.count)
 
