@@ -131,7 +131,7 @@ def test_the_cap_is_checked_beforehand_counts_retries_and_spans_a_backfill(proje
     with endpoint(worth) as (url, requests):
         prepare(project, method="llm", model="m", endpoint=url, max_requests=110)
         project.run(budget="backfill")
-        with pytest.raises(NightfuseError, match="but 10 of the 110"):
+        with pytest.raises(NightfuseError, match="but only 10 of the 110"):
             project.run(later, budget="backfill")
         assert len(requests) == 100
     with endpoint(lambda _: (503, {}) if len(requests) > 1 else chat("1")) as (url, requests):

@@ -222,8 +222,9 @@ class Postgres(Settings):
 
 
 class Sinks(Settings):
-    """The systems that get a copy of the live release. Each field is named after its module in `internal/sinks`."""
+    """The systems that get a copy of the live release."""
 
+    # Each field is named after its module in `internal/sinks`.
     postgres: Postgres | None = None
     """Keep the live release in a PostgreSQL view."""
 

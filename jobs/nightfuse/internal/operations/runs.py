@@ -143,7 +143,7 @@ def forecast(config: Config, request: RunRequest) -> RunResult:
 
     to_compact = [name for name, dump in weighted.items() if isinstance(dump, Pending)]
     if to_compact:
-        work = f"compact {', '.join(to_compact)}, then fuse unless their content is known"
+        work = f"compact {', '.join(to_compact)}, then fuse if their hits have changed"
         return RunResult(run.night, RunState.WOULD_CHANGE, None, work + degraded)
 
     snapshot = Snapshot(run.store)

@@ -146,7 +146,7 @@ def reserve_requests(
     available = max(cap - _count_used_requests(store, folder), 0)
     if needed > available:
         raise NightfuseError(
-            f"The night {night} needs {needed:,} requests, but {available:,} of the {cap:,} in `max_requests` are "
+            f"The night {night} needs {needed:,} requests, but only {available:,} of the {cap:,} in `max_requests` are "
             f"left for the budget {budget}. Nothing was sent. {advice}"
         )
 

@@ -37,7 +37,8 @@ def translate_storage_errors(function: Callable[P, T]) -> Callable[P, T]:
             return function(*arguments, **keywords)
         except DamagedError as error:
             # A file that vacuum has removed looks the same as one that was lost.
-            raise DamagedError(*error.args, " If the release has been superseded since, call refresh().") from None
+            advice = " If a program has kept this release open since it was superseded, it should call refresh()."
+            raise DamagedError(*error.args, advice) from None
         except (OSError, pa.ArrowException) as error:
             raise TransientError(f"The store cannot be read just now: {error}") from error
 

@@ -172,7 +172,7 @@ def _build_held_error(release: Manifest) -> HeldError:
     ]
     parts += [f"  - {finding}\n" for finding in release.why_held]
     parts += [f"  - {name} is left out: {release.models[name].absent}\n" for name in release.missing_models]
-    parts.append("Fix the dumps and run again.")
+    parts.append("Fix the dumps or the settings, and run again.")
     if release.rows:
         parts += [" If this is as intended, run again with ", Remedy("skip_audit", True), "."]
     return HeldError(*parts, release_id=release.release_id, findings=release.why_held)

@@ -54,7 +54,8 @@ class DumpSummary(Record):
             return
         if not self.scores:
             raise DumpError(
-                f"This model has no scores, which `method: {fusion.method}` needs. Use RRF, which needs only ranks."
+                f"This model has no scores, which `method: {fusion.method}` needs. Provide its scores, or use RRF, "
+                "which needs only ranks."
             )
         raise DumpError(
             f"{self.first_without_score}: the score, which `method: {fusion.method}` needs, is missing, infinite or "

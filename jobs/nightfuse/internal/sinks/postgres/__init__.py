@@ -91,7 +91,7 @@ def _connect(url_variable: str) -> psycopg.Connection:
         # The driver's message may quote the password, so only a known phrase from it is passed on.
         phrase = _CONNECTION_FAILURES.search(str(error).lower())
         cause = phrase[0] if phrase else "check the address"
-        raise NightfuseError(f"cannot connect to {url_variable} ({cause}).") from None
+        raise NightfuseError(f"cannot connect to the address in {url_variable} ({cause}).") from None
 
 
 class PostgresSink(Sink):
