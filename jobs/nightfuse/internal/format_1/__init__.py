@@ -1,8 +1,9 @@
 """Everything that is needed only for stores that version 0.1.0 wrote, which are said to be in format 1.
 
-Such a store has to open whole, and it can hold files of both formats once a later version has run on it. Format 1
-differs in that its files have no checksums, its compacted lists have another layout, its release ids follow from the
-dumps' files instead of their content, and its histories record no rollback exclusions.
+All of such a store has to stay readable, and it can hold files of both formats once a later version has run on it.
+Format 1 differs in that its files have no checksums, its compacted lists (the stored copy of each model's hits) have
+another layout, its release ids follow from the dumps' files instead of their content, and its histories record no
+rollback exclusions.
 
 - `decoding` validates and converts its files. The store calls it while reading, so nothing else sees the old layout.
 - `upgrading` adds the checksums, for a run that reuses old lists and for `verify --repair`.

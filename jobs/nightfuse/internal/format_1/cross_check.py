@@ -1,7 +1,10 @@
 """Find damage in a release of format 1 by fusing its lists again and comparing the result with its rows.
 
-A flipped bit in an id or a score passes validation. But the rows were computed from the lists, so without checksums
-the two can still vouch for each other.
+Format 1 is what version 0.1.0 wrote, and has no checksums. A release's *rows* are its fused rankings, and its *lists*
+are the stored hits of each model. `integrity.verify` and `integrity.reuse` call this.
+
+A flipped bit in an id or a score passes validation. But the rows were computed from the lists, so damage to either
+can show as a stored row that a new fusion does not give.
 """
 
 from datetime import date
@@ -36,16 +39,20 @@ def rows_contradict_lists(store: Store, release: Manifest) -> bool:
     return False
 
 
-def require_agreement_with_rows(store: Store, night: date, model: str, lists: CompactedLists) -> None:
+def require_agreement_with_rows(store: Store, night: date, model: str, lists_record: CompactedLists) -> None:
     """Raise a DamagedError if a release that was fused from these lists contradicts them.
 
     Lists with checksums pass without being read. A release that is itself unreadable proves nothing, and is skipped.
     """
-    if lists.content:
+    if lists_record.content:
         return
     for file in store.manifest_files(night).values():
         release = file.find_intact()
-        if release is None or model not in release.input_lists or release.input_lists[model].buckets != lists.buckets:
+        if (
+            release is None
+            or model not in release.input_lists
+            or release.input_lists[model].buckets != lists_record.buckets
+        ):
             continue
         try:
             is_contradicted = rows_contradict_lists(store, release)

@@ -1,7 +1,8 @@
 """Recognise, validate and convert the files of format 1 as the store reads them.
 
-These files have no checksums, so their structure is checked instead. That cannot find every flipped bit, but it finds
-those that would crash the process. A failed check raises a ValueError, which `Folder.open` reports as damage.
+Format 1 is what version 0.1.0 wrote. Its files have no checksums, so their structure is checked instead. That cannot
+find every flipped bit, but it finds those that would crash the process. A failed check raises a ValueError, which
+`Folder.open` reports as damage.
 """
 
 import numpy as np
@@ -12,8 +13,9 @@ from nightfuse.internal.arrays import compute_positions
 from nightfuse.internal.lists import flat, packed
 
 CACHE_ENDING = ".arrow"
-# A bucket holds packed lists and an extra column of single-precision scores. A batch has nulls in each column that it
-# can do without: in the ranks if they equal the positions, and in one or both columns of scores.
+# A file of one model's hits has the columns of `lists.packed`, and an extra one of single-precision scores. A batch
+# has nulls in each column that it can do without: in the ranks if they equal the positions, and in one or both
+# columns of scores.
 _LIST_TYPES = [*packed.SCHEMA.types, pa.list_(pa.float32())]
 # A flipped bit in a float's exponent tends to give a huge number. Cached vectors have a length of 1.
 _MAX_VECTOR_COMPONENT = 1.001
@@ -25,13 +27,13 @@ def is_old_record(version: object, checksum: object) -> bool:
     return version == 1 and checksum is None
 
 
-def is_old_report(page: bytes) -> bool:
+def is_old_report(html: bytes) -> bool:
     """Return whether a report is of format 1. A later one ends with its checksum."""
-    return page.endswith(b"</html>")
+    return html.endswith(b"</html>")
 
 
 def convert_lists(batch: pa.RecordBatch, has_checksum: bool) -> pa.RecordBatch:
-    """Return a batch from any bucket file as packed or flat lists. A batch of a later format is returned as it is.
+    """Return a batch of a model's hits in the layout `lists.packed` or `lists.flat`. Only format 1 is converted.
 
     Args:
         batch: The batch as it was stored, or only its first column.
@@ -59,7 +61,7 @@ def validate_rows(rows: pa.Table, expected: pa.Schema) -> None:
 
 def read_cache(file: pa.NativeFile) -> pa.Table:
     """Read a cache of vectors or of reranker scores, and raise a ValueError if a number in it is implausible."""
-    open_reader = pa.ipc.open_file if file.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream
+    open_reader = pa.ipc.open_file if file.read_at(nbytes=6, offset=0) == b"ARROW1" else pa.ipc.open_stream
     table = open_reader(file).read_all()
     table.validate(full=True)
     if table.schema.names == ["key", "vector"]:

@@ -1,11 +1,13 @@
 """Recognise the releases of format 1, and keep its rollbacks in force.
 
-Format 1 identified a dump by its files' names, sizes and times, and had two ids for a release:
+Format 1 is what version 0.1.0 wrote. It identified a dump (one model's hits for a night) by its files' names, sizes and
+times, and had two ids for a release:
 
 - The release id covered the settings and the files, including the time of each file's last change of status.
 - The lineage left that time out, so that it survived a copy. A rollback excluded any run with the same lineage.
 
-A run computes both, so that it neither publishes an old release a second time nor undoes an old rollback.
+A run computes both ids, through `release.identity`, so that it neither publishes an old release a second time nor
+undoes an old rollback.
 """
 
 from collections.abc import Callable, Mapping
@@ -50,21 +52,22 @@ def compute_old_ids(
 
     Args:
         run: The run.
-        input_lists: The lists of each model that takes part in the fusion.
+        input_lists: The record of the stored hits of each model that takes part in the fusion.
         model_settings: The weighting and the read options of each model with a weight above 0.
-        fusion_settings: The fusion's settings. Here and in `model_settings`, neutral values are left out.
+        fusion_settings: The fusion's settings. Here and in `model_settings`, neutral values (see `release.identity`)
+            are left out.
         rerank_settings: The reranker's settings, or None without one.
         text_fingerprints: The fingerprints of the questions' and the corpus's files, if there is a reranker.
     """
     settings = [run.night, model_settings, fusion_settings, rerank_settings]
     lists_ids = {}
-    for model, lists in input_lists.items():
+    for model, lists_record in input_lists.items():
         _, read_options = model_settings[model]
-        lists_ids[model] = digest([lists.inputs.fingerprint, read_options, _READER_VERSION])
+        lists_ids[model] = digest([lists_record.inputs.fingerprint, read_options, _READER_VERSION])
     inputs: list[object] = [lists_ids, KERNEL_VERSION]
     if run.rerank:
         inputs += [run.rerank.identity, text_fingerprints, _RERANKER_VERSION]
-    files_as_written = {model: lists.inputs.as_written for model, lists in input_lists.items()}
+    files_as_written = {model: lists_record.inputs.as_written for model, lists_record in input_lists.items()}
     return OldIds(release_id=digest([settings, inputs]), lineage=digest([settings, files_as_written]))
 
 
@@ -73,7 +76,9 @@ def was_fused_from(store: Store, release: Manifest, dump_digests: Mapping[str, s
 
     An old id that matches shows only that the files are the same, and this version may read them differently.
     """
-    contents = {model: upgrade_lists(store, lists).content for model, lists in release.input_lists.items()}
+    contents = {
+        model: upgrade_lists(store, lists_record).content for model, lists_record in release.input_lists.items()
+    }
     return contents == dump_digests
 
 

@@ -1,6 +1,7 @@
 """Give the lists, rows and caches of format 1 the checksums that later formats have from the start.
 
-A checksum that is added now vouches for a file only from now on, so each file is validated first.
+Format 1 is what version 0.1.0 wrote. *Lists* are the stored copy of one model's hits (`store.lists`), and *rows* are a
+release's fused rankings. A checksum that is added now detects only later damage, so each file is validated first.
 """
 
 from nightfuse.errors import DamagedError
@@ -24,12 +25,12 @@ def is_old_cache(name: str) -> bool:
     return name.endswith(decoding.CACHE_ENDING)
 
 
-def can_trust_lists(lists: CompactedLists, needs_checksums: bool) -> bool:
-    """Return whether to try these lists before their dump. Old lists can have damage that validation does not show."""
-    return bool(lists.content) or not needs_checksums
+def can_trust_lists(lists_record: CompactedLists, needs_checksums: bool) -> bool:
+    """Return whether to reuse these lists and not reread their dump. Validation can miss damage in old lists."""
+    return bool(lists_record.content) or not needs_checksums
 
 
-def upgrade_lists(store: Store, lists: CompactedLists) -> CompactedLists:
+def upgrade_lists(store: Store, lists_record: CompactedLists) -> CompactedLists:
     """Return the record of some lists with checksums and a content digest, without saving it.
 
     Lists that have them already are returned as they are, and are not read.
@@ -37,43 +38,43 @@ def upgrade_lists(store: Store, lists: CompactedLists) -> CompactedLists:
     Raises:
         DamagedError: The old lists are not valid.
     """
-    if lists.content:
-        return lists
-    hits = 0
+    if lists_record.content:
+        return lists_record
+    hit_count = 0
     hash_sum = 0
-    for bucket, file in enumerate(lists.bucket_files):
+    for bucket, file in enumerate(lists_record.bucket_files):
         batch = bucket_files.read(store, file)
-        if (compute_buckets(batch["query_id"], len(lists.buckets)) != bucket).any():
+        if (compute_buckets(batch["query_id"], len(lists_record.buckets)) != bucket).any():
             raise DamagedError.for_file(store.locate(file.name))
-        hits += packed.count_hits_per_list(batch).sum()
+        hit_count += packed.count_hits_per_list(batch).sum()
         hash_sum += content_digest.sum_list_hashes(batch)
-    if hits != lists.summary.rows_kept:
-        folder = lists.buckets[0].rpartition("/")[0]
+    if hit_count != lists_record.summary.rows_kept:
+        folder = lists_record.buckets[0].rpartition("/")[0]
         raise DamagedError.for_file(store.locate(folder), "does not hold the hits that it should")
 
     checksums = {}
-    for file in lists.files:
+    for file in lists_record.files:
         with store.open(file, whole=True) as opened:
             checksums[file.name] = compute_checksum(opened.read_buffer())
-    content = content_digest.format_content_digest(hash_sum, lists.summary.scores)
-    return lists.model_copy(update={"checksums": checksums, "content": content})
+    content = content_digest.format_content_digest(hash_sum, lists_record.summary.scores)
+    return lists_record.model_copy(update={"checksums": checksums, "content": content})
 
 
-def check_and_upgrade_lists(store: Store, lists: CompactedLists, read_files: bool = True) -> CompactedLists:
+def check_and_upgrade_lists(store: Store, lists_record: CompactedLists, read_files: bool = True) -> CompactedLists:
     """Check lists of any format, and return their record with checksums.
 
     Args:
         store: The store that holds the lists.
-        lists: Their record.
+        lists_record: Their record.
         read_files: Whether to read files that have checksums. If not, the right size is enough. Old files are always
             read.
 
     Raises:
         DamagedError: A file is missing or damaged.
     """
-    if lists.content and (read_files or store.find_missing(lists.files)):
-        store.require_intact(lists.files)
-    return upgrade_lists(store, lists)
+    if lists_record.content and (read_files or store.find_missing(lists_record.files)):
+        store.require_intact(lists_record.files)
+    return upgrade_lists(store, lists_record)
 
 
 def upgrade_rows(store: Store, release: Manifest) -> Manifest:

@@ -1,5 +1,8 @@
 """Make the damaged parts of a release again: its lists from its dumps, its rows from its lists, and its texts.
 
+`repair` and `repair_log` call this. A release is one version of a night's rankings, which are its *rows*. A *dump* is
+one model's files of hits, and its *lists* are the store's compacted copy of that dump (`store.lists`).
+
 A rebuilt part has to equal the original. If its source has changed since, the rebuild fails instead of publishing
 other rankings under the same id. Nothing here commits to the table.
 """
@@ -40,11 +43,13 @@ def rebuild_release(store: Store, release: Manifest, is_damaged: bool) -> Manife
     """
     models = dict(release.models)
     failures = []
-    for name, model in release.models.items():
-        if model.lists:
+    for name, release_model in release.models.items():
+        if release_model.lists:
             try:
-                lists = rebuild_lists(store, release.night, name, model.lists, needs_checksums=is_damaged)
-                models[name] = model.model_copy(update={"lists": lists})
+                lists_record = rebuild_lists(
+                    store, release.night, name, release_model.lists, needs_checksums=is_damaged
+                )
+                models[name] = release_model.model_copy(update={"lists": lists_record})
             except NightfuseError as error:
                 failures.append(str(error))
     rebuilt = release.model_copy(update={"models": models})
@@ -58,7 +63,7 @@ def rebuild_release(store: Store, release: Manifest, is_damaged: bool) -> Manife
         blocked = Snapshot(store).block_list.filter_at_fusion(release)
         rebuilt = fuse_again(store, rebuilt, blocked, release.fused_at).with_new_name()
     elif not _has_intact_rows(store, release):
-        # Only the files that a block has written are damaged. The commit writes those again.
+        # Only the files that a takedown has filtered are damaged. The commit writes those again.
         rebuilt = rebuilt.without_block_filtering.with_new_name()
     elif failures:
         raise NightfuseError(" ".join(failures))
@@ -68,7 +73,7 @@ def rebuild_release(store: Store, release: Manifest, is_damaged: bool) -> Manife
 
 
 def rebuild_lists(
-    store: Store, night: date, model: str, lists: CompactedLists, needs_checksums: bool = False
+    store: Store, night: date, model: str, lists_record: CompactedLists, needs_checksums: bool = False
 ) -> CompactedLists:
     """Return intact lists with the same content: these, another compaction's, or new ones from the dump.
 
@@ -76,47 +81,50 @@ def rebuild_lists(
         store: The store that holds the lists.
         night: The lists' night.
         model: The model's name.
-        lists: The record of the lists.
+        lists_record: The record of the lists.
         needs_checksums: Whether lists without checksums count as damaged.
 
     Raises:
         NightfuseError: No intact copy is left, and the dump is gone or has changed.
     """
-    equal_lists = [
-        other for other in store.load_compacted_lists(night, model) if other.content and other.content == lists.content
+    equal_records = [
+        other
+        for other in store.load_compacted_lists(night, model)
+        if other.content and other.content == lists_record.content
     ]
-    if upgrading.can_trust_lists(lists, needs_checksums):
-        for candidate in [lists, *equal_lists]:
+    if upgrading.can_trust_lists(lists_record, needs_checksums):
+        for candidate in [lists_record, *equal_records]:
             with suppress(DamagedError):
                 store.require_intact(candidate.files)
                 return upgrading.upgrade_lists(store, candidate)
 
-    dump_files = _find_dump_files(store, lists)
+    dump_files = _find_dump_files(store, lists_record)
     if dump_files:
-        read_options = lists.read_options.to_settings(ReadOptions)
-        dump = compaction.DumpToCompact(dump_files, read_options, store.lists_folder(night, model, lists.id))
-        engine = create_local_engine(lists.decoded_bytes, f"compact {night}")
-        result = compaction.compact_dumps(engine, store, {model: dump}, len(lists.buckets)).dumps[model]
-        if not isinstance(result, DumpError) and lists.content in (None, result.content):
-            rebuilt = lists.model_copy(update=dict(result))
-            store.lists_file(night, model, lists.id).save(rebuilt)
+        read_options = lists_record.read_options.to_settings(ReadOptions)
+        dump = compaction.DumpToCompact(dump_files, read_options, store.lists_folder(night, model, lists_record.id))
+        engine = create_local_engine(lists_record.decoded_bytes, f"compact {night}")
+        result = compaction.compact_dumps(engine, store, {model: dump}, len(lists_record.buckets)).dumps[model]
+        if not isinstance(result, DumpError) and lists_record.content in (None, result.content):
+            rebuilt = lists_record.model_copy(update=dict(result))
+            store.lists_file(night, model, lists_record.id).save(rebuilt)
             return rebuilt
     raise NightfuseError(
-        f"The lists of {model} cannot be made again, since its dump at {lists.inputs.path} is gone or has changed."
+        f"The lists of {model} cannot be made again, since its dump at {lists_record.inputs.path} is gone or "
+        "has changed."
     )
 
 
-def _find_dump_files(store: Store, lists: CompactedLists) -> list[DumpFile]:
+def _find_dump_files(store: Store, lists_record: CompactedLists) -> list[DumpFile]:
     """Return the files that the lists can be compacted from again, which are none if their dump is gone."""
-    inputs = lists.inputs
+    inputs = lists_record.inputs
     # If the whole project has moved, the dump is where it was relative to the store.
     moved_path = inputs.path
     if inputs.place and inputs.place.startswith(".."):
         moved_path = os.path.normpath(f"{store.root}/{inputs.place}")
-    files_in_place = list_dump(inputs.path, lists.read_options.where).files
-    dump_files = list_dump(moved_path, lists.read_options.where).files or files_in_place
+    files_in_place = list_dump(inputs.path, lists_record.read_options.where).files
+    dump_files = list_dump(moved_path, lists_record.read_options.where).files or files_in_place
     # Without a content digest to compare the result with, only files that are untouched will do.
-    if not lists.content and identity.fingerprint_without_ctime(files_in_place) != inputs.as_written:
+    if not lists_record.content and identity.fingerprint_without_ctime(files_in_place) != inputs.as_written:
         return []
     return [file for file in dump_files if file.size]
 
@@ -140,7 +148,7 @@ def _rebuild_texts(store: Store, release: Manifest) -> Manifest:
         corpus=_find_source_if_damaged(store, release.night, release.texts.corpus, corpus, corpus_files),
         earlier=[corpus] if corpus else [],
     )
-    engine = create_local_engine(0, f"texts {release.night}")
+    engine = create_local_engine(decoded_bytes=0, job=f"texts {release.night}")
     rebuilt = texts.store_texts(release.without_block_filtering, store, sources, engine)
     return release.model_copy(update={"questions": rebuilt.questions or questions, "corpus": rebuilt.corpus or corpus})
 

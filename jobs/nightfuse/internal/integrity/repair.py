@@ -1,7 +1,8 @@
 """Repair what `verify` finds, as far as the intact files allow.
 
-Every repair follows two rules. It keeps what it replaces, either under `damaged/` or in place until vacuum removes it.
-And it never undoes another Delta writer's commit, which may have deleted rows on purpose.
+This implements `nightfuse verify --repair`. `verify.FindingKind` describes each kind of damage. Every repair follows
+two rules. It keeps what it replaces, either under `damaged/` or in place until vacuum removes it. And it never undoes
+another Delta writer's commit, which may have deleted rows on purpose.
 
 A repair takes no lock, and is meant to be made while no run is active.
 """
@@ -55,7 +56,7 @@ def repair(store: Store, night: date | None, write_report: ReportWriter) -> tupl
                 failure_reasons[finding] = _explain_failure(store, finding, error)
         findings = verify(store, night)
 
-    # A repair can leave replaced files in a night that vacuum's ledger says it need not look at again.
+    # A repair can leave replaced files in a night that vacuum would skip, because its ledger lists it as settled.
     if attempted:
         vacuum.ledger_file(store).delete()
 
@@ -157,22 +158,22 @@ def _repair_release(store: Store, night: date, manifest_name: str, is_damaged: b
 
 
 def _repair_lists(store: Store, night: date, record_name: str) -> None:
-    """Set aside the record of damaged lists, and make them again if a release uses them.
+    """Set aside the record of a model's damaged lists (`store.lists`), and make them again if a release uses them.
 
     A manifest has its own copy of the record, which says what the lists have to contain. Lists that no release uses
-    need no more than setting aside, because a run that does not find their record compacts the dump again.
+    need no more than setting aside, because a run that does not find their record compacts the model's dump again.
     """
     uses: list[tuple[str, CompactedLists]] = []
     for manifest_file in store.manifest_files(night).values():
         release = manifest_file.find_intact()
         if release is None:
             continue
-        for name, model in release.models.items():
-            if model.lists and store.lists_file(night, name, model.lists.id).name == record_name:
-                uses.append((name, model.lists))
+        for name, release_model in release.models.items():
+            if release_model.lists and store.lists_file(night, name, release_model.lists.id).name == record_name:
+                uses.append((name, release_model.lists))
 
     set_aside(store, record_name)
-    for name, lists in uses:
+    for name, lists_record in uses:
         with suppress(NightfuseError):  # If the lists cannot be made again, the release's own finding says so.
-            store.lists_file(night, name, lists.id).save(rebuild.rebuild_lists(store, night, name, lists))
+            store.lists_file(night, name, lists_record.id).save(rebuild.rebuild_lists(store, night, name, lists_record))
             return

@@ -1,11 +1,11 @@
 """Repair the Delta log from the nights' histories.
 
-Each commit of a night first saves a history file, named after the commit's id, which says what release is current. A
-backup of that file is written once the commit has landed. So the histories are enough to repeat a commit that the log
-has lost, or to write a whole new log.
+`repair` calls this. Each commit of a night (see `store.commits`) first saves a history file, named after the commit's
+id, which says what release (version of the night's rankings) is current. A backup of that file is written once the
+commit has landed. So the histories are enough to repeat a commit that the log has lost, or to write a whole new log.
 
-They say nothing of what other Delta writers have done. A night that another writer has changed is therefore committed
-without its rows, because putting the release back could bring back rows that were deleted on purpose.
+The histories say nothing of what other Delta writers have done. A night that another writer has changed is therefore
+committed without its rows, because putting the release back could bring back rows that were deleted on purpose.
 """
 
 from datetime import date
@@ -52,7 +52,7 @@ def replace_log(store: Store, omitted_nights: list[Finding]) -> None:
     for name in store.list_files(store.delta_log()):
         set_aside(store, name)
     delta.create_table(store)
-    # The block list is committed before any rows, so that no version of the new table is without it.
+    # The takedowns' block list is committed before any rows, so that no version of the new table is without it.
     commits.change_block_list(store, lambda block_list, _: block_list.entries or None)
     for night in nights:
         commit_id = _find_last_history_id(store, night)
@@ -85,7 +85,7 @@ def commit_again(store: Store, night: date, commit_id: int, with_rows: bool = Tr
     if with_rows:
         history = _rebuild_current_if_damaged(store, night, history)
 
-    # The new id has to exceed both, or the old history would look like a commit that the log has lost.
+    # The new id must exceed the history's id and the log's, or the old history would look like a lost commit.
     highest_id = max(commit_id, snapshot.last_commit_id(night) or 0)
     with publishing.BlockAwarePublisher(store, night) as publisher:
         if with_rows:  # Documents may have been blocked since the history was written.

@@ -1,7 +1,9 @@
 """Repair the JSON records that the store keeps twice: histories, manifests, the block list and the table's name.
 
-Usually one copy is intact, and replaces the other. If both are damaged, a manifest can still be recovered from the
-draft that its run has saved, and a history can be reconstructed from the manifests and the table.
+`repair` calls this. A manifest describes one release (a version of a night's rankings), and a night's history says
+which release is current. Usually one copy is intact, and replaces the other. If both are damaged, a manifest can still
+be recovered from the draft that its run saved before the audit, and a history can be reconstructed from the manifests
+and the table.
 """
 
 from contextlib import suppress
@@ -144,9 +146,9 @@ def _load_publishable_releases(store: Store, night: date) -> list[Manifest]:
 
 
 def _add_missing_releases(history: History, releases: list[Manifest], served: Manifest | None) -> History:
-    """Return the history with an entry for each of these releases, as if they had been published in this order."""
-    # A block or a repair gives a release another manifest with the same report name. Only one of them gets the entry:
-    # the one that the table holds, or else the last.
+    """Return the history with an entry for each of these releases, as if they had been published one after another."""
+    # A takedown or a repair gives a release another manifest with the same report name. Only one of them gets the
+    # entry: the one that the table holds, or else the last.
     chosen_by_report = {release.report_name: release for release in releases}
     if served:
         chosen_by_report[served.report_name] = served

@@ -1,5 +1,8 @@
 """Check the lists and the release of an earlier run before a new run relies on them.
 
+*Lists* are the store's compacted copy of a dump, which is one model's files of hits for a night (`store.lists`). A
+release is one version of the night's fused rankings.
+
 A check is either quick, and compares only the files' sizes, or thorough, and reads the files to compare their
 checksums. A run that meets a `DamagedError` here does the work again, and so repairs the damage.
 """
@@ -26,14 +29,14 @@ def find_compacted_lists(store: Store, night: date, model: str, lists_id: str, t
     Raises:
         DamagedError: A file of the lists is missing or damaged.
     """
-    lists = store.lists_file(night, model, lists_id).find_intact()
-    if lists is None or not upgrading.can_trust_lists(lists, needs_checksums=thorough):
+    lists_record = store.lists_file(night, model, lists_id).find_intact()
+    if lists_record is None or not upgrading.can_trust_lists(lists_record, needs_checksums=thorough):
         return None
-    return upgrading.check_and_upgrade_lists(store, lists, read_files=thorough)
+    return upgrading.check_and_upgrade_lists(store, lists_record, read_files=thorough)
 
 
 def check_lists_without_dump(
-    store: Store, night: date, model: str, lists: CompactedLists, thorough: bool
+    store: Store, night: date, model: str, lists_record: CompactedLists, thorough: bool
 ) -> CompactedLists:
     """Check lists whose dump has been deleted, and return their record with checksums.
 
@@ -41,8 +44,8 @@ def check_lists_without_dump(
         DamagedError: A file of the lists is missing or damaged.
     """
     if thorough:
-        cross_check.require_agreement_with_rows(store, night, model, lists)
-    return upgrading.check_and_upgrade_lists(store, lists, read_files=thorough)
+        cross_check.require_agreement_with_rows(store, night, model, lists_record)
+    return upgrading.check_and_upgrade_lists(store, lists_record, read_files=thorough)
 
 
 def check_release(store: Store, release: Manifest, read_inputs: bool, read_rows: bool) -> None:
@@ -57,7 +60,7 @@ def check_release(store: Store, release: Manifest, read_inputs: bool, read_rows:
     Raises:
         DamagedError: A file is missing or damaged.
     """
-    inputs = [file for lists in release.input_lists.values() for file in lists.files] + release.text_files
+    inputs = [file for lists_record in release.input_lists.values() for file in lists_record.files] + release.text_files
     # A file that has failed the quick check is read too, which raises the error that says what is wrong with it.
     if read_inputs or store.find_missing(inputs):
         store.require_intact(inputs)

@@ -1,5 +1,9 @@
 """Check everything in a store, and list what is wrong. Nothing is changed.
 
+This implements `nightfuse verify`. A *manifest* describes one release (a version of a night's rankings), a night's
+*history* says which release is current, and *lists* are the stored copy of a model's hits. A *commit id* links a
+history to the Delta log (see `store.commits`).
+
 Each file is compared with its checksum. The Delta log has no checksums, so it is compared with the histories and the
 manifests, which describe the same commits. Records that cannot be rebuilt have a backup, and both copies are checked.
 """
@@ -26,10 +30,11 @@ from nightfuse.internal.takedowns import checks
 
 
 class FindingKind(StrEnum):
-    """The kinds of problem. A repair takes them in this order, because the later ones rely on the earlier ones.
+    """The kinds of problem. A repair handles them from top to bottom, because later ones rely on earlier ones.
 
     Attributes:
-        RECORD: The block list or the record of the table's name is damaged. The finding's subject is the file.
+        RECORD: The block list (of takedowns) or the record of the table's name is damaged. The finding's subject is the
+            file.
         LOG: The Delta log cannot be read, or names the wrong files. The subject is the log's folder.
         COMMIT: The log has lost a night's last commit, or describes its files wrongly. The subject is the commit id.
         OTHER_WRITER: Another writer has changed a night's rows. The subject describes that commit. A repair leaves it.
@@ -39,11 +44,11 @@ class FindingKind(StrEnum):
         RELEASE: A release's rows, lists or texts are damaged. The subject is the name of its manifest.
         LISTS: Compacted lists, or their record, are damaged. The subject is the record's file.
         BLOCKED: A night's rows do not agree with the block list.
-        SINK: A sink does not hold the live release.
+        SINK: A sink, such as PostgreSQL, does not hold the live release.
         REPORT: A release's HTML report is damaged. The subject is the name of its manifest.
         SPARE: A file that nothing depends on is damaged, such as a cache or a run record. The subject is the file.
-        NO_CHECKSUMS: A release or a cache from version 0.1.0 has no checksums. This is not damage, and a repair adds them.
-            The subject is the name of the manifest, or the cache's file.
+        NO_CHECKSUMS: A release or a cache from version 0.1.0 has no checksums. This is not damage, and a repair adds
+            them. The subject is the name of the manifest, or the cache's file.
     """
 
     RECORD = "record"
@@ -125,7 +130,7 @@ def _describe_damage(read: Callable[..., object], *arguments: object) -> str | N
 
 
 def _describe_damaged_copy(file: RecordFile) -> str | None:
-    """Check both copies of a record. The backup may be absent, since a writer can die between writing the two."""
+    """Check both copies of a record. The backup may be absent, since a writer can die after writing the first."""
     return _describe_damage(file.primary.load) or _describe_damage(file.backup.find)
 
 
@@ -197,7 +202,7 @@ def _find_commit_to_repeat(snapshot: Snapshot, night: date, commit_ids: set[int]
     logged_id = snapshot.last_commit_id(night)
     if not logged_id or not commit_ids or logged_id in commit_ids:
         return None
-    # Either the id in the log is damaged, or its history is gone. In the second case, committing an earlier history
+    # Either the id in the log is damaged, or its history is gone. If the history is gone, committing an earlier one
     # would take the night back in time, so that is done only if it changes no rows.
     newest_id = max(commit_ids)
     return newest_id if _history_matches_table(snapshot, night, newest_id) else None
@@ -260,9 +265,9 @@ def _require_intact_release(store: Store, release: Manifest) -> None:
     if release.unfiltered:  # Lifting a block goes back to the rows from before it.
         table_files.require_intact(store, release.without_block_filtering)
     store.require_intact(release.text_files)
-    for model in release.models.values():
-        if model.lists:
-            upgrading.check_and_upgrade_lists(store, model.lists)
+    for release_model in release.models.values():
+        if release_model.lists:
+            upgrading.check_and_upgrade_lists(store, release_model.lists)
     if cross_check.rows_contradict_lists(store, release):
         raise DamagedError.for_file(f"Release {release.release_id}", "has rows that its lists do not give")
 

@@ -1,8 +1,9 @@
 """List the releases in a store, and find a particular one.
 
-Two kinds of record describe a night's releases. Each release that was computed has a manifest, even if it was held or
-was a dry run. The night's history has an entry for each release that was published, which says whether it is still
-current. Every function here takes a `Snapshot`, which is one version of the table with the histories that it names.
+A release is one version of a night's rankings, and two kinds of record describe it. Each release that was computed has
+a manifest, even if it was *held* (it failed the audit) or was a dry run. The night's history has an entry for each
+release that was published, which says whether it is still current. Every function here takes a `Snapshot`, which is one
+version of the Delta table with the histories that it names.
 """
 
 import logging
@@ -125,7 +126,7 @@ def find_release(snapshot: Snapshot, name: date | str | None) -> Manifest:
 def find_by_report_name(snapshot: Snapshot, night: date, name: str) -> ReleaseInfo:
     """Return the release of a night that has this report name, or this id.
 
-    Links use the report's name because it stays the same when a block or a repair gives the release a new manifest.
+    Links use the report's name because it stays the same when a takedown or a repair gives the release a new manifest.
 
     Raises:
         NightfuseError: No release with a readable manifest has that name.
@@ -183,7 +184,9 @@ def find_last_release_with_model(
         release = find_intact_current(snapshot, earlier_night)
         if release is None:
             continue
-        models_with_hits = {name for name, lists in release.input_lists.items() if lists.summary.rows_kept}
+        models_with_hits = {
+            name for name, lists_record in release.input_lists.items() if lists_record.summary.rows_kept
+        }
         if model in models_with_hits and (not peers or models_with_hits.intersection(peers)):
             return release
     return None
@@ -234,7 +237,15 @@ def _list_night(snapshot: Snapshot, night: date) -> list[ReleaseInfo]:
             if night not in snapshot.files:
                 state = ReleaseState.EXPIRED
         releases.append(
-            ReleaseInfo(night, entry.release_id, state, entry.published_at, manifest, problem, entry.ended_at)
+            ReleaseInfo(
+                night,
+                entry.release_id,
+                state,
+                at=entry.published_at,
+                manifest=manifest,
+                problem=problem,
+                ended_at=entry.ended_at,
+            )
         )
 
     for file in unlisted_files.values():

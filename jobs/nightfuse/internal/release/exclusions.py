@@ -1,10 +1,11 @@
 """Work out what a rollback excludes, so that the next run does not publish the bad rankings again.
 
-A rollback does not say what was wrong, so the blame goes to whatever the undone release had and the restored one did
-not. If that is a dump, the dump is excluded under any settings. If the two releases have the same dumps, only the
-undone combination of settings and texts is excluded.
+A rollback does not say what was wrong, so the blame goes to whatever the undone release (a version of the night's
+rankings) had and the restored one did not. If that is a dump (one model's files of hits), the dump is excluded under
+any settings. If the two releases have the same dumps, only the undone combination of settings and texts is excluded.
 
-The exclusions are saved in the night's history. A run tests them with `ReleaseIdentity.is_excluded_by`, and only
+A dump is recognised by its content digest and by its files' fingerprint, which `identity` explains. The exclusions are
+saved in the night's history (`store.history`). A run tests them with `ReleaseIdentity.is_excluded_by`, and only
 `--republish` overrides them.
 """
 
@@ -75,19 +76,19 @@ def _read_fingerprints(store: Store, night: date, entry: HistoryEntry) -> dict[s
     release = store.manifest_file(night, entry.manifest).find_intact()
     if release is None:
         return {}
-    return {model: lists.inputs.fingerprint for model, lists in release.input_lists.items()}
+    return {model: lists_record.inputs.fingerprint for model, lists_record in release.input_lists.items()}
 
 
 def _read_dump_digests(store: Store, night: date, entry: HistoryEntry, fused_only: bool = True) -> dict[str, str]:
     """Return the content digest of each model's lists in a release, as far as they can be read.
 
-    The history's entry usually has those of the fused models. Any others have to come from the manifest.
+    The history's entry usually has the digests of the fused models. Any others have to come from the manifest.
     """
     digests = dict(entry.dumps or {})
     if digests and fused_only:
         return digests
     with suppress(DamagedError):  # A damaged release is a good reason for a rollback, and must not prevent it.
-        for name, model in store.manifest_file(night, entry.manifest).load().models.items():
-            if model.lists and (model.weighting.weight or not fused_only):
-                digests[name] = str(upgrade_lists(store, model.lists).content)
+        for name, release_model in store.manifest_file(night, entry.manifest).load().models.items():
+            if release_model.lists and (release_model.weighting.weight or not fused_only):
+                digests[name] = str(upgrade_lists(store, release_model.lists).content)
     return digests

@@ -1,7 +1,9 @@
 """Compute the ids of releases and of compacted lists, by which a run recognises work that is already done.
 
-A release's id is a digest of everything that decides its rows: the night, the content of the fused models' lists, the
-settings, the kernel's version and the texts. So a copied or reformatted dump gives the same release.
+A release is one version of a night's rankings. Compacted lists (`store.lists`) are the checked copy of a *dump*, which
+is one model's files of hits for the night. A release's id is a digest of everything that decides its rows: the night,
+the content of the fused models' lists, the settings, the version of the fusion code and the texts. So a copied or
+reformatted dump gives the same release.
 
 Two kinds of digest describe a dump. Its fingerprint covers the files' names, sizes and times, and only decides whether
 they have to be read again. Its content digest covers the lists that were read, and goes into the release's id.
@@ -78,11 +80,11 @@ class ReleaseIdentity:
     fingerprints: dict[str, str]
     old_ids: OldIds
 
-    def with_texts(self, contents: list[str | None]) -> "ReleaseIdentity":
+    def with_texts(self, text_digests: list[str | None]) -> "ReleaseIdentity":
         """Return the identity of the same rankings with texts, given the digests of the questions and the corpus."""
-        if not any(contents):
+        if not any(text_digests):
             return self
-        return replace(self, release_id=digest([self.ranking_id, contents]))
+        return replace(self, release_id=digest([self.ranking_id, text_digests]))
 
     def matches(self, release_id: str) -> bool:
         """Return whether a stored id is this release's, as either this version or version 0.1.0 computes it."""
@@ -117,9 +119,9 @@ def identify_release(run: Run, input_lists: Mapping[str, CompactedLists]) -> Rel
 
     Args:
         run: The run, whose settings go into the ids.
-        input_lists: The lists of each model that has a weight above 0 and a usable dump.
+        input_lists: The record of the compacted lists of each model that has a weight above 0 and a usable dump.
     """
-    dumps = {name: str(lists.content) for name, lists in input_lists.items()}
+    dumps = {name: str(lists_record.content) for name, lists_record in input_lists.items()}
     models = {name: model for name, model in run.models.items() if model.weight}
     weightings = {name: non_neutral_settings(model.weighting) for name, model in models.items()}
     fusion_settings = non_neutral_settings(run.fusion)
@@ -129,7 +131,7 @@ def identify_release(run: Run, input_lists: Mapping[str, CompactedLists]) -> Rel
     text_fingerprints = []
     if run.rerank:
         rerank_settings = run.rerank.model_dump(include={"method", "model", "endpoint", "top_n", "keep"})
-        # A reranker reads the questions and the corpus, so with one they decide the rankings too.
+        # A reranker reads the questions and the corpus, so these then decide the rankings too.
         files_of_texts = [text_files.find_text_files(path) for _, path in run.texts]
         text_digests = [text_files.hash_text_files(tuple(files)) for files in files_of_texts]
         rerank_inputs = [run.rerank.identity, text_digests, run.rerank.method_info.version]
@@ -143,7 +145,7 @@ def identify_release(run: Run, input_lists: Mapping[str, CompactedLists]) -> Rel
         release_id=ranking_id,
         ranking_id=ranking_id,
         dumps=dumps,
-        fingerprints={name: lists.inputs.fingerprint for name, lists in input_lists.items()},
+        fingerprints={name: lists_record.inputs.fingerprint for name, lists_record in input_lists.items()},
         old_ids=compute_old_ids(run, input_lists, model_settings, fusion_settings, rerank_settings, text_fingerprints),
     )
 

@@ -1,6 +1,7 @@
 """Find the runs that ended badly, for `nightfuse status` and the overview page.
 
-Such a run saves an `Incident` among its run records, where it stays until vacuum removes the run.
+Such a run saves an `Incident` among its run records (the JSON files in its folder, see `store.runs`), where it stays
+until vacuum removes the run.
 """
 
 from datetime import date, datetime
@@ -17,9 +18,9 @@ class IncidentKind(StrEnum):
     Attributes:
         HELD: The release failed the audit, and was not published.
         FAILED: A stage raised an error that no other kind covers.
-        LATE: A required dump did not arrive in time.
+        LATE: A required model's dump (its files of hits) did not arrive in time.
         DEGRADED: The release was published without an optional model.
-        UNSYNCED: The release was published, but a sink did not receive it.
+        UNSYNCED: The release was published, but a sink, such as PostgreSQL, did not receive it.
     """
 
     HELD = "held"
@@ -39,7 +40,7 @@ class Incident(Record):
         at: When the run recorded the problem.
     """
 
-    run_record_stem = "trouble"
+    run_record_stem = "trouble"  # Existing stores have their incidents under this file name.
 
     kind: IncidentKind
     night: date
@@ -47,7 +48,7 @@ class Incident(Record):
     at: datetime
 
 
-def list_incidents_since(store: Store, night: date | None, moment: datetime | None) -> list[Incident]:
+def list_incidents_since(store: Store, live_night: date | None, live_published_at: datetime | None) -> list[Incident]:
     """Return the incidents that the live release has not made obsolete, oldest first.
 
     An incident counts if it concerns a later night than the live one, or happened after the live release was published.
@@ -55,8 +56,8 @@ def list_incidents_since(store: Store, night: date | None, moment: datetime | No
 
     Args:
         store: The store whose run records are read.
-        night: The live night, or None if nothing is published.
-        moment: When the live release was published, or None if nothing is.
+        live_night: The newest night in the table, or None if nothing is published.
+        live_published_at: When that night's current release was published, or None if nothing is published.
     """
     unresolved = []
     for run_night, run_id in store.runs_with_record(run_record_name(Incident)):
@@ -64,7 +65,7 @@ def list_incidents_since(store: Store, night: date | None, moment: datetime | No
         # Each sink has its own status record, which also shows whether it has caught up since.
         if incident is None or incident.kind is IncidentKind.UNSYNCED:
             continue
-        is_obsolete = night and moment and run_night <= night and incident.at <= moment
+        is_obsolete = live_night and live_published_at and run_night <= live_night and incident.at <= live_published_at
         if not is_obsolete and incident.at.timestamp() > _find_last_commit_time(store, run_night):
             unresolved.append(incident)
 

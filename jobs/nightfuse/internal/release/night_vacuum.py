@@ -1,5 +1,9 @@
 """Vacuum one night, while runs, rollbacks and readers may be using it.
 
+`vacuum` calls this for each night. *Run records* are the JSON files that each run saves (`store.runs`), *lists* are the
+stored copy of a model's hits (`store.lists`), and a *history* says which of the night's releases is current
+(`store.history`).
+
 Nothing takes a lock, so the order of the steps is what keeps this safe:
 
 1. List the night's files, and stop if a run is in progress. Only files in this listing can be deleted.
@@ -111,7 +115,9 @@ class NightVacuum:
             self._delete_unused_files(snapshot, self._mark_old_releases(snapshot), night_files, run_records)
             commits.change_night(self.store, self.night, self._mark_old_releases)
             return False
-        return self._delete_unused_files(snapshot.refreshed(), None, night_files, run_records)
+        return self._delete_unused_files(
+            snapshot.refreshed(), uncommitted_history=None, night_files=night_files, run_records=run_records
+        )
 
     def _mark_old_releases(self, snapshot: Snapshot) -> History | None:
         """Return the night's new history, or None if it does not change.
@@ -175,9 +181,9 @@ class NightVacuum:
     def _hide_lists_from_new_runs(self, unused: list[str], run_records: Listing) -> bool:
         """Delete the records of unused lists, and return whether it is now safe to delete the lists themselves.
 
-        A run saves a run record, and then looks for lists to reuse. This does the opposite: it deletes the lists'
-        records, and then looks for new run records. So either the run does not find the lists, or this sees the run and
-        puts the records back.
+        A run saves a run record, and then looks for lists to reuse. Vacuum does the opposite: it deletes the lists'
+        records, and then looks for new run records. So either the run does not find the lists, or vacuum sees the run
+        and puts the records back.
         """
         store = self.store
         record_names = {
@@ -204,7 +210,8 @@ def has_run_in_progress(store: Store, night: date, run_records: Listing, cutoff:
     """Return whether a run of the night may still be working.
 
     A run is over if its `Finished` record is its newest. A later record means that it was resumed, as when a task is
-    cleared in Airflow. A run that was killed never finishes, and counts as over after a long enough silence.
+    cleared in Airflow. A run that was killed never finishes, and counts as over after the silence that
+    `cutoff` describes below.
 
     Args:
         store: The store that holds the runs.

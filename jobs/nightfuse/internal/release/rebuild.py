@@ -1,4 +1,8 @@
-"""Fuse a release again from its compacted lists, on this machine's threads, as an unblock or a repair needs."""
+"""Fuse an existing release again, on this machine's threads.
+
+A repair does this to replace damaged rankings, and `nightfuse unblock` to bring back a document that was taken down.
+The input is the release's compacted lists, which are the store's copy of each model's hits (`store.lists`).
+"""
 
 from nightfuse.internal.engine import resources, sizing
 from nightfuse.internal.engine.jobs import fusion
@@ -26,11 +30,11 @@ def fuse_again(store: Store, release: Manifest, exclude: IdFilter, fused_at: int
         store: The store that holds the lists, and gets the files.
         release: The release, whose own settings apply.
         exclude: The documents to leave out.
-        fused_at: The commit id of the block list that `exclude` comes from.
+        fused_at: The version (`BlockList.marker`) of the block list that `exclude` comes from.
     """
     settings = release.fusion.settings
     buckets = fusion.plan_buckets(store, release.input_lists, release.weightings, settings, len(release.files), exclude)
-    decoded_bytes = sum(lists.decoded_bytes for lists in release.input_lists.values())
+    decoded_bytes = sum(lists_record.decoded_bytes for lists_record in release.input_lists.values())
     engine = create_local_engine(decoded_bytes, f"fuse {release.night}")
     files = [bucket.file for bucket in fusion.fuse_buckets(engine, buckets, release.night, release.release_id)]
     return release.without_block_filtering.with_files(files, fused_at=fused_at)

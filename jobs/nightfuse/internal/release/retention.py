@@ -1,5 +1,8 @@
 """Decide which of a night's files vacuum has to leave. Nothing here changes the store.
 
+`night_vacuum` is the caller. A night's files are its histories (which say what release is current), its releases'
+manifests and rankings, and its compacted lists (the stored copy of each model's hits). `store.store` has the layout.
+
 The rules only name files to keep, and vacuum deletes the other files once they are old enough. A record that cannot be
 read may name any file, so it raises a `DamagedError`, and vacuum then leaves the whole night alone.
 """
@@ -22,7 +25,7 @@ from nightfuse.internal.store.table import Snapshot
 # A writer that has been silent for this long counts as dead. No wait for dumps, and no job, takes over a day.
 ABANDONED_AFTER = timedelta(days=2)
 # A reader that loaded the table just before a commit has yet to open the history or block list that its version names.
-# So those files stay for an hour after they are replaced. The unit is nanoseconds, because a commit id is such a time.
+# So those files stay for an hour after they are replaced. The unit is nanoseconds, as in a commit id (`store.commits`).
 READER_GRACE_NS = 3600 * 10**9
 
 
@@ -118,7 +121,7 @@ class _RetentionRules:
             The models that have lists in a retained release.
         """
         entries = self._history.entries
-        # Where the committed history knows a manifest, it has the last word.
+        # A manifest's entry in the committed history overrides its presence in `uncommitted_manifests`.
         is_needed = dict.fromkeys(uncommitted_manifests, True) | {
             entry.manifest: not entry.vacuumed for entry in entries
         }
@@ -141,7 +144,9 @@ class _RetentionRules:
                 self._retained.waiting.update(_list_release_files(self._store, release))
             else:
                 continue
-            released_models.update(model_name for model_name, model in release.models.items() if model.lists)
+            released_models.update(
+                model_name for model_name, release_model in release.models.items() if release_model.lists
+            )
 
         # The loop above saw only the manifests that exist. Without its manifest, a release's files would look unused.
         for entry in entries:
@@ -153,17 +158,17 @@ class _RetentionRules:
         """Retain the compacted lists that a retained release uses, that are recent, or that no release has used yet."""
         needed, waiting = self._retained
         for model in self._store.models_with_lists(self._night):
-            all_lists = [file.load() for file in self._store.lists_files(self._night, model)]
-            all_lists.sort(key=lambda lists: lists.created_at, reverse=True)
+            lists_records = [file.load() for file in self._store.lists_files(self._night, model)]
+            lists_records.sort(key=lambda lists_record: lists_record.created_at, reverse=True)
             # A model that adds no hits to the fusion can arrive after the night is published, so that no release names
             # its lists. The newest of them may be the only copy of its dump.
             has_arrived_late = self._history.current is not None and model not in released_models
-            for lists in all_lists:
-                record_name = self._store.lists_file(self._night, model, lists.id).name
-                names = {record_name, *(file.name for file in lists.files)}
-                if needed.issuperset(lists.buckets) or (has_arrived_late and lists is all_lists[0]):
+            for lists_record in lists_records:
+                record_name = self._store.lists_file(self._night, model, lists_record.id).name
+                names = {record_name, *(file.name for file in lists_record.files)}
+                if needed.issuperset(lists_record.buckets) or (has_arrived_late and lists_record is lists_records[0]):
                     needed.update(names)
-                elif lists.created_at > self._cutoff or waiting.issuperset(lists.buckets):
+                elif lists_record.created_at > self._cutoff or waiting.issuperset(lists_record.buckets):
                     waiting.update(names)
 
     def _must_unpublished_release_wait(self, release: Manifest) -> bool:
@@ -172,9 +177,14 @@ class _RetentionRules:
 
 
 def _list_release_files(store: Store, release: Manifest) -> set[str]:
-    """Return the names of a release's manifest, report, lists and rows, including the rows from before any block."""
+    """Return the names of a release's manifest, report, lists and rows, including the rows from before any takedown."""
     manifest = store.manifest_file(release.night, release.name)
     report = store.report_file(release.night, release.report_name)
-    lists = [file.name for model in release.models.values() if model.lists for file in model.lists.files]
-    rows = [store.table_file(file.path) for file in release.files + release.without_block_filtering.files]
-    return {manifest.name, manifest.backup.name, report, *lists, *rows}
+    list_files = [
+        file.name
+        for release_model in release.models.values()
+        if release_model.lists
+        for file in release_model.lists.files
+    ]
+    row_files = [store.table_file(file.path) for file in release.files + release.without_block_filtering.files]
+    return {manifest.name, manifest.backup.name, report, *list_files, *row_files}

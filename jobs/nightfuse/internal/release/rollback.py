@@ -1,7 +1,9 @@
 """Undo a night's current release, by restoring the previous one or by withdrawing the night from the table.
 
-The previous release's files stay in the store until vacuum removes them, so a rollback is a single commit and needs no
-Spark. That commit also records exclusions, which keep later runs from publishing the undone release again.
+This implements `nightfuse rollback`. A release is one version of a night's rankings, and the night's history
+(`store.history`) says which one the Delta table holds. The previous release's files stay in the store until vacuum
+removes them, so a rollback is a single commit and needs no Spark. That commit also records exclusions, which keep later
+runs from publishing the undone release again.
 """
 
 import logging

@@ -1,4 +1,8 @@
-"""Read a release's questions and the texts of its documents."""
+"""Read a release's questions and the texts of its documents.
+
+A *question* is the text of a query. `release.texts` stores both kinds of text with a release, which is one version of a
+night's rankings. Lookups and copies to other systems read them through this module.
+"""
 
 from functools import cached_property
 
@@ -16,8 +20,8 @@ from nightfuse.internal.texts.stored_texts import StoredTextReader
 class ReleaseTexts:
     """The texts that are stored with a release, or for a release that stores none, those of the files that it names.
 
-    The texts of blocked documents are still among them. So look up only the ids of hits that are already filtered,
-    or go through `takedowns.reading`.
+    The texts of documents that a takedown has blocked are still among them. So look up only the ids of hits that are
+    already filtered, or go through `takedowns.reading`.
 
     Args:
         store: The store that holds the release.

@@ -1,7 +1,8 @@
 """Choose the questions and the corpus of a new release, and store them with it.
 
-A release normally takes its texts from the files that the config names. Those files change over time, unlike a night's
-dumps. So in two cases a release inherits the texts that its night's current release has stored:
+A *question* is the text of a query, and a release is one version of a night's rankings. A release normally takes its
+texts from the files that the config names. Those files change over time, unlike a night's dumps (the models' files of
+hits). So in two cases a release inherits the texts that its night's current release has stored:
 
 - A past night is fused again from the same dumps, as in a backfill with new weights.
 - The files are gone.
@@ -78,7 +79,7 @@ class TextSources:
                 text_files.find_text_files(source.location)
 
 
-def choose_text_sources(run: Run, snapshot: Snapshot, dumps: Mapping[str, str]) -> TextSources:
+def choose_text_sources(run: Run, snapshot: Snapshot, dump_digests: Mapping[str, str]) -> TextSources:
     """Decide whether a run takes its texts from the files, or inherits them from the night's current release.
 
     Missing files are not an error yet, since the run may turn out to have nothing to do.
@@ -86,13 +87,13 @@ def choose_text_sources(run: Run, snapshot: Snapshot, dumps: Mapping[str, str]) 
     Args:
         run: The run.
         snapshot: The version of the table that the run starts from.
-        dumps: The content digest of each fused model's lists.
+        dump_digests: The content digest of each fused model's lists.
     """
     if not (run.texts.queries or run.texts.corpus):
         return TextSources(questions=None, corpus=None, earlier=[])
     current = catalog.find_intact_current(snapshot, run.night)
     is_past_night = snapshot.live_night is not None and run.night < snapshot.live_night
-    has_same_dumps = current is not None and current.dump_digests == dumps
+    has_same_dumps = current is not None and current.dump_digests == dump_digests
     # A reranker reads the files, and the stored texts have to be the ones that it has seen.
     prefers_inherited = is_past_night and has_same_dumps and not (run.republish or run.rerank)
 
@@ -110,7 +111,7 @@ def store_texts(draft: Draft, store: Store, sources: TextSources, engine: Engine
     """Store the questions and the texts of a release's hits, and return the release with the records of both.
 
     Args:
-        draft: The release, whose files of rankings have been written.
+        draft: The release before its audit. Its files of rankings have been written.
         store: The store to write to.
         sources: Where the texts come from.
         engine: Runs the job that picks the hits' texts out of the corpus.
@@ -137,7 +138,7 @@ def store_texts(draft: Draft, store: Store, sources: TextSources, engine: Engine
 
 
 def add_missing_texts(release: DraftT, store: Store, engine: Engine) -> DraftT:
-    """Return a release with texts for the hits that it has gained since a block was lifted.
+    """Return a release with texts for the hits that it has gained since a takedown's block was lifted.
 
     The new texts come from the corpus as it is now. The texts that the release has already stay as they are.
     """
@@ -148,7 +149,9 @@ def add_missing_texts(release: DraftT, store: Store, engine: Engine) -> DraftT:
     corpus = job.run(engine, release, list_files_if_present(location), release.corpus.content)
     newly_missing = corpus.lacking - release.corpus.lacking
     if newly_missing > 0:
-        message = "%s has no text for %s documents that are back in %s. Add them, and run the night with --republish."
+        message = (
+            "%s has no text for %s of the documents that are back in %s. Add them, and run the night with --republish."
+        )
         log.warning(message, location, f"{newly_missing:,}", release.night)
     return release.model_copy(update={"corpus": corpus})
 

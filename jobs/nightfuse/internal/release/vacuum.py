@@ -1,7 +1,8 @@
 """Delete the files of superseded, held and abandoned releases once they are `keep_days` old. In doubt, a file stays.
 
-Delta's own VACUUM cannot do this job, because it would remove the files that a rollback needs. This module goes through
-the nights, leaving each to `night_vacuum`, and then deletes the files that nights share.
+A release is one version of a night's rankings, and a *held* one has failed the audit. Delta's own VACUUM cannot do this
+job, because it would remove the files that a rollback needs. This module goes through the nights, leaving each to
+`night_vacuum`, and then deletes the files that nights share.
 
 Listing every night of a large store each day would be slow. So a ledger remembers the settled nights, which have
 nothing left that could expire, and those are skipped until they change.
@@ -71,7 +72,7 @@ def vacuum(store: Store, retention: Retention, dry_run: bool = False) -> VacuumR
 
     settled = {}
     for night in store.nights():
-        night_vacuum = NightVacuum(store, night, cutoff, retention.keep_nights, dry_run, result)
+        night_vacuum = NightVacuum(store, night, cutoff, retention.keep_nights, dry_run=dry_run, result=result)
         files_digest = digest(snapshot.files.get(night))
         is_unchanged = previously_settled.get(night) == files_digest and str(night) not in nights_with_runs
         if is_unchanged and not night_vacuum.exceeds_keep_nights(snapshot):
@@ -100,7 +101,7 @@ def vacuum(store: Store, retention: Retention, dry_run: bool = False) -> VacuumR
 
 
 def _delete_shared_files(snapshot: Snapshot, cutoff: datetime, dry_run: bool, result: VacuumResult) -> None:
-    """Delete the stored texts that no release uses and the earlier block lists, and add them to the result."""
+    """Delete unused stored texts and old versions of the takedowns' block list, and add them to the result."""
     store = snapshot.store
     # The texts are listed before the runs are looked at, so that none written by a later run can be among them.
     old_texts = {name: info for name, info in store.text_files().items() if info.mtime <= cutoff}
@@ -148,6 +149,7 @@ def _list_earlier_block_lists(snapshot: Snapshot) -> Listing:
 
 def _log_result(result: VacuumResult, dry_run: bool) -> None:
     verb = "would remove" if dry_run else "removed"
-    log.info("%s %s files, %s MB", verb, f"{len(result.files):,}", f"{result.bytes / 1e6:,.1f}")
+    file_count = "1 file" if len(result.files) == 1 else f"{len(result.files):,} files"
+    log.info("%s %s, %s MB", verb, file_count, f"{result.bytes / 1e6:,.1f}")
     for night in result.nights:
         log.info("%s %s out of the table", "would take" if dry_run else "took", night)

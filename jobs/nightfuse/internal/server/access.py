@@ -40,7 +40,7 @@ class AccessControl:
             if _LOOPBACK_HOST.fullmatch(headers.get(b"host", b"localhost")):
                 return None
             detail = "This server answers only as localhost. To reach it by another name, set `serve.token_variable`."
-            return JSONResponse({"detail": detail}, 403)
+            return JSONResponse({"detail": detail}, status_code=403)
 
         if scope["path"] in _PATHS_WITHOUT_TOKEN:
             return None
@@ -48,4 +48,4 @@ class AccessControl:
         if scheme.lower() == b"bearer" and secrets.compare_digest(sent_token, self._token):
             return None
         detail = "The token is missing or wrong. Send it in the header `Authorization: Bearer TOKEN`."
-        return JSONResponse({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        return JSONResponse({"detail": detail}, status_code=401, headers={"WWW-Authenticate": "Bearer"})

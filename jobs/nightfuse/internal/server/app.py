@@ -1,7 +1,8 @@
 """Build the HTTP server's FastAPI application.
 
-Each route takes the served release once, so its whole reply comes from one release even while the server moves to the
-next. The routes' docstrings are published as the HTTP reference.
+Each route takes the served release (one version of a night's rankings, see `serving.tracker`) once, so its whole reply
+comes from one release even while the server moves to the next. The routes' docstrings are published as the HTTP
+reference.
 
 The routes parse requests with the models in `messages` instead of declaring FastAPI parameters. That takes a tenth of
 the time, and the error messages do not repeat the input. It also means that FastAPI cannot see what a route takes, so
@@ -181,7 +182,7 @@ async def _answer_error(_: Request, error: Exception) -> Response:
         # The message names the store's location, which clients should not learn.
         log.warning("%s", error)
         detail = "Nothing is published, or the release cannot be read. See the server's log."
-        return _json_response({"detail": detail}, 503)
+        return _json_response({"detail": detail}, status=503)
     if isinstance(error, UnknownQueryError):
         status = 404
     elif isinstance(error, messages.BodyTooLargeError):

@@ -1,8 +1,8 @@
 """The HTTP server's requests, their limits, and its replies.
 
-The models' docstrings and the fields' descriptions are published as the HTTP reference, so they are written for the
-author of a client. The request models validate what arrives. The reply models only describe what is sent, because
-`app` builds the replies as plain dicts, which is faster.
+The pydantic models' docstrings and the fields' descriptions are published as the HTTP reference, so they are written
+for the author of a client. The request models validate what arrives. The reply models only describe what is sent,
+because `app` builds the replies as plain dicts, which is faster.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""Measure the HTTP server's requests, and report them and the served release to Prometheus."""
+"""Measure the HTTP server's requests, and report them and the served release to Prometheus.
+
+`app` serves these figures at `/metrics`. The release is the version of a night's rankings that the server answers from,
+and a block is a takedown of a document.
+"""
 
 import time
 from collections.abc import Iterator

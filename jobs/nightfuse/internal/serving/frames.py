@@ -1,7 +1,8 @@
 """Fuse pandas or Polars DataFrames of many queries, in memory.
 
-Each frame is treated as a dump with one file, so its columns are detected and its rows are validated by the rules for
-dumps. Neither library is a dependency of nightfuse: frames are read through Arrow's stream interface.
+`nightfuse.fuse` calls this when it is given frames. Each frame is treated as a dump (one model's files of hits, see the
+`dumps` package) with one file, so its columns are detected and its rows are validated by the rules for dumps. Neither
+library is a dependency of nightfuse: frames are read through Arrow's stream interface.
 
 The errors for dumps suggest settings of the config as fixes. Someone who calls a function has no config, so the two
 `remedy_as_...` functions rewrite those suggestions in terms of the call.
@@ -127,8 +128,10 @@ def _read_frame(frame: Any, read_options: ReadOptions) -> ListMerger:
         return ListMerger(evidence)
     batches = table.combine_chunks().to_batches()
     mapping = row_extraction.infer_column_mapping(table.schema, "dataframe", read_options, sample=lambda: batches[0])
-    rows = (row_extraction.extract_rows(batch, mapping, partial(describe_row_location, 1)) for batch in batches)
-    return ListMerger(evidence, list(build_partial_lists(rows, "its frame", 0, evidence)))
+    first_row_number = 1
+    locate_row = partial(describe_row_location, first_row_number)
+    rows = (row_extraction.extract_rows(batch, mapping, locate_row) for batch in batches)
+    return ListMerger(evidence, list(build_partial_lists(rows, "its frame", file_number=0, evidence=evidence)))
 
 
 def _to_same_library(table: pa.Table, frame: Any) -> Any:

@@ -1,6 +1,7 @@
 """Fuse one query's lists, given as Python values, while a service waits for the answer.
 
-Each list is treated as a tiny dump with a single query. It goes through the same validation, compaction and fusion
+`nightfuse.fuse`, `Reader.fuse` and the HTTP server call this. A *list* is one model's hits, and is treated as a tiny
+dump (a model's nightly files of hits) with a single query. It goes through the same validation, compaction and fusion
 code as the nightly job, all in memory, so both give exactly the same scores.
 """
 
@@ -61,20 +62,24 @@ def fuse_rankings(
             continue
         evidence = DumpEvidence(ReadOptions.parse({"scores": scores.get(model), **_READ_OPTIONS}, model))
         rows = _to_raw_rows(model, ranking, fusion.merge_chunks)
-        mergers[model] = ListMerger(evidence, list(build_partial_lists([rows], "its ranking", 0, evidence)))
+        mergers[model] = ListMerger(
+            evidence, list(build_partial_lists([rows], "its ranking", file_number=0, evidence=evidence))
+        )
     batches = in_memory_fusion.merge_and_fuse(mergers, weightings, fusion, frames.remedy_as_argument, exclude=blocked)
     return [hit for batch in batches for hit in hits_from_rows(batch)]
 
 
-def choose_score_directions(rankings: Mapping[str, Ranking], nightly: Mapping[str, Any]) -> dict[str, ScoreDirection]:
+def choose_score_directions(
+    rankings: Mapping[str, Ranking], nightly_directions: Mapping[str, Any]
+) -> dict[str, ScoreDirection]:
     """Decide for which live lists the direction of the scores is taken from the model's nightly dump.
 
     A list that is best first and has different scores shows by itself whether high or low scores are better. Any other
-    ranking, such as a dict or a single hit, is assumed to be like the dump.
+    ranking, such as a dict or a single hit, is assumed to have the same direction as the dump.
 
     Args:
         rankings: Each model's live list.
-        nightly: The direction of each model's dump, or None if the dump had no scores.
+        nightly_directions: The direction of each model's dump, or None if the dump had no scores.
 
     Returns:
         The `scores` argument for `fuse_rankings`.
@@ -85,8 +90,8 @@ def choose_score_directions(rankings: Mapping[str, Ranking], nightly: Mapping[st
         if isinstance(ranking, Sequence):
             distinct_scores = {score for _, score in to_id_score_pairs(model, ranking)}
             shows_direction = len(distinct_scores) > 1
-        if nightly.get(model) and not shows_direction:
-            directions[model] = nightly[model]
+        if nightly_directions.get(model) and not shows_direction:
+            directions[model] = nightly_directions[model]
     return directions
 
 
@@ -145,7 +150,7 @@ def _to_raw_rows(model: str, ranking: Ranking, by_chunk: bool) -> RawRows:
     # A dict is ordered by its scores, and any other ranking by its positions.
     by_position = not isinstance(ranking, Mapping)
     return RawRows(
-        layout=FileLayout("python", dict(_COLUMN_NAMES), by_position),
+        layout=FileLayout("python", dict(_COLUMN_NAMES), by_position=by_position),
         query_ids=pa.array(np.zeros(len(pairs), np.int8)),  # All hits belong to one query, whose id does not matter.
         doc_ids=pa.array([str(doc_id) for doc_id, _ in pairs], pa.string()),
         ranks=pa.array(np.arange(1, len(pairs) + 1)) if by_position else None,

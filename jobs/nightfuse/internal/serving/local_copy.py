@@ -1,8 +1,10 @@
 """Keep a copy of a release on the local disk, so that serving it needs nothing from the store.
 
-The copy has an unpacked file for each bucket of rankings, a file of known query ids, and the release's texts. The
-record `copied.json` lists them with their checksums, and is saved after them, so a copy that was interrupted is never
-served. Each file's name is derived from what it was made from, so the next release reuses the files that it shares.
+A release is one version of a night's rankings, and `tracker` copies it if the reader has a cache folder. The copy has
+an uncompressed file (see `unpacked`) for each bucket of rankings, which is a hash partition of the queries. It also has
+a file of known query ids, and the release's texts. The record `copied.json` lists them with their checksums, and is
+saved after them, so a copy that was interrupted is never served. Each file's name is derived from what it was made
+from, so the next release reuses the files that it shares.
 
 Processes may share the folder. They take turns by a file lock, and each maps the files into memory, so a file stays
 readable after another process has deleted it.
@@ -47,8 +49,8 @@ class CopyRecord(Record):
     """The contents of a local copy, which are saved as `copied.json`.
 
     Attributes:
-        served: The release that was copied, and the newest block list that is known.
-        buckets: The names of the files of rankings, in the order of their buckets.
+        served: The release that was copied, and the newest known block list (the documents that are taken down).
+        buckets: The names of the files of rankings, indexed by bucket number.
         asked: The name of the file of query ids that tells a query without hits from an unknown one.
         checksums: The checksum of every file in the copy, by the file's name.
     """
@@ -100,7 +102,9 @@ class LocalCopy:
             The release, which reads the copy.
         """
         bucket_builders = _plan_bucket_files(state, rankings)
-        known_queries = KnownQueries(self._store, state.manifest, state.table_version is not None)
+        known_queries = KnownQueries(
+            self._store, state.manifest, is_changed_by_other_writer=state.table_version is not None
+        )
         query_ids_name = digest(known_queries.files)
         builders = dict(bucket_builders)
         builders[query_ids_name] = partial(_serialize_query_ids, known_queries)

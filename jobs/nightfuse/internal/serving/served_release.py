@@ -1,5 +1,7 @@
 """Answer lookups from one release, leaving out blocked documents.
 
+A release is one version of a night's rankings, and a document is *blocked* if a takedown has put it on the block list.
+
 Every lookup of the reader, the HTTP server and the LangChain retriever passes through `ServedRelease`, and takes only
 some tens of microseconds. Measure before adding work to that path.
 """
@@ -83,8 +85,8 @@ class ServedRelease:
     Args:
         state: The release and the block list.
         rankings: The release's rows.
-        find_known_queries: A function that is given the ids of queries without rows, and returns those that were in
-            the night's dumps. This tells a query that has no hits from an unknown one.
+        find_known_queries: A function that is given the ids of queries without rows, and returns those that were in the
+            night's dumps (the models' files of hits). This tells a query that has no hits from an unknown one.
         texts: The release's questions and passages.
 
     Attributes:
@@ -116,7 +118,7 @@ class ServedRelease:
 
     def with_block_list(self, blocks: BlockList) -> "ServedRelease":
         """Return the same release with this block list. The last result is cached, because every lookup calls this."""
-        if blocks.marker == self.state.blocks.marker:
+        if blocks.marker == self.state.blocks.marker:  # `marker` identifies a version of the list.
             return self
         other = self._with_other_blocks
         if other is None or other.state.blocks.marker != blocks.marker:
@@ -127,7 +129,7 @@ class ServedRelease:
 
     @translate_storage_errors
     def top_k(self, query_id: str | int, k: int, texts: bool) -> list[Hit]:
-        """Return one query's best hits, or raise an `UnknownQueryError` if no dump had the query."""
+        """Return one query's best hits, or raise an `UnknownQueryError` if no model had the query."""
         hits = self._look_up([query_id], k, texts).get(query_id)
         if hits is None:
             raise UnknownQueryError(f"The query {query_id!r} is not in the night {self.manifest.night}.")
@@ -151,31 +153,33 @@ class ServedRelease:
             raise UnknownQueryError(f"The question {question!r} is not in the night {self.manifest.night}.")
         if len(query_ids) > 1:
             # Several queries have this question, so the first one that was in the night's dumps is preferred.
-            known_ids = list(self._look_up(query_ids, k=1, texts=False))
+            known_ids = list(self._look_up(query_ids, k=1, with_texts=False))
             if known_ids:
                 return known_ids[0]
         return query_ids[0]
 
     @translate_storage_errors
-    def fuse(self, rankings: Mapping[str, Any], k: int, **changes: Any) -> list[Hit]:
+    def fuse(self, rankings: Mapping[str, Any], k: int, **fusion_changes: Any) -> list[Hit]:
         """Fuse one live query's lists with this release's weights, settings and blocks.
 
         Args:
             rankings: Each model's list, by the model's name. A model that the release does not have is refused.
             k: The greatest number of hits to return.
-            **changes: Fusion settings that replace the release's, such as `method`.
+            **fusion_changes: Fusion settings that replace the release's, such as `method`.
         """
         # A process that only looks up rankings should not pay for importing the fusion code.
         from nightfuse.internal.serving import live
 
         manifest = self.manifest
         require_known_models(rankings, manifest.models, "rankings")
-        settings = manifest.fusion.settings.with_changes({"top_k": k} | changes)
-        nightly_directions = {model: lists.summary.scores for model, lists in manifest.input_lists.items()}
+        settings = manifest.fusion.settings.with_changes({"top_k": k} | fusion_changes)
+        nightly_directions = {
+            model: lists_record.summary.scores for model, lists_record in manifest.input_lists.items()
+        }
         directions = live.choose_score_directions(rankings, nightly_directions)
         return live.fuse_rankings(rankings, manifest.weightings, settings, directions, self._blocked)
 
-    def _look_up(self, query_ids: Iterable[Any], k: int, texts: bool) -> dict[Any, list[Hit]]:
+    def _look_up(self, query_ids: Iterable[Any], k: int, with_texts: bool) -> dict[Any, list[Hit]]:
         """Return the best hits of each known query, under its id as it was given."""
         if not isinstance(k, _INTEGER_TYPES) or k < 1:
             raise NightfuseError("`k` must be an integer of at least 1.")
@@ -195,7 +199,7 @@ class ServedRelease:
                 hits_by_query[query_id] = self._take_best_hits(rows_by_id[stored_id], k)
             elif stored_id in known_without_rows:
                 hits_by_query[query_id] = []
-        return self._add_texts(hits_by_query) if texts else hits_by_query
+        return self._add_texts(hits_by_query) if with_texts else hits_by_query
 
     def _take_best_hits(self, ranking: pa.RecordBatch, k: int) -> list[Hit]:
         """Return the first `k` hits of a ranking that are not blocked."""

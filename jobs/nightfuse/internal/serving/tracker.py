@@ -1,10 +1,11 @@
 """Keep track of the release that a reader or the HTTP server answers from.
 
-A tracker holds one `ServedRelease`. To *refresh* is to read the table again and swap in the release that it holds now.
-To *follow* is to do that in a background thread whenever the table has a new commit. Lookups never wait for a refresh:
-they use the old release until the new one is ready.
+A tracker holds one `ServedRelease`, which is one version of a night's rankings. To *refresh* is to read the Delta table
+again and swap in the release that it holds now. To *follow* is to do that in a background thread whenever the table has
+a new commit. Lookups never wait for a refresh: they use the old release until the new one is ready.
 
-Blocks must apply even to a reader that never refreshes, so a `BlockWatcher` keeps the block list up to date separately.
+Blocks, which take documents down, must apply even to a reader that never refreshes, so a `BlockWatcher` keeps the block
+list up to date separately.
 """
 
 import logging
@@ -43,7 +44,7 @@ class ReleaseTracker:
 
     Args:
         store: The store to read.
-        night_or_id: A night, or the id of a release. The default is to track the live release.
+        night_or_id: A night, or the id of a release. The default is the live release, that of the newest night.
         corpus: The location of a corpus to read instead of the release's own texts.
         cache: A folder for a local copy of the release. Without one, lookups read the store.
 
@@ -59,7 +60,7 @@ class ReleaseTracker:
         self._night_or_id = night_or_id
         self._corpus = corpus
         self._copy = LocalCopy(cache, store, night_or_id, corpus) if cache else None
-        # A bound method as the callback would make a reference cycle, and so delay the end of the following thread.
+        # We avoid a bound method here, because its reference cycle would delay the end of the `_poll` thread.
         self._block_watcher = BlockWatcher(store, on_change=partial(_save_blocks, self._copy))
         self._release: ServedRelease | None = None
         self._last_commit: _Commit | None = None
@@ -95,7 +96,7 @@ class ReleaseTracker:
             NightfuseError: The process has forked, and the tracker cannot stay up to date in the child.
         """
         if self._is_following:
-            # The following thread does not survive a fork, so the child would serve an old release unnoticed.
+            # The thread of `follow` does not survive a fork, so the child would serve an old release unnoticed.
             self._require_same_process()
         release = self._release
         if release is None:
@@ -189,7 +190,9 @@ class ReleaseTracker:
         """Prepare a release for lookups, which read the local copy if there is one, and otherwise the store."""
         if self._copy:
             return self._copy.fetch(state, rankings)
-        known_queries = KnownQueries(self._store, state.manifest, state.table_version is not None)
+        known_queries = KnownQueries(
+            self._store, state.manifest, is_changed_by_other_writer=state.table_version is not None
+        )
         return ServedRelease(
             state,
             WarmingRankings(rankings) if isinstance(rankings, FileRankings) else rankings,

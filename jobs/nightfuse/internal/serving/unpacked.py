@@ -1,8 +1,9 @@
 """Hold rankings in a form in which a lookup decodes nothing.
 
-The table has a Parquet file for each bucket, which is a group of queries chosen by a hash of their ids. Reading one
-query from Parquet means decoding a whole row group. To *unpack* a bucket is to rewrite it as uncompressed Arrow, with
-one row for each query. That file is mapped into memory, so a lookup is only a binary search and a slice.
+`tracker` and `local_copy` serve lookups from this form. The Delta table has a Parquet file for each bucket, which is a
+group of queries chosen by a hash of their ids. Reading one query from Parquet means decoding a whole row group. To
+*unpack* a bucket is to rewrite it as uncompressed Arrow, with one row for each query. That file is mapped into memory,
+so a lookup is only a binary search and a slice.
 """
 
 from collections import Counter
@@ -27,7 +28,7 @@ def unpack(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Buffer:
 
     Args:
         batches: The rows, sorted by query id and then by rank.
-        schema: The rows' schema, which is needed for a bucket that has none.
+        schema: The rows' schema, which is needed for a bucket without rows.
 
     Returns:
         An Arrow stream with a row for each query, and the columns `query_id` and `hits`.
@@ -91,7 +92,7 @@ class UnpackedRankings:
 class WarmingRankings:
     """A release's rankings that are read from the store at first, and get faster with use.
 
-    Once a bucket has been needed a few times, it is unpacked into a temporary file.
+    Once a bucket has been needed `_LOOKUPS_BEFORE_UNPACKING` times, it is unpacked into a temporary file.
 
     Args:
         stored: The release's Parquet files.

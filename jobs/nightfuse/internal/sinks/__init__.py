@@ -1,7 +1,8 @@
 """Sinks are copies of the live release in other systems, such as PostgreSQL.
 
-`syncing` decides what each sink should hold, and has it loaded and checked. `protocol` says what a sink has to do. A
-sink is handed hits, texts and questions from which the blocked documents are already gone, so it filters nothing.
+The live release is the published rankings of the newest night. `syncing` decides what each sink should hold, and has it
+loaded and checked. `protocol` says what a sink has to do. A sink is handed hits, texts and questions from which the
+blocked documents are already gone, so it filters nothing.
 
 To add a kind of sink, such as `redis`:
 

@@ -1,7 +1,8 @@
 """The interface that a sink implements.
 
-A sink stores a state together with its rows, by which a sync knows whether it is up to date. The state is a string
-made of the id of the store, a space, and a digest of what that store served. A sink only has to give it back.
+A *sink* is another system, such as PostgreSQL, into which a *sync* (`syncing`) copies the newest published rankings. A
+sink stores a state together with its rows, by which a sync knows whether it is up to date. The state is a string made
+of the id of the store, a space, and a digest of what that store served. A sink only has to give it back.
 """
 
 from abc import abstractmethod
@@ -36,7 +37,7 @@ class Sink(Protocol):
         """
 
     def probe(self) -> None:
-        """Check for `doctor` that the sink can be written to, without changing it. By default, opening it is enough."""
+        """Check for `nightfuse doctor` that the sink is writable, without changing it. The default does nothing."""
         return
 
     def describe_stray_copies(self, store_id: str) -> str | None:

@@ -1,6 +1,8 @@
 """Load the live release into the sinks, and find out whether they are up to date.
 
-A sink is up to date if the state that it has stored is the one that `_read_live` computes from the table.
+A *sink* is another system, such as PostgreSQL, and the *live release* is the published rankings of the newest night. A
+sink is up to date if the state string that it has stored (see `protocol`) is the one that `_read_live` computes from
+the Delta table.
 """
 
 import logging
@@ -45,7 +47,7 @@ def opened(kind: str, config: Config) -> AbstractContextManager[Sink]:
 
 
 def sync(store: Store, config: Config, even_if_up_to_date: bool = False, overwrite_other_store: bool = False) -> None:
-    """Load the live release into each sink that is behind. A sink that fails does not stop the others.
+    """Load the live release into each sink that is out of date. A sink that fails does not stop the others.
 
     Args:
         store: The store to copy from.
@@ -95,17 +97,17 @@ def verify_sinks(store: Store, config: Config) -> Iterator[str]:
     for kind in config.sinks.configured:
         try:
             with opened(kind, config) as sink:
-                fault = _find_fault(sink, Snapshot(store), config)
+                problem = _find_problem(sink, Snapshot(store), config)
         except NightfuseError as error:
-            fault = f"cannot be checked: {error}"
-        if fault:
-            yield f"The sink {kind} {fault}"
+            problem = f"cannot be checked: {error}"
+        if problem:
+            yield f"The sink {kind} {problem}"
 
 
 def _sync_one(kind: str, store: Store, config: Config, even_if_up_to_date: bool, overwrite_other_store: bool) -> str:
     """Bring one sink up to date, and return its state."""
     with opened(kind, config) as sink:
-        # The store is read only once the sink is ours, so that a slower sync cannot put back an earlier release.
+        # The store is read only once the sink is locked, so that a slower sync cannot put back an earlier release.
         live, state = _read_live(Snapshot(store), config)
         store_id = store_id_in(state)
         old_state = sink.read_state(store_id)
@@ -143,21 +145,21 @@ def _read_live(snapshot: Snapshot, config: Config) -> tuple[reading.FilteredRele
     store_id = table_name.claim_store(store, config.name).id
     if snapshot.live_night is None:
         return reading.NO_RELEASE, f"{store_id} nothing"
-    manifest = catalog.find_release(snapshot, None)
+    manifest = catalog.find_release(snapshot, name=None)
     rankings = reading.open_rankings(snapshot, manifest)
     content = digest([manifest.name, rankings.table_version, snapshot.block_list.marker])
     return reading.open_release(snapshot, manifest, rankings), f"{store_id} {content}"
 
 
-def _find_fault(sink: Sink, snapshot: Snapshot, config: Config) -> str | None:
+def _find_problem(sink: Sink, snapshot: Snapshot, config: Config) -> str | None:
     """Return what is wrong with a sink, as the end of a sentence about it, or None if nothing is."""
     live, state = _read_live(snapshot, config)
     store_id = store_id_in(state)
     blocked = snapshot.block_list.filter_for(catalog.find_release(snapshot, None)) if live.night else NOTHING_BLOCKED
-    rows = 0
+    row_count = 0
     blocked_ids: set[str] = set()
     for ids in sink.read_ids(store_id):
-        rows += pc.sum(ids["rows"]).as_py() if "rows" in ids.schema.names else len(ids)
+        row_count += pc.sum(ids["rows"]).as_py() if "rows" in ids.schema.names else len(ids)
         blocked_ids |= blocked.find_blocked_ids(ids)
     if blocked_ids:
         return f"holds {min(blocked_ids)!r}, which is blocked."
@@ -167,6 +169,7 @@ def _find_fault(sink: Sink, snapshot: Snapshot, config: Config) -> str | None:
     if sink.read_state(store_id) != state:
         return "is behind the table."
     expected_rows = sum(map(len, live.read_hits()))
-    if rows != expected_rows:
-        return f"has {rows:,} rows, not {expected_rows:,}."
+    if row_count != expected_rows:
+        noun = "row" if row_count == 1 else "rows"
+        return f"has {row_count:,} {noun}, not {expected_rows:,}."
     return None

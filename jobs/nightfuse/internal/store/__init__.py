@@ -8,13 +8,15 @@ Files:
 
 - `folder` reads and writes files, and uses `checksums` to detect damage.
 - `store` adds the layout. Its class `Store` knows the name of every file.
-- `bucket_files`, `table_files` and `model_caches` are the formats of compacted lists, rankings and cached answers.
+- `bucket_files`, `table_files` and `model_caches` are the file formats of the models' hits, of the fused rankings, and
+  of cached reranker scores and vectors.
 - `lookup` reads a few queries from those files without reading a whole night.
 
 Records, which are JSON files:
 
 - `records` has their base class.
-- `lists` describes a compacted dump, `manifest` a release, and `history` the succession of a night's releases.
+- `lists` describes the stored copy of one model's hits, `manifest` a release (one version of a night's rankings), and
+  `history` the succession of a night's releases.
 - `runs` holds the settings of a run, and `table_name` says which table a store belongs to.
 
 The Delta table:

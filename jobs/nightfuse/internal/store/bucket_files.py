@@ -1,5 +1,8 @@
 """Write and read the Arrow IPC files that hold compacted lists.
 
+Compaction rewrites a model's dump (its files of hits for one night) into these files, and the fusion job reads them. A
+*list* is the model's hits for one query, and a *bucket* is a group of queries chosen by a hash of their ids.
+
 Each file holds one model's lists for one bucket of queries, sorted by query id. A list is one row, in one of two
 layouts. The *packed* layout has list columns of doc ids, ranks and scores, and is the easier one to compute with. The
 *flat* layout, which `lists.flat` describes, is smaller and is the one that is stored.
@@ -40,7 +43,8 @@ class BucketFile(NamedTuple):
     Attributes:
         file: The file's name and checksum.
         decoded_bytes: The memory that its lists take in the packed layout.
-        content_sum: The sum of its lists' hashes. The sums of all buckets add up to the dump's content digest.
+        content_sum: The sum of its lists' hashes. The sums of all buckets add up to the dump's digest
+            (`lists.content_digest`).
     """
 
     file: StoredFile
@@ -80,7 +84,7 @@ def read(store: Store, file: StoredFile, bucket: int = 0, buckets: int = 1, stor
 def read_flat(
     store: Store, file: StoredFile, bucket: int, buckets: int, stored_buckets: int, with_scores: bool = True
 ) -> pa.RecordBatch:
-    """Return one bucket's lists in the layout in which they are stored. That is flat, except in some files of format 1.
+    """Return one bucket's lists in their stored layout. That is flat, except in some files from version 0.1.0.
 
     Args:
         store: The store that has the file.
@@ -95,7 +99,7 @@ def read_flat(
     with store.open(file, whole=True) as opened:
         reader = pa.ipc.open_file(opened, options=_READ_ALL_COLUMNS)
         batch_numbers = range(reader.num_record_batches)
-        # A file without a checksum is validated instead, which takes all of its columns.
+        # A file without a checksum is validated instead, which needs all of its columns.
         if not with_scores and file.checksum and reader.schema == flat.SCHEMA:
             reader = pa.ipc.open_file(opened, options=_READ_WITHOUT_SCORES)
             batches = (flat.add_empty_scores(reader.get_batch(number)) for number in batch_numbers)
@@ -127,5 +131,5 @@ def read_lists_for(store: Store, file: StoredFile, query_ids: pa.Array) -> Itera
 
 
 def _read_batch(reader: pa.ipc.RecordBatchFileReader, number: int, file: StoredFile) -> pa.RecordBatch:
-    """Read one batch. If the file is of format 1, the batch is also validated and converted."""
+    """Read one batch. If version 0.1.0 wrote the file (see `format_1`), the batch is also validated and converted."""
     return decoding.convert_lists(reader.get_batch(number), has_checksum=file.checksum is not None)

@@ -1,8 +1,9 @@
 """Compute and check the two kinds of checksum that protect the store's data files.
 
-Most files are named by a record, such as a manifest, which also holds their checksum. Such a file is divided into
-*stripes* of equal size, and each stripe is hashed separately, so a lookup has to check only the stripes that it reads.
-The checksum is the file's size, a colon, and eight hexadecimal digits for each stripe.
+`folder` calls this module for every read and write. Most files are named by a *record*, a JSON file such as a release's
+manifest, which also holds their checksum. Such a file is divided into *stripes* of equal size, and each stripe is
+hashed separately, so a lookup has to check only the stripes that it reads. The checksum is the file's size, a colon,
+and eight hexadecimal digits for each stripe.
 
 A file that no record names, such as a report or a cache, carries a hash of its whole content in a *trailer* at its end.
 

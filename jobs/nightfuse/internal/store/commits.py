@@ -1,21 +1,22 @@
 """Commit to the Delta table, so that a night's rows and its history always change together.
 
-Publishing or rolling back changes two things: the night's files in the table, and its history, the JSON record of which
-release is current. Storage cannot change two files atomically. So each version of the history is a new file, named
-after a *commit id*, and the Delta commit that swaps the rows also records that id. The night's history is whichever
-file the log names. The id is recorded as the version of a Delta application transaction (a `txn` action), because
-those outlive the clean-up of the log, and commit metadata does not.
+Publishing a release (one version of a night's rankings) or rolling it back changes two things: the night's files in the
+table, and its history, the JSON record of which release is current. Storage cannot change two files atomically. So each
+version of the history is a new file, named after a *commit id*, and the Delta commit that swaps the rows also records
+that id. The night's history is whichever file the log names. The id is recorded as the version of a Delta application
+transaction (a `txn` action), because those outlive the clean-up of the log, and commit metadata does not.
 
 The release's Parquet files and its manifest are written beforehand, under unique names. Then a writer does this:
 
-1. It takes a snapshot of the table, decides on the new history, and checks the files that it is going to add.
+1. It opens the table's newest version (a `Snapshot`), decides on the new history, and checks the files that it is going
+   to add.
    If it is killed here, nothing has changed.
 2. It writes the history to `history/<night>/<commit id>.json`.
    If it is killed here, the log does not name that file, so readers still get the old rows and the old history.
 3. It commits to the Delta log, which creates one file atomically. Only this step changes what readers see.
    If it is killed here, the commit has either landed whole or not at all. All that it names is already stored.
 4. It writes the history's backup, and the night's `published` flag.
-   If it is killed here, the commit stands, and is only missing its proof.
+   If it is killed here, the commit stands, and is only missing its proof, which is the backup.
 
 The proof matters if the log later loses commits, as in a partial copy of the store. A backup is only ever written after
 its commit. So a backup with a higher id than the log has shows that the log is damaged, and not that a writer died.
@@ -25,7 +26,8 @@ commit lands only on the very version that it was decided on, and a writer that 
 A commit can also land and still report a failure, for example if the connection drops. The writer then finds its own
 commit id in the next snapshot, and goes on to step 4 instead of committing twice.
 
-The block list is committed by the same steps, with `blocks/<commit id>.json` in place of a history and no rows to swap.
+The block list, which names the documents that were taken down, is committed by the same steps, with `blocks/<commit
+id>.json` in place of a history and no rows to swap.
 """
 
 import json
@@ -63,7 +65,8 @@ _RANDOM_BITS_IN_ID = 10
 def change_night(store: Store, night: date, decide: Callable[[Snapshot], History | None]) -> bool:
     """Commit a new history for a night, together with the files of its current release.
 
-    This does not look at blocks. A change that can put rows into the table goes through `takedowns.publishing`.
+    This does not remove blocked documents. A change that can put rows into the table goes through
+    `takedowns.publishing`.
 
     Args:
         store: The store whose table is changed. The table is created if it does not exist.
@@ -120,7 +123,7 @@ def change_block_list(store: Store, decide: Callable[[BlockList, int], list[Bloc
     for _ in range(_ATTEMPTS):
         snapshot = Snapshot(store)
         block_list = snapshot.block_list
-        commit_id = next_commit_id(block_list.marker)
+        commit_id = next_commit_id(block_list.marker)  # `marker` is the id of the list's last commit.
         entries = decide(block_list, commit_id)
         is_done = entries is None
         if entries is not None:
@@ -145,7 +148,7 @@ def change_block_list(store: Store, decide: Callable[[BlockList, int], list[Bloc
 def next_commit_id(last_id: int | None) -> int:
     """Return a new commit id, which is the time in nanoseconds with a random part that tells writers apart.
 
-    The id exceeds `last_id` even if this machine's clock is behind, so a later commit always has a higher id.
+    The id exceeds `last_id` even if this machine's clock runs slow, so a later commit always has a higher id.
     """
     return max(time.time_ns() + random.getrandbits(_RANDOM_BITS_IN_ID), (last_id or 0) + 1)
 
@@ -187,7 +190,7 @@ def commit(
 
     # The order of these three writes is what makes a kill harmless. They are steps 2, 3 and 4.
     store.history_file(night, commit_id).primary.save(history)
-    _transact(snapshot, night, commit_id, actions, overwrites, left_out)
+    _transact(snapshot, night, commit_id, actions, overwrites=overwrites, left_out=left_out)
     _confirm(store, night, commit_id, history)
 
 

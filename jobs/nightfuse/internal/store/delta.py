@@ -1,7 +1,8 @@
 """Open and create the Delta table through delta-rs, and turn that library's failures into nightfuse's errors.
 
-delta-rs raises the same few exception types for an outage, a damaged log and an unsupported feature. Each calls for a
-different remedy, so they are told apart by their messages.
+This is the Delta table of fused rankings, which `table` reads and `commits` changes. delta-rs raises the same few
+exception types for an outage, a damaged log and an unsupported feature. Each calls for a different remedy, so they are
+told apart by their messages.
 """
 
 import os
@@ -45,7 +46,7 @@ def open_table(store: Store) -> DeltaTable | None:
         return None
     table = _open_if_created(store)
     if table is None and store.has_history():
-        # The first writer creates the log and then a history, and it may have done both since the look above. The log
+        # The first writer creates the log and then a history, and it may have done both since the call above. The log
         # is lost only if it is still missing after a history has been seen.
         table = _open_if_created(store)
         if table is None:
@@ -72,8 +73,8 @@ def require_column(table: DeltaTable | None, name: str) -> None:
     """Add a column of `table_files.SCHEMA` to a table that an earlier version of nightfuse created without it.
 
     Raises:
-        CommitFailedError: The column was added. That took a commit, so the caller's snapshot is out of date, and the
-            caller has to start again as it does after a conflict.
+        CommitFailedError: The column was added. That took a commit, so the version that the caller has open is out of
+            date, and the caller has to start again as it does after a conflict.
     """
     if table and name not in pa.schema(table.schema().to_arrow()).names:
         new_columns = Schema.from_arrow(pa.schema([table_files.SCHEMA.field(name)])).fields

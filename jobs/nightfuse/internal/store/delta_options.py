@@ -1,8 +1,9 @@
 """The storage options for delta-rs, which keep unrelated environment variables from acting as its settings.
 
-delta-rs fills every option that it is not given from the environment. For S3 it needs no prefix, so it would send an
-application's `TOKEN` as a session token, and fail on `TIMEOUT=30`. The environment belongs to the host process and
-must not be changed. Instead, each such variable is overruled by an explicit option.
+The module `delta` passes these options whenever it opens a table in an object store. delta-rs fills every option that
+it is not given from the environment. For S3 it needs no prefix, so it would send an application's `TOKEN` as a session
+token, and fail on `TIMEOUT=30`. The environment belongs to the host process and must not be changed. Instead, each such
+variable is overruled by an explicit option.
 """
 
 import os
@@ -86,7 +87,7 @@ def _build_s3_overrides(region: str) -> dict[str, str]:
     if _find_variables("endpoint", "endpoint_url", "aws_endpoint"):
         overrides["endpoint"] = clouds.aws_endpoint(region)
     if _find_variables("token", "session_token", "aws_token"):
-        # delta-rs has no value for "no token". Profiles and roles ignore this option.
+        # delta-rs has no value for "no token". AWS profiles and roles ignore this option.
         overrides["token"] = os.environ.get("AWS_SESSION_TOKEN", "")
     if _find_variables("proxy_url"):
         # delta-rs has no value for "no proxy", so every host is excluded from a placeholder.

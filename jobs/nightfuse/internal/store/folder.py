@@ -1,8 +1,8 @@
 """Read and write the files below one root, and detect damage while reading them.
 
-A data file is checked against the checksum in the *record* that names it, which is a JSON file such as a manifest. A
-record holds its own checksum, and so does a file that no record names. A failed check raises a `DamagedError`, and the
-`integrity` package does the repairs.
+`Folder` is the base class of `store.Store`, which adds the files' names. A data file is checked against the checksum in
+the *record* that names it, which is a JSON file such as a manifest. A record holds its own checksum, and so does a file
+that no record names. A failed check raises a `DamagedError`, and the `integrity` package does the repairs.
 """
 
 import logging
@@ -154,7 +154,7 @@ class Folder:
         return missing
 
     def require_visible(self, stored: Iterable[StoredFile]) -> None:
-        """Raise a NightfuseError if this process cannot see the files that an engine's tasks have just written."""
+        """Raise a NightfuseError if this process cannot see the files that Spark or local tasks have just written."""
         missing = self.find_missing(stored)
         if missing:
             raise NightfuseError(

@@ -1,7 +1,8 @@
 """The record of which releases a night has had, which of them is current, and what its rollbacks exclude.
 
-A history is immutable. To publish, roll back or vacuum, a writer derives a new one with the `with_...` methods, and
-`commits` stores it together with the matching change to the table's rows.
+A release is one version of a night's rankings, and the *current* one is the one that the Delta table holds. A history
+is immutable. To publish, roll back or vacuum, a writer derives a new one with the `with_...` methods, and `commits`
+stores it together with the matching change to the table's rows.
 """
 
 from collections.abc import Mapping
@@ -21,8 +22,8 @@ class ReleaseState(StrEnum):
         SUPERSEDED: A later release of the same night has replaced it.
         ROLLED_BACK: A rollback has taken it out of the table.
         EXPIRED: Its night has left the table, because of `keep_nights` or because another writer deleted the rows.
-        REBUILT: The release has been given new files, for example by a block or a repair. This state marks the old
-            files until vacuum removes them, and never appears in a list of releases.
+        REBUILT: The release has been given new files, for example by a block (a takedown) or a repair. This state marks
+            the old files until vacuum removes them, and never appears in a list of releases.
         LIVE: It is the current release of the newest night, which readers get by default.
         HELD: It failed the audit, and was not published.
         DRY_RUN: A dry run made it, so it was not published.
@@ -53,8 +54,9 @@ class HistoryEntry(Record):
         state: Whether the release is current, or else why not.
         ended_at: When it stopped being current, or None while it is current.
         vacuumed: Whether vacuum has given up its files, after which it cannot be restored.
-        dumps: The content digest of each fused model's lists, or None unless all of them are known.
-        lineage: The id by which rollbacks recognised a release in format 1. Only `format_1.releases` uses it.
+        dumps: The content digest of each fused model's dump (its hits for the night), or None unless all of them are
+            known.
+        lineage: The id by which rollbacks recognised a release in version 0.1.0. Only `format_1.releases` uses it.
         ranking_id: The id that the release would have without its texts, or None if that was not recorded.
     """
 
@@ -82,7 +84,7 @@ class RollbackExclusion(Record):
         dumps: The content digests, by model, of that release's lists that the restored release does not have.
         fingerprints: The fingerprints, by model, of that release's dump files that the restored release did not read.
             They identify a dump even if other read options give it other content.
-        lineage: The `HistoryEntry.lineage` to exclude, if the release was of format 1.
+        lineage: The `HistoryEntry.lineage` to exclude, if version 0.1.0 made the release.
     """
 
     release_id: str
@@ -103,8 +105,10 @@ class RollbackExclusion(Record):
             >>> exclusion.excludes({"bm25": "aaa", "e5": "ccc"})
             False
         """
-        is_any_fixed = any(model in dumps and dumps[model] != content for model, content in self.dumps.items())
-        uses_suspect_dump = any(content in self.dumps.values() for content in dumps.values())
+        is_any_fixed = any(
+            model in dumps and dumps[model] != content_digest for model, content_digest in self.dumps.items()
+        )
+        uses_suspect_dump = any(content_digest in self.dumps.values() for content_digest in dumps.values())
         return uses_suspect_dump and not is_any_fixed
 
 
@@ -148,9 +152,9 @@ class History(Record):
             return self
         return self.with_entry_changed(index, state=state, ended_at=now())
 
-    def with_exclusions(self, holds: list[RollbackExclusion]) -> "History":
+    def with_exclusions(self, exclusions: list[RollbackExclusion]) -> "History":
         """Return a copy that has these rollback exclusions in place of its own."""
-        return self.model_copy(update={"exclusions": holds})
+        return self.model_copy(update={"exclusions": exclusions})
 
     def with_published(self, release: Manifest) -> "History":
         """Return a copy in which this release is current, and the one that was current is superseded."""

@@ -1,8 +1,9 @@
 """The record of one model's compacted lists for one night.
 
-Compaction checks a dump and rewrites it as one Arrow file for each bucket. `CompactedLists` names those files, and says
-which dump they came from and how it was read. With it, a later run can reuse the lists without reading the dump again.
-The other classes here are its parts. Their field names are the keys of the stored JSON.
+A model's *dump* is its files of hits for one night, and a *list* is its hits for one query. Compaction checks a dump
+and rewrites it as one Arrow file for each bucket (a hash partition of the queries). `CompactedLists` holds no hits. It
+names those files, and says which dump they came from and how it was read. With it, a later run can reuse the lists
+without reading the dump again. The other classes here are its parts. Their field names are the keys of the stored JSON.
 """
 
 from collections.abc import Mapping
@@ -20,7 +21,7 @@ class DumpSummary(Record):
     Attributes:
         formats: The formats of its files, such as "parquet".
         columns: The column that was read for each role, such as `{"doc_id": "docno"}`.
-        order: What put each list in order: "rank", "score", or the hits' "position" in the file.
+        order: What each list was sorted by: "rank", "score", or the hits' "position" in the file.
         first_rank: Whether the dump's ranks count from 0 or from 1. It is None if the scores gave the order.
         scores: "similarity" if the highest score is best, "distance" if the lowest is, or None if there are no scores.
         first_without_score: The file and the place in it of the first hit that has no usable score, if there is one.
@@ -71,7 +72,9 @@ class DumpSummary(Record):
         reasons = [f"{count:,} {reason}" for reason, count in self.dropped.items() if count]
         if reasons:
             dropped += f" ({', '.join(reasons)})"
-        return f"{self.rows_read:,} rows read = {self.rows_kept:,} kept + {dropped}; {self.queries:,} queries"
+        rows = "1 row" if self.rows_read == 1 else f"{self.rows_read:,} rows"
+        queries = "1 query" if self.queries == 1 else f"{self.queries:,} queries"
+        return f"{rows} read = {self.rows_kept:,} kept + {dropped}; {queries}"
 
 
 def models_with_distances(summaries: Mapping[str, DumpSummary]) -> list[str]:
@@ -99,7 +102,7 @@ class DumpInputs(Record):
     Attributes:
         path: The dump's path or URL.
         place: The dump's path relative to the store, which stays the same when a whole project is moved. It equals
-            `path` if either is in an object store, and is None in older records.
+            `path` if the dump or the store is in an object store, and is None in older records.
         files: The number of files.
         bytes: Their total size.
         fingerprint: A digest of each file's name, size, modification time and ctime. If it changes, the dump is read
@@ -164,9 +167,9 @@ class CompactionResult(Record):
     Attributes:
         summary: How the dump was understood, and what became of its rows.
         decoded_bytes: The memory that all lists take once they are read, from which later jobs are sized.
-        buckets: The name of each bucket's file, in order of the bucket's number.
+        buckets: The name of each bucket's file, indexed by bucket number.
         bad_rows: The name of the file that lists the rows that were set aside, or None if there were none.
-        checksums: The checksum of each file, by name. It is empty in format 1.
+        checksums: The checksum of each file, by name. It is empty if version 0.1.0 wrote the files.
         content: A digest of the lists themselves, whatever files and buckets they are in. It is None if `checksums` is
             empty.
     """
@@ -184,7 +187,7 @@ class CompactionResult(Record):
 
     @property
     def bucket_files(self) -> list[StoredFile]:
-        """The buckets' files, in order of the bucket's number."""
+        """The buckets' files, indexed by bucket number."""
         return [self.file(name) for name in self.buckets]
 
     @property

@@ -1,10 +1,13 @@
-"""Read the rankings or the lists of a few queries, without reading a whole night.
+"""Read the fused rankings or one model's hits for a few queries, without reading a whole night.
 
-No index is needed. The hash of a query id gives its bucket, and so its file. A file is sorted by query id, so in a
-Parquet file of rankings, the statistics in the footer give the one row group that can hold the query.
+The reader, the report and the analysis commands use this. A release (one version of a night's rankings) is passed as a
+`manifest.Draft`, the record that names its files.
 
-Nothing here leaves out blocked documents. To show rankings to anyone, use `takedowns.reading`. Every read raises a
-`DamagedError` if it meets a missing or damaged file.
+No index is needed. The hash of a query id gives its partition, called a *bucket*, and so its file. A file is sorted by
+query id, so in a Parquet file of rankings, the statistics in the footer give the one row group that can hold the query.
+
+Nothing here leaves out documents that are blocked by a takedown. To show rankings to anyone, use `takedowns.reading`.
+Every read raises a `DamagedError` if it meets a missing or damaged file.
 """
 
 from bisect import bisect_left
@@ -26,19 +29,19 @@ from nightfuse.internal.store.manifest import DataFile, Draft
 from nightfuse.internal.store.records import StoredFile
 from nightfuse.internal.store.store import Store
 
-# A sample comes from the fullest of the first few buckets, since one may be empty and each costs the read of a footer.
+# A sample comes from the fullest of this many buckets, since one may be empty and each costs the read of a footer.
 _BUCKETS_TO_SAMPLE_FROM = 8
 # This bounds the memory that a long-lived reader spends on query ids.
 _MAX_CACHED_FILES = 256
 _READING_THREADS = 4
 
 
-def read_lists_for(store: Store, lists: CompactionResult, query_ids: Iterable[str]) -> pa.RecordBatch:
-    """Return the packed lists that one model has for these queries, sorted by query id as the fusion kernel needs."""
-    files = lists.buckets
+def read_lists_for(store: Store, lists_record: CompactionResult, query_ids: Iterable[str]) -> pa.RecordBatch:
+    """Return one model's hits for these queries as a `lists.packed` batch, sorted by id as `fusion.kernel` needs."""
+    files = lists_record.buckets
     batches: list[pa.RecordBatch] = []
     for bucket, wanted_ids in _group_by_bucket(query_ids, len(files)).items():
-        batches.extend(bucket_files.read_lists_for(store, lists.file(files[bucket]), pa.array(wanted_ids)))
+        batches.extend(bucket_files.read_lists_for(store, lists_record.file(files[bucket]), pa.array(wanted_ids)))
     return packed.concat_lists(batches).sort_by("query_id")
 
 
@@ -105,15 +108,16 @@ class FileRankings:
 
 
 class KnownQueries:
-    """The queries in a release's dumps, by which a reader tells a query without hits from one that was never asked.
+    """The queries in a release's input, by which a reader tells a query without hits from one that was never asked.
 
     A reader asks only about queries that have no rows. So if every query of the fused models is known to have rows,
     the lists of those models are not consulted, and their queries may be missing from the answers.
 
     Args:
-        store: The store that has the release's compacted lists.
+        store: The store that has the release's compacted lists, which are its copy of the models' hits.
         release: The release in question.
-        is_changed_by_other_writer: Whether another writer has changed the release's rows, and so may have deleted a query's hits.
+        is_changed_by_other_writer: Whether another Delta writer has changed the release's rows, and so may have deleted
+            a query's hits.
 
     Attributes:
         files: The files of the compacted lists that are consulted.
@@ -122,10 +126,12 @@ class KnownQueries:
     def __init__(self, store: Store, release: Draft, is_changed_by_other_writer: bool) -> None:
         fused_queries_have_rows = release.answers_all and not release.has_emptied and not is_changed_by_other_writer
         skipped_models = release.input_lists if fused_queries_have_rows else {}
-        self._lists = [
-            model.lists for name, model in release.models.items() if model.lists and name not in skipped_models
+        self._lists_records = [
+            release_model.lists
+            for name, release_model in release.models.items()
+            if release_model.lists and name not in skipped_models
         ]
-        self.files = [file for lists in self._lists for file in lists.bucket_files]
+        self.files = [file for lists_record in self._lists_records for file in lists_record.bucket_files]
         self._read_query_ids = lru_cache(maxsize=_MAX_CACHED_FILES)(partial(_read_query_ids, store))
 
     def read_all_query_ids(self) -> pa.Array:
@@ -139,9 +145,9 @@ class KnownQueries:
         known_ids: set[str] = set()
         if not query_ids:
             return known_ids
-        for lists in self._lists:
-            for bucket, wanted_ids in _group_by_bucket(query_ids - known_ids, len(lists.buckets)).items():
-                file_ids = self._read_query_ids(lists.file(lists.buckets[bucket]))
+        for lists_record in self._lists_records:
+            for bucket, wanted_ids in _group_by_bucket(query_ids - known_ids, len(lists_record.buckets)).items():
+                file_ids = self._read_query_ids(lists_record.file(lists_record.buckets[bucket]))
                 known_ids.update(file_ids.filter(pc.is_in(file_ids, pa.array(wanted_ids))).to_pylist())
         return known_ids
 
@@ -180,8 +186,8 @@ class _RankingFile:
     def _checked_file(self) -> StoredFile:
         """The file's name, and a checksum for all reads of it.
 
-        A file of format 1 has no checksum. It is validated once in full, and the checksum that is computed on that
-        occasion shows any later change.
+        A file from version 0.1.0 has no checksum. It is validated once in full, and the checksum that is computed on
+        that occasion shows any later change.
         """
         stored_file = self._store.data_file(self._file)
         if stored_file.checksum:

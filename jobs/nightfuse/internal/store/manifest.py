@@ -1,7 +1,8 @@
 """The record of a release: what went in, with which settings, what came out and how it was checked.
 
-The fusion stage produces a `Draft`, and the audit completes it to a `Manifest`. The other classes here are their parts.
-Their field names are the keys of the stored JSON, which `nightfuse releases --json` prints.
+A release is one version of a night's rankings. The fusion stage produces a `Draft`, and the audit (the checks before
+publishing) completes it to a `Manifest`. The other classes here are their parts. Their field names are the keys of the
+stored JSON, which `nightfuse releases --json` prints.
 
 A manifest takes only settings that are listed here by name. Spark's `conf` is left out, as it often holds credentials.
 """
@@ -74,7 +75,7 @@ class StoredTextPaths(StoredSettings):
     """Where the config said that a release's texts are.
 
     Attributes:
-        queries: The path or URL of the questions, or None if the config named none.
+        queries: The path or URL of the questions (the queries' texts), or None if the config named none.
         corpus: The path or URL of the documents' texts, or None if the config named none.
     """
 
@@ -131,7 +132,7 @@ class StoredCorpus(Record):
 
 
 class DataFile(Record):
-    """A Parquet file that holds one bucket of a release's rankings.
+    """A Parquet file that holds one bucket (a hash partition of the queries) of a release's rankings.
 
     Attributes:
         path: Its path relative to the table's folder, as in the Delta log.
@@ -139,7 +140,7 @@ class DataFile(Record):
         rows: The number of hits in it.
         first_query: Its lowest query id, or None if it has no rows.
         last_query: Its highest query id, or None if it has no rows.
-        checksum: Its checksum, or None for a file of format 1.
+        checksum: Its checksum, or None for a file from version 0.1.0.
     """
 
     path: str
@@ -156,10 +157,10 @@ class ModelProfile(Record):
     Attributes:
         coverage: The share of the night's queries that the model has.
         queries: The number of its lists in the sample.
-        depth: The mean number of hits in a list.
+        depth: The mean number of hits in a list. This is a measurement, and not the setting `depth`.
         flat: The share of its lists in which all hits are tied.
         shared_hits: An estimate of how many of the night's hits another model also has for the same query.
-        agreement: For each other model, the share of their top tens that the two have in common.
+        agreement: For each other model, the share of top-10 hits that it has in common with this model.
         stray: The share of its queries whose top ten has nothing in common with any other model's.
         lead: How many times more the other models support the first quarter of its lists than the last quarter.
             Shuffled lists have about 1. It is None if there is too little data.
@@ -182,7 +183,7 @@ class ReleaseModel(Record):
 
     Attributes:
         weighting: How much the model counted.
-        lists: Its compacted lists, or None if it was left out.
+        lists: The record of the files that store its hits (see `store.lists`), or None if it was left out.
         absent: Why it was left out, or None if it was not.
         shared_hits: The number of its fused hits that another model also had for the same query.
         profile: The figures by which the audit judged its lists, or None if none were measured.
@@ -281,14 +282,14 @@ class Draft(Record):
         release_id: A digest of all that decides the release, such as the night, the lists, the settings and the texts.
         night: The night that the rankings belong to.
         created_at: When the lists were fused.
-        kernel_version: The version of the fusion code, which is a part of the release id.
+        kernel_version: The version of the fusion code, `fusion.kernel`, which is a part of the release id.
         fusion: The fusion settings.
         models: Each model's part, by name. This includes models that were left out or have the weight 0.
         overrides: What the run was told to do differently from the config, such as `{"weights": {"e5": 2}}`.
         dry_run: Whether the run was told not to publish.
         queries: The number of queries that the fusion gave at least one hit.
         rows: The number of rows in `files`.
-        files: The files that hold the rankings, in order of their bucket's number.
+        files: The files that hold the rankings, indexed by bucket number.
         usage: What each job took, under "compact", "fuse" and "rerank". A job that did not run is left out.
         texts: Where the questions and the corpus were read from.
         rerank: How the release was reranked, or None if it was not.
@@ -297,7 +298,8 @@ class Draft(Record):
         ranking_id: The id that the release would have without its stored texts, or None in an older record.
         questions: The stored questions, if there are any.
         corpus: The stored texts of the hits, if there are any.
-        fused_at: The commit id of the block list that the fusion applied, or 0 if there was none. It is not a time.
+        fused_at: Which version of the block list (the documents that are taken down) the fusion applied, or 0 if there
+            was none. Despite its name it is a commit id (see `commits`), and not a datetime.
         unfiltered: If later blocks have taken rows out of `files`, the files as they were before. Otherwise None.
         filtered_at: The commit id of the block list that took those rows out, or 0.
         has_emptied: Whether those later blocks have taken all hits of some query.
@@ -332,24 +334,34 @@ class Draft(Record):
 
     @property
     def input_lists(self) -> dict[str, CompactedLists]:
-        """The lists of each model that was fused, which means that it had a usable dump and a weight above 0."""
-        return {name: model.lists for name, model in self.models.items() if model.lists and model.weighting.weight}
+        """The record of each fused model's lists. A model is fused if it has a usable dump and a weight above 0."""
+        return {
+            name: release_model.lists
+            for name, release_model in self.models.items()
+            if release_model.lists and release_model.weighting.weight
+        }
 
     @property
     def dump_digests(self) -> dict[str, str] | None:
-        """The content digest of each fused model's lists, or None if any of them has no digest, as in format 1."""
-        digests = {name: lists.content for name, lists in self.input_lists.items() if lists.content}
+        """The content digest of each fused model's lists, or None if any has no digest, as in version 0.1.0."""
+        digests = {
+            name: lists_record.content for name, lists_record in self.input_lists.items() if lists_record.content
+        }
         return digests if len(digests) == len(self.input_lists) else None
 
     @property
     def weightings(self) -> dict[str, Weighting]:
         """Each model's weighting as validated settings, with which lists can be fused."""
-        return {name: model.weighting.to_settings(Weighting) for name, model in self.models.items()}
+        return {name: release_model.weighting.to_settings(Weighting) for name, release_model in self.models.items()}
 
     @property
     def missing_models(self) -> list[str]:
         """The names of the models that have a weight above 0, but were left out."""
-        return [name for name, model in self.models.items() if model.weighting.weight and not model.lists]
+        return [
+            name
+            for name, release_model in self.models.items()
+            if release_model.weighting.weight and not release_model.lists
+        ]
 
     @property
     def degraded(self) -> bool:
@@ -431,7 +443,9 @@ class Manifest(Draft):
             if self.rerank.ties_nearly_all_queries:
                 notes.append("the reranker gives all hits one score")
         notes.extend(f"{check.model} repeats its last night" for check in self.checks if check.name == "repeat")
-        if self.corpus and self.corpus.lacking:
+        if self.corpus and self.corpus.lacking == 1:
+            notes.append("1 document has no text")
+        elif self.corpus and self.corpus.lacking:
             notes.append(f"{self.corpus.lacking:,} documents have no text")
         failed_checks = dict.fromkeys(check.name for check in self.checks if not check.passed)
         if failed_checks:

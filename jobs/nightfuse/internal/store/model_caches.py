@@ -18,7 +18,7 @@ log = logging.getLogger("nightfuse.store")
 CACHE_ENDING = ".cache"
 """The ending of the files that `write` makes, which hold their own checksum."""
 FORMAT_1_CACHE_ENDING = decoding.CACHE_ENDING
-"""The ending of the cache files of format 1, which have no checksum and are validated instead."""
+"""The ending of the cache files from version 0.1.0, which have no checksum and are validated instead."""
 
 
 def is_cache_file(name: str) -> bool:

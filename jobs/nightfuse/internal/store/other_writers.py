@@ -1,7 +1,9 @@
-"""Say what the table holds for a night, given that other Delta writers may have changed it.
+"""Say what the Delta table of rankings holds for a night, given that other Delta writers may have changed it.
 
-Any engine can commit to the table. A DELETE, MERGE or RESTORE leaves a night with rows that are not those of its
-current release, and nightfuse serves them as they are. Callers ask `NightInTable` instead of comparing files:
+Any Delta engine, such as a user's own Spark job, can commit to the table. A DELETE, MERGE or RESTORE leaves a night
+with rows that are not those of its current release (the version of its rankings that nightfuse published), and
+nightfuse serves them as they are. A release is passed as its `Manifest`, or as that record's base class `Draft`.
+Callers ask `NightInTable` instead of comparing files:
 
     in_table = NightInTable(snapshot, night)
     if not in_table.holds(release):
@@ -42,7 +44,7 @@ class NightInTable:
     """The rows that one version of the table holds for one night. Nothing is read until it is asked for.
 
     Attributes:
-        snapshot: The version of the table.
+        snapshot: The table at one version.
         night: The night in question, which need not be published.
     """
 
@@ -101,7 +103,8 @@ class NightInTable:
     def open_unfiltered_rankings(self, release: Draft) -> "FileRankings | TableRankings":
         """Open a release's rankings as the table has them, or as they were made if the table holds another release.
 
-        These can include blocked documents. To show rankings to anyone, use `takedowns.reading.open_rankings`.
+        These can include documents that a takedown has blocked. To show rankings to anyone, use
+        `takedowns.reading.open_rankings`.
         """
         store = self.snapshot.store
         if self.holds(release):
@@ -149,7 +152,7 @@ class NightInTable:
 
 @dataclass(frozen=True)
 class TableRankings:
-    """A release's rankings as another writer has left them. They take a Delta scan, which is slower than a lookup.
+    """A release's rankings as another writer has left them. Reading them needs a Delta scan, which is slow.
 
     Attributes:
         snapshot: The version of the table to read.
@@ -169,7 +172,7 @@ class TableRankings:
         quoted_ids = ", ".join("'" + query_id.replace("'", "''") + "'" for query_id in query_ids)
         if not quoted_ids:
             return {}
-        rankings = _split_rankings(self._read_sorted(f"query_id IN ({quoted_ids})"), 1)
+        rankings = _split_rankings(self._read_sorted(f"query_id IN ({quoted_ids})"), rankings_per_batch=1)
         return {rows["query_id"][0].as_py(): rows.drop_columns(["query_id"]) for rows in rankings}
 
     def batches(self) -> Iterator[pa.RecordBatch]:
@@ -183,7 +186,7 @@ class TableRankings:
 
 
 def find_release_in_table(snapshot: Snapshot, night: date | None = None) -> Manifest:
-    """Return the release that the table's rows for a night come from. The default is the live night.
+    """Return the release that the table's rows for a night come from. The default is the newest night.
 
     After another writer's RESTORE, this can be an earlier release than the current one.
 

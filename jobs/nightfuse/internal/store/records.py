@@ -33,8 +33,8 @@ class Record(BaseModel):
     """An immutable value that is stored as JSON. Fields that another version wrote survive being read and rewritten.
 
     Attributes:
-        run_record_stem: The name, without its ending, of this class's file in a run's folder. It is set on the class,
-            and None stands for the class's name in lower case.
+        run_record_stem: The name, without its ending, of this class's file in a run's folder (see `runs`). It is set on
+            the class, and None stands for the class's name in lower case.
 
     Example:
         >>> class Greeting(Record):

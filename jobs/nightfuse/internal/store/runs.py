@@ -1,8 +1,9 @@
 """A run's frozen settings, and the records that its stages leave for each other.
 
-The stages of a run may be Airflow tasks on different machines, so they communicate through the run's folder in the
-store. The first stage saves a `Run` there. Each later stage loads it, and so is not affected if the config is edited
-in the meantime. A stage's results go into the same folder as *run records*, whose files are named after their class.
+A run is one attempt to fuse and publish a night. Its stages may be Airflow tasks on different machines, so they
+communicate through the run's folder in the store. The first stage saves a `Run` there. Each later stage loads it, and
+so is not affected if the config is edited in the meantime. A stage's results go into the same folder as *run records*,
+whose files are named after their class.
 """
 
 from datetime import date, datetime
@@ -33,8 +34,8 @@ class Run(Record):
         table: The table's `name` in the config, if it has one.
         store: The store that the run works in.
         night: The night whose dumps are fused.
-        engine: What runs the tasks of the stages.
-        deadline: When the run stops waiting for dumps.
+        engine: What runs the tasks of the stages: Spark, or this machine's threads.
+        deadline: When the run stops waiting for dumps, which are the models' files of hits.
         quiet_seconds: How long a dump without a completion marker must have been unchanged to count as complete.
         models: The settings of each model that is in use on this night, by name.
         fusion: How the lists are fused.

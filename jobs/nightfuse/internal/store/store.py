@@ -12,8 +12,11 @@
     rerank/, vectors/                    cached answers of models, and counts of requests
     sinks/<sink>.json                    the outcome of each sink's last sync
     vacuum.json                          the nights that vacuum need not look at again
+    damaged/                             the files that a repair has set aside
 
-A *commit id* is a number that identifies one of nightfuse's commits. The module `commits` explains it.
+A *release* is one version of a night's rankings, and a *bucket* is a hash partition of the queries. *Compacted lists*
+are the checked copy of a model's hits (`store.lists`), and the *block list* names the documents that are taken down. A
+*commit id* is a number that identifies one of nightfuse's commits. The module `commits` explains it.
 """
 
 import re
@@ -117,7 +120,7 @@ class Store(Folder):
         return RecordFile(self, f"blocks/{commit_id}.json", BlockList, has_backup=True)
 
     def block_list_commits(self) -> dict[int, bool]:
-        """Return the same for the block list as `history_commits` does for a night."""
+        """Return the commit id of each block list file, and whether its backup proves that the commit landed."""
         return self._list_commits("blocks")
 
     # Releases
@@ -137,8 +140,8 @@ class Store(Folder):
     def read_report(self, night: date, name: str) -> bytes:
         """Return a release's HTML report, or raise a DamagedError if it does not match its checksum."""
         file_name = self.report_file(night, name)
-        page = self.read(file_name)
-        return page if decoding.is_old_report(page) else self.read_self_checked(file_name)
+        html = self.read(file_name)
+        return html if decoding.is_old_report(html) else self.read_self_checked(file_name)
 
     # Texts
 
@@ -168,8 +171,8 @@ class Store(Folder):
     def load_compacted_lists(self, night: date, model: str) -> list[CompactedLists]:
         """Return the intact records among `lists_files`, newest first. The files that they name are not checked."""
         records = [file.find_intact() for file in self.lists_files(night, model)]
-        intact_records = [lists for lists in records if lists]
-        return sorted(intact_records, key=lambda lists: lists.created_at, reverse=True)
+        intact_records = [record for record in records if record]
+        return sorted(intact_records, key=lambda record: record.created_at, reverse=True)
 
     def models_with_lists(self, night: date) -> list[str]:
         """Return the names of the models that have a folder of compacted lists for a night."""
@@ -186,15 +189,15 @@ class Store(Folder):
         run_ids = self.listing(f"runs/{night}", recursive=False)
         return {run_id: self.list_files(self.run_folder(night, run_id)) for run_id in run_ids}
 
-    def runs_with_record(self, note: str) -> list[tuple[date, str]]:
+    def runs_with_record(self, record_name: str) -> list[tuple[date, str]]:
         """Return the night and id of each run that has a certain record.
 
         Args:
-            note: The name of the record's file, from `runs.run_record_name`.
+            record_name: The name of the record's file, from `runs.run_record_name`.
         """
         runs = []
         for path in self.listing("runs"):
-            if path.endswith(f"/{note}"):
+            if path.endswith(f"/{record_name}"):
                 night, run_id, *_ = path.split("/")
                 runs.append((date.fromisoformat(night), run_id))
         return runs
@@ -257,7 +260,7 @@ class Store(Folder):
     def _list_commits(self, folder: str) -> dict[int, bool]:
         """Return the commit ids that name the records in a folder, and whether each record has a backup."""
         has_backup: dict[int, bool] = {}
-        # The listing is sorted, so a backup comes after its first copy and has the last word.
+        # The listing is sorted, so a backup comes after its first copy and overwrites its False with True.
         for name in self.listing(folder, recursive=False):
             match = _COMMIT_FILE.fullmatch(name)
             if match:

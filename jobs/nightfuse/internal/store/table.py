@@ -1,10 +1,12 @@
 """Read the Delta table at one version: its files, its nights' histories and its block list.
 
-For each night, the Delta log holds the *commit id* of the night's last commit, and that id names the night's history
-file. The block list is found in the same way. The module `commits` makes those commits, and explains them.
+For each night, the Delta log holds the *commit id* of the night's last commit, and that id names the night's *history*
+file, which says what release (version of its rankings) is current. The *block list*, which names the documents that are
+taken down, is found in the same way. The module `commits` makes those commits, and explains them.
 
 A log that has lost its newest commits, as after a partial copy, looks like a valid older table. So every commit also
-leaves proof outside the log, which `Snapshot.find_lost_commit` and the methods after it compare with the log.
+leaves proof outside the log, a backup of its history file, which `Snapshot.find_lost_commit` and the methods after it
+compare with the log.
 """
 
 from datetime import date, datetime
@@ -92,14 +94,14 @@ class Snapshot:
             )
         return night or self.live_night
 
-    def last_commit_id(self, night: date | str) -> int | None:
+    def last_commit_id(self, subject: date | str) -> int | None:
         """Return the id of the log's last commit of a night, or of `BLOCK_LIST`. It is None if the log has none."""
         if not self.delta:
             return None
-        if night not in self._last_commit_ids:
+        if subject not in self._last_commit_ids:
             with delta.translating_errors(self.store.table):
-                self._last_commit_ids[night] = self.delta.transaction_version(transaction_app_id(night))
-        return self._last_commit_ids[night]
+                self._last_commit_ids[subject] = self.delta.transaction_version(transaction_app_id(subject))
+        return self._last_commit_ids[subject]
 
     @cached_property
     def block_list_commit_id(self) -> int:
@@ -181,7 +183,7 @@ class Snapshot:
         """Raise a DamagedError if the Delta log has lost a commit of the live night or of a later night.
 
         A log that has lost a night's commits looks as if the night had been withdrawn, so the store's other records
-        have to confirm it. Damage to earlier nights cannot change the live release, and must not hold up a block.
+        have to confirm it. Damage to earlier nights cannot change the live release, and must not delay a takedown.
         """
         live_night = self.live_night or date.min
         for night in self.store.nights():

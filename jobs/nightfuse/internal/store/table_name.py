@@ -2,7 +2,7 @@
 
 If two configs named the same store by mistake, each would replace the other's nights. So the first run saves its
 config's `name` in the store's `table.json`, and later commands compare their own with it. A config need not have a
-name, and None then counts as one. `nightfuse adopt` changes the recorded name on purpose.
+name, and None is then compared like any other name. `nightfuse adopt` changes the recorded name on purpose.
 """
 
 from uuid import uuid4
@@ -21,7 +21,8 @@ class TableName(Record):
 
     Attributes:
         name: The `name` in the table's config, or None if it has none.
-        id: A random id, by which a sink recognises the store that it was filled from. It survives a change of name.
+        id: A random id, by which a sink, such as PostgreSQL, recognises the store that it was filled from. It survives
+            a change of name.
     """
 
     name: str | None

@@ -1,7 +1,8 @@
 """Keep blocked documents out of everything that nightfuse stores, serves and copies.
 
-A block takes effect in two ways. Whoever reads a release gets it without the blocked documents as soon as the block
-is committed. The table's rows are then written again, for engines that read the Delta table directly.
+A *block* is an order to leave a document out of every ranking, as for a takedown request. It takes effect in two ways.
+Whoever reads a release gets it without the blocked documents as soon as the block is committed. The table's rows are
+then written again, for engines that read the Delta table directly.
 
 - `block_list` is the stored list of blocks, and builds a `block_filter`, which recognises the blocked ids.
 - `reading` gives rankings and texts without blocked documents. Sinks get nothing but its `FilteredRelease`.
@@ -10,5 +11,6 @@ is committed. The table's rows are then written again, for engines that read the
 - `enforcement` blocks and unblocks documents, and brings every night of the table into line.
 - `checks` looks for blocked documents in the table, for `verify` and `status`.
 
-This file imports nothing, because `block_list` and `block_filter` sit below the store and the others sit above it.
+This file imports nothing, because `block_list` and `block_filter` are imported by the store, while the other modules
+import the store.
 """

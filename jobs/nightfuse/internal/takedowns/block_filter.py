@@ -1,7 +1,8 @@
 """Recognise blocked ids, and remove them from rankings.
 
-A block names an id or a prefix of ids. It also covers the chunks of a blocked document, which are found by applying
-the pattern `fusion.document` to a chunk's id.
+A *block* is an order to leave a document out, as for a takedown request, and `block_list` builds a filter from the
+blocks in force. A block names an id or a prefix of ids. It also covers the chunks of a blocked document, which are
+found by applying the regular expression in the setting `fusion.document` to a chunk's id.
 """
 
 import re
@@ -27,7 +28,7 @@ ID_COLUMNS = ("doc_id", "chunk_id")
 
 @dataclass(frozen=True)
 class BlockFilter:
-    """The ids that are blocked at one moment. It is false if there are none, and implements `kernel.IdFilter`.
+    """The ids that are blocked at one moment. It is false if there are none, and implements `fusion.kernel.IdFilter`.
 
     Attributes:
         ids: The blocked ids.
@@ -50,7 +51,7 @@ class BlockFilter:
     def __contains__(self, doc_id: str) -> bool:
         if self._is_named(doc_id):
             return True
-        # The first test saves creating a generator for each hit of a lookup.
+        # Testing `self.patterns` first saves creating a generator for each hit of a lookup.
         return bool(self.patterns) and any(
             self._is_named(extract_document_id(doc_id, pattern)) for pattern in self.patterns
         )
@@ -91,8 +92,8 @@ class BlockFilter:
         if not is_blocked.any():
             return rows
         rows = rows.filter(~is_blocked)
-        queries = factorize_strings(rows["query_id"]) if "query_id" in rows.schema.names else np.zeros(len(rows))
-        lengths = np.diff(np.flatnonzero(mark_run_starts(queries)), append=len(rows))
+        query_codes = factorize_strings(rows["query_id"]) if "query_id" in rows.schema.names else np.zeros(len(rows))
+        lengths = np.diff(np.flatnonzero(mark_run_starts(query_codes)), append=len(rows))
         return rows.set_column(rows.schema.get_field_index("rank"), "rank", pa.array(compute_positions(lengths)))
 
     @cached_property

@@ -1,6 +1,7 @@
 """The store's blocks, past and present.
 
-Like a night's history, the block list is an immutable file that a commit names. A commit's id is its time in
+A *block* is an order to leave a document out of every ranking, as for a takedown request. Each version of the block
+list is an immutable file that a commit to the Delta table names (see `store.commits`). A commit's id is its time in
 nanoseconds. A lifted block stays in the list, so the list can tell what was blocked as of any earlier commit.
 """
 
@@ -21,8 +22,8 @@ class BlockEntry(Record):
         doc_id: The blocked id or prefix.
         is_prefix: Whether the block covers every id that starts with `doc_id`.
         reason: The note that was given with the block.
-        document: The setting `fusion.document` at the time. With it, the block also finds chunks in nights that were
-            fused without that setting.
+        document: The setting `fusion.document` at the time, which is a regular expression that finds a document's id in
+            a chunk's id. With it, the block also finds chunks in nights that were fused without that setting.
         since: The id of the commit that made the block.
         until: The id of the commit that lifted it, or None while it is in force.
     """

@@ -1,4 +1,9 @@
-"""Look for blocked documents in the rows that the table holds. Nothing here changes the table."""
+"""Look for blocked documents in the rows that the table holds. Nothing here changes the table.
+
+A document is *blocked* if the block list (`block_list`) orders it out of every ranking, as for a takedown request.
+`verify`, `status` and the rewriting of rows all use these checks. A *snapshot* is the Delta table at one version
+(`store.table`).
+"""
 
 from contextlib import suppress
 from datetime import date
@@ -41,12 +46,12 @@ def describe_block_problem(snapshot: Snapshot, night: date, release: Manifest | 
     if blocked_ids:
         return f"The rows of {night} hold {min(blocked_ids)!r}, which is blocked."
     if release and in_table.holds(release) and can_restore_unblocked_hits(release, snapshot.block_list):
-        return f"The rows of {night} may lack a document that was unblocked."
+        return f"The rows of {night} may be missing a document that was unblocked."
     return None
 
 
 def find_nights_with_restored_blocks(snapshot: Snapshot, nights: list[date] | None = None) -> list[date]:
-    """Return the nights into which another writer has put a blocked document, for `status` and the pages.
+    """Return the nights into which another writer has put a blocked document, for `status` and the web pages.
 
     To stay quick, this reads only the nights that another writer may have touched.
 
@@ -76,7 +81,7 @@ def can_restore_unblocked_hits(release: Manifest, block_list: BlockList) -> bool
     """Return whether writing a release's rows again could bring back a document that was unblocked.
 
     A document that was removed after the fusion is still in the release's unfiltered files. One that was blocked
-    before the fusion takes a new fusion, and for a reranked release that is left to a run.
+    before the fusion needs a new fusion, and for a reranked release that is left to a run.
     """
     if block_list.has_unblocked_since(release.filtered_at):
         return True

@@ -1,7 +1,8 @@
 """Block and unblock documents, and bring every night of the table into line with the block list.
 
-Both operations commit the block list first, and from then on nightfuse's own readers follow it. They then write the
-nights again, one commit for each. If that is interrupted, repeating the operation completes it.
+This implements `nightfuse block` and `nightfuse unblock`, which serve takedown requests. Both commit the block list
+first, and from then on nightfuse's own readers follow it. They then rewrite the nights' rows in the Delta table, one
+commit for each. If that is interrupted, repeating the operation completes it.
 """
 
 import re
@@ -160,18 +161,18 @@ def unblock(store: Store, ids: list[str], is_prefix: bool) -> BlockResult:
     return enforce(store)
 
 
-def enforce(store: Store, only: date | None = None) -> BlockResult:
-    """Make the table's rows agree with the block list, starting with the live night.
+def enforce(store: Store, only_night: date | None = None) -> BlockResult:
+    """Make the table's rows agree with the block list, starting with the newest night.
 
     Args:
         store: The store to change.
-        only: The one night to write again. The default is every night in the table.
+        only_night: The one night to write again. The default is every night in the table.
 
     Returns:
         What was done. A night that fails is listed there, and does not stop the others.
     """
     result = BlockResult()
-    nights = [only] if only else list(reversed(Snapshot(store).files))
+    nights = [only_night] if only_night else list(reversed(Snapshot(store).files))
     for night in nights:
         try:
             _enforce_night(store, night, result)
@@ -193,8 +194,8 @@ def read_id_file(location: str) -> list[str]:
         has_columns = is_table and ("," in doc_id or ";" in doc_id)
         if has_columns or _NOT_A_PLAIN_ID.search(doc_id):
             raise NightfuseError(
-                f"{location}, line {number}: {line[:80]!r} is not one plain id. Save one id a line, with no quotes or "
-                "other columns. An id that really looks like this can be given as an argument."
+                f"{location}, line {number}: {line[:80]!r} is not one plain id. Put one id on each line, with no "
+                "quotes or other columns. An id that really looks like this can be given as an argument."
             )
         if doc_id:
             ids.append(doc_id)
@@ -203,13 +204,13 @@ def read_id_file(location: str) -> list[str]:
 
 
 def _clean_ids(ids: list[str]) -> list[str]:
-    """Strip whitespace as the dump readers do, drop duplicates, and refuse what cannot be an id."""
+    """Strip whitespace as the readers of hits do, drop duplicates, and refuse what cannot be an id."""
     cleaned = list(dict.fromkeys(doc_id.strip(WHITESPACE) for doc_id in ids))
     if not 0 < len(cleaned) <= MAX_IDS:
         raise NightfuseError(f"Name from 1 to {MAX_IDS:,} ids.")
     for doc_id in cleaned:
         if not 0 < len(doc_id) <= limits.MAX_ID_BYTES or _LONE_SURROGATE.search(doc_id):
-            raise NightfuseError(f"{doc_id[:80]!r} is no id: it is empty, too long or not valid Unicode.")
+            raise NightfuseError(f"{doc_id[:80]!r} is not a valid id: it is empty, too long or not valid Unicode.")
     return cleaned
 
 
@@ -258,6 +259,7 @@ def _enforce_night(store: Store, night: date, result: BlockResult) -> None:
     if was_rewritten:
         result.nights.append(night)
     block_list = snapshot.block_list
+    # `marker` is the id of the list's last commit, so `marker - 1` stands for the moment just before it.
     was_last_change_an_unblock = block_list.has_unblocked_since(block_list.marker - 1)
     if release and was_last_change_an_unblock:
         may_still_be_missing = block_list.has_unblocked_since(release.fused_at) or not in_table.holds(release)

@@ -1,5 +1,8 @@
 """Make a release's rows agree with the block list before they are committed.
 
+A release is one version of a night's rankings, and the block list names the documents that are taken down. The night's
+history (`store.history`) says which release the Delta table holds.
+
 Everything that puts rows into the table commits through this module: a run, a rollback, a repair, and a block itself.
 The block list is committed to the same Delta log, and a commit lands only on the version that it was decided on. So
 either the writer sees a new block, or the block sees what the writer has committed.
@@ -35,7 +38,7 @@ log = logging.getLogger("nightfuse.block")
 
 
 class Rewriting(Record):
-    """A run record that keeps vacuum away from the rewritten files until they are committed."""
+    """A record that looks like a run in progress, so that vacuum leaves the uncommitted, rewritten files alone."""
 
 
 def change_night(store: Store, night: date, decide: Callable[[Snapshot], History | None]) -> bool:
@@ -107,7 +110,7 @@ class BlockAwarePublisher:
 
     def _rewrite(self, original: Manifest, block_list: BlockList) -> Manifest:
         """Return the same release if it agrees with the block list, and otherwise save and return a new manifest."""
-        engine = rebuild.create_local_engine(0, f"block {self._night}")
+        engine = rebuild.create_local_engine(decoded_bytes=0, job=f"block {self._night}")
         release = original
         if checks.can_restore_unblocked_hits(release, block_list):
             release = self._restore_unblocked(release, block_list, engine)
@@ -127,12 +130,13 @@ class BlockAwarePublisher:
                 fused = rebuild.fuse_again(self._store, release, block_list.filter_for(release), block_list.marker)
                 return texts.add_missing_texts(fused, self._store, engine)
             except NightfuseError as error:  # This failure must not keep a block from taking effect.
-                log.warning("%s still lacks what was unblocked: %s", self._night, error)
+                log.warning("%s is still missing the unblocked documents: %s", self._night, error)
         return release
 
     def _remove_blocked(self, release: Manifest, block_list: BlockList, engine: Engine) -> Manifest:
         """Return the release with new files in place of those that hold a blocked document."""
         blocked = block_list.filter_for(release)
+        # All three values are commit ids of the block list. A release that has seen this version needs no filtering.
         if not blocked or max(release.fused_at, release.filtered_at) >= block_list.marker:
             return release
         tasks = [partial(self._filter_bucket, release, bucket, blocked) for bucket in range(len(release.files))]
@@ -148,7 +152,7 @@ class BlockAwarePublisher:
         )
 
     def _filter_bucket(self, release: Manifest, bucket: int, blocked: BlockFilter) -> tuple[DataFile, bool]:
-        """Return a file of the bucket's rows without blocked documents, and whether a query has lost all its hits."""
+        """Return `release.files[bucket]` without blocked documents, and whether a query has lost all its hits."""
         file = release.files[bucket]
         blocked_ids = checks.find_blocked_in_file(self._store, release, file, blocked)
         if not blocked_ids:

@@ -1,7 +1,8 @@
 """Read a release's rankings and texts without the documents that are blocked now.
 
-The stored files can still hold such documents. A block is committed before the rows are written again, releases that
-are not current are not written again at all, and stored texts are shared between releases.
+A release is one version of a night's rankings, and a *block* takes a document out of all rankings, as for a takedown
+request. The stored files can still hold blocked documents. A block is committed before the rows are written again,
+releases that are not current are not written again at all, and stored texts are shared between releases.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -45,7 +46,7 @@ class FilteredRelease:
     Each of the three functions starts from the beginning whenever it is called, and reads one batch at a time.
 
     Attributes:
-        night: The release's night. This and the next two are None in `NO_RELEASE`.
+        night: The release's night. In `NO_RELEASE` it is None, and so are `release_id` and `degraded`.
         release_id: The release's id.
         degraded: Whether an optional model was left out of the release.
         read_hits: Yields whole rankings with `query_id`, `doc_id`, `rank` and `score`. Depending on the release's
@@ -63,7 +64,9 @@ class FilteredRelease:
 
 
 # A table whose nights have all been withdrawn has nothing to copy.
-NO_RELEASE = FilteredRelease(None, None, None, read_hits=list, read_texts=list, read_questions=list)
+NO_RELEASE = FilteredRelease(
+    night=None, release_id=None, degraded=None, read_hits=list, read_texts=list, read_questions=list
+)
 
 
 def open_rankings(snapshot: Snapshot, release: Draft) -> FilteredRankings:

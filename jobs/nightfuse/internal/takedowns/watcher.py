@@ -1,7 +1,8 @@
 """Keep a reader's copy of the block list up to date, whether or not the reader is ever refreshed.
 
-The lookups themselves trigger the checks. An idle reader therefore sends no requests, and a reader that was frozen or
-forked needs no background thread to have survived.
+The block list names the documents that are taken down, and `serving.tracker` asks for it at every lookup. The lookups
+themselves trigger the checks. An idle reader therefore sends no requests, and a reader that was frozen or forked needs
+no background thread to have survived.
 """
 
 import logging
@@ -63,7 +64,7 @@ class BlockWatcher:
 
     def update(self, blocks: BlockList) -> None:
         """Take a list that was just read from the store, unless a newer one is known."""
-        if blocks.marker > self._blocks.marker:
+        if blocks.marker > self._blocks.marker:  # `marker` is the list's commit id, which grows with each version.
             self._blocks = blocks
 
     def reset(self, blocks: BlockList) -> None:

@@ -1,6 +1,7 @@
 """The PostgreSQL sink keeps the live release in three tables, which readers query through one view.
 
-A sync is one transaction with two steps:
+The live release is the published rankings of the newest night, and `sinks.syncing` copies it here. Such a *sync* is one
+transaction with two steps:
 
 1. It loads and indexes three new tables (`tables`). This takes most of the time, and holds up no reader.
 2. It swaps them in: the view is pointed at the new tables, which take over the access rules of the old ones
@@ -202,7 +203,8 @@ class PostgresSink(Sink):
     ) -> None:
         """Create the view on these tables, or point the existing view at them."""
         # This takes the view's lock, so that nobody changes its options after we read them. A view with joins cannot
-        # have a check_option. LOCK TABLE would lock the tables too, which the view's owner may have no right to do.
+        # have a check_option, so the statement changes nothing. We avoid LOCK TABLE because it would lock the tables
+        # too, which the view's owner may have no right to do.
         self._connection.execute(sql.SQL("ALTER VIEW IF EXISTS {} RESET (check_option)").format(view.identifier))
         definition = _DEFINE_VIEW.format(
             view=view.identifier,

@@ -1,8 +1,9 @@
 """Read the access rules that an administrator has set in PostgreSQL, so that a sync can set them again.
 
-A new table starts with no policies and with the database's default privileges, and CREATE OR REPLACE VIEW resets a
-view's options. Each query below has the server write the SQL that restores one kind of rule, with the server's own
-quoting. A role that is printed as `regrole` is quoted too, and the role 0 stands for PUBLIC.
+A *sync* replaces the tables behind the view of rankings with new ones. A new table starts with no policies and with the
+database's default privileges, and CREATE OR REPLACE VIEW resets a view's options. Each query below has the server write
+the SQL that restores one kind of rule, with the server's own quoting. A role that is printed as `regrole` is quoted
+too, and the role 0 stands for PUBLIC.
 """
 
 import psycopg

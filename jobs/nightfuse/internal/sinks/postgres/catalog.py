@@ -1,7 +1,8 @@
 """Find a store's view and tables in PostgreSQL, even if an administrator has renamed the view or moved them.
 
-A view is recognised by its comment, which begins with the id of the store that filled it. A table is recognised by
-its name, such as `nightfuse_fused_hits_0a1b2c3d`.
+A *sync* copies the newest rankings of a nightfuse store into three tables behind one view. A view is recognised by its
+comment, which begins with the id of the store that filled it. A table is recognised by its name, such as
+`nightfuse_fused_hits_0a1b2c3d`.
 """
 
 import re
@@ -81,7 +82,7 @@ def find_target(connection: psycopg.Connection, view_name: str, store_id: str) -
     """Find the view and the tables that a sync from a store replaces.
 
     A sync creates them in the user's first schema, under names that begin with `view_name`. The view is found through
-    its tables if it has moved since, and the tables are found through the view if they have.
+    its tables if the view has moved since, and the tables are found through the view if the tables have moved.
 
     Args:
         connection: The sync's connection.

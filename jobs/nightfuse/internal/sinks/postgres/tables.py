@@ -1,4 +1,7 @@
-"""Create, fill and index the tables behind the PostgreSQL view."""
+"""Create, fill and index the tables behind the PostgreSQL view.
+
+Each sync of the PostgreSQL sink loads the fused hits, the documents' texts and the queries' questions into new tables.
+"""
 
 from collections.abc import Iterable
 
