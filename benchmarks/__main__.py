@@ -1,47 +1,70 @@
-"""`python -m benchmarks [SUITE...]` prints Markdown tables."""
+"""The benchmarks' command line: `python -m benchmarks [SUITE...]` prints a Markdown table for each suite."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import pages, serving, suites
+from benchmarks import Table, comparisons, memory, nightly_run, pages, serving
 from benchmarks.night import Shape
 
-SUITES = {
-    suite.__name__: suite
-    for suite in (
-        suites.night,
-        suites.sizes,
-        suites.live,
-        suites.audit,
-        suites.ranx,
-        serving.serving,
-        serving.texts,
-        pages.pages,
-        suites.dag,
-        suites.shapes,
-        suites.memory,
-        suites.large,
-    )
+SUITES: dict[str, Callable[[Path, Shape], Table]] = {
+    "night": comparisons.compare_whole_night,
+    "sizes": comparisons.compare_disk_sizes,
+    "large": comparisons.compare_large_night,
+    "ranx": comparisons.compare_with_ranx,
+    "audit": nightly_run.time_model_checks,
+    "dag": nightly_run.time_dag,
+    "shapes": nightly_run.time_input_shapes,
+    "memory": memory.check_memory_plans,
+    "live": serving.time_live_query,
+    "serving": serving.time_serving,
+    "texts": serving.time_texts,
+    "pages": pages.time_front_page,
 }
+DEFAULT_SUITES = ["night", "sizes", "ranx", "live", "serving"]
 
-parser = ArgumentParser(description="; ".join(f"{name}: {suite.__doc__}" for name, suite in SUITES.items()))
-parser.add_argument(
-    "suites",
-    nargs="*",
-    default=["night", "sizes", "ranx", "live", "serving"],
-    metavar="SUITE",
-    help="default: %(default)s",
-)
-parser.add_argument("--queries", type=int, default=100_000, help="the night's size; a multiple of 10,000")
-parser.add_argument("--folder", type=Path, help="keep the generated nights here, to use them again")
-arguments = parser.parse_args()
-if unknown := set(arguments.suites) - SUITES.keys():
-    parser.error(f"no such suite: {', '.join(unknown)}")
+# The number of files grows with the night, so that a file has the same number of rows at every size.
+_QUERIES_PER_FILE = 100
 
-with TemporaryDirectory(prefix="nightfuse-bench-") as scratch:
-    shape = Shape(queries=arguments.queries, files=arguments.queries // 100)
-    for name in arguments.suites:
-        for number, row in enumerate(SUITES[name]((arguments.folder or Path(scratch)).absolute(), shape)):
-            print(f"| {' | '.join(row)} |" + ("" if number else "\n|---" + "|--:" * (len(row) - 1) + "|"), flush=True)
-        print()
+
+def main() -> None:
+    """Run the suites that the command line names, one after another."""
+    arguments = _parse_arguments()
+    shape = Shape(queries=arguments.queries, files=arguments.queries // _QUERIES_PER_FILE)
+    with TemporaryDirectory(prefix="nightfuse-bench-") as scratch:
+        root = arguments.folder or Path(scratch)
+        for name in arguments.suites:
+            _print_table(SUITES[name](root.absolute(), shape))
+
+
+def _parse_arguments() -> Namespace:
+    summaries = [f"{name}: {str(suite.__doc__).splitlines()[0]}" for name, suite in SUITES.items()]
+    parser = ArgumentParser(description=" ".join(summaries))
+    parser.add_argument("suites", nargs="*", default=DEFAULT_SUITES, metavar="SUITE", help="default: %(default)s")
+    parser.add_argument("--queries", type=int, default=100_000, help="the night's queries, a multiple of 10,000")
+    parser.add_argument("--folder", type=Path, help="keep the generated nights here, to use them again")
+    arguments = parser.parse_args()
+
+    unknown = [name for name in arguments.suites if name not in SUITES]
+    if unknown:
+        parser.error(f"no such suite: {', '.join(unknown)}. Choose from {', '.join(SUITES)}.")
+    return arguments
+
+
+def _print_table(table: Table) -> None:
+    """Print each row as soon as it is measured, because a suite can take many minutes."""
+    heading = next(table)
+    _print_row(heading)
+    print("|---" + "|--:" * (len(heading) - 1) + "|", flush=True)
+    for row in table:
+        _print_row(row)
+    print()
+
+
+def _print_row(cells: list[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

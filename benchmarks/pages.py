@@ -1,4 +1,4 @@
-"""Measure whether the front page gets slower as a store gains nights. It should not."""
+"""The suite that checks that a table's front page, which lists its nights, stays fast as the store gains nights."""
 
 import statistics
 import timeit
@@ -6,9 +6,9 @@ from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 
-from benchmarks.bench import Bench
+from benchmarks import Table
 from benchmarks.night import NIGHT, Shape
-from benchmarks.suites import Table
+from benchmarks.project import BenchProject
 from nightfuse import Project
 from nightfuse.internal.pages.front import render_front_page
 from nightfuse.internal.pages.pinned_project import PinnedProject
@@ -21,7 +21,7 @@ _ROUNDS = 9
 _TINY_NIGHT = Shape(queries=40, hits=20, files=4)
 
 
-def pages(root: Path, _: Shape) -> Table:
+def time_front_page(root: Path, _shape: Shape) -> Table:
     """Time the front page of a store with 400 nights against one with 60. Nothing is vacuumed."""
     config_paths = {count: _publish_nights(root / f"pages-{count}", count) for count in _NIGHT_COUNTS}
 
@@ -40,17 +40,16 @@ def pages(root: Path, _: Shape) -> Table:
 
 def _publish_nights(folder: Path, night_count: int) -> Path:
     """Create a project that publishes the same dumps on consecutive nights, and return the path of its config."""
-    bench = Bench(folder, _TINY_NIGHT)
-    config_path = bench.root / "nightfuse.yaml"
-    project = Project(config_path)
+    bench_project = BenchProject(folder, _TINY_NIGHT)
+    project = Project(bench_project.config_path)
     for days_ago in reversed(range(night_count)):
         night = date.fromisoformat(NIGHT) - timedelta(days=days_ago)
-        for dump_folder in bench.folders.values():
+        for dump_folder in bench_project.dump_folders.values():
             link = dump_folder.with_name(str(night))
             if not link.exists():
                 link.symlink_to(NIGHT)
         project.run(night, engine="local", no_wait=True)
-    return config_path
+    return bench_project.config_path
 
 
 def _render_front_page(config_path: Path) -> str:

@@ -1,4 +1,13 @@
-"""The same fusion by other means, from files to a written result: `python -m benchmarks.peers NAME OUT FOLDER...`"""
+"""The peers, which are the programs that nightfuse is compared with.
+
+Each peer reads one dump for each model, fuses the lists with Reciprocal Rank Fusion (RRF), and writes the top hits of
+each query to a new folder. The result is Parquet, with the columns `query_id`, `doc_id`, `rank` and `score`. A peer
+runs as a process of its own:
+
+    python -m benchmarks.peers NAME OUTPUT_FOLDER DUMP...
+
+Libraries are imported inside the functions, so that a peer's time includes its own imports and no others.
+"""
 
 import os
 import sys
@@ -8,99 +17,115 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
-K, TOP_K = 60, 100
+# These values are nightfuse's defaults, so that all programs compute the same rankings.
+RRF_K = 60
+TOP_K = 100
 
 
-def _spark(out: str, folders: list[str], job: Callable[[list[Any]], Any]) -> None:
+def fuse_with_spark(output_folder: str, dumps: list[str], job: Callable[[list[Any]], Any]) -> None:
+    """Start a local Spark session, and write the DataFrame that `job` makes from one DataFrame for each dump."""
     from nightfuse.internal.engine.spark import launch
 
-    began = time.monotonic()
+    started_at = time.monotonic()
     os.environ.update(launch.build_environment("local[*]"))
     from pyspark.sql import SparkSession
 
     builder = SparkSession.builder.master("local[*]").config("spark.ui.enabled", "false")
     spark = builder.config("spark.driver.memory", "8g").getOrCreate()
-    print(f"started in {time.monotonic() - began:.1f} s", file=sys.stderr)
-    job([spark.read.parquet(folder) for folder in folders]).write.mode("overwrite").parquet(out)
+    # `benchmarks.measure` reads Spark's start time from this line.
+    print(f"started in {time.monotonic() - started_at:.1f} s", file=sys.stderr)
+
+    frames = [spark.read.parquet(dump) for dump in dumps]
+    job(frames).write.mode("overwrite").parquet(output_folder)
     spark.stop()
 
 
-def _by_window(frames: list[Any], repartition: bool) -> Any:
+def _fuse_frames_with_window(frames: list[Any], repartition: bool) -> Any:
+    """Fuse DataFrames in the textbook way, with a union, a `groupBy` and a window.
+
+    With `repartition`, one shuffle by query serves both the `groupBy` and the window.
+    """
     from pyspark.sql import Window
     from pyspark.sql import functions as f
 
-    hits = reduce(lambda a, b: a.unionByName(b), (frame.select("query_id", "doc_id", "rank") for frame in frames))
+    hits_of_models = [frame.select("query_id", "doc_id", "rank") for frame in frames]
+    hits = reduce(lambda left, right: left.unionByName(right), hits_of_models)
     if repartition:
         hits = hits.repartition("query_id")
-    summed = hits.groupBy("query_id", "doc_id").agg(f.sum(1 / (f.col("rank") + K)).alias("score"))
-    order = Window.partitionBy("query_id").orderBy(f.desc("score"), "doc_id")
-    return summed.withColumn("rank", f.row_number().over(order)).where(f.col("rank") <= TOP_K)
+    scored = hits.groupBy("query_id", "doc_id").agg(f.sum(1 / (f.col("rank") + RRF_K)).alias("score"))
+    best_first = Window.partitionBy("query_id").orderBy(f.desc("score"), "doc_id")
+    return scored.withColumn("rank", f.row_number().over(best_first)).where(f.col("rank") <= TOP_K)
 
 
-def _by_nightfuse(frames: list[Any]) -> Any:
+def _fuse_frames_with_nightfuse(frames: list[Any]) -> Any:
     from nightfuse.spark import fuse
 
-    return fuse({f"m{number}": frame for number, frame in enumerate(frames)}, k=K, top_k=TOP_K)
+    return fuse({f"m{number}": frame for number, frame in enumerate(frames)}, k=RRF_K, top_k=TOP_K)
 
 
-def with_duckdb(out: str, folders: list[str]) -> None:
+def fuse_with_duckdb(output_folder: str, dumps: list[str]) -> None:
+    """Fuse folders of Parquet files in one DuckDB query, which spills to disk if it needs more than 12 GB."""
     import duckdb
 
-    Path(out).mkdir()
-    duckdb.execute(f"SET memory_limit = '12GB'; SET temp_directory = '{out}.spill'")
+    Path(output_folder).mkdir()
+    patterns = [f"{dump}/*.parquet" for dump in dumps]
+    duckdb.execute(f"SET memory_limit = '12GB'; SET temp_directory = '{output_folder}.spill'")
     duckdb.execute(f"""
         COPY (
             SELECT *, row_number() OVER (PARTITION BY query_id ORDER BY score DESC, doc_id) AS rank
             FROM (
-                SELECT query_id, doc_id, sum(1 / ({K} + rank)::DOUBLE) AS score
-                FROM read_parquet({[f"{folder}/*.parquet" for folder in folders]}) GROUP BY ALL
+                SELECT query_id, doc_id, sum(1 / ({RRF_K} + rank)::DOUBLE) AS score
+                FROM read_parquet({patterns}) GROUP BY ALL
             ) QUALIFY rank <= {TOP_K}
-        ) TO '{out}/fused.parquet'
+        ) TO '{output_folder}/fused.parquet'
     """)
 
 
-def with_polars(out: str, folders: list[str]) -> None:
+def fuse_with_polars(output_folder: str, dumps: list[str]) -> None:
+    """Fuse folders of Parquet files in one lazy Polars query."""
     import polars as pl
 
-    Path(out).mkdir()
-    hits = pl.scan_parquet([f"{folder}/*.parquet" for folder in folders])
-    summed = hits.group_by("query_id", "doc_id").agg(score=(1 / (pl.col("rank") + K)).sum())
-    ordered = summed.sort(["query_id", "score", "doc_id"], descending=[False, True, False])
-    ranked = ordered.with_columns(rank=pl.int_range(1, pl.len() + 1).over("query_id"))
-    ranked.filter(pl.col("rank") <= TOP_K).sink_parquet(f"{out}/fused.parquet")
+    Path(output_folder).mkdir()
+    hits = pl.scan_parquet([f"{dump}/*.parquet" for dump in dumps])
+    scored = hits.group_by("query_id", "doc_id").agg(score=(1 / (pl.col("rank") + RRF_K)).sum())
+    best_first = scored.sort(["query_id", "score", "doc_id"], descending=[False, True, False])
+    ranked = best_first.with_columns(rank=pl.int_range(1, pl.len() + 1).over("query_id"))
+    ranked.filter(pl.col("rank") <= TOP_K).sink_parquet(f"{output_folder}/fused.parquet")
 
 
-def with_ranx(out: str, folders: list[str]) -> None:
+def fuse_with_ranx(output_folder: str, dumps: list[str]) -> None:
+    """Fuse dumps with ranx. Each dump is either a TREC file or a folder of Parquet files."""
     import pyarrow as pa
     import pyarrow.parquet as pq
     from ranx import Run, fuse
 
-    def run_of(path: str) -> Any:
-        if Path(path).is_file():
-            return Run.from_file(path, kind="trec")
-        frame = pq.read_table(path).to_pandas().astype({"query_id": object, "doc_id": object, "score": float})
+    def read_run(dump: str) -> Any:
+        if Path(dump).is_file():
+            return Run.from_file(dump, kind="trec")
+        frame = pq.read_table(dump).to_pandas().astype({"query_id": object, "doc_id": object, "score": float})
         return Run.from_df(frame, q_id_col="query_id")
 
-    runs = [run_of(path) for path in folders]
-    fused = fuse(runs, norm=None, method="rrf", params={"k": K}).to_dict()
+    runs = [read_run(dump) for dump in dumps]
+    scores_by_query = fuse(runs, norm=None, method="rrf", params={"k": RRF_K}).to_dict()
     rows = [
-        (query, doc, rank, score)
-        for query, hits in fused.items()
-        for rank, (doc, score) in enumerate(list(hits.items())[:TOP_K], 1)
+        (query_id, doc_id, rank, score)
+        for query_id, scores in scores_by_query.items()
+        for rank, (doc_id, score) in enumerate(list(scores.items())[:TOP_K], 1)
     ]
-    Path(out).mkdir()
-    names = ["query_id", "doc_id", "rank", "score"]
-    pq.write_table(pa.table(list(map(list, zip(*rows, strict=True))), names), f"{out}/fused.parquet")
+    Path(output_folder).mkdir()
+    table = pa.table([list(column) for column in zip(*rows, strict=True)], ["query_id", "doc_id", "rank", "score"])
+    pq.write_table(table, f"{output_folder}/fused.parquet")
 
 
 PEERS: dict[str, Callable[[str, list[str]], None]] = {
-    "textbook PySpark": partial(_spark, job=partial(_by_window, repartition=False)),
-    "tuned PySpark": partial(_spark, job=partial(_by_window, repartition=True)),
-    "nightfuse.spark.fuse": partial(_spark, job=_by_nightfuse),
-    "DuckDB": with_duckdb,
-    "Polars": with_polars,
-    "ranx": with_ranx,
+    "textbook PySpark": partial(fuse_with_spark, job=partial(_fuse_frames_with_window, repartition=False)),
+    "tuned PySpark": partial(fuse_with_spark, job=partial(_fuse_frames_with_window, repartition=True)),
+    "nightfuse.spark.fuse": partial(fuse_with_spark, job=_fuse_frames_with_nightfuse),
+    "DuckDB": fuse_with_duckdb,
+    "Polars": fuse_with_polars,
+    "ranx": fuse_with_ranx,
 }
 
 if __name__ == "__main__":
-    PEERS[sys.argv[1]](sys.argv[2], sys.argv[3:])
+    peer_name, output_argument, *dump_arguments = sys.argv[1:]
+    PEERS[peer_name](output_argument, dump_arguments)
