@@ -67,7 +67,7 @@ def test_publish_roll_back_and_vacuum_on_s3(tmp_path, moto):
     )
 
     interrupted = """
-from nightfuse import files
+from nightfuse.internal import files
 files.write("s3://team/object", b"old")
 try:
     with files.create("s3://team/object") as file:

@@ -86,7 +86,7 @@ def upload(project, root, access):
     """The project's dumps and texts."""
     code = """
 import sys, pathlib
-from nightfuse import clouds, files
+from nightfuse.internal import clouds, files
 cloud, _ = clouds.resolve(sys.argv[1])
 if not files.exists("/".join(sys.argv[1].split("/")[:3])):
     cloud.files.create_dir(cloud.root)
