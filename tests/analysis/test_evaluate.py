@@ -52,7 +52,9 @@ def test_measures_equal_trec_evals(output, judgements, results, threshold, data)
     rankings = {query: sorted(docs, key=lambda doc: (docs[doc], doc), reverse=True) for query, docs in run.items()}
     judge = Evaluator(qrels.read_qrels(str(folder / f"qrels.{judgements}")), 10, threshold)
     theirs = {(name, query): value for name, query, value in map(str.split, (folder / f"out.test.{output}").open())}
-    for name, values in judge.measure(rankings, 1000).items():
+    measures = judge.measure(rankings, 1000)
+    assert measures.keys() == NAMES.keys()
+    for name, values in measures.items():
         for query, value in [*zip(judge.queries, values, strict=True), ("all", values.mean())]:
             assert f"{value:.4f}" == theirs[NAMES[name], query]
 

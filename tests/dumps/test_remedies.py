@@ -77,6 +77,14 @@ def randomly_ordered_dump(seed):
     return files, chance.choice([{}, {}, {"scores": "similarity"}, {"scores": "distance"}]), shards
 
 
+def test_the_offers_in_a_refusal_are_recognised(tmp_path):
+    # The tests below pass for a refusal without offers, so they depend on `offers_in` understanding the wording.
+    write_files(tmp_path, REFUSED["distance-that-falls"].files)
+    offers = offers_in(refusal_of(tmp_path, {}))
+    assert [Remedy("scores", "similarity")] in offers
+    assert [Remedy("order", "score")] in offers
+
+
 @pytest.mark.parametrize("seed", range(150))
 def test_every_offer_about_the_order_works(seed, tmp_path):
     files, settings, shards = randomly_ordered_dump(seed)

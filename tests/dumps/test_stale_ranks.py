@@ -99,6 +99,7 @@ def test_stale_ranks_are_refused_until_the_order_is_declared(name, layout, tmp_p
 def test_a_few_inversions_are_read_by_rank(name, layout, tmp_path):
     (tmp_path / "a.parquet").write_bytes(formats.parquet(records_of(SOUND[name], layout)))
     run, _ = read(tmp_path)
+    assert [len(hits) for hits in run.values()] == [len(scores) for scores in SOUND[name].values()]
     assert all(doc == f"d{rank}" for hits in run.values() for doc, rank in hits.items())
 
 

@@ -13,12 +13,15 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_compose_has_health_checks_loopback_ports_and_no_known_secret():
+    checked_secrets = set()
     for name, service in yaml.safe_load((ROOT / "docker-compose.yaml").read_text())["services"].items():
         assert ("healthcheck" in service) == ("build" not in service) == (name != "init")
         assert all(port.startswith("127.0.0.1:") for port in service.get("ports", []))
         for variable, value in service.get("environment", {}).items():
             if value is not None and re.search("(PASSWORD|SECRET|KEY|TOKEN|_CONN)$", variable):
                 assert re.search(r"\$\{\w+:\?", value), variable
+                checked_secrets.add(variable)
+    assert {"POSTGRES_PASSWORD", "ADMIN_PASSWORD", "SERVE_TOKEN"} <= checked_secrets
 
 
 def test_the_wheel_installs_its_dags_into_an_airflow_and_overwrites_no_other_file(tmp_path):

@@ -112,7 +112,8 @@ def test_files_and_log_use_one_profile_and_no_stray_variable(tmp_path, moto, mon
         assert done.returncode == 0, done.stderr
     assert any("object_store" in headers for headers in seen)
     assert [headers for headers in seen if "stray\n" in headers or "/stray/" in headers] == []
-    assert all("PROFILEKEY/" in headers for headers in seen if "authorization" in headers.lower())
+    signed = [headers for headers in seen if "authorization" in headers.lower()]
+    assert signed and all("PROFILEKEY/" in headers for headers in signed)
 
 
 def test_two_writers_race_without_mixing(tmp_path, moto):

@@ -60,7 +60,7 @@ def test_backing_off_outlasts_a_minute(monkeypatch):
 def test_a_wrong_setting_costs_a_request_for_each_query():
     pairs = [(query, str(text)) for query in "ab" for text in range(20)]
     scores, requests = by_llm(lambda _: chat("", "length"), pairs)
-    assert all("cut off" in score for score in scores) and len(requests) == 2
+    assert ["cut off" in score for score in scores] == [True] * len(pairs) and len(requests) == 2
     with pytest.raises(NightfuseError, match="refused the key"):
         by_llm(lambda _: error(400, "API key not valid. Please pass a valid API key."))
 

@@ -111,7 +111,8 @@ def test_429_waits_as_long_as_it_is_told():
 
 def test_a_long_pause_is_not_waited_out_and_nothing_more_is_sent():
     with endpoint(lambda _: (429, {"Retry-After": "3600"})) as (url, requests):
-        assert all("pause" in score for score in scored(PAIRS, method="llm", model="m", endpoint=url))
+        scores = scored(PAIRS, method="llm", model="m", endpoint=url)
+    assert ["pause" in score for score in scores] == [True] * len(PAIRS)
     assert len(requests) == 1
 
 

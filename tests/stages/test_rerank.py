@@ -118,10 +118,11 @@ def test_faulty_texts_fail_the_stage(corpus, words, on_each_engine):
 def test_a_failing_endpoint_fails_the_stage_early(reply, words, most, on_each_engine):
     project = on_each_engine
     project.fill()
-    with endpoint(lambda _: reply) as (url, requests), pytest.raises(NightfuseError, match=words):
+    with endpoint(lambda _: reply) as (url, requests):
         prepare(project, method="llm", model="m", endpoint=url)
-        project.run()
-    assert len(requests) <= most and project.release() is None
+        with pytest.raises(NightfuseError, match=words):
+            project.run()
+    assert 1 <= len(requests) <= most and project.release() is None
 
 
 def test_the_cap_is_checked_beforehand_counts_retries_and_spans_a_backfill(project):

@@ -99,7 +99,7 @@ def test_a_variable_that_cannot_be_overruled_is_refused_by_name(profile, request
         files.write("s3://team/dump", b"Files can still be written and read.")
         with pytest.raises(NightfuseError, match=f"{names[-1]}.*Rename or unset"):
             create_and_open("s3://team/refused")
-    assert not any("stray" in str(headers) for headers in requests)
+    assert requests and not any("stray" in str(headers) for headers in requests)
 
 
 def test_each_bucket_is_addressed_in_its_own_region(access, requests):

@@ -66,6 +66,7 @@ def test_a_new_night_is_filled_and_gets_the_document_back_with_its_text(on_each_
     enforcement.unblock(project.stored, ["d1"], True)
     assert project.published() == oracle.without(fused, top_k=5) and project.run().state == "up to date"
     hits = library.open(project.store).top_k_many(fused, texts=True)
+    assert [len(hits[query]) for query in fused] == [5] * len(fused)
     assert all(hit.text == f"text of {hit.doc_id}" for listed in hits.values() for hit in listed)
 
 

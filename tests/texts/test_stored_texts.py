@@ -124,10 +124,14 @@ def test_a_shard_never_gathers_many_packs(tmp_path):
 @pytest.mark.parametrize("ending", ["pack", "index", "questions"])
 def test_damaged_texts_are_refused_and_repaired(with_texts, ending):
     flip(next(with_texts.store.rglob(f"*.{ending}")), 3)
-    with pytest.raises(DamagedError):
-        library.open(with_texts.store).query_id_of("What is 1?")
-        words(with_texts)
+    if ending == "questions":
+        with pytest.raises(DamagedError):
+            library.open(with_texts.store).query_id_of("What is 1?")
+    else:
+        with pytest.raises(DamagedError):
+            words(with_texts)
     assert repair(with_texts.stored, None, write_release_report)[1] == [] and words(with_texts) == {"first"}
+    assert library.open(with_texts.store).query_id_of("What is 1?") == "q1"
 
 
 def test_questions_are_found_however_they_are_typed():
