@@ -61,6 +61,8 @@ def database(postgres_server, monkeypatch):
 
 @dataclass
 class Said:
+    """The exit code, standard output and standard error of one command."""
+
     code: int
     out: str
     err: str
@@ -68,7 +70,7 @@ class Said:
 
 @pytest.fixture
 def nightfuse(capfd, monkeypatch, tmp_path):
-    """The command line, run in this process from the test's folder."""
+    """Return a function that runs the command line in this process, from the test's folder."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("NIGHTFUSE_CONFIG", raising=False)
 

@@ -23,7 +23,7 @@ def test_any_shape_gives_its_ranking_or_a_refusal(tmp_path):
 
 
 def followed(saved, folder):
-    """The outcome once every offered remedy that is true of the file has been taken."""
+    """Read a dump, applying each suggested remedy that is correct for it, and return the lists or the last error."""
     settings, taken = {"columns": {}, "where": {}}, set()
     while isinstance(outcome := attempt(saved, folder, settings), DumpError):
         offered = [part for part in outcome.args if isinstance(part, Remedy) and part.setting not in taken]

@@ -28,7 +28,7 @@ ODD = "<img src=x onerror=alert(1)>  two  spaces & 文"
 
 
 def publish(project):
-    """Twelve models; a rolled-back, a degraded and a held release."""
+    """Run several nights of twelve models, including a rolled-back, a degraded and a held release."""
     models = {name: {"required": name != MODELS[0], "depth": 10} for name in MODELS}
     fusion, audit = {"method": "sum", "top_k": 22}, {"min_coverage": 0.5}
     project.configure(

@@ -32,7 +32,7 @@ OLD = [NIGHT + timedelta(days=day) for day in range(3)]
 
 
 class Patient(httpx.HTTPTransport):
-    """Airflow answers 500 or 503 to a write that meets another, such as a task's heartbeat, in SQLite."""
+    """A transport that retries writes, which Airflow on SQLite fails with 500 or 503 if two of them collide."""
 
     def handle_request(self, request):
         for _ in range(5):
@@ -66,13 +66,13 @@ class Live:
         return self.ended(run["dag_run_id"], dag), self.tasks(run["dag_run_id"], dag)
 
     def backfill(self, first, last, conf=None):
-        """Returns the runs of all backfills."""
+        """Start a backfill, and return the DAG runs of all backfills so far."""
         wish = {"dag_id": "nightfuse_nightly", "from_date": first, "to_date": last, "dag_run_conf": conf}
         until(lambda: self.api.post("/api/v2/backfills", json=wish).status_code != 503)
         return self.get(f"{DAG}/dagRuns", run_type="backfill", order_by="logical_date")["dag_runs"]
 
     def log(self, task, dag=DAG):
-        """Without tracebacks."""
+        """Return the messages in a task's log, without their tracebacks."""
         path = f"{dag}/dagRuns/{task['dag_run_id']}/taskInstances/{task['task_id']}/logs/{task['try_number']}"
         return "\n".join(line["event"] for line in self.get(path)["content"])
 

@@ -149,7 +149,10 @@ class StoreMachine(RuleBasedStateMachine):
 
     @rule(chance=st.randoms(use_true_random=False), cut=st.booleans())
     def damage_and_repair(self, chance, cut):
-        """One file at a time, of those that something can give back. Names are random, so the choice goes by age."""
+        """Damage one file that can be repaired, check that no wrong row is served, and repair the store.
+
+        The file is chosen by age, because file names are random and the choice must be repeatable.
+        """
         store, mendable = self.project.stored, []
         for night, model in self.nights.items():
             mendable += [

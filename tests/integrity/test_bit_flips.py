@@ -30,7 +30,7 @@ def kind_of(path):
 
 
 def check_repair(project, damaged_path, expected_rows, reranked_rows):
-    """A repair fixes any one damaged file, except that a reranked release's rows are left to a run."""
+    """Assert that a repair fixes the damaged file. Only a reranked release's rows need a new run instead."""
     _, remaining = repair(project.stored, None, write_release_report)
     if damaged_path.parent.name == f"night={NEXT}":
         assert {(finding.kind, finding.night) for finding in remaining} <= {(FindingKind.RELEASE, NEXT)}, damaged_path

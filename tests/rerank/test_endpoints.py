@@ -183,7 +183,10 @@ def test_each_kind_of_rerank_server(server):
 
 
 def embeddings(body, turn=1):
-    """With the limits of DashScope, Voyage and OpenRouter, and Gemini's indexes."""
+    """Answer an embeddings request with the limits of DashScope, Voyage and OpenRouter.
+
+    Like Gemini, the reply leaves out the index of the first embedding.
+    """
     if "encoding_format" in body:
         return error(400, "encoding_format must be base64")
     if len(body["input"]) > 10:

@@ -17,7 +17,7 @@ from tests.support.waiting import until
 
 
 def prepare(project, queries=20, documents=25, **rerank):
-    """A document's worth to `worth` is its number modulo 4."""
+    """Configure reranking with these settings, and write numbered questions and documents unless they exist."""
     project.configure(texts={"queries": "queries.jsonl", "corpus": "corpus.jsonl"}, rerank={"top_n": 5, **rerank})
     files = {
         "queries.jsonl": formats.jsonl({"_id": f"q{n}", "text": f"question {n}"} for n in range(queries)),
@@ -27,6 +27,7 @@ def prepare(project, queries=20, documents=25, **rerank):
 
 
 def worth(request):
+    """Reply as a chat model that scores a document with its number modulo 4."""
     return chat(str(int(re.search(r"document (\d+)", request.message)[1]) % 4))
 
 

@@ -48,7 +48,7 @@ def requests(monkeypatch):
 
 @pytest.fixture
 def profile(access, tmp_path):
-    """The variables that lead to S3 with a profile instead of a key."""
+    """Return the environment variables that reach the S3 emulator with an AWS profile instead of a key."""
     (tmp_path / "credentials").write_text("[team]\naws_access_key_id = PROFILEKEY\naws_secret_access_key = dummy\n")
     variables = {name: value for name, value in access.items() if "ACCESS_KEY" not in name}
     return variables | {"AWS_PROFILE": "team", "AWS_SHARED_CREDENTIALS_FILE": str(tmp_path / "credentials")}

@@ -25,7 +25,7 @@ def runs_of(night):
 
 
 def write_file(path, content):
-    """At a fixed time, so that a test can bring back the very files that the store was made from."""
+    """Write a file with a fixed modification time, so that a test can recreate the exact inputs of a store."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
     os.utime(path, (1_767_225_600, 1_767_225_600))

@@ -1,4 +1,4 @@
-"""Chromium, which notes every failed or foreign request and every error of a script."""
+"""Drive Chromium through Playwright, for the tests of the pages."""
 
 import os
 import shutil
@@ -22,6 +22,11 @@ def chromium():
 
 
 def new_page(browser, **options):
+    """Open a page that can reach only loopback, and that collects problems in `page.faults`.
+
+    A problem is a dialog, a violation of the content security policy, or a request to another host from a page of
+    nightfuse.
+    """
     context = browser.new_context(**options)
     context.set_default_timeout(120_000)
     page = context.new_page()

@@ -1,4 +1,7 @@
-"""One dump for each way in which a dump can be misread, with the right reading or the refusal that is due."""
+"""Small dumps, one for each way in which a dump could be misread.
+
+`ACCEPTED` holds the dumps that must be read, and `REFUSED` holds those that must raise an error.
+"""
 
 import gzip
 import uuid
@@ -17,18 +20,28 @@ LONG_RUN = "".join(f"q{n // 50} Q0 d{n} {n % 50 + 1} {1 / (n + 1)} t\n" for n in
 
 @dataclass
 class Case:
+    """A dump and the expected outcome of reading it.
+
+    Attributes:
+        files: The content of each file, by its path in the dump.
+        expect: The lists as `{query: {doc: rank}}`, or the phrases that the error message must contain.
+        settings: The read options.
+        dropped: The expected number of dropped rows, by the reason for dropping them.
+    """
+
     files: dict
     expect: dict | list
-    """The run that the files hold, or words of the refusal."""
     settings: dict = field(default_factory=dict)
     dropped: dict = field(default_factory=dict)
 
 
 def one(name, content, expect, **more):
+    """Return a case whose dump is a single file."""
     return Case({name: content}, expect, **more)
 
 
 def table(**columns):
+    """Return the bytes of a Parquet file that has these columns for the one query `q`."""
     return parquet({"query_id": ["q"] * len(columns["doc_id"]), **columns})
 
 

@@ -1,4 +1,7 @@
-"""Object stores on loopback. Each yields the variables that lead to it, with dummy credentials."""
+"""Emulators of S3, Azure and Google Cloud Storage on loopback.
+
+Each emulator yields the environment variables that point a client at it, with dummy credentials.
+"""
 
 import base64
 import os
@@ -21,6 +24,8 @@ from tests.support.waiting import until
 
 @contextmanager
 def listening(port, *command, log, **keywords):
+    """Run a server, and yield its process once the port accepts connections. If `port` is None, do not wait."""
+
     def answers():
         assert process.poll() is None, log.read_text()[-3000:]
         with socket.socket() as probe:
@@ -38,7 +43,7 @@ def listening(port, *command, log, **keywords):
 
 @contextmanager
 def s3():
-    """With the bucket `team`."""
+    """Run an S3 emulator that has the bucket `team`, and yield its environment variables and the server."""
     server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
     server.start()
     access = {
@@ -56,6 +61,7 @@ def s3():
 
 
 def client_of(access):
+    """Return a boto3 client for the S3 emulator whose environment variables are `access`."""
     keys = {"aws_access_key_id": "dummy", "aws_secret_access_key": "dummy"}
     return boto3.client("s3", "us-east-1", endpoint_url=access["AWS_ENDPOINT_URL"], **keys)
 
@@ -83,7 +89,7 @@ def google(folder):
 
 
 def upload(project, root, access):
-    """The project's dumps and texts."""
+    """Copy the project's dumps and texts to the address `root`, from a process with the variables `access`."""
     code = """
 import sys, pathlib
 from nightfuse.internal import clouds, files

@@ -1,4 +1,4 @@
-"""Dumps in the shapes of vector databases and data tools, and dumps that speak against a guess."""
+"""More cases like those in `cases`: exports of vector databases and data tools, and dumps with misleading names."""
 
 import gzip
 import json
@@ -13,10 +13,12 @@ from tests.support.formats import jsonl, npy, npz, parquet
 
 
 def hits(name, values, key="id"):
+    """Return hits for the documents x, y and z, whose field `name` has these values."""
     return [{key: doc, name: value} for doc, value in zip("xyz", values, strict=False)]
 
 
 def line(**fields):
+    """Return one JSON line for the query `q`, with these fields."""
     return jsonl([{"qid": "q", **fields}])
 
 

@@ -1,4 +1,8 @@
-"""A run, {query: {doc: rank}} with ranks from 1 without gaps, as the bytes of each format."""
+"""Write a model's lists as the bytes of each supported format.
+
+A `run` is `{query: {doc: rank}}`, with ranks that count from 1 without gaps. `BINARY`, `TEXT` and `ALL` map a file name
+to the function that writes a run in that format.
+"""
 
 import csv
 import io
@@ -12,6 +16,7 @@ from pyarrow import feather as arrow_file
 
 
 def hits(run):
+    """Return a run as `(query, doc, rank, score)` tuples, in which the score is 1 / rank."""
     return [(query, doc, rank, 1 / rank) for query, ranks in run.items() for doc, rank in ranks.items()]
 
 
@@ -56,6 +61,7 @@ def delimited(rows, delimiter=","):
 
 
 def flat(run):
+    """Return a run as one record for each hit."""
     return [dict(zip(("query_id", "doc_id", "rank", "score"), hit, strict=True)) for hit in hits(run)]
 
 

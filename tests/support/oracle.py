@@ -1,4 +1,7 @@
-"""Independent, exact and slow. A run is {query: {doc: rank}}; a ranking is {query: [(doc, score), ...]}."""
+"""Slow, exact reference implementations that the tests compare nightfuse with. They share no code with it.
+
+A `run` is one model's lists as `{query: {doc: rank}}`. A `ranking` is a fused result as `{query: [(doc, score), ...]}`.
+"""
 
 import math
 import random
@@ -7,6 +10,7 @@ from fractions import Fraction
 
 
 def rrf(runs, weights=None, k=60, top_k=100, depth=None):
+    """Fuse `{model: run}` with exact fractions, and break ties by the bytes of the document ids."""
     sums = defaultdict(lambda: defaultdict(Fraction))
     for model, run in runs.items():
         weight = Fraction(str((weights or {}).get(model, 1)))
@@ -21,11 +25,12 @@ def rrf(runs, weights=None, k=60, top_k=100, depth=None):
 
 
 def without(ranking, *docs, top_k=None):
+    """Return a ranking with these documents removed, and then cut to `top_k`."""
     return {query: [hit for hit in hits if hit[0] not in docs][:top_k] for query, hits in ranking.items()}
 
 
 def ranking_of(rows):
-    """Rows with query_id, doc_id, rank and score, whose ranks must run from 1 without gaps."""
+    """Turn rows with query_id, doc_id, rank and score into a ranking, and assert that no rank is skipped."""
     ranking = defaultdict(list)
     for row in sorted(rows, key=lambda row: row["rank"]):
         ranking[row["query_id"]].append((row["doc_id"], row["score"]))
@@ -42,6 +47,7 @@ def random_run(seed, queries=20, hits=12, pool=25):
 
 
 def read_trec(path, column=3):
+    """Read a TREC file as `{query: {doc: value}}`. The value is the rank from 1, or the score if `column` is 4."""
     rows = [line.split() for line in path.read_text().splitlines()]
     shift = 1 - min(int(row[3]) for row in rows)
     run = defaultdict(dict)

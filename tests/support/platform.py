@@ -1,4 +1,7 @@
-"""An Airflow as teams run it: Celery on Redis and PostgreSQL, FAB's logins, and a worker that shares no folder."""
+"""Run Airflow as a team would deploy it.
+
+It uses Celery on Redis and PostgreSQL, and the FAB auth manager. The worker shares no folder with the other services.
+"""
 
 import os
 import shutil
@@ -68,6 +71,8 @@ class Platform:
         self.services[log] = self.stack.enter_context(listening(port, *command, log=log, env=self.environment(role)))
 
     def until(self, condition):
+        """Wait for a condition and return its value, but fail as soon as one of the services exits."""
+
         def while_all_run():
             for log, process in self.services.items():
                 assert process.poll() is None, log.read_text()[-3000:]
@@ -76,6 +81,7 @@ class Platform:
         return until(while_all_run, 300)
 
     def client(self, user):
+        """Return a client of Airflow's REST API that is signed in as this user."""
         client = self.stack.enter_context(httpx.Client(base_url=self.url, trust_env=False, timeout=120))
         login = {"username": user, "password": PASSWORD}
         token = until(lambda: client.post("/auth/token", json=login).json().get("access_token"), 120)

@@ -1,4 +1,4 @@
-"""Files through the reading path, without Spark."""
+"""Read a dump through compaction, without Spark or a project."""
 
 from nightfuse.internal.config.ranking import ReadOptions
 from nightfuse.internal.engine import scratch_store
@@ -6,11 +6,12 @@ from nightfuse.internal.store import bucket_files
 
 
 def run_of(lists):
+    """Turn rows of compacted lists into `{query: {doc: rank}}`, leaving out empty lists."""
     return {row["query_id"]: dict(zip(row["doc_ids"], row["ranks"], strict=True)) for row in lists if row["doc_ids"]}
 
 
 def read(path, **settings):
-    """The run that a dump holds, and its summary."""
+    """Read a dump with these read options, and return its lists as `{query: {doc: rank}}` and its summary."""
     with scratch_store.compact_to_scratch({"m": (str(path), ReadOptions(**settings))}) as dumps:
         if dumps.errors:
             raise dumps.errors["m"]

@@ -1,4 +1,4 @@
-"""A model endpoint on loopback, whose replies a test decides."""
+"""A fake model endpoint or webhook on loopback, whose replies the test chooses."""
 
 import json
 import time
@@ -21,12 +21,17 @@ class Request:
 
 
 def chat(content, finish_reason="stop"):
+    """Return the body of a chat completion with this content."""
     return {"choices": [{"message": {"content": content}, "finish_reason": finish_reason}]}
 
 
 @contextmanager
 def endpoint(reply):
-    """`reply` gives JSON, (status, headers) or (status, headers, JSON). Yields the address and the requests so far."""
+    """Serve POST requests, and yield the server's address and the growing list of the requests that it received.
+
+    `reply` is called with each `Request`. It returns a JSON body, `(status, headers)` or `(status, headers, body)`. The
+    default body repeats the request's key, so that a test can check that the key does not leak into a message.
+    """
     requests = []
 
     class Handler(BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""`nightfuse serve` in a process of its own."""
+"""Run `nightfuse serve` in a process of its own."""
 
 import os
 import re
@@ -11,7 +11,7 @@ import httpx
 
 @contextmanager
 def serving(project, *arguments, **environment):
-    """Yields a client."""
+    """Yield an HTTP client of a new server, and afterwards assert that the server stopped cleanly."""
     command = [sys.executable, "-m", "nightfuse", "serve", "--port", "0", *arguments]
     with subprocess.Popen(
         command, cwd=project.root, env=os.environ | environment, stderr=subprocess.PIPE, text=True

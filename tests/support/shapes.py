@@ -1,4 +1,4 @@
-"""One ranking in a random shape, with the settings that whoever saved it would know to be true."""
+"""Generate dumps with random formats, nesting and column names, together with the read options that fit them."""
 
 import json
 import random
@@ -9,11 +9,19 @@ from tests.support import formats
 
 @dataclass
 class Saved:
+    """A generated dump of one file.
+
+    Attributes:
+        run: The lists that the file holds, as `{query: {doc: rank}}`.
+        name: The file's name.
+        content: The file's bytes.
+        facts: The correct value of each read option that an error might suggest, such as `columns.doc_id`.
+    """
+
     run: dict
     name: str
     content: bytes
     facts: dict
-    """By a remedy's setting, such as `columns.doc_id`, its right value."""
 
 
 def random_shape(seed):

@@ -1,4 +1,4 @@
-"""Spark's servers on loopback, and its event log."""
+"""Read Spark's event log, and run a Spark Connect server on loopback."""
 
 import json
 import os
@@ -13,11 +13,13 @@ from tests.support.waiting import until
 
 
 def event_log(folder):
+    """Return the Spark settings that write an event log to this folder."""
     folder.mkdir(exist_ok=True)
     return {"spark.eventLog.enabled": "true", "spark.eventLog.compress": "false", "spark.eventLog.dir": str(folder)}
 
 
 def events(folder, kind):
+    """Return the logged events of one kind, such as `JobStart`."""
     lines = [json.loads(line) for path in folder.rglob("events_*") for line in path.read_text().splitlines()]
     return [event for event in lines if event["Event"] == f"SparkListener{kind}"]
 

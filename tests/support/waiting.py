@@ -1,8 +1,10 @@
+"""Wait for something that another thread or process does."""
+
 import time
 
 
 def until(condition, seconds=240):
-    """The first true value of `condition`. The limit only keeps a broken test from hanging."""
+    """Poll `condition` and return its first true value. The time limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
