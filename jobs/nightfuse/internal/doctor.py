@@ -303,7 +303,7 @@ def _probe_input_files(locations: list[str]) -> str:
 def _probe_sink(kind: str, config: Config) -> str:
     with sinks.opened(kind, config) as sink:
         sink.probe()
-    return "The sink can be reached, and tables can be created in it."
+    return "The sink can be reached and used."
 
 
 def _examine_endpoints(config: Config) -> Iterator[Result]:

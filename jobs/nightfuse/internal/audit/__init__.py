@@ -18,7 +18,11 @@ Each check is a module in `checks`. To add one:
 2. Import the module in `checks/__init__.py`, and add the function to `MODEL_CHECKS` or `NIGHT_CHECKS` there.
 3. If users may need to relax the check, add a field with a default to `ModelAudit` (for a model check) or `Audit` (for
    a night check) in `config/audit.py`. The check finds it in `limits`.
-4. Add a row to the tables in docs/reference/audit.md, and a test to tests/audit/test_generated_nights.py.
+4. Add a row to the tables in docs/reference/audit.md, and a test to tests/audit/.
+
+A model check receives figures, and not the hits themselves. To examine hits, measure them on the sample in
+`profiles.build_profiles`, and add a field to `store.manifest.ModelProfile`. Give the field the default None, so that
+earlier manifests still load.
 
 A result's name is stored in manifests, so it must not change once released. Its finding is read by the person on call.
 Write whole sentences that give the figures, and start with the model's name if there is one.

@@ -6,9 +6,14 @@ blocked documents are already gone, so it filters nothing.
 
 To add a kind of sink, such as `redis`:
 
-1. Write the module `redis.py` in this package. Its context manager `opened(settings, name)` yields a subclass of
+1. In `config/schema.py`, subclass `Settings` for the sink's options, and add a field `redis` of that type to `Sinks`.
+   If an option is a path, make it absolute in `config.loading._with_absolute_paths`.
+2. Write the module `redis.py` in this package. Its context manager `opened(settings, name)` yields a subclass of
    `protocol.Sink`. The name, such as "nightfuse_fused", is what the sink should call its copy.
-2. Add a field `redis` to the config's `Sinks`. Its value is passed as `settings`.
+   `takedowns.reading.FilteredRelease` lists the columns that the sink receives.
+
+`opened` must take a lock that keeps other syncs out, and must turn its driver's errors into `NightfuseError`, because
+any other error also stops the remaining sinks. It should create nothing, since `doctor` and `verify` call it too.
 """
 
 from nightfuse.internal.sinks.syncing import describe_sinks_behind, opened, sync, verify_sinks
