@@ -39,7 +39,7 @@ class NightfuseRetriever(BaseRetriever):
         k: The greatest number of documents to return.
         by_id: Whether `invoke` is given a query id instead of a question. That is always so for a release that was
             published without `texts.queries`.
-        fallback: Live retrievers, by the name of the model that each one stands for. They are called concurrently, and
+        fallback: Live retrievers, by the name of the model that each one replaces. They are called concurrently, and
             their lists are fused with the release's settings and blocks. One that fails is left out, and the documents
             are then marked as `degraded`.
         id_key: The metadata field that holds a live document's id. The default is to use `Document.id`.

@@ -35,7 +35,7 @@ class Project:
     Args:
         config: The path of a config file, or a dict with the same settings. Relative paths in a dict start from the
             working directory. The default is the file that `NIGHTFUSE_CONFIG` names, or else `./nightfuse.yaml`.
-        on_progress: A function that long operations call with the steps done and the steps in all.
+        on_progress: A function that long operations call with the number of steps done and the total number of steps.
 
     Attributes:
         config: The validated settings, with every path made absolute.
@@ -88,7 +88,7 @@ class Project:
         no_wait: bool = False,
         engine: EngineName | None = None,
     ) -> results.RunResult:
-        """Fuse, audit and publish one night, and bring the sinks up to date.
+        """Fuse, audit and publish one night, and bring the sinks (such as PostgreSQL) up to date.
 
         A night that is already up to date is left as it is, so it is safe to call this again.
 
@@ -209,7 +209,8 @@ class Project:
 
         Args:
             options: The arguments of `run`, by name. The key `budget` names a cap on reranking requests to share.
-            scheduled_for: The time that the run stands for, which gives the night if `options` names none.
+            scheduled_for: The time for which the run was scheduled, like Airflow's logical date. It gives the night if
+                `options` names none.
             may_wait: Whether a recent night may wait `schedule.wait_minutes` for its dumps.
 
         Returns:
@@ -582,7 +583,8 @@ class Project:
         """Delete the files of superseded, held and abandoned releases, once they are old enough.
 
         Args:
-            keep_days: How long such files are kept, in place of the config's `retention.keep_days`.
+            keep_days: How many days to keep files that the table no longer needs, in place of the config's
+                `retention.keep_days`.
             dry_run: Only list the files, and delete nothing.
 
         Returns:
@@ -598,8 +600,8 @@ class Project:
     def adopt(self) -> results.AdoptResult:
         """Make the store belong to this config's `name`, as after renaming a table.
 
-        A store refuses any config whose `name` is not the one that it has recorded. This also starts a new store, so
-        that documents can be blocked before the first run.
+        A store refuses any config whose `name` is not the one that it has recorded. If the store does not exist yet,
+        this creates it, so that documents can be blocked before the first run.
 
         Returns:
             The name that the store has now, and the one that it had.

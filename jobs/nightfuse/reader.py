@@ -48,7 +48,7 @@ class Reader:
         """Return the best hits of one query.
 
         Args:
-            query_id: The query's id, as the dumps had it. An integer stands for its digits.
+            query_id: The query's id, as the dumps had it. An integer is converted to a string.
             k: The greatest number of hits to return.
             texts: Whether to fill in each hit's `text`. This needs a corpus.
 

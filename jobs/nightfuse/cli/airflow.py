@@ -101,7 +101,7 @@ def uninstall(
 
 
 def _choose_table(name: str | None, config: Path | None, config_by_table: dict[str | None, str]) -> str | None:
-    """Return the installed table that `--name` or `--config` means. None stands for the table without a name."""
+    """Return the installed table that `--name` or `--config` means. None means the table without a name."""
     from nightfuse.internal.config.loading import find_config, load_config
 
     if name is not None:

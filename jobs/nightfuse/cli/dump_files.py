@@ -168,6 +168,7 @@ def _print_dump_report(name: str, report: "DumpReport", all_queries: int) -> Non
     file_count = "1 file" if report.files == 1 else f"{report.files:,} files"
     facts = [
         ("format", f"{', '.join(summary.formats)}, in {file_count}"),
+        # A role is what a column holds, such as `query_id` or `score`.
         ("columns", ", ".join(f"{role} = {column}" for role, column in summary.columns.items())),
         ("order", orders[summary.order]),
         ("scores", directions[summary.scores]),

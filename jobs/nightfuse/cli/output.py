@@ -70,7 +70,7 @@ def _to_json_value(value: Any) -> Any:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print aligned columns, with a dash for None. No cell is cut or wrapped, so that an id can be copied whole."""
+    """Print aligned columns, showing None as a dash. No cell is cut or wrapped, so that an id can be copied whole."""
     from rich.cells import cell_len
 
     lines = [list(header)]
@@ -209,7 +209,8 @@ def show_progress(activity: str) -> Iterator[Callable[[int, int], None]]:
         activity: What to call the work, such as "Reading".
 
     Yields:
-        A function to call with the steps done and the steps in all. If it is never called, no percentage is shown.
+        A function to call with the number of steps done and the total number of steps. If it is never called, no
+        percentage is shown.
     """
     display = _ProgressDisplay(activity)
     thread = Thread(target=display.show_until_finished, daemon=True)

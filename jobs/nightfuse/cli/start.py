@@ -141,8 +141,8 @@ def doctor(
 ) -> None:
     """Test everything that a run needs, and say what to fix.
 
-    This tries the store, the dumps, Java and Spark, and any texts, judgements, sinks and model endpoints in the
-    config. It publishes nothing. The exit code is 1 if anything has to be fixed.
+    This tries the store, the dumps, Java and Spark, and any texts, judgements, sinks (such as PostgreSQL) and model
+    endpoints in the config. It publishes nothing. The exit code is 1 if anything has to be fixed.
     """
     from nightfuse.internal.config import loading
     from nightfuse.internal.doctor import examine

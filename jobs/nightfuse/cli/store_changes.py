@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from nightfuse.project import Project
     from nightfuse.results import BlockInfo, BlockResult, RollbackResult, VerifyResult
 
-DocIds = Annotated[list[str] | None, Argument(metavar="[DOC_ID]...", help="The ids of documents or of chunks.")]
+DocIds = Annotated[
+    list[str] | None,
+    Argument(metavar="[DOC_ID]...", help="The ids of documents, or of chunks (parts of documents) such as `doc-7#2`."),
+]
 Prefix = Annotated[bool, Option("--prefix", help="Treat each id as a prefix that covers all ids that start with it.")]
 IdFile = Annotated[
     str | None, Option("--file", metavar="FILE", help="Also read ids from this file, which has one on each line.")
@@ -66,8 +69,8 @@ def block(
 ) -> None:
     """Take documents out of every night, and keep them out.
 
-    Use this for takedown requests. The documents leave the table and the sinks now, and later runs leave them out too.
-    If the command fails halfway, run it again to complete it. For example:
+    Use this for takedown requests. The documents leave the table and the sinks (such as PostgreSQL) now, and later runs
+    leave them out too. If the command fails halfway, run it again to complete it. For example:
 
         nightfuse block doc-7 doc-9 --reason "Ticket 4711"
     """
@@ -76,6 +79,7 @@ def block(
             raise NightfuseError("--list takes no ids, and blocks nothing.")
         _print_blocks(options.load_project(config).blocks(), json)
         return
+    # If the block takes effect but a later step fails, `print_result_if_incomplete` prints the result before the error.
     print_result = partial(_print_block_result, is_unblock=False, as_json=json)
     with (
         output.print_result_if_incomplete(print_result),
@@ -151,7 +155,8 @@ def vacuum(
         float | None,
         Option(
             metavar="DAYS",
-            help="How long such files are kept. The default is the config's `retention.keep_days`, or else 14.",
+            help="How many days to keep files that the table no longer needs. The default is the config's "
+            "`retention.keep_days`, or else 14.",
         ),
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only list the files, and delete nothing.")] = False,
@@ -160,9 +165,9 @@ def vacuum(
 ) -> None:
     """Delete old files that the table no longer needs.
 
-    These are the files of releases that were replaced or held by the audit, and of abandoned runs. A rollback cannot
-    restore a release whose files are gone. The nightly DAG does this by itself. The exit code is 1 if a night was
-    skipped because it is damaged.
+    These are the files of releases that a later release replaced, of releases that failed the audit, and of abandoned
+    runs. A rollback cannot restore a release whose files are gone. The nightly DAG does this by itself. The exit code
+    is 1 if a night was skipped because it is damaged.
     """
     result = options.load_project(config).vacuum(keep_days=keep_days, dry_run=dry_run)
     if json:
@@ -215,6 +220,7 @@ def _print_findings(result: "VerifyResult", after_repair: bool) -> None:
     for finding in result.findings:
         label = "not repaired" if after_repair else finding.kind
         output.print_line(f"{label}: {finding.problem}")
+    # The caches hold the answers of model endpoints, such as a reranker's scores.
     if result.without_checksums:
         output.print_line(f"{result.without_checksums} releases and caches have no checksums yet. --repair adds them.")
     beyond_repair = (FindingKind.OTHER_WRITER, FindingKind.LOST)
@@ -236,15 +242,16 @@ def adopt(config: options.ConfigFile = None) -> None:
     """Make the store belong to this config's `name`.
 
     A store records the name of its table and refuses a config with another name, so that two tables cannot overwrite
-    each other. Run this after you have changed the `name` in the config. It also starts a new store, so that you can
-    block documents before the first run.
+    each other. Run this after you have changed the `name` in the config. If the store does not exist yet, this creates
+    it, so that you can block documents before the first run.
     """
     from nightfuse.internal.store.table_name import describe_table
 
     result = options.load_project(config).adopt()
     output.print_line(f"{result.store} now holds {describe_table(result.name)}.")
     if result.previous_name != result.name:
+        name_argument = result.previous_name or '""'
         output.print_line(
             f"It held {describe_table(result.previous_name)}, whose config and DAGs it now refuses. Remove those DAGs "
-            "with `nightfuse airflow uninstall --name`, and run `nightfuse airflow install`."
+            f"with `nightfuse airflow uninstall --name {name_argument}`, and run `nightfuse airflow install`."
         )

@@ -18,7 +18,7 @@ def status(config: options.ConfigFile = None, json: options.Json = False) -> Non
     """Show the live night, its age and what has gone wrong since.
 
     This is meant for monitors too. The exit code is 1 if a night is overdue, the live release is missing a model, a
-    sink is behind, or another writer has put a blocked document back.
+    sink such as PostgreSQL is behind, or another writer has put a blocked document back.
     """
     result = options.load_project(config).status()
     if json:

@@ -24,7 +24,7 @@ from nightfuse.errors import NightfuseError
 from nightfuse.internal import clouds
 
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
-"""The compression that each file extension stands for, as Arrow names it."""
+"""The compression that each file extension indicates, as Arrow names it."""
 
 _LOCAL = fs.LocalFileSystem()
 # These are the `type_name` values of Arrow's file systems.

@@ -49,8 +49,8 @@ class QueryChurn:
     Attributes:
         query_id: The query.
         churn: The share of the new top 10 that was not in the old one.
-        displacement: How many places the documents of both top 10s moved in all. A document outside a top 10 counts
-            as 11th there.
+        displacement: The sum, over the documents in either top 10, of how many places each one moved. A document
+            outside a top 10 counts as 11th there.
     """
 
     query_id: str
@@ -68,7 +68,7 @@ class RankingChurn:
         queries_removed: The number of queries that have hits only in the old release.
         queries_changed: The number of common queries whose top 10 has other documents or another order.
         mean_churn: The share of a top 10 that is new, averaged over the common queries. It is None if there are none.
-        new_top_hit: The number of common queries whose first hit changed.
+        new_top_hit: A count, and not a hit: the number of common queries whose first hit changed.
         moved_most: Up to ten queries with the largest displacement, the largest first.
         added: The ids of the first ten added queries, in sorted order.
         removed: The ids of the first ten removed queries, in sorted order.
@@ -142,7 +142,7 @@ def compare_quality(old: ReleaseInStore, new: ReleaseInStore, evaluator: Evaluat
             "No hit of either release is relevant by these judgements. Check that the judgements use the same ids as "
             "the dumps."
         )
-    return evaluator.compare(new_ndcg, old_ndcg, "the old one")
+    return evaluator.compare(new_ndcg, old_ndcg, against="the old one")
 
 
 def measure_churn(old: ReleaseInStore, new: ReleaseInStore) -> RankingChurn:
@@ -240,6 +240,7 @@ def _summarize_churn(groups: Iterable[tuple[Rankings, Rankings]]) -> RankingChur
 
 
 def _measure_query_churn(query_id: str, old_top: Sequence[str], new_top: Sequence[str]) -> QueryChurn:
+    # Places count from 0, so a document outside a top 10 gets the place `TOP_DEPTH`, which is the 11th.
     old_places = {doc_id: place for place, doc_id in enumerate(old_top)}
     new_places = {doc_id: place for place, doc_id in enumerate(new_top)}
     displacement = sum(

@@ -71,7 +71,7 @@ class HitExplanation:
         gap_below: How much lower the fused score of the hit just below it is, or None if there is no such hit.
         parts: The contribution of each of the release's models.
         reasons: Sentences on anything that the scores do not show, such as a tie, a block or the reranker's effect.
-        chunk_id: With `merge_chunks`, the chunk that stands for the document.
+        chunk_id: With `merge_chunks`, the chunk that represents the document.
     """
 
     doc_id: str

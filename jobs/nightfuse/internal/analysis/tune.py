@@ -121,7 +121,7 @@ def tune_weights(
     Args:
         query_lists: The models' lists for the judged queries, with the current settings.
         evaluator: The judgements.
-        progress: Is called with the repeats of the cross-validation that are done, and their number in all.
+        progress: Is called with the repeats of the cross-validation that are done, and their total number.
 
     Raises:
         NightfuseError: There are too few models or judged queries, or the judgements' ids match no model's.

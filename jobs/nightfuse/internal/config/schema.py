@@ -25,7 +25,7 @@ _MINUTES_IN_A_DAY = 24 * 60
 
 
 def _validate_model_name(name: str) -> str:
-    # The name becomes a folder and a task id. In evaluations, "fused" stands for the fusion itself.
+    # The name becomes a folder and a task id. In evaluations, "fused" is the name of the fusion itself.
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", name) or name.lower() == "fused":
         raise ValueError("a model's name is letters, digits, _ and -, and not 'fused'")
     return name

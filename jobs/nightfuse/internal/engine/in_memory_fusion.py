@@ -48,6 +48,7 @@ def merge_and_fuse(
     summaries = {}
     for model, merger in mergers.items():
         with errors_about(model, format_remedy):
+            # Packed lists are Arrow batches with one row of hits for each query.
             lists[model] = packed.concat_lists([batch for batch, _ in merger.merge_lists()])
             summaries[model] = summarize_dump(merger.evidence, total_counts.get(model, merger.counts))
             summaries[model].require_usable_for(fusion)

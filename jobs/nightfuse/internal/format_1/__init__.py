@@ -3,7 +3,7 @@
 All of such a store has to stay readable, and it can hold files of both formats once a later version has run on it.
 Format 1 differs in that its files have no checksums, its compacted lists (the stored copy of each model's hits) have
 another layout, its release ids follow from the dumps' files instead of their content, and its histories record no
-rollback exclusions.
+rollback exclusions (bans on publishing again what was rolled back).
 
 - `decoding` validates and converts its files. The store calls it while reading, so nothing else sees the old layout.
 - `upgrading` adds the checksums, for a run that reuses old lists and for `verify --repair`.

@@ -8,6 +8,8 @@ times, and had two ids for a release:
 
 A run computes both ids, through `release.identity`, so that it neither publishes an old release a second time nor
 undoes an old rollback.
+
+An exclusion is a rollback's ban on publishing the same release or dump again.
 """
 
 from collections.abc import Callable, Mapping

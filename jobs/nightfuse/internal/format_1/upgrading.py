@@ -46,6 +46,7 @@ def upgrade_lists(store: Store, lists_record: CompactedLists) -> CompactedLists:
         batch = bucket_files.read(store, file)
         if (compute_buckets(batch["query_id"], len(lists_record.buckets)) != bucket).any():
             raise DamagedError.for_file(store.locate(file.name))
+        # Packed lists are Arrow batches with one row of hits for each query.
         hit_count += packed.count_hits_per_list(batch).sum()
         hash_sum += content_digest.sum_list_hashes(batch)
     if hit_count != lists_record.summary.rows_kept:

@@ -5,6 +5,8 @@ one model's files of hits, and its *lists* are the store's compacted copy of tha
 
 A rebuilt part has to equal the original. If its source has changed since, the rebuild fails instead of publishing
 other rankings under the same id. Nothing here commits to the table.
+
+The package `format_1` handles the files that version 0.1.0 wrote, which have no checksums.
 """
 
 import os

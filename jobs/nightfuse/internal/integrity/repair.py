@@ -5,6 +5,8 @@ two rules. It keeps what it replaces, either under `damaged/` or in place until 
 another Delta writer's commit, which may have deleted rows on purpose.
 
 A repair takes no lock, and is meant to be made while no run is active.
+
+The package `format_1` handles the files that version 0.1.0 wrote, which have no checksums.
 """
 
 from collections.abc import Callable
@@ -103,6 +105,7 @@ def _repair_finding(store: Store, finding: Finding, write_report: ReportWriter, 
         case FindingKind.REPORT if night:
             release = store.manifest_file(night, subject).load()
             # The original stays, because a missing report is not a finding and a failure here would go unreported.
+            # `report_name` names the release's HTML report, and survives a block or a repair.
             set_aside(store, store.report_file(night, release.report_name), keep_original=True)
             write_report(store, release)
         case FindingKind.SPARE:
@@ -144,6 +147,7 @@ def _repair_release(store: Store, night: date, manifest_name: str, is_damaged: b
     def decide(snapshot: Snapshot) -> History:
         history = snapshot.recorded_history(night)
         index = [entry.manifest for entry in history.entries].index(manifest_name)
+        # An exclusion is a rollback's ban on publishing the same release or dump again.
         return history.with_rebuilt(index, rebuilt).with_exclusions(exclusions.read_exclusions(store, night, history))
 
     snapshot = Snapshot(store)

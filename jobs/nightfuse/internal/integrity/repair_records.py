@@ -96,6 +96,7 @@ def repair_history(store: Store, night: date, commit_id: int) -> None:
             "Delta log away, repair again, and run the night with --republish."
         )
 
+    # An exclusion is a rollback's ban on publishing the same release or dump again.
     earlier_exclusions = exclusions.read_exclusions(store, night, history)
     history = _add_missing_releases(history, releases, served)
     history = _roll_back_to(store, night, history, served, earlier_exclusions)
@@ -147,8 +148,8 @@ def _load_publishable_releases(store: Store, night: date) -> list[Manifest]:
 
 def _add_missing_releases(history: History, releases: list[Manifest], served: Manifest | None) -> History:
     """Return the history with an entry for each of these releases, as if they had been published one after another."""
-    # A takedown or a repair gives a release another manifest with the same report name. Only one of them gets the
-    # entry: the one that the table holds, or else the last.
+    # A takedown or a repair gives a release another manifest with the same report name (the name of its HTML report).
+    # Only one of them gets the entry: the one that the table holds, or else the last.
     chosen_by_report = {release.report_name: release for release in releases}
     if served:
         chosen_by_report[served.report_name] = served

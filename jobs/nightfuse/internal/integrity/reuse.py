@@ -5,6 +5,9 @@ release is one version of the night's fused rankings.
 
 A check is either quick, and compares only the files' sizes, or thorough, and reads the files to compare their
 checksums. A run that meets a `DamagedError` here does the work again, and so repairs the damage.
+
+Format 1 is what version 0.1.0 wrote, and has no checksums. Upgrading such lists here writes nothing: it validates their
+files, and returns a copy of their record with checksums.
 """
 
 from datetime import date
@@ -24,7 +27,8 @@ def find_compacted_lists(store: Store, night: date, model: str, lists_id: str, t
         night: The dump's night.
         model: The model's name.
         lists_id: The id that follows from the dump's files and its read options.
-        thorough: Whether to compare checksums. Lists that have none are then not reused, since the dump is at hand.
+        thorough: Whether to compare checksums. Lists that have none are then not reused, since the dump still exists
+            and can be compacted again.
 
     Raises:
         DamagedError: A file of the lists is missing or damaged.
@@ -44,6 +48,8 @@ def check_lists_without_dump(
         DamagedError: A file of the lists is missing or damaged.
     """
     if thorough:
+        # Lists of format 1 have no checksums, so they are fused again and compared with the rankings (the rows) of the
+        # releases that were made from them.
         cross_check.require_agreement_with_rows(store, night, model, lists_record)
     return upgrading.check_and_upgrade_lists(store, lists_record, read_files=thorough)
 
@@ -54,8 +60,8 @@ def check_release(store: Store, release: Manifest, read_inputs: bool, read_rows:
     Args:
         store: The store that holds the release.
         release: The release to check.
-        read_inputs: Whether the check of its fused lists and its texts is thorough.
-        read_rows: Whether the check of its Parquet files is thorough.
+        read_inputs: Whether the check of its input lists and its texts is thorough.
+        read_rows: Whether the check of its rows, the Parquet files of fused rankings, is thorough.
 
     Raises:
         DamagedError: A file is missing or damaged.

@@ -253,6 +253,7 @@ def _verify_releases(store: Store, night: date, history: History) -> Iterator[Fi
             yield Finding(FindingKind.RELEASE, night, name, problem)
         elif name in published and not upgrading.has_row_checksums(release):
             yield Finding(FindingKind.NO_CHECKSUMS, night, name, f"Release {release.release_id} has no checksums.")
+        # `report_name` names the release's HTML report, and survives a block or a repair.
         if not store.exists(store.report_file(night, release.report_name)):
             continue
         if problem := _describe_damage(store.read_report, night, release.report_name):

@@ -330,6 +330,6 @@ def _reveals_key(text: str, key: str) -> bool:
 
 
 def _decode_backslash_escape(escape: re.Match[str]) -> str:
-    """Return the character that a hexadecimal escape stands for, or an empty string for bare backslashes."""
+    """Return the character that a hexadecimal escape encodes, or an empty string for bare backslashes."""
     hex_digits = escape[1] or escape[2]
     return chr(int(hex_digits, 16)) if hex_digits else ""

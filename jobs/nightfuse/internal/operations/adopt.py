@@ -18,7 +18,7 @@ class AdoptResult:
 
     Attributes:
         store: The store's location.
-        name: The table that the store belongs to now. None stands for the table without a name.
+        name: The table that the store belongs to now. None means the table without a name.
         previous_name: The name that the store had recorded. If it had no intact record, this equals `name`.
     """
 

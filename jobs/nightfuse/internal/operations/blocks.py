@@ -23,7 +23,7 @@ class BlockInfo:
 
     Attributes:
         doc_id: The blocked id or prefix.
-        prefix: Whether it stands for all ids that start with it.
+        prefix: Whether it is a prefix that covers all ids that start with it.
         reason: The note that was given with the block.
         at: When it was blocked.
     """

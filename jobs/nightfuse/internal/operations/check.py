@@ -77,7 +77,7 @@ def check_dumps(
 
     Args:
         dumps: Each model's path and read options.
-        on_progress: Is called with the steps done and the steps in all.
+        on_progress: Is called with the number of steps done and the total number of steps.
         allow_empty: Whether a dump without hits is acceptable.
         require_shared_hits: Whether it is a problem if a dump has no hit in common with any other.
 
@@ -175,7 +175,7 @@ def _read_sample_hits(scratch: ScratchDumps, name: str) -> list[dict[str, Any]]:
 
 
 def _none_if_missing(score: float | None) -> float | None:
-    """Replace NaN, which stands for a missing score in the compacted lists but is not valid JSON."""
+    """Replace NaN, which marks a missing score in the compacted lists but is not valid JSON."""
     return None if score is None or math.isnan(score) else score
 
 

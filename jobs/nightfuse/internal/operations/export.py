@@ -22,7 +22,7 @@ def read_release_rows(
 
     Args:
         store: The store.
-        night: A night, or the id of a release. None stands for the live release.
+        night: A night, or the id of a release. None means the live release.
         top_k: How many hits to keep for each query. None keeps all.
         with_texts: Whether to add the columns `question` and `text`.
 

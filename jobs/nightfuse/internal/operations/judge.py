@@ -110,7 +110,7 @@ class JudgingJob:
     Args:
         config: The project's settings, whose `judge` section names the chat model.
         file: The file to write. Its ending chooses the format.
-        night: A night, or the id of a release. None stands for the live release.
+        night: A night, or the id of a release. None means the live release.
         queries: How many questions to sample.
         depth: How many of each model's top hits to grade for each question.
         qrels: A file of real judgements to compare with, in place of the config's.
@@ -152,7 +152,7 @@ class JudgingJob:
         """Grade the sample, write the file, and compare it with any real judgements.
 
         Args:
-            on_progress: Is called with the requests sent and the requests in all.
+            on_progress: Is called with the number of requests sent and the total number of requests.
 
         Raises:
             NightfuseError: The requests would exceed `judge.max_requests`, too many failed, or all grades are equal.

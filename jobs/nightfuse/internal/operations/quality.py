@@ -21,7 +21,7 @@ from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
 
-# In a mapping of depths, this key stands for every model that has no entry of its own. The command line needs it for
+# In a mapping of depths, this key applies to every model that has no entry of its own. The command line needs it for
 # `--depth 50 --depth e5=10`, because only the release knows which models there are.
 OTHER_MODELS = "*"
 

@@ -71,7 +71,7 @@ def create_tracker(config: Config, project_folder: Path, cache: Path | None) -> 
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:
-    """Open a listening socket, and return it with its URL. The port 0 stands for any free port.
+    """Open a listening socket, and return it with its URL. The port 0 means any free port.
 
     Raises:
         NightfuseError: The port is taken, or the address is not this machine's.

@@ -91,7 +91,7 @@ class Chart:
 
 
 def choose_release_per_night(releases: list[ReleaseInfo]) -> list[Manifest]:
-    """Choose the release that stands for each night: its current one, else its latest expired or held one.
+    """Choose the release that represents each night: its current one, else its latest expired or held one.
 
     Args:
         releases: Releases in any state, newest first.

@@ -70,6 +70,7 @@ def list_concerns(status: Status, live: Manifest | None, releases: list[ReleaseI
         concerns.extend(_check_live_release(live, store))
     for problem in status.sink_problems:
         next_step = "Bring it back, then clear the task sync or run nightfuse sync."
+        # A sink is a copy of the live release in another system, such as PostgreSQL.
         concerns.append(Concern("A sink is behind", problem, next_step))
     for night in status.nights_with_restored_blocks:
         title = f"A blocked document is back in {night}"

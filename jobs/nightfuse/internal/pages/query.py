@@ -81,7 +81,7 @@ class SearchResult:
         hits: The documents of `explanation`, with their texts and grades.
         sides: If two releases are compared, the other release's ranking and then this one's.
         matches: Otherwise, the `query_id` and `question` of the first questions that have the search's words.
-        match_count: How many such questions there are in all.
+        match_count: The total number of such questions.
         problem: The message to show if the query is unknown or cannot be explained.
     """
 
@@ -136,6 +136,7 @@ def render_query_page(project: PinnedProject, site: SiteLinks, form: QueryForm) 
 
 def _find_release(project: PinnedProject, key: str) -> ReleaseInfo:
     """Return the release that a field of the form names. `QueryForm.release` lists the ways to name one."""
+    # `report_name` is the name that a release's HTML report is filed under. A block or a repair does not change it.
     night, slash, report_name = key.partition("/")
     if slash:
         return project.find_by_report_name(parse_night(night), report_name)

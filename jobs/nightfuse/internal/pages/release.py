@@ -15,6 +15,8 @@ from nightfuse.internal.report.release import build_release_context
 def render_release_page(project: PinnedProject, site: SiteLinks, night: date, name: str) -> str:
     """Return the HTML of the page for the release of `night` whose report name or id is `name`.
 
+    The report name is the name that the release's HTML report is filed under.
+
     Raises:
         NightfuseError: There is no such release.
     """

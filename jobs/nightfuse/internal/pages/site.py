@@ -36,6 +36,7 @@ class SiteLinks:
 
         We avoid the release's id, because a release that failed its audit can have the same id as a published one.
         """
+        # `report_name` is the name that a release's HTML report is filed under. A block or a repair does not change it.
         return f"{release.night}/{release.report_name}"
 
     def release_url(self, release: Manifest) -> str:

@@ -21,7 +21,7 @@ from nightfuse.internal.store.store import Store
 log = logging.getLogger("nightfuse.retrieve")
 
 Progress = Callable[[int, int], None]
-"""A function that is called with the number of passages embedded so far, and the number to embed in all."""
+"""A function that is called with the number of passages embedded so far, and the total number to embed."""
 
 _PASSAGES_PER_STEP = 32
 _SPOT_CHECKS = 2

@@ -3,7 +3,8 @@
 A release is one version of a night's rankings, and two kinds of record describe it. Each release that was computed has
 a manifest, even if it was *held* (it failed the audit) or was a dry run. The night's history has an entry for each
 release that was published, which says whether it is still current. Every function here takes a `Snapshot`, which is one
-version of the Delta table with the histories that it names.
+version of the Delta table. For each night, the Delta log at that version holds the id of the night's last commit, and
+that id is the name of the night's history file.
 """
 
 import logging
@@ -32,8 +33,16 @@ class ReleaseInfo:
     Attributes:
         night: The night whose rankings it holds.
         release_id: Its id. A release that was computed more than once can be listed more than once.
-        state: For a release that was published, `live`, `current`, `superseded`, `rolled back`, or `expired` if its
-            night has left the table without a rollback. For any other, `held`, `dry run` or `not published`.
+        state: One of these:
+
+            - `live`: The table holds it, and its night is the newest.
+            - `current`: The table holds it for an earlier night.
+            - `superseded`: A later release of its night has replaced it.
+            - `rolled back`: A rollback has taken it out of the table.
+            - `expired`: Its night has left the table without a rollback.
+            - `held`: It failed the audit, and was not published.
+            - `dry run`: A dry run made it, so it was not published.
+            - `not published`: It was not held, but its run has not published it.
         at: When it was published, or if it never was, when it was computed.
         manifest: The record of its inputs, settings and checks. This is None if it is damaged, or once vacuum has
             removed the release.
@@ -107,6 +116,8 @@ def find_release(snapshot: Snapshot, name: date | str | None) -> Manifest:
     Raises:
         NightfuseError: The name does not identify exactly one release, or that release is damaged or was vacuumed.
     """
+    # Another Delta writer may have changed a night's rows, for example with RESTORE, and the history would not show it.
+    # So `other_writers` finds the release that the rows really come from.
     if not name:
         return other_writers.find_release_in_table(snapshot)
     if isinstance(name, date) or looks_like_night(name):
@@ -126,7 +137,8 @@ def find_release(snapshot: Snapshot, name: date | str | None) -> Manifest:
 def find_by_report_name(snapshot: Snapshot, night: date, name: str) -> ReleaseInfo:
     """Return the release of a night that has this report name, or this id.
 
-    Links use the report's name because it stays the same when a takedown or a repair gives the release a new manifest.
+    The report name is the name that the release's HTML report is filed under. Links use it because it stays the same
+    when a takedown or a repair gives the release a new manifest.
 
     Raises:
         NightfuseError: No release with a readable manifest has that name.
@@ -138,7 +150,11 @@ def find_by_report_name(snapshot: Snapshot, night: date, name: str) -> ReleaseIn
 
 
 def find_last_dry_run(snapshot: Snapshot, night: date | None) -> Manifest:
-    """Return the newest dry run of a night, or for None of any night. Raise a NightfuseError if there is none."""
+    """Return the newest dry run of a night, or of any night if `night` is None.
+
+    Raises:
+        NightfuseError: No such dry run is stored.
+    """
     dry_runs = [info.manifest for info in list_releases(snapshot, night) if info.manifest and info.manifest.dry_run]
     if not dry_runs:
         raise NightfuseError("No dry run is stored. Make one with `nightfuse run --dry-run`.")
@@ -231,11 +247,14 @@ def _list_night(snapshot: Snapshot, night: date) -> list[ReleaseInfo]:
         problem = None
         if manifest is None and not entry.vacuumed:
             problem = "its manifest is damaged; run `nightfuse verify --repair`"
-        elif manifest and is_current != in_table.holds(manifest):
-            # Either the current release is not in the table, or this one is there although it is not current.
-            problem = f"the table was changed by {in_table.describe_foreign_commit() or 'damage to its log'}"
-            if night not in snapshot.files:
-                state = ReleaseState.EXPIRED
+        elif manifest:
+            is_in_table = in_table.holds(manifest)
+            is_current_but_missing = is_current and not is_in_table
+            is_present_but_not_current = is_in_table and not is_current
+            if is_current_but_missing or is_present_but_not_current:
+                problem = f"the table was changed by {in_table.describe_foreign_commit() or 'damage to its log'}"
+                if night not in snapshot.files:
+                    state = ReleaseState.EXPIRED
         releases.append(
             ReleaseInfo(
                 night,

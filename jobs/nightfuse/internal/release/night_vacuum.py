@@ -136,7 +136,8 @@ class NightVacuum:
             history = history.with_current_ended(ReleaseState.EXPIRED)
         if history is original:
             return None
-        # The exclusions of a history from version 0.1.0 have to be worked out while its releases still exist.
+        # The exclusions (bans on publishing again what was rolled back) of a history from version 0.1.0 have to be
+        # worked out while its releases still exist.
         return history.with_exclusions(exclusions.read_exclusions(self.store, self.night, original))
 
     def _find_fallback_entry(self, snapshot: Snapshot, history: History) -> int | None:

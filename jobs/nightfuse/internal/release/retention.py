@@ -5,6 +5,8 @@ manifests and rankings, and its compacted lists (the stored copy of each model's
 
 The rules only name files to keep, and vacuum deletes the other files once they are old enough. A record that cannot be
 read may name any file, so it raises a `DamagedError`, and vacuum then leaves the whole night alone.
+
+The package `format_1` handles the files that version 0.1.0 wrote, which have no checksums.
 """
 
 import time
@@ -179,6 +181,7 @@ class _RetentionRules:
 def _list_release_files(store: Store, release: Manifest) -> set[str]:
     """Return the names of a release's manifest, report, lists and rows, including the rows from before any takedown."""
     manifest = store.manifest_file(release.night, release.name)
+    # `report_name` names the release's HTML report, and survives a block or a repair.
     report = store.report_file(release.night, release.report_name)
     list_files = [
         file.name

@@ -59,6 +59,7 @@ def write_release_report(store: Store, release: Manifest, evaluator: Evaluator |
         The full path or URL of the file.
     """
     snapshot = Snapshot(store)
+    # `report_name` is the name that a release's HTML report is filed under. A block or a repair does not change it.
     release_info = catalog.find_by_report_name(snapshot, release.night, release.report_name)
     html = _load_template().render(site=None, **build_release_context(snapshot, release_info, evaluator))
     file_name = store.report_file(release.night, release.report_name)

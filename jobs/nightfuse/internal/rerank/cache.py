@@ -3,6 +3,8 @@
 Rerankers and `nightfuse judge` use it. Each combination of method, model, endpoint and version has a folder of Arrow
 files, which map a hash of a pair to its score. Writers need no lock: they only add files, and a file is removed only
 after it has been merged into a new one.
+
+Format 1 is the format of the files that version 0.1.0 wrote, which have no checksums.
 """
 
 import hashlib

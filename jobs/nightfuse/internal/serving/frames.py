@@ -112,7 +112,7 @@ def remedy_as_reading_argument(model: str, remedy: Remedy) -> str:
         >>> remedy_as_reading_argument("e5", Remedy("columns.doc_id", "sku"))
         "`reading={'e5': {'columns': {'doc_id': 'sku'}}}`"
     """
-    # An ellipsis stands for a value that the caller has to choose.
+    # An ellipsis marks a value that the caller has to choose.
     value = remedy.value or ...
     section, _, name = remedy.setting.partition(".")
     read_options = {section: {name: value}} if name else {remedy.setting: value}

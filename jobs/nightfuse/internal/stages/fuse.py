@@ -5,7 +5,7 @@ The compacted lists are the hits that the `compact` stage checked and stored. Ea
 `Draft`, a release that has not been audited yet. They are written into the Delta table's folder, but no reader sees
 them until `publish` commits them.
 
-The audit's checks of single models run here and not in `audit`, so that an optional model that fails one can still be
+The audit's per-model checks run here and not in `audit`, so that an optional model that fails one can still be
 left out of the fusion.
 """
 
@@ -124,6 +124,8 @@ def work(run: Run, planned: FusionPlan, sizing: Sizing, engine: Engine) -> None:
 def load_result(run: Run) -> Skip | Draft:
     """Return the run's draft, or the reason why `fuse` made none. After `rerank`, the draft is the reranked one.
 
+    When `plan` returns a `Skip`, `stages.submit` saves it as a run record, and this function reads that record.
+
     Raises:
         NightfuseError: `fuse` has not finished.
     """
@@ -156,6 +158,7 @@ def _build_draft(
     return Draft(
         name=f"{release_id}-{uuid4().hex[:8]}",  # The same release can be made twice, so its id is no unique name.
         release_id=release_id,
+        # Unlike `release_id`, this id ignores the stored texts. Releases that share it have the same rankings.
         ranking_id=planned.identity.ranking_id,
         # Despite its name, `fused_at` is not a time. It is the id of the block list's commit.
         fused_at=planned.block_list.marker,
@@ -180,6 +183,7 @@ def _describe_models(
     run: Run, dump_states: Mapping[str, DumpState], model_checks: ModelCheckOutcome, buckets: list[FusedBucket]
 ) -> dict[str, ReleaseModel]:
     """Return each model's part in the release. A model that was left out is listed too, with the reason."""
+    # For each model, count its hits that another model also returned for the same query.
     shared_hits = sum((bucket.counts.shared_hits for bucket in buckets), Counter[str]())
     return {
         name: ReleaseModel(

@@ -90,6 +90,7 @@ def work(run: Run, release: Manifest) -> Skip | None:
 def _confirm_identity(run: Run, release: Manifest) -> ReleaseIdentity:
     """Return the release's identity, after checking that the run's inputs would still give the same rankings."""
     identity = up_to_date.identify_rankings(run, ingest.load_dump_states(run))
+    # The ranking id is the release id without the stored texts, so it changes only with what decides the rankings.
     if identity.ranking_id != release.ranking_id:
         raise NightfuseError("The dumps or the texts changed after they were read, so nothing is published. Run again.")
     return replace(identity, release_id=release.release_id)  # The release's own id also covers its stored texts.
@@ -105,7 +106,8 @@ def _decide_history(run: Run, release: Manifest, identity: ReleaseIdentity, snap
     _refuse_downgrade(run, release, snapshot)
     _require_unchanged_dumps(run, release)
 
-    # Republishing lifts the rollback exclusions that apply to this release, and leaves the others in force.
+    # Republishing lifts the exclusions (a rollback's bans on publishing something again) that apply to this release,
+    # and leaves the others in force.
     remaining_exclusions = exclusions.read_exclusions(run.store, run.night, history)
     if run.republish:
         remaining_exclusions = [item for item in remaining_exclusions if not identity.is_excluded_by(item)]

@@ -51,7 +51,8 @@ def work(run: Run, job: RerankJob, sizing: Sizing, engine: Engine) -> None:
         if job.cache:
             job.cache.merge_small_files()
 
-    # With a reranker, the ranking id covers the content of the texts, so a change to them gives another id.
+    # The ranking id is a digest of all that decides the rankings. With a reranker, it covers the content of the texts,
+    # so a change to them gives another id.
     identity = up_to_date.identify_rankings(run, ingest.load_dump_states(run))
     if identity.ranking_id != draft.ranking_id:
         raise NightfuseError("The texts changed while they were read, so nothing is published. Run again.")
@@ -149,6 +150,7 @@ def _summarize(
         requests=sum(bucket.requests for bucket in buckets),
         cut=counts["cut"],
         flagged=counts["flagged"],
+        # A query is flat if all its candidates got the same score.
         flat=counts["flat"],
     )
 

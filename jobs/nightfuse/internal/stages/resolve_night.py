@@ -60,7 +60,8 @@ def plan(config: Config, request: RunRequest, moment: datetime | None = None, ma
     Args:
         config: The project's settings.
         request: The options of this run.
-        moment: The time that the run stands for, which gives the night if the request names none. The default is now.
+        moment: The time for which the run was scheduled (Airflow's logical date). It gives the night if the request
+            names none. The default is now.
         may_wait: Whether the run may wait for late dumps, for up to the schedule's `wait_minutes`.
 
     Returns:
@@ -76,6 +77,9 @@ def plan(config: Config, request: RunRequest, moment: datetime | None = None, ma
     fusion_overrides = request.model_dump(include={"k", "top_k"}, exclude_none=True)
     fusion = Fusion.parse(config.fusion.model_dump() | fusion_overrides, "fusion")
     models = _resolve_models(config, request, night, fusion)
+    # The manifest lists the overrides to explain a release. The four options that are left out only say which night
+    # is run, on which engine, under which request cap and after what wait. None changes how it is fused or audited.
+    overrides = request.model_dump(exclude={"night", "budget", "engine", "no_wait"}, exclude_defaults=True)
     return Run(
         id=f"{now():%Y%m%dT%H%M%S}-{uuid4().hex[:8]}",
         table=config.name,
@@ -92,7 +96,7 @@ def plan(config: Config, request: RunRequest, moment: datetime | None = None, ma
         evaluation=config.evaluation,
         rerank=None if request.skip_rerank else config.rerank,
         budget=request.budget or f"night-{night}",
-        overrides=request.model_dump(exclude={"night", "budget", "engine", "no_wait"}, exclude_defaults=True),
+        overrides=overrides,
         dry_run=request.dry_run,
         skip_audit=request.skip_audit,
         republish=request.republish,
@@ -114,6 +118,7 @@ def work(run: Run) -> None:
 
 
 def _refuse_future_night(night: date, schedule: Schedule) -> None:
+    """Refuse a night after today. It would become the live night: the newest one, which readers get by default."""
     today = schedule.local_date(now())
     if night > today:
         raise NightfuseError(
@@ -143,7 +148,8 @@ def _resolve_models(config: Config, request: RunRequest, night: date, fusion: Fu
 def _choose_deadline(night: date, schedule: Schedule, may_wait: bool) -> datetime:
     """Return the time at which the run stops waiting for late dumps."""
     longest_wait = timedelta(minutes=schedule.wait_minutes)
+    oldest_night_to_wait_for = schedule.night_at(now() - longest_wait)
     # The dumps of an older night have either arrived or will never come, so waiting for them is pointless.
-    if may_wait and night >= schedule.night_at(now() - longest_wait):
+    if may_wait and night >= oldest_night_to_wait_for:
         return now() + longest_wait
     return now()

@@ -85,6 +85,7 @@ def find_reason_to_skip(run: Run, snapshot: Snapshot, identity: ReleaseIdentity,
             return None
 
     if not run.republish:
+        # An exclusion is a rollback's ban on publishing the same release or dump again.
         for exclusion in exclusions.read_exclusions(run.store, run.night, history):
             if identity.is_excluded_by(exclusion):
                 return Skip(state=RunState.ROLLED_BACK, release_id=identity.release_id)

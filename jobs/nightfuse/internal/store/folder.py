@@ -41,7 +41,7 @@ class Folder:
     is_scratch: bool = False
 
     def __post_init__(self) -> None:
-        # delta-rs cannot open an S3 prefix that holds an escape such as %20, so an escape stands for its character.
+        # delta-rs cannot open an S3 prefix that holds an escape such as %20, so an escape is decoded.
         while files.is_remote(self.root) and unquote(self.root) != self.root:
             object.__setattr__(self, "root", unquote(self.root))
 

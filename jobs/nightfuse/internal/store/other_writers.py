@@ -52,7 +52,7 @@ class NightInTable:
     night: date
 
     def holds(self, release: Draft | None) -> bool:
-        """Return whether the night's rows are exactly those of this release, or for None, whether it has no rows."""
+        """Return whether the night's rows are exactly those of this release. If it is None, there must be no rows."""
         paths = self.snapshot.files.get(self.night)
         if release is None:
             return paths is None

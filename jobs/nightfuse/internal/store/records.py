@@ -4,6 +4,8 @@ Records outlive the code that wrote them, and several versions of nightfuse may 
 format's version, keeps the fields that it does not know, and holds settings as plain values and not as the config's
 types. It also holds a checksum of its own content. Field names are stored, so a field can be renamed only with
 `stored_as`.
+
+The package `format_1` handles the files that version 0.1.0 wrote, which have no checksums.
 """
 
 import hashlib
@@ -34,7 +36,7 @@ class Record(BaseModel):
 
     Attributes:
         run_record_stem: The name, without its ending, of this class's file in a run's folder (see `runs`). It is set on
-            the class, and None stands for the class's name in lower case.
+            the class, and None means the class's name in lower case.
 
     Example:
         >>> class Greeting(Record):

@@ -20,14 +20,15 @@ from nightfuse.internal.store.store import Store
 
 
 class Finished(Record):
-    """An empty run record, which tells vacuum that the run has no work in progress."""
+    """An empty run record, which tells `nightfuse vacuum` (not Delta's VACUUM) that the run has no work in progress."""
 
 
 class Run(Record):
     """The settings of one run: the config as it applies to the night, with the run's overrides.
 
-    Unlike other records, this one holds the config's strict types. If a task runs another version of nightfuse, it must
-    fail on a setting that it does not know, and not ignore it.
+    Other records accept fields that they do not know. This one keeps its settings in the config's own classes, such as
+    `Fusion`, which reject them. If a task runs another version of nightfuse, it must fail on a setting that it does not
+    know, and not ignore it.
 
     Attributes:
         id: The run's start time and a random suffix. It names the run's folder.
@@ -125,5 +126,6 @@ def run_record_name(kind: type[Record], about: str = "") -> str:
         >>> run_record_name(Finished, "e5")
         'finished-e5.json'
     """
+    # A class can set `run_record_stem` to choose its file's name, as `JobUsage` does for usage.json.
     stem = kind.run_record_stem or kind.__name__.lower()
     return f"{stem}-{about}.json" if about else f"{stem}.json"

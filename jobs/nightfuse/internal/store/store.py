@@ -10,13 +10,15 @@
     texts/                               questions and documents' texts, which releases share
     runs/<night>/<run id>/               a run's settings and records
     rerank/, vectors/                    cached answers of models, and counts of requests
-    sinks/<sink>.json                    the outcome of each sink's last sync
+    sinks/<sink>.json                    the outcome of the last sync of each sink, such as PostgreSQL
     vacuum.json                          the nights that vacuum need not look at again
     damaged/                             the files that a repair has set aside
 
 A *release* is one version of a night's rankings, and a *bucket* is a hash partition of the queries. *Compacted lists*
 are the checked copy of a model's hits (`store.lists`), and the *block list* names the documents that are taken down. A
 *commit id* is a number that identifies one of nightfuse's commits. The module `commits` explains it.
+
+The package `format_1` handles the files that version 0.1.0 wrote, which have no checksums.
 """
 
 import re

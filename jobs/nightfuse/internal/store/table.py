@@ -84,7 +84,7 @@ class Snapshot:
         return max(self.files, default=None)
 
     def require_published(self, night: date | None) -> date:
-        """Return this night, or for None the live night. Raise a NightfuseError if the table does not hold it."""
+        """Return this night, or the live night if it is None. Raise a NightfuseError if it is not in the table."""
         if self.live_night is None:
             raise NightfuseError(f"Nothing is published in {self.store.root}. Publish a night with `nightfuse run`.")
         if night and night not in self.files:
@@ -123,6 +123,7 @@ class Snapshot:
         """Return a night's history exactly as it was committed. It is empty if the night was never published."""
         commit_id = self.last_commit_id(night)
         if commit_id is None:
+            # An exclusion is a rollback's ban on publishing the same release or dump again.
             return History(exclusions=[])
         return self.store.history_file(night, commit_id).load()
 

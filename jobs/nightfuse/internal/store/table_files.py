@@ -2,6 +2,8 @@
 
 A release has one file for each bucket, sorted by query id and rank. A query's ranking is never split between row
 groups, so `lookup` can fetch it by decoding a single one. docs/reference/table.md describes the columns.
+
+Format 1 is the format of the files that version 0.1.0 wrote, which have no checksums.
 """
 
 from collections.abc import Iterable, Iterator

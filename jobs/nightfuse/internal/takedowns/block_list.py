@@ -72,7 +72,7 @@ class BlockList(Record):
         return _build_filter([block for block in self.entries if block.was_in_force_at(commit_id)], document)
 
     def filter_for(self, release: "Draft | None") -> BlockFilter:
-        """Return what is blocked now in a release, or for None, in rows whose release is unknown."""
+        """Return what is blocked now in a release. Pass None for rows whose release is unknown."""
         return self.build_filter(release.fusion.document if release else None)
 
     def filter_at_fusion(self, release: "Draft") -> BlockFilter:

@@ -88,7 +88,7 @@ def block(store: Store, ids: list[str], is_prefix: bool, reason: str | None, doc
     Args:
         store: The store to change.
         ids: The ids to block.
-        is_prefix: Whether each one stands for all ids that start with it.
+        is_prefix: Whether each one is a prefix that covers all ids that start with it.
         reason: A note to keep with the blocks.
         document: The config's `fusion.document`.
 
@@ -259,7 +259,7 @@ def _enforce_night(store: Store, night: date, result: BlockResult) -> None:
     if was_rewritten:
         result.nights.append(night)
     block_list = snapshot.block_list
-    # `marker` is the id of the list's last commit, so `marker - 1` stands for the moment just before it.
+    # `marker` is the id of the list's last commit, so `marker - 1` means the moment just before it.
     was_last_change_an_unblock = block_list.has_unblocked_since(block_list.marker - 1)
     if release and was_last_change_an_unblock:
         may_still_be_missing = block_list.has_unblocked_since(release.fused_at) or not in_table.holds(release)

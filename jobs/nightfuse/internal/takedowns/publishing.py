@@ -101,6 +101,7 @@ class BlockAwarePublisher:
         release = self._rewritten[key]
         if release.name == name:
             return history
+        # An exclusion is a rollback's ban on publishing the same release or dump again.
         rollback_exclusions = exclusions.read_exclusions(self._store, self._night, history)
         return history.with_rebuilt(history.current_index, release).with_exclusions(rollback_exclusions)
 

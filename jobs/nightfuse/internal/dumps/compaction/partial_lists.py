@@ -52,7 +52,7 @@ class FileSlice:
     Attributes:
         file: The file.
         file_number: The file's index among the dump's files.
-        slice_index: Which slice to read, counting from 0.
+        slice_index: Which slice (one task's share of the file) to read, counting from 0.
         slice_count: The number of slices that the file is divided into.
     """
 

@@ -40,6 +40,7 @@ def summarize_dump(evidence: DumpEvidence, counts: MergeCounts) -> DumpSummary:
     return DumpSummary(
         formats=sorted({layout.format for layout in layouts}),
         # The layouts are reversed so that the first file's name wins where files name a column differently.
+        # A role is what a column holds, such as `query_id` or `score`.
         columns={str(role): name for layout in reversed(layouts) for role, name in layout.columns.items()},
         order="score" if ordering.by_score else ranks_come_from,
         first_rank=None if ordering.by_score else ordering.first_rank,

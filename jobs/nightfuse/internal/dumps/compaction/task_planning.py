@@ -18,7 +18,7 @@ def estimate_read_cost(dump: list[DumpFile]) -> int:
 
 
 def assign_files_to_tasks(dump: list[DumpFile], task_bytes: int) -> list[list[FileSlice]]:
-    """Return the files, or the slice of a file, that each task should read. The files keep their order.
+    """Return the files, or the slice (share) of a file, that each task should read. The files keep their order.
 
     Args:
         dump: The dump's files.

@@ -230,7 +230,7 @@ def _expand_glob(folder: str, pattern: list[str]) -> dict[str, fs.FileInfo]:
 
     Args:
         folder: Where the pattern starts.
-        pattern: The glob's parts between slashes. The part `**` stands for any number of folders, including none.
+        pattern: The glob's parts between slashes. The part `**` matches any number of folders, including none.
     """
     if not pattern:
         return {}

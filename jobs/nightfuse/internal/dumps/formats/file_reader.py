@@ -34,7 +34,7 @@ _MAX_CAUSE_CHARACTERS = 200
 def read_file_rows(
     file: DumpFile, read_options: ReadOptions, slice_index: int = 0, slice_count: int = 1
 ) -> Iterator[RawRows]:
-    r"""Read a file, or one slice of it, as batches of unchecked hits.
+    r"""Read a file, or one task's slice (share) of it, as batches of unchecked hits.
 
     Args:
         file: A file that `list_dump` has found.

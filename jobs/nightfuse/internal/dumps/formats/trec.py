@@ -1,6 +1,8 @@
 """Read TREC runs and TREC judgements.
 
-`file_reader` calls this reader. A run has a line for each hit, and judgements have a line for each grade:
+`file_reader` calls this reader for a file, or for one task's slice (share) of a large file. In this module, a *run* is
+a TREC file of hits, and not a run of nightfuse. A run has a line for each hit, and judgements have a line for each
+grade:
 
     query Q0 document rank score tag
     query 0 document grade
@@ -37,7 +39,8 @@ _MIN_FIELDS_OF_JOINED_HITS = 9
 
 # A run has tags if one of this many first lines has a tag.
 _TAG_SAMPLE_LINES = 20
-# With more different tags than this in its head, a run uses the tag for a note on each hit, and not for its name.
+# The tag is normally the run's name, so a few different tags suggest that several runs were put into one file. If the
+# first lines have more different tags than this, we take the tag for a note on each hit, and ignore it.
 _MAX_RUN_NAMES = 15
 
 
@@ -60,6 +63,7 @@ class _SplitLines:
         is_space = characters <= ord(" ")
         # The edges are the offsets at which a field starts or ends. As the offsets of a string array over the same
         # bytes, they make its even items the fields, and its odd items the gaps between them.
+        # For b"q1  Q0\n", the edges are [0, 2, 4, 6], and the items are "q1", "  " and "Q0".
         edges = np.flatnonzero(np.diff(is_space, prepend=True)).astype(np.int32)
         self._fields_and_gaps = pa.StringArray.from_buffers(
             max(len(edges) - 1, 0), pa.py_buffer(edges), pa.py_buffer(data)
@@ -96,7 +100,8 @@ def read_trec(source: SourceFile, read_options: ReadOptions) -> Iterator[RawRows
         schema, "trec", read_options.model_copy(update={"columns": {}}), source.partitions
     )
     if "tag" in positions and len(_collect_tags(source.head_lines)) <= _MAX_RUN_NAMES:
-        # With the tag as a label column, `validation.list_labels` notices a file that holds several runs.
+        # A label column is one whose value tells apart several lists for the same query. With the tag as such a column,
+        # `validation.list_labels` notices a file that holds several runs.
         tag_column = list_leaf_columns(schema)[-1]
         mapping = replace(mapping, label_columns=(*mapping.label_columns, tag_column))
 
@@ -116,14 +121,17 @@ def _parse_chunk(
     lines = _SplitLines(chunk.data)
     has_data = lines.field_counts > 0
     if b"# " in chunk.data:
-        is_comment = to_numpy_mask(pc.equal(lines.take_field(has_data, 0), "#"))
-        has_data[has_data] = ~is_comment
+        nonblank_lines = np.flatnonzero(has_data)
+        is_comment = to_numpy_mask(pc.equal(lines.take_field(nonblank_lines, 0), "#"))
+        comment_lines = nonblank_lines[is_comment]
+        has_data[comment_lines] = False
 
     if positions is _JUDGEMENT_POSITIONS:
         is_valid = has_data & (lines.field_counts == _FIELDS_PER_JUDGEMENT)
         expected = "TREC's judgements have 4"
     else:
-        is_valid = has_data & (lines.field_counts > max(positions.values()))
+        required_field_count = max(positions.values()) + 1
+        is_valid = has_data & (lines.field_counts >= required_field_count)
         expected = "TREC has 6: query, Q0, document, rank, score, tag"
     _refuse_joined_hits(chunk, lines, is_valid)
 
@@ -131,7 +139,8 @@ def _parse_chunk(
     # which has shifted the later fields.
     long_lines = np.flatnonzero(is_valid & (lines.field_counts > _FIELDS_PER_HIT))
     tags_as_numbers = conversion.parse_numbers(lines.take_field(long_lines, _TAG_POSITION), "tag")
-    is_valid[long_lines] = np.isnan(tags_as_numbers)
+    tag_is_text = np.isnan(tags_as_numbers)
+    is_valid[long_lines] = tag_is_text
 
     bad_rows = _build_bad_rows(chunk, lines, np.flatnonzero(has_data & ~is_valid), expected)
     line_of_row = np.flatnonzero(is_valid)
@@ -142,7 +151,12 @@ def _parse_chunk(
 
 
 def _refuse_joined_hits(chunk: Chunk, lines: _SplitLines, is_valid: np.ndarray) -> None:
-    """Refuse a line whose `Q0` comes again where a second hit would have it, since that hit would be lost."""
+    """Refuse a line whose `Q0` comes again where a second hit would have it, since that hit would be lost.
+
+    For example, `q1 Q0 d7 1 0.9 bm25` and `q2 Q0 d2 1 0.8 bm25` without a line end between them become:
+
+        q1 Q0 d7 1 0.9 bm25q2 Q0 d2 1 0.8 bm25
+    """
     long_lines = np.flatnonzero(is_valid & (lines.field_counts >= _MIN_FIELDS_OF_JOINED_HITS))
     if not long_lines.size:
         return

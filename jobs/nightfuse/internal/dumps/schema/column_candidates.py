@@ -279,7 +279,7 @@ def _find_order_columns(role: str, doc_id: LeafColumn, leaves: Leaves, read_opti
 
     if role in declared:
         name = declared[role]
-        # The setting may name a whole map, which then stands for the map's values.
+        # The setting may name a whole map, which then means the map's values.
         values_of_named_map = [leaf for leaf in map_values if find_columns_by_name(f"{name}.value", [leaf])]
         return find_columns_by_name(name, same_list) or find_columns_by_name(name, same_depth) or values_of_named_map
 

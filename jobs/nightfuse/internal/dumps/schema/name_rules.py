@@ -48,7 +48,7 @@ NAME_GROUPS: dict[str, dict[str, tuple[frozenset[str], ...]]] = {
         "doc_id": _DOC_ID_GROUPS,
         "score": (_GRADE_NAMES,),
     },
-    # A file of texts holds either documents or questions. The role `doc_id` stands for the id of both.
+    # A file of texts holds either documents or questions. The role `doc_id` is used for the ids of both.
     "texts": {
         "doc_id": (
             _names("id"),

@@ -1,9 +1,10 @@
 """Detect a dump that mixes several lists for one query, such as the hits of two models in one table.
 
 Merging such lists would give a meaningless ranking. They can usually be told apart by a spare column, such as `model`
-or `tenant`. So the values of all spare columns that could do this are encoded as one string, the *label*, which travels
-with each part of a list. If the parts of one query's list turn out to have different labels, `compaction.merge` uses
-this module to find the column that differs, and to judge whether the parts really are separate lists.
+or `tenant`. So the values of all spare columns that could do this, the *label columns*, are encoded as one string, the
+*label*, which travels with each part of a list. If the parts of one query's list turn out to have different labels,
+`compaction.merge` uses this module to find the column that differs, and to judge whether the parts really are separate
+lists.
 """
 
 from collections.abc import Mapping

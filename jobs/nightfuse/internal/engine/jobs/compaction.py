@@ -146,6 +146,7 @@ def _plan_reading_tasks(dumps: list[DumpToCompact], slots: int, buckets: int) ->
     for dump_number, dump in enumerate(dumps):
         # A dump with nothing to read still gets a task, because every bucket must be sent a packet.
         slices_by_task = task_planning.assign_files_to_tasks(dump.files, task_bytes) or [[]]
+        # A slice is a whole file, or one task's share of a large file.
         for slices in slices_by_task:
             task_number = len(tasks)
             tasks.append(partial(_read_and_send, task_number, dump_number, dump.read_options, slices, buckets))

@@ -120,6 +120,7 @@ class RerankJob:
         text_tasks = []
         for prefix, location in self._location_by_prefix.items():
             files = text_files.find_text_files(location)
+            # A slice is a whole file, or one task's share of a large file.
             for slices in task_planning.assign_files_to_tasks(files, _READING_TASK_BYTES):
                 text_tasks.append(partial(_read_texts, prefix, slices))
         key_tasks = [partial(self._list_wanted_keys, bucket) for bucket in range(len(self.fused_draft.files))]

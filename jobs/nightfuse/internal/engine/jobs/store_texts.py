@@ -89,6 +89,7 @@ class StoreTextsJob:
         shard_count = self._choose_shard_count(corpus)
         id_column = draft.fusion.passage_column
         senders = [partial(self._send_hit_ids, file, id_column, shard_count) for file in draft.files]
+        # A slice is a whole file, or one task's share of a large file.
         for slices in task_planning.assign_files_to_tasks(corpus, _SHARDS_PER_READING_TASK * _SHARD_BYTES):
             senders.append(partial(_send_corpus, slices, shard_count))
         results = engine.shuffle(senders, shard_count, self._write_shard)

@@ -3,7 +3,7 @@
 A *sync* replaces the tables behind the view of rankings with new ones. A new table starts with no policies and with the
 database's default privileges, and CREATE OR REPLACE VIEW resets a view's options. Each query below has the server write
 the SQL that restores one kind of rule, with the server's own quoting. A role that is printed as `regrole` is quoted
-too, and the role 0 stands for PUBLIC.
+too, and the role 0 means PUBLIC.
 """
 
 import psycopg

@@ -1,8 +1,12 @@
 """Read CSV and TSV files, with or without a header.
 
-`file_reader` calls `read_csv` for a file, or for one task's slice of a large file. The reader finds the header, cuts
-the text into chunks of whole records in standard CSV, and has Arrow parse each chunk. Every cell is read as text, so
-that an id such as `042` or `NA` stays as it was written.
+`file_reader` calls `read_csv` for a file, or for one task's slice (share) of a large file. The reader finds the header,
+cuts the text into chunks of whole records in standard CSV, and has Arrow parse each chunk. Every cell is read as text,
+so that an id such as `042` or `NA` stays as it was written.
+
+A column's *role* is what it holds, such as `doc_id`. In a file without a header, the columns are named "1", "2" and so
+on, and `Header.roles` is a mapping such as `{"query_id": "1", "doc_id": "2", "rank": "3"}`. `NAMED_LAYOUTS` has the
+fixed mappings of the formats `msmarco` (the one just shown) and `colbert` (which adds a score).
 """
 
 from collections.abc import Iterator
@@ -29,7 +33,8 @@ from nightfuse.internal.dumps.schema.row_extraction import ColumnMapping
 from nightfuse.internal.dumps.schema.value_heuristics import SAMPLE_ROWS
 from nightfuse.internal.dumps.validation.evidence import STRAY_HEADER_PROBLEM
 
-# The header that pandas writes for four columns without names, 0,1,2,3, as a cell for each of the columns "1" to "4".
+# If a DataFrame's four columns have no names, pandas writes the header line 0,1,2,3. This maps our names for those
+# columns, which count from 1, to the cells of that line.
 _PANDAS_HEADER = {"1": "0", "2": "1", "3": "2", "4": "3"}
 
 
@@ -70,8 +75,8 @@ def read_csv(source: SourceFile, read_options: ReadOptions) -> Iterator[RawRows]
 def _can_slice_by_bytes(source: SourceFile, header: Header) -> bool:
     """Return whether the tasks should each read a range of bytes, instead of taking turns at the chunks.
 
-    A range has to start outside quotes. If even the file's first lines end in a doubtful quote, such a place may be
-    hard to find, and so the tasks take turns.
+    A range has to start outside quotes. If even the file's first lines leave it unclear whether a quoted cell is open,
+    as `q1,"a text` does, such a place may be hard to find, and so the tasks take turns.
     """
     if source.slice_count == 1 or source.is_compressed:
         return False
@@ -105,9 +110,12 @@ def _infer_column_mapping(
     if header.roles is None:
         return row_extraction.infer_column_mapping(schema, "csv", read_options, source.partitions, read_sample)
 
-    format = next((name for name, roles in NAMED_LAYOUTS.items() if roles == header.roles), "csv")
+    # If the columns are in the order of a named layout, such as `msmarco`, the file is reported as that format.
+    format_name = next((name for name, roles in NAMED_LAYOUTS.items() if roles == header.roles), "csv")
     options_with_roles = read_options.model_copy(update={"columns": header.roles})
-    mapping = row_extraction.infer_column_mapping(schema, format, options_with_roles, source.partitions, read_sample)
+    mapping = row_extraction.infer_column_mapping(
+        schema, format_name, options_with_roles, source.partitions, read_sample
+    )
     # The later checks are stricter with a rank column that was only guessed.
     is_rank_declared = "rank" in read_options.columns or read_options.format in NAMED_LAYOUTS
     is_rank_guessed = "rank" in header.roles and not is_rank_declared
@@ -115,7 +123,11 @@ def _infer_column_mapping(
 
 
 def _parse_chunk(chunk: Chunk, header: Header, mapping: ColumnMapping, partitions: dict[str, str]) -> RawRows:
-    """Parse a chunk of whole records, skip blank rows and comments, and set malformed records aside."""
+    """Parse a chunk of whole records, skip blank rows and comments, and set malformed records aside.
+
+    A line that starts with "# " is skipped as a comment only if it has the wrong number of cells. Otherwise it is a
+    row.
+    """
     batch, invalid_records = _parse_records(chunk.data, header, mapping.columns_to_read)
     # Arrow numbers the records from 1, and leaves the invalid ones out of the batch.
     record_count = len(batch) + len(invalid_records)
@@ -140,7 +152,8 @@ def _parse_chunk(chunk: Chunk, header: Header, mapping: ColumnMapping, partition
     empty_cells = dict.fromkeys(batch.schema.names, "")
     is_dropped = _match_rows(batch, empty_cells)
     if mapping.layout.format == "colbert":
-        # A second run that pandas has appended starts with another header, which would pass for a valid hit.
+        # When pandas appends to a file, it writes the header 0,1,2,3 again. In ColBERT's layout, that would pass for a
+        # valid hit: query 0, document 1, rank 2 and score 3. `_PANDAS_HEADER` fits only this four-column layout.
         is_header = _match_rows(batch, _PANDAS_HEADER)
         for record in record_of_row[is_header]:
             bad_rows.append(BadRow(locate_record(record), STRAY_HEADER_PROBLEM, "0 1 2 3"))

@@ -178,6 +178,7 @@ def _could_be_row(line: bytes, header: Header) -> bool:
 
 def _find_query_column(header: Header) -> int:
     """Return the index of the column of query ids, or 0 if the header does not show it."""
+    # A role is what a column holds, such as `query_id` or `score`.
     if header.roles:
         return int(header.roles.get("query_id", 1)) - 1
     for column, name in enumerate(header.names):

@@ -1,9 +1,9 @@
 """Read JSON Lines, where each line is one hit or one query with all its hits.
 
-`file_reader` calls this reader for a file, or for one task's slice of a large file. Each chunk of lines is first given
-to Arrow's JSON parser, which is fast but needs every line to have the same fields and types. If that fails, or might
-have hidden a problem, the chunk is parsed again line by line in Python. That slower path accepts any mix of shapes, and
-knows which line has the problem.
+`file_reader` calls this reader for a file, or for one task's slice (share) of a large file. Each chunk of lines is
+first given to Arrow's JSON parser, which is fast but needs every line to have the same fields and types. If that fails,
+or might have hidden a problem, the chunk is parsed again line by line in Python. That slower path accepts any mix of
+shapes, and knows which line has the problem.
 """
 
 import json
