@@ -33,16 +33,15 @@ class ReleaseInfo:
     Attributes:
         night: The night whose rankings it holds.
         release_id: Its id. A release that was computed more than once can be listed more than once.
-        state: One of these:
-
-            - `live`: The table holds it, and its night is the newest.
-            - `current`: The table holds it for an earlier night.
-            - `superseded`: A later release of its night has replaced it.
-            - `rolled back`: A rollback has taken it out of the table.
-            - `expired`: Its night has left the table without a rollback.
-            - `held`: It failed the audit, and was not published.
-            - `dry run`: A dry run made it, so it was not published.
-            - `not published`: It was not held, but its run has not published it.
+        state: What has become of it.
+            `live` means that the table holds it, and its night is the newest.
+            `current` means that the table holds it for an earlier night.
+            `superseded` means that a later release of its night has replaced it.
+            `rolled back` means that a rollback has taken it out of the table.
+            `expired` means that its night has left the table without a rollback.
+            `held` means that it failed the audit, and was not published.
+            `dry run` means that a dry run made it, so it was not published.
+            `not published` means that it was not held, but its run has not published it.
         at: When it was published, or if it never was, when it was computed.
         manifest: The record of its inputs, settings and checks. This is None if it is damaged, or once vacuum has
             removed the release.
