@@ -149,6 +149,8 @@ def _format_attributes(definition: griffe.Class) -> str:
             if isinstance(member, griffe.Attribute) and (is_enum or _is_public_attribute(member)):
                 # An attribute that the constructor sets has the type of its argument.
                 type_or_value = member.value if is_enum else member.annotation or owner.parameters[name].annotation
+                if isinstance(type_or_value, griffe.ExprSubscript) and str(type_or_value.left) == "Annotated":
+                    type_or_value = next(iter(type_or_value.slice))  # The metadata is of no use to a reader.
                 rows[name] = [f"`{name}`", f"`{type_or_value}`", descriptions.get(name) or get_docstring(member)]
     header = ["Member", "Value", "Description"] if is_enum else ["Attribute", "Type", "Description"]
     return format_table(header, rows.values())

@@ -106,7 +106,7 @@ def fuse(
     read_options = {}
     for model in frames:
         if weightings[model].weight:
-            read_options[model] = ReadOptions.parse(dict(reading.get(model, {})), model).for_fusion(fusion)
+            read_options[model] = ReadOptions.parse(dict(reading.get(model, {})), model).with_score_requirement(fusion)
 
     if buckets is None:
         buckets = dataframes.choose_bucket_count([frames[model] for model in read_options])

@@ -88,7 +88,7 @@ def test_a_rerun_finishes_what_a_killed_run_began(step, project):
         assert project.published() == oracle.rrf(new if step == "the commit" else old)
         project.run()
     assert project.published() == oracle.rrf(new)
-    assert [entry.state for entry in project.snapshot().history(NIGHT).entries] == ["superseded", "current"]
+    assert [entry.state for entry in project.snapshot().effective_history(NIGHT).entries] == ["superseded", "current"]
 
 
 def audited(project, **request):
@@ -120,7 +120,7 @@ def test_two_writers_of_one_new_night(ks, project):
     runs = project.fill()
     with read_throughout(project, {NIGHT: [oracle.rrf(runs, k=k) for k in ks]}):
         publish_at_once([audited(project, night=NIGHT, k=k) for k in ks])
-    assert len(project.snapshot().history(NIGHT).entries) == len(set(ks))
+    assert len(project.snapshot().effective_history(NIGHT).entries) == len(set(ks))
     assert project.published() == oracle.rrf(runs, k=project.release().fusion.k)
 
 

@@ -99,7 +99,7 @@ def test_a_log_is_not_replaced_while_it_serves_a_night_without_records(folders, 
     lose(project, *(f"store/{folder}/{NIGHT}" for folder in folders))
     said = nightfuse("verify", "--repair")
     assert said.code == 1 and f"would drop {NIGHT}" in " ".join(said.out.split())
-    assert list(project.snapshot().files) == [NIGHT, later]
+    assert list(project.snapshot().files_by_night) == [NIGHT, later]
 
 
 def test_a_night_without_any_record_is_reported_and_kept_when_the_log_is_unreadable(runs, project, nightfuse):

@@ -94,9 +94,9 @@ def test_whole_nights_expire_only_with_keep_nights(project, monkeypatch):
         project.run(night)
     in_days(monkeypatch, 400)
     clean(project)
-    assert list(project.snapshot().files) == nights
+    assert list(project.snapshot().files_by_night) == nights
     assert clean(project, keep_nights=2).nights == nights[:1]
-    assert list(project.snapshot().files) == nights[1:]
+    assert list(project.snapshot().files_by_night) == nights[1:]
     clean(project, keep_nights=2)
     assert not any(str(NIGHT) in str(path) for path in project.data_files())
 

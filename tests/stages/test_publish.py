@@ -110,7 +110,7 @@ def test_a_commit_that_landed_but_reported_failure_is_not_repeated(project, monk
 
     monkeypatch.setattr(DeltaTable, "create_write_transaction", lands_and_fails)
     assert project.run().state == "published"
-    assert (len(project.snapshot().history(NIGHT).entries), project.published()) == (1, oracle.rrf(runs))
+    assert (len(project.snapshot().effective_history(NIGHT).entries), project.published()) == (1, oracle.rrf(runs))
 
 
 def test_files_that_the_driver_cannot_see_are_not_committed(project, monkeypatch):

@@ -138,7 +138,7 @@ def test_unknown_fields_are_accepted_and_kept(old):
         explain_query(old.snapshot(), old.release(RERANKED), "q1").documents
     )
     old.run(ROLLED_BACK, skip_rerank=True, k=2)
-    assert old.snapshot().history(ROLLED_BACK).entries[0].later == [1]
+    assert old.snapshot().effective_history(ROLLED_BACK).entries[0].later == [1]
 
 
 def test_a_newer_format_or_method_asks_for_an_upgrade(old):

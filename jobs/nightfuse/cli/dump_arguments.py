@@ -179,7 +179,10 @@ def read_dumps(
     """
     from nightfuse.internal.engine.scratch_store import compact_to_scratch
 
-    to_read = {name: (location, read_options.for_fusion(fusion)) for name, (location, read_options) in dumps.items()}
+    to_read = {
+        name: (location, read_options.with_score_requirement(fusion))
+        for name, (location, read_options) in dumps.items()
+    }
     with ExitStack() as stack:
         # The progress bar ends with the reading, while the temporary store has to outlive it.
         with output.show_progress("Reading") as on_progress:

@@ -107,13 +107,13 @@ def describe_inputs(release: Draft) -> dict[str, Any]:
     descriptions = {}
     for kind, texts in {"questions": release.questions, "corpus": release.corpus}.items():
         if texts:
-            descriptions[f"texts: {kind}"] = f"fingerprint {texts.content[:_FINGERPRINT_CHARACTERS]}"
+            descriptions[f"texts: {kind}"] = f"fingerprint {texts.content_digest[:_FINGERPRINT_CHARACTERS]}"
     for model, release_model in release.models.items():
         lists_record = release_model.lists
         if lists_record is None:
             descriptions[model] = "absent"
             continue
-        fingerprint = (lists_record.content or lists_record.inputs.fingerprint)[:_FINGERPRINT_CHARACTERS]
+        fingerprint = (lists_record.content_digest or lists_record.inputs.fingerprint)[:_FINGERPRINT_CHARACTERS]
         hit_count = lists_record.summary.rows_kept
         descriptions[model] = f"files: {lists_record.inputs.files:,}, hits: {hit_count:,}, fingerprint: {fingerprint}"
     return descriptions

@@ -43,14 +43,14 @@ class QueryLists:
     def from_compacted(
         cls,
         store: Store,
-        lists_records: Mapping[str, CompactionResult],
+        lists_by_model: Mapping[str, CompactionResult],
         weightings: Mapping[str, Weighting],
         fusion: Fusion,
         query_ids: list[str],
     ) -> "QueryLists":
-        """Read these queries from each model's compacted lists, whose files `lists_records` names."""
-        batches = {model: lookup.read_lists_for(store, record, query_ids) for model, record in lists_records.items()}
-        summaries = {model: record.summary for model, record in lists_records.items()}
+        """Read these queries from each model's compacted lists, whose files `lists_by_model` names."""
+        batches = {model: lookup.read_lists_for(store, record, query_ids) for model, record in lists_by_model.items()}
+        summaries = {model: record.summary for model, record in lists_by_model.items()}
         return cls(batches, summaries, weightings, fusion)
 
     @classmethod
@@ -71,16 +71,16 @@ class QueryLists:
         """
         added_models = {model: Weighting(weight=0) for model in zero_weight_models if model not in release.models}
         weightings = release.weightings | added_models
-        lists_records = {}
+        lists_by_model = {}
         for model, weighting in weightings.items():
             release_model = release.models.get(model)
             if release_model and release_model.lists:
-                lists_records[model] = release_model.lists
+                lists_by_model[model] = release_model.lists
             elif not weighting.weight:
                 newest_first = store.load_compacted_lists(release.night, model)
                 if newest_first:
-                    lists_records[model] = newest_first[0]
-        return cls.from_compacted(store, lists_records, weightings, release.fusion.settings, list(query_ids))
+                    lists_by_model[model] = newest_first[0]
+        return cls.from_compacted(store, lists_by_model, weightings, release.fusion.settings, list(query_ids))
 
     def with_settings(
         self, fusion_changes: Mapping[str, Any], weights: Mapping[str, Any], depths: Mapping[str, Any]

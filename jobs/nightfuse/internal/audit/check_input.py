@@ -54,8 +54,8 @@ class ModelCheckInput:
 
     Attributes:
         name: The model's name in the config.
-        lists: Despite its name, a record without any hits. `lists.inputs` describes tonight's dump (the model's files
-            of hits). `lists.summary` has counts such as `queries` and `rows_kept`, which is the number of hits left
+        lists: The record of the model's compacted lists. `lists.inputs` describes tonight's dump (the model's files of
+            hits). `lists.summary` has counts such as `queries` and `rows_kept`, which is the number of hits left
             after dropping padding, duplicates, invalid rows and the rows that the setting `where` excludes.
         limits: The `audit` settings, with this model's own overrides applied.
         depth_limit: The model's `depth` setting, beyond which the fusion ignores hits. It is infinite if not set.

@@ -128,7 +128,7 @@ def _find_baselines(
         if not release or name not in release.input_lists or not release.input_lists[name].summary.rows_kept:
             continue
         baseline = Baseline(release, release is replaced, release.input_lists[name], release.models[name].profile)
-        if baseline.is_same_night and baseline.lists.content == lists_record.content:
+        if baseline.is_same_night and baseline.lists.content_digest == lists_record.content_digest:
             # These very lists are already published, so they have passed the audit or a user has confirmed them.
             # Comparing them with the earlier night again would hold every rerun.
             return [baseline]

@@ -6,7 +6,7 @@ and to put them near the top. `audit.model_checks` calls this module before the 
 
 - `coverage` is the share of the night's queries for which the model has hits.
 - `depth` is the mean length of its lists. It is not the setting of the same name.
-- `flat` is the share of its lists in which all hits are tied.
+- `tied_share` is the share of its lists in which all hits are tied.
 - `shared_hits` estimates how many of its hits another model also has for the same query.
 - `agreement` is the share of its top ten that another model also has in its top ten.
 - `stray` is the share of its queries for which its top ten has nothing in common with any other model's.
@@ -116,7 +116,7 @@ def build_profiles(
             coverage=summary.queries / night_queries,
             queries=len(samples[name]),
             depth=summary.rows_kept / summary.queries,
-            flat=_measure_tied_share(samples[name], "scores" if summary.order == "score" else "ranks"),
+            tied_share=_measure_tied_share(samples[name], "scores" if summary.order == "score" else "ranks"),
             shared_hits=round(hits.is_shared[hits.model_index == model_index].mean() * summary.rows_kept),
             agreement=agreements[name],
             stray=hits.measure_stray_share(model_index),

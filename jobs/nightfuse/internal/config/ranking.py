@@ -56,7 +56,7 @@ class ReadOptions(Settings):
     def _read_tsv_as_csv(cls, name: Any) -> Any:
         return "csv" if name == "tsv" else name
 
-    def for_fusion(self, fusion: "Fusion") -> Self:
+    def with_score_requirement(self, fusion: "Fusion") -> Self:
         """Return these options, set to skip hits without a score if the fusion needs scores and may skip rows.
 
         Otherwise they stay as they are, so that a change of fusion method does not make a run read the dump again.

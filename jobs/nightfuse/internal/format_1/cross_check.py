@@ -44,7 +44,7 @@ def require_agreement_with_rows(store: Store, night: date, model: str, lists_rec
 
     Lists with checksums pass without being read. A release that is itself unreadable proves nothing, and is skipped.
     """
-    if lists_record.content:
+    if lists_record.content_digest:
         return
     for file in store.manifest_files(night).values():
         release = file.find_intact()

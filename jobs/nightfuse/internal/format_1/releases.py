@@ -79,7 +79,7 @@ def was_fused_from(store: Store, release: Manifest, dump_digests: Mapping[str, s
     An old id that matches shows only that the files are the same, and this version may read them differently.
     """
     contents = {
-        model: upgrade_lists(store, lists_record).content for model, lists_record in release.input_lists.items()
+        model: upgrade_lists(store, lists_record).content_digest for model, lists_record in release.input_lists.items()
     }
     return contents == dump_digests
 

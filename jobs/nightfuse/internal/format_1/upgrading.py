@@ -27,7 +27,7 @@ def is_old_cache(name: str) -> bool:
 
 def can_trust_lists(lists_record: CompactedLists, needs_checksums: bool) -> bool:
     """Return whether to reuse these lists and not reread their dump. Validation can miss damage in old lists."""
-    return bool(lists_record.content) or not needs_checksums
+    return bool(lists_record.content_digest) or not needs_checksums
 
 
 def upgrade_lists(store: Store, lists_record: CompactedLists) -> CompactedLists:
@@ -38,7 +38,7 @@ def upgrade_lists(store: Store, lists_record: CompactedLists) -> CompactedLists:
     Raises:
         DamagedError: The old lists are not valid.
     """
-    if lists_record.content:
+    if lists_record.content_digest:
         return lists_record
     hit_count = 0
     hash_sum = 0
@@ -57,23 +57,25 @@ def upgrade_lists(store: Store, lists_record: CompactedLists) -> CompactedLists:
     for file in lists_record.files:
         with store.open(file, whole=True) as opened:
             checksums[file.name] = compute_checksum(opened.read_buffer())
-    content = content_digest.format_content_digest(hash_sum, lists_record.summary.scores)
-    return lists_record.model_copy(update={"checksums": checksums, "content": content})
+    digest = content_digest.format_content_digest(hash_sum, lists_record.summary.scores)
+    return lists_record.model_copy(update={"checksums": checksums, "content_digest": digest})
 
 
-def check_and_upgrade_lists(store: Store, lists_record: CompactedLists, read_files: bool = True) -> CompactedLists:
+def check_and_upgrade_lists(
+    store: Store, lists_record: CompactedLists, verify_checksums: bool = True
+) -> CompactedLists:
     """Check lists of any format, and return their record with checksums.
 
     Args:
         store: The store that holds the lists.
         lists_record: Their record.
-        read_files: Whether to read files that have checksums. If not, the right size is enough. Old files are always
-            read.
+        verify_checksums: Whether to read files that have checksums. If not, the right size is enough. Old files are
+            always read.
 
     Raises:
         DamagedError: A file is missing or damaged.
     """
-    if lists_record.content and (read_files or store.find_missing(lists_record.files)):
+    if lists_record.content_digest and (verify_checksums or store.find_missing_or_wrong_size(lists_record.files)):
         store.require_intact(lists_record.files)
     return upgrade_lists(store, lists_record)
 

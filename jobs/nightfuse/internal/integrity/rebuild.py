@@ -63,7 +63,7 @@ def rebuild_release(store: Store, release: Manifest, is_damaged: bool) -> Manife
                 f"Reranking may cost requests, so it is left to `nightfuse run --night {release.night}`."
             )
         blocked = Snapshot(store).block_list.filter_at_fusion(release)
-        rebuilt = fuse_again(store, rebuilt, blocked, release.fused_at).with_new_name()
+        rebuilt = fuse_again(store, rebuilt, blocked, release.fusion_block_commit_id).with_new_name()
     elif not _has_intact_rows(store, release):
         # Only the files that a takedown has filtered are damaged. The commit writes those again.
         rebuilt = rebuilt.without_block_filtering.with_new_name()
@@ -92,7 +92,7 @@ def rebuild_lists(
     equal_records = [
         other
         for other in store.load_compacted_lists(night, model)
-        if other.content and other.content == lists_record.content
+        if other.content_digest and other.content_digest == lists_record.content_digest
     ]
     if upgrading.can_trust_lists(lists_record, needs_checksums):
         for candidate in [lists_record, *equal_records]:
@@ -106,7 +106,7 @@ def rebuild_lists(
         dump = compaction.DumpToCompact(dump_files, read_options, store.lists_folder(night, model, lists_record.id))
         engine = create_local_engine(lists_record.decoded_bytes, f"compact {night}")
         result = compaction.compact_dumps(engine, store, {model: dump}, len(lists_record.buckets)).dumps[model]
-        if not isinstance(result, DumpError) and lists_record.content in (None, result.content):
+        if not isinstance(result, DumpError) and lists_record.content_digest in (None, result.content_digest):
             rebuilt = lists_record.model_copy(update=dict(result))
             store.lists_file(night, model, lists_record.id).save(rebuilt)
             return rebuilt
@@ -126,7 +126,7 @@ def _find_dump_files(store: Store, lists_record: CompactedLists) -> list[DumpFil
     files_in_place = list_dump(inputs.path, lists_record.read_options.where).files
     dump_files = list_dump(moved_path, lists_record.read_options.where).files or files_in_place
     # Without a content digest to compare the result with, only files that are untouched will do.
-    if not lists_record.content and identity.fingerprint_without_ctime(files_in_place) != inputs.as_written:
+    if not lists_record.content_digest and identity.fingerprint_without_ctime(files_in_place) != inputs.as_written:
         return []
     return [file for file in dump_files if file.size]
 
@@ -164,7 +164,7 @@ def _find_source_if_damaged(
         return None
     assert location and stored
     source = TextSource[StoredT](location, texts.list_files_if_present(location), inherited=None)
-    if source.content != stored.content:
+    if source.content_digest != stored.content_digest:
         raise NightfuseError(
             f"Its texts cannot be made again, since {location} is gone or has changed. "
             f"`nightfuse run --night {night} --republish` takes them as they are now."

@@ -122,8 +122,8 @@ def _explain_failure(store: Store, finding: Finding, error: NightfuseError) -> s
     The error may advise running the night, which does not help a release that is not current.
     """
     if finding.night and finding.kind in (FindingKind.MANIFEST, FindingKind.RELEASE):
-        current = Snapshot(store).history(finding.night).current
-        if current is None or current.manifest != finding.subject:
+        current = Snapshot(store).effective_history(finding.night).current
+        if current is None or current.manifest_name != finding.subject:
             return (
                 "The release cannot be rebuilt. It is not current, so `nightfuse vacuum` removes it after `keep_days`."
             )
@@ -133,7 +133,9 @@ def _explain_failure(store: Store, finding: Finding, error: NightfuseError) -> s
 def _repair_release(store: Store, night: date, manifest_name: str, is_damaged: bool) -> None:
     """Rebuild the damaged files of a release, or add its missing checksums, and commit any new files of rows."""
     file = store.manifest_file(night, manifest_name)
-    was_published = any(entry.manifest == manifest_name for entry in Snapshot(store).history(night).entries)
+    was_published = any(
+        entry.manifest_name == manifest_name for entry in Snapshot(store).effective_history(night).entries
+    )
     if not was_published:  # Nothing depends on the release, and a run can make it again.
         repair_records.set_aside_both_copies(store, file)
         return
@@ -146,13 +148,13 @@ def _repair_release(store: Store, night: date, manifest_name: str, is_damaged: b
 
     def decide(snapshot: Snapshot) -> History:
         history = snapshot.recorded_history(night)
-        index = [entry.manifest for entry in history.entries].index(manifest_name)
+        index = [entry.manifest_name for entry in history.entries].index(manifest_name)
         # An exclusion is a rollback's ban on publishing the same release or dump again.
         return history.with_rebuilt(index, rebuilt).with_exclusions(exclusions.read_exclusions(store, night, history))
 
     snapshot = Snapshot(store)
     current = snapshot.recorded_history(night).current
-    if current and current.manifest == manifest_name and not NightInTable(snapshot, night).holds(release):
+    if current and current.manifest_name == manifest_name and not NightInTable(snapshot, night).holds(release):
         # Another writer has changed the night's rows. Swapping in the new files would undo that, so only the history
         # is committed.
         history = decide(snapshot)

@@ -90,7 +90,7 @@ def commit_again(store: Store, night: date, commit_id: int, with_rows: bool = Tr
     with publishing.BlockAwarePublisher(store, night) as publisher:
         if with_rows:  # Documents may have been blocked since the history was written.
             history = publisher.apply_blocks(history, snapshot.block_list)
-        left_out = not with_rows and night not in snapshot.files
+        left_out = not with_rows and night not in snapshot.files_by_night
         commits.commit(snapshot, night, history, commits.next_commit_id(highest_id), swaps=with_rows, left_out=left_out)
 
 
@@ -99,7 +99,7 @@ def _rebuild_current_if_damaged(store: Store, night: date, history: History) -> 
     index = history.current_index
     if index is None:
         return history
-    release = store.manifest_file(night, history.entries[index].manifest).load()
+    release = store.manifest_file(night, history.entries[index].manifest_name).load()
     try:
         table_files.require_intact(store, release)
     except DamagedError:
@@ -112,7 +112,7 @@ def _rebuild_current_if_damaged(store: Store, night: date, history: History) -> 
 def _list_served_nights(store: Store) -> list[date]:
     """Return the nights that the present Delta log serves, which are none if it cannot be read."""
     try:
-        return list(Snapshot(store).files)
+        return list(Snapshot(store).files_by_night)
     except DamagedError:
         return []
 
@@ -128,7 +128,7 @@ def _require_records(store: Store, night: date) -> None:
     """Raise a NightfuseError unless the history and the manifest that a new log needs for a night can be read."""
     commit_id = _find_last_history_id(store, night)
     history = None if commit_id is None else store.history_file(night, commit_id).find_intact()
-    if history and (not history.current or store.manifest_file(night, history.current.manifest).find_intact()):
+    if history and (not history.current or store.manifest_file(night, history.current.manifest_name).find_intact()):
         return
     raise NightfuseError(
         f"A new log would drop {night}, whose history or manifest cannot be read, so the log was left as it is. "

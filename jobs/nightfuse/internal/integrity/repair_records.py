@@ -58,7 +58,7 @@ def repair_manifest(store: Store, night: date, name: str) -> None:
     if _restore_from_intact_copy(store, file):
         return
     drafts = [draft for draft in _load_drafts(store, night) if draft.name == name]
-    was_published = any(entry.manifest == name for entry in Snapshot(store).history(night).entries)
+    was_published = any(entry.manifest_name == name for entry in Snapshot(store).effective_history(night).entries)
     if was_published and not drafts:
         raise NightfuseError(f"It has no intact copy. `nightfuse run --night {night}` rebuilds a current release.")
     set_aside_both_copies(store, file)
@@ -90,7 +90,7 @@ def repair_history(store: Store, night: date, commit_id: int) -> None:
         if served:
             store.manifest_file(night, served.name).save(served)
             releases.append(served)
-    if served is None and night in snapshot.files:
+    if served is None and night in snapshot.files_by_night:
         raise NightfuseError(
             "No manifest names the files that the table has for that night. Restore its history, or move the "
             "Delta log away, repair again, and run the night with --republish."
@@ -126,7 +126,7 @@ def _load_drafts(store: Store, night: date) -> list[Manifest]:
     for name in record_names:
         with suppress(DamagedError):  # The run's other records do not parse as a manifest.
             drafts.append(RecordFile(store, name, Manifest).load())
-    return [draft for draft in drafts if not store.find_missing(map(store.data_file, draft.files))]
+    return [draft for draft in drafts if not store.find_missing_or_wrong_size(map(store.data_file, draft.files))]
 
 
 def _load_earlier_history(store: Store, night: date, commit_id: int) -> History:
@@ -156,7 +156,7 @@ def _add_missing_releases(history: History, releases: list[Manifest], served: Ma
     report_by_manifest = {release.name: release.report_name for release in releases}
 
     for report_name, release in chosen_by_report.items():
-        listed_manifests = [entry.manifest for entry in history.entries]
+        listed_manifests = [entry.manifest_name for entry in history.entries]
         listed_reports = [report_by_manifest.get(name) for name in listed_manifests]
         if report_name not in listed_reports:
             history = history.with_published(release)
@@ -175,7 +175,7 @@ def _roll_back_to(
     served_index = -1
     restored = None
     if served:
-        served_index = [entry.manifest for entry in history.entries].index(served.name)
+        served_index = [entry.manifest_name for entry in history.entries].index(served.name)
         restored = history.entries[served_index]
 
     all_exclusions = list(earlier_exclusions)

@@ -3,8 +3,8 @@
 *Lists* are the store's compacted copy of a dump, which is one model's files of hits for a night (`store.lists`). A
 release is one version of the night's fused rankings.
 
-A check is either quick, and compares only the files' sizes, or thorough, and reads the files to compare their
-checksums. A run that meets a `DamagedError` here does the work again, and so repairs the damage.
+A quick check compares only the files' sizes. With `verify_checksums`, the files are read too. A run that meets a
+`DamagedError` here does the work again, and so repairs the damage.
 
 Format 1 is what version 0.1.0 wrote, and has no checksums. Upgrading such lists here writes nothing: it validates their
 files, and returns a copy of their record with checksums.
@@ -19,7 +19,9 @@ from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.store import Store
 
 
-def find_compacted_lists(store: Store, night: date, model: str, lists_id: str, thorough: bool) -> CompactedLists | None:
+def find_compacted_lists(
+    store: Store, night: date, model: str, lists_id: str, verify_checksums: bool
+) -> CompactedLists | None:
     """Return the lists that a dump was compacted into before, or None if it has to be compacted.
 
     Args:
@@ -27,48 +29,48 @@ def find_compacted_lists(store: Store, night: date, model: str, lists_id: str, t
         night: The dump's night.
         model: The model's name.
         lists_id: The id that follows from the dump's files and its read options.
-        thorough: Whether to compare checksums. Lists that have none are then not reused, since the dump still exists
-            and can be compacted again.
+        verify_checksums: Whether to read the files. Lists without checksums are then not reused, since the dump still
+            exists and can be compacted again.
 
     Raises:
         DamagedError: A file of the lists is missing or damaged.
     """
     lists_record = store.lists_file(night, model, lists_id).find_intact()
-    if lists_record is None or not upgrading.can_trust_lists(lists_record, needs_checksums=thorough):
+    if lists_record is None or not upgrading.can_trust_lists(lists_record, needs_checksums=verify_checksums):
         return None
-    return upgrading.check_and_upgrade_lists(store, lists_record, read_files=thorough)
+    return upgrading.check_and_upgrade_lists(store, lists_record, verify_checksums=verify_checksums)
 
 
 def check_lists_without_dump(
-    store: Store, night: date, model: str, lists_record: CompactedLists, thorough: bool
+    store: Store, night: date, model: str, lists_record: CompactedLists, verify_checksums: bool
 ) -> CompactedLists:
     """Check lists whose dump has been deleted, and return their record with checksums.
 
     Raises:
         DamagedError: A file of the lists is missing or damaged.
     """
-    if thorough:
+    if verify_checksums:
         # Lists of format 1 have no checksums, so they are fused again and compared with the rankings (the rows) of the
         # releases that were made from them.
         cross_check.require_agreement_with_rows(store, night, model, lists_record)
-    return upgrading.check_and_upgrade_lists(store, lists_record, read_files=thorough)
+    return upgrading.check_and_upgrade_lists(store, lists_record, verify_checksums=verify_checksums)
 
 
-def check_release(store: Store, release: Manifest, read_inputs: bool, read_rows: bool) -> None:
+def check_release(store: Store, release: Manifest, verify_input_checksums: bool, verify_row_checksums: bool) -> None:
     """Check a published release before a run declares it up to date.
 
     Args:
         store: The store that holds the release.
         release: The release to check.
-        read_inputs: Whether the check of its input lists and its texts is thorough.
-        read_rows: Whether the check of its rows, the Parquet files of fused rankings, is thorough.
+        verify_input_checksums: Whether to verify the checksums of its input lists and its texts.
+        verify_row_checksums: Whether to verify the checksums of its rows, the Parquet files of fused rankings.
 
     Raises:
         DamagedError: A file is missing or damaged.
     """
     inputs = [file for lists_record in release.input_lists.values() for file in lists_record.files] + release.text_files
     # A file that has failed the quick check is read too, which raises the error that says what is wrong with it.
-    if read_inputs or store.find_missing(inputs):
+    if verify_input_checksums or store.find_missing_or_wrong_size(inputs):
         store.require_intact(inputs)
-    if read_rows or store.find_missing(map(store.data_file, release.files)):
+    if verify_row_checksums or store.find_missing_or_wrong_size(map(store.data_file, release.files)):
         table_files.require_intact(store, release)

@@ -93,7 +93,7 @@ def verify(store: Store, night: date | None = None) -> list[Finding]:
     """
     try:
         snapshot = Snapshot(store)
-        nights = [night] if night else sorted({*store.nights(), *snapshot.files})
+        nights = [night] if night else sorted({*store.nights(), *snapshot.files_by_night})
         _require_readable_log(snapshot, nights)
     except DamagedError as error:
         return [Finding(FindingKind.LOG, None, store.delta_log(), error.args[0])]
@@ -214,8 +214,8 @@ def _history_matches_table(snapshot: Snapshot, night: date, commit_id: int) -> b
     if history is None:
         return False
     if history.current is None:
-        return night not in snapshot.files
-    release = snapshot.store.manifest_file(night, history.current.manifest).find_intact()
+        return night not in snapshot.files_by_night
+    release = snapshot.store.manifest_file(night, history.current.manifest_name).find_intact()
     return release is not None and NightInTable(snapshot, night).holds(release)
 
 
@@ -238,8 +238,10 @@ def _verify_histories(snapshot: Snapshot, night: date, commit_ids: set[int]) -> 
 
 def _verify_releases(store: Store, night: date, history: History) -> Iterator[Finding]:
     """Check each release of a night, published or not, apart from those whose files only wait to be deleted."""
-    obsolete = {entry.manifest for entry in history.entries if entry.vacuumed or entry.state == ReleaseState.REBUILT}
-    published = {entry.manifest for entry in history.entries}
+    obsolete = {
+        entry.manifest_name for entry in history.entries if entry.vacuumed or entry.state == ReleaseState.REBUILT
+    }
+    published = {entry.manifest_name for entry in history.entries}
     for name in sorted(published.union(store.manifest_files(night)) - obsolete):
         file = store.manifest_file(night, name)
         if problem := _describe_damaged_copy(file):
@@ -276,7 +278,7 @@ def _require_intact_release(store: Store, release: Manifest) -> None:
 def _verify_rows_in_table(snapshot: Snapshot, night: date, history: History) -> Iterator[Finding]:
     """Check that the table holds the night's current release and nothing else, without any blocked document."""
     current = history.current
-    release = snapshot.store.manifest_file(night, current.manifest).find_intact() if current else None
+    release = snapshot.store.manifest_file(night, current.manifest_name).find_intact() if current else None
     if problem := checks.describe_block_problem(snapshot, night, release):
         yield Finding(FindingKind.BLOCKED, night, "", problem)
     if current and not release:

@@ -79,7 +79,7 @@ def load_inputs(
                 with errors_about(model):
                     location = _locate_or_save_run(run, f"{folder}/run {number}")
                 read_options = _parse_read_options(model, run, scores.get(model), reading.get(model, {}))
-                dumps[model] = (location, read_options.for_fusion(fusion))
+                dumps[model] = (location, read_options.with_score_requirement(fusion))
             query_lists = _read_dumps(dumps, weightings, fusion, evaluator.queries)
         except NightfuseError as error:
             # The temporary folder means nothing to the caller, so the message is left to say "qrels" or "run 2".

@@ -147,7 +147,7 @@ def forecast(config: Config, request: RunRequest) -> RunResult:
         return RunResult(run.night, RunState.WOULD_CHANGE, None, work + degraded)
 
     snapshot = Snapshot(run.store)
-    identity, _ = up_to_date.identify_with_texts(run, dump_states, snapshot)
+    identity, _ = up_to_date.identify_release_and_text_sources(run, dump_states, snapshot)
     skip = up_to_date.find_reason_to_skip(run, snapshot, identity)
     if skip:
         return _describe_skip(run.night, skip)

@@ -110,7 +110,7 @@ def describe_change(snapshot: Snapshot, night: date | None, action: str) -> dict
     night = night or snapshot.live_night
     if night is None:
         return {"action": action}
-    if not snapshot.history(night).entries:
+    if not snapshot.effective_history(night).entries:
         raise NightfuseError(f"The night {night} has never been published, so there is nothing to announce.")
     release = snapshot.current_release(night)
     return {

@@ -115,6 +115,6 @@ def _check_live_release(live: Manifest, store: Store) -> Iterator[Concern]:
         yield Concern(title, "\n".join(findings), next_step, live, is_serious=False)
 
     # Only names and sizes are compared. `Project.verify` would read every file, which is too slow for a page.
-    missing_files = store.find_missing(store.data_file(file) for file in live.files)
+    missing_files = store.find_missing_or_wrong_size(store.data_file(file) for file in live.files)
     if missing_files:
         yield Concern("The live release is damaged", f"{missing_files[0]} is missing or truncated.", _REPAIR_STEP)

@@ -213,11 +213,13 @@ def find_predecessor(snapshot: Snapshot, release: Draft) -> Manifest | None:
     That is the release that it replaced, or would replace if it were published. If no such release can be read, it is
     the previous night's.
     """
-    history = snapshot.history(release.night)
-    own_entry = next((entry for entry in history.entries if entry.manifest == release.name), None)
+    history = snapshot.effective_history(release.night)
+    own_entry = next((entry for entry in history.entries if entry.manifest_name == release.name), None)
     replaced_index = own_entry.replaced if own_entry else history.current_index
     if replaced_index is not None and not history.entries[replaced_index].vacuumed:
-        replaced = snapshot.store.manifest_file(release.night, history.entries[replaced_index].manifest).find_intact()
+        replaced = snapshot.store.manifest_file(
+            release.night, history.entries[replaced_index].manifest_name
+        ).find_intact()
         if replaced:
             return replaced
     return find_previous_night_release(snapshot, release.night)
@@ -225,7 +227,7 @@ def find_predecessor(snapshot: Snapshot, release: Draft) -> Manifest | None:
 
 def _list_nights_before(snapshot: Snapshot, night: date) -> list[date]:
     """Return the nights in the table that are earlier than this one, newest first."""
-    return [other for other in reversed(snapshot.files) if other < night]
+    return [other for other in reversed(snapshot.files_by_night) if other < night]
 
 
 def _list_night(snapshot: Snapshot, night: date) -> list[ReleaseInfo]:
@@ -237,7 +239,7 @@ def _list_night(snapshot: Snapshot, night: date) -> list[ReleaseInfo]:
 
     releases = []
     for entry in history.entries:
-        file = unlisted_files.pop(entry.manifest, None)
+        file = unlisted_files.pop(entry.manifest_name, None)
         if entry.state == ReleaseState.REBUILT:  # Another entry has the same release with its new files.
             continue
         manifest = file.find_intact() if file and not entry.vacuumed else None
@@ -252,7 +254,7 @@ def _list_night(snapshot: Snapshot, night: date) -> list[ReleaseInfo]:
             is_present_but_not_current = is_in_table and not is_current
             if is_current_but_missing or is_present_but_not_current:
                 problem = f"the table was changed by {in_table.describe_foreign_commit() or 'damage to its log'}"
-                if night not in snapshot.files:
+                if night not in snapshot.files_by_night:
                     state = ReleaseState.EXPIRED
         releases.append(
             ReleaseInfo(

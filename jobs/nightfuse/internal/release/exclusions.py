@@ -73,7 +73,7 @@ def _drop_shared_values(undone: Mapping[str, str], restored: Mapping[str, str]) 
 
 def _read_fingerprints(store: Store, night: date, entry: HistoryEntry) -> dict[str, str]:
     """Return the fingerprint of each fused model's dump files, or nothing if the manifest cannot be read."""
-    release = store.manifest_file(night, entry.manifest).find_intact()
+    release = store.manifest_file(night, entry.manifest_name).find_intact()
     if release is None:
         return {}
     return {model: lists_record.inputs.fingerprint for model, lists_record in release.input_lists.items()}
@@ -88,7 +88,7 @@ def _read_dump_digests(store: Store, night: date, entry: HistoryEntry, fused_onl
     if digests and fused_only:
         return digests
     with suppress(DamagedError):  # A damaged release is a good reason for a rollback, and must not prevent it.
-        for name, release_model in store.manifest_file(night, entry.manifest).load().models.items():
+        for name, release_model in store.manifest_file(night, entry.manifest_name).load().models.items():
             if release_model.lists and (release_model.weighting.weight or not fused_only):
-                digests[name] = str(upgrade_lists(store, release_model.lists).content)
+                digests[name] = str(upgrade_lists(store, release_model.lists).content_digest)
     return digests

@@ -121,7 +121,7 @@ def identify_release(run: Run, input_lists: Mapping[str, CompactedLists]) -> Rel
         run: The run, whose settings go into the ids.
         input_lists: The record of the compacted lists of each model that has a weight above 0 and a usable dump.
     """
-    dumps = {name: str(lists_record.content) for name, lists_record in input_lists.items()}
+    dumps = {name: str(lists_record.content_digest) for name, lists_record in input_lists.items()}
     models = {name: model for name, model in run.models.items() if model.weight}
     weightings = {name: non_neutral_settings(model.weighting) for name, model in models.items()}
     fusion_settings = non_neutral_settings(run.fusion)

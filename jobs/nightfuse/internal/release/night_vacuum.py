@@ -74,7 +74,7 @@ class NightVacuum:
         """Return whether the night is in the table, but is not among the newest `keep_nights` nights."""
         if not self.keep_nights:
             return False
-        return self.night in list(snapshot.files)[: -self.keep_nights]
+        return self.night in list(snapshot.files_by_night)[: -self.keep_nights]
 
     def run(self, snapshot: Snapshot) -> bool:
         """Delete the night's unused files.
@@ -98,7 +98,7 @@ class NightVacuum:
         snapshot.require_no_lost_commit(self.night)
         snapshot.require_history(self.night)
         # This call only serves to raise for a damaged record, before anything is committed.
-        find_retained_files(snapshot, self.night, snapshot.history(self.night), night_files, self.cutoff)
+        find_retained_files(snapshot, self.night, snapshot.effective_history(self.night), night_files, self.cutoff)
 
         marked_history = self._mark_old_releases(snapshot)
         if self.exceeds_keep_nights(snapshot):
@@ -125,7 +125,7 @@ class NightVacuum:
         Releases that stopped being current before the cutoff are marked as vacuumed. If the night exceeds
         `keep_nights`, its current release expires, which takes the night out of the table.
         """
-        original = snapshot.history(self.night)
+        original = snapshot.effective_history(self.night)
         fallback_index = self._find_fallback_entry(snapshot, original)
         history = original
         for index, entry in enumerate(original.entries):
@@ -142,10 +142,13 @@ class NightVacuum:
 
     def _find_fallback_entry(self, snapshot: Snapshot, history: History) -> int | None:
         """Return the index of this night's release that would come back if the table's only night were withdrawn."""
-        if len(snapshot.files) != 1:
+        if len(snapshot.files_by_night) != 1:
             return None
         index = rollback.find_expired_entry(history)
-        if index is not None and rollback.find_night_to_bring_back(snapshot, max(snapshot.files)) == self.night:
+        if (
+            index is not None
+            and rollback.find_night_to_bring_back(snapshot, max(snapshot.files_by_night)) == self.night
+        ):
             return index
         return None
 
@@ -160,7 +163,7 @@ class NightVacuum:
             night_files: The files that may be deleted, as they were listed at the start.
             run_records: The run records, as they were listed at the start.
         """
-        history = uncommitted_history or snapshot.history(self.night)
+        history = uncommitted_history or snapshot.effective_history(self.night)
         needed, waiting = find_retained_files(snapshot, self.night, history, night_files, self.cutoff)
         retained = needed | waiting
         unused = [name for name, info in night_files.items() if name not in retained and info.mtime <= self.cutoff]

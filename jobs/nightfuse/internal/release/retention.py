@@ -59,7 +59,7 @@ def find_retained_files(
         DamagedError: A history, a manifest or a record of lists cannot be read.
     """
     store = snapshot.store
-    files_in_table = {store.table_file(path) for path in snapshot.files.get(night, [])}
+    files_in_table = {store.table_file(path) for path in snapshot.files_by_night.get(night, [])}
     retained = RetainedFiles(needed={*files_in_table, store.published_flag(night)}, waiting=set())
     rules = _RetentionRules(snapshot, night, history, cutoff, retained)
 
@@ -102,7 +102,7 @@ class _RetentionRules:
             if commit_id > self._last_commit_id:
                 current = file.load().current
                 if current:
-                    uncommitted_manifests.add(current.manifest)
+                    uncommitted_manifests.add(current.manifest_name)
         return uncommitted_manifests
 
     def retain_foreign_files(self, night_files: Mapping[str, fs.FileInfo]) -> None:
@@ -125,9 +125,9 @@ class _RetentionRules:
         entries = self._history.entries
         # A manifest's entry in the committed history overrides its presence in `uncommitted_manifests`.
         is_needed = dict.fromkeys(uncommitted_manifests, True) | {
-            entry.manifest: not entry.vacuumed for entry in entries
+            entry.manifest_name: not entry.vacuumed for entry in entries
         }
-        rebuilt_manifests = {entry.manifest for entry in entries if entry.state == ReleaseState.REBUILT}
+        rebuilt_manifests = {entry.manifest_name for entry in entries if entry.state == ReleaseState.REBUILT}
 
         released_models: set[str] = set()
         for name, file in self._store.manifest_files(self._night).items():
@@ -152,8 +152,8 @@ class _RetentionRules:
 
         # The loop above saw only the manifests that exist. Without its manifest, a release's files would look unused.
         for entry in entries:
-            if not entry.vacuumed and entry.manifest not in rebuilt_manifests:
-                self._store.manifest_file(self._night, entry.manifest).load()
+            if not entry.vacuumed and entry.manifest_name not in rebuilt_manifests:
+                self._store.manifest_file(self._night, entry.manifest_name).load()
         return released_models
 
     def retain_lists(self, released_models: set[str]) -> None:

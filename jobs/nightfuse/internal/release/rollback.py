@@ -40,7 +40,7 @@ def rollback(store: Store, night: date, withdraw: bool = False) -> tuple[History
         DamagedError: The previous release's files are damaged.
     """
     first_snapshot = Snapshot(store)
-    first_history = first_snapshot.history(night)
+    first_history = first_snapshot.effective_history(night)
     undone_index = first_history.current_index
     if undone_index is None:
         raise NightfuseError(f"The night {night} has no current release to roll back. See `nightfuse releases`.")
@@ -49,11 +49,11 @@ def rollback(store: Store, night: date, withdraw: bool = False) -> tuple[History
     restored = None if restored_index is None else first_history.entries[restored_index]
 
     # This comes before the withdrawal, so that readers never find the table empty.
-    if restored is None and list(first_snapshot.files) == [night]:
+    if restored is None and list(first_snapshot.files_by_night) == [night]:
         _bring_back_earlier_night(first_snapshot, night)
 
     def decide(snapshot: Snapshot) -> History | None:
-        history = snapshot.history(night)
+        history = snapshot.effective_history(night)
         # If another writer has committed meanwhile, going on would undo a release that the user has not seen.
         if history.current_index != undone_index:
             if history.entries[undone_index].state == ReleaseState.ROLLED_BACK:
@@ -132,7 +132,7 @@ def _require_restorable(store: Store, night: date, entry: HistoryEntry) -> None:
     if entry.vacuumed:
         raise NightfuseError(f"{subject} was removed by vacuum. Run the night with its settings.", *_ADVICE_TO_WITHDRAW)
     try:
-        table_files.require_intact(store, store.manifest_file(night, entry.manifest).load())
+        table_files.require_intact(store, store.manifest_file(night, entry.manifest_name).load())
     except DamagedError as error:
         raise DamagedError(f"{subject} is not restored: ", *error.args, *_ADVICE_TO_WITHDRAW) from None
 

@@ -48,9 +48,9 @@ class TextSource(Generic[StoredT]):
     inherited: StoredT | None
 
     @property
-    def content(self) -> str:
+    def content_digest(self) -> str:
         """A digest of the texts. Unless they are inherited, this hashes the files."""
-        return self.inherited.content if self.inherited else text_files.hash_text_files(tuple(self.files))
+        return self.inherited.content_digest if self.inherited else text_files.hash_text_files(tuple(self.files))
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,9 @@ class TextSources:
     earlier: list[StoredCorpus]
 
     @property
-    def contents(self) -> list[str | None]:
+    def content_digests(self) -> list[str | None]:
         """The digests of the questions and of the corpus, which go into the release's id."""
-        return [source.content if source else None for source in (self.questions, self.corpus)]
+        return [source.content_digest if source else None for source in (self.questions, self.corpus)]
 
     def require_files(self) -> None:
         """Raise a NightfuseError if the files of a source are missing and it has no texts to inherit."""
@@ -124,7 +124,7 @@ def store_texts(draft: Draft, store: Store, sources: TextSources, engine: Engine
     corpus = None
     if sources.corpus:
         job = StoreTextsJob(store, sources.corpus.location, sources.earlier, sources.corpus.inherited)
-        corpus = job.run(engine, draft, sources.corpus.files, sources.corpus.content)
+        corpus = job.run(engine, draft, sources.corpus.files, sources.corpus.content_digest)
         if corpus.lacking:
             message = "%s has no text for %s of the hits' documents, such as %r"
             log.warning(message, sources.corpus.location, f"{corpus.lacking:,}", corpus.example_lacking)
@@ -133,7 +133,7 @@ def store_texts(draft: Draft, store: Store, sources: TextSources, engine: Engine
         if source and list_files_if_present(source.location) != source.files:
             raise TransientError(f"{source.location} changed while it was read. Run again when it is complete.")
     draft = draft.model_copy(update={"questions": questions, "corpus": corpus})
-    store.require_visible(draft.text_files)
+    store.require_visible_to_driver(draft.text_files)
     return draft
 
 
@@ -146,7 +146,7 @@ def add_missing_texts(release: DraftT, store: Store, engine: Engine) -> DraftT:
     if not (release.corpus and location):
         return release
     job = StoreTextsJob(store, location, [release.corpus], release.corpus)
-    corpus = job.run(engine, release, list_files_if_present(location), release.corpus.content)
+    corpus = job.run(engine, release, list_files_if_present(location), release.corpus.content_digest)
     newly_missing = corpus.lacking - release.corpus.lacking
     if newly_missing > 0:
         message = (
@@ -174,7 +174,7 @@ def _choose_source(location: str | None, stored: StoredT | None, prefers_inherit
 def _find_nearby_corpora(snapshot: Snapshot, run: Run, current: Manifest | None) -> list[StoredCorpus]:
     """Return the stored texts of the run's night and of its two neighbours, which are likely to share documents."""
     releases = [current, catalog.find_previous_night_release(snapshot, run.night)]
-    later_nights = [night for night in snapshot.files if night > run.night]
+    later_nights = [night for night in snapshot.files_by_night if night > run.night]
     if later_nights:
         releases.append(catalog.find_intact_current(snapshot, min(later_nights)))
     return [release.corpus for release in releases if release and release.corpus]
@@ -183,6 +183,6 @@ def _find_nearby_corpora(snapshot: Snapshot, run: Run, current: Manifest | None)
 def _store_questions(store: Store, source: TextSource[StoredQuestions]) -> StoredQuestions:
     if source.inherited:
         return source.inherited
-    content = source.content
+    content_digest = source.content_digest
     index = QuestionIndex.from_mapping(text_files.read_texts_by_id(source.location))
-    return StoredQuestions(content=content, file=index.save(store))
+    return StoredQuestions(content_digest=content_digest, file=index.save(store))

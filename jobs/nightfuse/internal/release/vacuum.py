@@ -73,7 +73,7 @@ def vacuum(store: Store, retention: Retention, dry_run: bool = False) -> VacuumR
     settled = {}
     for night in store.nights():
         night_vacuum = NightVacuum(store, night, cutoff, retention.keep_nights, dry_run=dry_run, result=result)
-        files_digest = digest(snapshot.files.get(night))
+        files_digest = digest(snapshot.files_by_night.get(night))
         is_unchanged = previously_settled.get(night) == files_digest and str(night) not in nights_with_runs
         if is_unchanged and not night_vacuum.exceeds_keep_nights(snapshot):
             settled[night] = files_digest
@@ -82,7 +82,7 @@ def vacuum(store: Store, retention: Retention, dry_run: bool = False) -> VacuumR
             snapshot = snapshot.refreshed()
             is_settled = night_vacuum.run(snapshot)
             if is_settled:
-                settled[night] = digest(snapshot.refreshed().files.get(night))
+                settled[night] = digest(snapshot.refreshed().files_by_night.get(night))
         except DamagedError as error:
             log.warning("%s is left as it is: %s", night, error)
             result.damaged.append(str(error))

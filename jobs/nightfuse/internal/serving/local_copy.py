@@ -123,7 +123,7 @@ class LocalCopy:
     def save_blocks(self, blocks: BlockList) -> None:
         """Record a block list for the copied release, unless the copy already has a newer one."""
         with self._lock() as record:
-            if record and record.served.blocks.marker < blocks.marker:
+            if record and record.served.blocks.commit_id < blocks.commit_id:
                 state = record.served.model_copy(update={"blocks": blocks})
                 self._record_file.save(record.model_copy(update={"served": state}))
 
@@ -237,7 +237,7 @@ def _plan_bucket_files(state: ServedState, rankings: FileRankings | TableRanking
             for bucket, file in enumerate(rankings.release.files)
         }
     # Rows that another writer has changed are no longer divided into buckets, so they all go into one file.
-    name = digest([state.manifest.name, state.table_version, state.blocks.marker])
+    name = digest([state.manifest.name, state.table_version, state.blocks.commit_id])
     return {name: partial(build, rankings.batches)}
 
 

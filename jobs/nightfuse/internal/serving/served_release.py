@@ -118,10 +118,10 @@ class ServedRelease:
 
     def with_block_list(self, blocks: BlockList) -> "ServedRelease":
         """Return the same release with this block list. The last result is cached, because every lookup calls this."""
-        if blocks.marker == self.state.blocks.marker:  # `marker` identifies a version of the list.
+        if blocks.commit_id == self.state.blocks.commit_id:
             return self
         other = self._with_other_blocks
-        if other is None or other.state.blocks.marker != blocks.marker:
+        if other is None or other.state.blocks.commit_id != blocks.commit_id:
             state = self.state.model_copy(update={"blocks": blocks})
             other = ServedRelease(state, self._rankings, self._find_known_queries, self._texts)
             self._with_other_blocks = other

@@ -236,9 +236,9 @@ def _is_withdrawn(snapshot: Snapshot, night_or_id: str | None) -> bool:
         DamagedError: The night is missing because the Delta log has lost commits.
     """
     if not night_or_id:
-        is_missing = not snapshot.files
+        is_missing = not snapshot.files_by_night
     elif catalog.looks_like_night(night_or_id):
-        is_missing = parse_night(night_or_id) not in snapshot.files
+        is_missing = parse_night(night_or_id) not in snapshot.files_by_night
     else:
         # A release that is named by its id can be read whether or not the table holds it.
         is_missing = False

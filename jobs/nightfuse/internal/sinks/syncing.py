@@ -147,7 +147,7 @@ def _read_live(snapshot: Snapshot, config: Config) -> tuple[reading.FilteredRele
         return reading.NO_RELEASE, f"{store_id} nothing"
     manifest = catalog.find_release(snapshot, name=None)
     rankings = reading.open_rankings(snapshot, manifest)
-    content = digest([manifest.name, rankings.table_version, snapshot.block_list.marker])
+    content = digest([manifest.name, rankings.table_version, snapshot.block_list.commit_id])
     return reading.open_release(snapshot, manifest, rankings), f"{store_id} {content}"
 
 

@@ -48,7 +48,7 @@ def plan(run: Run) -> Skip | dict[str, DumpState]:
             planned[name] = _refresh_pending_dump(run, name, dump)
         elif isinstance(dump, CompactedLists):
             # Damage has to be found now, while the dump can still be compacted again, and not during `fuse`.
-            verified = ingest.plan(run, name, thorough=True)
+            verified = ingest.plan(run, name, verify_checksums=True)
             if verified != dump:
                 planned[name] = verified
     return planned or Skip()
@@ -90,7 +90,7 @@ def _refresh_pending_dump(run: Run, name: str, dump: Pending) -> DumpState:
         return dump
     if run.models[name].is_needed_to_publish and not wait.is_wait_over(run, name):
         raise TransientError(f"{name}: its dump is being written again. Run again when it is complete.")
-    return ingest.plan(run, name, thorough=True)
+    return ingest.plan(run, name, verify_checksums=True)
 
 
 def _build_job_inputs(run: Run, pending: Mapping[str, Pending]) -> dict[str, compaction.DumpToCompact]:
@@ -135,8 +135,7 @@ def _reuse_identical_files(run: Run, name: str, result: CompactionResult) -> Com
     A dump that was only copied or touched is compacted again, but this way its lists are stored only once.
     """
     for earlier in run.store.load_compacted_lists(run.night, name):
-        # `content` is a digest of the hits, and `buckets` holds the names of the bucket files.
-        if earlier.content != result.content:
+        if earlier.content_digest != result.content_digest:
             continue
         try:
             run.store.require_intact(earlier.bucket_files)

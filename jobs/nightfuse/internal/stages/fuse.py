@@ -30,7 +30,11 @@ from nightfuse.internal.release.identity import ReleaseIdentity
 from nightfuse.internal.stages import ingest
 from nightfuse.internal.stages.ingest import Absent, DumpState, Pending
 from nightfuse.internal.stages.outcomes import Skip
-from nightfuse.internal.stages.up_to_date import find_reason_to_skip, identify_with_texts, select_lists_to_fuse
+from nightfuse.internal.stages.up_to_date import (
+    find_reason_to_skip,
+    identify_release_and_text_sources,
+    select_lists_to_fuse,
+)
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import (
     Draft,
@@ -82,7 +86,7 @@ def plan(run: Run) -> Skip | FusionPlan:
         )
 
     snapshot = Snapshot(run.store)
-    identity, text_sources = identify_with_texts(run, dump_states, snapshot)
+    identity, text_sources = identify_release_and_text_sources(run, dump_states, snapshot)
     skip = find_reason_to_skip(run, snapshot, identity)
     if skip:
         return skip
@@ -94,7 +98,7 @@ def plan(run: Run) -> Skip | FusionPlan:
     if model_checks.left_out:
         # Fewer models give a different release, and an earlier run may have published that one.
         dump_states |= {name: Absent(reason=reason) for name, reason in model_checks.left_out.items()}
-        identity, text_sources = identify_with_texts(run, dump_states, snapshot)
+        identity, text_sources = identify_release_and_text_sources(run, dump_states, snapshot)
         skip = find_reason_to_skip(run, snapshot, identity)
         if skip:
             return skip
@@ -108,12 +112,12 @@ def work(run: Run, planned: FusionPlan, sizing: Sizing, engine: Engine) -> None:
     meter = UsageMeter(sizing)
     dump_states = ingest.load_dump_states(run)
 
-    lists_records = select_lists_to_fuse(run, dump_states)
+    lists_by_model = select_lists_to_fuse(run, dump_states)
     weightings = {name: model.weighting for name, model in run.models.items()}
     block_filter = planned.block_list.build_filter(run.fusion.document)
-    tasks = fusion.plan_buckets(run.store, lists_records, weightings, run.fusion, sizing.buckets, block_filter)
+    tasks = fusion.plan_buckets(run.store, lists_by_model, weightings, run.fusion, sizing.buckets, block_filter)
     buckets = fusion.fuse_buckets(engine, tasks, run.night, planned.identity.release_id)
-    run.store.require_visible(run.store.data_file(bucket.file) for bucket in buckets)
+    run.store.require_visible_to_driver(run.store.data_file(bucket.file) for bucket in buckets)
 
     draft = _build_draft(run, planned, dump_states, buckets, _collect_usage(run, meter, buckets))
     draft = texts.store_texts(draft, run.store, planned.text_sources, engine)
@@ -160,8 +164,7 @@ def _build_draft(
         release_id=release_id,
         # Unlike `release_id`, this id ignores the stored texts. Releases that share it have the same rankings.
         ranking_id=planned.identity.ranking_id,
-        # Despite its name, `fused_at` is not a time. It is the id of the block list's commit.
-        fused_at=planned.block_list.marker,
+        fusion_block_commit_id=planned.block_list.commit_id,
         night=run.night,
         created_at=now(),
         kernel_version=KERNEL_VERSION,
@@ -172,7 +175,7 @@ def _build_draft(
         texts=StoredTextPaths.from_settings(run.texts),
         dry_run=run.dry_run,
         queries=sum(bucket.counts.queries_with_hits for bucket in buckets),
-        answers_all=all(bucket.counts.input_queries == bucket.counts.queries_with_hits for bucket in buckets),
+        every_query_has_hits=all(bucket.counts.input_queries == bucket.counts.queries_with_hits for bucket in buckets),
         rows=sum(bucket.file.rows for bucket in buckets),
         files=[bucket.file for bucket in buckets],
         usage=usage,

@@ -70,16 +70,16 @@ class Ingested(Record):
     dump: DumpState
 
 
-def plan(run: Run, name: str, thorough: bool = False) -> DumpState:
+def plan(run: Run, name: str, verify_checksums: bool = False) -> DumpState:
     """Find out the state of one model's dump. A bad dump is returned as `Absent`, and raises no error here.
 
     Args:
         run: The run, which gives the night.
         name: The model's name.
-        thorough: Whether to verify the checksums of lists from an earlier run. Otherwise only sizes are compared.
+        verify_checksums: Whether to read the files of lists from an earlier run. Otherwise only sizes are compared.
     """
     try:
-        dump = _determine_state(run, name, thorough)
+        dump = _determine_state(run, name, verify_checksums)
     except DumpError as error:
         return Absent(reason=str(error))
     if isinstance(dump, CompactedLists):
@@ -151,17 +151,17 @@ def is_outdated(run: Run) -> bool:
     return False
 
 
-def _determine_state(run: Run, name: str, thorough: bool) -> DumpState:
+def _determine_state(run: Run, name: str, verify_checksums: bool) -> DumpState:
     status = dump_status.inspect_dump(run, name)
     if status.is_missing:
-        return _find_lists_of_deleted_dump(run, name, thorough, str(status.problem))
+        return _find_lists_of_deleted_dump(run, name, verify_checksums, str(status.problem))
     if status.problem:
         return Absent(reason=status.problem, is_late=True)
 
     read_options = run.models[name].read_options_for(run.night)
     lists_id = identity.compute_lists_id(status.files, read_options)
     try:
-        lists_record = reuse.find_compacted_lists(run.store, run.night, name, lists_id, thorough)
+        lists_record = reuse.find_compacted_lists(run.store, run.night, name, lists_id, verify_checksums)
         if lists_record:
             return lists_record
     except DamagedError as error:
@@ -204,7 +204,7 @@ def _build_inputs_record(run: Run, name: str, status: DumpStatus) -> DumpInputs:
     )
 
 
-def _find_lists_of_deleted_dump(run: Run, name: str, thorough: bool, problem: str) -> CompactedLists | Absent:
+def _find_lists_of_deleted_dump(run: Run, name: str, verify_checksums: bool, problem: str) -> CompactedLists | Absent:
     """Return the lists that a missing dump was compacted into, so that the night can be fused again without it.
 
     If there are no intact ones, the result is `Absent`, with a reason that begins with `problem`.
@@ -217,7 +217,7 @@ def _find_lists_of_deleted_dump(run: Run, name: str, thorough: bool, problem: st
     reason = problem
     for lists_record in copies:
         try:
-            return reuse.check_lists_without_dump(run.store, run.night, name, lists_record, thorough)
+            return reuse.check_lists_without_dump(run.store, run.night, name, lists_record, verify_checksums)
         except DamagedError as error:
             reason += f" The lists that were compacted from it cannot be used instead: {error.args[0]}"
     return Absent(reason=reason, is_late=True)
@@ -244,7 +244,7 @@ def _list_earlier_compactions(run: Run, name: str) -> list[CompactedLists]:
 
 def _get_content_id(lists_record: CompactedLists) -> str:
     """Return the digest of the lists' content, or their id if they are from a version that recorded no digest."""
-    return lists_record.content or lists_record.id
+    return lists_record.content_digest or lists_record.id
 
 
 def _describe_size(dump: Pending) -> str:

@@ -71,14 +71,14 @@ def work(run: Run, release: Manifest) -> Skip | None:
             night's current release has.
     """
     identity = _confirm_identity(run, release)
-    run.store.require_visible(release.text_files)
+    run.store.require_visible_to_driver(release.text_files)
     publishing.change_night(run.store, run.night, partial(_decide_history, run, release, identity))
 
     snapshot = Snapshot(run.store)
     current = catalog.find_intact_current(snapshot, run.night)
     # A block may have rewritten the release under a new name. `report_name` is still the name that this run gave it.
     if current is None or current.report_name != release.name:
-        skip = up_to_date.find_reason_to_skip(run, snapshot, identity, thorough=False)
+        skip = up_to_date.find_reason_to_skip(run, snapshot, identity, verify_checksums=False)
         return skip or Skip(state=RunState.SUPERSEDED, release_id=release.release_id)
 
     alert.record_published(run, release)
@@ -99,8 +99,8 @@ def _confirm_identity(run: Run, release: Manifest) -> ReleaseIdentity:
 def _decide_history(run: Run, release: Manifest, identity: ReleaseIdentity, snapshot: Snapshot) -> History | None:
     """Return the night's history with the release as its current one, or None if nothing should be committed."""
     table_name.require_same_table(run.store, run.table)
-    history = snapshot.history(run.night)
-    was_committed_before = any(entry.manifest == release.name for entry in history.entries)
+    history = snapshot.effective_history(run.night)
+    was_committed_before = any(entry.manifest_name == release.name for entry in history.entries)
     if was_committed_before or up_to_date.find_reason_to_skip(run, snapshot, identity):
         return None
     _refuse_downgrade(run, release, snapshot)

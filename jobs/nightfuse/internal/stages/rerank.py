@@ -56,7 +56,7 @@ def work(run: Run, job: RerankJob, sizing: Sizing, engine: Engine) -> None:
     identity = up_to_date.identify_rankings(run, ingest.load_dump_states(run))
     if identity.ranking_id != draft.ranking_id:
         raise NightfuseError("The texts changed while they were read, so nothing is published. Run again.")
-    run.store.require_visible(map(run.store.data_file, draft.files))
+    run.store.require_visible_to_driver(map(run.store.data_file, draft.files))
     run.record_file(Draft).save(draft)
     # The fused files are deleted last, because a retry needs them until the new draft is saved.
     for file in job.fused_draft.files:
@@ -112,7 +112,7 @@ def _score_within_budget(
         return job.rerank(engine, quotas=None, max_failures=max_failures)
     cap = job.settings.max_requests
     advice = "Raise `rerank.max_requests`, lower `top_n`, skip reranking, or in Airflow name a new Budget."
-    with budget.reserve_requests(run.store, run.budget, run.night, requests_per_bucket, cap, advice) as quotas:
+    with budget.reserve_requests(run.store, run.budget_name, run.night, requests_per_bucket, cap, advice) as quotas:
         return job.rerank(engine, quotas, max_failures)
 
 
@@ -150,8 +150,7 @@ def _summarize(
         requests=sum(bucket.requests for bucket in buckets),
         cut=counts["cut"],
         flagged=counts["flagged"],
-        # A query is flat if all its candidates got the same score.
-        flat=counts["flat"],
+        tied_queries=counts["flat"],
     )
 
 
@@ -165,6 +164,6 @@ def _warn_of_doubtful_scores(summary: RerankSummary) -> None:
     if summary.ties_nearly_all_queries:
         log.warning(
             "for %d of %d queries the reranker gave all hits one score, which leaves their order unchanged",
-            summary.flat,
+            summary.tied_queries,
             summary.queries,
         )

@@ -95,7 +95,7 @@ def plan(config: Config, request: RunRequest, moment: datetime | None = None, ma
         texts=config.texts.for_night(night),
         evaluation=config.evaluation,
         rerank=None if request.skip_rerank else config.rerank,
-        budget=request.budget or f"night-{night}",
+        budget_name=request.budget or f"night-{night}",
         overrides=overrides,
         dry_run=request.dry_run,
         skip_audit=request.skip_audit,
@@ -137,7 +137,7 @@ def _resolve_models(config: Config, request: RunRequest, night: date, fusion: Fu
             settings = model.model_dump()
             settings["weight"] = request.weights.get(name, model.weight)
             settings["audit"] = config.audit.limits_for(model.audit)
-            models[name] = Model.parse(settings, name).for_fusion(fusion)
+            models[name] = Model.parse(settings, name).with_score_requirement(fusion)
     if not any(model.weight for model in models.values()):
         raise NightfuseError(
             f"No model has a weight above 0 on {night}. Check the weights, `first_night` and `last_night`."

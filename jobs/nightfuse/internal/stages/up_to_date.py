@@ -45,7 +45,7 @@ def identify_rankings(run: Run, dumps: Mapping[str, DumpState]) -> ReleaseIdenti
     return identify_release(run, lists_to_fuse)
 
 
-def identify_with_texts(
+def identify_release_and_text_sources(
     run: Run, dumps: Mapping[str, DumpState], snapshot: Snapshot
 ) -> tuple[ReleaseIdentity, texts.TextSources]:
     """Return the full identity of the release that these dumps would give, and where its texts would come from.
@@ -55,17 +55,19 @@ def identify_with_texts(
     """
     identity = identify_rankings(run, dumps)
     text_sources = texts.choose_text_sources(run, snapshot, identity.dumps)
-    return identity.with_texts(text_sources.contents), text_sources
+    return identity.with_texts(text_sources.content_digests), text_sources
 
 
-def find_reason_to_skip(run: Run, snapshot: Snapshot, identity: ReleaseIdentity, thorough: bool = True) -> Skip | None:
+def find_reason_to_skip(
+    run: Run, snapshot: Snapshot, identity: ReleaseIdentity, verify_checksums: bool = True
+) -> Skip | None:
     """Return why the run should not make a release, or None if it should.
 
     Args:
         run: The run, which gives the night and says whether to republish.
         snapshot: The version of the table to decide on.
         identity: The identity of the release that the run would make.
-        thorough: Whether to read the rows of a release that seems up to date, in order to find damage.
+        verify_checksums: Whether to read the rows of a release that seems up to date, in order to find damage.
 
     Raises:
         DamagedError: The Delta log has lost the night's last commit, or the night's history is lost. A run with
@@ -74,11 +76,11 @@ def find_reason_to_skip(run: Run, snapshot: Snapshot, identity: ReleaseIdentity,
     snapshot.require_no_lost_commit(run.night)
     if not run.republish:
         snapshot.require_history(run.night)
-    history = snapshot.history(run.night)
+    history = snapshot.effective_history(run.night)
 
     if history.current and identity.matches(history.current.release_id):
         try:
-            return _check_current_release(run, snapshot, history.current, identity, thorough)
+            return _check_current_release(run, snapshot, history.current, identity, verify_checksums)
         except DamagedError as error:
             # The error's first argument is the problem without the advice to repair, which this run makes needless.
             log.warning("%s The release will be rebuilt.", error.args[0])
@@ -95,19 +97,19 @@ def find_reason_to_skip(run: Run, snapshot: Snapshot, identity: ReleaseIdentity,
 def seems_to_need_no_fusion(run: Run, dumps: Mapping[str, DumpState]) -> bool:
     """Return whether `fuse` is going to skip these dumps, as far as that can be told without reading any rows."""
     snapshot = Snapshot(run.store)
-    identity, _ = identify_with_texts(run, dumps, snapshot)
-    return find_reason_to_skip(run, snapshot, identity, thorough=False) is not None
+    identity, _ = identify_release_and_text_sources(run, dumps, snapshot)
+    return find_reason_to_skip(run, snapshot, identity, verify_checksums=False) is not None
 
 
 def _check_current_release(
-    run: Run, snapshot: Snapshot, entry: HistoryEntry, identity: ReleaseIdentity, thorough: bool
+    run: Run, snapshot: Snapshot, entry: HistoryEntry, identity: ReleaseIdentity, verify_checksums: bool
 ) -> Skip | None:
     """Return why a current release that has the right id can stay, or None if it has to be made again.
 
     Raises:
         DamagedError: The release's manifest or one of its files is damaged.
     """
-    release = run.store.manifest_file(run.night, entry.manifest).load()
+    release = run.store.manifest_file(run.night, entry.manifest_name).load()
     in_table = NightInTable(snapshot, run.night)
     if not in_table.holds(release):
         # Another writer's change may be deliberate, so only a run with `republish` overwrites it.
@@ -117,12 +119,11 @@ def _check_current_release(
         return None
     if not identity.is_fulfilled_by(run.store, release, run.republish):
         return None
-    # `fused_at` is not a time. It is the id of the block list's commit that the fusion applied.
-    if snapshot.block_list.has_unblocked_since(release.fused_at):
+    if snapshot.block_list.has_unblocked_since(release.fusion_block_commit_id):
         return None  # The release was fused without a document that may now appear again.
     if run.republish and _has_gaps(release):
         return None
-    reuse.check_release(run.store, release, read_inputs=run.republish, read_rows=thorough)
+    reuse.check_release(run.store, release, verify_input_checksums=run.republish, verify_row_checksums=verify_checksums)
     return Skip(state=RunState.UP_TO_DATE, release_id=entry.release_id)
 
 

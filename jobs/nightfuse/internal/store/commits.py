@@ -101,7 +101,7 @@ def change_night(store: Store, night: date, decide: Callable[[Snapshot], History
                 delta.create_table(store)
                 continue
             # A change that leaves the same manifest current, as vacuum's often does, leaves the rows alone.
-            swaps = _get_current_manifest_name(snapshot.history(night)) != _get_current_manifest_name(history)
+            swaps = _get_current_manifest_name(snapshot.effective_history(night)) != _get_current_manifest_name(history)
             commit(snapshot, night, history, commit_id, swaps=swaps)
             return True
     raise TransientError(f"Could not commit {night} to {store.table}: {delta.describe_error(failures[-1])}. Try again.")
@@ -123,7 +123,7 @@ def change_block_list(store: Store, decide: Callable[[BlockList, int], list[Bloc
     for _ in range(_ATTEMPTS):
         snapshot = Snapshot(store)
         block_list = snapshot.block_list
-        commit_id = next_commit_id(block_list.marker)  # `marker` is the id of the list's last commit.
+        commit_id = next_commit_id(block_list.commit_id)
         entries = decide(block_list, commit_id)
         is_done = entries is None
         if entries is not None:
@@ -131,14 +131,14 @@ def change_block_list(store: Store, decide: Callable[[BlockList, int], list[Bloc
                 if snapshot.delta is None:
                     delta.create_table(store)
                     continue
-                store.block_list_file(commit_id).primary.save(BlockList(marker=commit_id, entries=entries))
+                store.block_list_file(commit_id).primary.save(BlockList(commit_id=commit_id, entries=entries))
                 _transact(snapshot, BLOCK_LIST, commit_id, actions=[])
                 block_list = store.block_list_file(commit_id).load()
                 is_done = True
         if is_done:
             # The backup is written even if nothing changed, since an earlier writer may have died before writing it.
-            if block_list.marker:
-                store.block_list_file(block_list.marker).backup.save(block_list)
+            if block_list.commit_id:
+                store.block_list_file(block_list.commit_id).backup.save(block_list)
             return
     raise TransientError(
         f"Could not commit the blocks to {store.table}: {delta.describe_error(failures[-1])}. Try again."
@@ -173,13 +173,13 @@ def commit(
     store = snapshot.store
     new_files = []
     if swaps and history.current:
-        release = store.manifest_file(night, history.current.manifest).load()
+        release = store.manifest_file(night, history.current.manifest_name).load()
         table_files.require_intact(store, release)
         new_files = release.files
         if release.fusion.merge_chunks:
             delta.require_column(snapshot.delta, "chunk_id")
     actions: list[AddAction | RemoveAction] = [_build_add_action(file, night) for file in new_files]
-    old_paths = set(snapshot.files.get(night, []))
+    old_paths = set(snapshot.files_by_night.get(night, []))
     new_paths = {file.path for file in new_files}
     # An overwrite removes all of the night's old files. But after another writer's RESTORE, some of the new files may
     # be among them, and would be both added and removed. In that case the others are removed one by one.
@@ -195,7 +195,7 @@ def commit(
 
 
 def _get_current_manifest_name(history: History) -> str | None:
-    return history.current.manifest if history.current else None
+    return history.current.manifest_name if history.current else None
 
 
 @contextmanager

@@ -140,7 +140,7 @@ class Folder:
         """Return all files below a subfolder, by their names relative to the root."""
         return {f"{folder}/{name}": entry for name, entry in self.listing(folder).items() if entry.is_file}
 
-    def find_missing(self, stored: Iterable[StoredFile]) -> list[str]:
+    def find_missing_or_wrong_size(self, stored: Iterable[StoredFile]) -> list[str]:
         """Return the names of the files that are gone or have the wrong size, without reading any of them."""
         wanted = list(stored)
         entries: dict[str, fs.FileInfo] = {}
@@ -153,9 +153,9 @@ class Folder:
                 missing.append(name)
         return missing
 
-    def require_visible(self, stored: Iterable[StoredFile]) -> None:
+    def require_visible_to_driver(self, stored: Iterable[StoredFile]) -> None:
         """Raise a NightfuseError if this process cannot see the files that Spark or local tasks have just written."""
-        missing = self.find_missing(stored)
+        missing = self.find_missing_or_wrong_size(stored)
         if missing:
             raise NightfuseError(
                 f"{self.locate(missing[0])} was written but cannot be seen from here. Under a cluster, the store must "

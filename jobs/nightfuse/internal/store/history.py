@@ -47,7 +47,7 @@ class HistoryEntry(Record):
 
     Attributes:
         release_id: The release's id.
-        manifest: The name of its manifest, which is `Manifest.name`.
+        manifest_name: The name of its manifest, which is `Manifest.name`.
         published_at: When it was published.
         replaced: The index of the entry that was current before this one, which a rollback restores. It is None if the
             night had no current release.
@@ -61,7 +61,7 @@ class HistoryEntry(Record):
     """
 
     release_id: str
-    manifest: str
+    manifest_name: Annotated[str, stored_as("manifest")]
     published_at: datetime
     replaced: int | None
     state: ReleaseState = ReleaseState.CURRENT
@@ -160,7 +160,7 @@ class History(Record):
         """Return a copy in which this release is current, and the one that was current is superseded."""
         new_entry = HistoryEntry(
             release_id=release.release_id,
-            manifest=release.name,
+            manifest_name=release.name,
             published_at=now(),
             replaced=self.current_index,
             dumps=release.dump_digests,
@@ -178,7 +178,7 @@ class History(Record):
         history = self.with_entry_changed(
             index,
             release_id=release.release_id,
-            manifest=release.name,
+            manifest_name=release.name,
             dumps=release.dump_digests,
             ranking_id=release.ranking_id,
         )

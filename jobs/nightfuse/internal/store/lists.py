@@ -170,8 +170,8 @@ class CompactionResult(Record):
         buckets: The name of each bucket's file, indexed by bucket number.
         bad_rows: The name of the file that lists the rows that were set aside, or None if there were none.
         checksums: The checksum of each file, by name. It is empty if version 0.1.0 wrote the files.
-        content: A digest of the lists themselves, whatever files and buckets they are in. It is None if `checksums` is
-            empty.
+        content_digest: A digest of the lists themselves, whatever files and buckets they are in. It is None if
+            `checksums` is empty.
     """
 
     summary: DumpSummary
@@ -179,7 +179,7 @@ class CompactionResult(Record):
     buckets: list[str]
     bad_rows: str | None
     checksums: dict[str, str] = {}
-    content: str | None = None
+    content_digest: Annotated[str | None, stored_as("content")] = None
 
     def file(self, name: str) -> StoredFile:
         """Return one of the files together with its checksum, ready to be opened."""

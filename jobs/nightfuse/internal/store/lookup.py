@@ -124,7 +124,9 @@ class KnownQueries:
     """
 
     def __init__(self, store: Store, release: Draft, is_changed_by_other_writer: bool) -> None:
-        fused_queries_have_rows = release.answers_all and not release.has_emptied and not is_changed_by_other_writer
+        fused_queries_have_rows = (
+            release.every_query_has_hits and not release.has_emptied and not is_changed_by_other_writer
+        )
         skipped_models = release.input_lists if fused_queries_have_rows else {}
         self._lists_records = [
             release_model.lists

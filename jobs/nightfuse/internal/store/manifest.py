@@ -87,11 +87,11 @@ class StoredQuestions(Record):
     """The store's copy of a release's questions.
 
     Attributes:
-        content: A digest of the files that the questions came from.
+        content_digest: A digest of the files that the questions came from.
         file: The file in the store that holds them.
     """
 
-    content: str
+    content_digest: Annotated[str, stored_as("content")]
     file: StoredFile
 
 
@@ -111,14 +111,14 @@ class StoredCorpus(Record):
     """The store's copy of the texts of a release's hits.
 
     Attributes:
-        content: A digest of the corpus files that the texts came from.
+        content_digest: A digest of the corpus files that the texts came from.
         shards: The texts, divided by a hash of their id.
         texts: The number of distinct ids among the hits that have a text.
         lacking: The number of those ids for which the corpus had no text.
         example_lacking: One id without a text, or None if all have one.
     """
 
-    content: str
+    content_digest: Annotated[str, stored_as("content")]
     shards: list[TextShard]
     texts: int
     lacking: int
@@ -158,7 +158,7 @@ class ModelProfile(Record):
         coverage: The share of the night's queries that the model has.
         queries: The number of its lists in the sample.
         depth: The mean number of hits in a list. This is a measurement, and not the setting `depth`.
-        flat: The share of its lists in which all hits are tied.
+        tied_share: The share of its lists in which all hits are tied.
         shared_hits: An estimate of how many of the night's hits another model also has for the same query.
         agreement: For each other model, the share of top-10 hits that it has in common with this model.
         stray: The share of its queries whose top ten has nothing in common with any other model's.
@@ -170,7 +170,7 @@ class ModelProfile(Record):
     coverage: float
     queries: int
     depth: float
-    flat: float
+    tied_share: Annotated[float, stored_as("flat")]
     shared_hits: int
     agreement: dict[str, float]
     stray: float
@@ -250,7 +250,7 @@ class RerankSummary(Record):
         requests: The number of requests that were sent to an endpoint.
         cut: How many of the texts that were sent had to be shortened.
         flagged: How many of the texts that were sent were refused by the endpoint's content moderation.
-        flat: The number of queries whose candidates all got the same score.
+        tied_queries: The number of queries whose candidates all got the same score.
     """
 
     method: str
@@ -265,12 +265,12 @@ class RerankSummary(Record):
     requests: int
     cut: int = 0
     flagged: int = 0
-    flat: int = 0
+    tied_queries: Annotated[int, stored_as("flat")] = 0
 
     @property
     def ties_nearly_all_queries(self) -> bool:
         """Whether the reranker tied the candidates of nearly every query, and so changed next to nothing."""
-        return self.flat > _MAX_TIED_QUERY_SHARE * self.queries
+        return self.tied_queries > _MAX_TIED_QUERY_SHARE * self.queries
 
 
 class Draft(Record):
@@ -294,14 +294,13 @@ class Draft(Record):
         texts: Where the questions and the corpus were read from.
         rerank: How the release was reranked, or None if it was not.
         checks: The outcome of each check. A draft has only the checks of single models, which precede the fusion.
-        answers_all: Whether the fusion gave at least one hit to every query of every fused model.
+        every_query_has_hits: Whether the fusion gave at least one hit to every query of every fused model.
         ranking_id: The id that the release would have without its stored texts, or None in an older record.
         questions: The stored questions, if there are any.
         corpus: The stored texts of the hits, if there are any.
-        fused_at: Which version of the block list (the documents that are taken down) the fusion applied, or 0 if there
-            was none. Despite its name it is a commit id (see `commits`), and not a datetime.
+        fusion_block_commit_id: The commit id of the block list that the fusion applied, or 0 if there was none.
         unfiltered: If later blocks have taken rows out of `files`, the files as they were before. Otherwise None.
-        filtered_at: The commit id of the block list that took those rows out, or 0.
+        filter_block_commit_id: The commit id of the block list that took those rows out, or 0.
         has_emptied: Whether those later blocks have taken all hits of some query.
         origin: The `name` that the release first had, if a block or a repair has since given it other files.
     """
@@ -322,13 +321,13 @@ class Draft(Record):
     texts: StoredTextPaths
     rerank: RerankSummary | None = None
     checks: list[CheckResult] = []
-    answers_all: bool = False
+    every_query_has_hits: Annotated[bool, stored_as("answers_all")] = False
     ranking_id: str | None = None
     questions: StoredQuestions | None = None
     corpus: StoredCorpus | None = None
-    fused_at: int = 0
+    fusion_block_commit_id: Annotated[int, stored_as("fused_at")] = 0
     unfiltered: list[DataFile] | None = None
-    filtered_at: int = 0
+    filter_block_commit_id: Annotated[int, stored_as("filtered_at")] = 0
     has_emptied: bool = False
     origin: str | None = None
 
@@ -345,7 +344,9 @@ class Draft(Record):
     def dump_digests(self) -> dict[str, str] | None:
         """The content digest of each fused model's lists, or None if any has no digest, as in version 0.1.0."""
         digests = {
-            name: lists_record.content for name, lists_record in self.input_lists.items() if lists_record.content
+            name: lists_record.content_digest
+            for name, lists_record in self.input_lists.items()
+            if lists_record.content_digest
         }
         return digests if len(digests) == len(self.input_lists) else None
 
@@ -388,7 +389,7 @@ class Draft(Record):
         """The release with the files that it had before later blocks took rows out of them."""
         if not self.unfiltered:
             return self
-        return self.with_files(self.unfiltered, unfiltered=None, filtered_at=0, has_emptied=False)
+        return self.with_files(self.unfiltered, unfiltered=None, filter_block_commit_id=0, has_emptied=False)
 
     def with_files(self, files: list[DataFile], **fields: object) -> Self:
         """Return a copy that has these files, the matching number of rows, and new values for any other `fields`."""

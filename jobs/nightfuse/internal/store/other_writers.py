@@ -53,7 +53,7 @@ class NightInTable:
 
     def holds(self, release: Draft | None) -> bool:
         """Return whether the night's rows are exactly those of this release. If it is None, there must be no rows."""
-        paths = self.snapshot.files.get(self.night)
+        paths = self.snapshot.files_by_night.get(self.night)
         if release is None:
             return paths is None
         if paths != sorted(file.path for file in release.files):
@@ -63,17 +63,19 @@ class NightInTable:
     def is_changed(self) -> bool:
         """Return whether the table holds anything but the night's current release, as its history records it."""
         entry = self.snapshot.recorded_history(self.night).current
-        release = self.snapshot.store.manifest_file(self.night, entry.manifest).load() if entry else None
+        release = self.snapshot.store.manifest_file(self.night, entry.manifest_name).load() if entry else None
         return not self.holds(release)
 
     def has_changed_rows(self) -> bool:
         """Return whether the night is changed and still has rows, which is not so if all of them were deleted."""
-        return self.night in self.snapshot.files and self.is_changed()
+        return self.night in self.snapshot.files_by_night and self.is_changed()
 
     def has_foreign_files(self) -> bool:
         """Return whether another writer wrote any of the files that the table has for the night."""
         store = self.snapshot.store
-        return any(is_foreign_file(store, store.table_file(path)) for path in self.snapshot.files.get(self.night, []))
+        return any(
+            is_foreign_file(store, store.table_file(path)) for path in self.snapshot.files_by_night.get(self.night, [])
+        )
 
     def describe_foreign_commit(self) -> str | None:
         """Name the last commit of another writer that touched the night since nightfuse put its files there.
@@ -109,7 +111,7 @@ class NightInTable:
         store = self.snapshot.store
         if self.holds(release):
             return FileRankings(store, release)
-        if self.night in self.snapshot.files:
+        if self.night in self.snapshot.files_by_night:
             with suppress(NightfuseError):
                 if find_release_in_table(self.snapshot, self.night).name == release.name:
                     return TableRankings(self.snapshot, release)

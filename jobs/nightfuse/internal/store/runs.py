@@ -7,7 +7,7 @@ whose files are named after their class.
 """
 
 from datetime import date, datetime
-from typing import Any
+from typing import Annotated, Any
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.audit import Audit
@@ -15,7 +15,7 @@ from nightfuse.internal.config.endpoints import Rerank
 from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.config.schema import EngineName, EvaluationSettings, Model, Retention, TextPaths
 from nightfuse.internal.store.folder import R, RecordFile
-from nightfuse.internal.store.records import Record
+from nightfuse.internal.store.records import Record, stored_as
 from nightfuse.internal.store.store import Store
 
 
@@ -45,7 +45,7 @@ class Run(Record):
         texts: Where this night's questions and corpus are.
         evaluation: The judgements and measures to evaluate the release with, if there are any.
         rerank: How the rankings are reranked, or None if they are not.
-        budget: A name for the cap on a reranker's requests. Runs with the same name share one cap.
+        budget_name: A name for the cap on a reranker's requests. Runs with the same name share one cap.
         overrides: What the run was told to do differently from the config, for the manifest. The other fields already
             include these changes.
         dry_run: Whether the run stops short of publishing.
@@ -67,7 +67,7 @@ class Run(Record):
     texts: TextPaths
     evaluation: EvaluationSettings | None
     rerank: Rerank | None
-    budget: str
+    budget_name: Annotated[str, stored_as("budget")]
     overrides: dict[str, Any]
     dry_run: bool
     skip_audit: bool
@@ -99,26 +99,26 @@ class Run(Record):
         name = f"{stage} {self.night}"
         return f"{self.table} {name}" if self.table else name
 
-    def record_file(self, kind: type[R], about: str = "") -> RecordFile[R]:
+    def record_file(self, kind: type[R], model_or_stage: str = "") -> RecordFile[R]:
         """Return the file for one of this run's records. `run_record_name` describes the arguments."""
-        return run_record_file(self.store, self.night, self.id, kind, about)
+        return run_record_file(self.store, self.night, self.id, kind, model_or_stage)
 
     def finish(self) -> None:
         """Record that the run has no work in progress, so that vacuum need not wait for it."""
         self.record_file(Finished).save(Finished())
 
 
-def run_record_file(store: Store, night: date, run_id: str, kind: type[R], about: str = "") -> RecordFile[R]:
-    """Return the file for a record of the run with this id. `run_record_name` describes `kind` and `about`."""
-    return RecordFile(store, f"{store.run_folder(night, run_id)}/{run_record_name(kind, about)}", kind)
+def run_record_file(store: Store, night: date, run_id: str, kind: type[R], model_or_stage: str = "") -> RecordFile[R]:
+    """Return the file for a record of the run with this id. `run_record_name` describes `kind` and `model_or_stage`."""
+    return RecordFile(store, f"{store.run_folder(night, run_id)}/{run_record_name(kind, model_or_stage)}", kind)
 
 
-def run_record_name(kind: type[Record], about: str = "") -> str:
+def run_record_name(kind: type[Record], model_or_stage: str = "") -> str:
     """Return the name that a record's file has in a run's folder.
 
     Args:
         kind: The record's class.
-        about: The model or stage that the record is about, if a run has several records of this class.
+        model_or_stage: The model or stage that the record is about, if a run has several records of this class.
 
     Example:
         >>> run_record_name(Finished)
@@ -128,4 +128,4 @@ def run_record_name(kind: type[Record], about: str = "") -> str:
     """
     # A class can set `run_record_stem` to choose its file's name, as `JobUsage` does for usage.json.
     stem = kind.run_record_stem or kind.__name__.lower()
-    return f"{stem}-{about}.json" if about else f"{stem}.json"
+    return f"{stem}-{model_or_stage}.json" if model_or_stage else f"{stem}.json"

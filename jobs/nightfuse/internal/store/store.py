@@ -236,7 +236,7 @@ class Store(Folder):
         return f"rerank/cache/{model}".rstrip("/")
 
     def rerank_budget(self, budget: str) -> str:
-        """Return the name of the folder that counts the requests of all runs with this `Run.budget`."""
+        """Return the name of the folder that counts the requests of all runs with this `Run.budget_name`."""
         return f"rerank/budgets/{budget}"
 
     def vector_cache(self, model: str = "") -> str:

@@ -36,7 +36,7 @@ class Snapshot:
 
     Example:
         >>> snapshot = Snapshot(Store("empty-store"))
-        >>> snapshot.files
+        >>> snapshot.files_by_night
         {}
         >>> snapshot.current_release(date(2026, 12, 30)) is None
         True
@@ -61,7 +61,7 @@ class Snapshot:
             return pa.table(self.delta.get_add_actions(flatten=True))
 
     @cached_property
-    def files(self) -> dict[date, list[str]]:
+    def files_by_night(self) -> dict[date, list[str]]:
         """The sorted paths of each published night's files, relative to the table, with the oldest night first."""
         if not self.delta:
             return {}
@@ -81,15 +81,15 @@ class Snapshot:
     @property
     def live_night(self) -> date | None:
         """The newest night in the table, or None if the table is empty."""
-        return max(self.files, default=None)
+        return max(self.files_by_night, default=None)
 
     def require_published(self, night: date | None) -> date:
         """Return this night, or the live night if it is None. Raise a NightfuseError if it is not in the table."""
         if self.live_night is None:
             raise NightfuseError(f"Nothing is published in {self.store.root}. Publish a night with `nightfuse run`.")
-        if night and night not in self.files:
+        if night and night not in self.files_by_night:
             raise NightfuseError(
-                f"The night {night} is not published. The table has nights from {min(self.files)} to "
+                f"The night {night} is not published. The table has nights from {min(self.files_by_night)} to "
                 f"{self.live_night}, which `nightfuse releases` lists."
             )
         return night or self.live_night
@@ -127,23 +127,23 @@ class Snapshot:
             return History(exclusions=[])
         return self.store.history_file(night, commit_id).load()
 
-    def history(self, night: date) -> History:
+    def effective_history(self, night: date) -> History:
         """Return a night's history, in which no release is current if the table has no files for the night.
 
         This differs from `recorded_history` if another writer has deleted the night. A run then publishes it again.
         """
         history = self.recorded_history(night)
-        return history if night in self.files else history.with_current_ended(ReleaseState.EXPIRED)
+        return history if night in self.files_by_night else history.with_current_ended(ReleaseState.EXPIRED)
 
     def current_release(self, night: date) -> Manifest | None:
         """Return the manifest of a night's current release, or None if the night has none."""
-        entry = self.history(night).current
-        return self.store.manifest_file(night, entry.manifest).load() if entry else None
+        entry = self.effective_history(night).current
+        return self.store.manifest_file(night, entry.manifest_name).load() if entry else None
 
     def published_at(self, release: Draft) -> datetime:
         """Return when a release was first published, or when it was made if only another writer put it in the table."""
-        for entry in self.history(release.night).entries:
-            if entry.manifest == release.name:
+        for entry in self.effective_history(release.night).entries:
+            if entry.manifest_name == release.name:
                 return entry.published_at
         return release.created_at
 

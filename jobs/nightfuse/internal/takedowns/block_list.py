@@ -6,9 +6,9 @@ nanoseconds. A lifted block stays in the list, so the list can tell what was blo
 """
 
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from nightfuse.internal.store.records import Record
+from nightfuse.internal.store.records import Record, stored_as
 from nightfuse.internal.takedowns.block_filter import BlockFilter
 
 if TYPE_CHECKING:
@@ -24,42 +24,42 @@ class BlockEntry(Record):
         reason: The note that was given with the block.
         document: The setting `fusion.document` at the time, which is a regular expression that finds a document's id in
             a chunk's id. With it, the block also finds chunks in nights that were fused without that setting.
-        since: The id of the commit that made the block.
-        until: The id of the commit that lifted it, or None while it is in force.
+        block_commit_id: The id of the commit that made the block.
+        unblock_commit_id: The id of the commit that lifted it, or None while it is in force.
     """
 
     doc_id: str
     is_prefix: bool
     reason: str | None
     document: str | None
-    since: int
-    until: int | None = None
+    block_commit_id: Annotated[int, stored_as("since")]
+    unblock_commit_id: Annotated[int | None, stored_as("until")] = None
 
     @property
     def blocked_at(self) -> datetime:
         """When the block was made, to the second."""
-        return datetime.fromtimestamp(self.since // 10**9, UTC)
+        return datetime.fromtimestamp(self.block_commit_id // 10**9, UTC)
 
     def was_in_force_at(self, commit_id: int) -> bool:
         """Return whether the block had been made, and not yet lifted, as of this commit."""
-        return self.since <= commit_id and (not self.until or commit_id < self.until)
+        return self.block_commit_id <= commit_id and (not self.unblock_commit_id or commit_id < self.unblock_commit_id)
 
 
 class BlockList(Record):
     """Every block that was ever made in a store.
 
     Attributes:
-        marker: The id of the commit that made this version of the list, or 0 if nothing was ever blocked.
+        commit_id: The id of the commit that made this version of the list, or 0 if nothing was ever blocked.
         entries: The blocks, oldest first.
     """
 
-    marker: int = 0
+    commit_id: Annotated[int, stored_as("marker")] = 0
     entries: list[BlockEntry] = []
 
     @property
     def active(self) -> list[BlockEntry]:
         """The blocks that are in force."""
-        return [block for block in self.entries if block.until is None]
+        return [block for block in self.entries if block.unblock_commit_id is None]
 
     def build_filter(self, document: str | None, at: int | None = None) -> BlockFilter:
         """Return the filter for lists that are fused with a certain `fusion.document`.
@@ -68,7 +68,7 @@ class BlockList(Record):
             document: The setting `fusion.document`.
             at: The id of an earlier commit, to get what was blocked then. The default is what is blocked now.
         """
-        commit_id = self.marker if at is None else at
+        commit_id = self.commit_id if at is None else at
         return _build_filter([block for block in self.entries if block.was_in_force_at(commit_id)], document)
 
     def filter_for(self, release: "Draft | None") -> BlockFilter:
@@ -77,7 +77,7 @@ class BlockList(Record):
 
     def filter_at_fusion(self, release: "Draft") -> BlockFilter:
         """Return what was blocked when a release was fused. Fusing it again without these gives the same rows."""
-        return self.build_filter(release.fusion.document, release.fused_at)
+        return self.build_filter(release.fusion.document, release.fusion_block_commit_id)
 
     def find_block(self, doc_id: str, release: "Draft") -> BlockEntry | None:
         """Return the oldest block in force that covers this id in a release, or None if there is none."""
@@ -88,7 +88,7 @@ class BlockList(Record):
 
     def has_unblocked_since(self, commit_id: int) -> bool:
         """Return whether a block that was in force as of this commit has been lifted since."""
-        return any(block.until and block.was_in_force_at(commit_id) for block in self.entries)
+        return any(block.unblock_commit_id and block.was_in_force_at(commit_id) for block in self.entries)
 
 
 def _build_filter(blocks: list[BlockEntry], document: str | None) -> BlockFilter:

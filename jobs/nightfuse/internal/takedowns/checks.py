@@ -32,7 +32,7 @@ def describe_block_problem(snapshot: Snapshot, night: date, release: Manifest | 
     Returns:
         A sentence if the rows hold a blocked document or may be missing an unblocked one, and otherwise None.
     """
-    if night not in snapshot.files:
+    if night not in snapshot.files_by_night:
         return None
     in_table = NightInTable(snapshot, night)
     blocked = snapshot.block_list.filter_for(release)
@@ -64,10 +64,10 @@ def find_nights_with_restored_blocks(snapshot: Snapshot, nights: list[date] | No
     # After a RESTORE, a night can match its release and still be as it was before a block.
     was_restored = other_writers.was_table_restored(snapshot)
     if nights is None:
-        nights = list(snapshot.files)
+        nights = list(snapshot.files_by_night)
     affected_nights = []
     for night in nights:
-        if night not in snapshot.files:
+        if night not in snapshot.files_by_night:
             continue
         release = catalog.find_intact_current(snapshot, night)
         in_table = NightInTable(snapshot, night)
@@ -83,9 +83,9 @@ def can_restore_unblocked_hits(release: Manifest, block_list: BlockList) -> bool
     A document that was removed after the fusion is still in the release's unfiltered files. One that was blocked
     before the fusion needs a new fusion, and for a reranked release that is left to a run.
     """
-    if block_list.has_unblocked_since(release.filtered_at):
+    if block_list.has_unblocked_since(release.filter_block_commit_id):
         return True
-    return block_list.has_unblocked_since(release.fused_at) and not release.rerank
+    return block_list.has_unblocked_since(release.fusion_block_commit_id) and not release.rerank
 
 
 def find_blocked_in_file(store: Store, release: Draft, file: DataFile, blocked: BlockFilter) -> set[str]:

@@ -113,7 +113,7 @@ def block(store: Store, ids: list[str], is_prefix: bool, reason: str | None, doc
             if entry.is_prefix == is_prefix and document in (None, entry.document)
         }
         new_entries = [
-            BlockEntry(doc_id=doc_id, is_prefix=is_prefix, reason=reason, document=document, since=commit_id)
+            BlockEntry(doc_id=doc_id, is_prefix=is_prefix, reason=reason, document=document, block_commit_id=commit_id)
             for doc_id in ids
             if doc_id not in already_blocked
         ]
@@ -153,8 +153,8 @@ def unblock(store: Store, ids: list[str], is_prefix: bool) -> BlockResult:
     def lift_entries(block_list: BlockList, commit_id: int) -> list[BlockEntry] | None:
         entries = []
         for entry in block_list.entries:
-            is_lifted = entry.doc_id in ids_to_lift and entry.is_prefix == is_prefix and not entry.until
-            entries.append(entry.model_copy(update={"until": commit_id}) if is_lifted else entry)
+            is_lifted = entry.doc_id in ids_to_lift and entry.is_prefix == is_prefix and not entry.unblock_commit_id
+            entries.append(entry.model_copy(update={"unblock_commit_id": commit_id}) if is_lifted else entry)
         return None if entries == block_list.entries else entries
 
     commits.change_block_list(store, lift_entries)
@@ -172,7 +172,7 @@ def enforce(store: Store, only_night: date | None = None) -> BlockResult:
         What was done. A night that fails is listed there, and does not stop the others.
     """
     result = BlockResult()
-    nights = [only_night] if only_night else list(reversed(Snapshot(store).files))
+    nights = [only_night] if only_night else list(reversed(Snapshot(store).files_by_night))
     for night in nights:
         try:
             _enforce_night(store, night, result)
@@ -232,7 +232,7 @@ def _enforce_night(store: Store, night: date, result: BlockResult) -> None:
 
     def keep_history(snapshot: Snapshot) -> History | None:
         # Committing the release's files would undo another writer's changes, so such a night is handled below.
-        return None if NightInTable(snapshot, night).is_changed() else snapshot.history(night)
+        return None if NightInTable(snapshot, night).is_changed() else snapshot.effective_history(night)
 
     with BlockAwarePublisher(store, night) as publisher:
         was_rewritten = publisher.change(keep_history)
@@ -259,9 +259,10 @@ def _enforce_night(store: Store, night: date, result: BlockResult) -> None:
     if was_rewritten:
         result.nights.append(night)
     block_list = snapshot.block_list
-    # `marker` is the id of the list's last commit, so `marker - 1` means the moment just before it.
-    was_last_change_an_unblock = block_list.has_unblocked_since(block_list.marker - 1)
+    # Commit ids are times, so `commit_id - 1` stands for the moment just before the list's last commit.
+    was_last_change_an_unblock = block_list.has_unblocked_since(block_list.commit_id - 1)
     if release and was_last_change_an_unblock:
-        may_still_be_missing = block_list.has_unblocked_since(release.fused_at) or not in_table.holds(release)
+        has_unblocked_since_fusion = block_list.has_unblocked_since(release.fusion_block_commit_id)
+        may_still_be_missing = has_unblocked_since_fusion or not in_table.holds(release)
         if may_still_be_missing:
             result.to_run.append(night)

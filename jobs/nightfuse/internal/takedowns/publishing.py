@@ -86,7 +86,7 @@ class BlockAwarePublisher:
             history = decide(snapshot)
             if history:
                 history = self.apply_blocks(history, snapshot.block_list)
-            return None if history == snapshot.history(self._night) else history
+            return None if history == snapshot.effective_history(self._night) else history
 
         return commits.change_night(self._store, self._night, decide_with_blocks)
 
@@ -94,8 +94,8 @@ class BlockAwarePublisher:
         """Return the history with a current release that agrees with the block list, without committing it."""
         if not (block_list.entries and history.current) or history.current_index is None:
             return history
-        name = history.current.manifest
-        key = (name, block_list.marker)
+        name = history.current.manifest_name
+        key = (name, block_list.commit_id)
         if key not in self._rewritten:
             self._rewritten[key] = self._rewrite(self._store.manifest_file(self._night, name).load(), block_list)
         release = self._rewritten[key]
@@ -126,9 +126,9 @@ class BlockAwarePublisher:
         """Go back to the release's files as they were fused, and fuse it again if those miss an unblocked document."""
         self._begin_writing()
         release = release.without_block_filtering
-        if block_list.has_unblocked_since(release.fused_at) and not release.rerank:
+        if block_list.has_unblocked_since(release.fusion_block_commit_id) and not release.rerank:
             try:
-                fused = rebuild.fuse_again(self._store, release, block_list.filter_for(release), block_list.marker)
+                fused = rebuild.fuse_again(self._store, release, block_list.filter_for(release), block_list.commit_id)
                 return texts.add_missing_texts(fused, self._store, engine)
             except NightfuseError as error:  # This failure must not keep a block from taking effect.
                 log.warning("%s is still missing the unblocked documents: %s", self._night, error)
@@ -138,7 +138,7 @@ class BlockAwarePublisher:
         """Return the release with new files in place of those that hold a blocked document."""
         blocked = block_list.filter_for(release)
         # All three values are commit ids of the block list. A release that has seen this version needs no filtering.
-        if not blocked or max(release.fused_at, release.filtered_at) >= block_list.marker:
+        if not blocked or max(release.fusion_block_commit_id, release.filter_block_commit_id) >= block_list.commit_id:
             return release
         tasks = [partial(self._filter_bucket, release, bucket, blocked) for bucket in range(len(release.files))]
         results = engine.map(tasks)
@@ -148,7 +148,7 @@ class BlockAwarePublisher:
         return release.with_files(
             files,
             unfiltered=release.without_block_filtering.files,
-            filtered_at=block_list.marker,
+            filter_block_commit_id=block_list.commit_id,
             has_emptied=release.has_emptied or any(has_emptied for _, has_emptied in results),
         )
 

@@ -64,7 +64,7 @@ class BlockWatcher:
 
     def update(self, blocks: BlockList) -> None:
         """Take a list that was just read from the store, unless a newer one is known."""
-        if blocks.marker > self._blocks.marker:  # `marker` is the list's commit id, which grows with each version.
+        if blocks.commit_id > self._blocks.commit_id:
             self._blocks = blocks
 
     def reset(self, blocks: BlockList) -> None:
@@ -80,7 +80,7 @@ class BlockWatcher:
         # This reads plain files and not the Delta log, because delta-rs does not work in a forked process.
         committed = [commit_id for commit_id, has_landed in self._store.block_list_commits().items() if has_landed]
         newest = max(committed, default=0)
-        return self._store.block_list_file(newest).load() if newest > known.marker else known
+        return self._store.block_list_file(newest).load() if newest > known.commit_id else known
 
     def _run_check(self, done: Event) -> None:
         before = self._blocks

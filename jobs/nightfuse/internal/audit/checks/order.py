@@ -4,7 +4,7 @@ The check uses two figures from the model's profile, which `audit.profiles` meas
 
 - `lead` is the other models' support for the first quarter of this model's lists, divided by their support for the last
   quarter. It is above 1 for sorted lists, about 1 for shuffled ones and below 1 for reversed ones.
-- `flat` is the share of the lists in which all hits are tied, and which therefore have no order.
+- `tied_share` is the share of the lists in which all hits are tied, and which therefore have no order.
 
 A working model can fail too, such as a Boolean keyword search that gives every match the same score. A user can publish
 such a night with `--skip-audit`. That night's figures then relax the limits for the next one.
@@ -37,15 +37,14 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
         return
     published_profiles = [baseline.profile for baseline in model.baselines if baseline.profile]
 
-    tied_share = profile.flat  # Manifests store the share of fully tied lists under the name `flat`.
     allowed_tied_share = _MAX_TIED_SHARE_AT_FIRST
     if published_profiles:
-        allowed_tied_share = max(earlier.flat for earlier in published_profiles) + _MAX_TIED_SHARE_RISE
-    if tied_share > allowed_tied_share and tied_share * profile.queries >= _MIN_TIED_LISTS:
+        allowed_tied_share = max(earlier.tied_share for earlier in published_profiles) + _MAX_TIED_SHARE_RISE
+    if profile.tied_share > allowed_tied_share and profile.tied_share * profile.queries >= _MIN_TIED_LISTS:
         yield model.build_result(
             "order",
             passed=False,
-            finding=f"{model.name} gives all hits the same rank or score in {tied_share:.0%} of its lists.",
+            finding=f"{model.name} gives all hits the same rank or score in {profile.tied_share:.0%} of its lists.",
             advice="Those lists have no order. Check that the producer writes each hit's own rank and score.",
             setting="min_lead",
         )

@@ -12,7 +12,6 @@ from nightfuse.internal.store.manifest import CheckResult
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
     """Yield a passed result if the lists are repeated, and nothing otherwise. The release's notes then mention it."""
     baseline = model.previous_night
-    # `content` is a digest of all the model's hits. See `lists.content_digest`.
-    if baseline and model.lists.content == baseline.lists.content:
+    if baseline and model.lists.content_digest == baseline.lists.content_digest:
         finding = f"{model.name} has exactly the same lists as {baseline.when}."
         yield model.build_result("repeat", passed=True, finding=finding)

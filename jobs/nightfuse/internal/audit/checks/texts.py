@@ -44,7 +44,9 @@ def _check_question_ids(draft: Draft, snapshot: Snapshot) -> Iterator[CheckResul
         return
     previous_digests = previous.dump_digests or {}
     unchanged_models = [
-        name for name, lists_record in draft.input_lists.items() if lists_record.content == previous_digests.get(name)
+        name
+        for name, lists_record in draft.input_lists.items()
+        if lists_record.content_digest == previous_digests.get(name)
     ]
     if not unchanged_models:
         return

@@ -202,7 +202,7 @@ class SourceFile:
     def read_slice_chunks(self) -> Iterator[Chunk]:
         """Return the chunks of this task's slice, for a format in which every line is a record of its own."""
         if self.is_compressed:
-            return self.take_turns(self.read_chunks())
+            return self.pick_round_robin_chunks(self.read_chunks())
         start, stop = self.find_slice_range(slice_boundaries.find_line_start)
         return self.read_chunks(start, stop)
 
@@ -216,7 +216,7 @@ class SourceFile:
         stop = find_record_start(self.raw, self.size * (self.slice_index + 1) // self.slice_count)
         return start, stop
 
-    def take_turns(self, chunks: Iterator[T]) -> Iterator[T]:
+    def pick_round_robin_chunks(self, chunks: Iterator[T]) -> Iterator[T]:
         """Pick this task's chunks from all those of a file that can only be read from its start.
 
         Of three tasks, the first gets chunks 0, 3, 6 and so on. Tasks beyond `MAX_ROUND_ROBIN_READERS` get none.

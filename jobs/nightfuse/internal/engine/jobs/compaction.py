@@ -211,7 +211,7 @@ def _finish_dump(
         written_buckets.append(outcome)
 
     list_files = [bucket.bucket_file.file for bucket in written_buckets]
-    store.require_visible(list_files)
+    store.require_visible_to_driver(list_files)
     checksums = {file.name: str(file.checksum) for file in list_files}
 
     evidence = written_buckets[0].evidence
@@ -230,7 +230,7 @@ def _finish_dump(
         buckets=[file.name for file in list_files],
         bad_rows=bad_rows_name,
         checksums=checksums,
-        content=format_content_digest(
+        content_digest=format_content_digest(
             sum(bucket.bucket_file.content_sum for bucket in written_buckets), summary.scores
         ),
     )

@@ -78,7 +78,7 @@ class StoreTextsJob:
             engine: Runs the tasks.
             draft: The release, whose files of rankings have been written.
             corpus: The files of the corpus.
-            corpus_digest: The digest of the corpus's files, which the result records as `content`.
+            corpus_digest: The digest of the corpus's files, which the result records as `content_digest`.
 
         Returns:
             The record of the stored texts, which also counts the documents that have no text.
@@ -95,7 +95,7 @@ class StoreTextsJob:
         results = engine.shuffle(senders, shard_count, self._write_shard)
         missing_ids = [result.first_missing_id for result in results if result.first_missing_id]
         return StoredCorpus(
-            content=corpus_digest,
+            content_digest=corpus_digest,
             shards=[result.shard for result in results],
             texts=sum(result.text_count for result in results),
             lacking=sum(result.missing_count for result in results),

@@ -57,17 +57,17 @@ def read_csv(source: SourceFile, read_options: ReadOptions) -> Iterator[RawRows]
     # Every task works out the columns from the file's first chunk, so that all slices are read in the same way.
     all_chunks = cut_into_whole_records(source.read_chunks(), header, header.lines_to_skip)
     first_chunk = next(all_chunks)
-    mapping = _infer_column_mapping(source, header, first_chunk.resolve(), read_options)
+    mapping = _infer_column_mapping(source, header, first_chunk.split_stray_quote_records(), read_options)
 
     if _can_slice_by_bytes(source, header):
         start, stop = source.find_slice_range(partial(_find_record_start, header))
         lines_to_skip = header.lines_to_skip if start == 0 else 0
         own_chunks = cut_into_whole_records(source.read_chunks(start, stop), header, lines_to_skip)
     else:
-        own_chunks = source.take_turns(chain([first_chunk], all_chunks))
+        own_chunks = source.pick_round_robin_chunks(chain([first_chunk], all_chunks))
 
     for pending_chunk in own_chunks:
-        chunk = pending_chunk.resolve()
+        chunk = pending_chunk.split_stray_quote_records()
         if chunk.data:
             yield _parse_chunk(chunk, header, mapping, source.partitions)
 

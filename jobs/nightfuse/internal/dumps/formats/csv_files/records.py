@@ -30,8 +30,8 @@ _UNESCAPED_QUOTE = re.compile(rb'"(?<=[^"\t\n\\]")[^"\t\n]')
 class PendingChunk:
     """A chunk of whole records, of which those that span several lines have not been examined yet.
 
-    Examining them is a separate step because it is slow. Tasks that share a file round-robin (`SourceFile.take_turns`)
-    all have to cut the whole file into chunks, but each calls `resolve` only on its own chunks.
+    Examining them is a separate step because it is slow. Tasks that share a file round-robin all have to cut the whole
+    file into chunks, but each calls `split_stray_quote_records` only on its own chunks.
 
     Attributes:
         chunk: The records, as standard CSV.
@@ -45,7 +45,7 @@ class PendingChunk:
     needs_examining: bool
     writer_never_quotes: bool
 
-    def resolve(self) -> Chunk:
+    def split_stray_quote_records(self) -> Chunk:
         """Return the chunk, after splitting up each record that is really several rows with stray quotes.
 
         Raises:
