@@ -161,7 +161,8 @@ def test_leave_one_out_finds_the_model_that_adds_nothing(nightfuse, tmp_path):
         },
     )
     said = nightfuse("evaluate", "good", "noise", "--qrels", "qrels").out
-    assert "Fusion is worse than the best single model, good" in said and "Adds nothing: noise" in said
+    assert "Fusion is worse than the best single model, good" in said
+    assert "would be no worse without noise" in said
     assert "same ids" in nightfuse("evaluate", "good", "noise", "--qrels", "other").err
     block = nightfuse("tune", "good", "noise", "--qrels", "qrels").out.split("\n\n")[-1]
     weights = {name: own["weight"] for name, own in yaml.safe_load(block)["models"].items()}

@@ -288,8 +288,8 @@ def _print_chosen_settings(result: "TuningResult") -> None:
     """Print the settings as YAML that can be merged into the config."""
     output.print_line()
     if result.advises_change:
-        output.print_line("# Use these settings in place of `method`, `k`, `phi`, `negatives` and every `normalize`.")
-        output.print_line("# Keep all other settings as they are.")
+        output.print_line("# Remove `method`, `k`, `phi`, `negatives` and `normalize` wherever your config has them.")
+        output.print_line("# Then add the settings below, and keep everything else as it is.")
     else:
         output.print_line("# These are the current settings.")
     fusion_yaml = ", ".join(f"{name}: {value}" for name, value in result.chosen.fusion.items())

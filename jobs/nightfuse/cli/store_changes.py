@@ -126,8 +126,10 @@ def _print_block_result(result: "BlockResult", is_unblock: bool, as_json: bool) 
         nights = _count(len(result.nights), "night")
         if is_unblock:
             output.print_line(f"The block is lifted. This changed {nights}.")
+        elif result.removed:
+            output.print_line(f"The block is in force. It removed {_count(len(result.removed), 'id')} from {nights}.")
         else:
-            output.print_line(f"The block is in force. This took {_count(len(result.removed), 'id')} out of {nights}.")
+            output.print_line("Nothing was removed from the table. The block applies to later nights.")
     for warning in result.warnings:
         output.print_warning(warning)
 

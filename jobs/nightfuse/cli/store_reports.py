@@ -59,7 +59,8 @@ def releases(
     """List the releases and their states, newest first.
 
     A release is one version of a night's rankings. The list includes dry runs, and releases that were replaced, rolled
-    back or held by the audit. Commands such as `show`, `explain` and `diff` accept a release's id in place of a night.
+    back or held by the audit. A release that was held and later published appears once for each of those events.
+    Commands such as `show`, `explain` and `diff` accept a release's id in place of a night.
     """
     results = options.load_project(config).releases(night or None)
     if json:

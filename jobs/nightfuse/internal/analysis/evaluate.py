@@ -114,7 +114,8 @@ class Evaluation(Record):
         needless_models = [model for model, comparison in self.leave_one_out.items() if comparison.difference <= 0]
         if needless_models:
             findings.append(
-                f"Adds nothing: {', '.join(needless_models)}. The fusion is no worse if any one such model is left out."
+                f"The fusion would be no worse without {' or without '.join(needless_models)}. "
+                "Consider a lower weight, or leaving a model out."
             )
         for model, comparison in self.would_add.items():
             findings.append(comparison.sentence(f"The fusion with {model}"))

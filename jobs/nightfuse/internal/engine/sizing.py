@@ -125,9 +125,11 @@ class Sizing(Record):
         """The lines that explain the chosen buckets, Python memory and heap in the log."""
         night_mib = self.need.decoded_bytes / MIB
         noun = "bucket" if self.buckets == 1 else "buckets"
-        lines = [
-            f"{self.buckets:,} {noun} of about {night_mib / self.buckets:,.1f} MiB, for {night_mib:,.1f} MiB of lists"
-        ]
+        if night_mib < 1:
+            lines = [f"{self.buckets:,} {noun} for less than 1 MiB of lists"]
+        else:
+            bucket_mib = night_mib / self.buckets
+            lines = [f"{self.buckets:,} {noun} of about {bucket_mib:,.1f} MiB, for {night_mib:,.1f} MiB of lists"]
 
         python_line = f"{self.python:,} MiB of Python memory for each task, which holds one bucket"
         if self.resources.platform != Platform.CONNECT:

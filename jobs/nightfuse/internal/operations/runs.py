@@ -88,7 +88,7 @@ def _describe_skip(night: date, skip: Skip) -> RunResult:
     if skip.cause:
         details.append(skip.cause)
     if skip.needs_republishing:
-        details.append("--republish would publish it again")
+        details.append("add --republish to publish it anyway")
     return RunResult(night, skip.state, skip.release_id, "; ".join(details))
 
 

@@ -61,8 +61,9 @@ class BlockResult:
             if len(self.unmatched) > _IDS_IN_WARNING:
                 ids += f" and {len(self.unmatched) - _IDS_IN_WARNING:,} more"
             warnings.append(
-                f"no night has a hit for {ids}. It stays out from now on. If it should have had one, check the id; "
-                "a document's chunks are found by `fusion.document`, or as a prefix."
+                f"no night has a hit for {ids}. If you expected one, check the spelling, because the document that "
+                "you meant is still being served. To block all the chunks of a document, block their common prefix, "
+                "or set `fusion.document`."
             )
         if self.to_run:
             warnings.append(
