@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -20,6 +20,7 @@ from nightfuse.internal.config.schema import Config, EngineName, Retention
 if TYPE_CHECKING:
     from nightfuse import results
     from nightfuse.internal.engine.provider import EngineProvider
+    from nightfuse.internal.operations.evaluation_inputs import QrelsInput
     from nightfuse.internal.store.store import Store
     from nightfuse.internal.store.table import Snapshot
     from nightfuse.night_run import NightRun
@@ -225,7 +226,7 @@ class Project:
         run.begin()
         return run
 
-    def resume_run(self, location: str) -> NightRun:
+    def resume_run(self, location: str | PathLike[str]) -> NightRun:
         """Continue a run that `start_run` began, possibly in another process.
 
         Args:
@@ -240,7 +241,7 @@ class Project:
         from nightfuse.internal.store.runs import Run
         from nightfuse.night_run import NightRun
 
-        return NightRun(self.config, Run.load(location))
+        return NightRun(self.config, Run.load(fspath(location)))
 
     def sync(self, *, force: bool = False, alert: bool = False) -> None:
         """Load the live release into each sink that is behind. Without sinks, this does nothing.
@@ -293,6 +294,8 @@ class Project:
         """
         from nightfuse.internal.operations import status
 
+        if isinstance(nights, str | date):
+            raise NightfuseError(f"Give the nights as a list, such as [{str(nights)!r}].")
         parsed_nights = None if nights is None else [loading.parse_night(night) for night in nights]
         return status.read_status(self._snapshot(), self.config, parsed_nights)
 
@@ -321,11 +324,11 @@ class Project:
 
         return catalog.list_releases(self._snapshot(), _parse_optional_night(night))
 
-    def manifest(self, night: date | str | None = None) -> results.Manifest:
+    def manifest(self, night: date | str | results.ReleaseInfo | None = None) -> results.Manifest:
         """Read the manifest of one release.
 
         Args:
-            night: A night, or the id of a release. The default is the live release.
+            night: A night, the id of a release, or a release from `releases`. The default is the live release.
 
         Returns:
             The record of the release's inputs, settings and checks.
@@ -348,7 +351,7 @@ class Project:
         *,
         dry_run: bool = False,
         against: str | PathLike[str] | None = None,
-        qrels: str | PathLike[str] | None = None,
+        qrels: QrelsInput | None = None,
     ) -> results.ReleaseDiff:
         """Compare two releases: their settings, their inputs, their top 10s and, with judgements, their quality.
 
@@ -358,7 +361,7 @@ class Project:
             dry_run: Take the latest dry run as `new`. If `new` is given, it names the dry run's night.
             against: Another store, or its config file, in which to look for `old`. The default there is the live
                 release.
-            qrels: A file of judgements, in place of the config's.
+            qrels: Judgements to use in place of the config's, in any form that `nightfuse.evaluate` accepts.
 
         Returns:
             The differences.
@@ -374,15 +377,15 @@ class Project:
         """
         from nightfuse.internal.operations import diff, quality
 
-        has_judgements = qrels or self.config.evaluation
+        has_judgements = qrels is not None or self.config.evaluation is not None
         evaluator = quality.load_evaluator(self.config.evaluation, {"qrels": qrels}) if has_judgements else None
         releases = diff.choose_releases(self._snapshot(), old, new, dry_run, against)
         return diff.compare_releases(*releases, evaluator)
 
     def explain(
         self,
-        query_id: str,
-        doc_id: str | None = None,
+        query_id: str | int,
+        doc_id: str | int | None = None,
         *,
         night: date | str | results.ReleaseInfo | None = None,
         top_k: int = 10,
@@ -410,26 +413,21 @@ class Project:
         from nightfuse.internal.release import catalog
 
         snapshot = self._snapshot()
-        if not isinstance(night, catalog.ReleaseInfo):
-            release = catalog.find_release(snapshot, night)
-        elif night.manifest:
-            release = night.manifest
-        else:
-            raise NightfuseError(f"Release {night.release_id} cannot be read: {night.notes[0]}.")
+        release = catalog.find_release(snapshot, night)
         return explain_query(snapshot, release, query_id, doc_id, top_k)
 
     def evaluate(
         self,
         night: date | str | None = None,
         *,
-        qrels: str | PathLike[str] | None = None,
+        qrels: QrelsInput | None = None,
         **settings: Unpack[EvaluationKeywords],
     ) -> results.Evaluation:
         """Measure each model and the fusion on a night, and say whether fusion beats the best single model.
 
         Args:
             night: A night, or the id of a release. The default is the live release.
-            qrels: A file of judgements, in place of the config's.
+            qrels: Judgements to use in place of the config's, in any form that `nightfuse.evaluate` accepts.
             **settings: `cutoff`, `threshold` and `ignore_own_id` replace the config's settings under `evaluation`.
                 `weights`, `depth` and the settings under `fusion` fuse the night's lists in another way, without
                 publishing anything.
@@ -453,14 +451,14 @@ class Project:
         self,
         night: date | str | None = None,
         *,
-        qrels: str | PathLike[str] | None = None,
+        qrels: QrelsInput | None = None,
         **settings: Unpack[EvaluationKeywords],
     ) -> results.TuningResult:
         """Learn the models' weights from judgements, and compare them with the night's on held-out queries.
 
         Args:
             night: A night, or the id of a release. The default is the live release.
-            qrels: A file of judgements, in place of the config's.
+            qrels: Judgements to use in place of the config's, in any form that `nightfuse.evaluate` accepts.
             **settings: As for `evaluate`. They give the settings that the learned weights have to beat.
 
         Returns:

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from datetime import timedelta
 
+import polars as pl
 import pytest
 
 import nightfuse
@@ -112,3 +113,43 @@ def test_it_prints_nothing_even_when_it_has_a_warning(project):
     code = f"import nightfuse; assert 'degraded' in nightfuse.Project().run('{NIGHT}').detail"
     done = subprocess.run([sys.executable, "-c", code], cwd=project.root, capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_an_empty_path_does_not_select_the_default_config(project, monkeypatch):
+    monkeypatch.chdir(project.root)
+    assert nightfuse.Project().config.store == project.config.store
+    with pytest.raises(nightfuse.NightfuseError, match="There is no config"):
+        nightfuse.Project("")
+
+
+def test_ids_and_ticket_numbers_may_be_integers(project):
+    for model in "ab":
+        project.dump(model, {str(query): {"0": 1, "7": 2, "8": 3} for query in range(20)})
+    api = nightfuse.Project(project.file)
+    api.run(NIGHT)
+    assert [document.doc_id for document in api.explain(1, 0).documents] == ["0"]
+    api.block(["7"], reason=4711)
+    assert [block.reason for block in api.blocks()] == ["4711"]
+    assert api.manifest(api.releases()[0]) == api.manifest()
+    with pytest.raises(nightfuse.NightfuseError, match="at least 1"):
+        api.explain(1, top_k=-1)
+    with pytest.raises(nightfuse.NightfuseError, match="as a list"):
+        api.status(nights=str(NIGHT))
+
+
+def test_judgements_may_be_a_file_a_dict_or_a_frame_with_categories(project):
+    runs = project.fill()
+    relevant = {query: next(iter(hits)) for query, hits in runs["a"].items()}
+    file = project.root / "qrels.txt"
+    file.write_text("".join(f"{query} 0 {doc} 1\n" for query, doc in relevant.items()))
+    frame = pl.DataFrame({"query_id": list(relevant), "doc_id": list(relevant.values())}).cast(pl.Categorical)
+    api = nightfuse.Project(project.file)
+    api.run(NIGHT)
+    api.run(NIGHT, k=1)
+
+    expected = api.evaluate(qrels=file).systems
+    assert api.evaluate(qrels={query: [doc] for query, doc in relevant.items()}).systems == expected
+    assert api.evaluate(qrels=frame).systems == expected
+    assert api.diff(qrels=frame).quality == api.diff(qrels=file).quality
+    with pytest.raises(nightfuse.NightfuseError, match="a path, a DataFrame or a dict"):
+        api.evaluate(qrels=[("q1", "d1", 1)])

@@ -109,7 +109,7 @@ class QueryExplanation:
 
 
 def explain_query(
-    snapshot: Snapshot, release: Manifest, query_id: str, doc_id: str | None = None, top: int = 10
+    snapshot: Snapshot, release: Manifest, query_id: str | int, doc_id: str | int | None = None, top: int = 10
 ) -> QueryExplanation:
     """Explain the top of a query's published ranking, or one document.
 
@@ -122,11 +122,14 @@ def explain_query(
 
     Raises:
         UnknownQueryError: No model has a list for the query.
-        NightfuseError: The published scores are not those that the release's lists give.
+        NightfuseError: `top` is below 1, or the published scores are not those that the release's lists give.
     """
-    query_id = query_id.strip()
+    if not isinstance(top, int) or top < 1:
+        raise NightfuseError("`top_k` must be an integer of at least 1.")
+    query_id = str(query_id).strip()
+    doc_id = "" if doc_id is None else str(doc_id).strip()
     explainer = _Explainer(snapshot, release, query_id)
-    doc_ids = explainer.resolve_id(doc_id.strip()) if doc_id else list(explainer.published)[:top]
+    doc_ids = explainer.resolve_id(doc_id) if doc_id else list(explainer.published)[:top]
     return QueryExplanation(
         query_id=query_id,
         night=release.night,

@@ -50,7 +50,10 @@ def find_config(path: str | os.PathLike[str] | None = None) -> Path:
     Raises:
         NightfuseError: There is no file at that path.
     """
-    file = Path(path or os.environ.get(CONFIG_VARIABLE) or "nightfuse.yaml").absolute()
+    # An empty path, as from a variable that was never set, must not select the default config and its store.
+    if path is None:
+        path = os.environ.get(CONFIG_VARIABLE) or "nightfuse.yaml"
+    file = Path(path).absolute()
     if not file.is_file():
         raise NightfuseError(
             f"There is no config at {file}. Write one with `nightfuse init`, or name one with -c or {CONFIG_VARIABLE}."

@@ -36,6 +36,8 @@ class BlockInfo:
 
 def block(config: Config, doc_ids: Iterable[str], is_prefix: bool, reason: str | None, send_alert: bool) -> BlockResult:
     """Block documents. `Project.block` describes the arguments and the errors."""
+    if reason is not None:
+        reason = str(reason)  # A ticket number is as good a reason as a sentence.
     result = enforcement.block(open_store(config), _list_ids(doc_ids), is_prefix, reason, config.fusion.document)
     _sync_and_require_complete(config, result, send_alert)
     return result
@@ -57,7 +59,7 @@ def list_blocks(snapshot: Snapshot) -> list[BlockInfo]:
 def _list_ids(doc_ids: Iterable[str]) -> list[str]:
     # A string is iterable too, and would block each of its characters.
     if isinstance(doc_ids, str | bytes) or not isinstance(doc_ids, Iterable):
-        raise NightfuseError(f"Give the ids as a list, such as [{doc_ids!r}].")
+        raise NightfuseError(f"Give the ids as a list, such as [{str(doc_ids)!r}].")
     ids = list(doc_ids)
     for doc_id in ids:
         if not isinstance(doc_id, str):

@@ -1,11 +1,12 @@
 """Load what a caller passes to `nightfuse.evaluate` or `nightfuse.tune`: results and judgements in any of their forms.
 
 A *run* here has the meaning that it has in retrieval: one model's lists for many queries. Runs and judgements may be
-paths, DataFrames or dicts. Frames and dicts are saved as temporary Parquet files and then read like any other dump (a
+paths, DataFrames or dicts. Frames and dicts are saved as temporary Arrow files and then read like any other dump (a
 model's file of hits), so that the same checks apply to paths, frames and dicts.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -13,8 +14,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
+from pyarrow import feather
 
 from nightfuse.errors import DumpError, NightfuseError, errors_about
 from nightfuse.internal.analysis.evaluate import FUSED_SYSTEM
@@ -71,28 +71,59 @@ def load_inputs(
     if FUSED_SYSTEM in runs:
         raise NightfuseError(f"A model cannot be called {FUSED_SYSTEM!r}, which is the fusion's name. Rename it.")
 
-    with TemporaryDirectory(prefix="nightfuse-") as folder:
-        try:
-            evaluator = _load_evaluator(qrels, evaluation_settings, f"{folder}/qrels")
-            dumps = {}
-            for number, (model, run) in enumerate(runs.items(), start=1):
-                with errors_about(model):
-                    location = _locate_or_save_run(run, f"{folder}/run {number}")
-                read_options = _parse_read_options(model, run, scores.get(model), reading.get(model, {}))
-                dumps[model] = (location, read_options.with_score_requirement(fusion))
-            query_lists = _read_dumps(dumps, weightings, fusion, evaluator.queries)
-        except NightfuseError as error:
-            # The temporary folder means nothing to the caller, so the message is left to say "qrels" or "run 2".
-            raise type(error)(str(error).replace(f"{folder}/", "")) from None
+    evaluator = read_judgements(qrels, evaluation_settings, "evaluate")
+    with _temporary_folder() as folder:
+        dumps = {}
+        for number, (model, run) in enumerate(runs.items(), start=1):
+            with errors_about(model):
+                location = _locate_or_save_run(run, f"{folder}/run {number}")
+            read_options = _parse_read_options(model, run, scores.get(model), reading.get(model, {}))
+            dumps[model] = (location, read_options.with_score_requirement(fusion))
+        query_lists = _read_dumps(dumps, weightings, fusion, evaluator.queries)
 
     if top_k is None:
         query_lists = query_lists.with_top_k_of_longest_list(evaluator.cutoff)
     return query_lists, evaluator
 
 
+def read_judgements(qrels: QrelsInput, settings: Mapping[str, Any], settings_name: str) -> Evaluator:
+    """Return an evaluator with the judgements in a file, a frame or a dict.
+
+    Args:
+        qrels: The judgements.
+        settings: The other settings of the config's `evaluation` section.
+        settings_name: What an error message calls those settings.
+
+    Raises:
+        NightfuseError: The judgements or the settings are invalid.
+    """
+    with _temporary_folder() as folder:
+        temporary_path = f"{folder}/qrels"
+        with errors_about("qrels"):
+            path_or_frame = _qrels_to_table(qrels) if isinstance(qrels, Mapping) else qrels
+            location = _locate_or_save(path_or_frame, temporary_path)
+        evaluator = Evaluator.from_settings(EvaluationSettings.parse({**settings, "qrels": location}, settings_name))
+        # The evaluator looks for the tag of `nightfuse judge` only in text files, but a frame may come from one.
+        if location == temporary_path and _has_model_labelled_tag(feather.read_table(temporary_path)):
+            return replace(evaluator, model_labelled=True)
+    return evaluator
+
+
+@contextmanager
+def _temporary_folder() -> Iterator[str]:
+    """Yield a temporary folder, and remove its path from error messages, where it would mean nothing to the caller."""
+    with TemporaryDirectory(prefix="nightfuse-") as folder:
+        try:
+            yield folder
+        except NightfuseError as error:
+            raise type(error)(str(error).replace(f"{folder}/", "")) from None
+
+
 def _parse_read_options(
     model: str, run: RunInput, direction: ScoreDirection | None, reading: Mapping[str, Any]
 ) -> ReadOptions:
+    if not isinstance(reading, Mapping):
+        raise NightfuseError(f"reading: give the options of {model} as a dict, such as {{'order': 'score'}}.")
     options: dict[str, Any] = {"scores": direction}
     if isinstance(run, Mapping):
         # A dict's ids come straight from the caller's code, so one that looks like a float was not mangled by a tool.
@@ -116,20 +147,12 @@ def _read_dumps(
         return QueryLists.from_compacted(scratch.store, scratch.lists, weightings, fusion, query_ids)
 
 
-def _load_evaluator(qrels: QrelsInput, settings: Mapping[str, Any], temporary_path: str) -> Evaluator:
-    with errors_about("qrels"):
-        location = _locate_or_save(_qrels_to_table(qrels) if isinstance(qrels, Mapping) else qrels, temporary_path)
-    evaluator = Evaluator.from_settings(EvaluationSettings.parse({**settings, "qrels": location}, "evaluate"))
-    # The evaluator looks for the tag of `nightfuse judge` only in text files, but a frame may come from such a file.
-    if location == temporary_path and _has_model_labelled_tag(pq.read_table(temporary_path)):
-        return replace(evaluator, model_labelled=True)
-    return evaluator
-
-
 def _has_model_labelled_tag(table: pa.Table) -> bool:
-    # The test on the type's name also finds large strings and dictionaries of strings.
-    text_columns = [column for column in table.columns if "string" in str(column.type)]
-    return any(pc.any(pc.equal(column.cast(pa.string()), MODEL_LABELLED_TAG)).as_py() for column in text_columns)
+    for column in table.columns:
+        # The test on the type's name also finds large strings, string views and dictionaries of strings.
+        if "string" in str(column.type) and MODEL_LABELLED_TAG in column.to_pylist():
+            return True
+    return False
 
 
 def _locate_or_save_run(run: RunInput, temporary_path: str) -> str:
@@ -142,7 +165,10 @@ def _locate_or_save(path_or_frame: Any, temporary_path: str) -> str:
         return absolute_location(path_or_frame)
     if isinstance(path_or_frame, PathLike):
         return absolute_location(Path(path_or_frame))
-    pq.write_table(frames.frame_to_table(path_or_frame), temporary_path)
+    if not frames.is_frame(path_or_frame):
+        raise DumpError(f"give a path, a DataFrame or a dict by query id, not a {type(path_or_frame).__name__}.")
+    # Arrow cannot write a Polars Categorical as Parquet, but its own file format holds every type.
+    feather.write_feather(frames.frame_to_table(path_or_frame), temporary_path)
     return temporary_path
 
 

@@ -14,8 +14,8 @@ from nightfuse.internal.analysis.evaluate import Evaluation
 from nightfuse.internal.analysis.measures import Evaluator
 from nightfuse.internal.analysis.query_lists import QueryLists
 from nightfuse.internal.analysis.tune import TuningResult, tune_weights
-from nightfuse.internal.config.loading import absolute_location
 from nightfuse.internal.config.schema import Config, EvaluationSettings
+from nightfuse.internal.operations.evaluation_inputs import read_judgements
 from nightfuse.internal.release import catalog
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.store import Store
@@ -51,8 +51,8 @@ def load_evaluator(configured: EvaluationSettings | None, settings: Mapping[str,
             "This needs relevance judgements. Name them with --qrels or `evaluation.qrels`, or have `nightfuse judge` "
             "make some."
         )
-    merged["qrels"] = absolute_location(merged["qrels"])
-    return Evaluator.from_settings(EvaluationSettings.parse(merged, "evaluation"))
+    qrels = merged.pop("qrels")
+    return read_judgements(qrels, merged, "evaluation")
 
 
 def evaluate_night(

@@ -104,13 +104,13 @@ def looks_like_night(name: str) -> bool:
     return is_date_without_dashes or not is_hexadecimal
 
 
-def find_release(snapshot: Snapshot, name: date | str | None) -> Manifest:
+def find_release(snapshot: Snapshot, name: date | str | ReleaseInfo | None) -> Manifest:
     """Return the release that a user has asked for.
 
     Args:
         snapshot: The version of the table to look in.
-        name: A night, for the release that the table holds for it; the start of a release id; or None for the live
-            release.
+        name: A night, for the release that the table holds for it; the start of a release id; an entry of
+            `list_releases`; or None for the live release.
 
     Raises:
         NightfuseError: The name does not identify exactly one release, or that release is damaged or was vacuumed.
@@ -119,10 +119,13 @@ def find_release(snapshot: Snapshot, name: date | str | None) -> Manifest:
     # So `other_writers` finds the release that the rows really come from.
     if not name:
         return other_writers.find_release_in_table(snapshot)
-    if isinstance(name, date) or looks_like_night(name):
+    if isinstance(name, ReleaseInfo):
+        matches = [name]
+    elif isinstance(name, date) or looks_like_night(name):
         return other_writers.find_release_in_table(snapshot, parse_night(name))
+    else:
+        matches = [info for info in list_releases(snapshot) if info.release_id.startswith(name)]
 
-    matches = [info for info in list_releases(snapshot) if info.release_id.startswith(name)]
     if len({info.release_id for info in matches}) != 1:
         raise NightfuseError(f"{name!r} is not a night, nor the start of exactly one id in `nightfuse releases`.")
     # One id can have several manifests, as after a dry run and a real run. The current one is preferred.
