@@ -215,7 +215,8 @@ def build_weightings(
     """
     if not isinstance(models, Mapping):
         raise NightfuseError(f"fuse: give a dict by model name, not a {type(models).__name__}.")
-    weights = {} if weights is None else dict(weights)
+    if weights is None:
+        weights = {}
     depths = depth if isinstance(depth, Mapping) else dict.fromkeys(models, depth)
     require_known_models(weights, models, "weight")
     require_known_models(depths, models, "depth")

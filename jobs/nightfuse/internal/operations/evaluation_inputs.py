@@ -148,11 +148,9 @@ def _read_dumps(
 
 
 def _has_model_labelled_tag(table: pa.Table) -> bool:
-    for column in table.columns:
-        # The test on the type's name also finds large strings, string views and dictionaries of strings.
-        if "string" in str(column.type) and MODEL_LABELLED_TAG in column.to_pylist():
-            return True
-    return False
+    # The test on the type's name also finds large strings, string views and dictionaries of strings.
+    text_columns = [column for column in table.columns if "string" in str(column.type)]
+    return any(MODEL_LABELLED_TAG in column.to_pylist() for column in text_columns)
 
 
 def _locate_or_save_run(run: RunInput, temporary_path: str) -> str:

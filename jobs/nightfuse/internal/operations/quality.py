@@ -88,9 +88,12 @@ def list_unweighted_models(config: Config) -> list[str]:
 
 
 def _select_fusion_changes(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: value for name, value in settings.items() if name not in _EVALUATOR_SETTINGS and value not in (None, {})
-    }
+    changes = {}
+    for name, value in settings.items():
+        is_unset = value is None or (isinstance(value, Mapping) and not value)
+        if name not in _EVALUATOR_SETTINGS and not is_unset:
+            changes[name] = value
+    return changes
 
 
 def _load_lists(

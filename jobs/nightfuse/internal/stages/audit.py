@@ -167,9 +167,7 @@ def _build_manifest(
 
 def _build_held_error(release: Manifest) -> HeldError:
     """Return an error that lists the failed checks and the models that were left out, and says what to do."""
-    parts: list[str | Remedy] = [
-        f"Release {release.release_id} of {release.night} is held. The table is unchanged.\n"
-    ]
+    parts: list[str | Remedy] = [f"Release {release.release_id} of {release.night} is held. The table is unchanged.\n"]
     parts += [f"  - {finding}\n" for finding in release.why_held]
     parts += [f"  - {name} is left out: {release.models[name].absent}\n" for name in release.missing_models]
     parts.append("Fix the dumps or the settings, and run again.")
