@@ -403,8 +403,8 @@ class Draft(Record):
 class Manifest(Draft):
     """The full record of an audited release: its inputs, settings, files, checks and measures.
 
-    Most of its fields are inherited from `Draft`, and are described there. They include `release_id`, `night`,
-    `models`, `fusion`, `overrides`, `queries`, `rows`, `checks` and `usage`. The audit adds those below.
+    It has all that the fusion stage recorded, such as `release_id`, `night`, `models` and `rows`. The audit adds the
+    results of the evaluation.
 
     Attributes:
         quality: The measures, such as nDCG@10, of each model and of the fused and reranked rankings, first by system
