@@ -62,14 +62,14 @@ def list_concerns(status: Status, live: Manifest | None, releases: list[ReleaseI
             Concern(
                 title="The table is stale" if live else "Nothing is published",
                 reason=f"The night {status.due_night} is due, and no run of it has reported a problem.",
-                next_step="See that the DAG is not paused and that its run is not stuck, or trigger the night.",
+                next_step="Check that the DAG is not paused and that its run is not stuck, or trigger the night.",
             )
         )
 
     if live:
         concerns.extend(_check_live_release(live, store))
     for problem in status.sink_problems:
-        next_step = "Bring it back, then clear the task sync or run nightfuse sync."
+        next_step = "When the sink is reachable again, clear the sync task or run nightfuse sync."
         # A sink is a copy of the live release in another system, such as PostgreSQL.
         concerns.append(Concern("A sink is behind", problem, next_step))
     for night in status.nights_with_restored_blocks:
@@ -110,8 +110,8 @@ def _check_live_release(live: Manifest, store: Store) -> Iterator[Concern]:
 
     findings = [check.finding for check in live.checks if not check.passed]
     if findings:
-        title = "The live release was published past its audit"
-        next_step = "If that was not meant, run nightfuse rollback."
+        title = "The live release was published although it failed the audit"
+        next_step = "If that was a mistake, run nightfuse rollback."
         yield Concern(title, "\n".join(findings), next_step, live, is_serious=False)
 
     # Only names and sizes are compared. `Project.verify` would read every file, which is too slow for a page.

@@ -25,7 +25,7 @@ from nightfuse.internal.takedowns import reading
 from nightfuse.internal.takedowns.block_filter import NOTHING_BLOCKED
 
 log = logging.getLogger("nightfuse.sync")
-_CATCH_UP = "`nightfuse sync` catches up."
+_CATCH_UP = "Run `nightfuse sync` to bring it up to date."
 
 
 class Synced(Record):
@@ -113,7 +113,8 @@ def _sync_one(kind: str, store: Store, config: Config, even_if_up_to_date: bool,
         old_state = sink.read_state(store_id)
         if old_state and store_id_in(old_state) != store_id and not overwrite_other_store:
             raise NightfuseError(
-                f"{config.prefix}_fused is another store's. Give this table a `name` of its own, or add --force:"
+                f"{config.prefix}_fused was loaded from another store. Give this table a `name` of its own, "
+                "or overwrite that copy with `nightfuse sync --force`."
             )
         needs_loading = even_if_up_to_date or old_state != state
         if needs_loading:

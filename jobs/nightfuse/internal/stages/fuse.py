@@ -128,7 +128,7 @@ def work(run: Run, planned: FusionPlan, sizing: Sizing, engine: Engine) -> None:
 def load_result(run: Run) -> Skip | Draft:
     """Return the run's draft, or the reason why `fuse` made none. After `rerank`, the draft is the reranked one.
 
-    When `plan` returns a `Skip`, `stages.submit` saves it as a run record, and this function reads that record.
+    When `plan` returns a `Skip`, `engine_stages.run_stage` saves it as a run record, which this function reads.
 
     Raises:
         NightfuseError: `fuse` has not finished.

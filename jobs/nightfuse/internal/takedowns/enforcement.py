@@ -67,8 +67,9 @@ class BlockResult:
             )
         if self.to_run:
             warnings.append(
-                f"what was unblocked may still be missing from {', '.join(map(str, self.to_run))}, which a reranker "
-                "or another writer has changed. Run each with `nightfuse run --night NIGHT --republish`."
+                f"the unblocked documents may still be missing from {', '.join(map(str, self.to_run))}, because a "
+                "reranker or another writer has changed those rankings. Run each of these nights again with "
+                "`nightfuse run --night NIGHT --republish`."
             )
         return warnings
 
