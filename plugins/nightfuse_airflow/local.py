@@ -1,7 +1,7 @@
-"""A private Airflow for one project, which `nightfuse airflow up` and `nightfuse demo` use.
+"""A private Airflow on this machine, which `nightfuse airflow up` and `nightfuse demo` use.
 
-Its home, with a SQLite database, is the folder `.nightfuse/airflow` beside the config. Airflow reads its settings from
-the environment when it is imported, so this module never imports it, and runs its command line in subprocesses.
+Its home, with a SQLite database, is the folder `.nightfuse/airflow` beside the first config. Airflow reads its settings
+from the environment when it is imported, so this module never imports it, and runs its command line in subprocesses.
 """
 
 import json
@@ -13,9 +13,9 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
 from http.client import HTTPConnection
 from importlib.util import find_spec
 from pathlib import Path
@@ -24,6 +24,7 @@ from typing import IO, Any, NamedTuple
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.loading import create_work_folder, load_config
 from nightfuse_airflow import installer
+from nightfuse_airflow.supervisor import Supervisor
 
 log = logging.getLogger("nightfuse.airflow")
 
@@ -46,6 +47,8 @@ _SERVICES = (
 _START_TIMEOUT_SECONDS = 180
 _STOP_TIMEOUT_SECONDS = 15
 _POLL_SECONDS = 0.5
+# SQLite waits only 5 seconds for another writer by default, and the scheduler exits if such a wait fails.
+_DATABASE_LOCK_TIMEOUT_SECONDS = 60
 # All tasks share this machine and one SQLite file, so only a few may run concurrently.
 _MAX_CONCURRENT_TASKS = 4
 
@@ -57,47 +60,18 @@ _SPARK_LOG_LINE = re.compile(r"\] nightfuse\.(?P<stage>\w+): (?P<message>.*?) +\
 _ERROR_LINE = re.compile(r"(?:AirflowFailException|TransientError): (?P<message>.*)")
 
 
-@dataclass(frozen=True)
-class RunningServices:
-    """The services of a local Airflow that have been started.
-
-    Attributes:
-        processes: Each service's process, by the service's name.
-        logs: The folder that has a log file for each service.
-    """
-
-    processes: dict[str, subprocess.Popen]
-    logs: Path
-
-    def require_alive(self) -> None:
-        """Raise a `NightfuseError` if any service has stopped."""
-        for name, process in self.processes.items():
-            if process.poll() is not None:
-                raise NightfuseError(f"Airflow's {name} has stopped. See {self.logs / name}.log.")
-
-    def watch(self) -> None:
-        """Wait until the user presses Ctrl-C.
-
-        Raises:
-            NightfuseError: A service has stopped.
-        """
-        with suppress(KeyboardInterrupt):
-            while True:
-                self.require_alive()
-                time.sleep(_POLL_SECONDS)
-
-
 class LocalAirflow:
-    """An Airflow that has one project's DAGs, and that only this machine can reach.
+    """An Airflow that has the DAGs of one or more tables, and that only this machine can reach.
 
     Use `run_once` to run the nightly DAG without a scheduler, or `start_services` to start the scheduler and the UI.
 
     Args:
-        config: The project's config file.
+        config: The config file of the main table. Airflow's home is beside it.
         port: The port of the UI and the API.
+        other_configs: The config files of any further tables.
 
     Attributes:
-        dag_id: The id of the nightly DAG.
+        dag_id: The id of the main table's nightly DAG.
         url: The address of the UI.
         home: Airflow's home folder.
         logs: The folder for the output of Airflow's commands and services.
@@ -105,16 +79,16 @@ class LocalAirflow:
         environment: The environment variables under which an `airflow` command works on this Airflow.
 
     Raises:
-        NightfuseError: Airflow is not installed, or the config is invalid.
+        NightfuseError: Airflow is not installed, a config is invalid, or two tables have the same name.
     """
 
-    def __init__(self, config: Path, port: int = 8080) -> None:
+    def __init__(self, config: Path, port: int = 8080, other_configs: Sequence[Path] = ()) -> None:
         self.require_installed()
         self.dag_id = f"{load_config(config).prefix}_nightly"
-        self.config = config.absolute()
+        self._config_by_name = _index_by_table_name([config, *other_configs])
         self.port = port
         self.url = f"http://127.0.0.1:{port}"
-        work_folder = create_work_folder(self.config.parent)
+        work_folder = create_work_folder(config.absolute().parent)
         self.home = work_folder / "airflow"
         self.home.mkdir(exist_ok=True)
         self.logs = work_folder / "logs"
@@ -129,13 +103,15 @@ class LocalAirflow:
             raise NightfuseError("This needs Airflow. Install nightfuse with the extra [airflow].")
 
     def prepare(self) -> None:
-        """Install the DAGs, create or upgrade the database, and create the pool that the config names."""
+        """Install the DAGs, create or upgrade the database, and create the pools that the configs name."""
         log.info("preparing Airflow's SQLite database; the logs are in %s", self.logs)
-        installer.install(self.config, self.home / "dags", self.home / "plugins", replace=True)
+        for config in self._config_by_name.values():
+            installer.install(config, self.home / "dags", self.home / "plugins", replace=True)
         self.run_command("db", "migrate")
-        pool = load_config(self.config).airflow.pool
-        if pool:
-            self.run_command("pools", "set", "--", pool, str(_MAX_CONCURRENT_TASKS), "from nightfuse's config")
+        for config in self._config_by_name.values():
+            pool = load_config(config).airflow.pool
+            if pool:
+                self.run_command("pools", "set", "--", pool, str(_MAX_CONCURRENT_TASKS), "from nightfuse's config")
 
     def run_command(self, *arguments: str) -> None:
         """Run `airflow` with these arguments, and append its output to `airflow.log`.
@@ -178,11 +154,11 @@ class LocalAirflow:
                 raise NightfuseError(f"The DAG failed. {last_error}\nSee {log_file}.")
 
     @contextmanager
-    def start_services(self) -> Iterator[RunningServices]:
+    def start_services(self) -> Iterator[Supervisor]:
         """Start the API server, the scheduler and the DAG processor, and stop them when the `with` block ends.
 
         Yields:
-            The services, once all of them are ready.
+            The supervisor of the services, once all of them are ready.
 
         Raises:
             NightfuseError: The port is taken, or a service did not start.
@@ -191,18 +167,22 @@ class LocalAirflow:
         if not self.password_file.exists():
             self.password_file.touch(mode=0o600)
             self.password_file.write_text(json.dumps({"admin": secrets.token_urlsafe(16)}) + "\n")
+        self._remove_unlisted_tables()
         self.prepare()
         self.run_command("dags", "reserialize")  # This makes the DAGs known before the DAG processor's first pass.
         log.info("starting %s", ", ".join(service.command for service in _SERVICES))
-        with ExitStack() as stack:
-            running = RunningServices({}, self.logs)
+        with Supervisor(self.logs) as supervisor:
             for service in _SERVICES:
-                output = stack.enter_context((self.logs / f"{service.command}.log").open("ab"))
-                process = stack.enter_context(self._start_process([service.command, *service.flags], output))
-                running.processes[service.command] = process
-                self._wait_until_healthy(service, running)
-            yield running
+                supervisor.start(service.command, partial(self._start_service, service))
+                self._wait_until_healthy(service, supervisor)
+            yield supervisor
             log.info("stopping")
+
+    def _remove_unlisted_tables(self) -> None:
+        """Remove the DAGs of tables that only an earlier start has named, so that they stop publishing."""
+        for name in installer.find_installed_tables(self.home / "plugins"):
+            if name not in self._config_by_name:
+                installer.uninstall(name, self.home / "dags", self.home / "plugins")
 
     def _build_environment(self) -> dict[str, str]:
         # The user's own AIRFLOW_* variables may point at a real Airflow's database, which must not be touched. Only
@@ -212,8 +192,10 @@ class LocalAirflow:
             for name, value in os.environ.items()
             if not name.startswith("AIRFLOW_") or name.startswith("AIRFLOW_CONN_")
         }
+        database_url = f"sqlite:///{self.home / 'airflow.db'}?timeout={_DATABASE_LOCK_TIMEOUT_SECONDS}"
         return environment | {
             "AIRFLOW_HOME": str(self.home),
+            "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": database_url,
             "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
             "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
             "AIRFLOW__CORE__PARALLELISM": str(_MAX_CONCURRENT_TASKS),
@@ -228,6 +210,14 @@ class LocalAirflow:
             # The programs of this Python environment must be found even if it is not activated.
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
         }
+
+    @contextmanager
+    def _start_service(self, service: _Service) -> Iterator[subprocess.Popen]:
+        with (
+            (self.logs / f"{service.command}.log").open("ab") as output,
+            self._start_process([service.command, *service.flags], output) as process,
+        ):
+            yield process
 
     @contextmanager
     def _start_process(self, arguments: list[str], output: IO[Any] | int) -> Iterator[subprocess.Popen]:
@@ -249,6 +239,8 @@ class LocalAirflow:
         finally:
             with process_tree.ensure_tree_exits(process, timeout_seconds=_STOP_TIMEOUT_SECONDS):
                 process.terminate()
+            # A process that was killed leaves its workers behind, and they may still hold the port or run a task.
+            process_tree.kill_session(process.pid)
 
     def _require_free_port(self) -> None:
         with socket.socket() as probe:
@@ -259,10 +251,10 @@ class LocalAirflow:
             except OSError:
                 raise NightfuseError(f"Port {self.port} is taken. Choose another with --port.") from None
 
-    def _wait_until_healthy(self, service: _Service, running: RunningServices) -> None:
+    def _wait_until_healthy(self, service: _Service, supervisor: Supervisor) -> None:
         deadline = time.monotonic() + _START_TIMEOUT_SECONDS
         while time.monotonic() < deadline:
-            running.require_alive()
+            supervisor.require_alive()
             if self._is_healthy(service):
                 return
             time.sleep(_POLL_SECONDS)
@@ -278,3 +270,15 @@ class LocalAirflow:
         except (OSError, ValueError):  # The API server does not listen yet, or does not answer with JSON yet.
             return False
         return health[service.health_entry]["status"] == "healthy"
+
+
+def _index_by_table_name(configs: list[Path]) -> dict[str | None, Path]:
+    """Return the absolute path of each config by its table's name, which is None if the config sets no `name`."""
+    config_by_name: dict[str | None, Path] = {}
+    for config in configs:
+        earlier = config_by_name.setdefault(load_config(config).name, config.absolute())
+        if not earlier.samefile(config):
+            raise NightfuseError(
+                f"The DAGs of {earlier} and {config} would have the same ids. Give each config a `name` of its own."
+            )
+    return config_by_name

@@ -75,3 +75,9 @@ def test_each_table_has_its_own_view_in_one_database(project, other, nightfuse, 
         assert nightfuse("run", "--night", NIGHT, "-c", each.file).code == 0
     counts = database.execute("SELECT (SELECT count(*) FROM nightfuse_shop_fused), count(*) FROM nightfuse_fused")
     assert counts.fetchone() == (40, 60)
+
+
+def test_a_local_airflow_refuses_two_tables_with_the_same_name(project, other, nightfuse):
+    said = nightfuse("airflow", "up", "-c", project.file, "-c", other.file)
+    assert said.code == 1 and "a `name` of its own" in said.err
+    assert not (project.root / ".nightfuse/airflow").exists()

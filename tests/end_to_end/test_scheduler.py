@@ -1,6 +1,5 @@
 """`nightfuse airflow up`: a live scheduler, driven through Airflow's REST API. The tests share it and run in order."""
 
-import json
 import os
 import shutil
 import signal
@@ -18,79 +17,17 @@ from benchmarks.postgres import free_port
 from nightfuse.internal.release import catalog
 from nightfuse.internal.store.records import now
 from tests.support import oracle
+from tests.support.live_airflow import DAG, Live
 from tests.support.project import NIGHT, Project
 from tests.support.server import endpoint
 from tests.support.waiting import until
 
-DAG = "/api/v2/dags/nightfuse_nightly"
 ROLLBACK = "/api/v2/dags/nightfuse_rollback"
 ZONE = ZoneInfo("Asia/Shanghai")
 # Twelve hours ago, so that the schedule cannot fire again during the tests.
 FIRED = (now() - timedelta(hours=12)).astimezone(ZONE).replace(minute=0, second=0, microsecond=0)
 TONIGHT = FIRED.date()
 OLD = [NIGHT + timedelta(days=day) for day in range(3)]
-
-
-class Patient(httpx.HTTPTransport):
-    """A transport that retries writes, which Airflow on SQLite fails with 500 or 503 if two of them collide."""
-
-    def handle_request(self, request):
-        for _ in range(5):
-            response = super().handle_request(request)
-            if request.method == "GET" or not response.is_server_error:
-                break
-            response.read()
-        return response
-
-
-class Live:
-    def __init__(self, project, process, url, alerts):
-        self.project, self.process, self.url, self.runs = project, process, url, {}
-        self.alerts = alerts
-        password = json.loads((project.root / ".nightfuse/airflow/passwords.json").read_text())["admin"]
-        self.api = httpx.Client(base_url=url, transport=Patient(), trust_env=False, timeout=60)
-        token = self.api.post("/auth/token", json={"username": "admin", "password": password}).json()["access_token"]
-        self.api.headers["Authorization"] = f"Bearer {token}"
-
-    def get(self, path, **query):
-        return self.api.get(path, params=query).raise_for_status().json()
-
-    def tasks(self, run_id, dag=DAG):
-        return {task["task_id"]: task for task in self.get(f"{dag}/dagRuns/{run_id}/taskInstances")["task_instances"]}
-
-    def ended(self, run_id, dag=DAG):
-        return until(lambda: {self.get(f"{dag}/dagRuns/{run_id}")["state"]} & {"success", "failed"}, 600).pop()
-
-    def trigger(self, dag=DAG, **conf):
-        run = self.api.post(f"{dag}/dagRuns", json={"logical_date": None, "conf": conf}).raise_for_status().json()
-        return self.ended(run["dag_run_id"], dag), self.tasks(run["dag_run_id"], dag)
-
-    def backfill(self, first, last, conf=None):
-        """Start a backfill, and return the DAG runs of all backfills so far."""
-        wish = {"dag_id": "nightfuse_nightly", "from_date": first, "to_date": last, "dag_run_conf": conf}
-        until(lambda: self.api.post("/api/v2/backfills", json=wish).status_code != 503)
-        return self.get(f"{DAG}/dagRuns", run_type="backfill", order_by="logical_date")["dag_runs"]
-
-    def log(self, task, dag=DAG):
-        """Return the messages in a task's log, without their tracebacks."""
-        path = f"{dag}/dagRuns/{task['dag_run_id']}/taskInstances/{task['task_id']}/logs/{task['try_number']}"
-        return "\n".join(line["event"] for line in self.get(path)["content"])
-
-    def clear(self, task):
-        run_id, task_id = task["dag_run_id"], task["task_id"]
-        wish = {"dag_run_id": run_id, "task_ids": [task_id], "include_downstream": True}
-        self.api.post(
-            f"{DAG}/clearTaskInstances", json=wish | {"dry_run": False, "only_failed": False}
-        ).raise_for_status()
-        return self.ended(run_id), self.tasks(run_id)
-
-    def events(self):
-        def answer():
-            # Airflow answers 500 for as long as a run that an event started is still queued.
-            response = self.api.get("/api/v2/assets/events", params={"order_by": "timestamp"})
-            return response.is_success and response.json()
-
-        return [event["extra"] for event in until(answer)["asset_events"]]
 
 
 @pytest.fixture(scope="module")

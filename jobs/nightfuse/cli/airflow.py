@@ -23,22 +23,32 @@ Home = Annotated[
 
 def up(
     port: Annotated[int, Option(metavar="PORT", min=1, max=65535, help="The port for Airflow's UI.")] = 8080,
-    config: options.ConfigFile = None,
+    configs: Annotated[
+        list[Path] | None,
+        Option(
+            "--config",
+            "-c",
+            metavar="FILE",
+            help="A config file. Repeat this option to run several tables. The default is the file that "
+            "`NIGHTFUSE_CONFIG` names, or else `./nightfuse.yaml`.",
+        ),
+    ] = None,
 ) -> None:
     """Start a private Airflow with this project's DAGs.
 
-    Only this machine can connect to it. It keeps its database and logs in `.nightfuse`, beside the config, and does
-    not touch any other Airflow. Press Ctrl-C to stop it.
+    Only this machine can connect to it. It keeps its database and logs in `.nightfuse`, beside the first config, and
+    does not touch any other Airflow. A service of Airflow that dies is restarted. Press Ctrl-C to stop it.
     """
     from nightfuse.internal.config.loading import find_config
     from nightfuse_airflow.local import LocalAirflow
 
-    airflow = LocalAirflow(find_config(config), port)
-    with airflow.start_services() as running:
+    files = [find_config(config) for config in configs] if configs else [find_config()]
+    airflow = LocalAirflow(files[0], port, other_configs=files[1:])
+    with airflow.start_services() as supervisor:
         output.print_line(f"Airflow is at {airflow.url}/dags/{airflow.dag_id}")
         output.print_line(f"Log in as admin, with the password in {airflow.password_file}")
         print(flush=True)  # A program that reads this through a pipe needs the address now.
-        running.watch()
+        supervisor.watch()
 
 
 def install(

@@ -4,6 +4,7 @@ Spark and Airflow each run as a tree of processes, and killing only the root is 
 `spark-submit` is killed, the Python driver that it started goes on writing to the store.
 """
 
+import os
 import subprocess
 import time
 from collections.abc import Iterator
@@ -30,6 +31,17 @@ def kill_tree(pid: int) -> None:
     kill_children(pid)
     with suppress(psutil.NoSuchProcess):
         psutil.Process(pid).kill()
+
+
+def kill_session(leader_pid: int) -> None:
+    """Kill what is left of a child that was started with `start_new_session=True`.
+
+    This also finds the descendants of a child that has already exited, because they stay in its session.
+    """
+    for pid in psutil.pids():
+        with suppress(ProcessLookupError, PermissionError):
+            if os.getsid(pid) == leader_pid:
+                kill_tree(pid)
 
 
 @contextmanager
