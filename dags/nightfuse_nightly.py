@@ -31,13 +31,16 @@ from nightfuse_airflow.dag_settings import build_dag_arguments, build_table_asse
 from nightfuse_airflow.installer import load_dag_config
 from nightfuse_airflow.operators import AuditOperator, DumpSensor, EngineStageOperator, PublishOperator
 from nightfuse_airflow.outcomes import record_task_failure
-from nightfuse_airflow.trigger_form import build_form
+from nightfuse_airflow.trigger_form import build_form, build_preview_form
 
 PREVIEW_DOC = """\
 Fuses and audits a night with the settings in the form, and publishes nothing.
 
 To see the result, open the link "Report" in the Details of the task `audit`. If that task has failed because the
 release is held, the nightly DAG would not publish these settings either. This DAG sends no alerts.
+
+If the settings give the release that is already published, nothing is fused. The log of `audit` says so, and its link
+leads to the published release's report.
 """
 
 config_path, config = load_dag_config(__file__)
@@ -84,7 +87,7 @@ with DAG(
     max_active_runs=4,
     doc_md=__doc__,
     **build_dag_arguments(config, on_failure_callback=partial(record_task_failure, config_path)),
-):
+) as nightly_dag:
     run_location = tasks.resolve_night(config_path, is_preview=False)
     audit = add_tasks_up_to_audit(run_location)
     publish = PublishOperator(
@@ -102,10 +105,13 @@ with DAG(
     chain(audit, *publishing, report, vacuum)
     # Airflow takes a run's state from its last task. Without these edges, a successful `report` would hide a failure.
     publishing >> vacuum
+    # One failed `ingest` fails all later tasks at once. `report` has to wait for the others, to name every bad dump.
+    for model in config.models:
+        nightly_dag.get_task(f"ingest_{model}") >> report
 
 with DAG(
     f"{config.prefix}_preview",
-    params=build_form(config),
+    params=build_preview_form(config),
     max_active_runs=1,
     is_paused_upon_creation=False,
     doc_md=PREVIEW_DOC,

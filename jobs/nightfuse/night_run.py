@@ -12,6 +12,7 @@ from datetime import date, datetime
 from pathlib import Path
 from tempfile import mkdtemp
 
+from nightfuse.errors import DumpError
 from nightfuse.internal.config.schema import Config, Spark
 from nightfuse.internal.engine.provider import EngineProvider
 from nightfuse.internal.stages import alert, audit, engine_stages, ingest, publish, report, resolve_night, size, wait
@@ -79,13 +80,18 @@ class NightRun:
                 because of its `first_night` or `last_night`, is skipped.
 
         Raises:
-            DumpError: The dump of a required model is missing or invalid.
+            DumpError: The dump of a required model is missing or invalid. The message names every such model.
         """
         requested = self.record.models if models is None else models
         names = [name for name in requested if name in self.record.models]
         wait.wait_for_quiet_period(self.record, names)
+        errors = []
         for name in names:
-            ingest.work(self.record, name, ingest.plan(self.record, name))
+            try:
+                ingest.work(self.record, name, ingest.plan(self.record, name))
+            except DumpError as error:
+                errors.append(error)
+        ingest.raise_together(errors)
 
     def has_outdated_dumps(self) -> bool:
         """Return whether a dump has arrived or changed since `ingest` read it."""
@@ -161,6 +167,10 @@ class NightRun:
         release = report.plan(self.record)
         return None if isinstance(release, Skip) else release
 
+    def find_up_to_date_release(self) -> Manifest | None:
+        """Return the published release if the run fused nothing because the night is up to date, or else None."""
+        return report.find_up_to_date_release(self.record)
+
     def publish(self) -> Skip | None:
         """Make the audited release the night's current one, in one commit.
 
@@ -216,13 +226,16 @@ class NightRun:
         vacuum_stage.work(self.record)
 
 
-def send_start_failure_alert(config: Config, scheduled_for: datetime, error: BaseException | str) -> None:
+def send_start_failure_alert(
+    config: Config, scheduled_for: datetime, error: BaseException | str, night: date | None = None
+) -> None:
     """Tell the webhook that `Project.start_run` failed, in which case there is no `NightRun` to do so.
 
     Args:
         config: The project's settings.
-        scheduled_for: The time that the run stood for, which gives the night that the alert names.
+        scheduled_for: The time that the run stood for. It gives the night that the alert names if `night` is None.
         error: Why the run did not start.
+        night: The night that the run was asked for, if it was given one.
     """
-    night = config.schedule.night_at(scheduled_for)
+    night = night or config.schedule.night_at(scheduled_for)
     alert.send(config.alerts, config.name, alert.build_incident(night, error))

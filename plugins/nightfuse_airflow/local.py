@@ -56,8 +56,6 @@ _MAX_CONCURRENT_TASKS = 4
 # that the Spark provider relayed from a `spark-submit` job.
 _TASK_LOG_LINE = re.compile(r"\] (?P<message>.*?) +\[nightfuse\.(?P<stage>\w+)\]")
 _SPARK_LOG_LINE = re.compile(r"\] nightfuse\.(?P<stage>\w+): (?P<message>.*?) +\[airflow")
-# This matches the last line of a failed task's traceback.
-_ERROR_LINE = re.compile(r"(?:AirflowFailException|TransientError): (?P<message>.*)")
 
 
 class LocalAirflow:
@@ -131,27 +129,26 @@ class LocalAirflow:
             conf: The DAG run's conf, such as `{"night": "2026-12-30"}`.
 
         Raises:
-            NightfuseError: The DAG failed. The message includes the last task error.
+            NightfuseError: The DAG failed. The message includes the tasks' errors.
         """
         self.prepare()
         log.info("running the DAG %s", self.dag_id)
         log_file = self.logs / "airflow.log"
         arguments = ["dags", "test", self.dag_id, "--conf", json.dumps(conf)]
-        last_error = ""
+        errors = []
         with log_file.open("ab") as output, self._start_process(arguments, subprocess.PIPE) as process:
             assert process.stdout is not None
             for raw_line in process.stdout:
                 output.write(raw_line)
                 line = raw_line.decode(errors="replace").rstrip()
-                if "nightfuse.failure" in line:  # The error below reports the failure, so it is not logged as well.
-                    continue
                 logged = _TASK_LOG_LINE.search(line) or _SPARK_LOG_LINE.search(line)
-                if logged:
+                if logged and logged["stage"] == "failure":
+                    errors.append(logged["message"])
+                elif logged:
                     logging.getLogger(f"nightfuse.{logged['stage']}").info("%s", logged["message"])
-                elif error := _ERROR_LINE.search(line):
-                    last_error = error["message"]
             if process.wait() != 0:
-                raise NightfuseError(f"The DAG failed. {last_error}\nSee {log_file}.")
+                distinct_errors = "\n".join(dict.fromkeys(errors))  # A retried task repeats its error.
+                raise NightfuseError(f"The DAG failed. {distinct_errors}\nSee {log_file}.")
 
     @contextmanager
     def start_services(self) -> Iterator[Supervisor]:

@@ -7,6 +7,7 @@ night) into a release, one version of that night's rankings.
 
 from __future__ import annotations
 
+import logging
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,8 @@ from nightfuse_airflow.stage_runner import StageRunner
 
 if TYPE_CHECKING:
     from nightfuse.night_run import NightRun
+
+log = logging.getLogger("nightfuse.airflow")
 
 _SECONDS_BETWEEN_POKES = 30
 
@@ -107,14 +110,22 @@ class AuditOperator(_RunOperator):
 
     @no_retry_on_bad_input()
     def execute(self, context: Context) -> None:
-        """Audit the release, or skip the task if nothing was fused."""
+        """Audit the release, or skip the task if nothing was fused and there is no preview to show."""
         run = Project(self.config_path).resume_run(self.run_location)
         if _is_repeated(context):
             has_caught_up = self._stage_runner.catch_up(run)
             if not has_caught_up:
                 self.log.info("A run keeps the settings that it started with. After changing them, trigger a new one.")
         try:
-            skip_task_if(run.audit())
+            published = run.find_up_to_date_release()
+            if published and run.record.dry_run:
+                log.info(
+                    "These settings give release %s, which is already published for the night %s.",
+                    published.release_id,
+                    run.night,
+                )
+            else:
+                skip_task_if(run.audit(), run.record.dry_run)
         finally:
             # A held release raises an error, and its report is the one that people need most.
             self.report_path = _find_report_path(run)
@@ -182,9 +193,9 @@ def _is_repeated(context: Context) -> bool:
 
 
 def _find_report_path(run: NightRun) -> str | None:
-    """Return the path of the report on the run's release, or None if no release has been audited."""
-    release = run.release()
-    return links.report_path(run.record.table, run.night, release.name) if release else None
+    """Return the path of the report on the release that the run has audited or found up to date, if there is one."""
+    release = run.release() or run.find_up_to_date_release()
+    return links.report_path(run.record.table, run.night, release.report_name) if release else None
 
 
 def _mark_announced(config_path: str, context: Context) -> None:

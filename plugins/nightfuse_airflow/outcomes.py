@@ -16,7 +16,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.project import Project
-from nightfuse_airflow.trigger_form import format_remedy
+from nightfuse_airflow.trigger_form import PREVIEW_REPUBLISH_TITLE, find_requested_night, format_remedy
 
 if TYPE_CHECKING:
     from nightfuse.results import Skip
@@ -31,16 +31,19 @@ def skip_task(reason: str) -> NoReturn:
     raise AirflowSkipException(reason)
 
 
-def skip_task_if(skip: Skip | None) -> None:
+def skip_task_if(skip: Skip | None, is_dry_run: bool = False) -> None:
     """End the running task as skipped if its stage had nothing to do.
 
     Args:
         skip: What a stage of `NightRun` returned, which is None if the stage did its work.
+        is_dry_run: Whether the run publishes nothing, which changes the advice in the log.
     """
     if skip is None:
         return
     reason = str(skip)
-    if skip.needs_republishing:
+    if skip.needs_republishing and is_dry_run:
+        reason += f' To preview it anyway, trigger the preview with "{PREVIEW_REPUBLISH_TITLE}" switched on.'
+    elif skip.needs_republishing:
         reason += ' To publish it anyway, trigger a run with "Republish" switched on.'
     skip_task(reason)
 
@@ -108,4 +111,5 @@ def record_task_failure(config_path: str, context: Context) -> None:
             return
     if task_instance.task_id == "resolve_night":
         dag_run = context["dag_run"]
-        send_start_failure_alert(project.config, dag_run.logical_date or dag_run.run_after, failure)
+        night = find_requested_night(dag_run.conf or {}, is_backfill=dag_run.run_type == "backfill")
+        send_start_failure_alert(project.config, dag_run.logical_date or dag_run.run_after, failure, night)

@@ -6,12 +6,14 @@ becomes `{"weights": {"e5": 2}}`.
 """
 
 from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 from airflow.sdk import Param
 
 from nightfuse.errors import NightfuseError, Remedy
 from nightfuse.internal.config.base import describe_unknown
+from nightfuse.internal.config.loading import parse_night
 from nightfuse.internal.config.schema import Config
 
 _WEIGHT_PREFIX = "weight_"
@@ -22,17 +24,63 @@ _BACKFILL_BUDGET = "airflow-backfills"
 # Airflow's backfill form shows the fields, but sends none of them unless this box is ticked.
 _BACKFILL_HINT = 'In a backfill, also tick "Override parameters on existing runs", or this field is ignored.'
 _SWITCH_TITLES = {"skip_audit": "Skip the audit", "republish": "Republish", "skip_rerank": "Skip reranking"}
+PREVIEW_REPUBLISH_TITLE = "Ignore rollbacks"
+"""The title that the switch `republish` has in the preview's form."""
 
 
 def build_form(config: Config) -> dict[str, Any]:
-    """Return the form's fields, as the `params` of a DAG.
+    """Return the fields of the nightly DAG's form, as the `params` of a DAG."""
+    fields = _build_fusion_fields(config)
+    fields["skip_audit"] = _build_switch(
+        _SWITCH_TITLES["skip_audit"],
+        "Switch this on to publish the release even if it fails a check. Read its report first.",
+    )
+    fields["republish"] = _build_switch(
+        _SWITCH_TITLES["republish"],
+        "Switch this on to publish a release that was rolled back, or that another writer has changed.",
+    )
+    if config.rerank:
+        fields["skip_rerank"] = _build_switch(
+            _SWITCH_TITLES["skip_rerank"],
+            "Switch this on to publish the fused order, for example while the reranker is down.",
+        )
+        fields["budget"] = _build_budget_field("each night has its own cap, and all backfills share one")
+    for name, field in fields.items():
+        hint = "In a backfill, always leave it empty." if name == "night" else _BACKFILL_HINT
+        field.description = f"{field.description} {hint}"
+    return fields
+
+
+def build_preview_form(config: Config) -> dict[str, Any]:
+    """Return the fields of the preview's form. They have the nightly DAG's keys, so one conf suits both DAGs."""
+    fields = _build_fusion_fields(config)
+    fields["skip_audit"] = _build_switch(
+        _SWITCH_TITLES["skip_audit"],
+        "Switch this on to preview the release with its failed checks overridden. An optional model that fails a "
+        "check then stays in the fusion, provided that the other models pass theirs.",
+    )
+    fields["republish"] = _build_switch(
+        PREVIEW_REPUBLISH_TITLE,
+        "Switch this on to preview a release that was rolled back, or that another writer has changed. Otherwise "
+        "such a release is not fused. The table stays as it is.",
+    )
+    if config.rerank:
+        fields["skip_rerank"] = _build_switch(
+            _SWITCH_TITLES["skip_rerank"], "Switch this on to preview the fused order, without calling the reranker."
+        )
+        fields["budget"] = _build_budget_field("the preview's requests count against the night's own cap")
+    return fields
+
+
+def _build_fusion_fields(config: Config) -> dict[str, Param]:
+    """Return the fields that choose the night and how it is fused.
 
     A number field starts empty instead of showing the config's value. That way, the release's manifest lists as
     overrides only the values that someone typed.
     """
     night_help = (
         f"Choose the night to fuse. If you leave this empty, the run's logical date in {config.schedule.timezone} "
-        "decides. In a backfill, always leave it empty."
+        "decides."
     )
     fields = {"night": Param(None, type=["null", "string"], format="date", title="Night", description=night_help)}
     for name, model in config.models.items():
@@ -43,37 +91,41 @@ def build_form(config: Config) -> dict[str, Any]:
     fields["top_k"] = _build_number_field(
         "top_k", "Set how many hits to keep for each query.", config.fusion.top_k, json_type="integer", minimum=1
     )
-    fields["skip_audit"] = _build_switch(
-        "skip_audit", "Switch this on to publish the release even if it fails a check. Read its report first."
-    )
-    fields["republish"] = _build_switch(
-        "republish", "Switch this on to publish a release that was rolled back, or that another writer has changed."
-    )
-    if config.rerank:
-        fields["skip_rerank"] = _build_switch(
-            "skip_rerank", "Switch this on to publish the fused order, for example while the reranker is down."
-        )
-        budget_help = (
-            "Runs that have the same name here share one cap of `rerank.max_requests`, so a new name starts a new "
-            "cap. If you leave this empty, each night has its own cap, and all backfills share one."
-        )
-        fields["budget"] = Param(
-            None, type=["null", "string"], title="Budget", description=f"{budget_help} {_BACKFILL_HINT}"
-        )
     return fields
 
 
 def _build_number_field(
     title: str, purpose: str, configured: float, json_type: str = "number", minimum: int = 0
 ) -> Param:
-    description = f"{purpose} Leave it empty to use the config's value, {configured:g}. {_BACKFILL_HINT}"
+    description = f"{purpose} Leave it empty to use the config's value, {configured:g}."
     return Param(
         None, type=["null", json_type], minimum=minimum, maximum=_MAX_NUMBER, title=title, description=description
     )
 
 
-def _build_switch(name: str, purpose: str) -> Param:
-    return Param(False, type="boolean", title=_SWITCH_TITLES[name], description=f"{purpose} {_BACKFILL_HINT}")
+def _build_switch(title: str, description: str) -> Param:
+    return Param(False, type="boolean", title=title, description=description)
+
+
+def _build_budget_field(meaning_if_empty: str) -> Param:
+    description = (
+        "Runs that have the same name here share one cap of `rerank.max_requests`, so a new name starts a new cap. "
+        f"If you leave this empty, {meaning_if_empty}."
+    )
+    return Param(None, type=["null", "string"], title="Budget", description=description)
+
+
+def find_requested_night(conf: Mapping[str, Any], is_backfill: bool) -> date | None:
+    """Return the night that a conf asks for, even if the rest of the conf is invalid.
+
+    The result is None if the conf has no valid night, and in a backfill, whose runs stand for their logical dates.
+    """
+    if is_backfill:
+        return None
+    try:
+        return parse_night(conf.get("night", ""))
+    except NightfuseError:
+        return None
 
 
 def parse_conf(config: Config, conf: Mapping[str, Any], is_backfill: bool) -> dict[str, Any]:

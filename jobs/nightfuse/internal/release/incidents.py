@@ -1,14 +1,16 @@
 """Find the runs that ended badly, for `nightfuse status` and the overview page.
 
 Such a run saves an `Incident` among its run records (the JSON files in its folder, see `store.runs`), where it stays
-until vacuum removes the run.
+until vacuum removes the run. A required model whose dump is unusable has an incident in a file of its own, so that
+concurrent tasks do not overwrite each other's. `read_incident` combines a run's files into one incident.
 """
 
+from collections.abc import Iterable
 from datetime import date, datetime
 from enum import StrEnum
 
+from nightfuse.internal.store.folder import RecordFile
 from nightfuse.internal.store.records import Record
-from nightfuse.internal.store.runs import run_record_file, run_record_name
 from nightfuse.internal.store.store import Store
 
 
@@ -48,6 +50,24 @@ class Incident(Record):
     at: datetime
 
 
+def read_incident(incident_files: Iterable[RecordFile[Incident]]) -> Incident | None:
+    """Combine the incidents in one run's files, or return None if there are none.
+
+    The result has a line for each cause, and the time of the latest. If the kinds differ, its kind is `failed`.
+    """
+    found = [file.find_intact() for file in incident_files]
+    incidents = [incident for incident in found if incident]
+    if not incidents:
+        return None
+    kinds = {incident.kind for incident in incidents}
+    return Incident(
+        kind=kinds.pop() if len(kinds) == 1 else IncidentKind.FAILED,
+        night=incidents[0].night,
+        cause="\n".join(incident.cause for incident in incidents),
+        at=max(incident.at for incident in incidents),
+    )
+
+
 def list_incidents_since(store: Store, live_night: date | None, live_published_at: datetime | None) -> list[Incident]:
     """Return the incidents that the live release has not made obsolete, oldest first.
 
@@ -60,8 +80,8 @@ def list_incidents_since(store: Store, live_night: date | None, live_published_a
         live_published_at: When that night's current release was published, or None if nothing is published.
     """
     unresolved = []
-    for run_night, run_id in store.runs_with_record(run_record_name(Incident)):
-        incident = run_record_file(store, run_night, run_id, Incident).find_intact()
+    for (run_night, _), names in store.list_run_records(Incident.run_record_stem).items():
+        incident = read_incident(RecordFile(store, name, Incident) for name in names)
         # Each sink has its own status record, which also shows whether it has caught up since.
         if incident is None or incident.kind is IncidentKind.UNSYNCED:
             continue

@@ -8,16 +8,18 @@ may succeed and clear the incident. A webhook that cannot be reached is logged, 
 import json
 import logging
 import os
+import re
 from contextlib import suppress
 from datetime import date
 from http.client import HTTPException
 from urllib.error import HTTPError
 
-from nightfuse.errors import HeldError, LateError, NightfuseError, Remedy, SinkError
+from nightfuse.errors import DumpError, HeldError, LateError, NightfuseError, Remedy, SinkError
 from nightfuse.internal import clouds, files
 from nightfuse.internal.config.schema import Alerts
-from nightfuse.internal.release.incidents import Incident, IncidentKind
+from nightfuse.internal.release.incidents import Incident, IncidentKind, read_incident
 from nightfuse.internal.stages import webhook
+from nightfuse.internal.store.folder import RecordFile
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.records import Record, now
 from nightfuse.internal.store.runs import Run
@@ -55,9 +57,29 @@ def record_failure(run: Run, error: BaseException | str, alerts: Alerts) -> None
         return
     incident = build_incident(run.night, error)
     try:
-        run.record_file(Incident).save(incident)
+        if isinstance(error, DumpError) and read_incident(_list_dump_incident_files(run)):
+            # The error is recorded under its models already, so only an earlier attempt's failure has to go.
+            run.record_file(Incident).delete()
+        else:
+            run.record_file(Incident).save(incident)
     except OSError:  # The store itself may be what failed, and then the run's end would find nothing to send.
         send(alerts, run.table, incident)
+
+
+def record_unusable_dump(run: Run, name: str, error: DumpError) -> None:
+    """Save the incident that the named model's dump is missing or invalid. A dry run records nothing."""
+    if not run.dry_run:
+        run.record_file(Incident, name).save(build_incident(run.night, error))
+
+
+def has_dump_incident(run: Run, name: str) -> bool:
+    """Return whether the named model's dump is on record as missing or invalid."""
+    return run.record_file(Incident, name).find_intact() is not None
+
+
+def clear_dump_incident(run: Run, name: str) -> None:
+    """Forget that the named model's dump was missing or invalid in an earlier attempt."""
+    run.record_file(Incident, name).delete()
 
 
 def record_published(run: Run, release: Manifest) -> None:
@@ -72,9 +94,10 @@ def record_published(run: Run, release: Manifest) -> None:
 def work(run: Run, alerts: Alerts) -> None:
     """Send an alert about the run's incident, if it has one that has not been delivered yet."""
     with suppress(OSError):  # An unreachable store must not hide the error that ended the run.
-        incident = run.record_file(Incident).find_intact()
+        incident = read_incident([*_list_dump_incident_files(run), run.record_file(Incident)])
         alerted = run.record_file(Alerted).find_intact()
-        if incident is None or (alerted and alerted.trouble == incident):
+        # Only a new failure is worth another alert. An incident also changes when one of several dumps is fixed.
+        if incident is None or (alerted and incident.at <= alerted.trouble.at):
             return
         was_delivered = send(alerts, run.table, incident)
         if was_delivered:
@@ -123,6 +146,10 @@ def send(alerts: Alerts, table: str | None, incident: Incident) -> bool:
     return True
 
 
+def _list_dump_incident_files(run: Run) -> list[RecordFile[Incident]]:
+    return [run.record_file(Incident, name) for name in sorted(run.models)]
+
+
 def _describe_error(error: BaseException | str) -> str:
     """Return an error's message, or only its type if the message could hold a secret."""
     if isinstance(error, str):
@@ -145,11 +172,20 @@ def _format_remedy(remedy: Remedy) -> str:
 def _build_body(table: str | None, incident: Incident) -> bytes:
     """Return the alert as JSON, with a `text` that Slack shows and the incident's fields for programs."""
     sender = f"nightfuse {table}" if table else "nightfuse"
-    cause = incident.cause[:_MAX_CAUSE_CHARACTERS]
+    cause = _shorten_cause(incident)
     text = f"{sender}: the night {incident.night} {_describe_kind(incident.kind)}. {cause}"
     # Slack would take <...> in an id for a link or a mention.
     escaped_text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return json.dumps({"text": escaped_text, "table": table, **incident.model_dump(mode="json")}).encode()
+
+
+def _shorten_cause(incident: Incident) -> str:
+    """Cut a cause to the length of a chat message. Each model gets an equal share, so that all are still named."""
+    if len(incident.cause) <= _MAX_CAUSE_CHARACTERS:
+        return incident.cause
+    parts = re.split(rf"\n(?=\S+, night {incident.night}: )", incident.cause)
+    share = _MAX_CAUSE_CHARACTERS // len(parts)
+    return "\n".join(part[:share] for part in parts)
 
 
 def _describe_kind(kind: IncidentKind) -> str:

@@ -15,7 +15,7 @@ from nightfuse.internal.engine.jobs import compaction
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.engine.sizing import Sizing
 from nightfuse.internal.engine.usage import UsageMeter
-from nightfuse.internal.stages import ingest, up_to_date, wait
+from nightfuse.internal.stages import alert, ingest, up_to_date, wait
 from nightfuse.internal.stages.dump_status import has_dump_changed
 from nightfuse.internal.stages.ingest import Absent, DumpState, Pending
 from nightfuse.internal.stages.outcomes import Skip
@@ -49,7 +49,7 @@ def plan(run: Run) -> Skip | dict[str, DumpState]:
         elif isinstance(dump, CompactedLists):
             # Damage has to be found now, while the dump can still be compacted again, and not during `fuse`.
             verified = ingest.plan(run, name, verify_checksums=True)
-            if verified != dump:
+            if verified != dump or alert.has_dump_incident(run, name):
                 planned[name] = verified
     return planned or Skip()
 
@@ -63,24 +63,28 @@ def work(run: Run, planned: dict[str, DumpState], sizing: Sizing, engine: Engine
         DumpError: The dump of a required model is missing or invalid.
         TransientError: The dump of a required model changed while it was read, or the job failed.
     """
+    # Errors are raised together at the end. That way every bad dump is named, and the next attempt can reuse the
+    # other models' lists.
+    errors: list[DumpError | TransientError] = []
     for name, dump in planned.items():
-        ingest.save_dump_state(run, name, dump)
+        try:
+            ingest.save_dump_state(run, name, dump)
+        except DumpError as error:
+            errors.append(error)
     pending = {name: dump for name, dump in planned.items() if isinstance(dump, Pending)}
     if not pending:
+        ingest.raise_together(errors)
         return
 
     meter = UsageMeter(sizing)
     job_result = compaction.compact_dumps(engine, run.store, _build_job_inputs(run, pending), sizing.buckets)
 
-    # An error is raised only after the other models' lists are saved, so that the next attempt can reuse them.
-    errors: list[DumpError | TransientError] = []
     for name, result in job_result.dumps.items():
         try:
             ingest.save_dump_state(run, name, _accept_result(run, name, pending[name], result))
         except (DumpError, TransientError) as error:
             errors.append(error)
-    if errors:
-        raise errors[0]
+    ingest.raise_together(errors)
     run.record_file(JobUsage).save(meter.measure_usage(job_result.bucket_rows, job_result.peak_python_mib))
 
 

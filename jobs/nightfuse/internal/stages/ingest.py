@@ -13,8 +13,9 @@ it when they learn more, and every later stage reads it with `load_dump_states`.
 
 import logging
 import time
+from collections.abc import Sequence
 
-from nightfuse.errors import DamagedError, DumpError, LateError, NightfuseError
+from nightfuse.errors import DamagedError, DumpError, LateError, NightfuseError, TransientError
 from nightfuse.internal import files
 from nightfuse.internal.dumps.compaction.size_estimate import SizeEstimate, estimate_dump_size
 from nightfuse.internal.dumps.discovery import shards
@@ -22,7 +23,7 @@ from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.integrity import reuse
 from nightfuse.internal.release import catalog, identity
-from nightfuse.internal.stages import dump_status, wait
+from nightfuse.internal.stages import alert, dump_status, wait
 from nightfuse.internal.stages.dump_status import DumpStatus
 from nightfuse.internal.store.lists import CompactedLists, DumpInputs, DumpVersion
 from nightfuse.internal.store.records import Record
@@ -105,13 +106,29 @@ def save_dump_state(run: Run, name: str, dump: DumpState) -> None:
 
     Raises:
         DumpError: The dump is absent, and the model is required. For a late dump, the error is a `LateError`.
+            It is also recorded for the run's alert, until a later attempt saves a usable state.
     """
     if isinstance(dump, Absent):
         if run.models[name].is_needed_to_publish:
             error_type = LateError if dump.is_late else DumpError
-            raise error_type(f"{name}, night {run.night}: {dump.reason}")
+            error = error_type(f"{name}, night {run.night}: {dump.reason}")
+            alert.record_unusable_dump(run, name, error)
+            raise error
         log.warning("%s is left out: %s", name, dump.reason)
     run.record_file(Ingested, name).save(Ingested(dump=dump))
+    alert.clear_dump_incident(run, name)
+
+
+def raise_together(errors: Sequence[DumpError | TransientError]) -> None:
+    """Raise one error that has a line for each of several models' errors. Do nothing if there are none.
+
+    The error is a `LateError` or a `TransientError` only if all of them are. Otherwise it is a `DumpError`.
+    """
+    if not errors:
+        return
+    error_types = {type(error) for error in errors}
+    error_type = error_types.pop() if len(error_types) == 1 else DumpError
+    raise error_type("\n".join(str(error) for error in errors))
 
 
 def load_dump_states(run: Run) -> dict[str, DumpState]:

@@ -6,10 +6,12 @@
 import logging
 
 from nightfuse.internal.analysis.measures import Evaluator
+from nightfuse.internal.release import catalog
 from nightfuse.internal.report.release import write_release_report
-from nightfuse.internal.stages.outcomes import Skip
+from nightfuse.internal.stages.outcomes import RunState, Skip
 from nightfuse.internal.store.manifest import Draft, Manifest
 from nightfuse.internal.store.runs import Run
+from nightfuse.internal.store.table import Snapshot
 
 log = logging.getLogger("nightfuse.report")
 
@@ -26,6 +28,15 @@ def plan(run: Run) -> Skip | Manifest:
         return Skip()
     # `fuse` saves the draft (the unaudited release), and `audit` saves a manifest under the draft's name.
     return run.store.manifest_file(run.night, draft.name).find() or Skip()
+
+
+def find_up_to_date_release(run: Run) -> Manifest | None:
+    """Return the night's current release if `fuse` was skipped because it would have made that release again."""
+    skip = run.record_file(Skip, "fuse").find()
+    if skip is None or skip.state is not RunState.UP_TO_DATE:
+        return None
+    current = catalog.find_intact_current(Snapshot(run.store), run.night)
+    return current if current and current.release_id == skip.release_id else None
 
 
 def work(run: Run, release: Manifest) -> None:

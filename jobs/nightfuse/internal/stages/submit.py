@@ -9,7 +9,7 @@ the Airflow task that submitted it raises that error again.
 import logging
 import sys
 
-from nightfuse.errors import NightfuseError, OutOfMemoryError, Remedy, TransientError
+from nightfuse.errors import DumpError, NightfuseError, OutOfMemoryError, Remedy, TransientError
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.engine.sizing import Sizing
 from nightfuse.internal.engine.spark import launch
@@ -20,8 +20,8 @@ from nightfuse.internal.store.records import Record
 from nightfuse.internal.store.runs import Run
 
 # The Airflow task adds memory after an OutOfMemoryError, retries a TransientError, and fails on any other error.
-# Each class is a subclass of the next, so the most specific one must come first.
-_ERROR_TYPES = {kind.__name__: kind for kind in (OutOfMemoryError, TransientError, NightfuseError)}
+# The alert treats a DumpError differently too. A subclass must come before its base class.
+_ERROR_TYPES = {kind.__name__: kind for kind in (OutOfMemoryError, TransientError, DumpError, NightfuseError)}
 
 
 class Failure(Record):

@@ -191,18 +191,19 @@ class Store(Folder):
         run_ids = self.listing(f"runs/{night}", recursive=False)
         return {run_id: self.list_files(self.run_folder(night, run_id)) for run_id in run_ids}
 
-    def runs_with_record(self, record_name: str) -> list[tuple[date, str]]:
-        """Return the night and id of each run that has a certain record.
+    def list_run_records(self, stem: str) -> dict[tuple[date, str], list[str]]:
+        """Return the files that hold one class of run record, by the night and id of their run.
 
         Args:
-            record_name: The name of the record's file, from `runs.run_record_name`.
+            stem: The start of the files' names. For example, "skip" finds `skip.json` and `skip-fuse.json`.
         """
-        runs = []
+        records: dict[tuple[date, str], list[str]] = {}
         for path in self.listing("runs"):
-            if path.endswith(f"/{record_name}"):
+            name = path.rpartition("/")[2]
+            if name.startswith((f"{stem}.", f"{stem}-")) and name.endswith(".json"):
                 night, run_id, *_ = path.split("/")
-                runs.append((date.fromisoformat(night), run_id))
-        return runs
+                records.setdefault((date.fromisoformat(night), run_id), []).append(f"runs/{path}")
+        return records
 
     def nights_with_runs(self) -> set[str]:
         """Return the nights that have any run's record, as strings such as "2026-12-30"."""
