@@ -41,6 +41,8 @@ def describe_type(schema: Schema, describe_model: Callable[[Schema], str]) -> st
         describe_model: Returns the words for a nested model, given its schema.
     """
     schema = remove_null(schema)
+    if get_model_name(schema) == "JsonValue":
+        return "values"
     if get_model_name(schema):
         return describe_model(schema)
     if "enum" in schema:

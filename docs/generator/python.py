@@ -26,6 +26,14 @@ _NAMES_BY_TOPIC = {
         "nightfuse.tune",
     ],
     "Run a night one stage at a time": ["nightfuse.night_run.NightRun", "nightfuse.night_run.send_start_failure_alert"],
+    "Add your own check, reranker or sink": [
+        "nightfuse.extensions.Check",
+        "nightfuse.extensions.UnpublishedRelease",
+        "nightfuse.extensions.CheckOutcome",
+        "nightfuse.extensions.Reranker",
+        "nightfuse.extensions.Sink",
+        "nightfuse.extensions.FilteredRelease",
+    ],
 }
 
 # A longer line would not fit the width of the site.

@@ -6,6 +6,7 @@ from functools import partial
 from docs.generator.json_schema import Schema, describe_default, describe_type, get_model_name, remove_null
 from docs.generator.markdown import format_table, link_to_heading, wrap
 from docs.generator.source import find_definition, get_docstring
+from nightfuse.internal.config import extensions
 from nightfuse.internal.config.schema import Config
 
 _INTRODUCTION = """
@@ -44,7 +45,8 @@ def render() -> Iterator[str]:
 
 def _render_section(path: str, section: Schema, models: dict[str, Schema]) -> Iterator[str]:
     """Yield the section at a path such as `sinks.postgres`, followed by the sections inside it."""
-    definition = find_definition(f"nightfuse.internal.config.schema.{section['title']}")
+    module = "extensions" if section["title"] in vars(extensions) else "schema"
+    definition = find_definition(f"nightfuse.internal.config.{module}.{section['title']}")
     # A class's own settings, such as a model's `path`, matter more than those that it inherits.
     names = sorted(section["properties"], key=lambda name: name not in definition.members)
     subsections: dict[str, Schema] = {}

@@ -15,6 +15,7 @@ The modules directly in this folder are the public API:
 | `quality` | `evaluate` and `tune` |
 | `results` | The types that all of these return |
 | `errors` | The errors that they raise |
+| `extensions` | The protocols for your own audit check, reranker or sink |
 | `spark`, `langchain` | `fuse` for Spark DataFrames, and a LangChain retriever |
 
 The package `cli` is the command line. Everything under `internal` may change in any release.
@@ -65,7 +66,7 @@ _MODULE_BY_NAME = {
 
 def __getattr__(name: str) -> object:
     """Import a public name when it is first used, so that Airflow parses the DAG without loading Arrow or Delta."""
-    if name in ("spark", "results"):
+    if name in ("spark", "results", "extensions"):
         return import_module(f"nightfuse.{name}")
     if name in _MODULE_BY_NAME:
         return getattr(import_module(_MODULE_BY_NAME[name]), name)

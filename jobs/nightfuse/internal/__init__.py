@@ -24,6 +24,7 @@ it in this table, and import-linter checks that.
 | `store` | The layout of the store, its records and the Delta table. |
 | `fusion` | The kernel, which fuses lists in memory. |
 | `lists` | The layout of ranked lists in memory. |
+| `user_code` | Importing and calling a user's own check, reranker or sink. |
 | `config` | Every setting. |
 | `compiled`, `arrays` | Compiled loops, and helpers for NumPy and Arrow. |
 | `files`, `clouds` | Files on the local disk and in object stores. |

@@ -21,9 +21,11 @@ from functools import partial
 from pathlib import Path
 
 from nightfuse.errors import NightfuseError
-from nightfuse.internal import files, sinks
+from nightfuse.extensions import Check
+from nightfuse.internal import files, sinks, user_code
 from nightfuse.internal.analysis.measures import Evaluator
 from nightfuse.internal.config.endpoints import ChatModel, Encoder, Rerank
+from nightfuse.internal.config.extensions import Extension
 from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.config.schema import Config, EvaluationSettings, Model
 from nightfuse.internal.dumps.compaction.size_estimate import estimate_dump_size
@@ -91,6 +93,8 @@ def examine(config: Config, night: date, only_this_night: bool, log_file: Path) 
     else:
         yield from _examine_spark(config, input_files, store_result.is_fine, log_file)
 
+    for name, extension in config.audit.custom.items():
+        yield _run_probe(f"check {name}", _probe_check, extension)
     for kind in config.sinks.configured:
         yield _run_probe(f"sink {kind}", _probe_sink, kind, config)
     yield from _examine_endpoints(config)
@@ -297,7 +301,12 @@ def _probe_input_files(locations: list[str]) -> str:
     return "The executor sees the dumps and the texts."
 
 
-# Sinks, models and secrets
+# Checks, sinks, models and secrets
+
+
+def _probe_check(extension: Extension) -> str:
+    user_code.create_instance(extension, Check)
+    return f"{extension.use} can be imported, and accepts its options."
 
 
 def _probe_sink(kind: str, config: Config) -> str:

@@ -8,7 +8,9 @@ If a check fails, the release is held and the last good one stays live. There ar
 - A *night check* looks at the fused release as a whole. The `audit` stage runs these, and holds the release if a check
   of either kind has failed.
 
-Each check is a module in `checks`. To add one:
+Users add their own night checks through `nightfuse.extensions.Check`, and `custom_checks` runs those.
+
+Each built-in check is a module in `checks`. To add one:
 
 1. Write a module in `checks` with a generator function `check`. It yields a `CheckResult` for each comparison that it
    makes, whether that passes or fails, and yields nothing if it does not apply. The example below is a model check.

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from nightfuse.internal.config.base import Settings, Share
+from nightfuse.internal.config.extensions import Extension, ExtensionName
 
 
 class ModelAudit(Settings):
@@ -45,6 +46,8 @@ class Audit(ModelAudit):
     """How many queries the night must have, as a share of those of the night before and of the release it replaces."""
     allow_downgrade: bool = False
     """Let a degraded release replace a release of the same night that has more models."""
+    custom: dict[ExtensionName, Extension] = {}
+    """Checks of your own, by name. Each is a `nightfuse.extensions.Check`."""
 
     def limits_for(self, own_limits: ModelAudit) -> dict[str, Any]:
         """Return the limits for one model: those that it has set itself, and the project's for the rest."""

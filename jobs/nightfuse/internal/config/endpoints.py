@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from nightfuse.internal.config.base import Count, Settings, Share, one_of
+from nightfuse.internal.config.extensions import CustomReranker
 from nightfuse.internal.rerank.methods import RERANKERS, RerankerTraits
 
 # An endpoint has a host name or an IPv6 address, and optionally a port and a path. A login or a query string is
@@ -96,7 +97,9 @@ class Rerank(ModelEndpoint):
     """How the top hits of each fused ranking are reordered by their texts."""
 
     method: Annotated[str, one_of("method", RERANKERS)]
-    """The reranker: `keyword`, `cross-encoder`, `llm` or `api`."""
+    """The reranker: `keyword`, `cross-encoder`, `llm`, `api` or `custom`."""
+    custom: CustomReranker | None = None
+    """Your own `nightfuse.extensions.Reranker`, for `method: custom`."""
     top_n: Annotated[int, Field(ge=1, le=1000)] = 20
     """How many hits of each query are reranked, up to 1,000. The rest follow in their fused order."""
     keep: Count | None = None
@@ -112,9 +115,20 @@ class Rerank(ModelEndpoint):
         """The entry for `method` in `rerank.methods.RERANKERS`."""
         return RERANKERS[self.method]
 
+    @property
+    def identity(self) -> object:
+        """A plain value that changes whenever the model does, or a custom reranker's path, options or version."""
+        if self.custom:
+            return [self.custom.use, self.custom.options, self.custom.version]
+        return super().identity
+
     @model_validator(mode="after")
     def _require_what_the_method_needs(self) -> Self:
-        needs = {"model": self.method_info.needs_model, "endpoint": bool(self.method_info.one_request_per)}
+        needs = {
+            "custom": self.method == "custom",
+            "model": self.method_info.needs_model,
+            "endpoint": bool(self.method_info.one_request_per),
+        }
         for setting, is_needed in needs.items():
             if is_needed and not getattr(self, setting):
                 raise ValueError(f"`method: {self.method}` needs `{setting}`")

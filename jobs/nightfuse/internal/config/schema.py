@@ -15,6 +15,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from nightfuse.internal.config.audit import Audit, ModelAudit
 from nightfuse.internal.config.base import Count, Settings, Share, describe_unknown
 from nightfuse.internal.config.endpoints import ChatModel, Encoder, JudgeModel, Rerank, VariableName
+from nightfuse.internal.config.extensions import Extension, ExtensionName
 from nightfuse.internal.config.locations import Location, fill_in_night
 from nightfuse.internal.config.ranking import Fusion, ReadOptions, Weighting
 
@@ -224,14 +225,24 @@ class Postgres(Settings):
 class Sinks(Settings):
     """The systems that get a copy of the live release."""
 
-    # Each field is named after its module in `internal/sinks`.
+    # Each field except `custom` is named after its module in `internal/sinks`.
     postgres: Postgres | None = None
     """Keep the live release in a PostgreSQL view."""
+    custom: dict[ExtensionName, Extension] = {}
+    """Sinks of your own, by name. Each is a `nightfuse.extensions.Sink`."""
+
+    @model_validator(mode="after")
+    def _refuse_built_in_names(self) -> Self:
+        for name in self.custom:
+            if name in type(self).model_fields:
+                raise ValueError(f"the name {name!r} is reserved, so give your sink another one")
+        return self
 
     @property
     def configured(self) -> dict[str, Settings]:
         """The settings of each sink that is in use, by its name."""
-        return {name: settings for name, settings in self if settings}
+        built_in = {name: settings for name, settings in self if settings and name != "custom"}
+        return {**built_in, **self.custom}
 
 
 class Airflow(Settings):

@@ -5,8 +5,10 @@ a candidate's text. `candidates` builds the pairs, has them scored and reorders 
 reranker, which is one of the modules in `methods`. Calls to a model are slow or cost money, so `cache` stores their
 scores, `budget` enforces `max_requests`, and `concurrent_requests` sends several requests at a time.
 
-Adding a reranker
------------------
+Users add their own reranker through `nightfuse.extensions.Reranker`, which `methods.custom` calls.
+
+Adding a built-in reranker
+--------------------------
 1. Write a module in `methods` with a function `score`. A higher score means a better match. A reranker that runs in
    this process gets the config's `rerank.model`, or None if it needs no model, and returns a finite number for each
    pair, in order. For example, `methods/brevity.py` could hold:

@@ -44,8 +44,8 @@ class ScoreCache:
 
     @classmethod
     def from_settings(cls, store: Store, settings: Rerank) -> "ScoreCache | None":
-        """Return a reranker's cache, or None for a reranker without a model, whose scores are cheap to compute."""
-        if not settings.model:
+        """Return a reranker's cache, or None for a built-in reranker without a model, whose scores are cheap."""
+        if not settings.model and not settings.custom:
             return None
         return cls(store, settings, settings.method, settings.method_info.version)
 

@@ -53,6 +53,8 @@ def open_scorer(settings: Rerank, before_request: Callable[[], None] = lambda: N
         [0.25, 0.0]
     """
     module = import_module(f"nightfuse.internal.rerank.methods.{settings.method_info.module}")
+    if settings.custom:
+        return nullcontext(Scorer(partial(_score_locally, module.UserReranker(settings.custom).score, None)))
     if settings.endpoint:
         return open_remote_scorer(settings, module.score, before_request)
     return nullcontext(Scorer(partial(_score_locally, module.score, settings.model)))

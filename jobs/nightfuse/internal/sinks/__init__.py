@@ -4,13 +4,15 @@ The live release is the published rankings of the newest night. `syncing` decide
 loaded and checked. `protocol` says what a sink has to do. A sink is handed hits, texts and questions from which the
 blocked documents are already gone, so it filters nothing.
 
-To add a kind of sink, such as `redis`:
+Users add their own sinks through `nightfuse.extensions.Sink`, which `custom` adapts to `protocol`.
+
+To add a built-in kind of sink, such as `redis`:
 
 1. In `config/schema.py`, subclass `Settings` for the sink's options, and add a field `redis` of that type to `Sinks`.
    If an option is a path, make it absolute in `config.loading._with_absolute_paths`.
 2. Write the module `redis.py` in this package. Its context manager `opened(settings, name)` yields a subclass of
    `protocol.Sink`. The name, such as "nightfuse_fused", is what the sink should call its copy.
-   `takedowns.reading.FilteredRelease` lists the columns that the sink receives.
+   `nightfuse.extensions.FilteredRelease` lists the columns that the sink receives.
 
 `opened` must take a lock that keeps other syncs out, and must turn its driver's errors into `NightfuseError`, because
 any other error also stops the remaining sinks. It should create nothing, since `doctor` and `verify` call it too.

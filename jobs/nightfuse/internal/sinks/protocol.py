@@ -1,4 +1,4 @@
-"""The interface that a sink implements.
+"""The interface that a built-in sink implements. `custom` adapts a user's sink to it.
 
 A *sink* is another system, such as PostgreSQL, into which a *sync* (`syncing`) copies the newest published rankings. A
 sink stores a state together with its rows, by which a sync knows whether it is up to date. The state is a string made
@@ -11,11 +11,11 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from nightfuse.internal.takedowns.reading import FilteredRelease
+from nightfuse.extensions import FilteredRelease
 
 
 class Sink(Protocol):
-    """An open sink. While it is open, no other sync may write to it.
+    """An open sink. While a built-in sink is open, no other sync may write to it.
 
     A subclass implements the three abstract methods, and raises a `NightfuseError` for a failure that the user can
     fix. The argument `store_id` can be ignored, unless the sink needs it to find a copy that has been renamed.

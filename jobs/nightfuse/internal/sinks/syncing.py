@@ -7,14 +7,16 @@ the Delta table.
 
 import logging
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 
 import pyarrow.compute as pc
 
 from nightfuse.errors import DamagedError, NightfuseError, SinkError
+from nightfuse.extensions import FilteredRelease
 from nightfuse.internal.config.schema import Config
 from nightfuse.internal.release import catalog
+from nightfuse.internal.sinks.custom import UserSink
 from nightfuse.internal.sinks.protocol import Sink, store_id_in
 from nightfuse.internal.store import table_name
 from nightfuse.internal.store.folder import RecordFile
@@ -26,6 +28,7 @@ from nightfuse.internal.takedowns.block_filter import NOTHING_BLOCKED
 
 log = logging.getLogger("nightfuse.sync")
 _CATCH_UP = "Run `nightfuse sync` to bring it up to date."
+_MAX_RELOADS = 2
 
 
 class Synced(Record):
@@ -41,7 +44,9 @@ class Synced(Record):
 
 
 def opened(kind: str, config: Config) -> AbstractContextManager[Sink]:
-    """Open the configured sink of this kind, such as "postgres"."""
+    """Open the configured sink of this kind, such as "postgres", or the user's own sink of this name."""
+    if kind in config.sinks.custom:
+        return nullcontext(UserSink(config.sinks.custom[kind]))
     module = import_module(f"nightfuse.internal.sinks.{kind}")
     return module.opened(config.sinks.configured[kind], f"{config.prefix}_fused")
 
@@ -86,7 +91,7 @@ def describe_sinks_behind(snapshot: Snapshot, config: Config) -> Iterator[str]:
         return
     for kind in config.sinks.configured:
         last = RecordFile(store, store.sink_status_file(kind), Synced).find_intact() or Synced()
-        if last.state != state:
+        if last.state != _state_for_sink(kind, state, config):
             yield last.failure or f"The sink {kind} is behind the table. {_CATCH_UP}"
 
 
@@ -97,7 +102,7 @@ def verify_sinks(store: Store, config: Config) -> Iterator[str]:
     for kind in config.sinks.configured:
         try:
             with opened(kind, config) as sink:
-                problem = _find_problem(sink, Snapshot(store), config)
+                problem = _find_problem(kind, sink, Snapshot(store), config)
         except NightfuseError as error:
             problem = f"cannot be checked: {error}"
         if problem:
@@ -109,9 +114,15 @@ def _sync_one(kind: str, store: Store, config: Config, even_if_up_to_date: bool,
     with opened(kind, config) as sink:
         # The store is read only once the sink is locked, so that a slower sync cannot put back an earlier release.
         live, state = _read_live(Snapshot(store), config)
+        state = _state_for_sink(kind, state, config)
         store_id = store_id_in(state)
         old_state = sink.read_state(store_id)
         if old_state and store_id_in(old_state) != store_id and not overwrite_other_store:
+            if kind in config.sinks.custom:
+                raise NightfuseError(
+                    "it was loaded from another store. Change its options so that it writes somewhere else, "
+                    "or overwrite that copy with `nightfuse sync --force`."
+                )
             raise NightfuseError(
                 f"{config.prefix}_fused was loaded from another store. Give this table a `name` of its own, "
                 "or overwrite that copy with `nightfuse sync --force`."
@@ -119,6 +130,8 @@ def _sync_one(kind: str, store: Store, config: Config, even_if_up_to_date: bool,
         needs_loading = even_if_up_to_date or old_state != state
         if needs_loading:
             sink.replace(live, state)
+            if kind in config.sinks.custom:
+                live, state = _reload_until_current(kind, sink, store, config)
         strays = sink.describe_stray_copies(store_id)
     content = f"release {live.release_id} of {live.night}" if live.night else "no rows"
     log.info("%s %s %s", kind, "now has" if needs_loading else "already has", content)
@@ -128,7 +141,31 @@ def _sync_one(kind: str, store: Store, config: Config, even_if_up_to_date: bool,
     return state
 
 
-def _read_live(snapshot: Snapshot, config: Config) -> tuple[reading.FilteredRelease, str]:
+def _reload_until_current(kind: str, sink: Sink, store: Store, config: Config) -> tuple[FilteredRelease, str]:
+    """Make sure that a user's sink, which has just been loaded, holds what is live now. Return that and its state.
+
+    Such a sink has no lock, so a slow sync can overwrite what a later one has loaded, and put back a blocked document.
+    Every sync therefore looks at the store again after it has written.
+    """
+    reloads = 0
+    while True:
+        live, state = _read_live(Snapshot(store), config)
+        state = _state_for_sink(kind, state, config)
+        if sink.read_state(store_id_in(state)) == state:
+            return live, state
+        if reloads == _MAX_RELOADS:
+            raise NightfuseError("its `read_state` does not return the newest state that its `replace` was given.")
+        sink.replace(live, state)
+        reloads += 1
+
+
+def _state_for_sink(kind: str, state: str, config: Config) -> str:
+    """Add a user's sink's path and options to the state, so that the sink counts as behind when they change."""
+    extension = config.sinks.custom.get(kind)
+    return f"{state}-{digest([extension.use, extension.options])}" if extension else state
+
+
+def _read_live(snapshot: Snapshot, config: Config) -> tuple[FilteredRelease, str]:
     """Find out what the sinks should hold.
 
     Returns:
@@ -152,7 +189,7 @@ def _read_live(snapshot: Snapshot, config: Config) -> tuple[reading.FilteredRele
     return reading.open_release(snapshot, manifest, rankings), f"{store_id} {content}"
 
 
-def _find_problem(sink: Sink, snapshot: Snapshot, config: Config) -> str | None:
+def _find_problem(kind: str, sink: Sink, snapshot: Snapshot, config: Config) -> str | None:
     """Return what is wrong with a sink, as the end of a sentence about it, or None if nothing is."""
     live, state = _read_live(snapshot, config)
     store_id = store_id_in(state)
@@ -167,7 +204,7 @@ def _find_problem(sink: Sink, snapshot: Snapshot, config: Config) -> str | None:
     strays = sink.describe_stray_copies(store_id)
     if strays:
         return f"is behind the table: {strays}"
-    if sink.read_state(store_id) != state:
+    if sink.read_state(store_id) != _state_for_sink(kind, state, config):
         return "is behind the table."
     expected_rows = sum(map(len, live.read_hits()))
     if row_count != expected_rows:

@@ -141,7 +141,8 @@ def _summarize(
     failed = sum(bucket.failures.total() for bucket in buckets)
     counts = sum((bucket.counts for bucket in buckets), Counter[str]())
     return RerankSummary(
-        **job.settings.model_dump(include={"method", "model", "top_n", "keep"}),
+        **job.settings.model_dump(include={"method", "top_n", "keep"}),
+        model=job.settings.custom.use if job.settings.custom else job.settings.model,
         queries=job.fused_draft.queries - failed - without_text,
         without_text=without_text,
         failed=failed,

@@ -239,7 +239,7 @@ class RerankSummary(Record):
 
     Attributes:
         method: The reranker, such as "cross-encoder".
-        model: The reranker's model, if it has one.
+        model: The reranker's model if it has one, or the import path of a custom reranker.
         top_n: How many hits of each query were reranked.
         keep: How many hits of each query were kept afterwards, or None for all.
         queries: The number of queries that were reranked.

@@ -5,12 +5,11 @@ request. The stored files can still hold blocked documents. A block is committed
 releases that are not current are not written again at all, and stored texts are shared between releases.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from datetime import date
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
+from nightfuse.extensions import FilteredRelease
 from nightfuse.internal.release.text_reader import ReleaseTexts
 from nightfuse.internal.store.manifest import Draft, Manifest
 from nightfuse.internal.store.other_writers import NightInTable
@@ -37,30 +36,6 @@ class FilteredRankings:
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Return all rows, in batches of whole rankings. No batch is empty."""
         return filter(len, map(self._blocked.remove_blocked, self._unfiltered.batches()))
-
-
-@dataclass(frozen=True)
-class FilteredRelease:
-    """All of a release that may be copied to another system. It offers no way to reach a blocked id or its text.
-
-    Each of the three functions starts from the beginning whenever it is called, and reads one batch at a time.
-
-    Attributes:
-        night: The release's night. In `NO_RELEASE` it is None, and so are `release_id` and `degraded`.
-        release_id: The release's id.
-        degraded: Whether an optional model was left out of the release.
-        read_hits: Yields whole rankings with `query_id`, `doc_id`, `rank` and `score`. Depending on the release's
-            settings, they also have `chunk_id`, `details`, `fused_rank` and `rerank_score`.
-        read_texts: Yields `id` and `text`. The id is a hit's `chunk_id` if it has one, and otherwise its `doc_id`.
-        read_questions: Yields `id`, which is the `query_id`, and `question`.
-    """
-
-    night: date | None
-    release_id: str | None
-    degraded: bool | None
-    read_hits: Callable[[], Iterable[pa.RecordBatch]]
-    read_texts: Callable[[], Iterable[pa.RecordBatch]]
-    read_questions: Callable[[], Iterable[pa.RecordBatch]]
 
 
 # A table whose nights have all been withdrawn has nothing to copy.

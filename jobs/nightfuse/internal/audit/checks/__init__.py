@@ -5,6 +5,7 @@ The docstring of the package `audit` explains how to add a check. Findings are r
 
 from collections.abc import Callable, Iterator
 
+from nightfuse.internal.audit import custom_checks
 from nightfuse.internal.audit.check_input import ModelCheckInput
 from nightfuse.internal.audit.checks import (
     agreement,
@@ -44,4 +45,5 @@ NIGHT_CHECKS: list[Callable[[Draft, Audit, Snapshot], Iterator[CheckResult]]] = 
     downgrade.check,
     unrelated_dumps.check,
     texts.check,
+    custom_checks.check,
 ]

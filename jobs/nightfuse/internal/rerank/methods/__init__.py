@@ -12,10 +12,11 @@ class RerankerTraits:
     """What the rest of nightfuse needs to know about a reranker without importing it.
 
     Attributes:
-        module: The name of the module in this package that has the reranker's `score` function.
+        module: The name of the module in this package that has the reranker's code.
         version: A number that is part of a reranked release's id and of the score cache's key. Raise it when a change
             gives other scores, or the old ones will be reused.
-        needs_model: Whether the config must set `rerank.model`. Scores are cached only for a reranker with a model.
+        needs_model: Whether the config must set `rerank.model`. Scores are cached only for a reranker with a model,
+            and for the user's own.
         one_request_per: What one request scores, if the model is remote. The config must then set `rerank.endpoint`,
             and the number of requests is estimated from this. It is None for a reranker that runs in this process.
         is_bonus: Whether the score is added to the fused score, scaled to at most 0.5, instead of replacing it.
@@ -39,4 +40,6 @@ RERANKERS = {
     "cross-encoder": RerankerTraits("cross_encoder", memory_mib=1600, buckets_per_core=4),
     "llm": RerankerTraits("llm", version=2, one_request_per="pair"),
     "api": RerankerTraits("api", one_request_per="query"),
+    # The user's code may be as large and as slow as a cross-encoder.
+    "custom": RerankerTraits("custom", needs_model=False, memory_mib=1600, buckets_per_core=4),
 }

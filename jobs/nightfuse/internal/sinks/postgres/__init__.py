@@ -20,9 +20,9 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from nightfuse.errors import NightfuseError, needs_extra
+from nightfuse.extensions import FilteredRelease
 from nightfuse.internal.config.schema import Postgres
 from nightfuse.internal.sinks.protocol import Sink, store_id_in
-from nightfuse.internal.takedowns.reading import FilteredRelease
 
 with needs_extra("postgres"):
     import psycopg
