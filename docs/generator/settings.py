@@ -63,7 +63,7 @@ def _render_section(path: str, section: Schema, models: dict[str, Schema]) -> It
             field_path += ".NAME"
         field_type = describe_type(field, partial(link_to_subsection, field_path))
         default = describe_default(section, name)
-        if field_path in subsections and default.startswith("`"):
+        if field_path in subsections and default.startswith("`") and not field_path.endswith(".NAME"):
             default = "the section's defaults"
         rows.append([f"`{name}`", field_type, default, get_docstring(definition.all_members[name])])
 

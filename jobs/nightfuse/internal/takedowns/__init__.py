@@ -5,8 +5,8 @@ Whoever reads a release gets it without the blocked documents as soon as the blo
 then written again, for engines that read the Delta table directly.
 
 - `block_list` is the stored list of blocks, and builds a `block_filter`, which recognises the blocked ids.
-- `reading` gives rankings and texts without blocked documents. Sinks, such as PostgreSQL, get nothing but its
-  `FilteredRelease`.
+- `reading` gives rankings and texts without blocked documents. Sinks, such as PostgreSQL, get nothing but the
+  `nightfuse.extensions.FilteredRelease` that it builds.
 - `watcher` keeps the block list of a long-lived reader up to date.
 - `publishing` rewrites a release's rows before they are committed. Everything that adds rows commits through it.
 - `enforcement` blocks and unblocks documents, and brings every night of the table into line.
