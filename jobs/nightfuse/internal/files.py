@@ -74,7 +74,12 @@ def listing(folder: str, recursive: bool = True) -> dict[str, fs.FileInfo]:
     is_google = system.type_name == _GOOGLE
     prefix = path.rstrip("/") + "/"
     selector = fs.FileSelector(path, allow_not_found=True, recursive=recursive or is_google)
-    entries = {entry.path[len(prefix) :].rstrip("/"): entry for entry in system.get_file_info(selector)}
+    try:
+        found = system.get_file_info(selector)
+    except FileNotFoundError:
+        # Despite `allow_not_found`, Arrow fails if another task creates the folder during the call.
+        found = system.get_file_info(selector)
+    entries = {entry.path[len(prefix) :].rstrip("/"): entry for entry in found}
     if is_google:
         for name in list(entries):
             for parent in PurePosixPath(name).parents[:-1]:
