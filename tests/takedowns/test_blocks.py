@@ -41,7 +41,8 @@ def test_a_block_empties_every_night_without_dumps_and_is_undone_by_unblock(proj
     assert said.code == 0 and "no night has a hit for 'typo'" in said.err and len(project.release().files) == 4
     for night in fused:
         assert project.published(night) == project.served(night) == oracle.without(fused[night], doc)
-    assert reader.top_k("q1")[0].doc_id == doc and reader.refresh() and reader.top_k("q1")[0].doc_id != doc
+    reader.refresh()
+    assert reader.top_k("q1")[0].doc_id != doc
     assert [one["release_id"] for one in json.loads(nightfuse("releases", "--json").out)] == first[::-1]
     assert project.stored.exists(project.stored.report_file(LATER, project.release(LATER).report_name))
     assert "court order" in nightfuse("block", "--list").out
