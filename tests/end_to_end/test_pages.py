@@ -112,10 +112,10 @@ def test_a_release_has_its_state_as_of_now_and_agrees_with_diff(site, page):
     follow(page, page.get_by_role("link", name=site.rolled_back))
     assert text(page, "#state").startswith("Rolled back since") and page.locator(".banner.good").count() == 0
     told = json.loads(site.command("diff", site.rolled_back, "--json").stdout)
-    assert f"Against release {told['old']['release_id']} of {SECOND}" in text(page)
+    assert f"comparison with release {told['old']['release_id']} of {SECOND}" in text(page)
     assert f"{told['mean_churn']:.1%} of the top 10" in text(page, "#churn")
     assert f"{told['quality']['difference']:+.4f}" in text(page) and f"{MODELS[2]}.weight" in text(page)
-    follow(page, page.locator("p", has_text="Moved most").get_by_role("link").first)
+    follow(page, page.locator("p", has_text="changed most").get_by_role("link").first)
     assert {"came", "went", "rose", "fell"} <= {
         word.split()[0] for word in page.locator(".sides .badge").all_inner_texts()
     }
@@ -123,7 +123,7 @@ def test_a_release_has_its_state_as_of_now_and_agrees_with_diff(site, page):
     follow(page, page.locator(".sides li", has_text="went").get_by_role("link").first)
     assert "not in the ranking" in text(page, ".hit")
     follow(page, page.locator(".sides h3 a").first)
-    assert "Came: q19." in text(page) and text(page, "#state").startswith("Current")
+    assert "Queries added: q19." in text(page) and text(page, "#state").startswith("Current")
     follow(page, page.get_by_role("link", name="stand-alone"))
     assert page.locator("a, script, form").count() == 0 and "as of" in text(page)
 
