@@ -110,6 +110,9 @@ class Schedule(Settings):
 
     cron: str | None = "0 2 * * *"
     """When the nightly DAG starts. With `null`, it runs only when it is triggered."""
+    assets: list[Annotated[str, Field(min_length=1)]] = []
+    """The names or URIs of the producers' Airflow Assets. If you list any, the nightly DAG starts once all of them have
+    been updated, and not by `cron`."""
     timezone: str = "UTC"
     """The time zone of `cron`, and of the date that names a night."""
     night_offset: Annotated[int, Field(ge=-366, le=0)] = 0
@@ -137,6 +140,12 @@ class Schedule(Settings):
             without_all_zones = problem.split(" Known:")[0]
             raise ValueError(f"{without_all_zones} Zones are named like Europe/Paris.") from None
         return name
+
+    @model_validator(mode="after")
+    def _refuse_two_schedules(self) -> Self:
+        if self.assets and self.cron and "cron" in self.model_fields_set:
+            raise ValueError("`cron` and `assets` both say when the DAG starts, so remove one of them")
+        return self
 
     def local_date(self, moment: datetime) -> date:
         """Return the date of a moment in the schedule's time zone."""
