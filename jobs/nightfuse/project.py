@@ -229,6 +229,9 @@ class Project:
     def resume_run(self, location: str | PathLike[str]) -> NightRun:
         """Continue a run that `start_run` began, possibly in another process.
 
+        The run imports a custom check or reranker only if this project's config names it with the same settings.
+        Otherwise the stage that needs it fails, and the failure can still be recorded and sent as an alert.
+
         Args:
             location: The run's `location`.
 
@@ -241,7 +244,8 @@ class Project:
         from nightfuse.internal.store.runs import Run
         from nightfuse.night_run import NightRun
 
-        return NightRun(self.config, Run.load(fspath(location)))
+        record = Run.load(fspath(location)).with_extensions_from(self.config.extension_folders)
+        return NightRun(self.config, record)
 
     def sync(self, *, force: bool = False, alert: bool = False) -> None:
         """Load the live release into each sink that is behind. Without sinks, this does nothing.

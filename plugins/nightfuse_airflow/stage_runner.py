@@ -7,6 +7,7 @@ Airflow's Spark provider.
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 from contextlib import suppress
@@ -96,7 +97,7 @@ class _StageSubmitHook(SparkSubmitHook):
         super().__init__(
             name=f"nightfuse {self._job_name}",
             properties_file=properties_file,
-            application_args=[stage, run.location, master],
+            application_args=[stage, run.location, master, json.dumps(run.config.extension_folders)],
         )
 
     def get_connection(self, conn_id: str) -> Connection:  # type: ignore[override]

@@ -56,11 +56,10 @@ class Forgets(SqliteSink):
 
 
 @pytest.fixture(autouse=True)
-def user_modules(project, monkeypatch):
+def user_modules(project):
     examples = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
     modules = dict(zip(["my_checks", "my_rerankers", "my_sinks"], examples, strict=True)) | {"team": TEAM_MODULE}
     write_files(project.root, {f"{name}.py": code for name, code in modules.items()})
-    monkeypatch.syspath_prepend(project.root)
     project.dump("a", {"q": {"d1": 1, "d3": 2, "d2": 3}})
     corpus = formats.jsonl([{"_id": doc_id, "text": text} for doc_id, text in CORPUS.items()])
     questions = formats.jsonl([{"_id": "q", "text": "reset password"}])

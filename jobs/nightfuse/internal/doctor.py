@@ -95,8 +95,8 @@ def examine(config: Config, night: date, only_this_night: bool, log_file: Path) 
 
     for name, extension in config.audit.custom.items():
         yield _run_probe(f"check {name}", _probe_check, extension)
-    for kind in config.sinks.configured:
-        yield _run_probe(f"sink {kind}", _probe_sink, kind, config)
+    for configured in sinks.list_sinks(config):
+        yield _run_probe(f"sink {configured.name}", _probe_sink, configured)
     yield from _examine_endpoints(config)
     if config.alerts.webhook_variable:
         yield _run_probe("alerts", _probe_variable, config.alerts.webhook_variable)
@@ -216,7 +216,7 @@ def _examine_spark(config: Config, input_files: list[str], is_store_fine: bool, 
         if input_files:
             yield _run_probe("inputs, from an executor", executor.run, partial(_probe_input_files, input_files))
         if config.rerank:
-            yield _run_probe("rerank, from an executor", executor.run, partial(_probe_reranker, config.rerank))
+            yield _run_probe("rerank, from an executor", _probe_reranker_on_executor, executor, config.rerank)
 
 
 class _Executor:
@@ -309,8 +309,8 @@ def _probe_check(extension: Extension) -> str:
     return f"{extension.use} can be imported, and accepts its options."
 
 
-def _probe_sink(kind: str, config: Config) -> str:
-    with sinks.opened(kind, config) as sink:
+def _probe_sink(configured: sinks.ConfiguredSink) -> str:
+    with configured.open() as sink:
         sink.probe()
     return "The sink can be reached and used."
 
@@ -332,6 +332,10 @@ def _probe_reranker(settings: Rerank) -> str:
     if isinstance(score_or_failure, str):
         raise NightfuseError(score_or_failure)
     return "The reranker scores a question and a text."
+
+
+def _probe_reranker_on_executor(executor: _Executor, settings: Rerank) -> str:
+    return executor.run(partial(_probe_reranker, scoring.pack_for_executors(settings)))
 
 
 def _probe_encoder(encoder: Encoder) -> str:

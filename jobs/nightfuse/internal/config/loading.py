@@ -10,6 +10,7 @@ import yaml
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.endpoints import ModelEndpoint
+from nightfuse.internal.config.extensions import locate_extensions
 from nightfuse.internal.config.locations import CLOUD_PREFIXES, validate_location
 from nightfuse.internal.config.schema import Config, TextPaths
 
@@ -110,6 +111,7 @@ def _validate_config(document: Any, folder: Path, source: str) -> Config:
         # A section whose lines are all commented out is None, and keeps its defaults.
         document = {section: value for section, value in document.items() if value is not None}
     config = _with_absolute_paths(Config.parse(document, source), folder)
+    config = _with_located_extensions(config, str(folder))
     for name, model in config.models.items():
         if Path(os.path.realpath(model.path)).is_relative_to(os.path.realpath(config.store)):
             raise NightfuseError(
@@ -136,6 +138,14 @@ def _with_absolute_paths(config: Config, folder: Path) -> Config:
             "rerank": _with_model_folder(config.rerank, folder),
         }
     )
+
+
+def _with_located_extensions(config: Config, folder: str) -> Config:
+    """Tell each of the user's checks, rerankers and sinks the config's folder, which allows it to be imported."""
+    sections = {}
+    for name in ("audit", "sinks", "rerank"):
+        sections[name] = locate_extensions(getattr(config, name), lambda _: folder)
+    return config.model_copy(update=sections)
 
 
 def _with_model_folder(settings: ModelEndpoint | None, folder: Path) -> ModelEndpoint | None:

@@ -322,6 +322,14 @@ class Config(Settings):
         """What the names of this table's DAGs, Asset and sinks start with."""
         return name_prefix(self.name)
 
+    @property
+    def extension_folders(self) -> dict[str, str | None]:
+        """The folder of each of the user's checks and rerankers, by its fingerprint. See `Run.with_extensions_from`."""
+        extensions = list(self.audit.custom.values())
+        if self.rerank and self.rerank.custom:
+            extensions.append(self.rerank.custom)
+        return {extension.fingerprint: extension.folder for extension in extensions}
+
     @model_validator(mode="after")
     def _require_consistent_sections(self) -> Self:
         if not any(model.weight for model in self.models.values()):

@@ -11,7 +11,9 @@ from functools import partial
 from importlib import import_module
 from math import isfinite
 
+from nightfuse.internal import user_code
 from nightfuse.internal.config.endpoints import ModelEndpoint, Rerank
+from nightfuse.internal.config.extensions import Extension
 
 Pair = tuple[str, str]
 """A query's question and a document's text."""
@@ -54,7 +56,7 @@ def open_scorer(settings: Rerank, before_request: Callable[[], None] = lambda: N
     """
     module = import_module(f"nightfuse.internal.rerank.methods.{settings.method_info.module}")
     if settings.custom:
-        return nullcontext(Scorer(partial(_score_locally, module.UserReranker(settings.custom).score, None)))
+        return _open_user_scorer(settings.custom, module.UserReranker)
     if settings.endpoint:
         return open_remote_scorer(settings, module.score, before_request)
     return nullcontext(Scorer(partial(_score_locally, module.score, settings.model)))
@@ -75,6 +77,19 @@ def open_remote_scorer(
 
     with Endpoint(settings, before_request) as endpoint:
         yield Scorer(partial(method, endpoint), endpoint.text_counts)
+
+
+def pack_for_executors(settings: Rerank) -> Rerank:
+    """Return settings that `open_scorer` can open on another machine, which does not have the config's folder."""
+    if settings.custom is None:
+        return settings
+    return settings.model_copy(update={"custom": user_code.pack(settings.custom)})
+
+
+@contextmanager
+def _open_user_scorer(extension: Extension, adapter_class: type) -> Iterator[Scorer]:
+    with user_code.unpacked(extension) as importable:
+        yield Scorer(partial(_score_locally, adapter_class(importable).score, None))
 
 
 def _score_locally(

@@ -4,7 +4,8 @@ The live release is the published rankings of the newest night. `syncing` decide
 loaded and checked. `protocol` says what a sink has to do. A sink is handed hits, texts and questions from which the
 blocked documents are already gone, so it filters nothing.
 
-Users add their own sinks through `nightfuse.extensions.Sink`, which `custom` adapts to `protocol`.
+Users add their own sinks through `nightfuse.extensions.Sink`, which `custom` adapts to `protocol`. `configured` lists
+the sinks of both sorts.
 
 To add a built-in kind of sink, such as `redis`:
 
@@ -14,10 +15,11 @@ To add a built-in kind of sink, such as `redis`:
    `protocol.Sink`. The name, such as "nightfuse_fused", is what the sink should call its copy.
    `nightfuse.extensions.FilteredRelease` lists the columns that the sink receives.
 
-`opened` must take a lock that keeps other syncs out, and must turn its driver's errors into `NightfuseError`, because
-any other error also stops the remaining sinks. It should create nothing, since `doctor` and `verify` call it too.
+`opened` must turn its driver's errors into `NightfuseError`, because any other error also stops the remaining sinks. It
+should create nothing, since `doctor` and `verify` call it too. If it keeps other syncs out, set the sink's `is_locked`.
 """
 
-from nightfuse.internal.sinks.syncing import describe_sinks_behind, opened, sync, verify_sinks
+from nightfuse.internal.sinks.configured import ConfiguredSink, list_sinks
+from nightfuse.internal.sinks.syncing import describe_sinks_behind, sync, verify_sinks
 
-__all__ = ["describe_sinks_behind", "opened", "sync", "verify_sinks"]
+__all__ = ["ConfiguredSink", "describe_sinks_behind", "list_sinks", "sync", "verify_sinks"]

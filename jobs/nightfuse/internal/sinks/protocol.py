@@ -15,11 +15,17 @@ from nightfuse.extensions import FilteredRelease
 
 
 class Sink(Protocol):
-    """An open sink. While a built-in sink is open, no other sync may write to it.
+    """An open sink.
 
     A subclass implements the three abstract methods, and raises a `NightfuseError` for a failure that the user can
     fix. The argument `store_id` can be ignored, unless the sink needs it to find a copy that has been renamed.
+
+    Attributes:
+        is_locked: Whether other syncs have to wait while this sink is open. If they do not, each sync checks after
+            writing that it has not overwritten a newer release.
     """
+
+    is_locked: bool = False
 
     @abstractmethod
     def replace(self, release: FilteredRelease, state: str) -> None:
@@ -39,6 +45,10 @@ class Sink(Protocol):
     def probe(self) -> None:
         """Check for `nightfuse doctor` that the sink is writable, without changing it. The default does nothing."""
         return
+
+    def describe_foreign_copy(self) -> str:
+        """Return the start of the message for a copy that another store has made, with advice on how to avoid it."""
+        return "it was loaded from another store. Change its options so that it writes somewhere else"
 
     def describe_stray_copies(self, store_id: str) -> str | None:
         """Return a message about copies of this store that `replace` does not update. By default, there are none."""

@@ -7,8 +7,7 @@ the Delta table.
 
 import logging
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext, suppress
-from importlib import import_module
+from contextlib import suppress
 
 import pyarrow.compute as pc
 
@@ -16,7 +15,7 @@ from nightfuse.errors import DamagedError, NightfuseError, SinkError
 from nightfuse.extensions import FilteredRelease
 from nightfuse.internal.config.schema import Config
 from nightfuse.internal.release import catalog
-from nightfuse.internal.sinks.custom import UserSink
+from nightfuse.internal.sinks.configured import ConfiguredSink, list_sinks
 from nightfuse.internal.sinks.protocol import Sink, store_id_in
 from nightfuse.internal.store import table_name
 from nightfuse.internal.store.folder import RecordFile
@@ -43,14 +42,6 @@ class Synced(Record):
     failure: str | None = None
 
 
-def opened(kind: str, config: Config) -> AbstractContextManager[Sink]:
-    """Open the configured sink of this kind, such as "postgres", or the user's own sink of this name."""
-    if kind in config.sinks.custom:
-        return nullcontext(UserSink(config.sinks.custom[kind]))
-    module = import_module(f"nightfuse.internal.sinks.{kind}")
-    return module.opened(config.sinks.configured[kind], f"{config.prefix}_fused")
-
-
 def sync(store: Store, config: Config, even_if_up_to_date: bool = False, overwrite_other_store: bool = False) -> None:
     """Load the live release into each sink that is out of date. A sink that fails does not stop the others.
 
@@ -64,17 +55,17 @@ def sync(store: Store, config: Config, even_if_up_to_date: bool = False, overwri
         SinkError: At least one sink is not up to date.
     """
     failures = []
-    for kind in config.sinks.configured:
+    for configured in list_sinks(config):
         try:
-            synced = Synced(state=_sync_one(kind, store, config, even_if_up_to_date, overwrite_other_store))
+            synced = Synced(state=_sync_one(configured, store, config, even_if_up_to_date, overwrite_other_store))
         except NightfuseError as error:
-            failure = f"The sink {kind} is behind the table: {error} {_CATCH_UP}"
+            failure = f"The sink {configured.name} is behind the table: {error} {_CATCH_UP}"
             failures.append(failure)
             synced = Synced(failure=failure)
         # The outcome is only a hint for `status`, and writing it must not create a store that is not mounted.
         with suppress(OSError):
             if store.exists(store.delta_log()):
-                RecordFile(store, store.sink_status_file(kind), Synced).save(synced)
+                RecordFile(store, store.sink_status_file(configured.name), Synced).save(synced)
     if failures:
         raise SinkError(" ".join(failures))
 
@@ -89,80 +80,72 @@ def describe_sinks_behind(snapshot: Snapshot, config: Config) -> Iterator[str]:
     except DamagedError as error:
         yield f"The sinks cannot follow the table: {error}"
         return
-    for kind in config.sinks.configured:
-        last = RecordFile(store, store.sink_status_file(kind), Synced).find_intact() or Synced()
-        if last.state != _state_for_sink(kind, state, config):
-            yield last.failure or f"The sink {kind} is behind the table. {_CATCH_UP}"
+    for configured in list_sinks(config):
+        last = RecordFile(store, store.sink_status_file(configured.name), Synced).find_intact() or Synced()
+        if last.state != state + configured.state_suffix:
+            yield last.failure or f"The sink {configured.name} is behind the table. {_CATCH_UP}"
 
 
 def verify_sinks(store: Store, config: Config) -> Iterator[str]:
     """Read each sink for `verify`, and yield a message for each one that differs from the live release."""
     if not store.has_history():
         return
-    for kind in config.sinks.configured:
+    for configured in list_sinks(config):
         try:
-            with opened(kind, config) as sink:
-                problem = _find_problem(kind, sink, Snapshot(store), config)
+            with configured.open() as sink:
+                problem = _find_problem(configured, sink, Snapshot(store), config)
         except NightfuseError as error:
             problem = f"cannot be checked: {error}"
         if problem:
-            yield f"The sink {kind} {problem}"
+            yield f"The sink {configured.name} {problem}"
 
 
-def _sync_one(kind: str, store: Store, config: Config, even_if_up_to_date: bool, overwrite_other_store: bool) -> str:
+def _sync_one(
+    configured: ConfiguredSink, store: Store, config: Config, even_if_up_to_date: bool, overwrite_other_store: bool
+) -> str:
     """Bring one sink up to date, and return its state."""
-    with opened(kind, config) as sink:
+    with configured.open() as sink:
         # The store is read only once the sink is locked, so that a slower sync cannot put back an earlier release.
         live, state = _read_live(Snapshot(store), config)
-        state = _state_for_sink(kind, state, config)
+        state += configured.state_suffix
         store_id = store_id_in(state)
         old_state = sink.read_state(store_id)
         if old_state and store_id_in(old_state) != store_id and not overwrite_other_store:
-            if kind in config.sinks.custom:
-                raise NightfuseError(
-                    "it was loaded from another store. Change its options so that it writes somewhere else, "
-                    "or overwrite that copy with `nightfuse sync --force`."
-                )
             raise NightfuseError(
-                f"{config.prefix}_fused was loaded from another store. Give this table a `name` of its own, "
-                "or overwrite that copy with `nightfuse sync --force`."
+                f"{sink.describe_foreign_copy()}, or overwrite that copy with `nightfuse sync --force`."
             )
         needs_loading = even_if_up_to_date or old_state != state
         if needs_loading:
             sink.replace(live, state)
-            if kind in config.sinks.custom:
-                live, state = _reload_until_current(kind, sink, store, config)
+            if not sink.is_locked:
+                live, state = _reload_until_current(configured, sink, store, config)
         strays = sink.describe_stray_copies(store_id)
     content = f"release {live.release_id} of {live.night}" if live.night else "no rows"
-    log.info("%s %s %s", kind, "now has" if needs_loading else "already has", content)
+    log.info("%s %s %s", configured.name, "now has" if needs_loading else "already has", content)
     # This is raised after the commit, so that a stray copy does not keep the release out of the proper one.
     if strays:
         raise NightfuseError(strays)
     return state
 
 
-def _reload_until_current(kind: str, sink: Sink, store: Store, config: Config) -> tuple[FilteredRelease, str]:
-    """Make sure that a user's sink, which has just been loaded, holds what is live now. Return that and its state.
+def _reload_until_current(
+    configured: ConfiguredSink, sink: Sink, store: Store, config: Config
+) -> tuple[FilteredRelease, str]:
+    """Make sure that a sink without a lock, which was just loaded, holds what is live now. Return that and its state.
 
-    Such a sink has no lock, so a slow sync can overwrite what a later one has loaded, and put back a blocked document.
-    Every sync therefore looks at the store again after it has written.
+    In such a sink, a slow sync can overwrite what a later one has loaded, and put back a blocked document. Every sync
+    therefore looks at the store again after it has written.
     """
     reloads = 0
     while True:
         live, state = _read_live(Snapshot(store), config)
-        state = _state_for_sink(kind, state, config)
+        state += configured.state_suffix
         if sink.read_state(store_id_in(state)) == state:
             return live, state
         if reloads == _MAX_RELOADS:
             raise NightfuseError("its `read_state` does not return the newest state that its `replace` was given.")
         sink.replace(live, state)
         reloads += 1
-
-
-def _state_for_sink(kind: str, state: str, config: Config) -> str:
-    """Add a user's sink's path and options to the state, so that the sink counts as behind when they change."""
-    extension = config.sinks.custom.get(kind)
-    return f"{state}-{digest([extension.use, extension.options])}" if extension else state
 
 
 def _read_live(snapshot: Snapshot, config: Config) -> tuple[FilteredRelease, str]:
@@ -189,7 +172,7 @@ def _read_live(snapshot: Snapshot, config: Config) -> tuple[FilteredRelease, str
     return reading.open_release(snapshot, manifest, rankings), f"{store_id} {content}"
 
 
-def _find_problem(kind: str, sink: Sink, snapshot: Snapshot, config: Config) -> str | None:
+def _find_problem(configured: ConfiguredSink, sink: Sink, snapshot: Snapshot, config: Config) -> str | None:
     """Return what is wrong with a sink, as the end of a sentence about it, or None if nothing is."""
     live, state = _read_live(snapshot, config)
     store_id = store_id_in(state)
@@ -204,7 +187,7 @@ def _find_problem(kind: str, sink: Sink, snapshot: Snapshot, config: Config) -> 
     strays = sink.describe_stray_copies(store_id)
     if strays:
         return f"is behind the table: {strays}"
-    if sink.read_state(store_id) != _state_for_sink(kind, state, config):
+    if sink.read_state(store_id) != state + configured.state_suffix:
         return "is behind the table."
     expected_rows = sum(map(len, live.read_hits()))
     if row_count != expected_rows:

@@ -17,7 +17,7 @@ from nightfuse.internal.engine.jobs.reranking import RerankedBucket, RerankEstim
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.engine.sizing import Sizing
 from nightfuse.internal.engine.usage import UsageMeter
-from nightfuse.internal.rerank import budget
+from nightfuse.internal.rerank import budget, scoring
 from nightfuse.internal.stages import fuse, ingest, up_to_date
 from nightfuse.internal.stages.outcomes import Skip
 from nightfuse.internal.store.manifest import Draft, RerankSummary
@@ -34,7 +34,8 @@ def plan(run: Run) -> Skip | RerankJob:
     draft = fuse.load_result(run)
     if run.rerank is None or isinstance(draft, Skip) or draft.rerank:
         return Skip()
-    return RerankJob(run.store, draft, run.rerank, f"{run.folder}/texts")
+    settings = scoring.pack_for_executors(run.rerank) if run.engine == "spark" else run.rerank
+    return RerankJob(run.store, draft, settings, f"{run.folder}/texts")
 
 
 def work(run: Run, job: RerankJob, sizing: Sizing, engine: Engine) -> None:

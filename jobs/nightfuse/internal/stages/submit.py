@@ -1,11 +1,12 @@
 """The script that `spark-submit` starts to do the work of `compact`, `fuse` or `rerank`.
 
-    spark-submit submit.py STAGE RUN_LOCATION MASTER
+    spark-submit submit.py STAGE RUN_LOCATION MASTER EXTENSION_FOLDERS
 
 Only an exit code comes back from `spark-submit`. The script therefore saves its error in the store as a `Failure`, and
 the Airflow task that submitted it raises that error again.
 """
 
+import json
 import logging
 import sys
 
@@ -47,13 +48,14 @@ class Failure(Record):
         return _ERROR_TYPES[self.kind](*self.parts)
 
 
-def main(stage: str, location: str, master: str) -> int:
+def main(stage: str, location: str, master: str, extension_folders: str) -> int:
     """Start Spark, and do one stage's work on it.
 
     Args:
         stage: The stage's name.
         location: The location of the run's record.
         master: The Spark master that the job was submitted to. It is used only in an error message.
+        extension_folders: The config's `extension_folders` as JSON, which say what the job may import.
 
     Returns:
         The exit code, which is 1 if a `Failure` was saved and otherwise 0.
@@ -62,7 +64,7 @@ def main(stage: str, location: str, master: str) -> int:
 
     logging.basicConfig(format="%(name)s: %(message)s")
     logging.getLogger("nightfuse").setLevel(logging.INFO)
-    run = Run.load(location)
+    run = Run.load(location).with_extensions_from(json.loads(extension_folders))
     job_name = run.job_name(stage)
 
     # This failure is saved in advance, so that it is there however the process ends if Spark does not start.

@@ -6,12 +6,14 @@ so is not affected if the config is edited in the meantime. A stage's results go
 whose files are named after their class.
 """
 
+from collections.abc import Mapping
 from datetime import date, datetime
 from typing import Annotated, Any
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.audit import Audit
 from nightfuse.internal.config.endpoints import Rerank
+from nightfuse.internal.config.extensions import Extension, locate_extensions
 from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.config.schema import EngineName, EvaluationSettings, Model, Retention, TextPaths
 from nightfuse.internal.store.folder import R, RecordFile
@@ -83,6 +85,23 @@ class Run(Record):
             raise NightfuseError(
                 f"{location} is missing, damaged or from another version of nightfuse. Start a new run."
             ) from None
+
+    def with_extensions_from(self, folders: Mapping[str, str | None]) -> "Run":
+        """Return a copy that may import those of its checks and rerankers that the config also names.
+
+        A run that was loaded from the store can import nothing until then, because whoever can write to the store must
+        not be able to choose the code that a worker runs. The options have to match too.
+
+        Args:
+            folders: The `extension_folders` of the config, as it was loaded on this machine.
+        """
+
+        def find_folder(extension: Extension) -> str | None:
+            return folders.get(extension.fingerprint)
+
+        audit = locate_extensions(self.audit, find_folder)
+        rerank = locate_extensions(self.rerank, find_folder)
+        return self.model_copy(update={"audit": audit, "rerank": rerank})
 
     @property
     def location(self) -> str:

@@ -98,6 +98,8 @@ def _connect(url_variable: str) -> psycopg.Connection:
 class PostgresSink(Sink):
     """An open transaction on the database."""
 
+    is_locked = True
+
     def __init__(self, connection: psycopg.Connection, view_name: str) -> None:
         self._connection = connection
         self._view_name = view_name
@@ -105,6 +107,10 @@ class PostgresSink(Sink):
     def read_state(self, store_id: str) -> str | None:
         """Return the state in the view's comment, or None if there is no view yet."""
         return self._find_target(store_id).state
+
+    def describe_foreign_copy(self) -> str:
+        """Name the view that another store has filled. Its name follows from the table's."""
+        return f"{self._view_name} was loaded from another store. Give this table a `name` of its own"
 
     def describe_stray_copies(self, store_id: str) -> str | None:
         """Return a message about other views that this store has filled, or None if there are none."""

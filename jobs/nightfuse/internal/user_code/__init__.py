@@ -2,19 +2,23 @@
 
 The text of a foreign exception can hold a secret, such as a database's address, and our messages reach manifests and
 alerts. A message therefore gives only the exception's type and the line that raised it.
+
+Only a class that the config names is imported. `local_modules` finds the modules that lie beside the config.
 """
 
 import inspect
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.extensions import Extension
+from nightfuse.internal.user_code import local_modules
+
+E = TypeVar("E", bound=Extension)
 
 
 def create_instance(extension: Extension, protocol: type) -> Any:
@@ -38,6 +42,23 @@ def create_instance(extension: Extension, protocol: type) -> Any:
         return user_class(**_convert_options(extension, user_class))
 
 
+def pack(extension: E) -> E:
+    """Return a copy of an extension that carries its files from beside the config, for use on another machine."""
+    folder = _require_folder(extension)
+    with reporting_failures(extension):
+        return extension.located_in(folder, local_modules.read_sources(folder, extension.use.partition(":")[0]))
+
+
+@contextmanager
+def unpacked(extension: E) -> Iterator[E]:
+    """Yield an extension that can be imported on this machine. One that `pack` has not made is yielded as it is."""
+    if extension.sources is None:
+        yield extension
+        return
+    with local_modules.temporary_folder_with(extension.sources) as folder:
+        yield extension.located_in(folder)
+
+
 @contextmanager
 def reporting_failures(extension: Extension) -> Iterator[None]:
     """Replace a foreign exception inside the block with a `NightfuseError` that leaves out the exception's text.
@@ -51,7 +72,7 @@ def reporting_failures(extension: Extension) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise NightfuseError(
             f"{extension.use} cannot be imported, because there is no module {error.name!r}. Install it where "
-            "nightfuse runs, or add its folder to PYTHONPATH."
+            "nightfuse runs, or put it beside the config."
         ) from None
     # A call of `sys.exit(0)` in the user's code must not end a run as if it had succeeded.
     except (Exception, SystemExit) as error:
@@ -61,10 +82,21 @@ def reporting_failures(extension: Extension) -> Iterator[None]:
         ) from None
 
 
+def _require_folder(extension: Extension) -> str:
+    if extension.folder is None:
+        raise NightfuseError(
+            f"{extension.use} was not imported, because the run's saved settings name it but the config does not, or "
+            "gives it other options or another version. If the config was edited during the run, start a new run. "
+            "Otherwise, find out who has changed the run's record in the store."
+        )
+    return extension.folder
+
+
 def _import_class(extension: Extension) -> type:
+    folder = _require_folder(extension)
     module_name, _, class_name = extension.use.partition(":")
     with reporting_failures(extension):
-        user_class = getattr(import_module(module_name), class_name, None)
+        user_class = getattr(local_modules.import_from(folder, module_name), class_name, None)
     if not isinstance(user_class, type):
         raise NightfuseError(f"{extension.use} cannot be imported, because {module_name} has no class {class_name}.")
     return user_class
