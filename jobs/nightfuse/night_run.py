@@ -33,7 +33,7 @@ class NightRun:
 
     Attributes:
         record: The run's night, store and settings, which were frozen when it began.
-        config: The project's present settings. The run takes only `spark` and `alerts` from them.
+        config: The project's present settings. The run takes only `spark`, `alerts` and `connections` from them.
 
     Example:
         >>> from nightfuse.night_run import ENGINE_STAGES
@@ -118,7 +118,8 @@ class NightRun:
             The engines, which several stages may share.
         """
         log_folder = Path(mkdtemp(prefix="nightfuse-"))
-        with EngineProvider(spark or self.config.spark, log_folder / "spark.log") as engines:
+        connections = self.config.table_connections
+        with EngineProvider(spark or self.config.spark, log_folder / "spark.log", connections=connections) as engines:
             yield engines
         shutil.rmtree(log_folder)
 

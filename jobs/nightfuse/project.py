@@ -645,7 +645,8 @@ class Project:
 
         if (engine or self.config.engine) == "spark":
             loading.create_work_folder(self._folder)
-        return EngineProvider(self.config.spark, loading.new_spark_log_path(self._folder), self._on_progress)
+        log_file = loading.new_spark_log_path(self._folder)
+        return EngineProvider(self.config.spark, log_file, self._on_progress, self.config.table_connections)
 
 
 def _parse_optional_night(night: date | str | None) -> date | None:

@@ -79,16 +79,21 @@ class StageRunner:
             self._hook.on_kill()
 
     def _submit_job(self, run: NightRun, stage: str, master: str, memory_conf: dict[str, str]) -> None:
+        from nightfuse.internal.stages.submit import temporary_handover_file
+
         conf = memory_conf | run.config.spark.conf  # The user's own settings take precedence.
-        with launch.temporary_properties_file(master, conf) as properties_file:
-            self._hook = _StageSubmitHook(run, stage, master, properties_file)
+        with (
+            launch.temporary_properties_file(master, conf) as properties_file,
+            temporary_handover_file(run.config.table_connections) as handover_file,
+        ):
+            self._hook = _StageSubmitHook(run, stage, master, properties_file, handover_file)
             self._hook.submit_and_wait()
 
 
 class _StageSubmitHook(SparkSubmitHook):
     """One `spark-submit` job, which runs one stage through the script `nightfuse/internal/stages/submit.py`."""
 
-    def __init__(self, run: NightRun, stage: str, master: str, properties_file: str) -> None:
+    def __init__(self, run: NightRun, stage: str, master: str, properties_file: str, handover_file: str) -> None:
         # The parent's constructor calls `get_connection`, so these have to be set first.
         self._night_run = run
         self._master = master
@@ -97,7 +102,7 @@ class _StageSubmitHook(SparkSubmitHook):
         super().__init__(
             name=f"nightfuse {self._job_name}",
             properties_file=properties_file,
-            application_args=[stage, run.location, master, json.dumps(run.config.extension_folders)],
+            application_args=[stage, run.location, master, json.dumps(run.config.extension_folders), handover_file],
         )
 
     def get_connection(self, conn_id: str) -> Connection:  # type: ignore[override]

@@ -28,4 +28,5 @@ it in this table, and import-linter checks that.
 | `config` | Every setting. |
 | `compiled`, `arrays` | Compiled loops, and helpers for NumPy and Arrow. |
 | `files`, `clouds` | Files on the local disk and in object stores. |
+| `cloud_credentials`, `connections`, `connection_sources` | Secrets that are kept in Airflow Connections. |
 """

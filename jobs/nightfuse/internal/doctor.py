@@ -22,12 +22,12 @@ from pathlib import Path
 
 from nightfuse.errors import NightfuseError
 from nightfuse.extensions import Check
-from nightfuse.internal import files, sinks, user_code
+from nightfuse.internal import connections, files, sinks, user_code
 from nightfuse.internal.analysis.measures import Evaluator
 from nightfuse.internal.config.endpoints import ChatModel, Encoder, Rerank
 from nightfuse.internal.config.extensions import Extension
 from nightfuse.internal.config.ranking import Fusion
-from nightfuse.internal.config.schema import Config, EvaluationSettings, Model
+from nightfuse.internal.config.schema import Alerts, Config, EvaluationSettings, Model
 from nightfuse.internal.dumps.compaction.size_estimate import estimate_dump_size
 from nightfuse.internal.dumps.discovery.listing import list_dump
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
@@ -37,6 +37,7 @@ from nightfuse.internal.engine.provider import EngineProvider
 from nightfuse.internal.engine.spark import launch
 from nightfuse.internal.models.embeddings import open_embedder
 from nightfuse.internal.rerank import scoring
+from nightfuse.internal.stages import webhook
 from nightfuse.internal.store import probe, table_name
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
@@ -77,6 +78,8 @@ def examine(config: Config, night: date, only_this_night: bool, log_file: Path) 
     Yields:
         Each probe's result as soon as it is known. A probe is left out if one that it depends on has failed.
     """
+    for prefix in config.connections:
+        yield _run_probe(f"connection for {prefix}", _probe_connection, config, prefix)
     store_result = _run_probe("store", _probe_store, config)
     yield store_result
 
@@ -100,6 +103,8 @@ def examine(config: Config, night: date, only_this_night: bool, log_file: Path) 
     yield from _examine_endpoints(config)
     if config.alerts.webhook_variable:
         yield _run_probe("alerts", _probe_variable, config.alerts.webhook_variable)
+    if config.alerts.connection:
+        yield _run_probe("alerts", _probe_webhook_connection, config.alerts)
     if config.serve.token_variable:
         yield _run_probe("serve", _probe_variable, config.serve.token_variable)
 
@@ -113,6 +118,12 @@ def _run_probe(subject: str, probe_function: Callable[..., str], *arguments: obj
 
 
 # The store and the inputs
+
+
+def _probe_connection(config: Config, prefix: str) -> str:
+    if not any(connections.is_under(location, prefix) for location in config.locations):
+        raise NightfuseError(f"No address in the config is under {prefix}. Fix this key of `connections`.")
+    return f"The connection {connections.get(config.connections[prefix]).id!r} exists."
 
 
 def _probe_store(config: Config) -> str:
@@ -201,7 +212,7 @@ def _examine_spark(config: Config, input_files: list[str], is_store_fine: bool, 
         if not java_result.is_fine:
             return
 
-    with EngineProvider(config.spark, log_file) as engines:
+    with EngineProvider(config.spark, log_file, connections=config.table_connections) as engines:
         executor = _Executor(engines)
         master_result = _run_probe("master", executor.start_spark)
         yield master_result
@@ -351,6 +362,11 @@ def _probe_chat_model(settings: ChatModel) -> str:
     with Endpoint(settings) as endpoint:
         complete_chat(endpoint, "Reply with one word.", "Ready?")
     return "The chat model answers."
+
+
+def _probe_webhook_connection(alerts: Alerts) -> str:
+    webhook.find_address(alerts)
+    return f"The connection {alerts.connection!r} holds an address."
 
 
 def _probe_variable(name: str) -> str:

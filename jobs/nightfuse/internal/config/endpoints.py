@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from nightfuse.internal.config.base import Count, Settings, Share, one_of
+from nightfuse.internal.config.connections import ConnectionId, refuse_two_sources
 from nightfuse.internal.config.extensions import CustomReranker
 from nightfuse.internal.rerank.methods import RERANKERS, RerankerTraits
 
@@ -35,6 +36,8 @@ class ModelEndpoint(Settings):
     key_variable: VariableName | None = None
     """The environment variable that holds the API key. No other variable is read. On a cluster, the executors need
     it."""
+    connection: ConnectionId | None = None
+    """The Airflow connection whose password is the API key, in place of `key_variable`."""
     timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 60
     """How long one request may take."""
     concurrency: Annotated[int, Field(ge=1, le=256)] = 8
@@ -51,6 +54,11 @@ class ModelEndpoint(Settings):
         if not _ENDPOINT.fullmatch(address):
             raise ValueError("an endpoint is an address such as https://host/v1, with no login or query in it")
         return address.rstrip("/")
+
+    @model_validator(mode="after")
+    def _require_one_source_of_the_key(self) -> Self:
+        refuse_two_sources(self, "key_variable")
+        return self
 
     @property
     def identity(self) -> object:

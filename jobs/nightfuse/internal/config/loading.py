@@ -1,4 +1,4 @@
-"""Find the config file, read it, and make every path in it absolute."""
+"""Find the config file, read it, make every path in it absolute, and register its connections."""
 
 import os
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from nightfuse.errors import NightfuseError
+from nightfuse.internal import connections
 from nightfuse.internal.config.endpoints import ModelEndpoint
 from nightfuse.internal.config.extensions import locate_extensions
 from nightfuse.internal.config.locations import CLOUD_PREFIXES, validate_location
@@ -117,6 +118,7 @@ def _validate_config(document: Any, folder: Path, source: str) -> Config:
             raise NightfuseError(
                 f"{source}: models.{name}.path lies inside the store. Give the store a folder of its own."
             )
+    connections.register(config.table_connections)  # This looks nothing up, so it is safe while a DAG is parsed.
     return config
 
 

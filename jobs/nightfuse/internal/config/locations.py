@@ -34,7 +34,7 @@ def validate_location(location: str) -> str:
     is_azure = location.startswith("abfss://")
     has_login = ":" in authority or ("@" in authority and not is_azure)
     if has_login or "?" in location:
-        raise ValueError("give credentials and options in the cloud's environment variables, not in the address")
+        raise ValueError("give credentials and options in a connection or environment variables, not in the address")
     if is_azure and not _AZURE_AUTHORITY.fullmatch(authority):
         raise ValueError(f"an address in Azure is written {_AZURE_EXAMPLE}")
     if not authority:

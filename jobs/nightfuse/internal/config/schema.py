@@ -14,10 +14,17 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from nightfuse.internal.config.audit import Audit, ModelAudit
 from nightfuse.internal.config.base import Count, Settings, Share, describe_unknown
+from nightfuse.internal.config.connections import (
+    ConnectionId,
+    ConnectionsByPrefix,
+    assign_connections,
+    refuse_two_sources,
+)
 from nightfuse.internal.config.endpoints import ChatModel, Encoder, JudgeModel, Rerank, VariableName
 from nightfuse.internal.config.extensions import Extension, ExtensionName
 from nightfuse.internal.config.locations import Location, fill_in_night
 from nightfuse.internal.config.ranking import Fusion, ReadOptions, Weighting
+from nightfuse.internal.connections import TableConnections
 
 EngineName = Literal["spark", "local"]
 Label = Annotated[str, Field(min_length=1, max_length=100)]
@@ -161,6 +168,13 @@ class Alerts(Settings):
 
     webhook_variable: VariableName | None = None
     """The environment variable that holds the webhook's address."""
+    connection: ConnectionId | None = None
+    """The Airflow connection that holds the webhook's address, in place of `webhook_variable`."""
+
+    @model_validator(mode="after")
+    def _require_one_source_of_the_address(self) -> Self:
+        refuse_two_sources(self, "webhook_variable")
+        return self
 
 
 class EvaluationSettings(Settings):
@@ -227,8 +241,17 @@ class Serve(Settings):
 class Postgres(Settings):
     """The PostgreSQL sink."""
 
-    url_variable: VariableName
+    url_variable: VariableName | None = None
     """The environment variable that holds the address, such as `postgresql://user:password@host/database`."""
+    connection: ConnectionId | None = None
+    """The Airflow connection to the database, in place of `url_variable`."""
+
+    @model_validator(mode="after")
+    def _require_one_source_of_the_address(self) -> Self:
+        refuse_two_sources(self, "url_variable")
+        if not (self.url_variable or self.connection):
+            raise ValueError("name the database with `connection` or `url_variable`")
+        return self
 
 
 class Sinks(Settings):
@@ -286,6 +309,9 @@ class Config(Settings):
     """The folder, or the address in S3, Google Cloud Storage or Azure, where nightfuse keeps everything."""
     models: Annotated[dict[Annotated[str, AfterValidator(_validate_model_name)], Model], Field(min_length=1)]
     """The models to fuse, by name. A name consists of letters, digits, `_` and `-`, and must not be `fused`."""
+    connections: ConnectionsByPrefix = {}
+    """The Airflow connection for each bucket or folder in an object store, as in `{"s3://bucket/dumps": aws_dumps}`.
+    The longest prefix of an address decides. Without one, the credentials come from the environment."""
     engine: EngineName = "spark"
     """What runs the jobs. `local` uses this machine's cores and needs no Java. Both publish exactly the same rows."""
     schedule: Schedule = Schedule()
@@ -329,6 +355,20 @@ class Config(Settings):
         if self.rerank and self.rerank.custom:
             extensions.append(self.rerank.custom)
         return {extension.fingerprint: extension.folder for extension in extensions}
+
+    @property
+    def locations(self) -> list[str]:
+        """The locations of the store, the dumps, the texts and the judgements."""
+        dumps = [model.path for model in self.models.values()]
+        texts = [location for _, location in self.texts if location]
+        qrels = [self.evaluation.qrels] if self.evaluation else []
+        return [self.store, *dumps, *texts, *qrels]
+
+    @property
+    def table_connections(self) -> TableConnections:
+        """The ids of the connections that this table's jobs use."""
+        reranker = self.rerank.connection if self.rerank else None
+        return TableConnections(self.store, assign_connections(self.connections, self.locations), reranker)
 
     @model_validator(mode="after")
     def _require_consistent_sections(self) -> Self:

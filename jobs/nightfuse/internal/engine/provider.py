@@ -9,6 +9,7 @@ from threading import Thread
 from typing import Self
 
 from nightfuse.internal.config.schema import Spark
+from nightfuse.internal.connections import TableConnections
 from nightfuse.internal.engine.local import LocalEngine
 from nightfuse.internal.engine.protocol import Engine, ProgressCallback, ignore_progress
 from nightfuse.internal.engine.resources import Platform
@@ -26,9 +27,17 @@ class EngineProvider:
         spark: The config's `spark` section.
         log_file: The file that Spark's output is appended to.
         on_progress: Is called with the numbers of finished tasks and of all tasks while a job runs.
+        connections: The Airflow Connections that Spark's executors get, if the jobs belong to a config.
     """
 
-    def __init__(self, spark: Spark, log_file: Path, on_progress: ProgressCallback = ignore_progress) -> None:
+    def __init__(
+        self,
+        spark: Spark,
+        log_file: Path,
+        on_progress: ProgressCallback = ignore_progress,
+        connections: TableConnections | None = None,
+    ) -> None:
+        self._connections = connections
         self.spark = spark
         self.log_file = log_file
         self._on_progress = on_progress
@@ -60,7 +69,7 @@ class EngineProvider:
             self.stop()
         if self._driver is None:
             self._driver = Driver(self.spark, sizing, self.log_file, self._on_progress)
-        return self._driver.create_engine(job)
+        return self._driver.create_engine(job, self._connections)
 
     def stop_in_background(self) -> None:
         """Stop Spark on another thread after the last job, so that it frees its executors while the caller goes on."""

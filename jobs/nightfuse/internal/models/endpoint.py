@@ -22,9 +22,10 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from threading import Event, Lock
 from typing import Any, Literal, Self
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from nightfuse.errors import NightfuseError, TransientError, needs_extra
+from nightfuse.internal import connections
 from nightfuse.internal.config.endpoints import ModelEndpoint
 
 with needs_extra("rag"):
@@ -121,7 +122,7 @@ class Endpoint:
         has_scored: Whether a reranker has had a score from this server yet, which shows that the settings work.
 
     Raises:
-        NightfuseError: The variable that `key_variable` names does not hold a usable key.
+        NightfuseError: The configured variable or connection does not hold a usable key.
     """
 
     def __init__(self, settings: ModelEndpoint, before_request: Callable[[], None] = lambda: None) -> None:
@@ -241,14 +242,22 @@ class Endpoint:
 
 
 def _read_key(settings: ModelEndpoint) -> str:
-    """Return the API key, or an empty string if the config names no variable for it.
+    """Return the API key, or an empty string if the config names no variable or connection for it.
 
     No other variable is read, so a key such as `OPENAI_API_KEY` is never sent to an endpoint that it was not meant for.
     """
-    if not settings.key_variable:
+    if settings.connection:
+        connection = connections.get(settings.connection)
+        host = connection.host if "://" in connection.host else f"//{connection.host}"
+        if connection.host and urlsplit(host).hostname != urlsplit(str(settings.endpoint)).hostname:
+            raise connection.build_error(f"is for another host than {settings.endpoint}. Fix its host, or `endpoint`.")
+        key = connection.password.strip()
+        advice = f"Set the password of {connection} to the key for {settings.endpoint}."
+    elif settings.key_variable:
+        key = os.environ.get(settings.key_variable, "").strip()
+        advice = f"Set the environment variable {settings.key_variable} to the key for {settings.endpoint}."
+    else:
         return ""
-    key = os.environ.get(settings.key_variable, "").strip()
-    advice = f"Set the environment variable {settings.key_variable} to the key for {settings.endpoint}."
     if not key:
         raise NightfuseError(advice)
     if not (key.isascii() and key.isprintable()):
@@ -303,7 +312,7 @@ def _describe_fatal_refusal(refusal: RequestRefusedError) -> str | None:
     # Moderation can answer 403 too, but that concerns only one text.
     if status not in _FATAL_STATUSES or (status == 403 and refusal.is_flagged):
         return None
-    settings_to_check = "`key_variable`" if status in (401, 403) else "`endpoint` and `model`"
+    settings_to_check = "`key_variable` or `connection`" if status in (401, 403) else "`endpoint` and `model`"
     return f"{_FATAL_STATUSES[status]} (HTTP {refusal.status}). Check {settings_to_check}."
 
 

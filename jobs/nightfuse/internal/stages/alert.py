@@ -7,7 +7,6 @@ may succeed and clear the incident. A webhook that cannot be reached is logged, 
 
 import json
 import logging
-import os
 import re
 from contextlib import suppress
 from datetime import date
@@ -120,19 +119,20 @@ def send(alerts: Alerts, table: str | None, incident: Incident) -> bool:
     """Post an incident to the webhook, if the config has one.
 
     Args:
-        alerts: The settings that name the environment variable with the webhook's address.
+        alerts: The settings that name the variable or the connection with the webhook's address.
         table: The table's name, if it has one, which tells several tables' alerts apart.
         incident: What went wrong.
 
     Returns:
         Whether the webhook accepted the alert.
     """
-    variable = alerts.webhook_variable
-    if variable is None:
+    source = alerts.connection or alerts.webhook_variable
+    if source is None:
         return False
-    address = os.environ.get(variable, "").strip()
-    if not address.startswith(("https://", "http://")):
-        log.warning("no alert is sent: the environment variable %s holds no http or https address", variable)
+    try:
+        address = webhook.find_address(alerts)
+    except NightfuseError as error:
+        log.warning("no alert is sent: %s", error)
         return False
     body = _build_body(table, incident)
     try:
@@ -140,7 +140,7 @@ def send(alerts: Alerts, table: str | None, incident: Incident) -> bool:
     except (OSError, ValueError, HTTPException) as error:
         # The address is a secret, and the error's message may contain it, so neither is logged.
         reason = f"status {error.code}" if isinstance(error, HTTPError) else type(error).__name__
-        log.warning("the alert could not be delivered to the webhook in %s: %s", variable, reason)
+        log.warning("the alert could not be delivered to the webhook in %s: %s", source, reason)
         return False
     log.info("told the webhook that the night %s", _describe_kind(incident.kind))
     return True

@@ -1,6 +1,6 @@
 """The script that `spark-submit` starts to do the work of `compact`, `fuse` or `rerank`.
 
-    spark-submit submit.py STAGE RUN_LOCATION MASTER EXTENSION_FOLDERS
+    spark-submit submit.py STAGE RUN_LOCATION MASTER EXTENSION_FOLDERS HANDOVER_FILE
 
 Only an exit code comes back from `spark-submit`. The script therefore saves its error in the store as a `Failure`, and
 the Airflow task that submitted it raises that error again.
@@ -8,9 +8,15 @@ the Airflow task that submitted it raises that error again.
 
 import json
 import logging
+import pickle
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from nightfuse.errors import DumpError, NightfuseError, OutOfMemoryError, Remedy, TransientError
+from nightfuse.internal import connections
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.engine.sizing import Sizing
 from nightfuse.internal.engine.spark import launch
@@ -48,7 +54,19 @@ class Failure(Record):
         return _ERROR_TYPES[self.kind](*self.parts)
 
 
-def main(stage: str, location: str, master: str, extension_folders: str) -> int:
+@contextmanager
+def temporary_handover_file(table: connections.TableConnections) -> Iterator[str]:
+    """Write the connections that the job needs to a file that only this user can reach, and yield its path.
+
+    An argument or an environment variable would show in `ps`. The script deletes the file as soon as it has read it.
+    """
+    with TemporaryDirectory(prefix="nightfuse-") as folder:
+        file = Path(folder, "connections")
+        file.write_bytes(pickle.dumps(connections.prepare_handover(table)))
+        yield str(file)
+
+
+def main(stage: str, location: str, master: str, extension_folders: str, handover_file: str) -> int:
     """Start Spark, and do one stage's work on it.
 
     Args:
@@ -56,6 +74,7 @@ def main(stage: str, location: str, master: str, extension_folders: str) -> int:
         location: The location of the run's record.
         master: The Spark master that the job was submitted to. It is used only in an error message.
         extension_folders: The config's `extension_folders` as JSON, which say what the job may import.
+        handover_file: The path from `temporary_handover_file`.
 
     Returns:
         The exit code, which is 1 if a `Failure` was saved and otherwise 0.
@@ -64,6 +83,9 @@ def main(stage: str, location: str, master: str, extension_folders: str) -> int:
 
     logging.basicConfig(format="%(name)s: %(message)s")
     logging.getLogger("nightfuse").setLevel(logging.INFO)
+    handover = pickle.loads(Path(handover_file).read_bytes())
+    Path(handover_file).unlink()
+    connections.accept(handover)
     run = Run.load(location).with_extensions_from(json.loads(extension_folders))
     job_name = run.job_name(stage)
 
@@ -74,7 +96,7 @@ def main(stage: str, location: str, master: str, extension_folders: str) -> int:
     with SparkSession.builder.appName(f"nightfuse {job_name}").getOrCreate() as spark:
         failure_file.delete()
         try:
-            _plan_and_work(stage, run, SparkEngine(spark, job_name))
+            _plan_and_work(stage, run, SparkEngine(spark, job_name, handover))
         except NightfuseError as error:
             failure_file.save(Failure.from_error(error))
             return 1

@@ -1,5 +1,7 @@
 """Post a message to a webhook over HTTP, with retries. The module `alert` decides what to send, and when."""
 
+import os
+import re
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -10,12 +12,60 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, Request, build_opener
 
+from nightfuse.errors import NightfuseError
+from nightfuse.internal import connections
+from nightfuse.internal.config.schema import Alerts
+from nightfuse.internal.connection_sources import Connection
+
 # The night's run waits for its alert, so these limits keep a slow or failing webhook from delaying it for long.
 _TIMEOUT_SECONDS = 10
 _RETRY_PAUSES_SECONDS = (1, 2, 4)
 _LONGEST_PAUSE_SECONDS = 60
 
+_SCHEMES = ("https://", "http://")
 _RETRIED_CLIENT_ERRORS = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+
+
+def find_address(alerts: Alerts) -> str:
+    """Return the webhook's address, which is a secret. The settings must name a connection or a variable.
+
+    Raises:
+        NightfuseError: The connection or the variable holds no usable address.
+    """
+    if alerts.connection:
+        return _read_address(connections.get(alerts.connection))
+    address = os.environ.get(str(alerts.webhook_variable), "").strip()
+    if not address.startswith(_SCHEMES):
+        raise NightfuseError(f"the environment variable {alerts.webhook_variable} holds no http or https address")
+    return address
+
+
+def _read_address(connection: Connection) -> str:
+    """Return the address in a connection's password, or else the one that Airflow's Slack or HTTP hook would use."""
+    advice = "Put the webhook's whole address into the connection's password."
+    password = connection.password.strip()
+    if password.startswith(_SCHEMES):
+        return password
+    if connection.type == "slackwebhook" and password:
+        host = connection.host or "hooks.slack.com/services"
+        base = host if host.startswith(_SCHEMES) else f"{connection.schema or 'https'}://{host}"
+        return f"{base.rstrip('/')}/{password.lstrip('/')}"
+
+    connection.require_only_extras([], advice)
+    if connection.login or password:
+        raise connection.build_error(f"has a login or a password, which nightfuse does not send. {advice}")
+    if not connection.host:
+        raise connection.build_error(f"holds no address. {advice}")
+    # The schema is the scheme, except in a connection that was given as a URI, where it is the path.
+    if connection.schema in ("http", "https"):
+        scheme, path = connection.schema, ""
+    else:
+        scheme = "https" if connection.type == "https" else "http"
+        path = f"/{connection.schema}" if connection.schema else ""
+    base = connection.host if connection.host.startswith(_SCHEMES) else f"{scheme}://{connection.host}"
+    if connection.port:
+        base = re.sub("//[^/]*", rf"\g<0>:{connection.port}", base, count=1)
+    return base + path
 
 
 def post_json(address: str, body: bytes) -> None:

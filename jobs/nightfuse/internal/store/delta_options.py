@@ -55,9 +55,9 @@ def options_for(table: str) -> dict[str, str]:
         return {}
     options = clouds.resolve(table)[0].delta_options
     if table.startswith("s3://"):
-        return _build_s3_overrides(options["region"]) | options
+        return _build_s3_overrides(options) | options
     if table.startswith("gs://"):
-        return _build_google_overrides() | options
+        return _build_google_overrides(options) | options
     # An Azure address has the form abfss://container@account.dfs.core.windows.net/path.
     account = re.split("[@.]", table)[1]
     return _build_azure_overrides(account) | options
@@ -78,14 +78,14 @@ def _refuse_variables(variables: list[str]) -> None:
         )
 
 
-def _build_s3_overrides(region: str) -> dict[str, str]:
+def _build_s3_overrides(options: dict[str, str]) -> dict[str, str]:
     """Overrule each unprefixed variable with its `AWS_` counterpart, or else with the default."""
     overrides = {"skip_signature": "false"}
     for name, default in _S3_DEFAULTS.items():
         if _find_variables(name):
             overrides[name] = os.environ.get(f"AWS_{name.upper()}", default)
     if _find_variables("endpoint", "endpoint_url", "aws_endpoint"):
-        overrides["endpoint"] = clouds.aws_endpoint(region)
+        overrides["endpoint"] = clouds.aws_endpoint(options["region"])
     if _find_variables("token", "session_token", "aws_token"):
         # delta-rs has no value for "no token". AWS profiles and roles ignore this option.
         overrides["token"] = os.environ.get("AWS_SESSION_TOKEN", "")
@@ -102,17 +102,20 @@ def _build_s3_overrides(region: str) -> dict[str, str]:
         _refuse_variables(_find_variables("server_side_encryption"))
     key_ids = _find_variables("access_key_id")
     secrets = _find_variables("secret_access_key")
-    if key_ids and secrets and "access_key_id" not in overrides:
+    if key_ids and secrets and "access_key_id" not in overrides | options:
         _refuse_variables(key_ids + secrets)
     return overrides
 
 
-def _build_google_overrides() -> dict[str, str]:
+def _build_google_overrides(options: dict[str, str]) -> dict[str, str]:
     """Overrule the `GOOGLE_` variables that Arrow does not read, so that the log and the files use one account."""
     overrides = {"skip_signature": "false"}
     if "GOOGLE_BASE_URL" in os.environ:
         overrides["base_url"] = os.environ.get("STORAGE_EMULATOR_HOST") or "https://storage.googleapis.com"
-    if credentials := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+    if "service_account_key" in options:
+        # A key takes precedence over application credentials, but delta-rs fails if it also finds a key's path.
+        _refuse_variables(_find_variables("google_service_account", "google_service_account_path"))
+    elif credentials := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
         overrides["application_credentials"] = credentials
     else:
         _refuse_variables(

@@ -22,6 +22,7 @@ from typing import Any
 
 from nightfuse.errors import NightfuseError, OutOfMemoryError, TransientError
 from nightfuse.internal.config.schema import Spark
+from nightfuse.internal.connections import TableConnections, prepare_handover
 from nightfuse.internal.engine.protocol import Batches, Engine, Packet, ProgressCallback, T, Tasks, ignore_progress
 from nightfuse.internal.engine.sizing import Sizing
 from nightfuse.internal.engine.spark import driver_process, launch
@@ -66,9 +67,9 @@ class Driver:
             self._start_session(settings, address)
         log.info("started in %.1f s", time.monotonic() - started_at)
 
-    def create_engine(self, job: str) -> Engine:
+    def create_engine(self, job: str, connections: TableConnections | None = None) -> Engine:
         """Return an engine that runs on this driver. The job's name appears in error messages and in Spark's UI."""
-        return _RemoteEngine(self, job)
+        return _RemoteEngine(self, job, connections)
 
     def send_request(self, job: str, request: StartRequest | EngineCall) -> Any:
         """Send a request to the child process, report its progress, and return its result.
@@ -119,6 +120,7 @@ class _RemoteEngine:
 
     driver: Driver
     job: str
+    connections: TableConnections | None
 
     def count_task_slots(self) -> int:
         return self._call("count_task_slots")
@@ -135,7 +137,8 @@ class _RemoteEngine:
         return self._call("join", wanted, texts, receive)
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        return self.driver.send_request(self.job, EngineCall(self.job, method, arguments))
+        handover = prepare_handover(self.connections) if self.connections else None
+        return self.driver.send_request(self.job, EngineCall(self.job, method, arguments, handover))
 
 
 def _build_child_environment(settings: Spark) -> dict[str, str]:

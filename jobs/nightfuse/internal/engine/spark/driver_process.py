@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from nightfuse.errors import NightfuseError
+from nightfuse.internal.connections import Handover
 from nightfuse.internal.engine.spark import launch
 
 _PROGRESS_INTERVAL_SECONDS = 0.25
@@ -36,6 +37,7 @@ class EngineCall(NamedTuple):
     job: str
     method: str
     arguments: tuple
+    handover: Handover | None
 
 
 class Progress(NamedTuple):
@@ -70,7 +72,7 @@ def serve_requests(pipe: Connection) -> None:
     has_started = not isinstance(spark, NightfuseError)
 
     def call_engine(call: EngineCall) -> Any:
-        return getattr(SparkEngine(spark, call.job), call.method)(*call.arguments)
+        return getattr(SparkEngine(spark, call.job, call.handover), call.method)(*call.arguments)
 
     try:
         # After a failed start this process also waits, so that the parent can still find and kill its JVM.

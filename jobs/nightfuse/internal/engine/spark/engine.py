@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from nightfuse.errors import NightfuseError
+from nightfuse.internal import connections
 from nightfuse.internal.engine.protocol import Batches, Packet, T, Tasks, classify_job_failure
 from nightfuse.internal.engine.resources import ASSUMED_CONNECT_SLOTS
 from nightfuse.internal.engine.spark.packets import (
@@ -45,9 +46,11 @@ class SparkEngine:
     Args:
         spark: A classic session or a Spark Connect session.
         job: The job's name, for error messages and Spark's UI.
+        handover: The Airflow Connections that the tasks may use.
     """
 
-    def __init__(self, spark: "SparkSession", job: str) -> None:
+    def __init__(self, spark: "SparkSession", job: str, handover: connections.Handover | None = None) -> None:
+        self._handover = handover
         self._spark = spark
         self._job = job
         # Without a description, Spark's UI cannot tell the jobs apart. `setJobDescription` does not work with Connect,
@@ -73,22 +76,29 @@ class SparkEngine:
         the same disk there, so passing the data through the JVM would only copy it.
         """
         with self._open_scratch_folder() as scratch_folder:
-            packets = map_in_arrow(self._distribute_tasks(senders), partial(_send, scratch_folder), PACKET_SCHEMA)
+            packets = self._map_in_arrow(self._distribute_tasks(senders), partial(_send, scratch_folder), PACKET_SCHEMA)
             by_bucket = packets.repartition(buckets, "route")
             return self._process_partitions(by_bucket, buckets, partial(_receive, scratch_folder, receive))
 
     def join(self, wanted: Tasks[Batches], texts: Tasks[Batches], receive: Callable[[int, Batches], T]) -> list[T]:
         """Join the wanted keys with the texts in Spark, and call `receive` with each bucket's rows."""
         partitions = max(len(wanted), len(texts))
-        key_rows = map_in_arrow(
+        key_rows = self._map_in_arrow(
             self._distribute_tasks(wanted), _produce_routed_keys, "key string, bucket int, route int"
         )
-        text_rows = map_in_arrow(self._distribute_tasks(texts), _run_producing_tasks, "key string, text string")
+        text_rows = self._map_in_arrow(self._distribute_tasks(texts), _run_producing_tasks, "key string, text string")
         key_rows = key_rows.repartition(partitions, "key")
         # Spark estimates a side's size from its short list of tasks. Without the hint it would broadcast the corpus.
         text_rows = text_rows.repartition(partitions, "key").hint("merge")
         by_bucket = key_rows.join(text_rows, "key", "left").repartition(len(wanted), "route")
         return self._process_partitions(by_bucket, len(wanted), receive)
+
+    def _map_in_arrow(self, frame: "DataFrame", function: Callable[[Batches], Batches], schema: Any) -> "DataFrame":
+        """Apply `map_in_arrow`, and send the connections along as part of the function.
+
+        Spark shows its settings in logs and in its UI, and writes rows to shuffle files. It does neither with this.
+        """
+        return map_in_arrow(frame, partial(_call_with_connections, self._handover, function), schema)
 
     def _is_connect(self) -> bool:
         return not hasattr(self._spark, "sparkContext")
@@ -122,7 +132,9 @@ class SparkEngine:
             NightfuseError: `process` raised this error, or the Spark job failed.
         """
         try:
-            rows = map_in_arrow(frame, partial(_process_partition, process), "bucket int, result binary").collect()
+            rows = self._map_in_arrow(
+                frame, partial(_process_partition, process), "bucket int, result binary"
+            ).collect()
         except Exception as error:
             error_text = _format_spark_error(error)
             # The whole text goes to Spark's log, since the raised error keeps only one line of it.
@@ -149,6 +161,14 @@ def _format_spark_error(error: Exception) -> str:
     if isinstance(error, ConnectionError) or "str() failed" in text:
         return "Py4JNetworkError: the JVM is gone"
     return text
+
+
+def _call_with_connections(
+    handover: connections.Handover | None, function: Callable[[Batches], Batches], batches: Batches
+) -> Batches:
+    """Call a function in a Python worker, which first forgets the connections of any job that it ran before."""
+    connections.accept(handover)
+    return function(batches)
 
 
 def _process_partition(process: Callable[[int, Batches], Any], batches: Batches) -> Iterator[pa.RecordBatch]:

@@ -11,8 +11,6 @@ The view itself is never dropped, so its owner, its grants and the views built o
 sink's state, by which a sync also recognises a view that was renamed (`catalog`).
 """
 
-import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,7 +26,7 @@ with needs_extra("postgres"):
     import psycopg
     from psycopg import sql
 
-    from nightfuse.internal.sinks.postgres import access, catalog, tables
+    from nightfuse.internal.sinks.postgres import access, catalog, connecting, tables
     from nightfuse.internal.sinks.postgres.catalog import KINDS, Relation, Target, new_table_name
 
 # The texts are joined by CASE because, under row-level security, PostgreSQL uses no index for a join by coalesce().
@@ -44,9 +42,6 @@ _ID_COUNTS = pa.schema({"doc_id": pa.string(), "chunk_id": pa.string(), "rows": 
 _IDS_PER_BATCH = 100_000
 # The attempts are a second apart, so a reader's transaction gets over half a minute to end.
 _SWAP_ATTEMPTS = 30
-_CONNECTION_FAILURES = re.compile(
-    "connection refused|timeout expired|authentication failed|does not exist|resolve host|no password supplied"
-)
 
 
 @contextmanager
@@ -63,7 +58,7 @@ def opened(settings: Postgres, view_name: str) -> Iterator["PostgresSink"]:
     Raises:
         NightfuseError: The database cannot be reached, or it refuses a statement.
     """
-    connection = _connect(settings.url_variable)
+    connection = connecting.connect(settings)
     try:
         with connection:
             # Each statement has to see what the sync that we waited for has committed.
@@ -79,20 +74,6 @@ def opened(settings: Postgres, view_name: str) -> Iterator["PostgresSink"]:
         ) from None
     except psycopg.Error as error:
         raise NightfuseError(f"PostgreSQL says: {error.diag.message_primary or 'the connection was lost'}.") from None
-
-
-def _connect(url_variable: str) -> psycopg.Connection:
-    """Connect to the database whose URL is in this environment variable."""
-    url = os.environ.get(url_variable, "").strip()
-    if not url:
-        raise NightfuseError(f"the environment variable {url_variable} is empty.")
-    try:
-        return psycopg.connect(url, connect_timeout=10, client_encoding="utf8", application_name="nightfuse")
-    except psycopg.Error as error:
-        # The driver's message may quote the password, so only a known phrase from it is passed on.
-        phrase = _CONNECTION_FAILURES.search(str(error).lower())
-        cause = phrase[0] if phrase else "check the address"
-        raise NightfuseError(f"cannot connect to the address in {url_variable} ({cause}).") from None
 
 
 class PostgresSink(Sink):
