@@ -177,7 +177,7 @@ class LocalAirflow:
 
     def _remove_unlisted_tables(self) -> None:
         """Remove the DAGs of tables that only an earlier start has named, so that they stop publishing."""
-        for name in installer.find_installed_tables(self.home / "plugins"):
+        for name in installer.find_installed_tables(self.home / "dags"):
             if name not in self._config_by_name:
                 installer.uninstall(name, self.home / "dags", self.home / "plugins")
 

@@ -9,16 +9,15 @@ from __future__ import annotations
 
 import logging
 from datetime import timedelta
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, BaseSensorOperator, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from nightfuse.project import Project
 from nightfuse_airflow import links
-from nightfuse_airflow.outcomes import no_retry_on_bad_input, set_asset_event, skip_task, skip_task_if
+from nightfuse_airflow.outcomes import no_retry_on_bad_input, resume_run, set_asset_event, skip_task, skip_task_if
 from nightfuse_airflow.stage_runner import StageRunner
+from nightfuse_airflow.table import Table
 
 if TYPE_CHECKING:
     from nightfuse.night_run import NightRun
@@ -35,7 +34,7 @@ class DumpSensor(BaseSensorOperator):
     can do without the dump.
 
     Args:
-        config_path: The table's config file.
+        table: The table that the run belongs to.
         run_location: The output of the task `resolve_night`.
         model: The model's name.
         **kwargs: The arguments of `BaseSensorOperator`.
@@ -43,15 +42,15 @@ class DumpSensor(BaseSensorOperator):
 
     template_fields = ("run_location",)
 
-    def __init__(self, *, config_path: str, run_location: Any, model: str, **kwargs: Any) -> None:
+    def __init__(self, *, table: Table, run_location: Any, model: str, **kwargs: Any) -> None:
         super().__init__(mode="reschedule", poke_interval=_SECONDS_BETWEEN_POKES, **kwargs)
-        self.config_path = config_path
+        self.table = table
         self.run_location = run_location
         self.model = model
 
     def poke(self, context: Context) -> bool:
         """Return whether the dump is complete or the deadline has passed."""
-        return Project(self.config_path).resume_run(self.run_location).is_wait_over(self.model)
+        return resume_run(self.table, self.run_location).is_wait_over(self.model)
 
 
 class _RunOperator(BaseOperator):
@@ -61,18 +60,17 @@ class _RunOperator(BaseOperator):
     an engine only to catch up, which means fusing the night again when they are cleared after a dump was fixed.
 
     Args:
-        config_path: The table's config file.
+        table: The table that the run belongs to.
         run_location: The output of the task `resolve_night`.
-        timeout_minutes: How long one attempt may take.
         **kwargs: The arguments of `BaseOperator`.
     """
 
     template_fields = ("run_location",)
 
-    def __init__(self, *, config_path: str, run_location: Any, timeout_minutes: float, **kwargs: Any) -> None:
-        kwargs.setdefault("execution_timeout", timedelta(minutes=timeout_minutes))
+    def __init__(self, *, table: Table, run_location: Any, **kwargs: Any) -> None:
+        kwargs.setdefault("execution_timeout", timedelta(minutes=table.config.spark.timeout_minutes))
         super().__init__(**kwargs)
-        self.config_path = config_path
+        self.table = table
         self.run_location = run_location
         self._stage_runner = StageRunner()
 
@@ -82,18 +80,19 @@ class _RunOperator(BaseOperator):
 
 
 class EngineStageOperator(_RunOperator):
-    """Runs the stage that its task id names: `compact`, `fuse` or `rerank`."""
+    """Runs one of the stages `compact`, `fuse` and `rerank`, which also gives the task its id."""
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, *, stage: str, **kwargs: Any) -> None:
         # Backfills ignore the DAG's `max_active_runs`, so only a limit on the task keeps the number of JVMs low.
         kwargs.setdefault("max_active_tis_per_dag", 1)
-        super().__init__(**kwargs)
+        super().__init__(task_id=stage, **kwargs)
+        self.stage = stage
 
     @no_retry_on_bad_input()
     def execute(self, context: Context) -> None:
         """Run the stage, or skip the task if the stage has nothing to do."""
-        run = Project(self.config_path).resume_run(self.run_location)
-        skip = self._stage_runner.run_stage(run, self.task_id)
+        run = resume_run(self.table, self.run_location)
+        skip = self._stage_runner.run_stage(run, self.stage)
         if skip:
             raise AirflowSkipException(str(skip))
 
@@ -111,7 +110,7 @@ class AuditOperator(_RunOperator):
     @no_retry_on_bad_input()
     def execute(self, context: Context) -> None:
         """Audit the release, or skip the task if nothing was fused and there is no preview to show."""
-        run = Project(self.config_path).resume_run(self.run_location)
+        run = resume_run(self.table, self.run_location)
         if _is_repeated(context):
             has_caught_up = self._stage_runner.catch_up(run)
             if not has_caught_up:
@@ -146,16 +145,15 @@ class PublishOperator(_RunOperator):
     operator_extra_links = (links.ReportLink(),)
     report_path: str | None = None
 
-    def __init__(self, *, config_path: str, **kwargs: Any) -> None:
-        super().__init__(config_path=config_path, on_success_callback=partial(_mark_announced, config_path), **kwargs)
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
         self._lineage_inputs: list[str] = []
         self._lineage_outputs: list[str] = []
 
     @no_retry_on_bad_input()
     def execute(self, context: Context) -> None:
         """Publish the release, and describe it in the Asset event."""
-        project = Project(self.config_path)
-        run = project.resume_run(self.run_location)
+        run = resume_run(self.table, self.run_location)
         try:
             if _is_repeated(context):
                 has_caught_up = self._stage_runner.catch_up(run)
@@ -168,7 +166,7 @@ class PublishOperator(_RunOperator):
         if release and run.is_announced():
             skip_task(f"This run has already published and announced release {release.release_id}.")
         skip_task_if(run.publish())
-        set_asset_event(context, project.describe_change(run.night, "publish"))
+        set_asset_event(context, self.table.open_project().describe_change(run.night, "publish"))
 
         assert release is not None
         self._lineage_inputs = [lists_record.inputs.path for lists_record in release.input_lists.values()]
@@ -196,16 +194,6 @@ def _find_report_path(run: NightRun) -> str | None:
     """Return the path of the report on the release that the run has audited or found up to date, if there is one."""
     release = run.release() or run.find_up_to_date_release()
     return links.report_path(run.record.table, run.night, release.report_name) if release else None
-
-
-def _mark_announced(config_path: str, context: Context) -> None:
-    """Record that the Asset event was sent, so that a cleared `publish` does not send it again.
-
-    This is a success callback because Airflow sends the event only after `execute` has returned. If a worker dies in
-    between, the retry must still send it.
-    """
-    run_location = context["ti"].xcom_pull(task_ids="resolve_night")
-    Project(config_path).resume_run(run_location).mark_announced()
 
 
 def _to_lineage_dataset(location: str) -> Any:

@@ -15,11 +15,13 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from nightfuse.errors import NightfuseError, TransientError
-from nightfuse.project import Project
-from nightfuse_airflow.trigger_form import PREVIEW_REPUBLISH_TITLE, find_requested_night, format_remedy
+from nightfuse_airflow.trigger_form import PREVIEW_REPUBLISH_TITLE, format_remedy
 
 if TYPE_CHECKING:
+    from nightfuse.night_run import NightRun
     from nightfuse.results import Skip
+    from nightfuse_airflow.run_request import RequestSource
+    from nightfuse_airflow.table import Table
 
 log = logging.getLogger("nightfuse.airflow")
 failure_log = logging.getLogger("nightfuse.failure")
@@ -29,6 +31,13 @@ def skip_task(reason: str) -> NoReturn:
     """End the running task as skipped, and write the reason to its log."""
     log.info("%s", reason)
     raise AirflowSkipException(reason)
+
+
+def resume_run(table: Table, run_location: str | None) -> NightRun:
+    """Return the run that the task `resolve_night` began, or skip the running task if that task began none."""
+    if run_location is None:
+        skip_task("No run was started, because `resolve_night` failed or was skipped.")
+    return table.open_project().resume_run(run_location)
 
 
 def skip_task_if(skip: Skip | None, is_dry_run: bool = False) -> None:
@@ -83,33 +92,49 @@ def no_retry_on_bad_input() -> Iterator[None]:
         raise AirflowFailException(message) from reworded
 
 
-def record_task_failure(config_path: str, context: Context) -> None:
-    """Record why a task of the nightly DAG failed. Airflow calls this once the task has no retries left.
+def mark_announced(table: Table, first_task_id: str, context: Context) -> None:
+    """Record that the Asset event was sent, so that a cleared `publish` does not send it again.
+
+    This is a success callback because Airflow sends the event only after `execute` has returned. If a worker dies in
+    between, the retry must still send it.
+
+    Args:
+        table: The table that was published.
+        first_task_id: The id of the task `resolve_night`, which has a prefix in a task group.
+        context: The context of the task `publish`.
+    """
+    resume_run(table, context["ti"].xcom_pull(task_ids=first_task_id)).mark_announced()
+
+
+def record_task_failure(table: Table, source: RequestSource, first_task_id: str, context: Context) -> None:
+    """Record why one of a night's tasks failed. Airflow calls this once the task has no retries left.
 
     A run sends one alert, however many of its tasks fail. The task `report` normally sends it, so this callback does
     so only if `report` cannot.
 
     Args:
-        config_path: The table's config file.
+        table: The table that the task belongs to.
+        source: Where in the DAG run the requested night is.
+        first_task_id: The id of the task `resolve_night`, which has a prefix in a task group.
         context: The failed task's context.
     """
     from nightfuse.night_run import send_start_failure_alert
 
-    project = Project(config_path)
+    project = table.open_project()
     task_instance = context["ti"]
     cause = getattr(context.get("exception"), "__cause__", None)
     # The text of another library's error could hold a secret, so it stays out of the alert.
     failure = cause if isinstance(cause, NightfuseError) else f"The task {task_instance.task_id} failed; see its log."
 
     with suppress(NightfuseError, OSError):  # The store itself may be what has failed.
-        run_location = task_instance.xcom_pull(task_ids="resolve_night")
+        run_location = task_instance.xcom_pull(task_ids=first_task_id)
         if run_location:
             run = project.resume_run(run_location)
             run.record_failure(failure)
-            if task_instance.task_id in ("report", "vacuum"):  # No `report` task follows these two.
+            if task_instance.task_id.rpartition(".")[2] in ("report", "vacuum"):  # No `report` follows these two.
                 run.send_alert()
             return
-    if task_instance.task_id == "resolve_night":
+    if task_instance.task_id == first_task_id:
         dag_run = context["dag_run"]
-        night = find_requested_night(dag_run.conf or {}, is_backfill=dag_run.run_type == "backfill")
+        night = source.find_requested_night(context)
         send_start_failure_alert(project.config, dag_run.logical_date or dag_run.run_after, failure, night)

@@ -1,6 +1,6 @@
 """The tasks of nightfuse's DAGs that are plain functions. The others are classes in `operators`.
 
-Every task takes `config_path`, the table's config file, and calls `Project` or `NightRun`. In the nightly DAG,
+Every task takes `table`, which stands for the config file, and calls `Project` or `NightRun`. In the nightly DAG,
 `resolve_night` begins a run and returns the location of its record in the store. The later tasks receive that as
 `run_location`. It is all that passes between them, because each stage leaves its results in the store.
 """
@@ -11,13 +11,12 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context, get_current_context, task
-from airflow.sdk.exceptions import AirflowSkipException
 
 from nightfuse.errors import IncompleteError, NightfuseError
-from nightfuse.project import Project
-from nightfuse_airflow import trigger_form
-from nightfuse_airflow.outcomes import no_retry_on_bad_input, set_asset_event, skip_task, skip_task_if
+from nightfuse_airflow.outcomes import no_retry_on_bad_input, resume_run, set_asset_event, skip_task, skip_task_if
+from nightfuse_airflow.run_request import RequestSource
 from nightfuse_airflow.spark_connection import resolve_spark_settings
+from nightfuse_airflow.table import Table
 
 if TYPE_CHECKING:
     from nightfuse.results import BlockResult
@@ -29,61 +28,57 @@ _BLOCK_FORM_FIELDS = {"doc_ids", "prefix", "reason", "action"}
 
 @task
 @no_retry_on_bad_input()
-def resolve_night(config_path: str, is_preview: bool) -> str:
+def resolve_night(table: Table, source: RequestSource, night: Any = None) -> str:
     """Begin a run: choose its night, and freeze the config's settings together with the trigger form's.
 
     Args:
-        config_path: The table's config file.
-        is_preview: Whether to make it a dry run, which publishes nothing.
+        table: The table to publish.
+        source: Where in the DAG run the night and the options are.
+        night: The night that the DAG's author has chosen, if any.
 
     Returns:
         The run's location.
     """
-    project = Project(config_path)
-    dag_run = get_current_context()["dag_run"]
-    is_backfill = dag_run.run_type == "backfill"
-    options = trigger_form.parse_conf(project.config, dag_run.conf or {}, is_backfill)
-    if is_preview:
-        options["dry_run"] = True
+    project = table.open_project()
+    context = get_current_context()
+    dag_run = context["dag_run"]
+    options = source.read_options(project.config, context, night)
     scheduled_for = dag_run.logical_date or dag_run.run_after  # A triggered run may have no logical date.
-    return project.start_run(options, scheduled_for=scheduled_for, may_wait=not is_backfill).location
+    return project.start_run(options, scheduled_for=scheduled_for, may_wait=dag_run.run_type != "backfill").location
 
 
 @task
 @no_retry_on_bad_input()
-def ingest(config_path: str, run_location: Any, model: str) -> None:
+def ingest(table: Table, run_location: Any, model: str) -> None:
     """List one model's dump (its files of hits for the night), and check a sample of it."""
-    Project(config_path).resume_run(run_location).ingest([model])
+    resume_run(table, run_location).ingest([model])
 
 
 @task
 @no_retry_on_bad_input()
-def size(config_path: str, run_location: Any) -> None:
+def size(table: Table, run_location: Any) -> None:
     """Choose the number of buckets (groups of queries) and the memory, from the dumps' size and the resources."""
-    run = Project(config_path).resume_run(run_location)
+    run = resume_run(table, run_location)
     run.size(resolve_spark_settings(run))
 
 
 @task
 @no_retry_on_bad_input()
-def sync(config_path: str, run_location: Any) -> None:
+def sync(table: Table, run_location: Any) -> None:
     """Load the live release into the sinks, such as PostgreSQL. If that fails, the task `report` sends the alert."""
-    project = Project(config_path)
-    if project.resume_run(run_location).record.dry_run:
+    if resume_run(table, run_location).record.dry_run:
         skip_task("A dry run changes no sink.")
-    project.sync(alert=False)
+    table.open_project().sync(alert=False)
 
 
 @task
 @no_retry_on_bad_input()
-def report(config_path: str, run_location: Any) -> None:
+def report(table: Table, run_location: Any) -> None:
     """Write the release's report, send any alert, and mark the run as ended.
 
     This task sends the alert and ends the run because its trigger rule is `all_done`, so it also runs after a failure.
     """
-    if run_location is None:
-        raise AirflowSkipException("The run did not start, because `resolve_night` failed.")
-    run = Project(config_path).resume_run(run_location)
+    run = resume_run(table, run_location)
     try:
         skip_task_if(run.report())
     finally:
@@ -92,17 +87,30 @@ def report(config_path: str, run_location: Any) -> None:
 
 @task
 @no_retry_on_bad_input()
-def vacuum(config_path: str, run_location: Any) -> None:
+def vacuum(table: Table, run_location: Any) -> None:
     """Delete expired files from the store."""
-    Project(config_path).resume_run(run_location).vacuum()
+    resume_run(table, run_location).vacuum()
+
+
+@task(multiple_outputs=True)
+@no_retry_on_bad_input()
+def result(table: Table, run_location: Any) -> dict[str, Any]:
+    """Tell the tasks after a `NightfuseTaskGroup` which release the night has now. They are skipped if it has none."""
+    run = resume_run(table, run_location)
+    if run.record.dry_run:
+        skip_task("A dry run publishes nothing.")
+    change = table.open_project().describe_change(run.night, "publish")
+    if change["release_id"] is None:
+        skip_task(f"The night {run.night} was withdrawn, and is not published again unless you ask for it.")
+    return change
 
 
 # If the commit had already succeeded, a retry would roll back a second release.
 @task(retries=0)
 @no_retry_on_bad_input()
-def rollback(config_path: str) -> None:
+def rollback(table: Table) -> None:
     """Roll back, withdraw or only announce the night in the rollback DAG's form, and tell the consumers."""
-    project = Project(config_path)
+    project = table.open_project()
     context = get_current_context()
     night = context["params"]["night"]
     action = context["params"]["action"]
@@ -119,16 +127,16 @@ def rollback(config_path: str) -> None:
 
 @task(task_id="sync")
 @no_retry_on_bad_input()
-def sync_after_rollback(config_path: str) -> None:
+def sync_after_rollback(table: Table) -> None:
     """Load the live release into the sinks. The rollback DAG has no `report`, so this task sends its own alert."""
-    Project(config_path).sync(alert=_is_last_try(get_current_context()))
+    table.open_project().sync(alert=_is_last_try(get_current_context()))
 
 
 @task
 @no_retry_on_bad_input()
-def block(config_path: str) -> None:
+def block(table: Table) -> None:
     """Block or unblock the documents in the block DAG's form, update the sinks, and tell the consumers."""
-    project = Project(config_path)
+    project = table.open_project()
     context = get_current_context()
     params = context["params"]
     # Airflow accepts any key, so with a misspelt `action` the task would block what it was meant to unblock.

@@ -1,51 +1,47 @@
 """The FastAPI app that serves nightfuse's pages in Airflow's UI: the routes, who may see them, and the error pages.
 
-Airflow's API server mounts the app at `/nightfuse`. Each installed config defines one table of rankings. The table
+Airflow's API server mounts the app at `/nightfuse`. Each config defines one table of rankings. The table
 whose config has no `name` has its pages right there, and each other table has them under `/tables/NAME`. A user may see
-a table's pages if they may read its nightly DAG. The pages' content comes from `nightfuse.internal.pages`.
+a table's pages if they may read a DAG that publishes it.
+The pages' content comes from `nightfuse.internal.pages`.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import date
 from http import HTTPStatus
-from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlencode
 
-from airflow.api_fastapi.app import get_auth_manager
-from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
-from airflow.api_fastapi.auth.managers.models.resource_details import DagDetails
+import httpx
 from airflow.api_fastapi.core_api.security import GetUserDep
 from fastapi import APIRouter, Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from starlette.exceptions import HTTPException
 
-from nightfuse import Project
 from nightfuse.errors import DamagedError, NightfuseError, TransientError
-from nightfuse.internal.config.schema import name_prefix
 from nightfuse.internal.pages.front import render_front_page
 from nightfuse.internal.pages.pinned_project import PinnedProject
 from nightfuse.internal.pages.query import MAX_HITS, QueryForm, render_query_page
 from nightfuse.internal.pages.release import read_stand_alone_report, render_release_page
 from nightfuse.internal.pages.site import SiteLinks, render_page
-from nightfuse_airflow import installer
 from nightfuse_airflow.links import PREFIX, table_path
+from nightfuse_airflow.table_directory import ListedTable, list_tables
 
 _router = APIRouter(default_response_class=HTMLResponse)
 
 
-def create_app(plugins: Path) -> FastAPI:
+def create_app(airflow_app: FastAPI) -> FastAPI:
     """Create the app.
 
     Args:
-        plugins: Airflow's plugins folder, in which `nightfuse airflow install` leaves a file for each table. The folder
-            is read for each request, so a new table needs no restart.
+        airflow_app: The app of Airflow's API server. It is asked for the tables on each request, so a new table needs
+            no restart.
     """
     # FastAPI's documentation pages are turned off, because they could not ask for a login.
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
-    app.state.plugins = plugins
+    app.state.airflow_app = airflow_app
     for error_type in (NightfuseError, OSError, HTTPException, RequestValidationError):
         app.add_exception_handler(error_type, _respond_to_error)
     app.include_router(_router)
@@ -76,15 +72,29 @@ class _Table:
     site: SiteLinks
 
 
-def _open_table(request: Request, user: GetUserDep) -> _Table:
-    """Check the user's access to the table that the address names, and load its config.
+async def _list_readable_tables(request: Request, user: GetUserDep) -> dict[str | None, ListedTable]:
+    """Ask Airflow's REST API, inside this process, for the tables that the user may see.
 
-    Every route must depend on this function. Airflow requires no login for a plugin's routes unless they ask for the
-    user, as the parameter `user` does.
+    Airflow requires no login for a plugin's routes unless they ask for the user, as the parameter `user` does.
     """
+    credentials = {name: request.headers[name] for name in ("authorization", "cookie") if name in request.headers}
+    api_url = f"{request.url.scheme}://{request.url.netloc}{_get_airflow_root(request)}/api/v2/"
+    transport = httpx.ASGITransport(request.app.state.airflow_app)
+    async with httpx.AsyncClient(transport=transport, base_url=api_url, headers=credentials) as api:
+        try:
+            return await list_tables(api)
+        except httpx.HTTPStatusError as error:
+            if error.response.status_code == HTTPStatus.FORBIDDEN:  # The user may read no DAG at all.
+                return {}
+            raise TransientError(f"Airflow could not list its DAGs (HTTP {error.response.status_code}).") from None
+
+
+def _open_table(
+    request: Request, tables: Annotated[dict[str | None, ListedTable], Depends(_list_readable_tables)]
+) -> _Table:
+    """Check the user's access to the table that the address names. Every route must depend on this function."""
     app_root = request.scope["root_path"]
-    config_paths = _find_config_paths(request.app.state.plugins)
-    readable_roots = {name: app_root + table_path(name) for name in config_paths if _may_read_table(user, name)}
+    readable_roots = {name: app_root + table_path(name) for name in sorted(tables, key=lambda name: name or "")}
     name = request.path_params.get("table")
     if name not in readable_roots:
         # Airflow's menu leads to the app's root, even if the user can only read tables that have a name.
@@ -98,31 +108,11 @@ def _open_table(request: Request, user: GetUserDep) -> _Table:
         table_name=name,
         root=readable_roots[name],
         roots_by_table={table_name or "nightfuse": root for table_name, root in readable_roots.items()},
-        dag_url=f"{_get_airflow_root(request)}/dags/{_get_nightly_dag_id(name)}",
+        dag_url=f"{_get_airflow_root(request)}/dags/{tables[name].dag_id}",
     )
     # From here on, an error page can have the table's links too.
     request.state.site = site
-    project = PinnedProject(config_paths[name])
-    if project.config.name != name:
-        raise NightfuseError("The table's `name` has changed. Run `nightfuse airflow install` again.")
-    return _Table(project, site)
-
-
-def _find_config_paths(plugins: Path) -> Mapping[str | None, str | None]:
-    """Return each table's config path by its name. If none is installed, the path None means the default config."""
-    installed_tables = installer.find_installed_tables(plugins)
-    if installed_tables:
-        return installed_tables
-    return {Project().config.name: None}
-
-
-def _may_read_table(user: BaseUser, name: str | None) -> bool:
-    dag = DagDetails(id=_get_nightly_dag_id(name))
-    return get_auth_manager().is_authorized_dag(method="GET", details=dag, user=user)
-
-
-def _get_nightly_dag_id(table_name: str | None) -> str:
-    return f"{name_prefix(table_name)}_nightly"
+    return _Table(PinnedProject(tables[name].settings), site)
 
 
 def _get_airflow_root(request: Request) -> str:

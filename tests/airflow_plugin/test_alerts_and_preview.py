@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -15,23 +14,19 @@ from tests.support.project import NIGHT, Project
 from tests.support.server import endpoint
 
 ALERTS = {"webhook_variable": "HOOK"}
-# Airflow reads its settings on import, so the DAG file is loaded in a process of its own.
+# Airflow reads its settings on import, so the DAGs are built in a process of its own.
 SCRIPT = """
-import json, logging, runpy, sys
+import json, logging, sys
 from datetime import UTC, datetime
 from types import SimpleNamespace
-from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowSkipException
 from nightfuse import Project
-from nightfuse_airflow.outcomes import record_task_failure
+from nightfuse_airflow import create_dags
 from nightfuse_airflow.trigger_form import parse_conf
 
-dag_file, config, night = sys.argv[1:]
-nightly_and_preview = []
-enter = DAG.__enter__
-DAG.__enter__ = lambda dag: nightly_and_preview.append(dag) or enter(dag)
-runpy.run_path(dag_file)
-nightly, preview = nightly_and_preview
+config, night = sys.argv[1:]
+dags = create_dags(config)
+nightly, preview = dags["nightly"], dags["preview"]
 project = Project(config)
 found = {"before_report": sorted(nightly.get_task("report").upstream_task_ids)}
 params = {name: preview.params.get_param(name) for name in preview.params}
@@ -41,7 +36,9 @@ found["options"] = parse_conf(project.config, {"skip_audit": True, "republish": 
 for run_type, asked in [("manual", "2999-01-01"), ("manual", None), ("manual", "soon"), ("backfill", "2999-01-01")]:
     dag_run = SimpleNamespace(conf={"night": asked}, run_type=run_type, logical_date=datetime(2026, 2, 3, tzinfo=UTC))
     task = SimpleNamespace(task_id="resolve_night", xcom_pull=lambda task_ids: None)
-    record_task_failure(config, {"ti": task, "dag_run": dag_run})
+    first = nightly.get_task("resolve_night")
+    (record_failure,) = first.on_failure_callback
+    record_failure({"ti": task, "task": first, "dag_run": dag_run, "triggering_asset_events": {}})
 
 
 def run_audit(**options):
@@ -82,11 +79,10 @@ def found(tmp_path_factory):
     project.fill()
     nightfuse.Project(project.file).run(NIGHT)
     report_name = project.release().report_name
-    dag_file = Path(__file__).parents[2] / "dags/nightfuse_nightly.py"
     environment = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
     with endpoint(lambda _: {}) as (url, alerts):
-        environment |= {"AIRFLOW_HOME": str(project.root), "NIGHTFUSE_CONFIG": str(project.file), "HOOK": url}
-        command = [sys.executable, "-c", SCRIPT, str(dag_file), str(project.file), str(NIGHT)]
+        environment |= {"AIRFLOW_HOME": str(project.root), "HOOK": url}
+        command = [sys.executable, "-c", SCRIPT, str(project.file), str(NIGHT)]
         done = subprocess.run(command, cwd=project.root, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1]) | {"alerts": alerts, "report_name": report_name}

@@ -1,10 +1,9 @@
 import pytest
 
-from nightfuse import NightfuseError
 from nightfuse.errors import HeldError
-from nightfuse_airflow.installer import find_installed_tables, load_dag_config
+from nightfuse_airflow.installer import find_installed_tables
 from tests.support import oracle
-from tests.support.project import NIGHT, Project
+from tests.support.project import NIGHT, Project, write_files
 
 
 @pytest.fixture
@@ -48,24 +47,34 @@ def test_tables_are_installed_side_by_side_and_removed_again(project, other, nig
         return nightfuse("airflow", command, "--home", home, "-c", of.file, *arguments)
 
     assert airflow("install", project).code == airflow("install", project).code == 0
-    assert "--replace" in airflow("install", other).err and find_installed_tables(home / "plugins") == {
+    assert "--replace" in airflow("install", other).err and find_installed_tables(home / "dags") == {
         None: str(project.file)
     }
     assert "Another config" in airflow("uninstall", other).err
     other.configure(name="docs")
     airflow("install", other)
     other.configure(name="shop")
-    with pytest.raises(NightfuseError, match="has changed"):
-        load_dag_config(home / "dags/nightfuse_docs_nightly.py")
     airflow("install", other)
-    assert find_installed_tables(home / "plugins") == {None: str(project.file), "shop": str(other.file)}
+    assert find_installed_tables(home / "dags") == {None: str(project.file), "shop": str(other.file)}
     assert not list(home.rglob("*docs*"))
 
     other.file.write_text("broken: [")
-    assert airflow("uninstall", other).code == 0 and (home / "plugins/nightfuse_plugin.py").exists()
+    assert airflow("uninstall", other).code == 0 and list(find_installed_tables(home / "dags")) == [None]
     other.configure()
     assert airflow("install", other, "--replace").code == airflow("uninstall", project, "--name", "").code == 0
     assert [path for path in home.rglob("*") if path.is_file()] == []
+
+
+def test_installing_again_removes_the_copies_that_the_last_release_made(project, nightfuse):
+    home, heading = project.root / "airflow", "# Written by `nightfuse airflow install`, which overwrites any change.\n"
+    old_files = {"plugins/nightfuse_plugin.py": heading, "plugins/nightfuse_pages.config": f"{project.file}\n"}
+    for kind in ("nightly", "rollback", "block"):
+        old_files |= {f"dags/nightfuse_{kind}.py": heading, f"dags/nightfuse_{kind}.config": f"{project.file}\n"}
+    write_files(home, old_files | {"plugins/theirs.py": ""})
+    assert find_installed_tables(home / "dags") == {None: str(project.file)}
+
+    assert nightfuse("airflow", "install", "--home", home).code == 0
+    assert {path.name for path in home.rglob("*.*")} == {"nightfuse_nightly.py", "theirs.py"}
 
 
 def test_each_table_has_its_own_view_in_one_database(project, other, nightfuse, database):

@@ -79,7 +79,7 @@ def test_a_timed_out_spark_task_leaves_no_process(tmp_path):
     airflow = LocalAirflow(project.file)
     airflow.prepare()
     dag = airflow.home / "dags/nightfuse_nightly.py"
-    dag.write_text(dag.read_text().replace("dag_arguments(config, ", "dag_arguments(config, retries=0, "))
+    dag.write_text(dag.read_text().replace("')", "', default_args={'retries': 0})"))
     with pytest.raises(NightfuseError):
         airflow.run_command("dags", "test", "nightfuse_nightly", "--conf", json.dumps({"night": str(NIGHT)}))
     assert (tmp_path / "started").exists()
@@ -117,7 +117,7 @@ def test_a_kubernetes_master_reaches_spark_submit_and_cluster_mode_is_refused(tm
         airflow = LocalAirflow(project.file)
         airflow.prepare()
         dag = airflow.home / "dags/nightfuse_nightly.py"
-        dag.write_text(dag.read_text().replace("dag_arguments(config, ", "dag_arguments(config, retries=0, "))
+        dag.write_text(dag.read_text().replace("')", "', default_args={'retries': 0})"))
         with pytest.raises(NightfuseError):
             airflow.run_command("dags", "test", "nightfuse_nightly", "--conf", json.dumps({"night": str(NIGHT)}))
         assert words in (airflow.logs / "airflow.log").read_text()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from nightfuse_airflow.installer import find_installed_tables, load_dag_config
+from nightfuse_airflow.installer import find_installed_tables
 from tests.support.project import Project
 
 ROOT = Path(__file__).parents[2]
@@ -33,8 +33,7 @@ def test_the_wheel_installs_its_dags_into_an_airflow_and_overwrites_no_other_fil
     arguments, wheel = ("airflow", "install", "--home", home), {"PYTHONPATH": str(tmp_path / "site")}
     assert project.command(*arguments, **wheel).returncode == 0
     dag = tmp_path / "their dags/nightfuse_nightly.py"
-    assert dag.read_text().endswith((ROOT / "dags/nightfuse_nightly.py").read_text())
-    assert load_dag_config(dag)[0] == find_installed_tables(home / "plugins")[None] == str(project.file)
+    assert find_installed_tables(dag.parent) == {None: str(project.file)}
     dag.write_text("theirs")
     assert "left as it is" in project.command(*arguments, **wheel).stderr
     assert dag.read_text() == "theirs"

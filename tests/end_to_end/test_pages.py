@@ -60,6 +60,7 @@ def site(tmp_path_factory):
         airflow = LocalAirflow(project.file, port)
         airflow.password_file.write_text(json.dumps({"admin": "dummy"}))
         airflow.prepare()
+        airflow.run_command("dags", "reserialize")
         command = (sys.executable, "-m", "airflow", "api-server")
         with listening(port, *command, log=project.root / "api.log", env=airflow.environment):
             project.page, project.url = new_page(browser), airflow.url

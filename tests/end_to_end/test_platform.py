@@ -91,9 +91,7 @@ def test_each_table_is_published_by_the_worker_and_wakes_only_its_own_consumer(l
 
 def test_a_broken_config_takes_down_only_its_own_dags(live):
     errors = live.api.get("/api/v2/importErrors").json()["import_errors"]
-    assert {error["filename"] for error in errors} == {
-        f"nightfuse_broken_{dag}.py" for dag in ("nightly", "rollback", "block")
-    }
+    assert {error["filename"] for error in errors} == {"nightfuse_broken_nightly.py"}
 
 
 def test_a_run_reports_its_dumps_and_its_table(live):

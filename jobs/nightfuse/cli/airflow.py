@@ -60,8 +60,8 @@ def install(
 ) -> None:
     """Add this project's DAGs to an existing Airflow.
 
-    This writes the nightly, rollback and block DAGs into Airflow's DAGs folder, and the plugin for nightfuse's pages
-    into its plugins folder. That Airflow must have nightfuse installed. Run this again after an upgrade.
+    This writes one file into Airflow's DAGs folder, which calls `create_dags` with the path of the config. That Airflow
+    must have nightfuse installed. If you deploy DAGs from git, write that call yourself instead.
     """
     from nightfuse.internal.config.loading import find_config, load_config
     from nightfuse.internal.store.table_name import open_store
@@ -72,11 +72,9 @@ def install(
     with suppress(OSError):
         open_store(settings)
     dags_folder, plugins_folder = _find_airflow_folders(home)
-    for path in installer.install(find_config(config), dags_folder, plugins_folder, replace):
-        output.print_line(f"Wrote {path}")
-    output.print_line(
-        "If this is the first table or an upgrade, restart Airflow's API server, so that it loads nightfuse's pages."
-    )
+    dag_file = installer.install(find_config(config), dags_folder, plugins_folder, replace)
+    output.print_line(f"Wrote {dag_file}")
+    output.print_line("If you have just installed or upgraded nightfuse, restart Airflow's API server for its pages.")
     if settings.engine == "local":
         return
     connection = settings.spark.connection
@@ -100,14 +98,14 @@ def uninstall(
 ) -> None:
     """Remove a table's DAGs from an Airflow.
 
-    The table's store stays, and so does Airflow's record of its runs. The plugin is removed with the last table.
+    The table's store stays, and so does Airflow's record of its runs.
     """
     from nightfuse_airflow import installer
 
     dags_folder, plugins_folder = _find_airflow_folders(home)
-    table = _choose_table(name, config, installer.find_installed_tables(plugins_folder))
-    for path in installer.uninstall(table, dags_folder, plugins_folder):
-        output.print_line(f"Removed {path}")
+    table = _choose_table(name, config, installer.find_installed_tables(dags_folder))
+    dag_file = installer.uninstall(table, dags_folder, plugins_folder)
+    output.print_line(f"Removed {dag_file}")
 
 
 def _choose_table(name: str | None, config: Path | None, config_by_table: dict[str | None, str]) -> str | None:

@@ -16,17 +16,25 @@ If a task fails:
 - **`sync`**: The table is rolled back, but a sink such as PostgreSQL is not. Bring the sink back, and clear the task.
 """
 
+from typing import Any
+
 from airflow.sdk import DAG, Param
 
 from nightfuse_airflow import tasks
-from nightfuse_airflow.dag_settings import build_dag_arguments, build_table_asset
-from nightfuse_airflow.installer import load_dag_config
+from nightfuse_airflow.table import Table
 
-config_path, config = load_dag_config(__file__)
 
-with DAG(
-    f"{config.prefix}_rollback",
-    params={
+def build_rollback_dag(table: Table, **dag_arguments: Any) -> DAG:
+    """Build a table's rollback DAG. The module's docstring is what Airflow shows as the DAG's documentation."""
+    with DAG(f"{table.config.prefix}_rollback", params=_build_form(), doc_md=__doc__, **dag_arguments) as dag:
+        rollback = tasks.rollback.override(outlets=[table.asset])(table)
+        if table.config.sinks.configured:
+            rollback >> tasks.sync_after_rollback(table)
+    return dag
+
+
+def _build_form() -> dict[str, Param]:
+    return {
         "night": Param(
             type="string", format="date", title="Night", description="Choose the night to undo or announce."
         ),
@@ -37,11 +45,4 @@ with DAG(
             description="Choose rollback to restore the night's previous release, withdraw to take the night out of "
             "the table, or announce to tell the consumers of a change that was made on the command line.",
         ),
-    },
-    is_paused_upon_creation=False,
-    doc_md=__doc__,
-    **build_dag_arguments(config),
-):
-    rollback = tasks.rollback.override(outlets=[build_table_asset(config)])(config_path)
-    if config.sinks.configured:
-        rollback >> tasks.sync_after_rollback(config_path)
+    }

@@ -3,7 +3,6 @@
 The pages show each table's releases and reports, and explain rankings. They are in `nightfuse_airflow.web`.
 """
 
-from pathlib import Path
 from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
@@ -24,8 +23,7 @@ class _LazyPages:
         if self._app is None:
             from nightfuse_airflow import web
 
-            # `nightfuse airflow install` leaves a file in this folder for each table, which names the table's config.
-            self._app = web.create_app(Path(__file__).parent)
+            self._app = web.create_app(airflow_app=scope["app"])
         await self._app(scope, receive, send)
 
 

@@ -10,17 +10,23 @@ If the task fails, a night or a sink may still hold a blocked document, and the 
 the task. It is safe to run again, and completes whatever was left undone.
 """
 
+from typing import Any
+
 from airflow.sdk import DAG, Param
 
 from nightfuse_airflow import tasks
-from nightfuse_airflow.dag_settings import build_dag_arguments, build_table_asset
-from nightfuse_airflow.installer import load_dag_config
+from nightfuse_airflow.table import Table
 
-config_path, config = load_dag_config(__file__)
 
-with DAG(
-    f"{config.prefix}_block",
-    params={
+def build_block_dag(table: Table, **dag_arguments: Any) -> DAG:
+    """Build a table's block DAG. The module's docstring is what Airflow shows as the DAG's documentation."""
+    with DAG(f"{table.config.prefix}_block", params=_build_form(), doc_md=__doc__, **dag_arguments) as dag:
+        tasks.block.override(outlets=[table.asset])(table)
+    return dag
+
+
+def _build_form() -> dict[str, Param]:
+    return {
         "doc_ids": Param(
             type="array", items={"type": "string"}, title="Documents", description="Enter one document id on each line."
         ),
@@ -43,9 +49,4 @@ with DAG(
             description="Choose block to take the documents out. To bring them back, choose unblock and enter them "
             "as they were blocked.",
         ),
-    },
-    is_paused_upon_creation=False,
-    doc_md=__doc__,
-    **build_dag_arguments(config),
-):
-    tasks.block.override(outlets=[build_table_asset(config)])(config_path)
+    }

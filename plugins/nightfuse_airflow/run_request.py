@@ -1,0 +1,95 @@
+"""Works out which night a DAG run is for, and with which options.
+
+The night is the first of these that the run has:
+
+1. The field `night` of its conf, which is what the trigger form sends.
+2. The argument `night` of a `NightfuseTaskGroup`.
+3. The latest `night` in the `extra` of the Asset events that started it.
+4. The date of its logical date, or else of its start, in the schedule's time zone.
+"""
+
+import logging
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+from airflow.sdk import Context
+
+from nightfuse.errors import NightfuseError
+from nightfuse.internal.config.loading import parse_night
+from nightfuse.internal.config.schema import Config
+from nightfuse_airflow import trigger_form
+
+log = logging.getLogger("nightfuse.airflow")
+
+
+@dataclass(frozen=True)
+class RequestSource:
+    """Says how a DAG passes the answers in its trigger form to nightfuse.
+
+    Attributes:
+        field_prefix: What the names of nightfuse's fields start with. It is empty in nightfuse's own DAGs. In a user's
+            DAG it keeps them apart from the user's params, which may well include a `k` or a `top_k`.
+        is_preview: Whether every run is a dry run, which publishes nothing.
+    """
+
+    field_prefix: str = ""
+    is_preview: bool = False
+
+    def name_field(self, field: str) -> str:
+        """Return the name that one of the form's fields has in this DAG. All of a DAG's tasks share one `night`."""
+        return field if field == "night" else self.field_prefix + field
+
+    def select_conf(self, dag_run: Any) -> dict[str, Any]:
+        """Return the part of a DAG run's conf that is meant for nightfuse, without the prefix."""
+        selected = {}
+        for key, value in (dag_run.conf or {}).items():
+            if key == "night" or key.startswith(self.field_prefix):
+                selected[key.removeprefix(self.field_prefix)] = value
+        return selected
+
+    def read_options(self, config: Config, context: Context, night: Any = None) -> dict[str, Any]:
+        """Return the options of `Project.start_run` for the running DAG.
+
+        Args:
+            config: The table's settings.
+            context: The running task's context.
+            night: The night that the DAG's author has chosen, if any.
+
+        Returns:
+            The options. They have no `night` if the run's date decides.
+
+        Raises:
+            NightfuseError: The conf is invalid, or an Asset event names something that is not a night.
+        """
+        dag_run = context["dag_run"]
+        options = trigger_form.parse_conf(config, self.select_conf(dag_run), dag_run.run_type == "backfill")
+        if self.is_preview:
+            options["dry_run"] = True
+        if "night" not in options:
+            options["night"] = night or _find_announced_night(context)
+        return options
+
+    def find_requested_night(self, context: Context) -> date | None:
+        """Return the night that a failed `resolve_night` was asked for, even if the rest of its request is invalid."""
+        dag_run = context["dag_run"]
+        night = trigger_form.find_requested_night(self.select_conf(dag_run), dag_run.run_type == "backfill")
+        task: Any = context["task"]
+        try:
+            return night or parse_night(task.op_kwargs.get("night") or _find_announced_night(context) or "")
+        except NightfuseError:
+            return None
+
+
+def _find_announced_night(context: Context) -> date | None:
+    """Return the latest night that the Asset events which started the run have in their `extra`."""
+    nights: set[date] = set()
+    for events in context["triggering_asset_events"].values():
+        nights.update(parse_night(event.extra["night"]) for event in events if event.extra.get("night"))
+    if not nights:
+        return None
+    *earlier, latest = sorted(nights)
+    if earlier:
+        listing = ", ".join(map(str, earlier))
+        log.warning("This run is for %s. To publish the other announced nights, backfill %s.", latest, listing)
+    return latest
