@@ -10,12 +10,30 @@ from benchmarks import postgres
 from nightfuse import cli
 from nightfuse.internal.config.schema import Spark
 from nightfuse.internal.engine.provider import EngineProvider
+from tests.support import session
 from tests.support.project import Project
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    is_xdist_worker = hasattr(config, "workerinput")
+    if not is_xdist_worker:
+        session.prepare_subprocesses()
+    # xdist would hand out the files with the most tests first, which leaves the few long tests for the end.
+    config.option.loadscopereorder = False
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    session.put_slow_folders_first(items)
+
+
+def pytest_collection_finish():
+    session.exempt_imports_from_garbage_collection()
 
 
 @pytest.fixture(scope="session")

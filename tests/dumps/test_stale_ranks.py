@@ -8,7 +8,6 @@ import pytest
 
 import nightfuse
 from nightfuse.errors import DumpError
-from tests.public.test_spark import spark  # noqa: F401
 from tests.support import formats
 from tests.support.reading import read
 
@@ -115,14 +114,6 @@ def test_a_frame_with_stale_ranks_is_told_which_column_to_drop():
     best = frame[frame.query_id == "q0"].nlargest(1, "score").doc_id.item()
     assert nightfuse.fuse({"a": frame.drop(columns="rank")}).doc_id[0] == best
     assert nightfuse.fuse({"a": frame.drop(columns="score")}).doc_id[0] == "d1"
-
-
-def test_a_spark_frame_with_stale_ranks_is_refused_until_the_order_is_declared(spark):  # noqa: F811
-    frame = spark.createDataFrame(rows_of(STALE["every list"])).repartition(3)
-    with pytest.raises(Exception, match=r"'order': 'score'.*'order': 'rank'"):
-        nightfuse.spark.fuse({"a": frame}, buckets=2).collect()
-    fused = nightfuse.spark.fuse({"a": frame}, reading={"a": {"order": "rank"}}, buckets=2, top_k=1)
-    assert {row.doc_id for row in fused.collect()} == {"d1"}
 
 
 @pytest.mark.parametrize(("lists", "is_stale"), [(STALE["every list"], True), (SOUND["swapped neighbours"], False)])

@@ -12,7 +12,7 @@ import nightfuse
 from nightfuse import NightfuseError
 from nightfuse.internal.config.ranking import Fusion, Weighting
 from nightfuse.internal.serving.live import fuse_rankings
-from tests.support import formats, oracle
+from tests.support import formats, oracle, ranx_oracle
 from tests.support.project import NIGHT
 
 METHODS, NORMS = ["sum", "avg", "max", "mnz"], ["minmax", "zscore", "dbsf", "sigmoid", "none"]
@@ -112,13 +112,9 @@ def test_what_cannot_be_fused_by_score_is_refused():
     ],
 )
 def test_agrees_with_ranx(method, how, theirs):
-    import ranx
-
     chance = random.Random(1)
     models = {name: {doc: chance.gauss(0, 3) for doc in oracle.random_run(name)["q0"]} for name in "abc"}
-    fused = ranx.fuse([ranx.Run({"q": scores}) for scores in models.values()], norm=theirs, method=method).to_dict()[
-        "q"
-    ]
+    fused = ranx_oracle.fuse([{"q": scores} for scores in models.values()], method, theirs)["q"]
     assert scores_of(models, method=method, normalize=how, negatives="keep") == pytest.approx(dict(fused), abs=1e-6)
 
 
@@ -183,12 +179,10 @@ def test_the_pipeline_gives_the_live_functions_bits_and_refuses_dumps_without_sc
     ("method", "theirs", "constants"), [("isr", "isr", {}), ("rbc", "rbc", {"phi": 0.7}), ("borda", "bordafuse", {})]
 )
 def test_methods_by_rank_agree_with_ranx_and_their_details_add_up(method, theirs, constants):
-    import ranx
-
     lists = {name: list(oracle.random_run(name, hits=hits)["q0"]) for name, hits in zip("abc", (12, 5, 9), strict=True)}
-    runs = [ranx.Run({"q": {doc: 1 / rank for rank, doc in enumerate(docs, 1)}}) for docs in lists.values()]
+    runs = [{"q": {doc: 1 / rank for rank, doc in enumerate(docs, 1)}} for docs in lists.values()]
     hits = nightfuse.fuse(lists, method=method, score_details=True, **constants)
-    expected = ranx.fuse(runs, norm=None, method=theirs, params=constants).to_dict()["q"]
+    expected = ranx_oracle.fuse(runs, theirs, **constants)["q"]
     assert {hit.doc_id: hit.score for hit in hits} == pytest.approx(dict(expected))
     assert [sum(part["contribution"] for part in hit.details) for hit in hits] == pytest.approx(
         [hit.score for hit in hits]

@@ -18,7 +18,7 @@ from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.fusion import kernel
 from nightfuse.internal.lists import packed
 from nightfuse.internal.lists.buckets import compute_buckets
-from tests.support import formats, oracle
+from tests.support import formats, oracle, ranx_oracle
 
 
 def packed_lists(run):
@@ -130,13 +130,9 @@ def test_the_hash_that_stored_files_depend_on_stays():
 
 
 def test_agrees_with_ranx_on_lists_without_ties():
-    import ranx
-
     models = {name: oracle.random_run(name) for name in "abc"}
-    as_ranx = [
-        ranx.Run({q: {d: 1 / r for d, r in ranks.items()} for q, ranks in run.items()}) for run in models.values()
-    ]
-    theirs = ranx.fuse(as_ranx, norm=None, method="rrf", params={"k": 60}).to_dict()
+    as_ranx = [{q: {d: 1 / r for d, r in ranks.items()} for q, ranks in run.items()} for run in models.values()]
+    theirs = ranx_oracle.fuse(as_ranx, "rrf", k=60)
     for query, hits in fuse(models).items():
         assert dict(hits) == pytest.approx(dict(theirs[query]), abs=1e-15)
 

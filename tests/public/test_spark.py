@@ -8,6 +8,7 @@ import nightfuse
 from nightfuse import NightfuseError
 from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.engine.spark import launch
+from tests.dumps.test_stale_ranks import STALE, rows_of
 from tests.support import formats, oracle
 
 
@@ -55,6 +56,14 @@ def test_nested_and_mixed_frames(spark):
         nightfuse.spark.fuse({"a": frame}, buckets=1).collect()
     fused = nightfuse.spark.fuse({"a": frame}, reading={"a": {"where": {"method": "dense"}}}, buckets=1)
     assert ranking(fused) == oracle.rrf({"a": {"q": {"x": 1, "y": 2}}})
+
+
+def test_a_spark_frame_with_stale_ranks_is_refused_until_the_order_is_declared(spark):
+    frame = spark.createDataFrame(rows_of(STALE["every list"])).repartition(3)
+    with pytest.raises(Exception, match=r"'order': 'score'.*'order': 'rank'"):
+        nightfuse.spark.fuse({"a": frame}, buckets=2).collect()
+    fused = nightfuse.spark.fuse({"a": frame}, reading={"a": {"order": "rank"}}, buckets=2, top_k=1)
+    assert {row.doc_id for row in fused.collect()} == {"d1"}
 
 
 def test_details_and_integer_ids(spark):
