@@ -15,6 +15,7 @@ calls `nightfuse.Project` or `nightfuse.night_run.NightRun`, which do the work.
 | `provider`, `plugin` | How Airflow finds this package |
 | `web`, `table_directory`, `links` | The pages in Airflow's UI, the tables that they show, and their addresses |
 | `installer`, `local` | The code behind `nightfuse airflow install`, `nightfuse airflow up` and `nightfuse demo` |
+| `airflow_command` | How `local` starts Airflow's own commands |
 
 Airflow parses DAG files again and again. A module that they import must therefore not load Arrow, Delta Lake or
 PySpark at its top, which is why some imports are inside functions.

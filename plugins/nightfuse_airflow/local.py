@@ -23,7 +23,7 @@ from typing import IO, Any, NamedTuple
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.loading import create_work_folder, load_config
-from nightfuse_airflow import installer
+from nightfuse_airflow import airflow_command, installer
 from nightfuse_airflow.supervisor import Supervisor
 
 log = logging.getLogger("nightfuse.airflow")
@@ -223,7 +223,7 @@ class LocalAirflow:
         from nightfuse.internal.engine import process_tree
 
         process = subprocess.Popen(
-            [sys.executable, "-m", "airflow", *arguments],
+            [sys.executable, "-m", airflow_command.__name__, *arguments],
             env=self.environment,
             cwd=self.home,
             stdin=subprocess.DEVNULL,
