@@ -13,6 +13,7 @@ import json
 from datetime import UTC, datetime
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
+import pydantic_core
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from nightfuse.errors import DamagedError, NightfuseError
@@ -57,7 +58,8 @@ class Record(BaseModel):
     def to_json(self) -> bytes:
         """Return the content of the record's file: its fields, `format_version`, and a `checksum` of both."""
         document = {"format_version": FORMAT_VERSION, **self.model_dump(mode="json")}
-        return json.dumps(document | {"checksum": digest(document)}, ensure_ascii=False, indent=1).encode()
+        # `json.dumps` falls back on pure Python when it indents, which took a tenth of a small run's time.
+        return pydantic_core.to_json(document | {"checksum": digest(document)}, indent=1)
 
     @classmethod
     def from_json(cls, content: bytes, location: str) -> Self:
