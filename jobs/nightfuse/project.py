@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -197,10 +198,11 @@ class Project:
             engine=engine,
         )
         requests = runs.plan_backfill(self.config, request, loading.parse_night(first), loading.parse_night(last))
+        if plan:
+            return runs.run_backfill(self.config, requests, runs.forecast)
         with self._engines(engine) as engines:
-            nights = runs.run_backfill(self.config, requests, engines, plan_only=plan)
-        if not plan:
-            sync.sync_after(self.config, nights)
+            nights = runs.run_backfill(self.config, requests, partial(runs.run_night, engines=engines))
+        sync.sync_after(self.config, nights)
         return nights
 
     def start_run(

@@ -53,7 +53,7 @@ class DumpSensor(BaseSensorOperator):
         return resume_run(self.table, self.run_location).is_wait_over(self.model)
 
 
-class _RunOperator(BaseOperator):
+class RunOperator(BaseOperator):
     """The base of the operators that may start a Spark job. It gives them a timeout, and kills the job with the task.
 
     `EngineStageOperator` exists to run such a job. `AuditOperator` and `PublishOperator` normally run none. They need
@@ -79,7 +79,7 @@ class _RunOperator(BaseOperator):
         self._stage_runner.kill()
 
 
-class EngineStageOperator(_RunOperator):
+class EngineStageOperator(RunOperator):
     """Runs one of the stages `compact`, `fuse` and `rerank`, which also gives the task its id."""
 
     def __init__(self, *, stage: str, **kwargs: Any) -> None:
@@ -97,7 +97,7 @@ class EngineStageOperator(_RunOperator):
             raise AirflowSkipException(str(skip))
 
 
-class AuditOperator(_RunOperator):
+class AuditOperator(RunOperator):
     """Checks the fused night. The task fails if the release fails a check, and is therefore held back.
 
     Attributes:
@@ -132,7 +132,7 @@ class AuditOperator(_RunOperator):
                 self.log.info('To read the report on this release, follow the link "Report" in this task\'s Details.')
 
 
-class PublishOperator(_RunOperator):
+class PublishOperator(RunOperator):
     """Commits the audited release, and tells the consumers through the Asset that is the task's outlet.
 
     Airflow sends an Asset event whenever the task succeeds. The task therefore skips itself if there is nothing new to

@@ -85,11 +85,24 @@ def no_retry_on_bad_input() -> Iterator[None]:
         message = error.format_message(format_remedy)
         for line in message.splitlines():
             failure_log.error("%s", line)
-        # `record_task_failure` reads this cause, whose type decides the kind of alert.
+        # `explain_failure` reads this cause, whose type decides the kind of alert.
         reworded = type(error)(message)
         if isinstance(error, TransientError):
             raise TransientError(message) from reworded
         raise AirflowFailException(message) from reworded
+
+
+def is_last_try(context: Context) -> bool:
+    """Return whether Airflow will not retry the task. An alert waits until then, since a retry may still succeed."""
+    task_instance = context["ti"]
+    return task_instance.try_number > task_instance.max_tries
+
+
+def explain_failure(context: Context) -> NightfuseError | str:
+    """Return what an alert may say about why a task failed, given the context of its failure callback."""
+    cause = getattr(context.get("exception"), "__cause__", None)
+    # The text of another library's error could hold a secret, so it stays out of the alert.
+    return cause if isinstance(cause, NightfuseError) else f"The task {context['ti'].task_id} failed; see its log."
 
 
 def mark_announced(table: Table, first_task_id: str, context: Context) -> None:
@@ -122,9 +135,7 @@ def record_task_failure(table: Table, source: RequestSource, first_task_id: str,
 
     project = table.open_project()
     task_instance = context["ti"]
-    cause = getattr(context.get("exception"), "__cause__", None)
-    # The text of another library's error could hold a secret, so it stays out of the alert.
-    failure = cause if isinstance(cause, NightfuseError) else f"The task {task_instance.task_id} failed; see its log."
+    failure = explain_failure(context)
 
     with suppress(NightfuseError, OSError):  # The store itself may be what has failed.
         run_location = task_instance.xcom_pull(task_ids=first_task_id)

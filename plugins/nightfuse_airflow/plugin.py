@@ -1,6 +1,7 @@
 """The Airflow plugin that adds nightfuse's pages to the UI, under Browse.
 
-The pages show each table's releases and reports, and explain rankings. They are in `nightfuse_airflow.web`.
+The pages show each table's releases and reports, and explain rankings. They are in `nightfuse_airflow.web`. The plugin
+also guards Airflow's own backfill form, as `nightfuse_airflow.backfill_guard` explains.
 """
 
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from airflow.plugins_manager import AirflowPlugin
 
 from nightfuse_airflow import links
+from nightfuse_airflow.backfill_guard import BackfillGuard
 
 
 class _LazyPages:
@@ -32,6 +34,7 @@ class NightfusePlugin(AirflowPlugin):
 
     name = "nightfuse"
     fastapi_apps = [{"name": "nightfuse", "url_prefix": links.PREFIX, "app": _LazyPages()}]
+    fastapi_root_middlewares = [{"name": "nightfuse backfill guard", "middleware": BackfillGuard}]
     external_views = [
         {
             "name": "nightfuse",

@@ -63,7 +63,9 @@ class RequestSource:
             NightfuseError: The conf is invalid, or an Asset event names something that is not a night.
         """
         dag_run = context["dag_run"]
-        options = trigger_form.parse_conf(config, self.select_conf(dag_run), dag_run.run_type == "backfill")
+        is_backfill = dag_run.run_type == "backfill"
+        was_cleared = bool(dag_run.clear_number)
+        options = trigger_form.parse_conf(config, self.select_conf(dag_run), is_backfill, was_cleared)
         if self.is_preview:
             options["dry_run"] = True
         if "night" not in options:

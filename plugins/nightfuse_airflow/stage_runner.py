@@ -61,16 +61,12 @@ class StageRunner:
         Returns:
             Whether the stages were repeated.
         """
-        from nightfuse.night_run import ENGINE_STAGES
+        from nightfuse.internal.operations.runs import read_and_fuse
 
         if not run.has_outdated_dumps():
             return False
         log.info("A dump has changed since this run read it, so the night is read and fused again.")
-        spark = resolve_spark_settings(run)
-        run.ingest()
-        run.size(spark)
-        for stage in ENGINE_STAGES:
-            self.run_stage(run, stage)
+        read_and_fuse(run, resolve_spark_settings(run), partial(self.run_stage, run))
         return True
 
     def kill(self) -> None:

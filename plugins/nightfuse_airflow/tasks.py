@@ -10,10 +10,17 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import Context, get_current_context, task
+from airflow.sdk import get_current_context, task
 
 from nightfuse.errors import IncompleteError, NightfuseError
-from nightfuse_airflow.outcomes import no_retry_on_bad_input, resume_run, set_asset_event, skip_task, skip_task_if
+from nightfuse_airflow.outcomes import (
+    is_last_try,
+    no_retry_on_bad_input,
+    resume_run,
+    set_asset_event,
+    skip_task,
+    skip_task_if,
+)
 from nightfuse_airflow.run_request import RequestSource
 from nightfuse_airflow.spark_connection import resolve_spark_settings
 from nightfuse_airflow.table import Table
@@ -129,7 +136,7 @@ def rollback(table: Table) -> None:
 @no_retry_on_bad_input()
 def sync_after_rollback(table: Table) -> None:
     """Load the live release into the sinks. The rollback DAG has no `report`, so this task sends its own alert."""
-    table.open_project().sync(alert=_is_last_try(get_current_context()))
+    table.open_project().sync(alert=is_last_try(get_current_context()))
 
 
 @task
@@ -148,7 +155,7 @@ def block(table: Table) -> None:
         )
 
     doc_ids = [doc_id for doc_id in params["doc_ids"] if doc_id.strip()]  # The form may have blank lines.
-    alert = _is_last_try(context)
+    alert = is_last_try(context)
     try:
         if params["action"] == "block":
             result = project.block(doc_ids, prefix=params["prefix"], reason=params["reason"], alert=alert)
@@ -161,12 +168,6 @@ def block(table: Table) -> None:
     log.info("The number of nights that were rewritten is %s.", len(result.nights))
     # A block can change many nights, but the event describes only the live one.
     set_asset_event(context, project.describe_change(None, params["action"]))
-
-
-def _is_last_try(context: Context) -> bool:
-    """Return whether Airflow will not retry the task. An alert waits until then, since a retry may still succeed."""
-    task_instance = context["ti"]
-    return task_instance.try_number > task_instance.max_tries
 
 
 def _log_warnings(result: BlockResult) -> None:

@@ -23,6 +23,7 @@ from airflow.sdk import DAG
 from airflow.serialization import serialized_objects
 from nightfuse import NightfuseError, Project
 from nightfuse_airflow import NightfuseTaskGroup, create_dags
+from nightfuse_airflow.backfill_guard import find_refusal
 from nightfuse_airflow.run_request import RequestSource
 
 def notify(context): ...
@@ -74,14 +75,20 @@ found["refusals"] = {
     "bundle": refusal(create_dags, "bundles/git/versions/abc/nightfuse.yaml"),
 }
 
-def read_options(conf, night=None, announced=()):
+def read_options(conf, night=None, announced=(), run_type="manual", clear_number=0):
     events = {"producer": [SimpleNamespace(extra=extra) for extra in announced]}
-    context = {"dag_run": SimpleNamespace(conf=conf, run_type="manual"), "triggering_asset_events": events}
+    dag_run = SimpleNamespace(conf=conf, run_type=run_type, clear_number=clear_number)
+    context = {"dag_run": dag_run, "triggering_asset_events": events}
     return RequestSource("nightfuse.").read_options(Project().config, context, night)
 
 announced = [{"night": "2026-01-03"}, {}, {"night": "2026-01-02"}]
 found["options"] = read_options({"top_k": 3, "nightfuse.k": 20, "nightfuse_shop.k": 5})
 found["refusals"]["conf"] = refusal(read_options, {"nightfuse.wieght_a": 2})
+reprocessed = {"run_type": "backfill", "clear_number": 1}
+found["refusals"]["old conf"] = refusal(read_options, {"nightfuse.weight_a": 0}, **reprocessed)
+found["reprocessed"] = read_options({"top_k": 3, "nightfuse.k": None, "nightfuse.republish": False}, **reprocessed)
+params = {name: {"schema": search.params.get_param(name).schema} for name in search.params}
+found["refusals"]["unticked"] = find_refusal({"dag_run_conf": None}, params)
 found["nights"] = [
     read_options({"night": "2026-01-05"}, "2026-01-04", announced)["night"],
     read_options({"night": None}, "2026-01-04", announced)["night"],
@@ -169,6 +176,12 @@ def test_the_group_takes_its_retries_from_the_dag_and_its_queue_from_the_config(
 def test_the_groups_fields_are_kept_apart_from_the_users_params(found):
     assert {"top_k", "night", "nightfuse.top_k", "nightfuse_shop.top_k"} <= set(found["search"]["params"])
     assert found["options"] == {"weights": {}, "k": 20, "night": None}
+
+
+def test_airflows_own_backfill_of_a_users_dag_is_refused_only_for_our_fields(found):
+    assert "nightfuse_backfill" in found["refusals"]["unticked"]
+    assert "sets weight_a" in found["refusals"]["old conf"]
+    assert found["reprocessed"]["republish"] is False
 
 
 def test_the_form_outranks_the_argument_which_outranks_the_latest_announced_night(found):

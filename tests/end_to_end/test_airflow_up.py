@@ -1,18 +1,15 @@
 """`nightfuse airflow up` runs several tables, and outlasts a locked database and a service that dies."""
 
 import sqlite3
-import subprocess
-import sys
 import time
 from contextlib import closing
 
 import psutil
 import pytest
 
-from benchmarks.postgres import free_port
 from nightfuse_airflow import installer
 from tests.support import oracle
-from tests.support.live_airflow import Live
+from tests.support.live_airflow import airflow_up
 from tests.support.project import NIGHT, Project
 from tests.support.waiting import until
 
@@ -34,19 +31,13 @@ def tables(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def live(tables):
-    shop, port = tables["shop"], free_port()
+    shop = tables["shop"]
     # This is what an earlier start with the config of a third table leaves behind.
     home = shop.root / ".nightfuse/airflow"
     installer.install(tables["retired"].file, home / "dags", home / "plugins")
 
-    command = [sys.executable, "-m", "nightfuse", "airflow", "up", "--port", str(port)]
-    command += ["-c", shop.file, "-c", tables["docs"].file]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert "Airflow is at" in process.stdout.readline()
-            yield Live(shop, process, f"http://127.0.0.1:{port}", alerts=[])
-        finally:
-            process.terminate()
+    with airflow_up(shop, tables["docs"]) as started:
+        yield started
 
 
 def find_service(live, name):

@@ -53,7 +53,7 @@ def live(tmp_path_factory):
         airflow.start("celery", "worker", "--skip-serve-logs", "--queues", "heavy,default", "-c", "2", role="worker")
         airflow.api = airflow.client("admin")
         airflow.api.post("/api/v2/pools", json={"name": "fusing", "slots": 4}).raise_for_status()
-        airflow.until(lambda: len(airflow.api.get("/api/v2/dags").json()["dags"]) == 2 * 4 + 3)
+        airflow.until(lambda: len(airflow.api.get("/api/v2/dags").json()["dags"]) == 2 * 5 + 3)
         yield airflow
 
 

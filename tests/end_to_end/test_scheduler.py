@@ -1,10 +1,7 @@
 """`nightfuse airflow up`: a live scheduler, driven through Airflow's REST API. The tests share it and run in order."""
 
-import os
 import shutil
 import signal
-import subprocess
-import sys
 from datetime import timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -13,13 +10,11 @@ import httpx
 import psutil
 import pytest
 
-from benchmarks.postgres import free_port
 from nightfuse.internal.release import catalog
 from nightfuse.internal.store.records import now
 from tests.support import oracle
-from tests.support.live_airflow import DAG, Live
+from tests.support.live_airflow import DAG, airflow_up
 from tests.support.project import NIGHT, Project
-from tests.support.server import endpoint
 from tests.support.waiting import until
 
 ROLLBACK = "/api/v2/dags/nightfuse_rollback"
@@ -32,7 +27,7 @@ OLD = [NIGHT + timedelta(days=day) for day in range(3)]
 
 @pytest.fixture(scope="module")
 def live(tmp_path_factory):
-    project, port = Project(tmp_path_factory.mktemp("live"), engine="local"), free_port()
+    project = Project(tmp_path_factory.mktemp("live"), engine="local")
     project.configure(
         schedule={"cron": f"0 {FIRED.hour} * * *", "timezone": ZONE.key, "wait_minutes": 1440},
         alerts={"webhook_variable": "HOOK"},
@@ -40,20 +35,9 @@ def live(tmp_path_factory):
     dags = project.root / ".nightfuse/airflow/dags"
     dags.mkdir(parents=True)
     shutil.copy(Path(__file__).parents[2] / "dags/examples/nightfuse_consumer.py", dags)
-    command = [sys.executable, "-m", "nightfuse", "airflow", "up", "--port", str(port)]
-    with (
-        endpoint(lambda _: {}) as (hook, alerts),
-        subprocess.Popen(
-            command, cwd=project.root, env=os.environ | {"HOOK": hook}, stdout=subprocess.PIPE, text=True
-        ) as process,
-    ):
-        try:
-            assert "Airflow is at" in process.stdout.readline()
-            started = Live(project, process, f"http://127.0.0.1:{port}", alerts)
-            started.api.patch("/api/v2/dags/nightfuse_consumer", json={"is_paused": False}).raise_for_status()
-            yield started
-        finally:
-            process.terminate()
+    with airflow_up(project) as started:
+        started.api.patch("/api/v2/dags/nightfuse_consumer", json={"is_paused": False}).raise_for_status()
+        yield started
 
 
 def test_a_scheduled_run_waits_for_a_late_dump_and_starts_the_consumer(live):

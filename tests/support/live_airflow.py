@@ -1,12 +1,39 @@
-"""A client for the REST API of an Airflow that `nightfuse airflow up` has started."""
+"""Start `nightfuse airflow up`, and drive its Airflow through the REST API."""
 
 import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
 
 import httpx
 
+from benchmarks.postgres import free_port
+from tests.support.server import endpoint
 from tests.support.waiting import until
 
 DAG = "/api/v2/dags/nightfuse_nightly"
+
+
+@contextmanager
+def airflow_up(project, *other_projects):
+    """Run `nightfuse airflow up` for these projects, with a webhook in the variable HOOK, and yield a `Live`."""
+    port = free_port()
+    command = [sys.executable, "-m", "nightfuse", "airflow", "up", "--port", str(port)]
+    if other_projects:
+        for each in (project, *other_projects):
+            command += ["-c", each.file]
+    with (
+        endpoint(lambda _: {}) as (hook, alerts),
+        subprocess.Popen(
+            command, cwd=project.root, env=os.environ | {"HOOK": hook}, stdout=subprocess.PIPE, text=True
+        ) as process,
+    ):
+        try:
+            assert "Airflow is at" in process.stdout.readline()
+            yield Live(project, process, f"http://127.0.0.1:{port}", alerts)
+        finally:
+            process.terminate()
 
 
 class Patient(httpx.HTTPTransport):
@@ -25,9 +52,10 @@ class Live:
     def __init__(self, project, process, url, alerts):
         self.project, self.process, self.url, self.runs = project, process, url, {}
         self.alerts = alerts
-        password = json.loads((project.root / ".nightfuse/airflow/passwords.json").read_text())["admin"]
+        self.password = json.loads((project.root / ".nightfuse/airflow/passwords.json").read_text())["admin"]
         self.api = httpx.Client(base_url=url, transport=Patient(), trust_env=False, timeout=60)
-        token = self.api.post("/auth/token", json={"username": "admin", "password": password}).json()["access_token"]
+        login = {"username": "admin", "password": self.password}
+        token = self.api.post("/auth/token", json=login).json()["access_token"]
         self.api.headers["Authorization"] = f"Bearer {token}"
 
     def get(self, path, **query):
@@ -51,14 +79,14 @@ class Live:
 
     def backfill(self, first, last, conf=None):
         """Start a backfill, and return the DAG runs of all backfills so far."""
-        wish = {"dag_id": "nightfuse_nightly", "from_date": first, "to_date": last, "dag_run_conf": conf}
+        wish = {"dag_id": "nightfuse_nightly", "from_date": first, "to_date": last, "dag_run_conf": conf or {}}
         until(lambda: self.api.post("/api/v2/backfills", json=wish).status_code != 503)
         return self.get(f"{DAG}/dagRuns", run_type="backfill", order_by="logical_date")["dag_runs"]
 
     def log(self, task, dag=DAG):
         """Return the messages in a task's log, without their tracebacks."""
         path = f"{dag}/dagRuns/{task['dag_run_id']}/taskInstances/{task['task_id']}/logs/{task['try_number']}"
-        return "\n".join(line["event"] for line in self.get(path)["content"])
+        return "\n".join(line["event"] for line in self.get(path, map_index=task["map_index"])["content"])
 
     def clear(self, task):
         run_id, task_id = task["dag_run_id"], task["task_id"]

@@ -7,6 +7,7 @@ from typing import Any
 from airflow.sdk import DAG
 
 from nightfuse.errors import NightfuseError
+from nightfuse_airflow.dags.backfill import build_backfill_dag
 from nightfuse_airflow.dags.block import build_block_dag
 from nightfuse_airflow.dags.nightly import build_nightly_dag
 from nightfuse_airflow.dags.preview import build_preview_dag
@@ -50,7 +51,7 @@ def create_dags(
             takes precedence over the config.
 
     Returns:
-        The DAGs by their kind: `nightly`, `preview`, `rollback` and `block`.
+        The DAGs by their kind: `nightly`, `preview`, `backfill`, `rollback` and `block`.
 
     Raises:
         NightfuseError: The config is missing or invalid, or `dag_id` or `params` was given.
@@ -70,6 +71,7 @@ def create_dags(
     return {
         "nightly": build_nightly_dag(table, **nightly_arguments),
         "preview": build_preview_dag(table, **manual_arguments),
+        "backfill": build_backfill_dag(table, **manual_arguments),
         "rollback": build_rollback_dag(table, **manual_arguments),
         "block": build_block_dag(table, **manual_arguments),
     }

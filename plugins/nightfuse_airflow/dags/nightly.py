@@ -16,8 +16,8 @@ If a task fails, readers keep the last good release. Find the task below, and re
 A skipped task had nothing to do. A run keeps the settings that it started with, so after you change the config, trigger
 a new run instead of clearing a task.
 
-To try settings without publishing, trigger this table's Airflow DAG whose name ends in `_preview`. To undo a night,
-trigger the one that ends in `_rollback`.
+To try settings without publishing, trigger this table's Airflow DAG whose name ends in `_preview`. To run a range of
+nights, trigger the one that ends in `_backfill`, and to undo a night, the one that ends in `_rollback`.
 """
 
 from typing import Any

@@ -1,15 +1,18 @@
 """Run one night or a backfill in this process, without a scheduler.
 
 This is the work of `Project.run` and `Project.backfill`. A run takes the models' dumps (their files of hits for one
-night) through the stages that `internal.stages` describes, and publishes the fused rankings as a release.
+night) through the stages that `internal.stages` describes, and publishes the fused rankings as a release. Airflow's
+backfill DAG calls the same functions, but gives each night a task of its own.
 """
 
+from collections.abc import Callable
 from datetime import date, timedelta
+from functools import partial
 from typing import Any
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.loading import parse_night
-from nightfuse.internal.config.schema import Config
+from nightfuse.internal.config.schema import Config, Spark
 from nightfuse.internal.engine.provider import EngineProvider
 from nightfuse.internal.stages import ingest, resolve_night, up_to_date
 from nightfuse.internal.stages.ingest import Absent, Pending
@@ -20,6 +23,8 @@ from nightfuse.night_run import ENGINE_STAGES, NightRun
 
 # Ten years. A longer range is surely a mistyped date.
 _MAX_BACKFILL_NIGHTS = 3660
+REPUBLISH_ADVICE = "add --republish to publish it anyway"
+"""What a result's `detail` says about a release that is being kept out of the table."""
 
 
 def parse_request(caller: str, /, **options: Any) -> RunRequest:
@@ -56,13 +61,10 @@ def run_night(config: Config, request: RunRequest, engines: EngineProvider, is_l
     run = NightRun(config, resolve_night.plan(config, request))
     try:
         run.begin()
-        run.ingest()
-        run.size(engines.spark)
-        for stage in ENGINE_STAGES:
-            run.compute(stage, engines)
+        read_and_fuse(run, engines.spark, partial(run.compute, engines=engines))
         if is_last:
             engines.stop_in_background()
-        return _audit_and_publish(run)
+        return audit_and_publish(run)
     except Exception as error:
         run.record_failure(error)
         raise
@@ -70,11 +72,31 @@ def run_night(config: Config, request: RunRequest, engines: EngineProvider, is_l
         run.finish()
 
 
-def _audit_and_publish(run: NightRun) -> RunResult:
+def read_and_fuse(run: NightRun, spark: Spark, run_stage: Callable[[str], object]) -> None:
+    """Take a run through the stages from `ingest` to `rerank`.
+
+    Args:
+        run: A run that has begun.
+        spark: The Spark settings to size the jobs for.
+        run_stage: Runs the one of `ENGINE_STAGES` whose name it is given.
+    """
+    run.ingest()
+    run.size(spark)
+    for stage in ENGINE_STAGES:
+        run_stage(stage)
+
+
+def audit_and_publish(run: NightRun) -> RunResult:
+    """Take a fused run through the stages `audit`, `publish` and `report`, and return what it did."""
     try:
         skip = run.audit() or run.publish()
     finally:
         run.report()  # A held release gets a report too.
+    return describe_result(run, skip)
+
+
+def describe_result(run: NightRun, skip: Skip | None) -> RunResult:
+    """Return what a run did, given what its stage `publish` returned."""
     release = run.release()
     if skip and skip.state is not RunState.DRY_RUN:
         return _describe_skip(run.night, skip)
@@ -88,7 +110,7 @@ def _describe_skip(night: date, skip: Skip) -> RunResult:
     if skip.cause:
         details.append(skip.cause)
     if skip.needs_republishing:
-        details.append("add --republish to publish it anyway")
+        details.append(REPUBLISH_ADVICE)
     return RunResult(night, skip.state, skip.release_id, "; ".join(details))
 
 
@@ -96,19 +118,22 @@ def _describe_missing(models: list[str]) -> str:
     return f"; degraded, without {', '.join(models)}" if models else ""
 
 
-def plan_backfill(config: Config, request: RunRequest, first: date, last: date) -> list[RunRequest]:
-    """Return a request for each night from `first` to `last`. The nights share one cap on reranking requests.
+def plan_backfill(
+    config: Config, request: RunRequest, first: date, last: date, max_nights: int = _MAX_BACKFILL_NIGHTS
+) -> list[RunRequest]:
+    """Return a request for each night from `first` to `last`, oldest first.
+
+    The nights share one cap on reranking requests. Unless the request names that budget, it belongs to the range.
 
     Raises:
         NightfuseError: The range or the settings are invalid.
     """
     night_count = (last - first).days + 1
-    if not 1 <= night_count <= _MAX_BACKFILL_NIGHTS:
+    if not 1 <= night_count <= max_nights:
         raise NightfuseError(
-            "A backfill's first night must not be after its last, and it takes at most "
-            f"{_MAX_BACKFILL_NIGHTS:,} nights."
+            f"A backfill's first night must not be after its last, and it takes at most {max_nights:,} nights."
         )
-    budget = f"backfill-{first}-{last}"
+    budget = request.budget or f"backfill-{first}-{last}"
     nights = [first + timedelta(days=days) for days in range(night_count)]
     requests = [request.model_copy(update={"night": night, "budget": budget}) for night in nights]
     resolve_night.plan(config, requests[-1])  # This refuses invalid settings before any work is done.
@@ -116,17 +141,22 @@ def plan_backfill(config: Config, request: RunRequest, first: date, last: date) 
 
 
 def run_backfill(
-    config: Config, requests: list[RunRequest], engines: EngineProvider, plan_only: bool
+    config: Config, requests: list[RunRequest], handle_night: Callable[[Config, RunRequest], RunResult]
 ) -> list[RunResult]:
-    """Run each request in turn, or with `plan_only` forecast it. A night's error becomes that night's result."""
+    """Give each request in turn to `run_night` or `forecast`. A night's error becomes that night's result."""
     results = []
     for request in requests:
         assert request.night is not None
         try:
-            results.append(forecast(config, request) if plan_only else run_night(config, request, engines))
+            results.append(handle_night(config, request))
         except NightfuseError as error:
-            results.append(RunResult(request.night, RunState.FAILED, None, " ".join(str(error).split()), error))
+            results.append(describe_failure(request.night, error))
     return results
+
+
+def describe_failure(night: date, error: NightfuseError) -> RunResult:
+    """Return the result of a night that failed or was held in a backfill."""
+    return RunResult(night, RunState.FAILED, None, " ".join(str(error).split()), error)
 
 
 def forecast(config: Config, request: RunRequest) -> RunResult:
