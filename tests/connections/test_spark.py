@@ -30,7 +30,7 @@ run.audit()
 run.publish()
 run.report()
 """
-# This is the backend through which only that process can get the connections. Spark's processes cannot inherit them.
+# The connections are in a secrets backend, because Spark's processes would inherit environment variables.
 BACKEND = """
 from pathlib import Path
 from airflow.sdk.bases.secrets_backend import BaseSecretsBackend
@@ -61,7 +61,7 @@ def watching_processes():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("master", ["local[2]", "local-cluster[1,1,2048]", "connect"])
+@pytest.mark.parametrize("master", ["local[2]", "standalone", "connect"])
 def test_secrets_reach_the_executors_and_are_written_nowhere(master, s3, tmp_path_factory, define):
     folder, vault = tmp_path_factory.mktemp("project"), tmp_path_factory.mktemp("vault")
     store, dumps, key = f"store-{token_hex(4)}", f"dumps-{token_hex(4)}", f"s3cret/{token_hex(12)}"
@@ -78,6 +78,8 @@ def test_secrets_reach_the_executors_and_are_written_nowhere(master, s3, tmp_pat
         conf = spark.event_log(folder / "events")
         if master == "connect":
             master, conf = stack.enter_context(spark.connect_server(folder)), {}
+        elif master == "standalone":
+            master = stack.enter_context(spark.standalone_cluster(folder))
         project.configure(
             {name: {"path": f"s3://{dumps}/dumps/{name}/{{night}}"} for name in "ab"},
             store=f"s3://{store}/table",
@@ -90,6 +92,7 @@ def test_secrets_reach_the_executors_and_are_written_nowhere(master, s3, tmp_pat
         environment = os.environ | {
             "AIRFLOW__SECRETS__BACKEND": "vault.Vault",
             "PYTHONPATH": os.pathsep.join([str(vault), os.environ.get("PYTHONPATH", "")]),
+            "SPARK_LOCAL_IP": "127.0.0.1",
             "TMPDIR": str(folder / "tmp"),
         }
         processes = stack.enter_context(watching_processes())

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from benchmarks.postgres import free_port
 from nightfuse.internal.engine import process_tree
 from nightfuse.internal.engine.spark import launch
+from tests.support.clouds import listening
 from tests.support.waiting import until
 
 
@@ -26,6 +27,22 @@ def events(folder, kind):
 
 def job_names(folder):
     return {job["Properties"].get("spark.job.description") for job in events(folder, "JobStart")}
+
+
+@contextmanager
+def standalone_cluster(folder):
+    """Run a master and one worker on loopback, and yield the master's URL."""
+    master = f"spark://127.0.0.1:{(port := free_port())}"
+    options = {"SPARK_MASTER_OPTS": "-Dspark.master.rest.enabled=false"}
+    keywords = {"log": folder / "cluster.log", "env": os.environ | launch.build_environment("local") | options}
+    start = launch.find_spark_home() / "bin/spark-class"
+    common = ["--host", "127.0.0.1", "--webui-port", 0]
+    worker = ["--cores", 1, "--memory", "4g", "--work-dir", folder / "worker", master]
+    with (
+        listening(port, start, "org.apache.spark.deploy.master.Master", *common, "--port", port, **keywords),
+        listening(None, start, "org.apache.spark.deploy.worker.Worker", *common, *worker, **keywords),
+    ):
+        yield master
 
 
 @contextmanager

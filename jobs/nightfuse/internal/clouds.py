@@ -31,6 +31,13 @@ _GOOGLE_RETRY_TIME = timedelta(seconds=30)
 _GOOGLE_TOKEN_RENEWAL_SECONDS = cloud_credentials.GOOGLE_TOKEN_SECONDS // 4
 
 
+class _NoCredentialsError(PermissionError):
+    """A connection is unusable. The error has a number for `files.is_outage`, but its message leaves that out."""
+
+    def __str__(self) -> str:
+        return str(self.strerror)
+
+
 @dataclass(frozen=True)
 class Cloud:
     """The clients for one bucket or container.
@@ -214,7 +221,7 @@ def resolve(location: str) -> tuple[Cloud, str]:
         period = int(time.time() // _GOOGLE_TOKEN_RENEWAL_SECONDS) if connection and scheme == "gs" else 0
         cloud = connect(scheme, authority, connection, period)
     except UnusableConnectionError as error:
-        raise PermissionError(errno.EACCES, str(error)) from None
+        raise _NoCredentialsError(errno.EACCES, str(error)) from None
     return cloud, cloud.root + slash + path
 
 
