@@ -74,7 +74,7 @@ def test_releases_diff_and_rollback(nightfuse, project):
     assert project.data_files() == set()
 
 
-@pytest.mark.parametrize(("lacking", "words"), [("java", "Spark needs Java 17"), ("pyspark", "extra [spark]")])
+@pytest.mark.parametrize(("lacking", "words"), [("java", "needs Java"), ("pyspark", "extra [spark]")])
 def test_without_java_or_spark_the_error_offers_the_local_engine(lacking, words, nightfuse, tmp_path, monkeypatch):
     project = Project(tmp_path)
     runs = project.fill()

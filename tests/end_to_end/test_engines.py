@@ -116,8 +116,10 @@ def test_a_connect_server_that_is_away_is_one_quick_message(tmp_path):
 
 
 @pytest.mark.parametrize("way", ["local", pytest.param("connect", marks=pytest.mark.slow), "spark-submit"])
-def test_the_dag(way, expected, server, tmp_path):
-    spark = {"master": server[0]} if way == "connect" else {"conf": SECRET | event_log(tmp_path / "events")}
+def test_the_dag(way, expected, request, tmp_path):
+    spark = {"conf": SECRET | event_log(tmp_path / "events")}
+    if way == "connect":
+        spark = {"master": request.getfixturevalue("server")[0]}
     project = prepared(tmp_path, "local" if way == "local" else "spark", **spark)
     LocalAirflow(project.file).run_once({"night": str(NIGHT)})
     assert rows_of(project) == expected

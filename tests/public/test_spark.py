@@ -93,10 +93,10 @@ def test_frames_and_files_agree_in_every_rule(buckets, spark, nightfuse_on_files
         "rising": hits([(q, d, r, float(-r if q == "q1" else r)) for q in queries for r, d in enumerate("zyx", 1)]),
     }
     read_options = {"constant": {"max_bad_rows": 1}}
-    frames = {name: spark.createDataFrame(table).repartition(3) for name, table in tables.items()}
+    frames = {name: spark.createDataFrame(table.to_pylist()).repartition(3) for name, table in tables.items()}
     for method in ("rrf", "sum"):
         fused = nightfuse.spark.fuse(frames, method=method, score_details=True, reading=read_options, buckets=buckets)
-        rows = fused.orderBy("query_id", "rank").toArrow().to_pylist()
+        rows = [row.asDict(recursive=True) for row in fused.orderBy("query_id", "rank").collect()]
         assert rows == nightfuse_on_files(tables, "--method", method, "--set", "constant.max_bad_rows=1")
         assert {tuple(part["model"] for part in row["details"]) for row in rows} == {tuple(tables)}
 

@@ -6,6 +6,8 @@ import socket
 import subprocess
 from contextlib import contextmanager
 
+import pytest
+
 from benchmarks.postgres import free_port
 from nightfuse.internal.engine import process_tree
 from nightfuse.internal.engine.spark import launch
@@ -16,7 +18,12 @@ from tests.support.waiting import until
 def event_log(folder):
     """Return the Spark settings that write an event log to this folder."""
     folder.mkdir(exist_ok=True)
-    return {"spark.eventLog.enabled": "true", "spark.eventLog.compress": "false", "spark.eventLog.dir": str(folder)}
+    return {
+        "spark.eventLog.enabled": "true",
+        "spark.eventLog.compress": "false",
+        "spark.eventLog.rolling.enabled": "true",  # Spark 3.5 would otherwise name the files differently.
+        "spark.eventLog.dir": str(folder),
+    }
 
 
 def events(folder, kind):
@@ -47,6 +54,8 @@ def standalone_cluster(folder):
 
 @contextmanager
 def connect_server(folder):
+    if not any(launch.find_spark_home().glob("jars/spark-connect_*")):
+        pytest.skip("PySpark 3.5 comes without the Spark Connect server")
     port = free_port()
     conf = {
         "spark.connect.grpc.binding.address": "127.0.0.1",

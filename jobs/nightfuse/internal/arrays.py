@@ -217,6 +217,12 @@ class SortedStringIndex:
         return self._data[self._offsets[position] : self._offsets[position + 1]]
 
 
+def concat_batches(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Join one or more batches of the same schema, as `pa.concat_batches` does from PyArrow 19 on."""
+    rows = pa.concat_arrays([batch.to_struct_array() for batch in batches])
+    return pa.RecordBatch.from_struct_array(rows).replace_schema_metadata(batches[0].schema.metadata)
+
+
 def serialize_batch(batch: pa.RecordBatch, compression: str | None = None) -> pa.Buffer:
     """Encode a record batch as an Arrow IPC stream, optionally compressed with "lz4" or "zstd"."""
     output = pa.BufferOutputStream()

@@ -221,7 +221,9 @@ def _create_local(target: Path, flush: bool) -> Iterator[pa.NativeFile]:
         with _open_new_file(temporary) as file:
             yield file
             if flush:
-                os.fsync(file.fileno())
+                # The file is opened a second time, because `fileno` fails on a writable file in older PyArrow.
+                with temporary.open("rb") as written:
+                    os.fsync(written.fileno())
         temporary.replace(target)
     except BaseException:
         with suppress(OSError):

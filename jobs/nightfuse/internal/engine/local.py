@@ -14,6 +14,7 @@ from tempfile import TemporaryFile, gettempdir
 from threading import Event, Lock
 from typing import IO, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
@@ -186,7 +187,7 @@ def _join_partition(output: _PacketFile, _partition: int, packets: Iterable[Pack
 
 def _split_into_packets(batch: pa.RecordBatch, bucket_of_row: pa.Array, tag: int) -> Iterator[Packet]:
     """Yield one packet for each distinct value in `bucket_of_row`, with the rows that have that value."""
-    rows = pa.table({"bucket": bucket_of_row, "row": pa.arange(0, len(batch))})
+    rows = pa.table({"bucket": bucket_of_row, "row": np.arange(len(batch))})
     groups = rows.group_by("bucket", use_threads=False).aggregate([("row", "list")])
     for bucket, row_numbers in zip(groups["bucket"], groups["row_list"], strict=True):
         yield Packet(bucket.as_py(), tag, batch.take(row_numbers.values).serialize())

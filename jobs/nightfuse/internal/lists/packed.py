@@ -12,7 +12,7 @@ No value is null, so that NumPy can use the columns without a copy. A missing sc
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.internal.arrays import compute_offsets
+from nightfuse.internal.arrays import compute_offsets, concat_batches
 
 SCHEMA = pa.schema(
     {
@@ -67,4 +67,4 @@ def concat_lists(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
         return pa.RecordBatch.from_pylist([], SCHEMA)
     if len(batches) == 1:
         return batches[0]
-    return pa.concat_batches(batches)
+    return concat_batches(batches)

@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse.internal.arrays import SortedStringIndex, deserialize_batch, serialize_batch
+from nightfuse.internal.arrays import SortedStringIndex, concat_batches, deserialize_batch, serialize_batch
 from nightfuse.internal.lists.buckets import compute_bucket
 from nightfuse.internal.store.lookup import FileRankings
 
@@ -38,7 +38,7 @@ def unpack(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> pa.Buffer:
         >>> UnpackedBucket(unpack([rows], rows.schema)).get("q1").to_pydict()
         {'doc_id': ['a', 'b']}
     """
-    rows = pa.concat_batches([pa.RecordBatch.from_pylist([], schema), *batches])
+    rows = concat_batches([pa.RecordBatch.from_pylist([], schema), *batches])
     queries = pc.run_end_encode(rows["query_id"])
     offsets = np.append(np.int32(0), queries.run_ends.to_numpy())
     hits = pa.ListArray.from_arrays(offsets, rows.drop_columns(["query_id"]).to_struct_array())

@@ -8,9 +8,8 @@ A document is *blocked* if the block list (`block_list`) orders it out of every 
 from contextlib import suppress
 from datetime import date
 
-import pyarrow as pa
-
 from nightfuse.errors import DamagedError
+from nightfuse.internal.arrays import concat_batches
 from nightfuse.internal.release import catalog
 from nightfuse.internal.store import other_writers, table_files
 from nightfuse.internal.store.manifest import DataFile, Draft, Manifest
@@ -91,7 +90,7 @@ def can_restore_unblocked_hits(release: Manifest, block_list: BlockList) -> bool
 def find_blocked_in_file(store: Store, release: Draft, file: DataFile, blocked: BlockFilter) -> set[str]:
     """Return the blocked ids in one of a release's Parquet files."""
     batches = list(table_files.read(store, file, list({"doc_id", release.fusion.passage_column})))
-    return blocked.find_blocked_ids(pa.concat_batches(batches)) if batches else set()
+    return blocked.find_blocked_ids(concat_batches(batches)) if batches else set()
 
 
 def find_blocked_in_table(in_table: NightInTable, blocked: BlockFilter) -> set[str]:

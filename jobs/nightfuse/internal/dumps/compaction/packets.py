@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.internal.arrays import factorize_strings_sorted, mark_run_starts, stable_argsort
+from nightfuse.internal.arrays import concat_batches, factorize_strings_sorted, mark_run_starts, stable_argsort
 from nightfuse.internal.dumps.compaction.partial_lists import ORIGIN_COLUMNS
 from nightfuse.internal.lists import flat
 from nightfuse.internal.lists.buckets import compute_buckets
@@ -55,7 +55,7 @@ def split_into_packets(partials: Iterable[pa.RecordBatch], bucket_count: int) ->
 
 def _split_buffer(batches: list[pa.RecordBatch], bucket_count: int) -> Iterator[tuple[int, pa.Buffer]]:
     """Yield one packet for each bucket that has lists in the batches."""
-    lists = pa.concat_batches(batches)
+    lists = concat_batches(batches)
     query_ids, query_of_list = factorize_strings_sorted(lists["query_id"])
     bucket_of_list = compute_buckets(query_ids, bucket_count)[query_of_list]
     # The lists are sorted by query within each bucket too. If a dump's rows are in no order, the merge can then gather

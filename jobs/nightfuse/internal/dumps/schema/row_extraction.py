@@ -24,7 +24,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse.errors import DumpError
-from nightfuse.internal.arrays import compute_list_indices, compute_positions, factorize_strings, to_numpy_mask
+from nightfuse.internal.arrays import (
+    compute_list_indices,
+    compute_positions,
+    concat_batches,
+    factorize_strings,
+    to_numpy_mask,
+)
 from nightfuse.internal.config.ranking import ReadOptions
 from nightfuse.internal.dumps.schema import column_candidates, column_roles, name_rules, value_heuristics
 from nightfuse.internal.dumps.schema.nested_columns import LeafColumn, extract_leaf_values, list_leaf_columns
@@ -332,7 +338,7 @@ def _extract_even_records(
         malformed_rows.append(BadRow(locate_record(record), "its parallel lists differ in length", query))
     kept = np.flatnonzero(~is_uneven)
     # The records are sliced and joined, because Arrow cannot filter every type that a batch may contain.
-    even_batch = pa.concat_batches([batch[:0], *(batch[record : record + 1] for record in kept.tolist())])
+    even_batch = concat_batches([batch[:0], *(batch[record : record + 1] for record in kept.tolist())])
     return extract_rows(even_batch, mapping, lambda record: locate_record(kept[record]), malformed_rows, partitions)
 
 

@@ -45,7 +45,7 @@ from nightfuse.internal.lists import packed
 with needs_extra("spark"):
     from pyspark import TaskContext
     from pyspark.sql import DataFrame
-    from pyspark.sql.pandas.types import from_arrow_schema
+    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 # Spark's batches are too small to make up for the fixed cost of the checks, so they are joined up to this size.
 _MIN_ROWS_PER_BATCH = 1 << 17
@@ -97,7 +97,7 @@ class DataFrameFusion:
 
     def _convert_to_packets(self, model: str, frame: DataFrame) -> DataFrame:
         """Check a model's columns now, and return a lazy DataFrame of the packets that its rows become."""
-        schema = frame.limit(0).toArrow().schema
+        schema = to_arrow_schema(frame.schema)
         with errors_about(model, self.format_remedy):
             mapping = row_extraction.infer_column_mapping(schema, "dataframe", self.read_options[model])
             _require_valid_id_types(schema, mapping, self.read_options[model])

@@ -39,6 +39,9 @@ from nightfuse.internal.engine.spark.workers import map_in_arrow, prepare_worker
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
+# Texts of 16 kB each fill the 4 MiB that a batch has on Spark 4.
+_TEXTS_PER_BATCH = 256
+
 
 class SparkEngine:
     """An implementation of `protocol.Engine` that uses a Spark session.
@@ -75,6 +78,7 @@ class SparkEngine:
         In local mode, the packets' data is written to scratch files and only its location is shuffled. All tasks see
         the same disk there, so passing the data through the JVM would only copy it.
         """
+        self._limit_batches_on_spark_3(rows=1)  # Each row is a whole packet.
         with self._open_scratch_folder() as scratch_folder:
             packets = self._map_in_arrow(self._distribute_tasks(senders), partial(_send, scratch_folder), PACKET_SCHEMA)
             by_bucket = packets.repartition(buckets, "route")
@@ -82,6 +86,7 @@ class SparkEngine:
 
     def join(self, wanted: Tasks[Batches], texts: Tasks[Batches], receive: Callable[[int, Batches], T]) -> list[T]:
         """Join the wanted keys with the texts in Spark, and call `receive` with each bucket's rows."""
+        self._limit_batches_on_spark_3(rows=_TEXTS_PER_BATCH)
         partitions = max(len(wanted), len(texts))
         key_rows = self._map_in_arrow(
             self._distribute_tasks(wanted), _produce_routed_keys, "key string, bucket int, route int"
@@ -101,7 +106,21 @@ class SparkEngine:
         return map_in_arrow(frame, partial(_call_with_connections, self._handover, function), schema)
 
     def _is_connect(self) -> bool:
-        return not hasattr(self._spark, "sparkContext")
+        from pyspark.sql import SparkSession
+
+        # A Connect session has the same methods, but is of a separate class.
+        return not isinstance(self._spark, SparkSession)
+
+    def _is_spark_3(self) -> bool:
+        # `spark-submit` brings the PySpark of SPARK_HOME, whose version may differ from that of the installed package.
+        import pyspark
+
+        return pyspark.__version__.startswith("3.")
+
+    def _limit_batches_on_spark_3(self, rows: int) -> None:
+        """Keep a whole bucket from filling the JVM's memory. Spark 3.5 ignores the limit in bytes from `tuning`."""
+        if self._is_spark_3():
+            self._spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", rows)
 
     def _open_scratch_folder(self) -> AbstractContextManager[str | None]:
         """Return a context that gives a temporary folder in local mode, and None otherwise."""
@@ -118,7 +137,10 @@ class SparkEngine:
         numbers = pa.array(range(len(tasks)), pa.int32())
         pickled_tasks = pa.array(map(pickle.dumps, tasks), pa.binary())
         table = pa.table({"bucket": numbers, "task": pickled_tasks, "route": compute_routes(numbers)})
-        return self._spark.createDataFrame(table).repartition(len(tasks), "route")
+        # Spark 3.5 takes no Arrow table. Rows are slower, because a Python worker has to convert them.
+        rows = [tuple(row.values()) for row in table.to_pylist()] if self._is_spark_3() else table
+        frame = self._spark.createDataFrame(rows, "bucket int, task binary, route int")
+        return frame.repartition(len(tasks), "route")
 
     def _process_partitions(self, frame: "DataFrame", count: int, process: Callable[[int, Batches], T]) -> list[T]:
         """Run the Spark job that calls `process` on every partition, and return the results by partition number.

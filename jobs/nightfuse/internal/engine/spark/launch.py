@@ -15,7 +15,7 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import PackageNotFoundError, distributions, version
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -26,7 +26,9 @@ from nightfuse.errors import NightfuseError, Remedy, TransientError
 from nightfuse.internal.cache_folder import get_cache_folder
 from nightfuse.internal.engine.spark import tuning
 
-_MIN_JAVA_VERSION = 17
+_MIN_JAVA_FOR_SPARK_4 = 17
+# The Arrow library in Spark 3.5 cannot allocate memory on Java 21.
+_JAVA_FOR_SPARK_3 = (8, 11, 17)
 _DEFAULT_MASTER_PORT = 7077
 _DEFAULT_CONNECT_PORT = 15002
 _CONNECTION_TIMEOUT_SECONDS = 10
@@ -98,9 +100,14 @@ def _require_matching_pyspark_packages() -> None:
         )
 
 
+def _is_spark_3_installed() -> bool:
+    """Return whether the installed PySpark is version 3.5, and not 4 or later."""
+    return any(package.version.startswith("3.") for package in distributions(name="pyspark"))
+
+
 def require_java() -> None:
-    """Raise a `NightfuseError` with installation advice unless there is a Java that is new enough for Spark."""
-    requirement = f"Spark needs Java {_MIN_JAVA_VERSION} or later"
+    """Raise a `NightfuseError` with installation advice unless there is a Java that suits the installed Spark."""
+    requirement = "Spark 3.5 needs Java 8, 11 or 17" if _is_spark_3_installed() else "Spark needs Java 17 or later"
     java_home = _find_java_home()
     java = shutil.which(f"{java_home}/bin/java" if java_home else "java")
     if java is None:
@@ -110,10 +117,16 @@ def require_java() -> None:
     version_output = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
     # Java 8 calls itself version "1.8".
     major_version = re.search(r'version "(?:1\.)?(\d+)', version_output)
-    if major_version and int(major_version[1]) >= _MIN_JAVA_VERSION:
+    if major_version and _suits_spark(int(major_version[1])):
         return
     problem = f"is version {major_version[1]}" if major_version else "does not run"
     raise NightfuseError(f"{requirement}, but {java} {problem}. {_INSTALL_JAVA_ADVICE}", *_LOCAL_ENGINE_ADVICE)
+
+
+def _suits_spark(java_version: int) -> bool:
+    if _is_spark_3_installed():
+        return java_version in _JAVA_FOR_SPARK_3
+    return java_version >= _MIN_JAVA_FOR_SPARK_4
 
 
 def _find_java_home() -> str | None:
