@@ -8,9 +8,8 @@ RUN apt-get update \
 
 USER airflow
 COPY --chown=airflow:root . /tmp/nightfuse
-# The image's packages keep their versions, since upgrading one can break another that depends on it. The exception is
-# PyArrow, which nightfuse needs in a recent version.
-RUN pip list --format=freeze --exclude pyarrow > /tmp/installed.txt \
+# The image's packages keep their versions, since upgrading one can break another that depends on it.
+RUN pip list --format=freeze > /tmp/installed.txt \
     && pip install --no-cache-dir --constraint /tmp/installed.txt --constraint /tmp/nightfuse/constraints.txt \
         '/tmp/nightfuse[airflow,rag,postgres]' 'apache-airflow[postgres]' psycopg2-binary \
     && nightfuse warm --no-spark

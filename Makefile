@@ -2,7 +2,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 BIN := .venv/bin
 
-.PHONY: demo test lint docs site bench java .env
+.PHONY: demo test test-oldest lint docs site bench java .env
 
 demo: java .venv/airflow.installed
 	$(BIN)/nightfuse demo
@@ -11,6 +11,10 @@ demo: java .venv/airflow.installed
 # `make test SLOW=yes` adds those that start clusters, emulators and further Airflows.
 test: java .venv/dev.installed $(if $(MODELS),.venv/models.installed) $(if $(SLOW),.venv/slow.installed)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(if $(SLOW),,-m "not slow")
+
+# The same tests, with the oldest versions that pyproject.toml allows. Some of those need exactly Python 3.11.
+test-oldest: java .venv-oldest/installed
+	.venv-oldest/bin/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -40,6 +44,11 @@ $(BIN)/pip:
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing nightfuse[$*] into .venv, which takes a few minutes the first time."
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[$*]'
+	@touch $@
+
+.venv-oldest/installed: pyproject.toml constraints-oldest.txt
+	python3.11 -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet --disable-pip-version-check --constraint constraints-oldest.txt --editable '.[dev]'
 	@touch $@
 
 # Fresh secrets for docker-compose.yaml. Those that are there stay.

@@ -50,7 +50,7 @@ def test_it_names_each_planted_fault(project, nightfuse, monkeypatch):
         "master": "No Spark master answers",
         "sink postgres": "connection refused",
         "ask": "refused the key",
-        "Java": "Java 17",
+        "Java": "needs Java",
     }
     assert {subject: expected[subject] in finding for subject, finding in found.items()} == dict.fromkeys(
         expected, True

@@ -1,5 +1,6 @@
 import random
 
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -60,6 +61,8 @@ def test_marks_line_ends_and_blank_rows_change_nothing(name, tmp_path):
 
 @pytest.mark.parametrize("name", formats.ALL)
 def test_damaged_bytes_are_refused_or_change_no_more_than_they_touch(name, tmp_path):
+    if name.endswith(".orc") and pa.cpp_version_info.major < 21:
+        pytest.skip("a damaged ORC file can abort the process in older PyArrow")
     run, chance = oracle.random_run(2, queries=4), random.Random(name)
     whole, refused = formats.ALL[name](run), 0
     for _ in range(30):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 ROOT = Path(__file__).parents[2]
 
@@ -20,13 +22,25 @@ def test_the_constraints_accept_older_versions_of_everything_but_spark():
 @pytest.mark.parametrize("file", ["Dockerfile", "docs/guides/existing-airflow.md", "docs/reference/deployment.md"])
 def test_an_existing_airflow_is_constrained_to_its_own_versions(file):
     text = (ROOT / file).read_text()
-    frozen = re.search(r"pip list --format=freeze (.*) > (\S+)[\s\\&]+pip install .*--constraint \2 ", text)
+    frozen = re.search(r"pip list --format=freeze(.*) > (\S+)[\s\\&]+pip install .*--constraint \2 ", text)
     assert frozen
-    assert set(re.findall(r"--exclude (\S+)", frozen[1])) <= {"nightfuse", "pyarrow"}
+    assert set(re.findall(r"--exclude (\S+)", frozen[1])) <= {"nightfuse"}
 
 
-def test_the_spark_provider_that_was_released_with_airflow_is_accepted():
-    """Version 6.3.4 needs a newer common-compat provider than Airflow 3.3.2 came with."""
-    extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["airflow"]
-    specifiers = {requirement.name: requirement.specifier for requirement in map(Requirement, extra)}
-    assert specifiers["apache-airflow-providers-apache-spark"].contains("6.3.2")
+def test_the_oldest_constraints_are_the_lower_bounds_of_the_dependencies():
+    lines = (ROOT / "constraints-oldest.txt").read_text().splitlines()
+    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
+    for requirement in read_requirements():
+        for bound in requirement.specifier:
+            if bound.operator == ">=":
+                assert Version(pins[canonicalize_name(requirement.name)]) == Version(bound.version), requirement
+
+
+def read_requirements():
+    """Return what users install, except for the extra [models], which `make test-oldest` leaves out."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    lines = project["dependencies"]
+    for extra, extra_lines in project["optional-dependencies"].items():
+        if extra not in ("models", "docs", "dev", "slow"):
+            lines += extra_lines
+    return map(Requirement, lines)

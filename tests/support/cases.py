@@ -52,6 +52,11 @@ ACCEPTED = {
     ),
     "gaps-and-ties": one("a.csv", BOTH + "q,y,1,.5\nq,x,1,.5\nq,z,7,.1\n", {"q": {"x": 1, "y": 1, "z": 7}}),
     "very-high-rank": one("a.csv", RANKS + "q,x,1\nq,y,2000000000\n", {"q": {"x": 1, "y": 2_000_000_000}}),
+    "very-high-ranks-out-of-order": one(
+        "a.csv",
+        RANKS + "p,y,2000000000\np,x,1\nq,y,1000000000\nq,x,2\n",
+        {"p": {"x": 1, "y": 2_000_000_000}, "q": {"x": 2, "y": 1_000_000_000}},
+    ),
     "rank-column-unused": one("a.trec", "q Q0 y 0 8 t\nq Q0 x 0 9 t\nq Q0 z 0 7 t\n", XYZ),
     "unused-ranks-and-a-missing-score": one(
         "a.csv", BOTH + "q,y,0,1\nq,w,0,\nq,x,0,2\n", XY, settings={"max_bad_rows": 1}, dropped={"bad_row": 1}

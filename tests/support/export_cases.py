@@ -22,6 +22,14 @@ def line(**fields):
     return jsonl([{"qid": "q", **fields}])
 
 
+def arrow_file(**columns):
+    """Return the bytes of an Arrow IPC file with these columns."""
+    output, rows = pa.BufferOutputStream(), pa.table(columns)
+    with pa.ipc.new_file(output, rows.schema) as writer:
+        writer.write_table(rows)
+    return output.getvalue().to_pybytes()
+
+
 FALLING = line(hits=hits("distance", [0.9, 0.5, 0.1]))
 UNSORTED = line(hits=[{"id": doc, "score": score} for doc, score in zip("yxzw", [0.5, 0.9, 0.1, 0.3], strict=True)])
 TWO_METHODS = "qid,method,doc_id,score\nq,dense,x,.9\nq,dense,y,.8\nq,sparse,z,17\nq,sparse,x,12\n"
@@ -76,7 +84,7 @@ ACCEPTED = {
         "a.parquet", parquet([{"query": {"id": "q"}, "doc": {"id": doc}, "rank": n} for n, doc in enumerate("xy")]), XY
     ),
     "map-in-parquet": one("a.parquet", parquet({"qid": ["q"], "scores": SCORE_MAP}), XY),
-    "string-views": one("a.parquet", table(doc_id=pa.array(["x", "y"], pa.string_view()), rank=[1, 2]), XY),
+    "string-views": one("a.arrow", arrow_file(qid=["q", "q"], id=pa.array("xy", pa.string_view()), rank=[1, 2]), XY),
     "map-in-a-line": one("a.jsonl", line(results={"y": 0.5, "x": 0.9}), XY),
     "wrapping-key": one("a.json", json.dumps({"k": 2, "results": [{"qid": "q", "ids": ["x", "y"]}]}), XY),
     "answers-beside-the-hits": one("a.jsonl", line(gold_ids=["z"], retrieved_ids=["x", "y"]), XY),

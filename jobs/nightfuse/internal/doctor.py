@@ -276,7 +276,7 @@ def _convert_os_errors(probe_function: Callable[[], str]) -> str:
 def _probe_java() -> str:
     launch.find_spark_home()
     launch.require_java()
-    return "Java is version 17 or later."
+    return "Java's version suits Spark."
 
 
 def _probe_package() -> str:

@@ -74,9 +74,11 @@ def frame_to_table(frame: Any) -> pa.Table:
     Raises:
         DumpError: The value is not a frame, or Arrow cannot represent one of its columns.
     """
-    if not is_frame(frame) or not hasattr(frame, "__arrow_c_stream__"):
+    # Arrow reads a pandas frame even without the stream interface, which pandas 2.1 does not have.
+    is_pandas = hasattr(frame, "reset_index")
+    if not is_frame(frame) or not (is_pandas or hasattr(frame, "__arrow_c_stream__")):
         raise DumpError(f"give a pandas or Polars DataFrame for every model or for none, not a {type(frame).__name__}.")
-    if hasattr(frame, "reset_index"):
+    if is_pandas:
         # A pandas index holds data, such as query ids, only if it has a name that no column has.
         index_holds_data = any(name and name not in frame.columns for name in frame.index.names)
         frame = frame.reset_index(drop=not index_holds_data)

@@ -166,7 +166,7 @@ class ListMerger:
                 order, _ = select_top_hits(lengths, similarities, doc_ids, np.arange(hits_read), hits_read)
         elif not _holds_within_lists(ranks[1:] > ranks[:-1], lengths):
             query_of_hit = compute_list_indices(lengths)
-            order = stable_argsort(query_of_hit * np.int64(ranks.max() + 1) + ranks)
+            order = stable_argsort(query_of_hit.astype(np.int64) * (int(ranks.max()) + 1) + ranks)
             has_shared_ranks = not mark_run_starts(query_of_hit, ranks[order]).all()
             if has_shared_ranks:
                 order = _sort_with_tie_breaks(query_of_hit, ranks, doc_ids, similarities)

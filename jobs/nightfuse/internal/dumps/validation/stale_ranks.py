@@ -39,7 +39,7 @@ def count_list_trends(lengths: np.ndarray, ranks: np.ndarray, scores: np.ndarray
     """
     # Sorting by this key puts each list in rank order. The lists keep their places, so `list_of_hit` stays valid.
     list_of_hit = compute_list_indices(lengths)
-    keys = list_of_hit * (np.int64(ranks.max()) + 1) + ranks
+    keys = list_of_hit.astype(np.int64) * (int(ranks.max()) + 1) + ranks
     order = stable_argsort(keys)
     keys = keys[order]
     scores = scores[order]
