@@ -14,6 +14,7 @@ calls `nightfuse.Project` or `nightfuse.night_run.NightRun`, which do the work.
 | `outcomes` | How a task reports a skip, a failure or a change to the table |
 | `stage_runner`, `spark_connection` | How a stage reaches Spark, and which master it uses |
 | `provider`, `plugin` | How Airflow finds this package |
+| `compat` | The imports that differ between versions of Airflow |
 | `web`, `table_directory`, `links` | The pages in Airflow's UI, the tables that they show, and their addresses |
 | `installer`, `local` | The code behind `nightfuse airflow install`, `nightfuse airflow up` and `nightfuse demo` |
 | `airflow_command` | How `local` starts Airflow's own commands |

@@ -7,7 +7,9 @@ from datetime import date
 from typing import Any
 from urllib.parse import urlsplit
 
-from airflow.sdk import BaseOperatorLink, conf
+from airflow.sdk import BaseOperatorLink
+
+from nightfuse_airflow.compat import conf
 
 PREFIX = "/nightfuse"
 """The path at which Airflow's API server mounts the pages."""

@@ -12,9 +12,9 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, BaseSensorOperator, Context
-from airflow.sdk.exceptions import AirflowSkipException
 
 from nightfuse_airflow import links
+from nightfuse_airflow.compat import AirflowSkipException
 from nightfuse_airflow.outcomes import no_retry_on_bad_input, resume_run, set_asset_event, skip_task, skip_task_if
 from nightfuse_airflow.stage_runner import StageRunner
 from nightfuse_airflow.table import Table

@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from airflow.sdk import Context
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from nightfuse.errors import NightfuseError, TransientError
+from nightfuse_airflow.compat import AirflowFailException, AirflowSkipException
 from nightfuse_airflow.trigger_form import PREVIEW_REPUBLISH_TITLE, format_remedy
 
 if TYPE_CHECKING:

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING
 
 from airflow.providers.apache.spark.hooks.spark_connect import SparkConnectHook
 from airflow.sdk import Connection
-from airflow.sdk.configuration import get_custom_secret_backend
-from airflow.sdk.exceptions import AirflowNotFoundException
 
 from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.internal.config.schema import Spark
 from nightfuse.internal.engine.spark import launch
+from nightfuse_airflow.compat import AirflowNotFoundException, get_custom_secret_backend
 
 if TYPE_CHECKING:
     from nightfuse.night_run import NightRun

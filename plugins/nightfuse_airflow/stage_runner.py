@@ -17,10 +17,10 @@ from typing import TYPE_CHECKING
 import psutil
 from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
 from airflow.sdk import Connection
-from airflow.sdk.exceptions import AirflowException
 
 from nightfuse.internal.engine import process_tree
 from nightfuse.internal.engine.spark import launch
+from nightfuse_airflow.compat import AirflowException
 from nightfuse_airflow.spark_connection import find_connection, resolve_spark_settings
 
 if TYPE_CHECKING:

@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from airflow.dag_processing.bundles.base import get_bundle_storage_root_path
-from airflow.sdk import Asset, CronTriggerTimetable
+from airflow.sdk import Asset
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.loading import find_config, load_config
 from nightfuse.project import Project
+from nightfuse_airflow.compat import CronTriggerTimetable
 
 RETRY_DEFAULTS = {"retries": 2, "retry_delay": timedelta(minutes=1)}
 """How often a task is retried, unless the user's `default_args` say otherwise."""

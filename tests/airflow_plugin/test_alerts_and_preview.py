@@ -19,7 +19,7 @@ SCRIPT = """
 import json, logging, sys
 from datetime import UTC, datetime
 from types import SimpleNamespace
-from airflow.sdk.exceptions import AirflowSkipException
+from nightfuse_airflow.compat import AirflowSkipException
 from nightfuse import Project
 from nightfuse_airflow import create_dags
 from nightfuse_airflow.trigger_form import parse_conf

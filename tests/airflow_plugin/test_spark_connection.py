@@ -15,7 +15,7 @@ CLUSTER = "spark://127.0.0.1:7077"
 CONNECTION = json.dumps({"conn_type": "spark", "host": CLUSTER})
 BACKEND = """
 import os
-from airflow.sdk.bases.secrets_backend import BaseSecretsBackend
+from airflow.secrets import BaseSecretsBackend
 
 class Vault(BaseSecretsBackend):
     def get_conn_value(self, conn_id, team_name=None):

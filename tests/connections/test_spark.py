@@ -33,7 +33,7 @@ run.report()
 # The connections are in a secrets backend, because Spark's processes would inherit environment variables.
 BACKEND = """
 from pathlib import Path
-from airflow.sdk.bases.secrets_backend import BaseSecretsBackend
+from airflow.secrets import BaseSecretsBackend
 
 class Vault(BaseSecretsBackend):
     def get_conn_value(self, conn_id, team_name=None):

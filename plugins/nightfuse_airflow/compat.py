@@ -1,0 +1,37 @@
+"""The names that Airflow moved into its task SDK after version 3.1. Import them from here.
+
+Newer versions warn about the old places. Airflow has a similar module, `common.compat.sdk`, but 3.1.0 came without it.
+"""
+
+from typing import TYPE_CHECKING
+
+import airflow
+
+if TYPE_CHECKING or not airflow.__version__.startswith("3.1."):
+    from airflow.sdk import CronTriggerTimetable, conf
+    from airflow.sdk.configuration import get_custom_secret_backend
+    from airflow.sdk.exceptions import (
+        AirflowException,
+        AirflowFailException,
+        AirflowNotFoundException,
+        AirflowSkipException,
+    )
+else:
+    from airflow.configuration import conf, get_custom_secret_backend
+    from airflow.exceptions import (
+        AirflowException,
+        AirflowFailException,
+        AirflowNotFoundException,
+        AirflowSkipException,
+    )
+    from airflow.timetables.trigger import CronTriggerTimetable
+
+__all__ = [
+    "AirflowException",
+    "AirflowFailException",
+    "AirflowNotFoundException",
+    "AirflowSkipException",
+    "CronTriggerTimetable",
+    "conf",
+    "get_custom_secret_backend",
+]
