@@ -13,10 +13,10 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context, get_current_context, task
-from airflow.sdk.exceptions import AirflowFailException
 
 from nightfuse.errors import NightfuseError, TransientError
 from nightfuse_airflow import trigger_form
+from nightfuse_airflow.compat import AirflowFailException
 from nightfuse_airflow.operators import RunOperator
 from nightfuse_airflow.outcomes import explain_failure, is_last_try, no_retry_on_bad_input, set_asset_event, skip_task
 from nightfuse_airflow.spark_connection import resolve_spark_settings
