@@ -124,3 +124,9 @@ def test_buckets_follow_the_size_where_spark_knows_it(spark):
     counts = [nightfuse.spark.fuse({"a": frame}).rdd.getNumPartitions() for frame in (hits(10), unknown)]
     assert counts == [1, 16]
     assert dataframes.choose_bucket_count([hits(10**9)]) == 512
+
+
+def test_a_cached_frame_stays_cached(spark):
+    frame = spark.range(3).selectExpr("id as qid", "id as doc_id", "1 as rank").cache()
+    nightfuse.spark.fuse({"a": frame})
+    assert frame.storageLevel.useMemory

@@ -15,8 +15,10 @@ import pickle
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import partial
+from io import StringIO
 
 import pyarrow as pa
 
@@ -177,7 +179,10 @@ def _estimate_task_slots(frame: DataFrame) -> int:
 
 def _estimate_stored_bytes(frame: DataFrame) -> float | None:
     """Return the query optimiser's estimate of a DataFrame's size, or None if it has no useful one."""
-    plan = frame.sparkSession.sql("EXPLAIN COST SELECT * FROM {frame}", frame=frame).collect()[0][0]
+    # `explain` can only print. SQL's EXPLAIN would need a view of the frame, and dropping a view uncaches its rows.
+    with redirect_stdout(StringIO()) as output:
+        frame.explain("cost")
+    plan = output.getvalue()
     # Spark estimates a join as the product of both sides, which is far too large.
     if "Join" in plan:
         return None
