@@ -25,6 +25,7 @@ _NAMES_BY_TOPIC = {
         "nightfuse.evaluate",
         "nightfuse.tune",
     ],
+    "Add nightfuse to Airflow": ["nightfuse_airflow.create_dags", "nightfuse_airflow.NightfuseTaskGroup"],
     "Run a night one stage at a time": ["nightfuse.night_run.NightRun", "nightfuse.night_run.send_start_failure_alert"],
     "Add your own check, reranker or sink": [
         "nightfuse.extensions.Check",

@@ -5,17 +5,18 @@ from pathlib import Path
 
 import griffe
 
-_JOBS_FOLDER = Path(__file__).parents[2] / "jobs"
+_SOURCE_FOLDERS = [Path(__file__).parents[2] / name for name in ("jobs", "plugins")]
 
 
 @cache
-def _load_package() -> griffe.Object | griffe.Alias:
-    return griffe.load("nightfuse", search_paths=[_JOBS_FOLDER], docstring_parser="google", allow_inspection=False)
+def _load_package(name: str) -> griffe.Object | griffe.Alias:
+    return griffe.load(name, search_paths=_SOURCE_FOLDERS, docstring_parser="google", allow_inspection=False)
 
 
 def find_definition(path: str) -> griffe.Object:
     """Return the definition that a dotted path such as `nightfuse.Project` leads to, following any imports."""
-    member = _load_package()[path.removeprefix("nightfuse.")]
+    package, _, path_in_package = path.partition(".")
+    member = _load_package(package)[path_in_package]
     return member.final_target if member.is_alias else member
 
 

@@ -224,7 +224,8 @@ class Project:
         from nightfuse.night_run import NightRun
 
         request = runs.parse_request("The run's conf", **options)
-        run = NightRun(self.config, resolve_night.plan(self.config, request, scheduled_for, may_wait))
+        record = resolve_night.plan(self.config, request, scheduled_for, may_wait)
+        run = NightRun(self.config, record.model_copy(update={"config_folder": str(self._folder)}))
         run.begin()
         return run
 
@@ -247,7 +248,7 @@ class Project:
         from nightfuse.night_run import NightRun
 
         record = Run.load(fspath(location)).with_extensions_from(self.config.extension_folders)
-        return NightRun(self.config, record)
+        return NightRun(self.config, record.with_files_beside(self.config, str(self._folder)))
 
     def sync(self, *, force: bool = False, alert: bool = False) -> None:
         """Load the live release into each sink that is behind. Without sinks, this does nothing.

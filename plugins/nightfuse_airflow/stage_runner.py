@@ -7,7 +7,6 @@ Airflow's Spark provider.
 
 from __future__ import annotations
 
-import json
 import logging
 import os
 from contextlib import suppress
@@ -80,7 +79,7 @@ class StageRunner:
         conf = memory_conf | run.config.spark.conf  # The user's own settings take precedence.
         with (
             launch.temporary_properties_file(master, conf) as properties_file,
-            temporary_handover_file(run.config.table_connections) as handover_file,
+            temporary_handover_file(run.record, run.config.table_connections) as handover_file,
         ):
             self._hook = _StageSubmitHook(run, stage, master, properties_file, handover_file)
             self._hook.submit_and_wait()
@@ -98,7 +97,7 @@ class _StageSubmitHook(SparkSubmitHook):
         super().__init__(
             name=f"nightfuse {self._job_name}",
             properties_file=properties_file,
-            application_args=[stage, run.location, master, json.dumps(run.config.extension_folders), handover_file],
+            application_args=[stage, run.location, master, handover_file],
         )
 
     def get_connection(self, conn_id: str) -> Connection:  # type: ignore[override]

@@ -5,7 +5,7 @@ from inspect import signature
 from os import PathLike
 from typing import Any
 
-from airflow.sdk import DAG, BaseOperator, TaskGroup
+from airflow.sdk import DAG, BaseOperator, TaskGroup, XComArg
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.base import describe_unknown
@@ -43,6 +43,10 @@ class NightfuseTaskGroup(TaskGroup):
     Raises:
         NightfuseError: The config is missing or invalid, or an argument is unknown.
     """
+
+    night: XComArg
+    release_id: XComArg
+    output: XComArg
 
     def __init__(
         self,

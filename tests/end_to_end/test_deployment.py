@@ -1,13 +1,11 @@
 import re
-import subprocess
-import sys
-import zipfile
 from pathlib import Path
 
 import yaml
 
 from nightfuse_airflow.installer import find_installed_tables
 from tests.support.project import Project
+from tests.support.wheel import install_wheel
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,12 +23,10 @@ def test_compose_has_health_checks_loopback_ports_and_no_known_secret():
 
 
 def test_the_wheel_installs_its_dags_into_an_airflow_and_overwrites_no_other_file(tmp_path):
-    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
     project, home = Project(tmp_path), tmp_path / "airflow"
     home.mkdir()
     (home / "airflow.cfg").write_text(f"[core]\ndags_folder = {tmp_path / 'their dags'}\n")
-    arguments, wheel = ("airflow", "install", "--home", home), {"PYTHONPATH": str(tmp_path / "site")}
+    arguments, wheel = ("airflow", "install", "--home", home), {"PYTHONPATH": str(install_wheel(tmp_path / "site"))}
     assert project.command(*arguments, **wheel).returncode == 0
     dag = tmp_path / "their dags/nightfuse_nightly.py"
     assert find_installed_tables(dag.parent) == {None: str(project.file)}

@@ -104,10 +104,10 @@ def test_a_submitted_job_sends_the_modules_to_executors_of_their_own(project, ch
     master = "local-cluster[1,1,1024]"
     with (
         launch.temporary_properties_file(master, {}) as properties,
-        submit.temporary_handover_file(run.config.table_connections) as handover_file,
+        submit.temporary_handover_file(run.record, run.config.table_connections) as handover,
     ):
         options = ["--master", master, "--properties-file", properties]
-        arguments = ["rerank", location, master, json.dumps(run.config.extension_folders), handover_file]
+        arguments = ["rerank", location, master, handover]
         command = [launch.find_spark_home() / "bin" / "spark-submit", *options, submit.__file__, *arguments]
         environment = os.environ | launch.build_environment(master)
         job = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=300)

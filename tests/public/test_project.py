@@ -11,7 +11,7 @@ import nightfuse
 from benchmarks.postgres import free_port
 from nightfuse import errors, results
 from tests.support import oracle
-from tests.support.project import NIGHT
+from tests.support.project import NIGHT, TEXTS, Project
 
 SINKS = {"postgres": {"url_variable": "SINK"}}
 
@@ -153,3 +153,27 @@ def test_judgements_may_be_a_file_a_dict_or_a_frame_with_categories(project):
     assert api.diff(qrels=frame).quality == api.diff(qrels=file).quality
     with pytest.raises(nightfuse.NightfuseError, match="a path, a DataFrame or a dict"):
         api.evaluate(qrels=[("q1", "d1", 1)])
+
+
+def test_a_run_is_resumed_with_the_texts_and_judgements_beside_another_copy_of_the_config(project):
+    checkout, moved = project.root / "first checkout", project.root / "second checkout"
+    checkout.mkdir()
+    project.fill()
+    in_git = Project(checkout, engine="local")
+    models = {name: {"path": f"{project.root}/dumps/{name}/{{night}}"} for name in "ab"}
+    in_git.configure(models, store=str(project.store), texts=TEXTS, evaluation={"qrels": "qrels"})
+    in_git.write_texts()
+    (checkout / "qrels").write_text("q1 0 d1 1\n")
+    location = nightfuse.Project(in_git.file).start_run({"night": NIGHT}).location
+
+    checkout.rename(moved)
+    run = nightfuse.Project(moved / "nightfuse.yaml").resume_run(location)
+    run.ingest()
+    run.size()
+    with run.open_engines() as engines:
+        run.compute("compact", engines)
+        run.compute("fuse", engines)
+    run.audit()
+    run.publish()
+    assert nightfuse.open(project.store).top_k("q1", texts=True)[0].text.startswith("text of d")
+    assert run.release().evaluation is not None

@@ -1,12 +1,11 @@
 """The script that `spark-submit` starts to do the work of `compact`, `fuse` or `rerank`.
 
-    spark-submit submit.py STAGE RUN_LOCATION MASTER EXTENSION_FOLDERS HANDOVER_FILE
+    spark-submit submit.py STAGE RUN_LOCATION MASTER HANDOVER_FILE
 
 Only an exit code comes back from `spark-submit`. The script therefore saves its error in the store as a `Failure`, and
 the Airflow task that submitted it raises that error again.
 """
 
-import json
 import logging
 import pickle
 import sys
@@ -55,25 +54,24 @@ class Failure(Record):
 
 
 @contextmanager
-def temporary_handover_file(table: connections.TableConnections) -> Iterator[str]:
-    """Write the connections that the job needs to a file that only this user can reach, and yield its path.
+def temporary_handover_file(run: Run, table: connections.TableConnections) -> Iterator[str]:
+    """Write the run and the connections that its job needs to a private file, and yield its path.
 
     An argument or an environment variable would show in `ps`. The script deletes the file as soon as it has read it.
     """
     with TemporaryDirectory(prefix="nightfuse-") as folder:
-        file = Path(folder, "connections")
-        file.write_bytes(pickle.dumps(connections.prepare_handover(table)))
+        file = Path(folder, "handover")
+        file.write_bytes(pickle.dumps((run, connections.prepare_handover(table))))
         yield str(file)
 
 
-def main(stage: str, location: str, master: str, extension_folders: str, handover_file: str) -> int:
+def main(stage: str, location: str, master: str, handover_file: str) -> int:
     """Start Spark, and do one stage's work on it.
 
     Args:
         stage: The stage's name.
-        location: The location of the run's record.
+        location: The location of the run's record. The task recognizes its job's process by it.
         master: The Spark master that the job was submitted to. It is used only in an error message.
-        extension_folders: The config's `extension_folders` as JSON, which say what the job may import.
         handover_file: The path from `temporary_handover_file`.
 
     Returns:
@@ -83,10 +81,9 @@ def main(stage: str, location: str, master: str, extension_folders: str, handove
 
     logging.basicConfig(format="%(name)s: %(message)s")
     logging.getLogger("nightfuse").setLevel(logging.INFO)
-    handover = pickle.loads(Path(handover_file).read_bytes())
+    run, handover = pickle.loads(Path(handover_file).read_bytes())
     Path(handover_file).unlink()
     connections.accept(handover)
-    run = Run.load(location).with_extensions_from(json.loads(extension_folders))
     job_name = run.job_name(stage)
 
     # This failure is saved in advance, so that it is there however the process ends if Spark does not start.

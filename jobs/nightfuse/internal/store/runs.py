@@ -6,6 +6,7 @@ so is not affected if the config is edited in the meantime. A stage's results go
 whose files are named after their class.
 """
 
+import os
 from collections.abc import Mapping
 from datetime import date, datetime
 from typing import Annotated, Any
@@ -15,7 +16,7 @@ from nightfuse.internal.config.audit import Audit
 from nightfuse.internal.config.endpoints import Rerank
 from nightfuse.internal.config.extensions import Extension, locate_extensions
 from nightfuse.internal.config.ranking import Fusion
-from nightfuse.internal.config.schema import EngineName, EvaluationSettings, Model, Retention, TextPaths
+from nightfuse.internal.config.schema import Config, EngineName, EvaluationSettings, Model, Retention, TextPaths
 from nightfuse.internal.store.folder import R, RecordFile
 from nightfuse.internal.store.records import Record, stored_as
 from nightfuse.internal.store.store import Store
@@ -53,6 +54,7 @@ class Run(Record):
         dry_run: Whether the run stops short of publishing.
         skip_audit: Whether the release is published even if a check fails.
         republish: Whether the release is published even if it was rolled back, or another writer changed its rows.
+        config_folder: The folder in which the process that began the run found the config, if others may resume it.
     """
 
     id: str
@@ -74,6 +76,7 @@ class Run(Record):
     dry_run: bool
     skip_audit: bool
     republish: bool
+    config_folder: str | None = None
 
     @classmethod
     def load(cls, location: str) -> "Run":
@@ -102,6 +105,29 @@ class Run(Record):
         audit = locate_extensions(self.audit, find_folder)
         rerank = locate_extensions(self.rerank, find_folder)
         return self.model_copy(update={"audit": audit, "rerank": rerank})
+
+    def with_files_beside(self, config: Config, folder: str) -> "Run":
+        """Return a copy that reads this machine's copy of any texts and judgements that are kept beside the config.
+
+        A git bundle of DAGs has another folder on each machine, so the paths in the record may not exist here.
+
+        Args:
+            config: The config, as it was loaded on this machine.
+            folder: The folder that it was loaded from.
+        """
+        configured = {path for _, path in config.texts.for_night(self.night)}
+        if config.evaluation:
+            configured.add(config.evaluation.qrels)
+
+        def find_own_copy(path: str) -> str:
+            moved = os.path.normpath(os.path.join(folder, os.path.relpath(path, self.config_folder)))
+            return moved if moved in configured else path
+
+        texts = TextPaths(**{name: find_own_copy(path) for name, path in self.texts if path})
+        evaluation = self.evaluation
+        if evaluation:
+            evaluation = evaluation.model_copy(update={"qrels": find_own_copy(evaluation.qrels)})
+        return self.model_copy(update={"texts": texts, "evaluation": evaluation})
 
     @property
     def location(self) -> str:
