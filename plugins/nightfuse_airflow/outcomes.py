@@ -136,16 +136,18 @@ def record_task_failure(table: Table, source: RequestSource, first_task_id: str,
     project = table.open_project()
     task_instance = context["ti"]
     failure = explain_failure(context)
+    is_last_chance = task_instance.task_id.rpartition(".")[2] in ("report", "vacuum")
 
     with suppress(NightfuseError, OSError):  # The store itself may be what has failed.
         run_location = task_instance.xcom_pull(task_ids=first_task_id)
         if run_location:
             run = project.resume_run(run_location)
             run.record_failure(failure)
-            if task_instance.task_id.rpartition(".")[2] in ("report", "vacuum"):  # No `report` follows these two.
+            if is_last_chance:
                 run.send_alert()
             return
-    if task_instance.task_id == first_task_id:
+    # The failure could not be recorded, so the alert is sent without the store, unless `report` is still to come.
+    if task_instance.task_id == first_task_id or is_last_chance:
         dag_run = context["dag_run"]
         night = source.find_requested_night(context)
         send_start_failure_alert(project.config, dag_run.logical_date or dag_run.run_after, failure, night)

@@ -40,6 +40,11 @@ for run_type, asked in [("manual", "2999-01-01"), ("manual", None), ("manual", "
     (record_failure,) = first.on_failure_callback
     record_failure({"ti": task, "task": first, "dag_run": dag_run, "triggering_asset_events": {}})
 
+for task_id in ("fuse", "report"):
+    dag_run = SimpleNamespace(conf={"night": "2026-02-01"}, run_type="manual", logical_date=datetime.now(UTC))
+    task = SimpleNamespace(task_id=task_id, xcom_pull=lambda task_ids: "/no/such/store/run.json")
+    record_failure({"ti": task, "task": nightly.get_task(task_id), "dag_run": dag_run})
+
 
 def run_audit(**options):
     run = project.start_run({"night": night, "dry_run": True, **options})
@@ -90,7 +95,11 @@ def found(tmp_path_factory):
 
 def test_a_run_that_cannot_start_alerts_about_the_night_that_was_asked_for(found):
     # Without a valid night in the conf, and in a backfill, the logical date decides.
-    assert [alert.body["night"] for alert in found["alerts"]] == ["2999-01-01", *["2026-02-03"] * 3]
+    assert [alert.body["night"] for alert in found["alerts"][:4]] == ["2999-01-01", *["2026-02-03"] * 3]
+
+
+def test_a_run_that_loses_its_store_still_sends_one_alert(found):
+    assert [alert.body["night"] for alert in found["alerts"][4:]] == ["2026-02-01"]
 
 
 def test_the_alert_waits_for_every_ingest_task(found):
