@@ -61,7 +61,7 @@ def site(tmp_path_factory):
         airflow.password_file.write_text(json.dumps({"admin": "dummy"}))
         airflow.prepare()
         airflow.run_command("dags", "reserialize")
-        command = (sys.executable, "-m", "airflow", "api-server")
+        command = (sys.executable, "-m", "nightfuse_airflow.airflow_command", "api-server")
         with listening(port, *command, log=project.root / "api.log", env=airflow.environment):
             project.page, project.url = new_page(browser), airflow.url
             project.page.goto(f"{airflow.url}/nightfuse/")

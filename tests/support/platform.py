@@ -67,7 +67,10 @@ class Platform:
         self.call("airflow", "users", "create", "--username", name, "--role", role, "--password", PASSWORD, *about)
 
     def start(self, *arguments, role="control", port=None):
-        command, log = [sys.executable, "-m", "airflow", *arguments], self.homes[role] / f"{arguments[0]}.log"
+        command, log = (
+            [sys.executable, "-m", "nightfuse_airflow.airflow_command", *arguments],
+            self.homes[role] / f"{arguments[0]}.log",
+        )
         self.services[log] = self.stack.enter_context(listening(port, *command, log=log, env=self.environment(role)))
 
     def until(self, condition):
