@@ -1,6 +1,6 @@
 """The names that Airflow moved into its task SDK after version 3.1. Import them from here.
 
-Newer versions warn about the old places. Airflow has a similar module, `common.compat.sdk`, but 3.1.1 came without it.
+Newer versions warn about the old places.
 """
 
 from typing import TYPE_CHECKING

@@ -4,9 +4,11 @@ import json
 import re
 import sys
 from datetime import timedelta
+from importlib.metadata import version
 from urllib.parse import urlencode
 
 import pytest
+from packaging.version import Version
 
 from benchmarks.postgres import free_port
 from nightfuse.errors import HeldError
@@ -210,6 +212,9 @@ def test_every_page_fits_400_pixels_and_follows_airflows_theme(site, page):
     assert is_dark(page.frames[1]) and page.frames[1].locator("a.unframed").is_hidden()
 
 
+@pytest.mark.skipif(
+    Version(version("apache-airflow")) < Version("3.1.3"), reason="Airflow's own sign-out leaves the login cookie"
+)
 def test_back_after_signing_out_leads_to_the_sign_in_page(site, page):
     visit(site)
     page.goto(f"{site.url}/api/v2/auth/logout")

@@ -21,19 +21,11 @@ def test_the_table_is_plain_delta_with_the_promised_columns(on_each_engine):
     runs = project.fill()
     project.run()
     assert project.published() == oracle.rrf(runs, {"a": 2}, top_k=15)
+    columns = ["night", "release_id", "query_id", "doc_id", "rank", "score", "details"]
+    columns += ["fused_rank", "rerank_score", "chunk_id"]
+    assert [field.name for field in DeltaTable(project.store / "fused").schema().fields] == columns
     for row in project.rows():
-        assert list(row) == [
-            "night",
-            "release_id",
-            "query_id",
-            "doc_id",
-            "rank",
-            "score",
-            "details",
-            "fused_rank",
-            "rerank_score",
-            "chunk_id",
-        ]
+        assert set(row) == set(columns)  # Older Polars moves the partition column to the end.
         assert [part["rank"] for part in row["details"]] == [
             runs[model][row["query_id"]].get(row["doc_id"]) for model in "ab"
         ]
