@@ -163,7 +163,7 @@ def test_a_run_is_resumed_with_the_texts_and_judgements_beside_another_copy_of_t
     models = {name: {"path": f"{project.root}/dumps/{name}/{{night}}"} for name in "ab"}
     in_git.configure(models, store=str(project.store), texts=TEXTS, evaluation={"qrels": "qrels"})
     in_git.write_texts()
-    (checkout / "qrels").write_text("q1 0 d1 1\n")
+    (checkout / "qrels").write_text("".join(f"q1 0 d{number} 1\n" for number in range(25)))
     location = nightfuse.Project(in_git.file).start_run({"night": NIGHT}).location
 
     checkout.rename(moved)
