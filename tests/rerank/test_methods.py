@@ -28,6 +28,7 @@ def scored(pairs, **settings):
         ("cat", "category concatenate", 0),
         ("Straße models", "one two STRASSE model", 0.1 + 0.05),
         ("健身房在哪", "今天我们去了一家健身房", 0.1 + 0.05),
+        ("C++", "C and C#", 0),
         ("of the", "of the", 0),
     ],
 )

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from nightfuse.errors import NightfuseError, needs_extra
+from nightfuse.errors import NightfuseError
 from nightfuse.internal import files
+from nightfuse.internal.rag.pdf import read_pdf_pages
 from nightfuse.internal.store.records import digest
 
 log = logging.getLogger("nightfuse.retrieve")
@@ -27,6 +28,8 @@ FitsModels = Callable[[str], bool]
 _MARKDOWN_SUFFIXES = (".md", ".markdown")
 _DOCUMENT_SUFFIXES = (".pdf", ".txt", *_MARKDOWN_SUFFIXES)
 _ID_HASH_LENGTH = 8
+# The group is the part that all the ids of one page share.
+_PDF_CHUNK_ID = re.compile(r"(.+\.pdf#p\d+-)[0-9a-f]+", re.IGNORECASE)
 
 # Front matter lies between two lines of `---` or `+++`. The lookahead requires it to start with a `key:` or `key =`,
 # after any comments, so that ordinary text between two horizontal rules is kept.
@@ -78,7 +81,7 @@ def chunk_documents(
         The chunks' texts by id.
 
     Raises:
-        NightfuseError: The overlap is too large, a file cannot be read, or no file has any text.
+        NightfuseError: The overlap is too large, a file cannot be read, a PDF has no text, or no file has any.
     """
     if not 0 <= overlap <= size // 2:
         raise NightfuseError("--overlap must be at most half of --chunk-size.")
@@ -86,10 +89,31 @@ def chunk_documents(
     for file, name in _find_documents(path, excluded_file):
         chunks_of_file = _chunk_file(file, name, size, overlap, fits)
         if not chunks_of_file:
-            log.warning("%s has no text. If it is a scan, run OCR on it first.", name)
+            log.warning("%s has no text.", name)
         chunks |= chunks_of_file
     if not chunks:
         raise NightfuseError(f"{path} holds no PDF, text or Markdown file with any text.")
+    return chunks
+
+
+def drop_recut_blocked_pages(chunks: dict[str, str], blocked_ids: Iterable[str]) -> dict[str, str]:
+    """Leave out each page of a PDF that has a blocked chunk, if the page is now cut into other chunks.
+
+    The text that is extracted from an unchanged PDF can differ between versions of the library that reads it. The
+    blocked text would then come back under a new id.
+    """
+    for blocked_id in sorted(set(blocked_ids) - chunks.keys()):
+        match = _PDF_CHUNK_ID.fullmatch(blocked_id)
+        if not match:
+            continue
+        other_pages = {doc_id: text for doc_id, text in chunks.items() if not doc_id.startswith(match[1])}
+        if len(other_pages) < len(chunks):
+            log.warning(
+                "%s is blocked, and its page is now cut into other chunks, so the whole page is left out. "
+                "Once the blocked text is gone from the PDF, unblock that id to get the page back.",
+                blocked_id,
+            )
+        chunks = other_pages
     return chunks
 
 
@@ -183,17 +207,7 @@ def _read_pages(file: Path) -> list[tuple[str, str]]:
     """Return each page's label for ids, such as `p2-`, and its text. A text file is one page with an empty label."""
     if file.suffix.lower() != ".pdf":
         return [("", files.read_text(str(file)))]
-    with needs_extra("rag"):
-        from pypdf import PdfReader
-    logging.getLogger("pypdf").setLevel(logging.ERROR)
-    try:
-        # Extracted text can have lone surrogates, which could not be written as UTF-8 later.
-        pages = [page.extract_text().encode(errors="replace").decode() for page in PdfReader(file).pages]
-    except Exception as error:  # pypdf raises many kinds of error for a damaged file.
-        raise NightfuseError(
-            f"{file} is damaged or locked by a password ({error}). Replace it, or move it out of the folder."
-        ) from None
-    return [(f"p{number}-", text) for number, text in enumerate(pages, 1)]
+    return [(f"p{number}-", text) for number, text in enumerate(read_pdf_pages(file), 1)]
 
 
 def _split_markdown(markdown: str) -> Iterator[_Section]:

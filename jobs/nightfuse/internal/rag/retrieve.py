@@ -24,6 +24,7 @@ from nightfuse.internal.models.embeddings import LocalEmbedder
 from nightfuse.internal.rag import chunking
 from nightfuse.internal.rag.search import search_corpus
 from nightfuse.internal.rag.vector_cache import Progress
+from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.store.table_name import open_store
 from nightfuse.internal.texts import text_files
 
@@ -77,6 +78,8 @@ def retrieve_dumps(
     if source and chunking.holds_documents(source):
         fits = partial(_fits_local_models, list(encoders.values()))
         corpus = chunking.chunk_documents(source, chunk_size, overlap, locations.queries, fits)
+        block_list = Snapshot(open_store(config)).block_list
+        corpus = chunking.drop_recut_blocked_pages(corpus, (block.doc_id for block in block_list.active))
         is_corpus_in_place = False
     else:
         # A ready-made corpus is not cut, because its judgements refer to its own ids.

@@ -4,7 +4,9 @@
 every passage. A score of minus infinity means that the passage is not a hit at all.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import count
 
 import numpy as np
 
@@ -46,7 +48,9 @@ def search_corpus(
     else:
         scores_of_questions = _score_with_embeddings(store, encoder, texts, questions, progress)
     for scores in scores_of_questions:
-        yield [(doc_ids[position], float(scores[position])) for position in _find_top_positions(scores, top_k)]
+        positions = _find_top_positions(scores, top_k)
+        top_ids = [doc_ids[position] for position in positions.tolist()]
+        yield list(zip(top_ids, scores[positions].tolist(), strict=True))
 
 
 def _find_top_positions(scores: np.ndarray, top_k: int) -> np.ndarray:
@@ -58,19 +62,25 @@ def _find_top_positions(scores: np.ndarray, top_k: int) -> np.ndarray:
 
 
 def _score_with_bm25(texts: list[str], questions: list[str]) -> Iterator[np.ndarray]:
-    from nightfuse.internal.texts.tokenizer import tokenize
+    from nightfuse.internal.texts.tokenizer import tokenize, tokenize_compounds
 
     with needs_extra("rag"):
         from bm25s import BM25
 
-    def list_index_words(text: str) -> list[str]:
-        # A passage without words is indexed under an empty word, which no question has.
-        return [word for word in tokenize(text) if word] or [""]
+    # Numbering the words here saves bm25s two passes over the corpus. A new word gets the next number.
+    id_by_word: defaultdict[str, int] = defaultdict(count().__next__)
 
+    def list_word_ids(text: str) -> list[int]:
+        # A passage without words is indexed under an empty word, which no question has.
+        return [id_by_word[word] for word in tokenize(text) if word] or [id_by_word[""]]
+
+    word_ids = [list_word_ids(text) for text in texts]
     index = BM25()
-    index.index([list_index_words(text) for text in texts], show_progress=False)
+    index.index((word_ids, dict(id_by_word)), show_progress=False)
     for question in questions:
-        known_words = [word for word in tokenize(question) if word and word in index.vocab_dict]
+        # A passage may spell a compound as one word, as when a PDF's line ended at its hyphen.
+        words = tokenize(question) + tokenize_compounds(question)
+        known_words = [word for word in words if word and word in id_by_word]
         scores = index.get_scores(known_words) if known_words else np.zeros(len(texts))
         # A passage with none of the question's words scores 0, and is not a hit.
         yield np.where(scores > 0, scores, _NOT_A_HIT)

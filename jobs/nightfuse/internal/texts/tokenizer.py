@@ -1,63 +1,106 @@
 """Splits a text into the words that BM25 and the `keyword` reranker match.
 
-Case and character width are ignored. English words are stemmed, and Chinese, which has no spaces, is segmented with a
-dictionary. Stop words are known for those two languages.
+ICU, the Unicode Consortium's library, finds the boundaries of words. It has dictionaries for the languages that are
+written without spaces, such as Chinese, Japanese and Thai. `word_forms` then gives the forms under which each word is
+matched. Nothing depends on a text's language, so a short question is always split in the same way as a document.
+
+A change to the words changes the `keyword` reranker's scores, so raise its version in `rerank.methods` too.
 """
 
-import re
-import threading
 import unicodedata
+from collections.abc import Iterator
+from itertools import chain
 
 from nightfuse.errors import needs_extra
+from nightfuse.internal.texts.word_forms import list_word_forms
 
 with needs_extra("rag"):
-    import Stemmer
+    import regex
+    from icu4py.breakers import WordBreaker
 
-_CHINESE = "\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U000323af"
-# Combining accents and the vowel signs of Indic scripts belong to their word, but `\w` does not match them.
-_COMBINING_MARKS = r"\u0300-\u036f\u0900-\u0963\u0981-\u0dff"
-# The first group matches a run of Chinese characters, and the second matches a word in any other script.
-_WORD = re.compile(rf"([{_CHINESE}]+)|((?:[^\W_{_CHINESE}]|[{_COMBINING_MARKS}])+)")
+# Soft hyphens, joiners, direction marks and Arabic's stretching stroke lie inside words, and only affect their looks.
+# The zero-width space does separate words.
+_DECORATION = regex.compile(r"(?!\u200b)[\p{Default_Ignorable_Code_Point}\u0640™]")
+# ICU would keep "l'avion", "max_rows" and an English name inside Thai whole, so it is given only these runs.
+_RUN = regex.compile(
+    r"""
+    \p{Line_Break=Complex_Context}+  # Thai, Lao, Khmer or Burmese
+    | [\p{L}\p{N}] [[\p{L}\p{M}\p{N}]--\p{Line_Break=Complex_Context}]*  # Other letters and digits
+    """,
+    regex.VERBOSE | regex.VERSION1,
+)
+# This matches a name such as C++, C# or A+, but not a sum.
+_NAME_WITH_SYMBOLS = regex.compile(r"(?<![\p{Latin}0-9])([a-z]+(?:\+\+|#|\+(?![0-9])))(?![a-z+#])")
+_HYPHENATED_PAIR = regex.compile(r"\b(?=(\p{L}+)[-\u2010](\p{L}+))")
+_MAX_CACHED_PIECES = 200_000
+_MAX_CACHED_PIECE_LENGTH = 40
 
-_STOP_LIST = """
-    a about after all also am an and any are as at be because been before being between both but by can could did do
-    does doing each for from had has have having he her here him his how i if in into is it its me more most my no nor
-    not of on or other our s she should so some such t than that the their them then there these they this those
-    through to too under until very was we were what when where which while who whom why will with would you your
-    的 地 得 了 着 过 是 在 和 与 及 或 也 都 就 而 把 被 对 为 从 这 那 之 吗 呢 吧 啊 我 你 他 她 它 我们 你们
-    他们 一个 这个 那个 什么 怎么 怎样 如何 哪 哪些 为什么 请问
-"""
-_STOP_WORDS = frozenset(_STOP_LIST.split())
 
-# A stemmer must not be shared between threads, so each thread keeps its own here.
-_thread_state = threading.local()
+class _WordsByPiece(dict[str, tuple[str | None, ...]]):
+    """A cache of the words in each piece of text between two spaces. Most pieces of a corpus occur many times."""
+
+    def __missing__(self, piece: str) -> tuple[str | None, ...]:
+        words = _split_piece(piece)
+        if len(self) >= _MAX_CACHED_PIECES:
+            self.clear()
+        if len(piece) <= _MAX_CACHED_PIECE_LENGTH:
+            self[piece] = words
+        return words
+
+
+_words_by_piece = _WordsByPiece()
 
 
 def tokenize(text: str) -> list[str | None]:
     """Return a text's words in order, with None in place of each stop word so that the others keep their positions.
 
     Example:
-        >>> tokenize("Resetting the Passwords")
-        ['reset', None, 'password']
+        >>> tokenize("Resetting the Passwords in C++")
+        ['reset', None, 'password', None, 'c++']
     """
-    words: list[str] = []
-    for chinese_run, other_word in _WORD.findall(unicodedata.normalize("NFKC", text).casefold()):
-        if chinese_run:
-            words += _segment_chinese(chinese_run)
+    return list(chain.from_iterable(map(_words_by_piece.__getitem__, text.split())))
+
+
+def tokenize_compounds(text: str) -> list[str | None]:
+    """Return the words that a text's hyphenated compounds would be without their hyphens.
+
+    Example:
+        >>> tokenize_compounds("Send an e-mail")
+        ['email']
+    """
+    return tokenize(" ".join(first + second for first, second in _HYPHENATED_PAIR.findall(text)))
+
+
+def _split_piece(piece: str) -> tuple[str | None, ...]:
+    forms: list[str | None] = []
+    # Splitting at a pattern with a group puts its matches at the odd positions.
+    for position, part in enumerate(_NAME_WITH_SYMBOLS.split(_normalize(piece))):
+        if position % 2:
+            forms.append(part)
+            # "Notepad" should also find Notepad++, but C is another language than C++.
+            if len(part.rstrip("+#")) == 1:
+                continue
+        for word in _find_words(part):
+            forms += list_word_forms(word)
+    return tuple(forms)
+
+
+def _find_words(text: str) -> Iterator[str]:
+    for run in _RUN.findall(text):
+        if run.isascii():
+            # ICU finds no boundary among ASCII letters and digits, so the time to start it is saved.
+            yield run
         else:
-            words.append(other_word)
-    stems = _get_stemmer().stemWords(words)
-    return [None if word in _STOP_WORDS else stem for word, stem in zip(words, stems, strict=True)]
+            yield from WordBreaker(run, "und")
 
 
-def _get_stemmer() -> Stemmer.Stemmer:
-    if not hasattr(_thread_state, "stemmer"):
-        _thread_state.stemmer = Stemmer.Stemmer("english")
-    return _thread_state.stemmer
-
-
-def _segment_chinese(text: str) -> list[str]:
-    # Importing rjieba loads its dictionary, so the import waits until a text has Chinese in it.
-    import rjieba
-
-    return rjieba.cut(text)
+def _normalize(text: str) -> str:
+    """Remove the differences of case, character width and ligatures."""
+    if text.isascii():
+        return text.lower()
+    text = unicodedata.normalize("NFKC", _DECORATION.sub("", text)).casefold()
+    # NFKC takes the vowel "am" of Thai and Lao apart, but ICU's dictionaries have it whole.
+    text = text.replace("\u0e4d\u0e32", "\u0e33").replace("\u0ecd\u0eb2", "\u0eb3")
+    # Case folding does not know that Turkish has an i with a dot and one without, so both become the ordinary i.
+    text = text.replace("i\u0307", "i").replace("\u0131", "i")
+    return text.replace("♯", "#").replace("\N{MODIFIER LETTER APOSTROPHE}", "'")

@@ -35,7 +35,7 @@ class RerankerTraits:
 
 
 RERANKERS = {
-    "keyword": RerankerTraits("keyword", needs_model=False, is_bonus=True),
+    "keyword": RerankerTraits("keyword", version=2, needs_model=False, is_bonus=True),
     # This memory is enough for a model of about 100 million parameters.
     "cross-encoder": RerankerTraits("cross_encoder", memory_mib=1600, buckets_per_core=4),
     "llm": RerankerTraits("llm", version=2, one_request_per="pair"),
