@@ -13,7 +13,7 @@ SUITES: dict[str, Callable[[Path, Shape], Table]] = {
     "sizes": comparisons.compare_disk_sizes,
     "large": comparisons.compare_large_night,
     "ranx": comparisons.compare_with_ranx,
-    "audit": nightly_run.time_model_checks,
+    "audit": nightly_run.time_audit,
     "dag": nightly_run.time_dag,
     "shapes": nightly_run.time_input_shapes,
     "memory": memory.check_memory_plans,

@@ -1,41 +1,63 @@
 """The suites that show what the audit, Airflow and the shape of the dumps add to the time of a nightly run."""
 
 import json
+import os
+import shutil
 import time
-import timeit
 from dataclasses import replace
+from datetime import date, timedelta
 from pathlib import Path
 
 import httpx
 
 from benchmarks import Table
+from benchmarks.measure import measure
 from benchmarks.night import NIGHT, Shape
 from benchmarks.postgres import free_port
-from benchmarks.project import BenchProject
+from benchmarks.project import NIGHTFUSE_COMMAND, BenchProject
+from nightfuse.internal.audit.check_input import NightCheckInput
+from nightfuse.internal.audit.checks import NIGHT_CHECKS
+from nightfuse.internal.audit.evidence import gather_evidence
 from nightfuse.internal.audit.model_checks import run_model_checks
+from nightfuse.internal.audit.shared_faults import check_stability
 from nightfuse.internal.config.loading import load_config
 from nightfuse.internal.stages.resolve_night import RunRequest, plan
-from nightfuse.internal.store.table import Snapshot
 
 _DAG_RUNS_PATH = "/api/v2/dags/nightfuse_nightly/dagRuns"
 _DAG_POLL_SECONDS = 0.5
 
 
-def time_model_checks(root: Path, shape: Shape) -> Table:
-    """Time the audit's checks of the models, as a share of a whole run on the local engine."""
+def time_audit(root: Path, shape: Shape) -> Table:
+    """Time the audit's checks, as a share of a whole run on the local engine that has earlier nights to compare."""
     project = BenchProject(root / "night", shape)
+    # The audit reads the lists of the previous night and of the baseline's oldest one, so two earlier nights cost it
+    # as much as a full baseline, except for some manifests.
+    night = date.fromisoformat(NIGHT)
+    for days in (2, 1):
+        earlier_night = str(night - timedelta(days))
+        for folder in project.dump_folders.values():
+            shutil.copytree(folder, folder.with_name(earlier_night), copy_function=os.link)
+        measure(*NIGHTFUSE_COMMAND, "run", "--engine", "local", "--night", earlier_night, cwd=project.root)
+        for folder in project.dump_folders.values():
+            shutil.rmtree(folder.with_name(earlier_night))
+    snapshot = project.open_snapshot()
     run_seconds = project.measure_run("--engine", "local").seconds
 
     # The checks are timed by repeating them in this process, on the lists that the run stored.
     run = plan(load_config(project.config_path), RunRequest.parse({"night": NIGHT}, "bench"))
-    snapshot = Snapshot(run.store)
-    release = snapshot.current_release(run.night)
-    assert release
-    check_seconds = timeit.timeit(lambda: run_model_checks(run, release.input_lists, snapshot), number=1)
+    release = project.read_manifest()
+    started_at = time.perf_counter()
+    evidence = gather_evidence(run, release.input_lists, None, snapshot)
+    run_model_checks(run, release.input_lists, evidence)
+    list(check_stability(run, release, evidence))
+    for check in NIGHT_CHECKS:
+        list(check(NightCheckInput(release, run.audit, snapshot)))
+    check_seconds = time.perf_counter() - started_at
+    assert len(evidence.comparisons) == 2
 
     yield [f"{shape.rows:,} rows", "Seconds", "Of the night"]
     yield ["`nightfuse run --engine local`", f"{run_seconds:.2f}", "100%"]
-    yield ["Its checks of the models", f"{check_seconds:.2f}", f"{check_seconds / run_seconds:.1%}"]
+    yield ["Its audit", f"{check_seconds:.2f}", f"{check_seconds / run_seconds:.1%}"]
 
 
 def time_dag(root: Path, shape: Shape) -> Table:

@@ -84,7 +84,7 @@ class Project:
         k: float | None = None,
         top_k: int | None = None,
         dry_run: bool = False,
-        skip_audit: bool = False,
+        skip_audit: bool | str = False,
         republish: bool = False,
         skip_rerank: bool = False,
         no_wait: bool = False,
@@ -100,7 +100,8 @@ class Project:
             k: The constant of Reciprocal Rank Fusion for this run.
             top_k: How many hits to keep for each query in this run.
             dry_run: Fuse and audit the night, but publish nothing.
-            skip_audit: Publish the release even if it fails a check.
+            skip_audit: Publish the release even if it fails a check, and mark it as forced. Pass the reason, such as
+                "new version of e5", or True to give none.
             republish: Publish the release even if it was rolled back before.
             skip_rerank: Publish the fused order, without the configured reranker.
             no_wait: Do not wait to see whether a dump without a `_SUCCESS` marker is still changing.
@@ -151,7 +152,7 @@ class Project:
         weights: Mapping[str, float] | None = None,
         k: float | None = None,
         top_k: int | None = None,
-        skip_audit: bool = False,
+        skip_audit: bool | str = False,
         republish: bool = False,
         skip_rerank: bool = False,
         no_wait: bool = False,

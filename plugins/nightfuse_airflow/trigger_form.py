@@ -18,6 +18,7 @@ from nightfuse.internal.config.schema import Config
 from nightfuse_airflow.backfill_guard import FORM_MARKER, list_filled_keys
 
 _WEIGHT_PREFIX = "weight_"
+_REASON_KEY = "skip_audit_reason"
 # No sensible weight, k or top_k is this large, so a larger number is a typing mistake.
 _MAX_NUMBER = 1_000_000
 # Airflow does not tell a run which of its own backfills it belongs to, so they share one cap on reranking requests.
@@ -64,6 +65,13 @@ def _build_publishing_fields(config: Config, meaning_of_empty_budget: str) -> di
     fields["skip_audit"] = _build_switch(
         _SWITCH_TITLES["skip_audit"],
         "Switch this on to publish the release even if it fails a check. Read its report first.",
+    )
+    fields[_REASON_KEY] = Param(
+        None,
+        type=["null", "string"],
+        maxLength=500,
+        title="Reason to skip the audit",
+        description="Say why the release is right, such as a new version of a model. The release keeps this note.",
     )
     fields["republish"] = _build_switch(
         _SWITCH_TITLES["republish"],
@@ -213,6 +221,9 @@ def _convert_to_options(conf: Mapping[str, Any], known_keys: list[str]) -> dict[
             options["weights"][key.removeprefix(_WEIGHT_PREFIX)] = value
         else:
             options[key] = value
+    reason = options.pop(_REASON_KEY, None)
+    if reason and options.get("skip_audit"):
+        options["skip_audit"] = reason
     return options
 
 

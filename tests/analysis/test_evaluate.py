@@ -208,7 +208,8 @@ def test_a_night_is_evaluated_under_other_settings_and_a_trial_model_is_no_rival
 
     project.run(weights={"trial": 9}, dry_run=True)
     told = json.loads(nightfuse("diff", "--dry-run", "--json").out)["quality"]
-    assert told["verdict"] == "better" and told["best"][0]["ours"] > told["best"][0]["theirs"]
+    # The judgements were taken from the trial model's own hits, so they favour it as a click log would.
+    assert told["verdict"] == "cannot compare" and told["best"][0]["ours"] > told["best"][0]["theirs"]
     assert result["systems"]["fused"]["nDCG@10"] + told["difference"] == ndcg({"trial": 9})
     project.configure({"a": {}, "b": {}, "trial": {"weight": 9}}, evaluation={"qrels": "qrels"}, store="second")
     project.run()

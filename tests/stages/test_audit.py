@@ -11,9 +11,9 @@ NEXT = NIGHT + timedelta(days=1)
 FULL = oracle.random_run(1)
 FAULTS = {
     "empty": ({"a": FULL, "b": {}}, "is empty", {"allow_empty": True}),
-    "coverage": ({"a": FULL, "b": oracle.random_run(2, queries=17)}, "17 of the night's 20", {"min_coverage": 0.85}),
+    "coverage": ({"a": FULL, "b": oracle.random_run(2, queries=9)}, "9 of the night's 20", {"max_coverage_drop": 0.6}),
     "overlap": ({"a": FULL, "b": {query: {"other": 1} for query in FULL}}, "shares no doc id", {"min_shared_hits": 0}),
-    "volume": (dict.fromkeys("ab", oracle.random_run(3, queries=9)), "9 queries", {"min_query_ratio": 0.45}),
+    "volume": (dict.fromkeys("ab", oracle.random_run(3, queries=4)), "4 queries", {"min_query_ratio": 0.2}),
 }
 
 
@@ -48,7 +48,7 @@ def test_an_optional_model_is_left_out_then_joins_and_is_not_lost_again(project)
     with pytest.raises(NightfuseError, match="would replace the fuller release"):
         project.run()
     project.run(skip_audit=True)
-    assert project.release().notes == ["degraded, without b", "failed downgrade", "skip_audit"]
+    assert project.release().notes == ["degraded, without b", "failed downgrade", "forced: no reason was given"]
 
 
 @pytest.mark.parametrize("files", [None, {"a.csv": "qid,id,rank\nother,other,1\n"}, {"a.csv": "qid,id,rank\nq,,1\n"}])

@@ -17,7 +17,19 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from nightfuse.cli import airflow, dump_files, measure, output, publish, rag, read, start, store_changes, store_reports
+from nightfuse.cli import (
+    airflow,
+    dump_files,
+    measure,
+    options,
+    output,
+    publish,
+    rag,
+    read,
+    start,
+    store_changes,
+    store_reports,
+)
 from nightfuse.errors import NightfuseError
 from nightfuse.version import __version__
 
@@ -54,6 +66,9 @@ def _hide_flag_types(parameters: list[Any]) -> list[Any]:
 class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
         return _hide_flag_types(super().get_params(ctx))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, options.complete_skip_audit(args))
 
 
 class _Group(TyperGroup):

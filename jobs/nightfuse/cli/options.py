@@ -18,6 +18,8 @@ from nightfuse.internal.fusion.methods import METHODS
 if TYPE_CHECKING:
     from nightfuse.project import Project
 
+SKIP_AUDIT = "--skip-audit"
+
 ConfigFile = Annotated[
     Path | None,
     Option(
@@ -185,3 +187,25 @@ def parse_pairs(arguments: list[str] | None, option: str) -> dict[str, Any]:
 def drop_unset(**settings: Any) -> dict[str, Any]:
     """Return the settings without the options that were not given, whose value is None or, for a flag, False."""
     return {name: value for name, value in settings.items() if value is not None and value is not False}
+
+
+def complete_skip_audit(arguments: list[str]) -> list[str]:
+    """Give a bare `--skip-audit` an empty reason, because Typer has no options whose value may be left out.
+
+    Example:
+        >>> complete_skip_audit(["--skip-audit", "--json"]), complete_skip_audit(["--skip-audit", "new e5"])
+        (['--skip-audit=', '--json'], ['--skip-audit', 'new e5'])
+    """
+    completed = list(arguments)
+    for position, argument in enumerate(arguments):
+        following = arguments[position + 1 : position + 2]
+        if argument == SKIP_AUDIT and (not following or following[0].startswith("-")):
+            completed[position] = f"{SKIP_AUDIT}="
+    return completed
+
+
+def parse_skip_audit(reason: str | None) -> bool | str:
+    """Return the value of `--skip-audit` as the argument `skip_audit` of `Project.run`."""
+    if reason is None:
+        return False
+    return reason or True

@@ -15,7 +15,14 @@ from nightfuse.errors import NightfuseError
 if TYPE_CHECKING:
     from nightfuse.results import RunResult
 
-SkipAudit = Annotated[bool, Option("--skip-audit", help="Publish the release even if it fails the audit's checks.")]
+SkipAudit = Annotated[
+    str | None,
+    Option(
+        options.SKIP_AUDIT,
+        metavar="[REASON]",
+        help="Publish the release even if it fails the audit's checks. It stays marked as forced, with this reason.",
+    ),
+]
 Republish = Annotated[
     bool,
     Option("--republish", help="Publish the release even if it was rolled back, or was changed by another writer."),
@@ -43,7 +50,7 @@ def run(
     k: options.K = None,
     top_k: options.TopK = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Fuse and audit the night, but publish nothing.")] = False,
-    skip_audit: SkipAudit = False,
+    skip_audit: SkipAudit = None,
     republish: Republish = False,
     skip_rerank: SkipRerank = False,
     no_wait: NoWait = False,
@@ -70,7 +77,7 @@ def run(
             k=k,
             top_k=top_k,
             dry_run=dry_run,
-            skip_audit=skip_audit,
+            skip_audit=options.parse_skip_audit(skip_audit),
             republish=republish,
             skip_rerank=skip_rerank,
             no_wait=no_wait,
@@ -90,7 +97,7 @@ def backfill(
     weight: options.Weights = None,
     k: options.K = None,
     top_k: options.TopK = None,
-    skip_audit: SkipAudit = False,
+    skip_audit: SkipAudit = None,
     republish: Republish = False,
     skip_rerank: SkipRerank = False,
     no_wait: NoWait = False,
@@ -117,7 +124,7 @@ def backfill(
             weights=options.parse_pairs(weight, "--weight"),
             k=k,
             top_k=top_k,
-            skip_audit=skip_audit,
+            skip_audit=options.parse_skip_audit(skip_audit),
             republish=republish,
             skip_rerank=skip_rerank,
             no_wait=no_wait,

@@ -41,6 +41,10 @@ def _print_status(result: "Status") -> None:
         output.print_line(f"The table is stale: {result.due_night} should have been published by now.")
     if result.missing_models:
         output.print_line(f"The table is degraded: it was fused without {', '.join(result.missing_models)}.")
+    if result.forced:
+        output.print_line(f"The release was forced past the audit: {result.forced_reason}")
+    for finding in result.failed_checks:
+        output.print_line(f"  - {finding}")
     for problem in result.problems:
         output.print_line(problem)
     for incident in result.troubles:

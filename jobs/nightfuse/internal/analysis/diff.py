@@ -135,14 +135,14 @@ def compare_quality(old: ReleaseInStore, new: ReleaseInStore, evaluator: Evaluat
     Raises:
         NightfuseError: Neither release has a relevant hit, which suggests that the judgements use other ids.
     """
-    old_ndcg = evaluate.measure_published_rankings(old.store, old.release, evaluator)
-    new_ndcg = evaluate.measure_published_rankings(new.store, new.release, evaluator)
-    if not old_ndcg.any() and not new_ndcg.any():
+    old_system = evaluate.measure_published_rankings(old.store, old.release, evaluator)
+    new_system = evaluate.measure_published_rankings(new.store, new.release, evaluator)
+    if not old_system.ndcg.any() and not new_system.ndcg.any():
         raise NightfuseError(
             "No hit of either release is relevant by these judgements. Check that the judgements use the same ids as "
             "the dumps."
         )
-    return evaluator.compare(new_ndcg, old_ndcg, against="the old one")
+    return evaluator.compare_systems(new_system, old_system, against="the old one")
 
 
 def measure_churn(old: ReleaseInStore, new: ReleaseInStore) -> RankingChurn:

@@ -11,12 +11,11 @@ here, the base class of `Manifest`, so that it can be evaluated before it is pub
 from statistics import fmean
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
 from nightfuse.errors import NightfuseError
-from nightfuse.internal.analysis.measures import Evaluator, Rankings
+from nightfuse.internal.analysis.measures import Evaluator, MeasuredSystem, Rankings
 from nightfuse.internal.analysis.query_lists import QueryLists
 from nightfuse.internal.analysis.significance import PairedComparison
 from nightfuse.internal.store.lookup import FileRankings
@@ -29,6 +28,7 @@ from nightfuse.internal.takedowns.block_filter import BlockFilter
 # The results are keyed by system name, which is a model's name or one of these.
 FUSED_SYSTEM = "fused"
 RERANKED_SYSTEM = "fused+rerank"
+_SYSTEMS_IN_WORDS = {FUSED_SYSTEM: "the fusion", RERANKED_SYSTEM: "the reranked order"}
 
 
 class RerankedRankings(NamedTuple):
@@ -112,7 +112,7 @@ class Evaluation(Record):
                 "judgements use the same ids."
             )
         needless_models = [model for model, comparison in self.leave_one_out.items() if comparison.difference <= 0]
-        if needless_models:
+        if needless_models and not self.verdict.bias:
             findings.append(
                 f"The fusion would be no worse without {' or without '.join(needless_models)}. "
                 "Consider a lower weight, or leaving a model out."
@@ -150,13 +150,13 @@ def evaluate_lists(
     if reranking:
         rankings[RERANKED_SYSTEM] = reranking.rankings
 
-    ndcg = {}
+    measured = {}
     means = {}
     per_query = {}
     unanswered = {}
     for system, system_rankings in rankings.items():
         measures = evaluator.measure(system_rankings, top_k)
-        ndcg[system] = measures[evaluator.main_measure]
+        measured[system] = evaluator.measure_system(_SYSTEMS_IN_WORDS.get(system, system), system_rankings, top_k)
         means[system] = {measure: values.mean() for measure, values in measures.items()}
         per_query[system] = {
             measure: dict(zip(evaluator.queries, values.tolist(), strict=True)) for measure, values in measures.items()
@@ -167,21 +167,22 @@ def evaluate_lists(
     published_length = top_k
     if reranking:
         rerank_comparison = _assess_reranking(
-            reranking, ndcg[RERANKED_SYSTEM], rankings[FUSED_SYSTEM], evaluator, top_k
+            reranking, measured[RERANKED_SYSTEM], rankings[FUSED_SYSTEM], evaluator, top_k
         )
         published_length = min(top_k, reranking.keep or top_k)
 
-    best_model = max(_list_fused_models(query_lists), key=lambda model: ndcg[model].mean())
+    best_model = max(_list_fused_models(query_lists), key=lambda model: measured[model].ndcg.mean())
+    fused = measured[FUSED_SYSTEM]
     return Evaluation(
         judged_queries=len(evaluator.queries),
         unanswered=unanswered,
         systems=means,
-        verdict=evaluator.compare(ndcg[FUSED_SYSTEM], ndcg[best_model], f"the best single model, {best_model}"),
-        leave_one_out=_assess_fused_models(query_lists, evaluator, ndcg[FUSED_SYSTEM]),
+        verdict=evaluator.compare_systems(fused, measured[best_model], f"the best single model, {best_model}"),
+        leave_one_out=_assess_fused_models(query_lists, evaluator, fused),
         rerank=rerank_comparison,
         unmatched=unmatched_models,
-        would_add=_assess_unweighted_models(query_lists, evaluator, ndcg[FUSED_SYSTEM]),
-        judged_share={system: evaluator.measure_judged_share(rankings[system]) for system in rankings},
+        would_add=_assess_unweighted_models(query_lists, evaluator, fused),
+        judged_share={system: measured[system].top.judged_share for system in rankings},
         model_labelled=evaluator.model_labelled,
         short=published_length if published_length < evaluator.cutoff else None,
         per_query=per_query,
@@ -221,11 +222,12 @@ def read_reranked_rankings(store: Store, release: Draft, evaluator: Evaluator) -
     return RerankedRankings(_read_published_rankings(store, release, evaluator.queries), release.rerank.keep, blocked)
 
 
-def measure_published_rankings(store: Store, release: Draft, evaluator: Evaluator) -> np.ndarray:
-    """Return each judged query's nDCG in a release as it was published. This does not read the models' lists."""
+def measure_published_rankings(store: Store, release: Draft, evaluator: Evaluator) -> MeasuredSystem:
+    """Measure a release as it was published. This does not read the models' lists."""
     rankings = _read_published_rankings(store, release, evaluator.queries)
     hit_ids = {doc_id for ranking in rankings.values() for doc_id in ranking}
-    return evaluator.adapt_to_chunks(hit_ids, release.fusion.settings).measure_ndcg(rankings)
+    evaluator = evaluator.adapt_to_chunks(hit_ids, release.fusion.settings)
+    return evaluator.measure_system(f"release {release.release_id}", rankings)
 
 
 def _read_published_rankings(store: Store, release: Draft, query_ids: list[str]) -> Rankings:
@@ -246,15 +248,17 @@ def _list_fused_models(query_lists: QueryLists) -> list[str]:
     return [model for model in query_lists.lists if query_lists.weightings[model].weight]
 
 
-def _measure_with_weight(query_lists: QueryLists, evaluator: Evaluator, model: str, weight: float) -> np.ndarray:
-    """Fuse the lists with one model's weight changed, and return each judged query's nDCG."""
+def _measure_with_weight(query_lists: QueryLists, evaluator: Evaluator, model: str, weight: float) -> MeasuredSystem:
+    """Fuse the lists with one model's weight changed, and measure the result."""
     weightings = dict(query_lists.weightings)
     weightings[model] = weightings[model].model_copy(update={"weight": weight})
-    return evaluator.measure_ndcg(query_lists.fuse_rankings(weightings, query_lists.fusion), query_lists.fusion.top_k)
+    name = f"the fusion with {model}" if weight else f"the fusion without {model}"
+    rankings = query_lists.fuse_rankings(weightings, query_lists.fusion)
+    return evaluator.measure_system(name, rankings, query_lists.fusion.top_k)
 
 
 def _assess_fused_models(
-    query_lists: QueryLists, evaluator: Evaluator, fused_ndcg: np.ndarray
+    query_lists: QueryLists, evaluator: Evaluator, fused: MeasuredSystem
 ) -> dict[str, PairedComparison]:
     """Compare the fusion with the fusion without each of its models."""
     fused_models = _list_fused_models(query_lists)
@@ -262,13 +266,13 @@ def _assess_fused_models(
         return {}
     comparisons = {}
     for model in fused_models:
-        ndcg_without = _measure_with_weight(query_lists, evaluator, model, weight=0)
-        comparisons[model] = evaluator.compare(fused_ndcg, ndcg_without, f"without {model}")
+        without_model = _measure_with_weight(query_lists, evaluator, model, weight=0)
+        comparisons[model] = evaluator.compare_systems(fused, without_model, f"without {model}")
     return comparisons
 
 
 def _assess_unweighted_models(
-    query_lists: QueryLists, evaluator: Evaluator, fused_ndcg: np.ndarray
+    query_lists: QueryLists, evaluator: Evaluator, fused: MeasuredSystem
 ) -> dict[str, PairedComparison]:
     """For each model with the weight 0, compare the fusion with and without it. It gets the others' mean weight."""
     fused_models = _list_fused_models(query_lists)
@@ -277,13 +281,13 @@ def _assess_unweighted_models(
     for model, summary in query_lists.summaries.items():
         can_be_fused = summary.has_all_scores or not query_lists.fusion.method_info.needs_scores
         if model not in fused_models and can_be_fused:
-            ndcg_with = _measure_with_weight(query_lists, evaluator, model, mean_weight)
-            comparisons[model] = evaluator.compare(ndcg_with, fused_ndcg, "without it")
+            with_model = _measure_with_weight(query_lists, evaluator, model, mean_weight)
+            comparisons[model] = evaluator.compare_systems(with_model, fused, "without it")
     return comparisons
 
 
 def _assess_reranking(
-    reranking: RerankedRankings, reranked_ndcg: np.ndarray, fused: Rankings, evaluator: Evaluator, top_k: int
+    reranking: RerankedRankings, reranked: MeasuredSystem, fused: Rankings, evaluator: Evaluator, top_k: int
 ) -> PairedComparison:
     """Compare the reranked order with the fused one.
 
@@ -297,4 +301,4 @@ def _assess_reranking(
     against = "the fused order"
     if reranking.keep and reranking.keep < evaluator.cutoff:
         against = f"the first {reranking.keep} of the fused order"
-    return evaluator.compare(reranked_ndcg, evaluator.measure_ndcg(baseline, top_k), against)
+    return evaluator.compare_systems(reranked, evaluator.measure_system(against, baseline, top_k), against)

@@ -8,12 +8,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.analysis import qrels as qrels_files
 from nightfuse.internal.analysis import significance
+from nightfuse.internal.analysis.judgement_bias import JudgedTop, describe_bias
 from nightfuse.internal.analysis.qrels import Qrels
 from nightfuse.internal.analysis.significance import PairedComparison
 from nightfuse.internal.arrays import compute_list_indices, compute_offsets, compute_positions
@@ -23,6 +25,18 @@ from nightfuse.internal.fusion.chunks import extract_document_id
 
 Rankings = Mapping[str, Sequence[str]]
 """One system's document ids by query id, best first."""
+
+
+class MeasuredSystem(NamedTuple):
+    """One system's rankings as `Evaluator.compare_systems` needs them.
+
+    Attributes:
+        ndcg: The main measure for every judged query.
+        top: How well the judgements cover the top of the rankings.
+    """
+
+    ndcg: np.ndarray
+    top: JudgedTop
 
 
 @dataclass
@@ -181,15 +195,25 @@ class Evaluator:
         """Return the main measure for every judged query. `depth` is as for `measure`, and defaults to the cutoff."""
         return self.measure(rankings, depth or self.cutoff)[self.main_measure]
 
-    def measure_judged_share(self, rankings: Rankings) -> float:
-        """Return the share of the hits down to the cutoff that have a judgement, whatever its grade."""
+    def measure_system(self, name: str, rankings: Rankings, depth: int | None = None) -> MeasuredSystem:
+        """Measure a system for a comparison. `name` is the system in words, and `depth` is as for `measure_ndcg`."""
+        ndcg = self.measure_ndcg(rankings, depth)
         hit_count = 0
         judged_count = 0
         for query_id in self.queries:
-            top = self.prepare_ranking(query_id, rankings.get(query_id, ()))[: self.cutoff]
+            top = self.prepare_ranking(query_id, rankings.get(query_id, ())[:depth])[: self.cutoff]
             hit_count += len(top)
             judged_count += sum(doc_id in self.qrels[query_id] for doc_id in top)
-        return judged_count / max(hit_count, 1)
+        return MeasuredSystem(ndcg, JudgedTop(name, hit_count, judged_count, float(ndcg.mean())))
+
+    def find_bias(self, first: MeasuredSystem, second: MeasuredSystem) -> str | None:
+        """Return how the judgements favour one of two systems, or None if they seem fair to both."""
+        judgement_count = sum(len(grades) for grades in self.qrels.values())
+        return describe_bias(first.top, second.top, judgement_count, self.cutoff)
+
+    def compare_systems(self, ours: MeasuredSystem, theirs: MeasuredSystem, against: str) -> PairedComparison:
+        """Like `compare`, but give no verdict if the judgements favour one of the systems."""
+        return self.compare(ours.ndcg, theirs.ndcg, against).with_bias(self.find_bias(ours, theirs))
 
     def compare(self, ours: np.ndarray, theirs: np.ndarray, against: str) -> PairedComparison:
         """Compare a system's per-query nDCG, `ours`, with a baseline's. `against` names the baseline in words."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from nightfuse.internal.store.records import Record
 
-Verdict = Literal["better", "worse", "no evidence"]
+Verdict = Literal["better", "worse", "no evidence", "cannot compare"]
 
 # A two-sided 95% interval leaves this probability on each side.
 _TAIL_OF_95_PERCENT_INTERVAL = 0.025
@@ -46,7 +46,7 @@ class PairedComparison(Record):
         against: The baseline in words, such as "the best single model, e5".
         measure: The measure that is compared, such as "nDCG@10".
         verdict: "better" or "worse" if the interval excludes 0 and more than five queries differ, and otherwise
-            "no evidence".
+            "no evidence". It is "cannot compare" if there is a `bias`.
         difference: The system's mean minus the baseline's mean.
         interval: The 95% paired t interval of the difference, or None if there is only one query.
         wins: The number of queries on which the system scores more than the baseline.
@@ -55,6 +55,7 @@ class PairedComparison(Record):
         worst: Up to five queries that the system lost, the largest loss first.
         best: Up to five queries that the system won, the largest win first.
         model_labelled: Whether a chat model wrote the judgements.
+        bias: How the judgements favour one of the two systems, as click logs do, or None if they seem fair.
     """
 
     against: str
@@ -68,11 +69,23 @@ class PairedComparison(Record):
     worst: list[QueryDifference]
     best: list[QueryDifference] = []
     model_labelled: bool = False
+    bias: str | None = None
+
+    def with_bias(self, bias: str | None) -> "PairedComparison":
+        """Return the comparison with the verdict "cannot compare" if there is a bias, and otherwise as it is."""
+        return self.model_copy(update={"verdict": "cannot compare", "bias": bias}) if bias else self
 
     def sentence(self, subject: str) -> str:
         """Return the comparison as a sentence. `subject` is the system's name with a capital, such as "Fusion"."""
+        lowercase_subject = subject[0].lower() + subject[1:]
+        if self.bias:
+            judgements = "model-labelled judgements" if self.model_labelled else "judgements"
+            return (
+                f"These {judgements} cannot compare {lowercase_subject} with {self.against}, because "
+                f"{self.bias}. An unjudged hit counts as not relevant, so click logs favour the ranking that was "
+                "shown. Judge the top hits of both, for example with `nightfuse judge`."
+            )
         if self.verdict == "no evidence":
-            lowercase_subject = subject[0].lower() + subject[1:]
             finding = f"There is no evidence that {lowercase_subject} is better or worse than {self.against}"
         else:
             finding = f"{subject} is {self.verdict} than {self.against}"

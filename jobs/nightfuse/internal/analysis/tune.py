@@ -92,7 +92,7 @@ class TuningResult:
 
     @property
     def findings(self) -> list[str]:
-        """The conclusions in words, beginning with the advice."""
+        """The conclusions in words, beginning with the advice, unless a warning about the judgements comes first."""
         if not self.advises_change:
             advice = "Keep the current settings."
         elif self.verdict.verdict == "better":
@@ -102,6 +102,9 @@ class TuningResult:
         findings = [f"{self.verdict.sentence('Fusion with learned weights')} {advice}"]
 
         chosen_score = self.cross_validated if self.advises_change else self.current
+        if self.against_best_single.bias:
+            warning = "These figures may only show which ranking the judgements were collected from."
+            return [f"{warning} {self.against_best_single.sentence('Learned fusion')}", *findings]
         if self.best_single_score > chosen_score:
             findings.append(
                 f"{self.best_single} alone scores more than these settings, {self.best_single_score:.4f} against "
@@ -151,9 +154,12 @@ def tune_weights(
         chosen_lists = equally_weighted.with_settings(fusion_changes={}, weights=learned.weights, depths={})
     plain_rrf_lists = equally_weighted.with_settings(fusion_changes=_PLAIN_RRF, weights={}, depths={})
 
-    ndcg_by_model = {model: evaluator.measure_ndcg(query_lists.get_model_rankings(model)) for model in models}
-    best_model = max(models, key=lambda model: ndcg_by_model[model].mean())
-    best_ndcg = ndcg_by_model[best_model]
+    singles = {model: evaluator.measure_system(model, query_lists.get_model_rankings(model)) for model in models}
+    best_model = max(models, key=lambda model: singles[model].ndcg.mean())
+    best_ndcg = singles[best_model].ndcg
+    against_best_single = evaluator.compare(validation.ndcg, best_ndcg, f"the best single model, {best_model}")
+    current_rankings = query_lists.fuse_rankings(query_lists.weightings, query_lists.fusion)
+    bias = evaluator.find_bias(evaluator.measure_system("the current fusion", current_rankings), singles[best_model])
     return TuningResult(
         measure=evaluator.main_measure,
         model_labelled=evaluator.model_labelled,
@@ -168,7 +174,7 @@ def tune_weights(
         best_single=best_model,
         best_single_score=float(best_ndcg.mean()),
         verdict=verdict,
-        against_best_single=evaluator.compare(validation.ndcg, best_ndcg, f"the best single model, {best_model}"),
+        against_best_single=against_best_single.with_bias(bias),
         droppable=_find_droppable_models(chosen_lists, evaluator),
     )
 

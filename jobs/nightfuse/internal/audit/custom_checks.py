@@ -8,19 +8,19 @@ import pyarrow as pa
 from nightfuse.errors import NightfuseError
 from nightfuse.extensions import Check, CheckOutcome, UnpublishedRelease
 from nightfuse.internal import user_code
-from nightfuse.internal.config.audit import Audit
+from nightfuse.internal.audit.check_input import NightCheckInput
 from nightfuse.internal.config.extensions import Extension
 from nightfuse.internal.store.manifest import CheckResult, Draft
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns import reading
 
 
-def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResult]:
+def check(night: NightCheckInput) -> Iterator[CheckResult]:
     """Yield one result for each of the user's checks. A check that cannot give an answer has failed."""
-    if not limits.custom:
+    if not night.limits.custom:
         return
-    release = _open_draft(draft, snapshot)
-    for name, extension in limits.custom.items():
+    release = _open_draft(night.draft, night.snapshot)
+    for name, extension in night.limits.custom.items():
         try:
             outcome = _run_check(extension, release)
         except NightfuseError as error:

@@ -5,21 +5,17 @@ fails is left out instead, and the release is marked as degraded. Several checks
 one broken model can make a good one fail too. This module therefore also works out which of them to blame.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from math import inf
 
-import pyarrow as pa
-
-from nightfuse.errors import DamagedError
 from nightfuse.internal.audit import profiles
-from nightfuse.internal.audit.check_input import Baseline, ModelCheckInput
+from nightfuse.internal.audit.check_input import ExampleQueries, ModelCheckInput
 from nightfuse.internal.audit.checks import MODEL_CHECKS
-from nightfuse.internal.release import catalog
+from nightfuse.internal.audit.evidence import Evidence
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import CheckResult, ModelProfile
 from nightfuse.internal.store.runs import Run
-from nightfuse.internal.store.table import Snapshot
 
 # A model can fail these checks merely because the model that it is compared with is broken.
 _CHECKS_THAT_COMPARE_MODELS = ("agreement", "order")
@@ -40,7 +36,7 @@ class ModelCheckOutcome:
     left_out: dict[str, str]
 
 
-def run_model_checks(run: Run, input_lists: Mapping[str, CompactedLists], snapshot: Snapshot) -> ModelCheckOutcome:
+def run_model_checks(run: Run, input_lists: Mapping[str, CompactedLists], evidence: Evidence) -> ModelCheckOutcome:
     """Check every model. If optional models fail, leave them out and check the others again without them.
 
     A failed check raises no error here. The `audit` stage holds the release later.
@@ -48,10 +44,9 @@ def run_model_checks(run: Run, input_lists: Mapping[str, CompactedLists], snapsh
     Args:
         run: The run, with its settings.
         input_lists: For each model with a weight above 0, the record that describes its files of hits for tonight.
-        snapshot: The current state of the Delta table of rankings, in which the earlier releases are looked up.
+        evidence: The samples of those lists, and the earlier releases to compare them with.
     """
-    samples = profiles.sample_lists(run.store, input_lists, run.fusion)
-    with_all_models = _check_models(run, input_lists, samples, snapshot)
+    with_all_models = _check_models(run, input_lists, evidence)
     failures = [result for result in with_all_models.checks if not result.passed]
     failed_models = {result.model for result in failures}
     failed_optional_models = [name for name in input_lists if name in failed_models and not run.models[name].required]
@@ -63,7 +58,7 @@ def run_model_checks(run: Run, input_lists: Mapping[str, CompactedLists], snapsh
     if len(remaining) == 1 and remaining.keys() <= failed_models:
         return with_all_models
 
-    with_remaining_models = _check_models(run, remaining, samples, snapshot)
+    with_remaining_models = _check_models(run, remaining, evidence.only_for(remaining))
     # `skip_audit` lets the optional models in only if the others pass. Otherwise an override that a required model
     # needs would also publish a broken optional one.
     if run.skip_audit and all(result.passed for result in with_remaining_models.checks):
@@ -74,81 +69,45 @@ def run_model_checks(run: Run, input_lists: Mapping[str, CompactedLists], snapsh
     return replace(with_remaining_models, left_out=reasons)
 
 
-def _check_models(
-    run: Run, input_lists: Mapping[str, CompactedLists], samples: Mapping[str, pa.RecordBatch], snapshot: Snapshot
-) -> ModelCheckOutcome:
+def _check_models(run: Run, input_lists: Mapping[str, CompactedLists], evidence: Evidence) -> ModelCheckOutcome:
     """Run every model check on these models, comparing them only with each other, and leave none out."""
-    profile_by_model = profiles.build_profiles(input_lists, samples)
-    inputs = {}
+    measured = profiles.build_profiles(input_lists, evidence.samples, run.fusion.method_info.needs_scores)
+    profile_by_model = {name: profile for name, (profile, _) in measured.items()}
+    samples = {name: evidence.samples[name] for name, record in input_lists.items() if record.summary.rows_kept}
     results: list[CheckResult] = []
     for name, lists_record in input_lists.items():
-        other_models = [other for other in input_lists if other != name and input_lists[other].summary.rows_kept]
-        inputs[name] = ModelCheckInput(
+        profile, examples = measured.get(name, (None, ExampleQueries()))
+        model = ModelCheckInput(
             name=name,
             lists=lists_record,
             limits=run.models[name].audit,
             depth_limit=run.models[name].depth or inf,
-            profile=profile_by_model.get(name),
-            has_other_models=bool(other_models),
-            baselines=_find_baselines(run, name, lists_record, snapshot),
-            baselines_with_other_models=(
-                _find_baselines(run, name, lists_record, snapshot, other_models) if other_models else []
-            ),
+            profile=profile,
+            examples=examples,
+            samples=samples,
+            baseline=evidence.baseline,
+            comparisons=evidence.comparisons,
         )
         for check in MODEL_CHECKS:
-            results.extend(check(inputs[name]))
+            results.extend(check(model))
 
-    # When two models stop agreeing, both fail, although usually only one of them has changed.
-    disagreeing_models = {str(result.model) for result in results if result.name == "agreement" and not result.passed}
-    if len(disagreeing_models) > 1:
-        earlier_records = {name: inputs[name].baselines_with_other_models[0].lists for name in disagreeing_models}
-        stable_models = _find_stable_models(run, samples, earlier_records)
-        results = [
-            result
-            for result in results
-            if not (result.model in stable_models and result.name in _CHECKS_THAT_COMPARE_MODELS)
-        ]
+    blameless = _find_blameless_models(results, evidence)
+    results = [
+        result for result in results if not (result.model in blameless and result.name in _CHECKS_THAT_COMPARE_MODELS)
+    ]
     return ModelCheckOutcome(profile_by_model, results, left_out={})
 
 
-def _find_baselines(
-    run: Run, name: str, lists_record: CompactedLists, snapshot: Snapshot, other_models: Collection[str] = ()
-) -> list[Baseline]:
-    """Return the model as it was on its last published night and in the release that tonight's would replace.
+def _find_blameless_models(results: list[CheckResult], evidence: Evidence) -> set[str]:
+    """Return the models that disagree with others only because those others have changed.
 
-    If `other_models` is not empty, only releases that have at least one of those models count.
+    When two models stop agreeing, both fail. One whose own lists have changed less than half as much is not to blame.
     """
-    replaced = catalog.find_intact_current(snapshot, run.night)
-    if replaced and other_models and replaced.input_lists.keys().isdisjoint(other_models):
-        replaced = None
-    earlier = catalog.find_last_release_with_model(snapshot, name, run.night, other_models)
-
-    baselines = []
-    for release in (earlier, replaced):
-        if not release or name not in release.input_lists or not release.input_lists[name].summary.rows_kept:
-            continue
-        baseline = Baseline(release, release is replaced, release.input_lists[name], release.models[name].profile)
-        if baseline.is_same_night and baseline.lists.content_digest == lists_record.content_digest:
-            # These very lists are already published, so they have passed the audit or a user has confirmed them.
-            # Comparing them with the earlier night again would hold every rerun.
-            return [baseline]
-        baselines.append(baseline)
-    return baselines
-
-
-def _find_stable_models(
-    run: Run, samples: Mapping[str, pa.RecordBatch], earlier_records: Mapping[str, CompactedLists]
-) -> list[str]:
-    """Return the models whose own top tens have changed less than half as much as those of the most changed one."""
-    change_by_model = {}
-    for name, lists_record in earlier_records.items():
-        try:
-            earlier_sample = profiles.sample_lists(run.store, {name: lists_record}, run.fusion)[name]
-        except DamagedError:
-            # Without its earlier lists, a model cannot be shown to be stable.
-            continue
-        agreement = profiles.measure_agreement(samples[name], earlier_sample)
-        if agreement is not None:
-            change_by_model[name] = 1 - agreement
+    disagreeing = {result.model for result in results if result.name == "agreement" and not result.passed}
+    change_by_model: dict[str, float] = {}
+    for comparison in evidence.comparisons:
+        for name, stability in comparison.stability.items():
+            if name in disagreeing:
+                change_by_model[name] = max(change_by_model.get(name, 0), 1 - stability.mean_similarity)
     largest_change = max(change_by_model.values(), default=0)
-    return [name for name, change in change_by_model.items() if change < largest_change / 2]
+    return {name for name, change in change_by_model.items() if change < largest_change / 2}

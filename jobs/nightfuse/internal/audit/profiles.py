@@ -7,6 +7,8 @@ and to put them near the top. `audit.model_checks` calls this module before the 
 - `coverage` is the share of the night's queries for which the model has hits.
 - `depth` is the mean length of its lists. It is not the setting of the same name.
 - `tied_share` is the share of its lists in which all hits are tied.
+- `concentration` is the share of its queries that have one of five documents as their first hit. Each of those
+  documents counts from its second query, so that lists which all differ give 0.
 - `shared_hits` estimates how many of its hits another model also has for the same query.
 - `agreement` is the share of its top ten that another model also has in its top ten.
 - `stray` is the share of its queries for which its top ten has nothing in common with any other model's.
@@ -18,29 +20,22 @@ Profiles are stored in a release's manifest, so that the checks can compare toni
 
 from collections.abc import Mapping
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nightfuse.internal.arrays import compute_list_indices, compute_positions, factorize_strings
-from nightfuse.internal.config.ranking import Fusion
-from nightfuse.internal.fusion import chunks
+from nightfuse.internal.audit.check_input import ExampleQueries
 from nightfuse.internal.fusion.candidates import find_candidates
 from nightfuse.internal.lists import packed
-from nightfuse.internal.store import bucket_files
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import ModelProfile
-from nightfuse.internal.store.store import Store
-
-# To keep the audit quick, the sample has at most about 2,000 queries, and fewer if that would be more than 400,000 hits
-# of one model. The limit on hits never reduces the target below 200 queries. The sampling rate is then rounded down to
-# a power of two, which can halve the sample.
-_MAX_SAMPLE_QUERIES = 2000
-_MAX_SAMPLE_HITS_PER_MODEL = 400_000
-_SAMPLE_QUERIES_FOR_LONG_LISTS = 200
 
 # Agreement and strays are measured on this many hits from the top of each list.
 _TOP_HITS = 10
+_CONCENTRATION_DOCUMENTS = 5
 # RRF's usual k of 60 suits lists of 100 hits. It is scaled with the length so that other lists give similar figures.
 _RRF_K_PER_HIT = 0.6
 
@@ -52,44 +47,15 @@ _MIN_SHARED_HITS_FOR_LEAD = 200
 _MIN_LIST_LENGTH_FOR_TIES = 5
 
 
-def sample_lists(store: Store, input_lists: Mapping[str, CompactedLists], fusion: Fusion) -> dict[str, pa.RecordBatch]:
-    """Read a sample of each model's lists. A small night is read whole.
-
-    One query in `step` is sampled: those with `hash(query_id) % step == 0`. Every model is therefore sampled on the
-    same queries. `input_lists` holds each model's record of its stored files, which are split by the same hash.
-
-    Returns:
-        For each model, a batch with a row for each sampled query that has hits, as `lists.packed` describes. If the
-        fusion merges chunks, the hits are documents.
-
-    Raises:
-        DamagedError: A stored file of a model's lists is damaged.
-    """
-    step = _choose_sampling_step(input_lists)
-    samples = {}
-    for name, lists_record in input_lists.items():
-        # File n holds the queries with `hash % file_count == n`, and both `file_count` and `step` are powers of two.
-        # So the sample is all of the files 0, step, 2 * step and so on. With fewer than `step` files, it is only a
-        # part of file 0, and `read` filters out the rest.
-        file_count = len(lists_record.buckets)
-        batches = [
-            bucket_files.read(store, file, bucket=0, buckets=step, stored_buckets=file_count)
-            for file in lists_record.bucket_files[::step]
-        ]
-        sample = packed.concat_lists(batches)
-        has_hits = packed.count_hits_per_list(sample) > 0
-        samples[name] = chunks.collapse_if_merging_chunks(sample.filter(has_hits), fusion)
-    return samples
-
-
 def build_profiles(
-    input_lists: Mapping[str, CompactedLists], samples: Mapping[str, pa.RecordBatch]
-) -> dict[str, ModelProfile]:
-    """Return a profile for each model that has hits in its sample.
+    input_lists: Mapping[str, CompactedLists], samples: Mapping[str, pa.RecordBatch], fuses_scores: bool
+) -> dict[str, tuple[ModelProfile, ExampleQueries]]:
+    """Return a profile and example queries for each model that has hits in its sample.
 
     Args:
         input_lists: The record of each model's stored lists. These models are compared with each other.
-        samples: The result of `sample_lists`. Any further models in it are ignored.
+        samples: The result of `sampling.sample_lists`.
+        fuses_scores: Whether the fusion uses the hits' scores, and not their ranks.
     """
     names = [name for name in input_lists if len(samples[name])]
     if not names:
@@ -111,51 +77,60 @@ def build_profiles(
     profiles = {}
     for model_index, name in enumerate(names):
         summary = input_lists[name].summary
-        lead, lead_error = hits.measure_lead(model_index)
-        profiles[name] = ModelProfile(
+        sample = samples[name]
+        tied_ids = _find_tied_lists(sample, "scores" if fuses_scores or summary.order == "score" else "ranks")
+        concentration, concentrated_id = _measure_concentration(sample)
+        stray_share, stray_id = hits.measure_stray_share(model_index)
+        lead = hits.measure_lead(model_index)
+        profile = ModelProfile(
             coverage=summary.queries / night_queries,
-            queries=len(samples[name]),
+            queries=len(sample),
             depth=summary.rows_kept / summary.queries,
-            tied_share=_measure_tied_share(samples[name], "scores" if summary.order == "score" else "ranks"),
+            tied_share=len(tied_ids) / len(sample),
+            concentration=concentration,
             shared_hits=round(hits.is_shared[hits.model_index == model_index].mean() * summary.rows_kept),
             agreement=agreements[name],
-            stray=hits.measure_stray_share(model_index),
-            lead=lead,
-            lead_error=lead_error,
+            stray=stray_share,
+            lead=lead.ratio,
+            lead_error=lead.standard_error,
         )
+        examples = ExampleQueries(
+            uncovered=hits.find_uncovered_query(model_index),
+            shortest=sample["query_id"][int(packed.count_hits_per_list(sample).argmin())].as_py(),
+            tied=pc.min(tied_ids).as_py(),
+            stray=stray_id,
+            worst_order=lead.worst_query_id,
+            concentrated=concentrated_id,
+        )
+        profiles[name] = (profile, examples)
     return profiles
 
 
-def measure_agreement(lists: pa.RecordBatch, other_lists: pa.RecordBatch) -> float | None:
-    """Return the share of their top tens that two sets of packed lists have in common, or None if no query is in both.
-
-    Example:
-        >>> def make_list(*doc_ids):
-        ...     row = {"query_id": "q1", "doc_ids": doc_ids, "ranks": [1, 2], "scores": [0.9, 0.8]}
-        ...     return pa.RecordBatch.from_pylist([row], packed.SCHEMA)
-        >>> float(measure_agreement(make_list("a", "b"), make_list("b", "c")))
-        0.5
-    """
-    return _SampledHits([lists, other_lists]).measure_agreement(model_index=0, other_index=1)
-
-
-def _choose_sampling_step(input_lists: Mapping[str, CompactedLists]) -> int:
-    """Return a power of two, n, such that one query in n makes a small enough sample."""
-    query_count = max(lists_record.summary.queries for lists_record in input_lists.values())
-    hit_count = max(lists_record.summary.rows_kept for lists_record in input_lists.values())
-    step_for_queries = query_count / _MAX_SAMPLE_QUERIES
-    step_for_hits = min(hit_count / _MAX_SAMPLE_HITS_PER_MODEL, query_count / _SAMPLE_QUERIES_FOR_LONG_LISTS)
-    return 1 << int(np.ceil(np.log2(max(step_for_queries, step_for_hits, 1))))
-
-
-def _measure_tied_share(lists: pa.RecordBatch, order_column: str) -> float:
-    """Return the share of the lists in which all hits have the same value in the column that orders them."""
+def _find_tied_lists(lists: pa.RecordBatch, order_column: str) -> pa.Array:
+    """Return the ids of the queries whose hits all have the same value in the column that orders them."""
     lengths = packed.count_hits_per_list(lists)
     values = lists[order_column].flatten().to_numpy()
     ends = np.cumsum(lengths)
     # A list is sorted, so all its hits are tied if the first and the last are.
     is_tied = values[ends - lengths] == values[ends - 1]
-    return float(np.mean(is_tied & (lengths >= _MIN_LIST_LENGTH_FOR_TIES)))
+    return lists["query_id"].filter(is_tied & (lengths >= _MIN_LIST_LENGTH_FOR_TIES))
+
+
+def _measure_concentration(lists: pa.RecordBatch) -> tuple[float, str]:
+    """Return the lists' concentration, and the id of a query that has the most common first hit."""
+    first_hits = factorize_strings(pc.list_element(lists["doc_ids"], 0))
+    query_counts = np.bincount(first_hits)
+    repeats = np.sort(query_counts)[-_CONCENTRATION_DOCUMENTS:] - 1
+    example_row = np.flatnonzero(first_hits == query_counts.argmax())[-1]
+    return float(repeats.sum() / len(lists)), lists["query_id"][int(example_row)].as_py()
+
+
+class _Lead(NamedTuple):
+    """A model's lead, its standard error, and the query that lowers it most. Too little data leaves them None."""
+
+    ratio: float | None = None
+    standard_error: float | None = None
+    worst_query_id: str | None = None
 
 
 class _SampledHits:
@@ -181,7 +156,8 @@ class _SampledHits:
         query_by_list = factorize_strings(all_lists["query_id"])
         model_by_list = compute_list_indices(np.array([len(sample) for sample in samples]))
 
-        self.query_count = int(query_by_list.max(initial=-1)) + 1
+        self._query_ids = all_lists["query_id"].unique()  # These are in the order of their indices.
+        self.query_count = len(self._query_ids)
         self.model_index = np.repeat(model_by_list, lengths)
         self.query_index = np.repeat(query_by_list, lengths)
         self.list_length = np.repeat(lengths, lengths)
@@ -204,26 +180,27 @@ class _SampledHits:
             return None
         return np.isin(self.candidate[own_top], self.candidate[other_top]).sum() / possible_matches
 
-    def measure_stray_share(self, model_index: int) -> float:
+    def find_uncovered_query(self, model_index: int) -> str | None:
+        """Return the id of a query for which a model has no hits, or None if there is none."""
+        return self._get_first_query_id(self._count_per_query(self.model_index == model_index) == 0)
+
+    def measure_stray_share(self, model_index: int) -> tuple[float, str | None]:
         """Return the share of queries for which a model's top ten has no document of any other model's top ten.
 
-        Only queries for which both this model and another one have hits are counted.
+        Only queries for which both this model and another one have hits are counted. The second value is the id of one
+        such query.
         """
         is_top = self.position <= _TOP_HITS
         own_top = is_top & (self.model_index == model_index)
         others_top = is_top & (self.model_index != model_index)
         is_comparable = (self._count_per_query(own_top) > 0) & (self._count_per_query(others_top) > 0)
         if not is_comparable.any():
-            return 0
+            return 0, None
         has_match = self._count_per_query(own_top & np.isin(self.candidate, self.candidate[others_top])) > 0
-        return float(np.mean(~has_match[is_comparable]))
+        return float(np.mean(~has_match[is_comparable])), self._get_first_query_id(is_comparable & ~has_match)
 
-    def measure_lead(self, model_index: int) -> tuple[float | None, float | None]:
-        """Divide the support for the first quarter of a model's lists by the support for the last quarter.
-
-        Returns:
-            The ratio and its standard error. Both are None if the models share too few hits to measure it.
-        """
+    def measure_lead(self, model_index: int) -> _Lead:
+        """Divide the support for the first quarter of a model's lists by the support for the last quarter."""
         is_measured = (self.model_index == model_index) & (self.list_length >= _MIN_LIST_LENGTH_FOR_LEAD)
         is_measured_and_shared = is_measured & self.is_shared
         has_shared_hit = self._count_per_query(is_measured_and_shared) > 0
@@ -237,11 +214,15 @@ class _SampledHits:
             or np.count_nonzero(is_measured_and_shared) < _MIN_SHARED_HITS_FOR_LEAD
             or not tail_support.any()
         ):
-            return None, None
+            return _Lead()
         lead = head_support.sum() / tail_support.sum()
         # This is the usual standard error of a ratio estimator, with the queries as the independent samples.
         standard_error = np.std(head_support - lead * tail_support) / np.sqrt(len(head_support)) / tail_support.mean()
-        return lead, standard_error
+        worst_query = np.flatnonzero(has_shared_hit)[np.argmin(head_support - tail_support)]
+        return _Lead(lead, standard_error, self._query_ids[int(worst_query)].as_py())
+
+    def _get_first_query_id(self, query_mask: np.ndarray) -> str | None:
+        return self._query_ids[int(query_mask.argmax())].as_py() if query_mask.any() else None
 
     def _count_per_query(self, hit_mask: np.ndarray) -> np.ndarray:
         return np.bincount(self.query_index[hit_mask], minlength=self.query_count)

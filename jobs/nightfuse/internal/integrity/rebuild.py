@@ -151,7 +151,7 @@ def _rebuild_texts(store: Store, release: Manifest) -> Manifest:
         earlier=[corpus] if corpus else [],
     )
     engine = create_local_engine(decoded_bytes=0, job=f"texts {release.night}")
-    rebuilt = texts.store_texts(release.without_block_filtering, store, sources, engine)
+    rebuilt, _ = texts.store_texts(release.without_block_filtering, store, sources, engine, watched={})
     return release.model_copy(update={"questions": rebuilt.questions or questions, "corpus": rebuilt.corpus or corpus})
 
 

@@ -38,6 +38,9 @@ class Status:
         age_hours: The hours since the live release was published.
         stale: Whether the live night is older than `due_night`.
         degraded: Whether any model is missing.
+        forced: Whether the live release was let past a failed check with `skip_audit`.
+        forced_reason: The reason that was given for that, or None if the release was not forced.
+        failed_checks: The findings of the checks that the live release failed.
         problems: A sentence for each entry of `sink_problems` and `nights_with_restored_blocks`.
         sink_problems: A message for each sink (a copy in a system such as PostgreSQL) that is out of date.
         nights_with_restored_blocks: The nights into which another writer has put a blocked document back.
@@ -52,6 +55,9 @@ class Status:
     age_hours: float | None
     stale: bool
     degraded: bool
+    forced: bool
+    forced_reason: str | None
+    failed_checks: list[str]
     problems: list[str]
     sink_problems: list[str]
     nights_with_restored_blocks: list[date]
@@ -99,6 +105,9 @@ def read_status(snapshot: Snapshot, config: Config, nights: list[date] | None = 
         age_hours=(now() - published_at) / timedelta(hours=1) if published_at else None,
         stale=live is None or live.night < due,
         degraded=live is not None and live.degraded,
+        forced=live is not None and live.is_forced,
+        forced_reason=live.why_forced if live else None,
+        failed_checks=[check.finding for check in live.failed_checks] if live else [],
         problems=problems,
         sink_problems=sink_problems,
         nights_with_restored_blocks=nights_with_restored_blocks,

@@ -9,10 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from nightfuse.internal.analysis.evaluate import FUSED_SYSTEM, RERANKED_SYSTEM
+from nightfuse.internal.audit.baseline import BASELINE_NIGHTS
+from nightfuse.internal.audit.checks.coverage import compute_lowest_coverage
 from nightfuse.internal.config.audit import ModelAudit
 from nightfuse.internal.config.schema import Config
 from nightfuse.results import Manifest, ReleaseInfo, ReleaseState
@@ -129,7 +131,7 @@ def build_model_charts(releases: list[Manifest], config: Config) -> list[Chart]:
     for model, settings in config.models.items():
         limits = ModelAudit(**config.audit.limits_for(settings.audit))
         coverage = partial(_get_coverage, model)
-        coverage_limit = partial(_compute_coverage_limit, limits)
+        coverage_limit = partial(compute_lowest_coverage, limits)
         charts.append(_build_chart(f"{model}: coverage", releases, coverage, _format_share, coverage_limit))
         agreement = partial(_compute_mean_agreement, model)
         agreement_limit = partial(_compute_agreement_limit, limits)
@@ -191,10 +193,6 @@ def _get_coverage(model: str, release: Manifest) -> float | None:
     return 0 if release_model.absent else None
 
 
-def _compute_coverage_limit(limits: ModelAudit, previous: float | None) -> float:
-    return max(limits.min_coverage, (previous or 0) - limits.max_coverage_drop)
-
-
 def _compute_mean_agreement(model: str, release: Manifest) -> float | None:
     """Return the share of a model's top 10 that another model has too, averaged over the other models."""
     release_model = release.models.get(model)
@@ -202,8 +200,8 @@ def _compute_mean_agreement(model: str, release: Manifest) -> float | None:
     return fmean(profile.agreement.values()) if profile and profile.agreement else None
 
 
-def _compute_agreement_limit(limits: ModelAudit, previous: float | None) -> float | None:
-    return None if previous is None else previous * limits.min_agreement_ratio
+def _compute_agreement_limit(limits: ModelAudit, usual: float | None) -> float | None:
+    return None if usual is None else usual * limits.min_agreement_ratio
 
 
 def _build_chart(
@@ -220,19 +218,22 @@ def _build_chart(
         releases: One release for each night, oldest first.
         get_value: Returns a release's value, or None if it has none.
         format_value: Turns a value into a label.
-        compute_limit: Returns the lowest value that the audit would accept. It is given the last value above 0 among
-            the earlier published releases, or None if there is none.
+        compute_limit: Returns the lowest value that the audit would accept. It is given the usual value in the
+            earlier published releases, or None if there is none.
     """
     measurements = []
-    previous = None
+    baseline: list[float] = []
     for release in releases:
         value = get_value(release)
         if value is None:
             continue
-        limit = compute_limit(previous) if compute_limit else None
+        usual = median(baseline[-BASELINE_NIGHTS:]) if baseline else None
+        limit = compute_limit(usual) if compute_limit else None
         measurements.append((release, value, limit))
+        if release.is_forced:
+            baseline.clear()
         if value and not release.held:
-            previous = value
+            baseline.append(value)
     if not measurements:
         return None
 

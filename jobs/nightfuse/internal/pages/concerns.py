@@ -108,9 +108,9 @@ def _check_live_release(live: Manifest, store: Store) -> Iterator[Concern]:
         next_step = _NEXT_STEPS[IncidentKind.DEGRADED]
         yield Concern("The live release is degraded", "\n".join(reasons), next_step, live, is_serious=False)
 
-    findings = [check.finding for check in live.checks if not check.passed]
-    if findings:
-        title = "The live release was published although it failed the audit"
+    if live.is_forced:
+        title = "The live release was forced past the audit"
+        findings = [f"Reason: {live.why_forced}", *(check.finding for check in live.failed_checks)]
         next_step = "If that was a mistake, run nightfuse rollback."
         yield Concern(title, "\n".join(findings), next_step, live, is_serious=False)
 

@@ -9,7 +9,7 @@ that id is the name of the night's history file.
 
 import logging
 import re
-from collections.abc import Collection
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
 
@@ -21,9 +21,6 @@ from nightfuse.internal.store.manifest import Draft, Manifest
 from nightfuse.internal.store.table import Snapshot
 
 log = logging.getLogger("nightfuse.store")
-
-# Each night costs a read of its history and its manifest, so the search for a model's last release has a limit.
-_MAX_NIGHTS_TO_LOOK_BACK = 30
 
 
 @dataclass(frozen=True)
@@ -172,42 +169,20 @@ def find_intact_current(snapshot: Snapshot, night: date) -> Manifest | None:
         return None
 
 
-def find_previous_night_release(snapshot: Snapshot, night: date) -> Manifest | None:
-    """Return the current release of the last published night before this one, or None if there is none.
+def iterate_earlier_releases(snapshot: Snapshot, night: date) -> Iterator[Manifest]:
+    """Yield the current releases of the published nights before this one, newest first.
 
     A damaged night is skipped, so that it does not hold up the runs of other nights.
     """
-    for earlier_night in _list_nights_before(snapshot, night):
-        release = find_intact_current(snapshot, earlier_night)
+    for earlier_night in reversed(snapshot.files_by_night):
+        release = find_intact_current(snapshot, earlier_night) if earlier_night < night else None
         if release:
-            return release
-    return None
+            yield release
 
 
-def find_last_release_with_model(
-    snapshot: Snapshot, model: str, night: date, peers: Collection[str] = ()
-) -> Manifest | None:
-    """Return the newest release of an earlier night that fused hits of a model.
-
-    Args:
-        snapshot: The version of the table to look in.
-        model: The model's name.
-        night: The night to look back from.
-        peers: Other models. If any are given, the release must also have fused hits of at least one of them.
-
-    Returns:
-        The current release of such a night, or None if the last 30 published nights have none.
-    """
-    for earlier_night in _list_nights_before(snapshot, night)[:_MAX_NIGHTS_TO_LOOK_BACK]:
-        release = find_intact_current(snapshot, earlier_night)
-        if release is None:
-            continue
-        models_with_hits = {
-            name for name, lists_record in release.input_lists.items() if lists_record.summary.rows_kept
-        }
-        if model in models_with_hits and (not peers or models_with_hits.intersection(peers)):
-            return release
-    return None
+def find_previous_night_release(snapshot: Snapshot, night: date) -> Manifest | None:
+    """Return the first of `iterate_earlier_releases`, or None if there is none."""
+    return next(iterate_earlier_releases(snapshot, night), None)
 
 
 def find_predecessor(snapshot: Snapshot, release: Draft) -> Manifest | None:
@@ -226,11 +201,6 @@ def find_predecessor(snapshot: Snapshot, release: Draft) -> Manifest | None:
         if replaced:
             return replaced
     return find_previous_night_release(snapshot, release.night)
-
-
-def _list_nights_before(snapshot: Snapshot, night: date) -> list[date]:
-    """Return the nights in the table that are earlier than this one, newest first."""
-    return [other for other in reversed(snapshot.files_by_night) if other < night]
 
 
 def _list_night(snapshot: Snapshot, night: date) -> list[ReleaseInfo]:

@@ -14,6 +14,7 @@ fusion, because only the documents that are among the hits need a text.
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from nightfuse.errors import NightfuseError, TransientError
@@ -107,14 +108,33 @@ def choose_text_sources(run: Run, snapshot: Snapshot, dump_digests: Mapping[str,
     )
 
 
-def store_texts(draft: Draft, store: Store, sources: TextSources, engine: Engine) -> Draft:
-    """Store the questions and the texts of a release's hits, and return the release with the records of both.
+def load_questions(store: Store, source: TextSource[StoredQuestions] | None) -> QuestionIndex | None:
+    """Return the questions that a release will have, or None if it has none.
+
+    Raises:
+        NightfuseError: The files cannot be read.
+    """
+    if source is None:
+        return None
+    if source.inherited:
+        return QuestionIndex.load(store, source.inherited.file)
+    return _read_questions(source.location, tuple(source.files))
+
+
+def store_texts(
+    draft: Draft, store: Store, sources: TextSources, engine: Engine, watched: Mapping[str, int]
+) -> tuple[Draft, list[str]]:
+    """Store the questions and the texts of a release's hits.
 
     Args:
         draft: The release before its audit. Its files of rankings have been written.
         store: The store to write to.
         sources: Where the texts come from.
         engine: Runs the job that picks the hits' texts out of the corpus.
+        watched: Documents to look for in the corpus, each with the checksum of its text.
+
+    Returns:
+        The release with the records of its texts, and those of the watched documents that the corpus has unchanged.
 
     Raises:
         TransientError: The files have changed since the sources were chosen, so the release's id would be wrong.
@@ -122,9 +142,10 @@ def store_texts(draft: Draft, store: Store, sources: TextSources, engine: Engine
     """
     questions = _store_questions(store, sources.questions) if sources.questions else None
     corpus = None
+    unchanged_ids: list[str] = []
     if sources.corpus:
-        job = StoreTextsJob(store, sources.corpus.location, sources.earlier, sources.corpus.inherited)
-        corpus = job.run(engine, draft, sources.corpus.files, sources.corpus.content_digest)
+        job = StoreTextsJob(store, sources.corpus.location, sources.earlier, sources.corpus.inherited, watched)
+        corpus, unchanged_ids = job.run(engine, draft, sources.corpus.files, sources.corpus.content_digest)
         if corpus.lacking:
             message = "%s has no text for %s of the hits' documents, such as %r"
             log.warning(message, sources.corpus.location, f"{corpus.lacking:,}", corpus.example_lacking)
@@ -134,7 +155,7 @@ def store_texts(draft: Draft, store: Store, sources: TextSources, engine: Engine
             raise TransientError(f"{source.location} changed while it was read. Run again when it is complete.")
     draft = draft.model_copy(update={"questions": questions, "corpus": corpus})
     store.require_visible_to_driver(draft.text_files)
-    return draft
+    return draft, unchanged_ids
 
 
 def add_missing_texts(release: DraftT, store: Store, engine: Engine) -> DraftT:
@@ -146,7 +167,7 @@ def add_missing_texts(release: DraftT, store: Store, engine: Engine) -> DraftT:
     if not (release.corpus and location):
         return release
     job = StoreTextsJob(store, location, [release.corpus], release.corpus)
-    corpus = job.run(engine, release, list_files_if_present(location), release.corpus.content_digest)
+    corpus, _ = job.run(engine, release, list_files_if_present(location), release.corpus.content_digest)
     newly_missing = corpus.lacking - release.corpus.lacking
     if newly_missing > 0:
         message = (
@@ -184,5 +205,11 @@ def _store_questions(store: Store, source: TextSource[StoredQuestions]) -> Store
     if source.inherited:
         return source.inherited
     content_digest = source.content_digest
-    index = QuestionIndex.from_mapping(text_files.read_texts_by_id(source.location))
+    index = _read_questions(source.location, tuple(source.files))
     return StoredQuestions(content_digest=content_digest, file=index.save(store))
+
+
+@lru_cache(maxsize=1)
+def _read_questions(location: str, files: tuple[DumpFile, ...]) -> QuestionIndex:
+    """Read the questions once for both the audit and the store. `files` only tells the cache when they change."""
+    return QuestionIndex.from_mapping(text_files.read_texts_by_id(location))

@@ -5,7 +5,7 @@ A `Snapshot` of the Delta table supplies the earlier releases to compare with.
 
 The decision rests on three kinds of check:
 
-- The checks of single models, which `fuse` has run already and has left in the draft.
+- The checks that read samples of the lists, which `fuse` has run already and has left in the draft.
 - The checks of the night as a whole, which are listed in `NIGHT_CHECKS`.
 - The quality check, which compares the release with its predecessor on relevance judgements. It runs only if the
   config sets `evaluation.max_drop`.
@@ -21,11 +21,13 @@ from nightfuse.errors import DamagedError, HeldError, NightfuseError, Remedy
 from nightfuse.internal.analysis import diff, evaluate
 from nightfuse.internal.analysis.evaluate import Evaluation
 from nightfuse.internal.analysis.measures import Evaluator
+from nightfuse.internal.audit.baseline import Baseline
+from nightfuse.internal.audit.check_input import NightCheckInput
 from nightfuse.internal.audit.checks import NIGHT_CHECKS
 from nightfuse.internal.release import catalog
 from nightfuse.internal.stages import fuse
 from nightfuse.internal.stages.outcomes import Skip
-from nightfuse.internal.store.manifest import CheckResult, Draft, Manifest
+from nightfuse.internal.store.manifest import NO_REASON, CheckResult, Draft, Manifest
 from nightfuse.internal.store.runs import Run
 from nightfuse.internal.store.table import Snapshot
 
@@ -74,18 +76,31 @@ def work(run: Run, draft: Draft) -> None:
     snapshot = Snapshot(run.store)
     quality = _assess_quality(run, draft, snapshot)
     checks = list(draft.checks)
+    night = NightCheckInput(draft, run.audit, snapshot)
     for night_check in NIGHT_CHECKS:
-        checks.extend(night_check(draft, run.audit, snapshot))
+        checks.extend(night_check(night))
     if quality.check:
         checks.append(quality.check)
 
     is_accepted = run.skip_audit or all(check.passed for check in checks)
     is_held = not is_accepted or not draft.rows  # Not even `skip_audit` publishes a release without rows.
     release = _build_manifest(draft, checks, is_held, quality, _estimate_churn(run, draft, snapshot))
+    release = release.model_copy(update={"forced_reason": _find_forced_reason(run, release, night.baseline)})
     run.store.manifest_file(run.night, draft.name).save(release)
     if is_held:
         raise _build_held_error(release)
     _log_checks(checks)
+
+
+def _find_forced_reason(run: Run, release: Manifest, baseline: Baseline) -> str | None:
+    """Return why the release is forced past the audit, or None if it is not."""
+    if release.is_forced:
+        return run.skip_audit_reason or NO_REASON
+    # Lists that were forced through once pass the checks when they are fused again, as with other weights. They must
+    # keep their mark, which also tells later nights where the baseline starts.
+    if baseline.with_same_lists and baseline.with_same_lists.is_forced and not release.held:
+        return baseline.with_same_lists.why_forced
+    return None
 
 
 def _assess_quality(run: Run, draft: Draft, snapshot: Snapshot) -> _Quality:
@@ -132,7 +147,7 @@ def _measure_predecessor(run: Run, evaluator: Evaluator, predecessor: Manifest) 
     If its rows are damaged, the result is the score in its manifest, or 0 if the manifest has none.
     """
     try:
-        return evaluate.measure_published_rankings(run.store, predecessor, evaluator).mean()
+        return evaluate.measure_published_rankings(run.store, predecessor, evaluator).ndcg.mean()
     except DamagedError as error:
         log.warning("%s", error)
         system = evaluate.RERANKED_SYSTEM if predecessor.rerank else evaluate.FUSED_SYSTEM
@@ -172,7 +187,11 @@ def _build_held_error(release: Manifest) -> HeldError:
     parts += [f"  - {name} is left out: {release.models[name].absent}\n" for name in release.missing_models]
     parts.append("Fix the dumps or the settings, and run again.")
     if release.rows:
-        parts += [" If this is as intended, run again with ", Remedy("skip_audit", True), "."]
+        parts += [
+            " If this is as intended, confirm it once: run again with ",
+            Remedy("skip_audit", True),
+            " and a reason.",
+        ]
     return HeldError(*parts, release_id=release.release_id, findings=release.why_held)
 
 

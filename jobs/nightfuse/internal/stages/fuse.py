@@ -18,6 +18,8 @@ from uuid import uuid4
 import pyarrow as pa
 
 from nightfuse.errors import NightfuseError
+from nightfuse.internal.audit import shared_faults
+from nightfuse.internal.audit.evidence import Evidence, gather_evidence
 from nightfuse.internal.audit.model_checks import ModelCheckOutcome, run_model_checks
 from nightfuse.internal.engine.jobs import fusion
 from nightfuse.internal.engine.jobs.fusion import FusedBucket
@@ -59,12 +61,14 @@ class FusionPlan:
     Attributes:
         identity: The ids that the release will have.
         model_checks: The results of the model checks, including the optional models to leave out.
+        evidence: What the audit has read about the models that are fused.
         text_sources: Where the questions and the corpus that are stored with the release come from.
         block_list: The documents to leave out of every ranking.
     """
 
     identity: ReleaseIdentity
     model_checks: ModelCheckOutcome
+    evidence: Evidence
     text_sources: texts.TextSources
     block_list: BlockList
 
@@ -92,8 +96,10 @@ def plan(run: Run) -> Skip | FusionPlan:
         return skip
     text_sources.require_files()
 
-    model_checks = run_model_checks(run, select_lists_to_fuse(run, dump_states), snapshot)
-    # The checks have read samples of the lists. This process needs none of that memory while it waits for Spark.
+    input_lists = select_lists_to_fuse(run, dump_states)
+    evidence = gather_evidence(run, input_lists, texts.load_questions(run.store, text_sources.questions), snapshot)
+    model_checks = run_model_checks(run, input_lists, evidence)
+    # The checks have read whole files of lists. This process needs none of that memory while it waits for Spark.
     pa.default_memory_pool().release_unused()
     if model_checks.left_out:
         # Fewer models give a different release, and an earlier run may have published that one.
@@ -102,7 +108,8 @@ def plan(run: Run) -> Skip | FusionPlan:
         skip = find_reason_to_skip(run, snapshot, identity)
         if skip:
             return skip
-    return FusionPlan(identity, model_checks, text_sources, snapshot.block_list)
+    evidence = evidence.only_for(select_lists_to_fuse(run, dump_states))
+    return FusionPlan(identity, model_checks, evidence, text_sources, snapshot.block_list)
 
 
 def work(run: Run, planned: FusionPlan, sizing: Sizing, engine: Engine) -> None:
@@ -120,7 +127,7 @@ def work(run: Run, planned: FusionPlan, sizing: Sizing, engine: Engine) -> None:
     run.store.require_visible_to_driver(run.store.data_file(bucket.file) for bucket in buckets)
 
     draft = _build_draft(run, planned, dump_states, buckets, _collect_usage(run, meter, buckets))
-    draft = texts.store_texts(draft, run.store, planned.text_sources, engine)
+    draft = _store_and_check_texts(run, draft, planned, engine)
     run.record_file(Draft).save(draft)
     log.info("fused %s rows for %s queries", f"{draft.rows:,}", f"{draft.queries:,}")
 
@@ -137,6 +144,20 @@ def load_result(run: Run) -> Skip | Draft:
     if result is None:
         raise NightfuseError("`fuse` has not finished, so this run has no release to work on. Run `fuse` again.")
     return result
+
+
+def _store_and_check_texts(run: Run, draft: Draft, planned: FusionPlan, engine: Engine) -> Draft:
+    """Return the draft with its texts, and with the results of the checks that compare those with earlier ones."""
+    vanished = shared_faults.VanishedDocuments(run.store, planned.evidence)
+    draft, still_in_corpus = texts.store_texts(draft, run.store, planned.text_sources, engine, vanished.checksums)
+    checks = [
+        *draft.checks,
+        *shared_faults.check_stability(run, draft, planned.evidence),
+        *vanished.check(run, still_in_corpus),
+    ]
+    questions = texts.load_questions(run.store, planned.text_sources.questions)
+    question_match = planned.evidence.match_questions(questions) if questions else None
+    return draft.model_copy(update={"checks": checks, "question_match": question_match})
 
 
 def _collect_usage(run: Run, meter: UsageMeter, buckets: list[FusedBucket]) -> dict[str, JobUsage]:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 
 from nightfuse.errors import NightfuseError, Remedy
+from nightfuse.internal.audit.check_input import NightCheckInput
 from nightfuse.internal.audit.checks import downgrade
 from nightfuse.internal.release import catalog, exclusions
 from nightfuse.internal.release.identity import ReleaseIdentity
@@ -126,7 +127,7 @@ def _decide_history(run: Run, release: Manifest, identity: ReleaseIdentity, snap
 
 def _refuse_downgrade(run: Run, release: Manifest, snapshot: Snapshot) -> None:
     """Repeat the audit's downgrade check, since another run may have published a fuller release after the audit."""
-    for check in downgrade.check(release, run.audit, snapshot):
+    for check in downgrade.check(NightCheckInput(release, run.audit, snapshot)):
         if not check.passed and not run.skip_audit:
             raise NightfuseError(f"Release {release.release_id} of {run.night} is not published. {check.finding}")
 

@@ -33,7 +33,7 @@ class RunRequest(Settings):
         k: RRF's constant, in place of the config's.
         top_k: The number of hits in each ranking, in place of the config's.
         dry_run: Fuse and audit the release, but do not publish it.
-        skip_audit: Publish the release even if it fails a check.
+        skip_audit: Publish the release even if it fails a check. A text does the same, and gives the reason.
         republish: Publish the release even if it was rolled back or changed by another writer.
         skip_rerank: Keep the fused order, although the config has a reranker.
         no_wait: Do not wait to see that a dump's files have stopped changing.
@@ -46,7 +46,8 @@ class RunRequest(Settings):
     k: float | None = None
     top_k: int | None = None
     dry_run: bool = False
-    skip_audit: bool = False
+    # A text such as "false" is read as a boolean first, so that it cannot switch the audit off.
+    skip_audit: Annotated[bool | Annotated[str, Field(max_length=500)], Field(union_mode="left_to_right")] = False
     republish: bool = False
     skip_rerank: bool = False
     no_wait: bool = False
@@ -80,6 +81,8 @@ def plan(config: Config, request: RunRequest, moment: datetime | None = None, ma
     # The manifest lists the overrides to explain a release. The four options that are left out only say which night
     # is run, on which engine, under which request cap and after what wait. None changes how it is fused or audited.
     overrides = request.model_dump(exclude={"night", "budget", "engine", "no_wait"}, exclude_defaults=True)
+    if request.skip_audit:
+        overrides["skip_audit"] = True
     return Run(
         id=f"{now():%Y%m%dT%H%M%S}-{uuid4().hex[:8]}",
         table=config.name,
@@ -98,7 +101,8 @@ def plan(config: Config, request: RunRequest, moment: datetime | None = None, ma
         budget_name=request.budget or f"night-{night}",
         overrides=overrides,
         dry_run=request.dry_run,
-        skip_audit=request.skip_audit,
+        skip_audit=bool(request.skip_audit),
+        skip_audit_reason=" ".join(request.skip_audit.split()) if isinstance(request.skip_audit, str) else None,
         republish=request.republish,
     )
 

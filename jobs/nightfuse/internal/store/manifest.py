@@ -17,6 +17,7 @@ from nightfuse.internal.store.records import Record, StoredFile, StoredSettings,
 
 # A working reranker may tie all candidates of a few queries, but not of more than this share.
 _MAX_TIED_QUERY_SHARE = 0.9
+NO_REASON = "no reason was given"
 
 
 class StoredFusion(StoredSettings):
@@ -159,6 +160,8 @@ class ModelProfile(Record):
         queries: The number of its lists in the sample.
         depth: The mean number of hits in a list. This is a measurement, and not the setting `depth`.
         tied_share: The share of its lists in which all hits are tied.
+        concentration: The share of its queries that repeat one of five documents as their first hit, or None in an
+            older record.
         shared_hits: An estimate of how many of the night's hits another model also has for the same query.
         agreement: For each other model, the share of top-10 hits that it has in common with this model.
         stray: The share of its queries whose top ten has nothing in common with any other model's.
@@ -171,11 +174,37 @@ class ModelProfile(Record):
     queries: int
     depth: float
     tied_share: Annotated[float, stored_as("flat")]
+    concentration: float | None = None
     shared_hits: int
     agreement: dict[str, float]
     stray: float
     lead: float | None
     lead_error: float | None
+
+
+class QuestionMatch(Record):
+    """How well a release's queries match the night's questions, measured on the audit's sample.
+
+    Attributes:
+        questions: The number of the night's questions.
+        sampled_questions: The number of those that are in the sample.
+        sampled_queries: The number of queries in the sample that have hits.
+        without_question: How many of those queries have no question.
+        example_without_question: The id of one query that has hits but no question.
+        example_without_hits: The id of one query that has a question but no hits.
+    """
+
+    questions: int
+    sampled_questions: int
+    sampled_queries: int
+    without_question: int
+    example_without_question: str | None
+    example_without_hits: str | None
+
+    @property
+    def answered_share(self) -> float:
+        """The share of the questions that have hits."""
+        return (self.sampled_queries - self.without_question) / max(self.sampled_questions, 1)
 
 
 class ReleaseModel(Record):
@@ -293,10 +322,11 @@ class Draft(Record):
         usage: What each job took, under "compact", "fuse" and "rerank". A job that did not run is left out.
         texts: Where the questions and the corpus were read from.
         rerank: How the release was reranked, or None if it was not.
-        checks: The outcome of each check. A draft has only the checks of single models, which precede the fusion.
+        checks: The outcome of each check. A draft has only those that the `fuse` stage runs.
         every_query_has_hits: Whether the fusion gave at least one hit to every query of every fused model.
         ranking_id: The id that the release would have without its stored texts, or None in an older record.
         questions: The stored questions, if there are any.
+        question_match: How well the queries match those questions, or None if that was not measured.
         corpus: The stored texts of the hits, if there are any.
         fusion_block_commit_id: The commit id of the block list that the fusion applied, or 0 if there was none.
         unfiltered: If later blocks have taken rows out of `files`, the files as they were before. Otherwise None.
@@ -324,6 +354,7 @@ class Draft(Record):
     every_query_has_hits: Annotated[bool, stored_as("answers_all")] = False
     ranking_id: str | None = None
     questions: StoredQuestions | None = None
+    question_match: QuestionMatch | None = None
     corpus: StoredCorpus | None = None
     fusion_block_commit_id: Annotated[int, stored_as("fused_at")] = 0
     unfiltered: list[DataFile] | None = None
@@ -415,6 +446,7 @@ class Manifest(Draft):
         churn: The mean share of a query's top 10 that is new since the previous night's release, or None if there was
             nothing to compare with.
         held: Whether the audit kept the release from being published.
+        forced_reason: The reason that was given with `skip_audit`, if the release's lists were forced past a check.
     """
 
     quality: dict[str, dict[str, float]] | None = None
@@ -423,6 +455,22 @@ class Manifest(Draft):
     no_evaluation: str | None = None
     churn: float | None = None
     held: bool = False
+    forced_reason: str | None = None
+
+    @property
+    def failed_checks(self) -> list[CheckResult]:
+        """The results of the checks that the release did not pass."""
+        return [check for check in self.checks if not check.passed]
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether the release, or an earlier one from the same lists, was let past a failed check with `skip_audit`."""
+        return not self.held and bool(self.forced_reason or self.failed_checks)
+
+    @property
+    def why_forced(self) -> str | None:
+        """The reason for which the release was forced, or None if it was not."""
+        return (self.forced_reason or NO_REASON) if self.is_forced else None
 
     @property
     def why_held(self) -> list[str]:
@@ -431,7 +479,7 @@ class Manifest(Draft):
             return []
         if not self.rows:
             return ["No model has a hit for any query."]
-        return [check.finding for check in self.checks if not check.passed]
+        return [check.finding for check in self.failed_checks]
 
     @property
     def notes(self) -> list[str]:
@@ -448,15 +496,17 @@ class Manifest(Draft):
             notes.append("1 document has no text")
         elif self.corpus and self.corpus.lacking:
             notes.append(f"{self.corpus.lacking:,} documents have no text")
-        failed_checks = dict.fromkeys(check.name for check in self.checks if not check.passed)
-        if failed_checks:
-            notes.append(f"failed {', '.join(failed_checks)}")
+        failed_names = dict.fromkeys(check.name for check in self.failed_checks)
+        if failed_names:
+            notes.append(f"failed {', '.join(failed_names)}")
+        if self.is_forced:
+            notes.append(f"forced: {self.why_forced}")
         return notes + self._describe_overrides()
 
     def _describe_overrides(self) -> list[str]:
-        """Return a phrase for each override, such as "weight e5=2.0". A dry run is shown as the release's state."""
+        """Return a phrase for each override, such as "weight e5=2.0", unless the state or another note shows it."""
         phrases = [f"weight {model}={weight}" for model, weight in self.overrides.get("weights", {}).items()]
         for name, value in self.overrides.items():
-            if name not in ("weights", "dry_run"):
+            if name not in ("weights", "dry_run", "skip_audit"):
                 phrases.append(name if value is True else f"{name}={value}")
         return phrases

@@ -53,6 +53,7 @@ class Run(Record):
             include these changes.
         dry_run: Whether the run stops short of publishing.
         skip_audit: Whether the release is published even if a check fails.
+        skip_audit_reason: The reason that was given for that, if any.
         republish: Whether the release is published even if it was rolled back, or another writer changed its rows.
         config_folder: The folder in which the process that began the run found the config, if others may resume it.
     """
@@ -75,6 +76,7 @@ class Run(Record):
     overrides: dict[str, Any]
     dry_run: bool
     skip_audit: bool
+    skip_audit_reason: str | None = None
     republish: bool
     config_folder: str | None = None
 

@@ -37,6 +37,9 @@ _SEPARATOR = b"\xff"
 # Each night can add a pack to a shard. Beyond this many, the small ones are merged.
 _MAX_REUSED_PACKS = 16
 
+compute_checksum = xxh32_intdigest
+"""Returns the checksum of a text in UTF-8."""
+
 
 def write_shard(store: Store, texts: Mapping[str, bytes], known_packs: Iterable[StoredFile]) -> TextShard:
     """Store one shard's texts, writing only those that are not in an earlier pack.
@@ -97,9 +100,7 @@ class StoredTextReader:
         """
         entries_by_pack = defaultdict[str, list[tuple[str, tuple[int, int], int]]](list)
         for text_id in ids:
-            shard = self._shards[compute_bucket(text_id, len(self._shards))]
-            index = self._load_index(shard.index)
-            row = index.ids.find_position(text_id)
+            shard, index, row = self._locate(text_id)
             if row is not None:
                 pack = shard.packs[index.pack_numbers[row]]
                 span = (index.starts[row], index.sizes[row])
@@ -109,15 +110,34 @@ class StoredTextReader:
         for pack_name, entries in entries_by_pack.items():
             contents = self._store.read_parts(pack_name, [span for _, span, _ in entries])
             for (text_id, _, checksum), content in zip(entries, contents, strict=True):
-                if xxh32_intdigest(content) != checksum:
+                if compute_checksum(content) != checksum:
                     raise DamagedError.for_file(self._store.locate(pack_name))
                 texts[text_id] = content.decode()
         return texts
+
+    def get_checksums(self, ids: Iterable[str]) -> dict[str, int]:
+        """Return the result of `compute_checksum` for each id that has a text, without reading the texts.
+
+        Raises:
+            DamagedError: An index is damaged.
+        """
+        checksums = {}
+        for text_id in ids:
+            _, index, row = self._locate(text_id)
+            if row is not None:
+                checksums[text_id] = index.checksums[row]
+        return checksums
 
     def iter_batches(self) -> Iterator[dict[str, str]]:
         """Yield all the texts by id, one shard at a time."""
         for shard in self._shards:
             yield {text_id: text.decode() for text_id, text in read_shard(self._store, shard).items()}
+
+    def _locate(self, text_id: str) -> tuple[TextShard, "_ShardIndex", int | None]:
+        """Return an id's shard, that shard's index, and the id's row in it, which is None if the id has no text."""
+        shard = self._shards[compute_bucket(text_id, len(self._shards))]
+        index = self._load_index(shard.index)
+        return shard, index, index.ids.find_position(text_id)
 
 
 class _ShardIndex:
@@ -177,7 +197,7 @@ def _build_index(
         [number_by_pack[pack] for pack, _ in ordered_locations],
         [start for _, start in ordered_locations],
         list(map(len, ordered_texts)),
-        list(map(xxh32_intdigest, ordered_texts)),
+        list(map(compute_checksum, ordered_texts)),
     ]
     return pa.record_batch(columns, schema=_INDEX_SCHEMA)
 

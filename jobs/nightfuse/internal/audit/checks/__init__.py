@@ -6,25 +6,26 @@ The docstring of the package `audit` explains how to add a check. Findings are r
 from collections.abc import Callable, Iterator
 
 from nightfuse.internal.audit import custom_checks
-from nightfuse.internal.audit.check_input import ModelCheckInput
+from nightfuse.internal.audit.check_input import ModelCheckInput, NightCheckInput
 from nightfuse.internal.audit.checks import (
     agreement,
     coverage,
     depth,
     downgrade,
     empty,
+    lost_documents,
     order,
     overlap,
     query_count,
     read_options,
     repeated_dump,
     shards,
+    spread,
+    stability,
     texts,
     unrelated_dumps,
 )
-from nightfuse.internal.config.audit import Audit
-from nightfuse.internal.store.manifest import CheckResult, Draft
-from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.store.manifest import CheckResult
 
 # These run on each model before the fusion, so that an optional model that fails can be left out of it.
 MODEL_CHECKS: list[Callable[[ModelCheckInput], Iterator[CheckResult]]] = [
@@ -35,12 +36,15 @@ MODEL_CHECKS: list[Callable[[ModelCheckInput], Iterator[CheckResult]]] = [
     depth.check,
     overlap.check,
     order.check,
+    spread.check,
+    stability.check,
+    lost_documents.check,
     agreement.check,
     repeated_dump.check,
 ]
 
 # These run once, on the fused release.
-NIGHT_CHECKS: list[Callable[[Draft, Audit, Snapshot], Iterator[CheckResult]]] = [
+NIGHT_CHECKS: list[Callable[[NightCheckInput], Iterator[CheckResult]]] = [
     query_count.check,
     downgrade.check,
     unrelated_dumps.check,

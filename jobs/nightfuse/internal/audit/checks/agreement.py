@@ -7,16 +7,15 @@ of the queries.
 """
 
 from collections.abc import Iterator
-from math import sqrt
+from functools import partial
 from statistics import fmean
 
+from nightfuse.internal.audit.baseline import Usual
 from nightfuse.internal.audit.check_input import ModelCheckInput
 from nightfuse.internal.store.manifest import CheckResult, ModelProfile
 
 # Two nights are compared only if both samples have this many queries.
 _MIN_QUERIES = 30
-# A change of fewer standard errors than this could be sampling noise.
-_MIN_STANDARD_ERRORS = 3
 # Two models that already agreed this much are near twins, so it is no surprise if their top tens become equal.
 _TWIN_AGREEMENT = 0.9
 
@@ -24,37 +23,45 @@ _TWIN_AGREEMENT = 0.9
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
     """Fail a model that has become a copy of another, or agrees much less with the others on all or some queries."""
     tonight = model.profile
-    if tonight is None:
+    if tonight is None or tonight.queries < _MIN_QUERIES:
         return
-    for baseline in model.baselines_with_other_models:
-        earlier = baseline.profile
-        if earlier is None or min(tonight.queries, earlier.queries) < _MIN_QUERIES:
-            continue
-        other_models = sorted(tonight.agreement.keys() & earlier.agreement.keys())
-        if not other_models:
-            continue
-        copy_failure = _detect_copy(model, tonight, earlier, other_models, baseline.when)
-        yield copy_failure or _check_mean_agreement(model, tonight, earlier, other_models, baseline.when)
-        # If a model is missing tonight, more queries find no match even when nothing is wrong.
-        if tonight.agreement.keys() >= earlier.agreement.keys():
-            yield _check_stray_queries(model, tonight, earlier, baseline.when)
+    usual_by_other = {}
+    for other in sorted(tonight.agreement):
+        usual = model.find_usual_in_profile(partial(_get_agreement, other))
+        if usual:
+            usual_by_other[other] = usual
+    if not usual_by_other:
+        return
+    yield _detect_copy(model, tonight, usual_by_other) or _check_mean_agreement(model, tonight, usual_by_other)
+    usual_stray = model.find_usual_in_profile(partial(_get_comparable_stray_share, tonight))
+    if usual_stray:
+        yield _check_stray_queries(model, tonight, usual_stray)
 
 
-def _detect_copy(
-    model: ModelCheckInput, tonight: ModelProfile, earlier: ModelProfile, other_models: list[str], when: str
-) -> CheckResult | None:
+def _get_agreement(other: str, earlier: ModelProfile) -> float | None:
+    return earlier.agreement.get(other) if earlier.queries >= _MIN_QUERIES else None
+
+
+def _get_comparable_stray_share(tonight: ModelProfile, earlier: ModelProfile) -> float | None:
+    # If a model is missing tonight, more queries find no match even when nothing is wrong.
+    has_same_models = bool(earlier.agreement) and tonight.agreement.keys() >= earlier.agreement.keys()
+    return earlier.stray if has_same_models and earlier.queries >= _MIN_QUERIES else None
+
+
+def _detect_copy(model: ModelCheckInput, tonight: ModelProfile, usual_by_other: dict[str, Usual]) -> CheckResult | None:
     """Return a failure if the model's top tens have become the same as another model's, and otherwise None."""
     if not model.limits.min_agreement_ratio:
         return None
-    for other in other_models:
-        if tonight.agreement[other] == 1 and earlier.agreement[other] < _TWIN_AGREEMENT:
+    for other, usual in usual_by_other.items():
+        if tonight.agreement[other] == 1 and usual.value < _TWIN_AGREEMENT:
             return model.build_result(
                 "agreement",
                 passed=False,
                 finding=(
                     f"{model.name} has the same top ten as {other} for every sampled query, although they had only "
-                    f"{earlier.agreement[other]:.1%} in common {when}."
+                    f"{usual.value:.1%} in common {usual.when}."
                 ),
+                example=model.examples.shortest,
                 advice="Check whether one dump is a copy of the other.",
                 setting="min_agreement_ratio",
             )
@@ -62,54 +69,44 @@ def _detect_copy(
 
 
 def _check_mean_agreement(
-    model: ModelCheckInput, tonight: ModelProfile, earlier: ModelProfile, other_models: list[str], when: str
+    model: ModelCheckInput, tonight: ModelProfile, usual_by_other: dict[str, Usual]
 ) -> CheckResult:
     """Fail the model if its agreement has fallen with every other model.
 
     If it has fallen with only one of several, that other model is more likely to be the broken one.
     """
     min_ratio = model.limits.min_agreement_ratio
-    agreement = fmean(tonight.agreement[other] for other in other_models)
-    earlier_agreement = fmean(earlier.agreement[other] for other in other_models)
-    fell_with_all = all(tonight.agreement[other] < min_ratio * earlier.agreement[other] for other in other_models)
-    failed = fell_with_all and _is_significant(earlier_agreement - agreement, earlier_agreement, tonight, earlier)
+    fell_with_all = all(tonight.agreement[other] < min_ratio * usual.value for other, usual in usual_by_other.items())
+    agreement = fmean(tonight.agreement[other] for other in usual_by_other)
+    best_known = max(usual_by_other.values(), key=lambda usual: usual.sample_size)
+    usual_mean = Usual(fmean(usual.value for usual in usual_by_other.values()), best_known.sample_size, best_known.when)
     return model.build_result(
         "agreement",
-        passed=not failed,
+        passed=not (fell_with_all and usual_mean.differs_beyond_chance(agreement, tonight.queries)),
         finding=(
-            f"{model.name} has {agreement:.1%} of its top ten in common with {', '.join(other_models)}, "
-            f"compared with {earlier_agreement:.1%} {when}."
+            f"{model.name} has {agreement:.1%} of its top ten in common with {', '.join(usual_by_other)}, "
+            f"compared with {usual_mean.value:.1%} {usual_mean.when}."
         ),
-        advice=(
-            f"It needs at least {min_ratio * earlier_agreement:.1%}. "
-            "Check whether its query ids or doc ids are mixed up."
-        ),
+        example=model.examples.stray,
+        advice="Check whether its query ids or doc ids are mixed up.",
         setting="min_agreement_ratio",
     )
 
 
-def _check_stray_queries(
-    model: ModelCheckInput, tonight: ModelProfile, earlier: ModelProfile, when: str
-) -> CheckResult:
+def _check_stray_queries(model: ModelCheckInput, tonight: ModelProfile, usual: Usual) -> CheckResult:
     """Fail the model if many more of its queries have no match at all in the other models' top tens.
 
     This finds a problem in a single shard, which moves the mean agreement too little.
     """
-    rise = tonight.stray - earlier.stray
-    failed = rise > model.limits.max_stray_rise and _is_significant(rise, tonight.stray, tonight, earlier)
+    has_risen = tonight.stray > usual.value + model.limits.max_stray_rise
     return model.build_result(
         "agreement",
-        passed=not failed,
+        passed=not (has_risen and usual.differs_beyond_chance(tonight.stray, tonight.queries)),
         finding=(
             f"{model.name}'s top ten has nothing in common with any other model's for {tonight.stray:.1%} of its "
-            f"queries, compared with {earlier.stray:.1%} {when}."
+            f"queries, compared with {usual.value:.1%} {usual.when}."
         ),
+        example=model.examples.stray,
         advice="Check whether the ids are mixed up in a part of the dump, such as one shard.",
         setting="max_stray_rise",
     )
-
-
-def _is_significant(change: float, share: float, tonight: ModelProfile, earlier: ModelProfile) -> bool:
-    """Return whether a change in a share is too large to be sampling noise, given the smaller of the two samples."""
-    standard_error = sqrt(share * (1 - share) / min(tonight.queries, earlier.queries))
-    return change > _MIN_STANDARD_ERRORS * standard_error

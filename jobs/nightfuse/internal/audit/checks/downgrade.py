@@ -5,19 +5,19 @@ This could happen when a night is run again after an optional model's dump has b
 
 from collections.abc import Iterator
 
-from nightfuse.internal.config.audit import Audit
-from nightfuse.internal.store.manifest import CheckResult, Draft
-from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.audit.check_input import NightCheckInput
+from nightfuse.internal.store.manifest import CheckResult
 
 
-def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResult]:
-    """Fail a degraded `draft` (the unpublished release) if the night's current release is fuller.
+def check(night: NightCheckInput) -> Iterator[CheckResult]:
+    """Fail a degraded release if the night's current release is fuller.
 
     The current release is fuller if it is not degraded, or if it has a model that the draft is missing.
     """
+    draft = night.draft
     if not draft.missing_models:
         return
-    current = snapshot.current_release(draft.night)
+    current = night.snapshot.current_release(draft.night)
     if current is None:
         return
     lost_models = [name for name in draft.missing_models if name in current.input_lists or not current.degraded]
@@ -26,6 +26,6 @@ def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResu
     finding = (
         f"This release is missing {', '.join(lost_models)}, and would replace the fuller release {current.release_id}."
     )
-    if not limits.allow_downgrade:
+    if not night.limits.allow_downgrade:
         finding += " Restore what is missing, or set `audit.allow_downgrade: true`."
-    yield CheckResult(name="downgrade", passed=limits.allow_downgrade, finding=finding)
+    yield CheckResult(name="downgrade", passed=night.limits.allow_downgrade, finding=finding)

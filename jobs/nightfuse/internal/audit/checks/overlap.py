@@ -12,7 +12,7 @@ from nightfuse.internal.store.manifest import CheckResult
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
     """Fail a model if fewer than `min_shared_hits` of its hits are also another model's hits for the same query."""
-    if model.profile is None or not model.has_other_models:
+    if model.profile is None or not model.other_models:
         return
     shared_hits = model.profile.shared_hits
     if shared_hits:
@@ -24,6 +24,7 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
         "overlap",
         passed=shared_hits >= model.limits.min_shared_hits,
         finding=finding,
+        example=model.examples.stray,
         advice="Check that the models use the same query ids and doc ids.",
         setting="min_shared_hits",
     )

@@ -15,17 +15,17 @@ from nightfuse.internal.store.manifest import CheckResult
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
     """Fail a model if a read option that the config does not declare was detected differently than before."""
-    baseline = model.previous_night
-    if baseline is None or not model.lists.summary.rows_kept:
+    previous = model.previous_night
+    if previous is None or not model.lists.summary.rows_kept:
         return
     changes = [
-        *_describe_column_changes(baseline.lists, model.lists),
-        *_describe_order_changes(baseline.lists, model.lists),
+        *_describe_column_changes(previous.lists, model.lists),
+        *_describe_order_changes(previous.lists, model.lists),
     ]
     if changes:
-        finding = f"{model.name}'s dump is read differently than {baseline.when}: {'; '.join(changes)}."
+        finding = f"{model.name}'s dump is read differently than on {previous.release.night}: {'; '.join(changes)}."
     else:
-        finding = f"{model.name}'s dump is read in the same way as {baseline.when}."
+        finding = f"{model.name}'s dump is read in the same way as on {previous.release.night}."
     # Manifests store this check under the name "reading".
     yield model.build_result(
         "reading",

@@ -11,7 +11,7 @@ from nightfuse.internal.store.manifest import CheckResult
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
     """Yield a passed result if the lists are repeated, and nothing otherwise. The release's notes then mention it."""
-    baseline = model.previous_night
-    if baseline and model.lists.content_digest == baseline.lists.content_digest:
-        finding = f"{model.name} has exactly the same lists as {baseline.when}."
+    previous = model.previous_night
+    if previous and model.lists.content_digest == previous.lists.content_digest:
+        finding = f"{model.name} has exactly the same lists as on {previous.release.night}."
         yield model.build_result("repeat", passed=True, finding=finding)

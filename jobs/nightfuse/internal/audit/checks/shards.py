@@ -43,15 +43,14 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
 
 def _estimate_lost_share(model: ModelCheckInput, profile: ModelProfile) -> float:
     """Estimate the share of the model's hits that is missing. It is negative if the model has more hits than before."""
-    if model.has_other_models:
-        # Unlike a count of hits, coverage and list length do not change when a night simply has fewer queries.
-        # `profile.depth` is tonight's mean number of hits per query.
-        kept_shares = [
-            profile.coverage / baseline.coverage * profile.depth / baseline.hits_per_query
-            for baseline in model.baselines_with_other_models
-        ]
-    else:
+    if not model.other_models:
         # A single model always covers the whole night, so only its count of hits can show a loss.
-        kept_shares = [model.lists.summary.rows_kept / baseline.lists.summary.rows_kept for baseline in model.baselines]
+        usual_hits = model.find_usual(lambda earlier: earlier.lists.summary.rows_kept)
+        return 1 - model.lists.summary.rows_kept / usual_hits.value if usual_hits else 0
+    # Unlike a count of hits, coverage and list length do not change when a night simply has fewer queries.
+    usual_coverage = model.find_usual(lambda earlier: earlier.coverage)
+    usual_length = model.find_usual(lambda earlier: earlier.hits_per_query)
+    if usual_coverage and usual_length:
+        return 1 - profile.coverage / usual_coverage.value * profile.depth / usual_length.value
     # On a first night, the only evidence is the queries that other models have and this one does not.
-    return 1 - min(kept_shares, default=profile.coverage)
+    return 1 - profile.coverage

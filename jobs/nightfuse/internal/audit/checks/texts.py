@@ -1,38 +1,88 @@
-"""Check that the corpus and the questions use the same ids as the dumps, which are the models' files of hits.
+"""Check that the questions and the corpus belong to the dumps, which are the models' files of hits."""
 
-The check runs on the `draft`, a release that has been fused but not yet published.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from nightfuse.errors import DamagedError
-from nightfuse.internal.config.audit import Audit
+from nightfuse.internal.audit.check_input import NightCheckInput, build_result
 from nightfuse.internal.release import catalog
 from nightfuse.internal.store.manifest import CheckResult, Draft, StoredQuestions
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.texts.questions import QuestionIndex
 
+_MAX_MISSING_SHARE_AT_FIRST = 0.5
+# Fewer missing texts than this fail the check only if no text was found at all.
+_MIN_MISSING_TEXTS = 10
 
-def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResult]:
-    """Fail a release if the corpus has none of its documents, or if its questions were renumbered without its dumps."""
-    yield from _check_corpus(draft)
+
+class _Missing(NamedTuple):
+    """How many of a release's queries or documents have no text."""
+
+    missing: int
+    total: int
+
+    @property
+    def share(self) -> float:
+        return self.missing / self.total
+
+
+def check(night: NightCheckInput) -> Iterator[CheckResult]:
+    """Fail a release if unusually many queries or documents have no text, or if its questions were renumbered."""
+    draft = night.draft
+    if draft.question_match:
+        advice = f"Check that {draft.texts.queries} is complete, and uses the dumps' query ids."
+        example = draft.question_match.example_without_question
+        yield from _check_missing(night, _count_missing_questions, "queries have no question", example, advice)
+    if draft.corpus:
+        advice = (
+            f"Check that {draft.texts.corpus} is complete, and uses the dumps' ids, such as "
+            f"{draft.corpus.example_lacking!r}."
+        )
+        yield from _check_missing(night, _count_missing_documents, "ranked documents have no text", None, advice)
     # Damage to an earlier release must not hold a new one.
     with suppress(DamagedError):
-        yield from _check_question_ids(draft, snapshot)
+        yield from _check_question_ids(draft, night.snapshot)
 
 
-def _check_corpus(draft: Draft) -> Iterator[CheckResult]:
-    corpus = draft.corpus
-    if corpus is None:
+def _count_missing_questions(release: Draft) -> _Missing | None:
+    match = release.question_match
+    return _Missing(match.without_question, match.sampled_queries) if match and match.sampled_queries else None
+
+
+def _count_missing_documents(release: Draft) -> _Missing | None:
+    corpus = release.corpus
+    return _Missing(corpus.lacking, corpus.texts + corpus.lacking) if corpus and release.rows else None
+
+
+def _check_missing(
+    night: NightCheckInput,
+    count_missing: Callable[[Draft], _Missing | None],
+    statement: str,
+    example: str | None,
+    advice: str,
+) -> Iterator[CheckResult]:
+    tonight = count_missing(night.draft)
+    if tonight is None:
         return
-    # Both fields are counts: of the ranked documents that have a text, and of those that have none.
-    document_count = corpus.texts + corpus.lacking
-    finding = f"The corpus has a text for {corpus.texts:,} of the {document_count:,} documents in the rankings."
-    if not corpus.texts:
-        finding += f" Check that {draft.texts.corpus} uses the dumps' ids, such as {corpus.example_lacking!r}."
-    yield CheckResult(name="texts", passed=corpus.texts > 0, finding=finding)
+    earlier_counts = [(release, count_missing(release)) for release in night.baseline.releases]
+    usual = night.baseline.compute_usual(
+        (release, counts.share, counts.total) for release, counts in earlier_counts if counts
+    )
+    finding = f"{tonight.share:.0%} of the {statement}"
+    max_rise = night.limits.max_missing_text_rise
+    if usual:
+        is_unusual = tonight.share > usual.value + max_rise and usual.differs_beyond_chance(
+            tonight.share, tonight.total
+        )
+        finding += f", compared with {usual.value:.0%} {usual.when}"
+    else:
+        is_unusual = tonight.share > max(_MAX_MISSING_SHARE_AT_FIRST, max_rise)
+    is_all_missing = tonight.missing == tonight.total
+    passed = not (is_all_missing or (is_unusual and tonight.missing >= _MIN_MISSING_TEXTS))
+    setting = None if is_all_missing else "max_missing_text_rise"
+    yield build_result("texts", night.limits, passed, f"{finding}.", example, advice, setting)
 
 
 def _check_question_ids(draft: Draft, snapshot: Snapshot) -> Iterator[CheckResult]:

@@ -7,18 +7,18 @@ simply move, so new paths alone do not fail the check. The rankings must have no
 from collections.abc import Iterator
 
 from nightfuse.errors import DamagedError
-from nightfuse.internal.config.audit import Audit
+from nightfuse.internal.audit.check_input import NightCheckInput
 from nightfuse.internal.release import catalog
 from nightfuse.internal.store.lookup import FileRankings
-from nightfuse.internal.store.manifest import CheckResult, Draft
-from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.store.manifest import CheckResult
 
 # One shared hit shows that two releases are related, so the queries in a few Parquet row groups are enough.
 _SAMPLE_ROW_GROUPS = 5
 
 
-def check(draft: Draft, limits: Audit, snapshot: Snapshot) -> Iterator[CheckResult]:
-    """Fail `draft`, the unpublished release, if it shares no dump path and no sampled hit with the one it replaces."""
+def check(night: NightCheckInput) -> Iterator[CheckResult]:
+    """Fail a release that shares no dump path and no sampled hit with the one it replaces."""
+    draft, snapshot = night.draft, night.snapshot
     replaced = catalog.find_intact_current(snapshot, draft.night)
     if replaced is None:
         return

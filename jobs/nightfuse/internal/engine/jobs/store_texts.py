@@ -11,10 +11,11 @@ of earlier releases wherever it can, so an unchanged document is stored once.
 """
 
 import pickle
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -52,6 +53,19 @@ class _ShardResult:
     text_count: int
     missing_count: int
     first_missing_id: str | None
+    unchanged_ids: list[str]
+
+
+class StoredTexts(NamedTuple):
+    """The result of the job.
+
+    Attributes:
+        corpus: The record of the stored texts, which also counts the documents that have no text.
+        unchanged_ids: Those of the job's `watched` documents that the corpus has with the same text.
+    """
+
+    corpus: StoredCorpus
+    unchanged_ids: list[str]
 
 
 @dataclass(frozen=True)
@@ -64,14 +78,16 @@ class StoreTextsJob:
         earlier: The stored texts of other releases, whose packs may be reused.
         inherited: Stored texts that take precedence over the corpus, so that a release keeps the texts that it had.
             They must also be in `earlier`.
+        watched: Documents to look for in the corpus on behalf of the audit, each with the checksum of its text.
     """
 
     store: Store
     location: str
     earlier: list[StoredCorpus]
     inherited: StoredCorpus | None
+    watched: Mapping[str, int] = field(default_factory=dict)
 
-    def run(self, engine: Engine, draft: Draft, corpus: list[DumpFile], corpus_digest: str) -> StoredCorpus:
+    def run(self, engine: Engine, draft: Draft, corpus: list[DumpFile], corpus_digest: str) -> StoredTexts:
         """Store the text of every document in a release's rankings.
 
         Args:
@@ -79,9 +95,6 @@ class StoreTextsJob:
             draft: The release, whose files of rankings have been written.
             corpus: The files of the corpus.
             corpus_digest: The digest of the corpus's files, which the result records as `content_digest`.
-
-        Returns:
-            The record of the stored texts, which also counts the documents that have no text.
 
         Raises:
             NightfuseError: The corpus cannot be read, or has different texts for the id of a hit.
@@ -94,13 +107,14 @@ class StoreTextsJob:
             senders.append(partial(_send_corpus, slices, shard_count))
         results = engine.shuffle(senders, shard_count, self._write_shard)
         missing_ids = [result.first_missing_id for result in results if result.first_missing_id]
-        return StoredCorpus(
+        record = StoredCorpus(
             content_digest=corpus_digest,
             shards=[result.shard for result in results],
             texts=sum(result.text_count for result in results),
             lacking=sum(result.missing_count for result in results),
             example_lacking=min(missing_ids, default=None),
         )
+        return StoredTexts(record, [doc_id for result in results for doc_id in result.unchanged_ids])
 
     def _choose_shard_count(self, corpus: list[DumpFile]) -> int:
         """Return a power of two that is large enough for the corpus.
@@ -122,6 +136,7 @@ class StoreTextsJob:
         """Run one shard's task, which picks the texts of the hits from its part of the corpus and stores them."""
         hits, corpus = _decode_packets(packets)
         hit_ids = hits["key"].unique()
+        unchanged_ids = self._find_unchanged_ids(corpus)
         corpus = corpus.filter(pc.is_in(corpus["key"], hit_ids))
         texts: dict[str, bytes] = {}
         for doc_id, text in zip(corpus["key"].to_pylist(), corpus["text"].cast(pa.binary()).to_pylist(), strict=True):
@@ -136,7 +151,12 @@ class StoreTextsJob:
         reusable_packs = [pack for earlier in self.earlier for pack in _find_matching_shard(earlier, number).packs]
         shard = stored_texts.write_shard(self.store, texts, reusable_packs)
         missing_ids = wanted_ids - texts.keys()
-        return _ShardResult(shard, len(texts), len(missing_ids), min(missing_ids, default=None))
+        return _ShardResult(shard, len(texts), len(missing_ids), min(missing_ids, default=None), unchanged_ids)
+
+    def _find_unchanged_ids(self, corpus: pa.Table) -> list[str]:
+        rows = corpus.filter(pc.is_in(corpus["key"], pa.array(list(self.watched), pa.string()))).to_pylist()
+        checksums = {row["key"]: stored_texts.compute_checksum(row["text"].encode()) for row in rows}
+        return [doc_id for doc_id, checksum in checksums.items() if checksum == self.watched[doc_id]]
 
 
 def read_text_batches(slices: list[FileSlice], batch_size: int, key_prefix: str = "") -> Iterator[pa.RecordBatch]:

@@ -1,0 +1,70 @@
+"""Notice judgements that favour one of two rankings because they were collected from it, as click logs are.
+
+A hit without a judgement counts as not relevant. If only the hits that users were shown could get a judgement, the
+ranking that was shown wins against any other, however good that is. There are two signs of this:
+
+- The log has a grade for every hit that was shown. One ranking's top 10 is then judged far more fully than the other's.
+- The log has only the clicks. Nearly all judgements then lie in one ranking's top 10, and not in the other's.
+"""
+
+from typing import NamedTuple
+
+# A ranking counts as fully judged from this share on. Sparse judgements cover a good ranking better than a bad one
+# simply because they list the relevant documents, so a gap at a lower level proves nothing.
+_FULLY_JUDGED = 0.8
+_MIN_GAP = 0.2
+# For the second sign, the other ranking must miss this many of the judgements, and this many times more.
+_MIN_MISSED_SHARE = 0.05
+_MIN_MISSED_COUNT = 10
+_MIN_MISSED_RATIO = 10
+# A ranking that is nearly perfect holds all the judged documents on its merits.
+_NEARLY_PERFECT_NDCG = 0.9
+
+
+class JudgedTop(NamedTuple):
+    """How well the judgements cover the top of one system's rankings, counted over all judged queries.
+
+    Attributes:
+        name: The system in words, such as "the fusion".
+        hits: The number of hits down to the cutoff.
+        judged_hits: How many of those have a judgement of any grade.
+        ndcg: The system's mean nDCG.
+    """
+
+    name: str
+    hits: int
+    judged_hits: int
+    ndcg: float
+
+    @property
+    def judged_share(self) -> float:
+        """The share of the hits that have a judgement."""
+        return self.judged_hits / max(self.hits, 1)
+
+
+def describe_bias(first: JudgedTop, second: JudgedTop, judgement_count: int, cutoff: int) -> str | None:
+    """Return why the judgements cannot compare two systems, or None if they can.
+
+    Example:
+        >>> describe_bias(JudgedTop("bm25", 500, 500, 0.6), JudgedTop("the fusion", 500, 300, 0.5), 500, 10)
+        'they cover 100% of the top 10 of bm25, but only 60% of that of the fusion'
+    """
+    favoured, other = sorted([first, second], key=lambda top: top.judged_share, reverse=True)
+    if favoured.ndcg >= _NEARLY_PERFECT_NDCG:
+        return None
+    if favoured.judged_share >= _FULLY_JUDGED and favoured.judged_share - other.judged_share >= _MIN_GAP:
+        return (
+            f"they cover {favoured.judged_share:.0%} of the top {cutoff} of {favoured.name}, but only "
+            f"{other.judged_share:.0%} of that of {other.name}"
+        )
+
+    favoured, other = sorted([first, second], key=lambda top: top.judged_hits, reverse=True)
+    missed_by_favoured = judgement_count - favoured.judged_hits
+    missed_by_other = judgement_count - other.judged_hits
+    least = max(_MIN_MISSED_COUNT, _MIN_MISSED_SHARE * judgement_count, _MIN_MISSED_RATIO * missed_by_favoured)
+    if missed_by_other >= least:
+        return (
+            f"{favoured.judged_hits / judgement_count:.0%} of them lie in the top {cutoff} of {favoured.name}, but "
+            f"only {other.judged_hits / judgement_count:.0%} in that of {other.name}"
+        )
+    return None

@@ -1,0 +1,227 @@
+"""Put tonight's lists beside those of an earlier release, to see whether the same question gets the same documents.
+
+Queries are matched by their question if both nights have questions, and otherwise by id. Documents are matched by id
+here. After the fusion, `document_identity` can also match them by their text.
+
+A list has *changed completely* if hardly any of its earlier top ten is among tonight's first thirty hits, and hardly
+any of tonight's top ten was among the earlier first thirty. Ordinary changes satisfy at most one of these conditions.
+New documents only push the earlier hits down, and deleted documents only let lower hits move up.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nightfuse.errors import DamagedError
+from nightfuse.internal.audit import sampling
+from nightfuse.internal.config.ranking import Fusion
+from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.texts.questions import QuestionIndex
+
+log = logging.getLogger("nightfuse.audit")
+
+_MAX_QUERIES = 500
+_TOP_HITS = 10
+_COMPARED_HITS = 30
+# A list with a lower similarity than this has changed completely. It keeps at most two of ten hits.
+_MIN_SIMILARITY = 0.3
+# With fewer hits than this, a few deleted documents could change a whole list.
+_MIN_HITS = 3
+# Fewer queries or fewer changed lists than these prove nothing.
+_MIN_QUERIES = 30
+_MIN_CHANGED_LISTS = 10
+
+
+class ListPair(NamedTuple):
+    """The first hits of one model for one question, in an earlier release and tonight."""
+
+    earlier: list[str]
+    tonight: list[str]
+
+
+class Stability(NamedTuple):
+    """How much one model's lists have changed.
+
+    Attributes:
+        compared: The number of queries whose lists were compared.
+        changed: The ids of those whose list has changed completely.
+        mean_similarity: The mean share of a list's top ten that is also among the other night's first hits.
+    """
+
+    compared: int
+    changed: list[str]
+    mean_similarity: float
+
+    @property
+    def changed_share(self) -> float:
+        """The share of the compared lists that have changed completely."""
+        return len(self.changed) / self.compared
+
+    def exceeds(self, max_changed_share: float) -> bool:
+        """Return whether too many lists have changed completely."""
+        return self.changed_share > max_changed_share and len(self.changed) >= _MIN_CHANGED_LISTS
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A sample of tonight's lists, each paired with the same model's list for the same question in an earlier release.
+
+    Attributes:
+        release: The earlier release.
+        pairs: The lists by model, and then by tonight's query id.
+        is_distant: Whether the release is weeks old. Many documents may have come and gone since then, so only
+            documents that occur on both nights count.
+    """
+
+    release: Manifest
+    pairs: dict[str, dict[str, ListPair]]
+    is_distant: bool
+
+    @cached_property
+    def earlier_documents(self) -> set[str]:
+        """The documents in any of the earlier lists."""
+        return {doc for pairs in self.pairs.values() for pair in pairs.values() for doc in pair.earlier}
+
+    @cached_property
+    def tonights_documents(self) -> set[str]:
+        """The documents in any of tonight's lists."""
+        return {doc for pairs in self.pairs.values() for pair in pairs.values() for doc in pair.tonight}
+
+    @cached_property
+    def stability(self) -> dict[str, Stability]:
+        """The stability of each model for which enough lists can be compared."""
+        stability = {}
+        for model, pairs in self.pairs.items():
+            measured = {query_id: self._measure_similarity(pair) for query_id, pair in pairs.items()}
+            similarities = {query_id: value for query_id, value in measured.items() if value is not None}
+            if len(similarities) >= _MIN_QUERIES:
+                changed = sorted(query_id for query_id, value in similarities.items() if value < _MIN_SIMILARITY)
+                stability[model] = Stability(len(similarities), changed, fmean(similarities.values()))
+        return stability
+
+    def find_expected_documents(self, model: str) -> dict[str, str]:
+        """Return the documents that a model should still return unless they were deleted, each with a query id.
+
+        These are its earlier top hits for which a hit from three times as far down the list is still there tonight. New
+        documents cannot have pushed them out, because that would have pushed out the lower hit first.
+        """
+        if model not in self.stability:
+            return {}
+        changed = set(self.stability[model].changed)
+        expected = {}
+        for query_id, pair in self.pairs[model].items():
+            tonight = set(pair.tonight)
+            kept_positions = [position for position, doc in enumerate(pair.earlier, 1) if doc in tonight]
+            if query_id not in changed and len(kept_positions) >= _MIN_HITS:
+                expected.update(dict.fromkeys(pair.earlier[: max(kept_positions) // 3], query_id))
+        return expected
+
+    def with_renamed_documents(
+        self, earlier_names: Mapping[str, str], tonights_names: Mapping[str, str]
+    ) -> "Comparison":
+        """Return a copy in which documents are known by other names. A document without an entry keeps its id."""
+        renamed: dict[str, dict[str, ListPair]] = {model: {} for model in self.pairs}
+        for model, pairs in self.pairs.items():
+            for query_id, pair in pairs.items():
+                earlier = [earlier_names.get(doc, doc) for doc in pair.earlier]
+                tonight = [tonights_names.get(doc, doc) for doc in pair.tonight]
+                renamed[model][query_id] = ListPair(earlier, tonight)
+        return replace(self, pairs=renamed)
+
+    def _measure_similarity(self, pair: ListPair) -> float | None:
+        earlier_top = pair.earlier[:_TOP_HITS]
+        tonights_top = pair.tonight[:_TOP_HITS]
+        if self.is_distant:
+            earlier_top = [doc for doc in earlier_top if doc in self.tonights_documents]
+            tonights_top = [doc for doc in tonights_top if doc in self.earlier_documents]
+        if min(len(earlier_top), len(tonights_top)) < _MIN_HITS:
+            return None
+        return max(_measure_share_in(earlier_top, pair.tonight), _measure_share_in(tonights_top, pair.earlier))
+
+
+def compare_with_release(
+    store: Store,
+    samples: Mapping[str, pa.RecordBatch],
+    questions: QuestionIndex | None,
+    release: Manifest,
+    fusion: Fusion,
+    is_distant: bool = False,
+) -> Comparison:
+    """Pair tonight's sampled lists with those of an earlier release. Damage to that release gives no pairs.
+
+    Args:
+        store: The store that has the release's lists.
+        samples: Tonight's sample of each model's lists, from `sampling.sample_lists`.
+        questions: Tonight's questions, if there are any.
+        release: The earlier release.
+        fusion: Tonight's fusion settings, which say whether chunks are merged into documents.
+        is_distant: As in `Comparison`.
+    """
+    earlier_records = {name: record for name, record in release.input_lists.items() if name in samples}
+    earlier_records = {name: record for name, record in earlier_records.items() if record.summary.rows_kept}
+    pairs: dict[str, dict[str, ListPair]] = {}
+    try:
+        query_ids = sorted({query_id for sample in samples.values() for query_id in sample["query_id"].to_pylist()})
+        if questions and release.questions:
+            id_by_earlier_id = _match_questions(query_ids, questions, QuestionIndex.load(store, release.questions.file))
+        else:
+            id_by_earlier_id = {query_id: query_id for query_id in query_ids}
+        if not (earlier_records and id_by_earlier_id):
+            return Comparison(release, {}, is_distant)
+
+        earlier_ids = sampling.choose_queries_to_look_up(list(id_by_earlier_id), earlier_records, _MAX_QUERIES)
+        for model, lists_record in earlier_records.items():
+            earlier_lists = _read_first_hits(sampling.look_up_lists(store, lists_record, earlier_ids, fusion))
+            earlier_hits = {id_by_earlier_id[earlier_id]: hits for earlier_id, hits in earlier_lists.items()}
+            tonights_hits = _read_first_hits(_select_rows(samples[model], "query_id", earlier_hits))
+            pairs[model] = {
+                query_id: ListPair(earlier_hits[query_id], hits) for query_id, hits in tonights_hits.items()
+            }
+    except DamagedError as error:
+        log.warning("the lists cannot be compared with those of %s: %s", release.night, error)
+    return Comparison(release, pairs, is_distant)
+
+
+def _match_questions(query_ids: list[str], questions: QuestionIndex, earlier: QuestionIndex) -> dict[str, str]:
+    """Return tonight's query id by the id that the same question had earlier. New questions are left out."""
+    rows = _select_rows(questions.rows, "query_id", query_ids)
+    question_by_id = dict(zip(rows["query_id"].to_pylist(), rows["question"].to_pylist(), strict=True))
+    earlier_ids_by_question = defaultdict[str, list[str]](list)
+    for row in _select_rows(earlier.rows, "question", question_by_id.values()).to_pylist():
+        earlier_ids_by_question[row["question"]].append(row["query_id"])
+
+    id_by_earlier_id: dict[str, str] = {}
+    for query_id in query_ids:
+        if query_id not in question_by_id:
+            id_by_earlier_id.setdefault(query_id, query_id)
+            continue
+        earlier_ids = earlier_ids_by_question[question_by_id[query_id]]
+        # Queries with the same words may rightly have different hits, as for two customers. Only the id matches those.
+        if query_id in earlier_ids:
+            id_by_earlier_id[query_id] = query_id
+        elif len(earlier_ids) == 1:
+            id_by_earlier_id.setdefault(earlier_ids[0], query_id)
+    return id_by_earlier_id
+
+
+def _select_rows(rows: pa.RecordBatch, column: str, values: Iterable[str]) -> pa.RecordBatch:
+    return rows.filter(pc.is_in(rows[column], pa.array(list(values), pa.string())))
+
+
+def _read_first_hits(lists: pa.RecordBatch) -> dict[str, list[str]]:
+    if not len(lists):
+        return {}
+    first_hits = pc.list_slice(lists["doc_ids"], 0, _COMPARED_HITS)
+    return dict(zip(lists["query_id"].to_pylist(), first_hits.to_pylist(), strict=True))
+
+
+def _measure_share_in(documents: list[str], others: Collection[str]) -> float:
+    return sum(doc in others for doc in documents) / len(documents)

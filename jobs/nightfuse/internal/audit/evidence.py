@@ -1,0 +1,104 @@
+"""Gather what the audit reads from the store: tonight's samples, the baseline, and the earlier lists to compare."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from nightfuse.internal.audit import sampling
+from nightfuse.internal.audit.baseline import Baseline, find_baseline
+from nightfuse.internal.audit.comparison import Comparison, compare_with_release
+from nightfuse.internal.lists.buckets import compute_buckets
+from nightfuse.internal.store.lists import CompactedLists
+from nightfuse.internal.store.manifest import QuestionMatch
+from nightfuse.internal.store.runs import Run
+from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.texts.questions import QuestionIndex
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What the audit has read for one night.
+
+    Attributes:
+        samples: Each model's lists for a sample of the queries.
+        sampling_step: One query in this many is in the sample.
+        baseline: The releases that show what is usual.
+        comparisons: The sampled lists beside those of the previous night. If the baseline has older nights, a second
+            comparison is with the oldest, which shows a change that has grown slowly.
+    """
+
+    samples: dict[str, pa.RecordBatch]
+    sampling_step: int
+    baseline: Baseline
+    comparisons: list[Comparison]
+
+    def only_for(self, models: Collection[str]) -> "Evidence":
+        """Return the evidence as it would be if the night had only these models."""
+        if self.samples.keys() == set(models):
+            return self
+        comparisons = []
+        for comparison in self.comparisons:
+            pairs = {name: model_pairs for name, model_pairs in comparison.pairs.items() if name in models}
+            comparisons.append(replace(comparison, pairs=pairs))
+        return replace(self, samples={name: self.samples[name] for name in models}, comparisons=comparisons)
+
+    def match_questions(self, questions: QuestionIndex) -> QuestionMatch:
+        """Count how many of the sampled queries are among the night's questions."""
+        query_ids = pa.chunked_array([sample["query_id"] for sample in self.samples.values()], pa.string()).unique()
+        question_ids = questions.rows["query_id"]
+        sampled_question_ids = question_ids.filter(compute_buckets(question_ids, self.sampling_step) == 0)
+        without_question = _subtract(query_ids, sampled_question_ids)
+        return QuestionMatch(
+            questions=len(question_ids),
+            sampled_questions=len(sampled_question_ids),
+            sampled_queries=len(query_ids),
+            without_question=len(without_question),
+            example_without_question=pc.min(without_question).as_py(),
+            example_without_hits=pc.min(_subtract(sampled_question_ids, query_ids)).as_py(),
+        )
+
+
+def gather_evidence(
+    run: Run, input_lists: Mapping[str, CompactedLists], questions: QuestionIndex | None, snapshot: Snapshot
+) -> Evidence:
+    """Read the samples and the earlier releases.
+
+    Args:
+        run: The run, with its settings.
+        input_lists: For each model with a weight above 0, the record that describes its files of hits for tonight.
+        questions: Tonight's questions, if there are any.
+        snapshot: The version of the table in which the earlier releases are looked up.
+
+    Raises:
+        DamagedError: A file of tonight's lists is damaged.
+    """
+    step = sampling.choose_sampling_step(input_lists)
+    samples = sampling.sample_lists(run.store, input_lists, step, run.fusion)
+    baseline = find_baseline(snapshot, run.night, input_lists)
+
+    comparisons: list[Comparison] = []
+    for release in baseline.predecessors:
+        comparison = compare_with_release(run.store, samples, questions, release, run.fusion)
+        if not comparisons or _is_stable(comparison, run):
+            comparisons = [comparison]
+        if _is_stable(comparison, run):
+            break
+    if comparisons and baseline.releases[-1].night < comparisons[0].release.night:
+        oldest = baseline.releases[-1]
+        comparisons.append(compare_with_release(run.store, samples, questions, oldest, run.fusion, is_distant=True))
+    return Evidence(samples, step, baseline, comparisons)
+
+
+def _subtract(ids: pa.Array, other_ids: pa.Array) -> pa.Array:
+    return ids.filter(pc.invert(pc.is_in(ids, other_ids)))
+
+
+def _is_stable(comparison: Comparison, run: Run) -> bool:
+    """Return whether some lists could be compared, and no model's have changed too much."""
+    exceeded = [
+        stability.exceeds(run.models[name].audit.max_changed_queries)
+        for name, stability in comparison.stability.items()
+    ]
+    return bool(exceeded) and not any(exceeded)

@@ -1,0 +1,39 @@
+"""Click logs favour the ranking that was shown, so they give no verdict."""
+
+import random
+
+import pytest
+
+import nightfuse
+from tests.support import oracle
+
+
+@pytest.fixture(scope="module")
+def runs(data):
+    ranks = {path.stem: oracle.read_trec(path) for path in sorted((data / "cranfield/runs").iterdir())}
+    return {
+        model: {query: sorted(docs, key=docs.get)[:30] for query, docs in run.items()} for model, run in ranks.items()
+    }
+
+
+def log_clicks(shown, has_skipped_hits):
+    """Users click on some of the ten hits that they were shown."""
+    chance = random.Random(1)
+    log = {query: {doc: int(chance.random() < 0.3) for doc in docs[:10]} for query, docs in shown.items()}
+    if has_skipped_hits:
+        return log
+    clicks = {query: {doc: 1 for doc in grades if grades[doc]} for query, grades in log.items()}
+    return {query: grades for query, grades in clicks.items() if grades}
+
+
+@pytest.mark.parametrize("has_skipped_hits", [True, False])
+def test_a_click_log_cannot_compare_the_fusion_with_what_was_shown(has_skipped_hits, runs):
+    evaluation = nightfuse.evaluate(runs, log_clicks(runs["bm25"], has_skipped_hits))
+    assert evaluation.verdict.verdict == "cannot compare"
+    assert "top 10 of bm25" in evaluation.verdict.bias
+    assert evaluation.verdict.bias in evaluation.findings[0]
+
+
+def test_real_judgements_give_a_verdict(runs, data):
+    qrels = data / "cranfield/qrels.tsv"
+    assert nightfuse.evaluate(runs, qrels).verdict.verdict == "better"
