@@ -8,7 +8,6 @@ The night is the first of these that the run has:
 4. The date of its logical date, or else of its start, in the schedule's time zone.
 """
 
-import logging
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -19,8 +18,7 @@ from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.loading import parse_night
 from nightfuse.internal.config.schema import Config
 from nightfuse_airflow import trigger_form
-
-log = logging.getLogger("nightfuse.airflow")
+from nightfuse_airflow.asset_events import find_announced_night
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,7 @@ class RequestSource:
         if self.is_preview:
             options["dry_run"] = True
         if "night" not in options:
-            options["night"] = night or _find_announced_night(context)
+            options["night"] = night or find_announced_night(context)
         return options
 
     def find_requested_night(self, context: Context) -> date | None:
@@ -78,20 +76,6 @@ class RequestSource:
         night = trigger_form.find_requested_night(self.select_conf(dag_run), dag_run.run_type == "backfill")
         task: Any = context["task"]
         try:
-            return night or parse_night(task.op_kwargs.get("night") or _find_announced_night(context) or "")
+            return night or parse_night(task.op_kwargs.get("night") or find_announced_night(context) or "")
         except NightfuseError:
             return None
-
-
-def _find_announced_night(context: Context) -> date | None:
-    """Return the latest night that the Asset events which started the run have in their `extra`."""
-    nights: set[date] = set()
-    for events in context["triggering_asset_events"].values():
-        nights.update(parse_night(event.extra["night"]) for event in events if event.extra.get("night"))
-    if not nights:
-        return None
-    *earlier, latest = sorted(nights)
-    if earlier:
-        listing = ", ".join(map(str, earlier))
-        log.warning("This run is for %s. To publish the other announced nights, backfill %s.", latest, listing)
-    return latest

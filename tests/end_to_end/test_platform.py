@@ -207,6 +207,7 @@ def test_a_users_dag_from_git_publishes_the_announced_night_with_secrets_from_co
     result = f"/api/v2/dags/search/dagRuns/{run['dag_run_id']}/taskInstances/warm_cache/xcomEntries/return_value"
     assert live.api.get(result).json()["value"] == f"{NIGHT} {rows[0]['release_id']}"
     assert "text of d" in live.api.get("/nightfuse/tables/search/explain?query_id=q1").text
+    # This DAG is scheduled by `schedule.assets`. Only the announced night has dumps, so it would wait for any other.
     assert ended(live, "nightfuse_assets_nightly") == {"success"}
 
     written = [path for home in live.homes.values() for path in home.rglob("*") if path.is_file()]
