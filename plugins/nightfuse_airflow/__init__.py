@@ -10,7 +10,7 @@ calls `nightfuse.Project` or `nightfuse.night_run.NightRun`, which do the work.
 | `table`, `trigger_form` | What the tasks take from a table's config, and the form that starts a run |
 | `tasks`, `operators` | The tasks. Those that need more than a plain function are operators. |
 | `backfill_tasks`, `backfill_guard` | The backfill DAG's tasks, and the check on Airflow's own backfill form |
-| `run_request` | How a DAG run chooses its night and options |
+| `run_request`, `asset_events` | How a DAG run chooses its night and options |
 | `outcomes` | How a task reports a skip, a failure or a change to the table |
 | `stage_runner`, `spark_connection` | How a stage reaches Spark, and which master it uses |
 | `provider`, `plugin` | How Airflow finds this package |
