@@ -211,7 +211,7 @@ def test_a_users_dag_from_git_publishes_the_announced_night_with_secrets_from_co
     assert ended(live, "nightfuse_assets_nightly") == {"success"}
 
     written = [path for home in live.homes.values() for path in home.rglob("*") if path.is_file()]
-    assert any("nightfuse.fuse" in str(path) for path in written)
+    assert any("nightfuse_search.fuse" in str(path) for path in written)
     assert [path for path in written if s3["password"].encode() in path.read_bytes()] == []
 
 
