@@ -22,6 +22,7 @@ from nightfuse.internal.fusion.chunks import extract_document_id
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns.reading import open_rankings
+from nightfuse.internal.takedowns.spelling import normalize_id
 
 # A fused hit is a dict of the table's columns, such as `doc_id`, `rank` and `score`.
 _Row = dict[str, Any]
@@ -298,7 +299,8 @@ class _Explainer:
         if block.is_prefix:
             how = f" by the prefix {block.doc_id!r}"
         elif block.doc_id != doc_id:
-            how = f" with its document {block.doc_id!r}"
+            is_same_id = normalize_id(block.doc_id) == normalize_id(doc_id)
+            how = f" as {block.doc_id!r}" if is_same_id else f" with its document {block.doc_id!r}"
         why = f": {block.reason}" if block.reason else ", with no reason given."
         return [f"{subject} was blocked{how} on {block.blocked_at:%Y-%m-%d at %H:%M} UTC{why}"]
 

@@ -19,6 +19,7 @@ from nightfuse.errors import NightfuseError
 from nightfuse.internal import files
 from nightfuse.internal.rag.pdf import read_pdf_pages
 from nightfuse.internal.store.records import digest
+from nightfuse.internal.takedowns.spelling import normalize_id
 
 log = logging.getLogger("nightfuse.retrieve")
 
@@ -102,19 +103,21 @@ def drop_recut_blocked_pages(chunks: dict[str, str], blocked_ids: Iterable[str])
     The text that is extracted from an unchanged PDF can differ between versions of the library that reads it. The
     blocked text would then come back under a new id.
     """
-    for blocked_id in sorted(set(blocked_ids) - chunks.keys()):
+    pdf_chunks = {doc_id: _PDF_CHUNK_ID.fullmatch(normalize_id(doc_id)) for doc_id in chunks}
+    page_by_id = {doc_id: match[1] for doc_id, match in pdf_chunks.items() if match}
+    pages = set(page_by_id.values())
+    vanished_ids = set(map(normalize_id, blocked_ids)) - set(map(normalize_id, page_by_id))
+    recut_pages = set()
+    for blocked_id in sorted(vanished_ids):
         match = _PDF_CHUNK_ID.fullmatch(blocked_id)
-        if not match:
-            continue
-        other_pages = {doc_id: text for doc_id, text in chunks.items() if not doc_id.startswith(match[1])}
-        if len(other_pages) < len(chunks):
+        if match and match[1] in pages:
+            recut_pages.add(match[1])
             log.warning(
                 "%s is blocked, and its page is now cut into other chunks, so the whole page is left out. "
                 "Once the blocked text is gone from the PDF, unblock that id to get the page back.",
                 blocked_id,
             )
-        chunks = other_pages
-    return chunks
+    return {doc_id: text for doc_id, text in chunks.items() if page_by_id.get(doc_id) not in recut_pages}
 
 
 def cut_text(text: str, size: int, overlap: int, heading: str = "", fits: FitsModels = _always_fits) -> Iterator[str]:
@@ -190,6 +193,7 @@ def _find_documents(path: Path, excluded_file: str | None) -> Iterator[tuple[Pat
 def _chunk_file(file: Path, name: str, size: int, overlap: int, fits: FitsModels) -> dict[str, str]:
     """Return one document's chunks by id."""
     # The name is percent-encoded where needed, so that an id has no whitespace and only one `#`.
+    # `takedowns.block_filter` knows this form of id, so that blocking a file blocks its chunks.
     encoded_name = re.sub(r"[\s%#]", lambda match: quote(match[0]), name)
     chunks = {}
     for page_label, text in _read_pages(file):

@@ -1,8 +1,9 @@
 """Recognise blocked ids, and remove them from rankings.
 
 A *block* is an order to leave a document out, as for a takedown request, and `block_list` builds a filter from the
-blocks in force. A block names an id or a prefix of ids. It also covers the chunks of a blocked document, which are
-found by applying the regular expression in the setting `fusion.document` to a chunk's id.
+blocks in force. A block names an id or a prefix of ids, and covers every spelling of it (see `spelling`). It also
+covers the chunks of a blocked document. Those are the chunks that `nightfuse retrieve` has named after a blocked file,
+and those in whose id the regular expression in the setting `fusion.document` finds a blocked document.
 """
 
 import re
@@ -15,14 +16,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse.internal.arrays import compute_positions, factorize_strings, mark_run_starts, to_numpy_mask
-from nightfuse.internal.fusion.chunks import extract_document_id, extract_document_ids
+from nightfuse.internal.fusion.chunks import extract_document_id
+from nightfuse.internal.takedowns.spelling import MAY_BE_RESPELLED, list_prefix_spellings, normalize_id
 
-# Up to this many blocked names, one regular expression can search ids for all of them. It is kept small by using only
-# the start of each name.
+# Up to this many blocked names, one regular expression can search ids for a word of each.
 _MAX_NAMES_IN_REGEX = 200
-_MAX_NAME_LENGTH_IN_REGEX = 64
-# Arrow's regular expressions are RE2's. Escaping ASCII punctuation, and nothing else, makes a name literal there.
-_PUNCTUATION = re.compile(r"[!-/:-@\[-^`{-~]")
+_ASCII_WORD = re.compile("[0-9A-Za-z]{1,64}")
+# Arrow hashes all blocked ids in every call. That takes about as long as testing one id in Python for this many.
+_BLOCKED_IDS_PER_PYTHON_TEST = 20
+# This is how `rag.chunking` names a file's chunks, such as `notes.txt#28f271b6` and `manual.pdf#p1-9ac43788`.
+_RETRIEVED_CHUNK_ID = re.compile(r".+\.(?:pdf|txt|md|markdown)#(?:p\d+-)?[0-9a-f]{8}", re.IGNORECASE | re.DOTALL)
 ID_COLUMNS = ("doc_id", "chunk_id")
 
 
@@ -39,6 +42,8 @@ class BlockFilter:
         >>> blocked = BlockFilter(ids=frozenset({"d1"}), patterns=frozenset({"^[^#]+"}))
         >>> blocked.keep_allowed(["d1", "d1#3", "d10"])
         ['d10']
+        >>> "pay%20slips.pdf#p1-9ac43788" in BlockFilter(ids=frozenset({"pay slips.pdf"}))
+        True
     """
 
     ids: frozenset[str] = frozenset()
@@ -49,12 +54,17 @@ class BlockFilter:
         return bool(self.ids or self.prefixes)
 
     def __contains__(self, doc_id: str) -> bool:
-        if self._is_named(doc_id):
+        names = self._list_names(doc_id)
+        if not self._normalized_ids.isdisjoint(names):
             return True
-        # Testing `self.patterns` first saves creating a generator for each hit of a lookup.
-        return bool(self.patterns) and any(
-            self._is_named(extract_document_id(doc_id, pattern)) for pattern in self.patterns
-        )
+        return bool(self.prefixes) and not self._prefix_spellings.isdisjoint(self._cut_to_prefixes([doc_id, *names]))
+
+    def list_unmatched(self, doc_ids: Iterable[str]) -> set[str]:
+        """Return the blocked ids and prefixes, as they were given, that cover none of these ids."""
+        names = {name for doc_id in doc_ids for name in (doc_id, *self._list_names(doc_id))}
+        starts = set(self._cut_to_prefixes(names))
+        unmatched_ids = {doc_id for doc_id in self.ids if normalize_id(doc_id) not in names}
+        return unmatched_ids | {prefix for prefix in self.prefixes if starts.isdisjoint(list_prefix_spellings(prefix))}
 
     def keep_allowed(self, doc_ids: Iterable[str]) -> list[str]:
         """Return the ids that are not blocked, in their order."""
@@ -66,11 +76,12 @@ class BlockFilter:
 
     def match_ids(self, doc_ids: pa.Array) -> np.ndarray:
         """Return a boolean for each id, which is True if the id is blocked."""
-        is_blocked = self._match_names(doc_ids)
-        if self.patterns:
-            suspects = self._find_suspects(doc_ids)
-            for pattern in self.patterns:
-                is_blocked[suspects] |= self._match_names(extract_document_ids(doc_ids.take(suspects), pattern))
+        if len(doc_ids) * _BLOCKED_IDS_PER_PYTHON_TEST < len(self.ids):
+            return self._match_one_by_one(doc_ids)
+        is_blocked = self._match_literally(doc_ids)
+        suspects = np.flatnonzero(self._mark_suspects(doc_ids) & ~is_blocked)
+        if len(suspects):
+            is_blocked[suspects] = self._match_one_by_one(doc_ids.take(suspects))
         return is_blocked
 
     def find_blocked_ids(self, rows: pa.RecordBatch) -> set[str]:
@@ -97,40 +108,75 @@ class BlockFilter:
         return rows.set_column(rows.schema.get_field_index("rank"), "rank", pa.array(compute_positions(lengths)))
 
     @cached_property
+    def _normalized_ids(self) -> frozenset[str]:
+        return frozenset(map(normalize_id, self.ids))
+
+    @cached_property
+    def _prefix_spellings(self) -> frozenset[str]:
+        return frozenset(spelling for prefix in self.prefixes for spelling in list_prefix_spellings(prefix))
+
+    @cached_property
     def _prefix_lengths(self) -> set[int]:
-        return set(map(len, self.prefixes))
+        return set(map(len, self._prefix_spellings))
 
     @cached_property
     def _id_array(self) -> pa.Array:
-        return pa.array(self.ids, pa.string())
+        return pa.array(self._normalized_ids, pa.string())
 
     @cached_property
     def _prefix_array(self) -> pa.Array:
-        return pa.array(self.prefixes, pa.string())
+        return pa.array(self._prefix_spellings, pa.string())
 
-    def _is_named(self, name: str) -> bool:
-        """Return whether a block names this very id, or a prefix of it."""
-        return name in self.ids or not self.prefixes.isdisjoint([name[:length] for length in self._prefix_lengths])
+    @cached_property
+    def _blocked_word_regex(self) -> str | None:
+        """A regular expression that every blocked id matches, or None if there are too many blocks for one.
 
-    def _match_names(self, names: pa.Array) -> np.ndarray:
-        """Apply `_is_named` to a whole array."""
-        is_named = to_numpy_mask(pc.is_in(names, self._id_array))
+        An ASCII word of a blocked name is in every spelling of the name, unless that is percent-encoded.
+        """
+        if len(self.ids) + len(self.prefixes) > _MAX_NAMES_IN_REGEX:
+            return None
+        names = map(normalize_id, self.ids | self.prefixes)
+        words = {max(_ASCII_WORD.findall(name), key=len, default="") for name in names}
+        return "(?i)" + "|".join(["%", *words])
+
+    def _list_names(self, doc_id: str) -> list[str]:
+        """Return the normalized ids under which a hit can be blocked: its own, its file's and its document's."""
+        normalized = normalize_id(doc_id)
+        names = [normalized]
+        if "#" in normalized:
+            file_name = normalized.rpartition("#")[0]
+            if file_name in self._normalized_ids and _RETRIEVED_CHUNK_ID.fullmatch(normalized):
+                names.append(file_name)
+        for pattern in self.patterns:
+            names.append(normalize_id(extract_document_id(doc_id, pattern)))
+        return names
+
+    def _cut_to_prefixes(self, names: Iterable[str]) -> list[str]:
+        """Return each start of these names that is as long as a blocked prefix."""
+        return [name[:length] for name in names for length in self._prefix_lengths]
+
+    def _match_one_by_one(self, doc_ids: pa.Array) -> np.ndarray:
+        """Test each distinct id in Python, which is exact but slow."""
+        encoded = doc_ids.dictionary_encode()
+        is_blocked = np.array([doc_id in self for doc_id in encoded.dictionary.to_pylist()], dtype=bool)
+        return is_blocked[encoded.indices.to_numpy()]
+
+    def _match_literally(self, doc_ids: pa.Array) -> np.ndarray:
+        """Mark the ids that equal a normalized blocked id, or start with a blocked prefix."""
+        is_named = to_numpy_mask(pc.is_in(doc_ids, self._id_array))
         for length in self._prefix_lengths:
-            starts = pc.utf8_slice_codeunits(names, 0, length)
+            starts = pc.utf8_slice_codeunits(doc_ids, 0, length)
             is_named = is_named | to_numpy_mask(pc.is_in(starts, self._prefix_array))
         return is_named
 
-    def _find_suspects(self, doc_ids: pa.Array) -> np.ndarray:
-        """Return the positions of the ids that could be chunks of a blocked document.
-
-        Extracting documents is slow, and only an id that contains a blocked name can have that name as its document.
-        """
-        positions = np.arange(len(doc_ids))
-        names = self.ids | self.prefixes
-        if len(names) > _MAX_NAMES_IN_REGEX:
-            return positions
-        any_name = "|".join(_PUNCTUATION.sub(r"\\\g<0>", name[:_MAX_NAME_LENGTH_IN_REGEX]) for name in names)
-        return positions[to_numpy_mask(pc.match_substring_regex(doc_ids, any_name))]
+    def _mark_suspects(self, doc_ids: pa.Array) -> np.ndarray:
+        """Mark the ids that could be blocked as chunks or in another spelling, so that few need a test in Python."""
+        is_suspect = np.ones(len(doc_ids), dtype=bool)
+        if not self.patterns:
+            is_suspect &= to_numpy_mask(pc.match_substring_regex(doc_ids, f"#|{MAY_BE_RESPELLED}"))
+        if self._blocked_word_regex and is_suspect.any():
+            is_suspect &= to_numpy_mask(pc.match_substring_regex(doc_ids, self._blocked_word_regex))
+        return is_suspect
 
 
 def _get_id_columns(rows: pa.RecordBatch) -> list[pa.Array]:

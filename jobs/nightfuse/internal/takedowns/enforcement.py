@@ -14,15 +14,16 @@ from nightfuse.internal import files
 from nightfuse.internal.dumps import limits
 from nightfuse.internal.dumps.schema import name_rules
 from nightfuse.internal.dumps.schema.conversion import WHITESPACE
-from nightfuse.internal.fusion.chunks import extract_document_id
 from nightfuse.internal.store import commits, table_name
 from nightfuse.internal.store.history import History
 from nightfuse.internal.store.other_writers import NightInTable
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns import checks
+from nightfuse.internal.takedowns.block_filter import BlockFilter
 from nightfuse.internal.takedowns.block_list import BlockEntry, BlockList
 from nightfuse.internal.takedowns.publishing import BlockAwarePublisher
+from nightfuse.internal.takedowns.spelling import normalize_id
 
 MAX_IDS = 100_000
 # A night that another writer has changed is rewritten at most this often, since that writer may still be at work.
@@ -110,14 +111,14 @@ def block(store: Store, ids: list[str], is_prefix: bool, reason: str | None, doc
     def add_entries(block_list: BlockList, commit_id: int) -> list[BlockEntry] | None:
         # An id is blocked a second time if `fusion.document` has changed, so that both patterns find its chunks.
         already_blocked = {
-            entry.doc_id
+            normalize_id(entry.doc_id)
             for entry in block_list.active
             if entry.is_prefix == is_prefix and document in (None, entry.document)
         }
         new_entries = [
             BlockEntry(doc_id=doc_id, is_prefix=is_prefix, reason=reason, document=document, block_commit_id=commit_id)
             for doc_id in ids
-            if doc_id not in already_blocked
+            if normalize_id(doc_id) not in already_blocked
         ]
         new_ids.update(entry.doc_id for entry in new_entries)
         return block_list.entries + new_entries if new_entries else None
@@ -125,13 +126,11 @@ def block(store: Store, ids: list[str], is_prefix: bool, reason: str | None, doc
     commits.change_block_list(store, add_entries)
     result = enforce(store)
 
-    matched = set(result.removed)
-    if document:
-        matched.update(extract_document_id(doc_id, document) for doc_id in result.removed)
-    if is_prefix:
-        prefix_lengths = set(map(len, new_ids))
-        matched = {doc_id[:length] for doc_id in matched for length in prefix_lengths}
-    result.unmatched = [doc_id for doc_id in ids if doc_id in new_ids and doc_id not in matched]
+    patterns = frozenset([document] if document else [])
+    names = frozenset(new_ids)
+    new_blocks = BlockFilter(prefixes=names, patterns=patterns) if is_prefix else BlockFilter(names, patterns=patterns)
+    unmatched = new_blocks.list_unmatched(result.removed)
+    result.unmatched = [doc_id for doc_id in ids if doc_id in unmatched]
     return result
 
 
@@ -140,7 +139,7 @@ def unblock(store: Store, ids: list[str], is_prefix: bool) -> BlockResult:
 
     Args:
         store: The store to change.
-        ids: The ids or prefixes, as they were blocked.
+        ids: The ids or prefixes, in any spelling.
         is_prefix: Whether they were blocked as prefixes.
 
     Returns:
@@ -149,13 +148,14 @@ def unblock(store: Store, ids: list[str], is_prefix: bool) -> BlockResult:
     Raises:
         NightfuseError: One of the ids was never blocked in this way.
     """
-    ids_to_lift = set(_clean_ids(ids))
+    ids_to_lift = set(map(normalize_id, _clean_ids(ids)))
     _require_known_blocks(Snapshot(store).block_list, ids_to_lift, is_prefix)
 
     def lift_entries(block_list: BlockList, commit_id: int) -> list[BlockEntry] | None:
         entries = []
         for entry in block_list.entries:
-            is_lifted = entry.doc_id in ids_to_lift and entry.is_prefix == is_prefix and not entry.unblock_commit_id
+            is_named = entry.is_prefix == is_prefix and normalize_id(entry.doc_id) in ids_to_lift
+            is_lifted = is_named and not entry.unblock_commit_id
             entries.append(entry.model_copy(update={"unblock_commit_id": commit_id}) if is_lifted else entry)
         return None if entries == block_list.entries else entries
 
@@ -218,12 +218,12 @@ def _clean_ids(ids: list[str]) -> list[str]:
 
 def _require_known_blocks(block_list: BlockList, ids: set[str], is_prefix: bool) -> None:
     """Refuse an id that was never blocked. A lifted block passes, so that an interrupted `unblock` can be repeated."""
-    unknown_ids = ids - {entry.doc_id for entry in block_list.entries if entry.is_prefix == is_prefix}
+    unknown_ids = ids - {normalize_id(entry.doc_id) for entry in block_list.entries if entry.is_prefix == is_prefix}
     if not unknown_ids:
         return
     doc_id = min(unknown_ids)
     advice = "See `nightfuse block --list`."
-    if any(entry.doc_id == doc_id for entry in block_list.entries):
+    if any(normalize_id(entry.doc_id) == doc_id for entry in block_list.entries):
         advice = "It is blocked as an id." if is_prefix else "It is blocked as a prefix."
     kind = "the prefix" if is_prefix else "the id"
     raise NightfuseError(f"There is no block of {kind} {doc_id!r}. {advice}")

@@ -162,8 +162,7 @@ class BlockAwarePublisher:
         self.removed |= blocked_ids
         schema = table_files.release_schema(release)
         before = list(table_files.read(self._store, file, schema.names))
-        # A filter of the very ids that were found saves matching prefixes and patterns a second time.
-        after = list(map(BlockFilter(frozenset(blocked_ids)).remove_blocked, before))
+        after = list(map(blocked.remove_blocked, before))
         file = table_files.write(
             self._store, self._night, release.release_id, bucket, len(release.files), schema, after
         )
