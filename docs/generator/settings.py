@@ -6,7 +6,8 @@ from functools import partial
 from docs.generator.json_schema import Schema, describe_default, describe_type, get_model_name, remove_null
 from docs.generator.markdown import format_table, link_to_heading, wrap
 from docs.generator.source import find_definition, get_docstring
-from nightfuse.internal.config import extensions
+from nightfuse.internal.config import extensions, texts
+from nightfuse.internal.config import schema as config_schema
 from nightfuse.internal.config.schema import Config
 
 _INTRODUCTION = """
@@ -45,8 +46,8 @@ def render() -> Iterator[str]:
 
 def _render_section(path: str, section: Schema, models: dict[str, Schema]) -> Iterator[str]:
     """Yield the section at a path such as `sinks.postgres`, followed by the sections inside it."""
-    module = "extensions" if section["title"] in vars(extensions) else "schema"
-    definition = find_definition(f"nightfuse.internal.config.{module}.{section['title']}")
+    module = next(module for module in (extensions, texts, config_schema) if section["title"] in vars(module))
+    definition = find_definition(f"{module.__name__}.{section['title']}")
     # A class's own settings, such as a model's `path`, matter more than those that it inherits.
     names = sorted(section["properties"], key=lambda name: name not in definition.members)
     subsections: dict[str, Schema] = {}

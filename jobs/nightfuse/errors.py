@@ -129,6 +129,10 @@ class UnknownQueryError(NightfuseError, LookupError):
     """No model's dump had this query. A query that was in a dump but has no hits gives an empty list instead."""
 
 
+class AmbiguousQuestionError(UnknownQueryError):
+    """Several queries have this question and their hits differ, so the table cannot answer it. Ask by query id."""
+
+
 @contextmanager
 def errors_about(place: str, format_remedy: Callable[[str, Remedy], str] | None = None) -> Iterator[None]:
     """Put a file's or a model's name in front of any `NightfuseError` that is raised inside the block.

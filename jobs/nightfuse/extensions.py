@@ -86,7 +86,8 @@ class FilteredRelease:
         read_hits: Yields whole rankings with `query_id`, `doc_id`, `rank` and `score`. Depending on the release's
             settings, they also have `chunk_id`, `details`, `fused_rank` and `rerank_score`.
         read_texts: Yields `id` and `text`. The id is a hit's `chunk_id` if it has one, and otherwise its `doc_id`.
-        read_questions: Yields `id`, which is the `query_id`, and `question`.
+        read_questions: Yields `id`, which is the `query_id`, and `question`. Each question appears once. One that
+            several queries with different hits have is left out.
     """
 
     night: date | None

@@ -89,10 +89,13 @@ class Reader:
     def query_id_of(self, question: str) -> str:
         """Return the id of the query that has this question.
 
-        The match ignores case, spacing, closing punctuation and the width of characters. It does not find paraphrases.
+        The match ignores the case of ordinary words, spacing, closing punctuation, the kind of apostrophe and the width
+        of characters. It respects the case of flags, units and identifiers, and does not find paraphrases.
 
         Raises:
             UnknownQueryError: The release does not have this question, or was published without `texts.queries`.
+            AmbiguousQuestionError: Several queries have the question, and their hits differ. This is a kind of
+                `UnknownQueryError`.
 
         Example:
             >>> nightfuse.open("warehouse").query_id_of("where is my  INVOICE")

@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from nightfuse.internal.analysis import qrels
+from nightfuse.internal.config.texts import Texts
 from nightfuse.internal.operations.judge import compute_kendall_tau
 from nightfuse.internal.texts import text_files
 from tests.support.project import TEXTS, write_files
@@ -81,8 +82,8 @@ def test_a_judge_that_is_wrong_a_fifth_of_the_time_reaches_cranfields_verdict(pr
         {kind: str(folder / name) for kind, name in TEXTS.items()},
     )
     ids = [
-        {html.escape(text, False): key for key, text in text_files.read_texts_by_id(path).items()}
-        for path in texts.values()
+        {html.escape(text, False): key for key, text in text_files.read_texts_by_id(files).items()}
+        for files in Texts.parse(texts, "texts").configured
     ]
 
     def reply(request):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from nightfuse import NightfuseError
 from nightfuse.internal.analysis import qrels
+from nightfuse.internal.config.texts import QuestionFiles
 from nightfuse.internal.texts import text_files
 from tests.support import cases, export_cases, formats, oracle
 from tests.support.reading import read
@@ -18,6 +19,10 @@ from tests.support.shapes import random_shape
 TOKENS = [
     token.encode() for token in [*'",\t\n[]{}: \\²', "null", "[]", "{}", "-1", "1e999", "true", "\\ud800", "9" * 30]
 ]
+
+
+def read_texts(path):
+    return text_files.read_texts_by_id(QuestionFiles.at(path))
 
 
 def seeds():
@@ -50,7 +55,7 @@ def fuzz(folder, numbers):
         (folder / "last").write_text(f"{number} {name}")
         faulthandler.dump_traceback_later(60, exit=True)
         try:
-            chance.choice([read] * 6 + [qrels.read_qrels, text_files.read_texts_by_id])(str(path))
+            chance.choice([read] * 6 + [qrels.read_qrels, read_texts])(str(path))
             outcomes["read"] += 1
         except NightfuseError:
             outcomes["refused"] += 1

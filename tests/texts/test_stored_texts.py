@@ -16,7 +16,6 @@ from nightfuse.internal.release.vacuum import vacuum
 from nightfuse.internal.report.release import write_release_report
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.texts import stored_texts
-from nightfuse.internal.texts.questions import QuestionIndex
 from tests.support import formats
 from tests.support.damage import flip
 from tests.support.project import NIGHT, TEXTS, write_files
@@ -132,24 +131,6 @@ def test_damaged_texts_are_refused_and_repaired(with_texts, ending):
             words(with_texts)
     assert repair(with_texts.stored, None, write_release_report)[1] == [] and words(with_texts) == {"first"}
     assert library.open(with_texts.store).query_id_of("What is 1?") == "q1"
-
-
-def test_questions_are_found_however_they_are_typed():
-    asked = ["How do I reset it?", "如何重置 PIN\uff1f", "What is C#", "What is C", "¿Qué es?", "Polish", "polish", "?"]
-    questions = QuestionIndex.from_mapping(dict(zip("abcdefgh", asked, strict=True)))
-    for typed, found in {
-        "  how do  i\u00a0RESET it ?!": ["a"],
-        "\uff48\uff4f\uff57\u3000do I reset it\u3002": ["a"],
-        "如何 重置pin": ["b"],
-        "what is c#?": ["c"],
-        "what is c.": ["d"],
-        "que\u0301 es": ["e"],
-        "polish": ["g", "f"],
-        "!": [],
-        "a": [],
-        "": [],
-    }.items():
-        assert questions.find_query_ids(typed) == found
 
 
 def test_a_question_is_no_id_and_export_has_texts(with_texts, nightfuse):

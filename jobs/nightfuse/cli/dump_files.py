@@ -3,6 +3,7 @@
 A dump is one model's files of hits. `dump_arguments` parses their paths and reads them.
 """
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
@@ -12,8 +13,10 @@ from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
     from nightfuse.internal.operations.check import CheckResult, DumpReport
+    from nightfuse.internal.operations.check_texts import TextReport
 
 _MAX_SKIPPED_FILES_SHOWN = 10
+_MAX_TEXT_SHOWN = 80
 # This is wide enough for each model's read options to fit on a line.
 _YAML_WIDTH = 200
 
@@ -101,8 +104,9 @@ def check(
     """Show how dumps are read, and what is wrong with them.
 
     For each dump, this reads every row and shows the format, columns and order that it found, with a few hits. It then
-    prints the settings that would have later nights read in the same way. It publishes nothing. The exit code is 1 if
-    a dump has a problem. For example:
+    prints the settings that would have later nights read in the same way. Without paths, it also shows how the
+    questions and the corpus are read, and how many of the dumps' ids they match. It publishes nothing. The exit code is
+    1 if a dump or a file of texts has a problem. For example:
 
         nightfuse check bm25.trec e5=dumps/e5
     """
@@ -125,11 +129,16 @@ def check(
     for name in result.models:
         if name in result.problems:
             problems[name] = f"{name}: {output.format_error(result.problems[name], name if paths else None)}"
+    for kind, text_report in result.texts.items():
+        if text_report.problem:
+            problems[f"texts.{kind}"] = f"texts.{kind}: {text_report.problem}"
     if json:
         output.print_json(_arrange_check_for_json(result, problems))
     else:
         for name, report in result.reports.items():
             _print_dump_report(name, report, result.queries)
+        for kind, text_report in result.texts.items():
+            _print_text_report(kind, text_report)
         _print_pinned_options(result)
     for problem in problems.values():
         output.print_error(problem)
@@ -154,7 +163,10 @@ def _arrange_check_for_json(result: "CheckResult", problems: dict[str, str]) -> 
                 "sample": report.sample,
                 "bad_rows": report.bad_rows,
             }
-    return {"queries": result.queries, "models": models}
+    arranged = {"queries": result.queries, "models": models}
+    if result.texts:
+        arranged["texts"] = {kind: asdict(report) for kind, report in result.texts.items()}
+    return arranged
 
 
 def _print_dump_report(name: str, report: "DumpReport", all_queries: int) -> None:
@@ -165,9 +177,8 @@ def _print_dump_report(name: str, report: "DumpReport", all_queries: int) -> Non
         "similarity": "similarities, so the highest is best",
         None: "none",
     }
-    file_count = "1 file" if report.files == 1 else f"{report.files:,} files"
     facts = [
-        ("format", f"{', '.join(summary.formats)}, in {file_count}"),
+        ("format", f"{', '.join(summary.formats)}, in {_count_files(report.files)}"),
         # A role is what a column holds, such as `query_id` or `score`.
         ("columns", ", ".join(f"{role} = {column}" for role, column in summary.columns.items())),
         ("order", orders[summary.order]),
@@ -185,7 +196,29 @@ def _print_dump_report(name: str, report: "DumpReport", all_queries: int) -> Non
     for row in report.bad_rows:
         facts.append(("bad row", f"{row['file']}, {row['place']}: {row['problem']}"))
 
-    output.print_line(name)
+    _print_facts(name, facts)
+
+
+def _print_text_report(kind: str, report: "TextReport") -> None:
+    facts = [("path", report.path if report.files else f"{report.path}, which has no complete files yet")]
+    if report.sample:
+        facts.append(("format", f"{', '.join(report.formats)}, in {_count_files(report.files)}"))
+        facts.append(("columns", ", ".join(f"{role} = {column}" for role, column in report.columns.items())))
+        facts.append(("rows", f"{report.rows:,}"))
+        facts.append(("text", f"{report.sample['id']!r}: {report.sample['text'][:_MAX_TEXT_SHOWN]!r}"))
+    if report.matched_ids:
+        ids = "query ids" if kind == "queries" else "document ids"
+        example = f", but not {report.example_missing_id!r}" if report.example_missing_id else ""
+        facts.append(("matches", f"{report.matched_ids:,} of the dumps' {report.dump_ids:,} {ids}{example}"))
+    _print_facts(f"texts.{kind}", facts)
+
+
+def _count_files(count: int) -> str:
+    return "1 file" if count == 1 else f"{count:,} files"
+
+
+def _print_facts(heading: str, facts: list[tuple[str, str]]) -> None:
+    output.print_line(heading)
     for label, fact in facts:
         output.print_line(f"  {label:9} {fact}")
     output.print_line()

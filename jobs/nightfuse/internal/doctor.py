@@ -26,8 +26,10 @@ from nightfuse.internal import connections, files, sinks, user_code
 from nightfuse.internal.analysis.measures import Evaluator
 from nightfuse.internal.config.endpoints import ChatModel, Encoder, Rerank
 from nightfuse.internal.config.extensions import Extension
+from nightfuse.internal.config.locations import fill_in_night
 from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.config.schema import Alerts, Config, EvaluationSettings, Model
+from nightfuse.internal.config.texts import TextFiles
 from nightfuse.internal.dumps.compaction.size_estimate import estimate_dump_size
 from nightfuse.internal.dumps.discovery.listing import list_dump
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
@@ -141,10 +143,8 @@ def _examine_inputs(config: Config, nights: list[date], input_files: list[str]) 
         is_in_use = (model.first_night or night) <= night <= (model.last_night or night)
         if is_in_use:
             yield _run_probe(f"dump {name}", _probe_dump, model, config.fusion, nights, input_files)
-    for kind, location in config.texts:
-        if location:
-            locations = [getattr(config.texts.for_night(each_night), kind) for each_night in nights]
-            yield _run_probe(f"texts.{kind}", _probe_texts, locations, input_files)
+    for source in config.texts.configured:
+        yield _run_probe(f"texts.{source.kind}", _probe_texts, source, nights, input_files)
     if config.evaluation:
         yield _run_probe("judgements", _probe_judgements, config.evaluation)
 
@@ -184,13 +184,14 @@ def _probe_dump(model: Model, fusion: Fusion, nights: list[date], input_files: l
     return f"{path} can be read. Files: {len(dump_files):,}. Rows: about {rows:,}."
 
 
-def _probe_texts(locations: list[str], input_files: list[str]) -> str:
-    """Read one text from the first location that has files, and add its file to `input_files`."""
+def _probe_texts(source: TextFiles, nights: list[date], input_files: list[str]) -> str:
+    """Read one text from the first night that has files, and add its file to `input_files`."""
+    locations = [fill_in_night(source.path, night) for night in nights]
     # If no location has files, the first one is tried anyway, so that the error names it.
     location = next((candidate for candidate in locations if list_dump(candidate).files), locations[0])
     file = text_files.find_text_files(location)[0]
     input_files.append(file.location)
-    if next(text_files.read_text_file(file), None) is None:
+    if next(text_files.read_text_file(source, file), None) is None:
         raise NightfuseError(f"{file.location} holds no text.")
     return f"{location} can be read."
 

@@ -20,6 +20,7 @@ from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.internal.analysis.qrels import Qrels
 from nightfuse.internal.analysis.query_lists import QueryLists
 from nightfuse.internal.config.endpoints import JudgeModel
+from nightfuse.internal.config.texts import CorpusFiles
 from nightfuse.internal.release import catalog
 from nightfuse.internal.rerank import budget, scoring
 from nightfuse.internal.rerank.cache import ScoreCache
@@ -76,9 +77,8 @@ def build_pool(
     Raises:
         NightfuseError: The release has no texts, or none of its queries has a question.
     """
-    questions_path = release.texts.queries
-    corpus_path = release.texts.corpus
-    if not questions_path or not corpus_path:
+    files = release.texts.settings
+    if not files.queries or not files.corpus:
         raise NightfuseError(
             "`judge` needs a release with texts. Set `texts: {queries: FILE, corpus: FILE}` in the config, and run the "
             "night again."
@@ -86,13 +86,13 @@ def build_pool(
     if release.questions:
         questions = QuestionIndex.load(snapshot.store, release.questions.file).by_id
     else:
-        questions = text_files.read_texts_by_id(questions_path)
+        questions = text_files.read_texts_by_id(files.queries)
     query_ids = _sample_queries(snapshot, release, questions, query_count)
     if not query_ids:
-        raise NightfuseError(f"No question in {questions_path} has the id of one of the night's queries.")
+        raise NightfuseError(f"No question in {files.queries.path} has the id of one of the night's queries.")
 
     hits = _pool_hits(snapshot, release, zero_weight_models, query_ids, pool_depth)
-    texts = _read_texts(snapshot, release, corpus_path, set().union(*hits.values()))
+    texts = _read_texts(snapshot, release, files.corpus, set().union(*hits.values()))
     return JudgementPool(
         questions={query_id: questions[query_id] for query_id in query_ids},
         hits={query_id: sorted(hits[query_id] & texts.keys()) for query_id in query_ids},
@@ -140,13 +140,14 @@ def _pool_hits(
     return hits
 
 
-def _read_texts(snapshot: Snapshot, release: Manifest, corpus_path: str, doc_ids: set[str]) -> dict[str, str]:
+def _read_texts(snapshot: Snapshot, release: Manifest, corpus: CorpusFiles, doc_ids: set[str]) -> dict[str, str]:
     """Return the texts of the documents that are not blocked, from the store or else from the corpus's own files."""
     allowed_ids = reading.list_allowed_text_ids(snapshot, release, ((doc_id, None) for doc_id in doc_ids))
     texts = StoredTextReader(snapshot.store, release.corpus).get(allowed_ids) if release.corpus else {}
     if allowed_ids - texts.keys():
-        for file in text_files.find_text_files(corpus_path):
-            texts_in_file = {doc_id: text for doc_id, text in text_files.read_text_file(file) if doc_id in allowed_ids}
+        for file in text_files.find_text_files(corpus.path):
+            rows = text_files.read_text_file(corpus, file)
+            texts_in_file = {doc_id: text for doc_id, text in rows if doc_id in allowed_ids}
             texts = texts_in_file | texts
     missing_ids = allowed_ids - texts.keys()
     if missing_ids:

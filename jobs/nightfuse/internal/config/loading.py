@@ -13,7 +13,7 @@ from nightfuse.internal import connections
 from nightfuse.internal.config.endpoints import ModelEndpoint
 from nightfuse.internal.config.extensions import locate_extensions
 from nightfuse.internal.config.locations import CLOUD_PREFIXES, validate_location
-from nightfuse.internal.config.schema import Config, TextPaths
+from nightfuse.internal.config.schema import Config
 
 CONFIG_VARIABLE = "NIGHTFUSE_CONFIG"
 # This folder, beside the config, holds logs, the local Airflow and the HTTP service's copy of the release.
@@ -130,12 +130,11 @@ def _with_absolute_paths(config: Config, folder: Path) -> Config:
     evaluation = config.evaluation
     if evaluation:
         evaluation = evaluation.model_copy(update={"qrels": absolute_location(evaluation.qrels, folder)})
-    texts = {name: absolute_location(location, folder) for name, location in config.texts if location}
     return config.model_copy(
         update={
             "store": absolute_location(config.store, folder),
             "models": models,
-            "texts": TextPaths(**texts),
+            "texts": config.texts.with_paths(lambda path: absolute_location(path, folder)),
             "evaluation": evaluation,
             "rerank": _with_model_folder(config.rerank, folder),
         }

@@ -24,6 +24,7 @@ from nightfuse.internal.config.endpoints import ChatModel, Encoder, JudgeModel, 
 from nightfuse.internal.config.extensions import Extension, ExtensionName
 from nightfuse.internal.config.locations import Location, fill_in_night
 from nightfuse.internal.config.ranking import Fusion, ReadOptions, Weighting
+from nightfuse.internal.config.texts import Texts
 from nightfuse.internal.connections import TableConnections
 
 EngineName = Literal["spark", "local"]
@@ -192,19 +193,6 @@ class EvaluationSettings(Settings):
     """Hold a release if its nDCG is more than this below that of the release it replaces, or of the night before."""
 
 
-class TextPaths(Settings):
-    """Where the texts are. Each is a file, a folder or a glob, and may contain `{night}`."""
-
-    queries: Location | None = None
-    """The question of each query."""
-    corpus: Location | None = None
-    """The text of each document."""
-
-    def for_night(self, night: date) -> "TextPaths":
-        """Return the same locations with the night filled in."""
-        return TextPaths(**{name: fill_in_night(path, night) for name, path in self if path})
-
-
 class Retention(Settings):
     """What vacuum keeps."""
 
@@ -326,7 +314,7 @@ class Config(Settings):
     """What vacuum keeps."""
     spark: Spark = Spark()
     """How Spark is started."""
-    texts: TextPaths = TextPaths()
+    texts: Texts = Texts()
     """Where the questions and the corpus are."""
     evaluation: EvaluationSettings | None = None
     """The judgements with which every run is evaluated."""
@@ -360,7 +348,7 @@ class Config(Settings):
     def locations(self) -> list[str]:
         """The locations of the store, the dumps, the texts and the judgements."""
         dumps = [model.path for model in self.models.values()]
-        texts = [location for _, location in self.texts if location]
+        texts = [files.path for files in self.texts.configured]
         qrels = [self.evaluation.qrels] if self.evaluation else []
         return [self.store, *dumps, *texts, *qrels]
 

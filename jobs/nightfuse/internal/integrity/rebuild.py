@@ -15,6 +15,7 @@ from datetime import date
 
 from nightfuse.errors import DamagedError, DumpError, NightfuseError
 from nightfuse.internal.config.ranking import ReadOptions
+from nightfuse.internal.config.texts import TextFiles
 from nightfuse.internal.dumps.discovery.listing import DumpFile, list_dump
 from nightfuse.internal.engine.jobs import compaction
 from nightfuse.internal.format_1 import upgrading
@@ -145,9 +146,10 @@ def _rebuild_texts(store: Store, release: Manifest) -> Manifest:
     corpus = release.corpus
     question_files = [questions.file] if questions else []
     corpus_files = corpus.files if corpus else []
+    settings = release.texts.settings
     sources = TextSources(
-        questions=_find_source_if_damaged(store, release.night, release.texts.queries, questions, question_files),
-        corpus=_find_source_if_damaged(store, release.night, release.texts.corpus, corpus, corpus_files),
+        questions=_find_source_if_damaged(store, release.night, settings.queries, questions, question_files),
+        corpus=_find_source_if_damaged(store, release.night, settings.corpus, corpus, corpus_files),
         earlier=[corpus] if corpus else [],
     )
     engine = create_local_engine(decoded_bytes=0, job=f"texts {release.night}")
@@ -156,17 +158,17 @@ def _rebuild_texts(store: Store, release: Manifest) -> Manifest:
 
 
 def _find_source_if_damaged(
-    store: Store, night: date, location: str | None, stored: StoredT | None, stored_files: list[StoredFile]
+    store: Store, night: date, settings: TextFiles | None, stored: StoredT | None, stored_files: list[StoredFile]
 ) -> TextSource[StoredT] | None:
     """Return the source to store some texts from again, or None if their stored files are intact."""
     with suppress(DamagedError):
         store.require_intact(stored_files)
         return None
-    assert location and stored
-    source = TextSource[StoredT](location, texts.list_files_if_present(location), inherited=None)
+    assert settings and stored
+    source = TextSource[StoredT](settings, texts.list_files_if_present(settings.path), inherited=None)
     if source.content_digest != stored.content_digest:
         raise NightfuseError(
-            f"Its texts cannot be made again, since {location} is gone or has changed. "
+            f"Its texts cannot be made again, since {settings.path} is gone or has changed. "
             f"`nightfuse run --night {night} --republish` takes them as they are now."
         )
     return source

@@ -7,7 +7,7 @@ project's store.
 
 import json
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -15,9 +15,11 @@ from typing import Any
 from nightfuse.errors import DumpError
 from nightfuse.internal.config.ranking import Fusion, ReadOptions, Weighting
 from nightfuse.internal.config.schema import Config
+from nightfuse.internal.config.texts import TextFiles
 from nightfuse.internal.dumps.schema.raw_rows import ROW_NUMBER_COLUMN
 from nightfuse.internal.engine.scratch_store import ScratchDumps, compact_to_scratch
 from nightfuse.internal.fusion.kernel import FusionCounts
+from nightfuse.internal.operations.check_texts import TextReport, check_texts
 from nightfuse.internal.store import bucket_files
 from nightfuse.internal.store.lists import DumpSummary
 
@@ -59,12 +61,14 @@ class CheckResult:
         models: The names of all models that were checked.
         reports: A report for each model whose dump could be read.
         problems: The most serious problem of each model that has one. A dump that could be read may still have one.
+        texts: A report for each of `queries` and `corpus` that the config names.
     """
 
     queries: int
     models: list[str]
     reports: dict[str, DumpReport]
     problems: dict[str, DumpError]
+    texts: dict[str, TextReport]
 
 
 def check_dumps(
@@ -72,6 +76,7 @@ def check_dumps(
     on_progress: Callable[[int, int], None],
     allow_empty: bool = False,
     require_shared_hits: bool = True,
+    texts: Sequence[TextFiles] = (),
 ) -> CheckResult:
     """Read dumps, and report on each.
 
@@ -80,6 +85,7 @@ def check_dumps(
         on_progress: Is called with the number of steps done and the total number of steps.
         allow_empty: Whether a dump without hits is acceptable.
         require_shared_hits: Whether it is a problem if a dump has no hit in common with any other.
+        texts: The questions and the corpus to compare with the dumps.
 
     Returns:
         The reports and the problems. An invalid dump raises no error, so that one check shows all problems.
@@ -87,6 +93,7 @@ def check_dumps(
     with compact_to_scratch(dumps, on_progress) as scratch:
         counts = _count_queries_and_shared_hits(scratch)
         reports = {name: _build_report(scratch, name, dumps[name][1], counts) for name in scratch.lists}
+        text_reports: dict[str, TextReport] = {source.kind: check_texts(source, scratch) for source in texts}
 
     problems = dict(scratch.errors)
     for name, report in reports.items():
@@ -95,11 +102,11 @@ def check_dumps(
                 problems[name] = DumpError("It holds no hits.")
         elif require_shared_hits and report.shared_hits == 0:
             problems[name] = DumpError("It shares no hit with any other model. Do they use the same query and doc ids?")
-    return CheckResult(counts.queries_with_hits, list(dumps), reports, problems)
+    return CheckResult(counts.queries_with_hits, list(dumps), reports, problems, text_reports)
 
 
 def check_night(config: Config, night: date | None, on_progress: Callable[[int, int], None]) -> CheckResult:
-    """Check a night's dumps with the config's settings, by default tonight's.
+    """Check a night's dumps and texts with the config's settings, by default tonight's.
 
     Besides what `check_dumps` finds, this reports a dump that is incomplete or does not suit the fusion method.
     """
@@ -110,7 +117,11 @@ def check_night(config: Config, night: date | None, on_progress: Callable[[int, 
     dumps = {name: (model.path_for(run.night), model.read_options_for(run.night)) for name, model in run.models.items()}
     why_incomplete = {name: wait.describe_incomplete_dump(run, name) for name in run.models}
     result = check_dumps(
-        dumps, on_progress, allow_empty=run.audit.allow_empty, require_shared_hits=bool(run.audit.min_shared_hits)
+        dumps,
+        on_progress,
+        allow_empty=run.audit.allow_empty,
+        require_shared_hits=bool(run.audit.min_shared_hits),
+        texts=run.texts.configured,
     )
 
     for name, report in result.reports.items():

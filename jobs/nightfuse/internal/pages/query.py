@@ -8,7 +8,7 @@ id, a whole question or a few words. For words, the page lists the questions tha
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nightfuse.errors import DamagedError, NightfuseError, TransientError, UnknownQueryError
+from nightfuse.errors import AmbiguousQuestionError, DamagedError, NightfuseError, TransientError, UnknownQueryError
 from nightfuse.internal.config.loading import parse_night
 from nightfuse.internal.fusion.chunks import extract_document_id
 from nightfuse.internal.pages.pinned_project import PinnedProject
@@ -186,8 +186,7 @@ class _QuerySearcher:
             UnknownQueryError: No dump had the query, and either there are no questions to search or the search is the
                 id of one of them.
         """
-        ids_with_question = self._questions.find_query_ids(form.search) if self._questions else []
-        for query_id in [form.search, *ids_with_question]:
+        for query_id in [form.search, *self._find_query_with_question(form.search)]:
             try:
                 explanation = self._project.explain(query_id, form.doc_id, night=self._release_info, top_k=form.top)
             except UnknownQueryError:
@@ -202,6 +201,19 @@ class _QuerySearcher:
             raise UnknownQueryError(f"The query {form.search!r} is not in the night {self._release.night}.")
         matches = self._questions.search_by_words(form.search)
         return SearchResult(matches=matches[:_MAX_MATCHES].to_pylist(), match_count=len(matches))
+
+    def _find_query_with_question(self, question: str) -> list[str]:
+        """Return the id of the query for a question. An ambiguous one gives none, so its queries are listed."""
+
+        def read_hits(query_id: str) -> list[str] | None:
+            rankings = reading.open_rankings(self._project.snapshot, self._release)
+            return rankings.read_passage_ids([query_id]).get(query_id)
+
+        try:
+            query_id = self._questions.find_query_id(question, read_hits) if self._questions else None
+        except AmbiguousQuestionError:
+            return []
+        return [] if query_id is None else [query_id]
 
     def _add_texts_and_grades(self, explanation: QueryExplanation) -> list[ExplainedHit]:
         text_by_id = self._read_texts(explanation.documents)

@@ -19,6 +19,7 @@ from nightfuse import reader
 from nightfuse.errors import NightfuseError, TransientError, UnknownQueryError
 from nightfuse.internal.config.endpoints import ModelEndpoint, Rerank
 from nightfuse.internal.config.schema import Config
+from nightfuse.internal.config.texts import CorpusFiles
 from nightfuse.internal.rag.search import search_corpus
 from nightfuse.internal.rag.vector_cache import Progress
 from nightfuse.internal.rerank import scoring
@@ -78,19 +79,19 @@ def answer_question(config: Config, question: str, max_passages: int, progress: 
         raise NightfuseError("The question is empty.")
     snapshot = Snapshot(open_store(config))
     live_night = snapshot.live_night
-    corpus_location = config.texts.for_night(live_night or config.schedule.night_at(now())).corpus
-    if corpus_location is None:
+    corpus_files = config.texts.for_night(live_night or config.schedule.night_at(now())).corpus
+    if corpus_files is None:
         raise NightfuseError("`ask` needs the passages' texts. Name them as `texts.corpus` in the config.")
 
     passages = None
     if live_night:
-        passages = _read_published_passages(config, live_night, corpus_location, question, max_passages)
+        passages = _read_published_passages(config, live_night, corpus_files, question, max_passages)
     if passages is not None:
         source = f"the published night {live_night}"
     else:
         source = "a live search"
         block_filter = snapshot.block_list.build_filter(config.fusion.document)
-        passages = _search_passages(config, corpus_location, question, block_filter, progress)[:max_passages]
+        passages = _search_passages(config, corpus_files, question, block_filter, progress)[:max_passages]
 
     if not (config.ask and passages):
         return Answer(question, answer=None, passages=passages, cited=[], source=source)
@@ -99,13 +100,13 @@ def answer_question(config: Config, question: str, max_passages: int, progress: 
 
 
 def _read_published_passages(
-    config: Config, night: date, corpus_location: str, question: str, top_k: int
+    config: Config, night: date, corpus_files: CorpusFiles, question: str, top_k: int
 ) -> list[Hit] | None:
     """Return a night's hits for a question, or None if its release does not have the question or a hit's text."""
     night_reader = reader.open(config.store, night)
     if not night_reader.manifest.corpus:
         # This release has no stored texts, so they are read from the user's corpus.
-        night_reader = reader.open(config.store, night, corpus_location)
+        night_reader = reader.open(config.store, night, corpus_files.path)
     try:
         if night_reader.manifest.texts.queries:
             query_id = night_reader.query_id_of(question)
@@ -121,10 +122,10 @@ def _read_published_passages(
 
 
 def _search_passages(
-    config: Config, corpus_location: str, question: str, block_filter: BlockFilter, progress: Progress
+    config: Config, corpus_files: CorpusFiles, question: str, block_filter: BlockFilter, progress: Progress
 ) -> list[Hit]:
     """Search the corpus with each fused model that has an encoder, and then fuse and rerank the lists."""
-    corpus = text_files.read_texts_by_id(corpus_location)
+    corpus = text_files.read_texts_by_id(corpus_files)
     fused_models = {name: model for name, model in config.models.items() if model.weight}
     lists = {}
     for name, model in fused_models.items():

@@ -19,6 +19,7 @@ from nightfuse.errors import NightfuseError
 from nightfuse.internal import files
 from nightfuse.internal.config.endpoints import Encoder
 from nightfuse.internal.config.schema import Config
+from nightfuse.internal.config.texts import CorpusFiles
 from nightfuse.internal.dumps.discovery.listing import list_dump
 from nightfuse.internal.models.embeddings import LocalEmbedder
 from nightfuse.internal.rag import chunking
@@ -77,22 +78,22 @@ def retrieve_dumps(
         raise NightfuseError(f"There is no file or folder at {source}.")
     if source and chunking.holds_documents(source):
         fits = partial(_fits_local_models, list(encoders.values()))
-        corpus = chunking.chunk_documents(source, chunk_size, overlap, locations.queries, fits)
+        corpus = chunking.chunk_documents(source, chunk_size, overlap, locations.queries.path, fits)
         block_list = Snapshot(open_store(config)).block_list
         corpus = chunking.drop_recut_blocked_pages(corpus, (block.doc_id for block in block_list.active))
         is_corpus_in_place = False
     else:
         # A ready-made corpus is not cut, because its judgements refer to its own ids.
-        corpus_source = _locate_corpus_file(source) if source else locations.corpus
-        corpus = text_files.read_texts_by_id(corpus_source)
-        is_corpus_in_place = corpus_source == locations.corpus
+        corpus_source = CorpusFiles.at(_locate_corpus_file(source)) if source else locations.corpus
+        is_corpus_in_place = corpus_source.path == locations.corpus.path
+        corpus = text_files.read_texts_by_id(locations.corpus if is_corpus_in_place else corpus_source)
     if not is_corpus_in_place:
         _require_own_corpus_file(locations.corpus)
-        outputs[locations.corpus] = _serialize_corpus(corpus)
+        outputs[locations.corpus.path] = _serialize_corpus(corpus)
     if not questions:
-        raise NightfuseError(f"{locations.queries} holds no text.")
+        raise NightfuseError(f"{locations.queries.path} holds no text.")
     if not corpus:
-        raise NightfuseError(f"{locations.corpus} holds no text.")
+        raise NightfuseError(f"{locations.corpus.path} holds no text.")
 
     log.info("Searching %s passages for %s queries.", f"{len(corpus):,}", f"{len(questions):,}")
     for name, encoder in encoders.items():
@@ -120,8 +121,11 @@ def _require_own_dump_folder(model_name: str, path: str) -> None:
             )
 
 
-def _require_own_corpus_file(location: str) -> None:
+def _require_own_corpus_file(corpus: CorpusFiles) -> None:
     """Raise unless the corpus can be written to this location without overwriting a file of the user's."""
+    location = corpus.path
+    if corpus.read_settings:
+        raise NightfuseError("`retrieve` writes the corpus itself, so `texts.corpus` takes no `columns` or `format`.")
     if not location.endswith(".jsonl"):
         raise NightfuseError("`retrieve` writes the corpus as JSON Lines, so `texts.corpus` must end in .jsonl.")
     if not files.exists(location):

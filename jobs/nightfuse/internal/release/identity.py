@@ -132,8 +132,8 @@ def identify_release(run: Run, input_lists: Mapping[str, CompactedLists]) -> Rel
     if run.rerank:
         rerank_settings = run.rerank.model_dump(include={"method", "model", "endpoint", "top_n", "keep"})
         # A reranker reads the questions and the corpus, so these then decide the rankings too.
-        files_of_texts = [text_files.find_text_files(path) for _, path in run.texts]
-        text_digests = [text_files.hash_text_files(tuple(files)) for files in files_of_texts]
+        files_of_texts = [text_files.find_text_files(source.path) for source in run.texts.configured]
+        text_digests = list(map(text_files.compute_content_digest, run.texts.configured, files_of_texts))
         rerank_inputs = [run.rerank.identity, text_digests, run.rerank.method_info.version]
         text_fingerprints = [compute_fingerprint(files) for files in files_of_texts]
     ranking_id = digest([run.night, weightings, fusion_settings, rerank_settings, dumps, KERNEL_VERSION, rerank_inputs])

@@ -9,6 +9,7 @@ from functools import cached_property
 import pyarrow as pa
 
 from nightfuse.errors import NightfuseError
+from nightfuse.internal.config.texts import CorpusFiles
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.texts import text_files
@@ -39,17 +40,17 @@ class ReleaseTexts:
         """The release's questions, or None if it has none."""
         if self._release.questions:
             return QuestionIndex.load(self._store, self._release.questions.file)
-        location = self._release.texts.queries
-        return QuestionIndex.from_mapping(text_files.read_texts_by_id(location)) if location else None
+        files = self._release.texts.settings.queries
+        return QuestionIndex.from_mapping(text_files.read_texts_by_id(files)) if files else None
 
     @cached_property
     def passages(self) -> StoredTextReader | CorpusFile:
         """The texts by document or chunk id. Without a corpus, asking for them raises a NightfuseError."""
         if self._release.corpus and not self._corpus:
             return StoredTextReader(self._store, self._release.corpus)
-        location = self._corpus or self._release.texts.corpus
-        if location:
-            return CorpusFile(location)
+        files = CorpusFiles.at(self._corpus) if self._corpus else self._release.texts.settings.corpus
+        if files:
+            return CorpusFile(files)
         raise NightfuseError(
             "This release names no corpus. Set `texts.corpus` and run the night again, or in Python give one: "
             "nightfuse.open(store, corpus=PATH)."

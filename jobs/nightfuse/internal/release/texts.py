@@ -18,6 +18,7 @@ from functools import lru_cache
 from typing import Generic, TypeVar
 
 from nightfuse.errors import NightfuseError, TransientError
+from nightfuse.internal.config.texts import TextFiles
 from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.engine.jobs.store_texts import StoreTextsJob
 from nightfuse.internal.engine.protocol import Engine
@@ -39,19 +40,26 @@ class TextSource(Generic[StoredT]):
     """Where a release's questions, or its corpus, come from.
 
     Attributes:
-        location: The path that the config gives.
+        settings: The path that the config gives, and how the files are read.
         files: The files that were at that path when the source was chosen. The list is empty if they are gone.
         inherited: The stored texts that take precedence over the files, if any.
     """
 
-    location: str
+    settings: TextFiles
     files: list[DumpFile]
     inherited: StoredT | None
 
     @property
+    def location(self) -> str:
+        """The path that the config gives."""
+        return self.settings.path
+
+    @property
     def content_digest(self) -> str:
         """A digest of the texts. Unless they are inherited, this hashes the files."""
-        return self.inherited.content_digest if self.inherited else text_files.hash_text_files(tuple(self.files))
+        if self.inherited:
+            return self.inherited.content_digest
+        return text_files.compute_content_digest(self.settings, self.files)
 
 
 @dataclass(frozen=True)
@@ -98,9 +106,9 @@ def choose_text_sources(run: Run, snapshot: Snapshot, dump_digests: Mapping[str,
     # A reranker reads the files, and the stored texts have to be the ones that it has seen.
     prefers_inherited = is_past_night and has_same_dumps and not (run.republish or run.rerank)
 
-    # Texts that came from another path are never inherited.
-    stored_questions = current.questions if current and current.texts.queries == run.texts.queries else None
-    stored_corpus = current.corpus if current and current.texts.corpus == run.texts.corpus else None
+    # Texts that came from another path, or were read with other settings, are never inherited.
+    stored_questions = current.questions if current and current.texts.settings.queries == run.texts.queries else None
+    stored_corpus = current.corpus if current and current.texts.settings.corpus == run.texts.corpus else None
     return TextSources(
         earlier=_find_nearby_corpora(snapshot, run, current),
         questions=_choose_source(run.texts.queries, stored_questions, prefers_inherited),
@@ -118,7 +126,7 @@ def load_questions(store: Store, source: TextSource[StoredQuestions] | None) -> 
         return None
     if source.inherited:
         return QuestionIndex.load(store, source.inherited.file)
-    return _read_questions(source.location, tuple(source.files))
+    return _read_questions(source.settings, tuple(source.files))
 
 
 def store_texts(
@@ -144,7 +152,7 @@ def store_texts(
     corpus = None
     unchanged_ids: list[str] = []
     if sources.corpus:
-        job = StoreTextsJob(store, sources.corpus.location, sources.earlier, sources.corpus.inherited, watched)
+        job = StoreTextsJob(store, sources.corpus.settings, sources.earlier, sources.corpus.inherited, watched)
         corpus, unchanged_ids = job.run(engine, draft, sources.corpus.files, sources.corpus.content_digest)
         if corpus.lacking:
             message = "%s has no text for %s of the hits' documents, such as %r"
@@ -163,10 +171,11 @@ def add_missing_texts(release: DraftT, store: Store, engine: Engine) -> DraftT:
 
     The new texts come from the corpus as it is now. The texts that the release has already stay as they are.
     """
-    location = release.texts.corpus
-    if not (release.corpus and location):
+    settings = release.texts.settings.corpus
+    if not (release.corpus and settings):
         return release
-    job = StoreTextsJob(store, location, [release.corpus], release.corpus)
+    location = settings.path
+    job = StoreTextsJob(store, settings, [release.corpus], release.corpus)
     corpus, _ = job.run(engine, release, list_files_if_present(location), release.corpus.content_digest)
     newly_missing = corpus.lacking - release.corpus.lacking
     if newly_missing > 0:
@@ -185,11 +194,13 @@ def list_files_if_present(location: str) -> list[DumpFile]:
         return []
 
 
-def _choose_source(location: str | None, stored: StoredT | None, prefers_inherited: bool) -> TextSource[StoredT] | None:
-    if not location:
+def _choose_source(
+    settings: TextFiles | None, stored: StoredT | None, prefers_inherited: bool
+) -> TextSource[StoredT] | None:
+    if not settings:
         return None
-    files = list_files_if_present(location)
-    return TextSource(location, files, inherited=stored if prefers_inherited or not files else None)
+    files = list_files_if_present(settings.path)
+    return TextSource(settings, files, inherited=stored if prefers_inherited or not files else None)
 
 
 def _find_nearby_corpora(snapshot: Snapshot, run: Run, current: Manifest | None) -> list[StoredCorpus]:
@@ -205,11 +216,11 @@ def _store_questions(store: Store, source: TextSource[StoredQuestions]) -> Store
     if source.inherited:
         return source.inherited
     content_digest = source.content_digest
-    index = _read_questions(source.location, tuple(source.files))
+    index = _read_questions(source.settings, tuple(source.files))
     return StoredQuestions(content_digest=content_digest, file=index.save(store))
 
 
 @lru_cache(maxsize=1)
-def _read_questions(location: str, files: tuple[DumpFile, ...]) -> QuestionIndex:
+def _read_questions(settings: TextFiles, files: tuple[DumpFile, ...]) -> QuestionIndex:
     """Read the questions once for both the audit and the store. `files` only tells the cache when they change."""
-    return QuestionIndex.from_mapping(text_files.read_texts_by_id(location))
+    return QuestionIndex.from_mapping(text_files.read_texts_by_id(settings))

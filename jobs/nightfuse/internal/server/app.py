@@ -33,7 +33,7 @@ with needs_extra("serve"):
 log = logging.getLogger("nightfuse.serve")
 
 _ERROR_DESCRIPTIONS = {
-    404: "The release does not have this query or question.",
+    404: "The release does not have this query or question, or the question is ambiguous.",
     413: f"The body is larger than {messages.MAX_BODY_BYTES:,} bytes.",
     422: "The request is malformed or over a limit.",
     503: "Nothing is published, or a file that the reply needs cannot be read.",

@@ -100,7 +100,7 @@ class LookupRequest(_Request):
     query_id: str | None = Field(default=None, description="The query's id. Give either this or `question`.")
     question: str | None = Field(
         default=None,
-        description="The query's question. The match ignores case, spacing, closing punctuation and character width.",
+        description="The query's question. Spacing, closing punctuation and the case of ordinary words are ignored.",
     )
     k: HitCount = 10
     texts: WithTexts = False
@@ -220,7 +220,9 @@ class Rankings(_Reply):
     """Several queries' fused rankings."""
 
     results: dict[str, list[Hit]] = Field(description="The hits, best first, under each id or question as it was sent.")
-    unknown: list[str] = Field(description="The ids or questions that the release does not have.")
+    unknown: list[str] = Field(
+        description="The ids or questions that the release does not have, and ambiguous questions."
+    )
 
 
 class Health(_Reply):

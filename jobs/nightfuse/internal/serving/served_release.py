@@ -16,6 +16,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 import pyarrow as pa
 
 from nightfuse.errors import DamagedError, NightfuseError, TransientError, UnknownQueryError
+from nightfuse.internal.config.base import MAX_RANK
 from nightfuse.internal.config.ranking import require_known_models
 from nightfuse.internal.release.text_reader import ReleaseTexts
 from nightfuse.internal.serving.hit import Hit, hits_from_rows
@@ -148,15 +149,10 @@ class ServedRelease:
         questions = self._texts.questions
         if questions is None:
             raise UnknownQueryError("This release has no questions. Ask by query id, or set `texts.queries`.")
-        query_ids = questions.find_query_ids(question) if isinstance(question, str) else []
-        if not query_ids:
+        query_id = questions.find_query_id(question, self._read_passage_ids) if isinstance(question, str) else None
+        if query_id is None:
             raise UnknownQueryError(f"The question {question!r} is not in the night {self.manifest.night}.")
-        if len(query_ids) > 1:
-            # Several queries have this question, so the first one that was in the night's dumps is preferred.
-            known_ids = list(self._look_up(query_ids, k=1, with_texts=False))
-            if known_ids:
-                return known_ids[0]
-        return query_ids[0]
+        return query_id
 
     @translate_storage_errors
     def fuse(self, rankings: Mapping[str, Any], k: int, **fusion_changes: Any) -> list[Hit]:
@@ -178,6 +174,10 @@ class ServedRelease:
         }
         directions = live.choose_score_directions(rankings, nightly_directions)
         return live.fuse_rankings(rankings, manifest.weightings, settings, directions, self._blocked)
+
+    def _read_passage_ids(self, query_id: str) -> list[str] | None:
+        hits = self._look_up([query_id], MAX_RANK, with_texts=False).get(query_id)
+        return None if hits is None else [hit.passage_id for hit in hits]
 
     def _look_up(self, query_ids: Iterable[Any], k: int, with_texts: bool) -> dict[Any, list[Hit]]:
         """Return the best hits of each known query, under its id as it was given."""

@@ -94,7 +94,7 @@ def _require_enough_texts(run: Run, job: RerankJob, queries_without_text: list[s
         raise NightfuseError(
             f"{len(queries_without_text):,} queries, such as {queries_without_text[0]!r}, are missing their question "
             f"or the text of a hit; {_describe_failure_limit(job)}. "
-            f"Check that {run.texts.queries} and {run.texts.corpus} use the dumps' ids."
+            f"Check that {' and '.join(files.path for files in run.texts.configured)} use the dumps' ids."
         )
 
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Self
 from uuid import uuid4
 
 from nightfuse.internal.config.ranking import Fusion, Weighting
+from nightfuse.internal.config.texts import Texts
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.records import Record, StoredFile, StoredSettings, stored_as
 
@@ -72,16 +73,35 @@ class StoredWeighting(StoredSettings):
     normalize: str | None
 
 
-class StoredTextPaths(StoredSettings):
+class StoredTextPaths(Record):
     """Where the config said that a release's texts are.
 
     Attributes:
         queries: The path or URL of the questions (the queries' texts), or None if the config named none.
         corpus: The path or URL of the documents' texts, or None if the config named none.
+        read_settings: Any `columns` and `format` that the config declared, under `queries` or `corpus`.
     """
 
     queries: str | None
     corpus: str | None
+    read_settings: dict[str, dict[str, Any]] = {}
+
+    @classmethod
+    def from_settings(cls, texts: Texts) -> Self:
+        """Return a copy of the config's section `texts` that can be stored."""
+        return cls(
+            queries=texts.queries.path if texts.queries else None,
+            corpus=texts.corpus.path if texts.corpus else None,
+            read_settings={files.kind: files.read_settings for files in texts.configured if files.read_settings},
+        )
+
+    @property
+    def settings(self) -> Texts:
+        """The config's section `texts`, as it was for this release."""
+        paths = {"queries": self.queries, "corpus": self.corpus}
+        # The paths are put in afterwards. Their night is filled in, so a brace in them is no placeholder to validate.
+        sections = {kind: {"path": kind, **self.read_settings.get(kind, {})} for kind, path in paths.items() if path}
+        return Texts.parse(sections, "The release's texts").with_paths(lambda kind: str(paths[kind]))
 
 
 class StoredQuestions(Record):

@@ -16,7 +16,8 @@ from nightfuse.internal.config.audit import Audit
 from nightfuse.internal.config.endpoints import Rerank
 from nightfuse.internal.config.extensions import Extension, locate_extensions
 from nightfuse.internal.config.ranking import Fusion
-from nightfuse.internal.config.schema import Config, EngineName, EvaluationSettings, Model, Retention, TextPaths
+from nightfuse.internal.config.schema import Config, EngineName, EvaluationSettings, Model, Retention
+from nightfuse.internal.config.texts import Texts
 from nightfuse.internal.store.folder import R, RecordFile
 from nightfuse.internal.store.records import Record, stored_as
 from nightfuse.internal.store.store import Store
@@ -69,7 +70,7 @@ class Run(Record):
     fusion: Fusion
     audit: Audit
     retention: Retention
-    texts: TextPaths
+    texts: Texts
     evaluation: EvaluationSettings | None
     rerank: Rerank | None
     budget_name: Annotated[str, stored_as("budget")]
@@ -117,7 +118,7 @@ class Run(Record):
             config: The config, as it was loaded on this machine.
             folder: The folder that it was loaded from.
         """
-        configured = {path for _, path in config.texts.for_night(self.night)}
+        configured = {files.path for files in config.texts.for_night(self.night).configured}
         if config.evaluation:
             configured.add(config.evaluation.qrels)
 
@@ -125,7 +126,7 @@ class Run(Record):
             moved = os.path.normpath(os.path.join(folder, os.path.relpath(path, self.config_folder)))
             return moved if moved in configured else path
 
-        texts = TextPaths(**{name: find_own_copy(path) for name, path in self.texts if path})
+        texts = self.texts.with_paths(find_own_copy)
         evaluation = self.evaluation
         if evaluation:
             evaluation = evaluation.model_copy(update={"qrels": find_own_copy(evaluation.qrels)})

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from nightfuse.extensions import FilteredRelease
 from nightfuse.internal.release.text_reader import ReleaseTexts
+from nightfuse.internal.store.lookup import KnownQueries
 from nightfuse.internal.store.manifest import Draft, Manifest
 from nightfuse.internal.store.other_writers import NightInTable
 from nightfuse.internal.store.table import Snapshot
@@ -26,12 +27,20 @@ class FilteredRankings:
     def __init__(self, snapshot: Snapshot, release: Draft) -> None:
         self._unfiltered = NightInTable(snapshot, release.night).open_unfiltered_rankings(release)
         self._blocked = snapshot.block_list.filter_for(release)
+        self._passage_column = release.fusion.passage_column
         self.table_version = self._unfiltered.table_version
+        self._known_queries = KnownQueries(snapshot.store, release, self.table_version is not None)
 
     def get(self, query_ids: Iterable[str]) -> dict[str, pa.RecordBatch]:
         """Return the rows, without `query_id`, of each query that has stored hits. All of those may be blocked."""
         rankings = self._unfiltered.get(query_ids)
         return {query_id: self._blocked.remove_blocked(rows) for query_id, rows in rankings.items()}
+
+    def read_passage_ids(self, query_ids: list[str]) -> dict[str, list[str]]:
+        """Return the ids of each query's hits in their order, leaving out the queries that no dump had."""
+        hits = {query_id: rows[self._passage_column].to_pylist() for query_id, rows in self.get(query_ids).items()}
+        ids_without_hits = self._known_queries.find_known(set(query_ids) - hits.keys())
+        return hits | {query_id: [] for query_id in ids_without_hits}
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Return all rows, in batches of whole rankings. No batch is empty."""
@@ -73,7 +82,8 @@ def open_release(snapshot: Snapshot, release: Manifest, rankings: FilteredRankin
 
     def read_questions() -> Iterator[pa.RecordBatch]:
         if texts.questions:
-            yield texts.questions.rows.select(["query_id", "question"]).rename_columns(["id", "question"])
+            rows = texts.questions.select_unambiguous(rankings.read_passage_ids)
+            yield rows.select(["query_id", "question"]).rename_columns(["id", "question"])
 
     return FilteredRelease(release.night, release.release_id, release.degraded, read_hits, read_texts, read_questions)
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from tempfile import TemporaryFile
 
+from nightfuse.internal.config.texts import CorpusFiles
 from nightfuse.internal.texts import text_files
 
 _TEXTS_PER_BATCH = 10_000
@@ -20,20 +21,20 @@ class CorpusFile:
     The corpus is read once and copied to a temporary file, so that only the ids and their offsets stay in memory.
 
     Args:
-        location: The corpus's file, folder or glob.
+        corpus: The corpus's files.
 
     Raises:
         NightfuseError: The corpus is missing or invalid, or has two different texts for one id.
     """
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, corpus: CorpusFiles) -> None:
         # The file has to stay open for as long as this object lives.
         self._file = TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._offset_and_size_by_id: dict[str, tuple[int, int]] = {}
-        for file in text_files.find_text_files(location):
-            for doc_id, text in text_files.read_text_file(file):
-                self._add_text(doc_id, text, location)
+        for file in text_files.find_text_files(corpus.path):
+            for doc_id, text in text_files.read_text_file(corpus, file):
+                self._add_text(doc_id, text, corpus.path)
         self._file.flush()
 
     def get(self, ids: Iterable[str]) -> dict[str, str]:

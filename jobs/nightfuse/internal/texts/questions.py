@@ -1,55 +1,35 @@
 """Finds the query that a question belongs to, even if the question is typed a little differently.
 
 A question is the text of a query. A release (one published version of a night's rankings) stores a `QuestionIndex`, so
-that a ranking can be looked up by its question. Questions are compared in their *folded* form, which ignores case, the
-width of characters, spacing and closing punctuation. Releases store that form, so `fold_question` must never change, or
-their questions would not be found.
+that a ranking can be looked up by its question. The index is sorted by the questions' *folded* form, and
+`question_matching` decides which of the questions with that form really are the same.
 """
 
-import re
-import unicodedata
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nightfuse.errors import AmbiguousQuestionError
 from nightfuse.internal.arrays import SortedStringIndex, deserialize_batch, serialize_batch
 from nightfuse.internal.store.records import StoredFile
 from nightfuse.internal.store.store import Store
+from nightfuse.internal.texts.question_matching import FOLDED_VARIANTS, fold_question, is_same_question
 from nightfuse.internal.texts.text_files import collapse_whitespace
+
+# A function that returns the ids of a query's hits in their order, or None if the night's dumps did not have the query.
+HitsReader = Callable[[str], list[str] | None]
 
 _SCHEMA = pa.schema({"folded": pa.string(), "query_id": pa.string(), "question": pa.string()})
 
-_FULL_OR_HALF_WIDTH = re.compile("[\uff00-\uffef]+")
-# Chinese and Japanese are written without spaces, so a space beside one of their characters means nothing. Neither
-# does a space before punctuation.
-_UNSPACED_SCRIPT = "[\u3001-\u30ff\u3400-\u9fff]"
-_MEANINGLESS_SPACE = re.compile(f" (?={_UNSPACED_SCRIPT}|[,;:?!])|(?<={_UNSPACED_SCRIPT}) ")
-# The escapes are the ellipsis, the Chinese comma and full stop, the Arabic question mark and full stop, and the danda.
-_CLOSING_PUNCTUATION = " .?!,;:\u2026\u3001\u3002\u061f\u06d4\u0964"
-# The escapes are the inverted question mark and exclamation mark of Spanish.
-_OPENING_PUNCTUATION = " \u00bf\u00a1"
 _COMBINING_ACCENT = "[\u0300-\u036f]"
 
 # Each word of a search costs a pass over the questions, so further words are ignored.
 _MAX_SEARCH_WORDS = 20
-
-
-def fold_question(question: str) -> str:
-    """Return a question without its differences in case, character width, spacing and closing punctuation.
-
-    Other symbols are kept, so `C#` stays different from `C`. A question of nothing but punctuation keeps it.
-
-    Example:
-        >>> fold_question("  What is  C# ?")
-        'what is c#'
-    """
-    # NFKC is applied only to the width variants, because on the whole text it would also turn "10²" into "102".
-    text = _FULL_OR_HALF_WIDTH.sub(lambda match: unicodedata.normalize("NFKC", match[0]), question)
-    text = unicodedata.normalize("NFC", text.casefold())
-    text = _MEANINGLESS_SPACE.sub("", collapse_whitespace(text))
-    return text.rstrip(_CLOSING_PUNCTUATION).lstrip(_OPENING_PUNCTUATION) or text
+# This bounds the memory that comparing the hits of repeated questions takes.
+_QUESTIONS_PER_READ = 10_000
 
 
 class QuestionIndex:
@@ -60,8 +40,8 @@ class QuestionIndex:
 
     Example:
         >>> index = QuestionIndex.from_mapping({"q1": "How do I reset it?", "q2": "Where is my invoice?"})
-        >>> index.find_query_ids("how do i RESET it")
-        ['q1']
+        >>> index.find_query_id("how do i RESET it", read_hits={"q1": ["d7"]}.get)
+        'q1'
         >>> index.search_by_words("invoice where")["query_id"].to_pylist()
         ['q2']
     """
@@ -81,7 +61,7 @@ class QuestionIndex:
     def load(cls, store: Store, file: StoredFile) -> "QuestionIndex":
         """Read an index that `save` wrote."""
         with store.open(file, whole=True) as opened:
-            return cls(deserialize_batch(opened))
+            return cls(_fold_variants(deserialize_batch(opened)))
 
     def save(self, store: Store) -> StoredFile:
         """Write the index to the store, and return its file. Releases with the same questions share that file."""
@@ -92,22 +72,75 @@ class QuestionIndex:
         """The questions as they were written, by query id."""
         return dict(zip(self.rows["query_id"].to_pylist(), self.rows["question"].to_pylist(), strict=True))
 
-    def find_query_ids(self, question: str) -> list[str]:
-        """Return the ids of the queries whose question has the same folded form as `question`.
-
-        Questions that equal `question` apart from spacing come first, and the others follow in the order of their file.
-        """
+    def _find_matches(self, question: str) -> tuple[list[str], list[str]]:
+        """Return the ids of the queries whose question is this one apart from spacing, and of the other matches."""
         folded = fold_question(question)
         position = self._folded_index.find_position(folded) if folded else None
         if position is None:
-            return []
+            return [], []
         matches = []
         while position < len(self.rows) and self.rows["folded"][position].as_py() == folded:
             matches += self.rows[position : position + 1].to_pylist()
             position += 1
         as_typed = collapse_whitespace(question)
-        matches.sort(key=lambda row: collapse_whitespace(row["question"]) != as_typed)
-        return [row["query_id"] for row in matches]
+        exact_ids = []
+        other_ids = []
+        for row in matches:
+            if collapse_whitespace(row["question"]) == as_typed:
+                exact_ids.append(row["query_id"])
+            elif is_same_question(question, row["question"]):
+                other_ids.append(row["query_id"])
+        return exact_ids, other_ids
+
+    def find_query_id(self, question: str, read_hits: HitsReader) -> str | None:
+        """Return the id of the query that answers a question, or None if no query has the question.
+
+        A question that is typed exactly as it was stored, apart from spacing, takes precedence over other matches.
+
+        Args:
+            question: The question as it was typed.
+            read_hits: Gives a query's hits. It is called only if several queries have the question.
+
+        Raises:
+            AmbiguousQuestionError: The queries that match best have different hits.
+        """
+        exact_ids, other_ids = self._find_matches(question)
+        if len(exact_ids) + len(other_ids) <= 1:
+            return next(iter(exact_ids + other_ids), None)
+        for query_ids in (exact_ids, other_ids):
+            query_id = _choose_query_id(question, query_ids, read_hits)
+            if query_id is not None:
+                return query_id
+        return (exact_ids + other_ids)[0]
+
+    def select_unambiguous(self, read_many_hits: Callable[[list[str]], dict[str, list[str]]]) -> pa.RecordBatch:
+        """Return the rows for a system that looks a question up by its exact text, such as PostgreSQL.
+
+        Each text then leads to one query. An ambiguous question is left out, and so is not found there.
+
+        Args:
+            read_many_hits: Gives the hits of several queries, as a `HitsReader` does for one.
+        """
+        repeats = self._group_repeated_questions()
+        dropped_ids = {query_id for group in repeats for query_id in group}
+        for start in range(0, len(repeats), _QUESTIONS_PER_READ):
+            groups = repeats[start : start + _QUESTIONS_PER_READ]
+            hits_by_id = read_many_hits([query_id for group in groups for query_id in group])
+            for group in groups:
+                known_ids = [query_id for query_id in group if query_id in hits_by_id]
+                if all(hits_by_id[query_id] == hits_by_id[known_ids[0]] for query_id in known_ids):
+                    first_id_by_text = {group[query_id]: query_id for query_id in reversed(known_ids)}
+                    dropped_ids.difference_update(first_id_by_text.values())
+        return self.rows.filter(pc.invert(pc.is_in(self.rows["query_id"], pa.array(dropped_ids, pa.string()))))
+
+    def _group_repeated_questions(self) -> list[dict[str, str]]:
+        """Return the questions by id of each group of queries whose questions are equal apart from spacing."""
+        counts = self.rows["folded"].value_counts()
+        repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+        groups: dict[str, dict[str, str]] = defaultdict(dict)
+        for row in self.rows.filter(pc.is_in(self.rows["folded"], repeated)).to_pylist():
+            groups[collapse_whitespace(row["question"])][row["query_id"]] = row["question"]
+        return [group for group in groups.values() if len(group) > 1]
 
     def search_by_words(self, words: str) -> pa.RecordBatch:
         """Return the rows that have each of these words somewhere in the question or the id.
@@ -121,6 +154,38 @@ class QuestionIndex:
             is_in_id = pc.match_substring(rows["query_id"], word, ignore_case=True)
             rows = rows.filter(pc.or_(is_in_question, is_in_id))
         return rows
+
+
+def _choose_query_id(question: str, query_ids: list[str], read_hits: HitsReader) -> str | None:
+    """Return the first of a question's queries that was in the night's dumps, or None if none was.
+
+    Raises:
+        AmbiguousQuestionError: Two of the queries have different hits. The message leaves out their ids, which may be
+            another customer's.
+    """
+    first_id = first_hits = None
+    for query_id in query_ids:
+        hits = read_hits(query_id)
+        if hits is None:
+            continue
+        if first_id is None:
+            first_id, first_hits = query_id, hits
+        elif hits != first_hits:
+            raise AmbiguousQuestionError(
+                f"The question {question!r} is ambiguous, because several queries have it and their hits differ. "
+                "Ask by query id."
+            )
+    return first_id
+
+
+def _fold_variants(rows: pa.RecordBatch) -> pa.RecordBatch:
+    """Bring the folded questions up to date in an index that version 0.2.0 wrote, without `FOLDED_VARIANTS`."""
+    folded = rows["folded"]
+    if not pc.any(pc.match_substring_regex(folded, "|".join(FOLDED_VARIANTS))).as_py():
+        return rows
+    for variant, plain in FOLDED_VARIANTS.items():
+        folded = pc.replace_substring(folded, variant, plain)
+    return rows.set_column(0, "folded", folded).sort_by("folded")
 
 
 def _remove_accents(texts: pa.Array) -> pa.Array:

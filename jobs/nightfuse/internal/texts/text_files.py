@@ -1,44 +1,46 @@
 """Reads the user's files of questions and documents, which the config names as `texts.queries` and `texts.corpus`.
 
-A file has one of three forms:
-
-- A table with an id, a text and an optional title. It is read by `dumps.formats`, so it may be JSON Lines, JSON, CSV,
-Parquet, Feather or ORC.
-- A `.tsv` file with an id, a tab and a text on each line.
-- Any other text file, with one question on each line. Such a question is its own id.
+The files go through the same format readers as dumps (`dumps.formats`). This module checks the rows that those return.
 """
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, ClassVar, Literal
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from xxhash import xxh3_64
 
 from nightfuse.errors import DumpError, NightfuseError, errors_about
 from nightfuse.internal import files
-from nightfuse.internal.config.ranking import ReadOptions
+from nightfuse.internal.config.texts import TextFiles
 from nightfuse.internal.dumps.discovery.listing import DumpFile, list_dump
 from nightfuse.internal.dumps.formats import file_reader
-from nightfuse.internal.dumps.formats.detect import detect_binary_format
-from nightfuse.internal.dumps.formats.source import SourceFile
-from nightfuse.internal.dumps.schema import conversion, name_rules
-from nightfuse.internal.dumps.schema.conversion import WHITESPACE
+from nightfuse.internal.dumps.schema import conversion
 from nightfuse.internal.dumps.schema.raw_rows import RawRows
-from nightfuse.internal.dumps.schema.value_heuristics import cast_to_strings
+from nightfuse.internal.dumps.schema.text_columns import TextReadOptions, choose_ids
 from nightfuse.internal.store.records import digest
 
 _HASH_CHUNK_BYTES = 8 << 20
 
 
-class _TextReadOptions(ReadOptions):
-    """Read options that make the dump readers look for the columns of texts, and not for those of hits."""
+class TextBatch(NamedTuple):
+    """Some rows of a file of texts.
 
-    content_kind: ClassVar[Literal["texts"]] = "texts"
+    Attributes:
+        format: The name of the file's format.
+        columns: The file's column for each of `id`, `text` and `title` that it has.
+        ids: The id of each row.
+        texts: The text of each row, with its title in front.
+    """
+
+    format: str
+    columns: dict[str, str]
+    ids: list[str]
+    texts: list[str]
 
 
 def find_text_files(location: str) -> list[DumpFile]:
-    """List the files of texts at a location, which is a file, a folder or a glob.
+    """List the files of texts at a location, which is a file, a folder, a glob or a Delta table.
 
     Raises:
         NightfuseError: There are no files, or some are still being written.
@@ -51,51 +53,57 @@ def find_text_files(location: str) -> list[DumpFile]:
     return listing.files
 
 
-def read_texts_by_id(location: str) -> dict[str, str]:
-    r"""Read all the texts at a location into memory.
+def read_texts_by_id(source: TextFiles) -> dict[str, str]:
+    r"""Read all the texts of some files into memory.
 
     Raises:
         NightfuseError: The files are missing or invalid, or have two different texts for one id.
 
     Example:
         >>> from pathlib import Path
+        >>> from nightfuse.internal.config.texts import CorpusFiles
         >>> corpus = Path("corpus.jsonl").absolute()
         >>> _ = corpus.write_text('{"_id": "d1", "title": "Tides", "text": "The moon pulls the sea."}\n')
-        >>> read_texts_by_id(str(corpus))
+        >>> read_texts_by_id(CorpusFiles.at(str(corpus)))
         {'d1': 'Tides The moon pulls the sea.'}
     """
     texts: dict[str, str] = {}
-    for file in find_text_files(location):
-        for text_id, text in read_text_file(file):
-            add_unique_text(texts, text_id, text, location)
+    for file in find_text_files(source.path):
+        for text_id, text in read_text_file(source, file):
+            add_unique_text(texts, text_id, text, source.path)
     return texts
 
 
-def read_text_file(file: DumpFile, slice_index: int = 0, slice_count: int = 1) -> Iterator[tuple[str, str]]:
+def read_text_file(
+    source: TextFiles, file: DumpFile, slice_index: int = 0, slice_count: int = 1
+) -> Iterator[tuple[str, str]]:
+    """Stream each id and its text. The arguments and errors are those of `read_file_batches`."""
+    for batch in read_file_batches(source, file, slice_index, slice_count):
+        yield from zip(batch.ids, batch.texts, strict=True)
+
+
+def read_file_batches(
+    source: TextFiles, file: DumpFile, slice_index: int = 0, slice_count: int = 1
+) -> Iterator[TextBatch]:
     """Stream the texts of one file, or of one slice of it if several tasks share the file.
 
     Args:
+        source: The settings that say how to read the file.
         file: The file to read.
         slice_index: The number of the slice to read, from 0.
         slice_count: How many slices the file is divided into.
 
-    Yields:
-        Each id and its text. A title is put in front of its text.
-
     Raises:
-        DumpError: A record is malformed, or has an invalid id.
+        DumpError: The file can be understood in more than one way, or a record is malformed or has an invalid id.
     """
-    with errors_about(file.location), file_reader.open_source(file, slice_index, slice_count) as source:
-        if _is_table(source):
-            options = _TextReadOptions()
-            for rows in file_reader.read_source_rows(source, file_reader.resolve_format(source, options), options):
-                yield from _extract_texts(rows)
-        elif source.extension == ".tsv":
-            yield from _read_tsv(source)
-        else:
-            for _, line in _read_nonblank_lines(source):
-                question = collapse_whitespace(line)
-                yield question, question
+    read_options = TextReadOptions.for_files(source)
+    with errors_about(file.location):
+        for rows in file_reader.read_file_rows(file, read_options, slice_index, slice_count):
+            if rows.malformed_rows:
+                bad_row = rows.malformed_rows[0]
+                raise DumpError(f"{bad_row.place} is not a record with an id and a text ({bad_row.problem}).")
+            if len(rows.doc_ids):
+                yield _extract_texts(rows, read_options)
 
 
 def add_unique_text(texts_by_id: dict[str, Any], text_id: str, text: Any, location: str) -> None:
@@ -119,8 +127,14 @@ def collapse_whitespace(question: str) -> str:
     return " ".join(question.split())
 
 
+def compute_content_digest(source: TextFiles, text_files: list[DumpFile]) -> str:
+    """Return a digest of the files' bytes and of any settings that say how they are read. It goes into release ids."""
+    files_digest = _hash_files(tuple(text_files))
+    return digest([files_digest, source.read_settings]) if source.read_settings else files_digest
+
+
 @lru_cache(maxsize=16)
-def hash_text_files(text_files: tuple[DumpFile, ...]) -> str:
+def _hash_files(text_files: tuple[DumpFile, ...]) -> str:
     """Return a digest of the files' bytes, which does not depend on the files' names or order.
 
     The result is cached, because a run asks for it several times and a corpus can be large.
@@ -135,45 +149,31 @@ def hash_text_files(text_files: tuple[DumpFile, ...]) -> str:
     return digest(sorted(file_hashes))
 
 
-def _is_table(source: SourceFile) -> bool:
-    if detect_binary_format(source) or source.extension in (".jsonl", ".json", ".csv"):
-        return True
-    return source.head.lstrip().startswith('{"')
-
-
-def _read_nonblank_lines(source: SourceFile) -> Iterator[tuple[int, str]]:
-    """Yield each stripped line that is not blank, with its number within the slice, counted from 1."""
-    for chunk in source.read_slice_chunks():
-        for number, raw_line in enumerate(chunk.data.decode().split("\n"), chunk.line_in_slice):
-            line = raw_line.strip(WHITESPACE)
-            if line:
-                yield number, line
-
-
-def _read_tsv(source: SourceFile) -> Iterator[tuple[str, str]]:
-    """Yield the id and the text on each line. No CSV parser is used, because a quote is just part of the text."""
-    for number, line in _read_nonblank_lines(source):
-        text_id, _, text = line.partition("\t")
-        is_first_line = number <= 1 and not source.slice_index
-        is_header = is_first_line and name_rules.is_name_for_role(text_id, "doc_id", "texts")
-        if not is_header:
-            yield text_id.strip(WHITESPACE), text
-
-
-def _extract_texts(rows: RawRows) -> Iterator[tuple[str, str]]:
-    """Check a batch of a table's rows, and yield each id and its text. The readers call any text's id `doc_id`."""
-    if rows.malformed_rows:
-        raise DumpError(f'{rows.malformed_rows[0].place} is not a record such as {{"_id": "d1", "text": "..."}}.')
-    if len(rows.doc_ids) == 0:
-        return
-    ids, rows_by_problem = conversion.parse_ids(rows.doc_ids, rows.layout.columns["doc_id"], float_ids="keep")
+def _extract_texts(rows: RawRows, read_options: TextReadOptions) -> TextBatch:
+    """Check the ids of a batch of rows, and join each title to its text."""
+    columns = dict(rows.layout.columns)
+    id_column, raw_ids = choose_ids(rows, read_options)
+    del columns["doc_id"]
+    parsed_ids, rows_by_problem = conversion.parse_ids(
+        raw_ids, "the id" if id_column.isdigit() else id_column, float_ids="keep"
+    )
     for problem, has_problem in rows_by_problem.items():
         if has_problem.any():
-            first_row = int(has_problem.argmax())
-            raise DumpError(f"{rows.locate_row(first_row)}: {problem}.")
+            raise DumpError(f"{rows.locate_row(int(has_problem.argmax()))}: {problem}.")
 
-    missing_column = pa.nulls(len(ids))
-    titles = cast_to_strings(rows.extra_columns.get("title", missing_column)).to_pylist()
-    texts = cast_to_strings(rows.extra_columns.get("text", missing_column)).to_pylist()
-    for text_id, title, text in zip(ids.to_pylist(), titles, texts, strict=True):
-        yield text_id, f"{title} {text}".strip()
+    ids = parsed_ids.to_pylist()
+    if id_column == columns["text"]:
+        ids = texts = [collapse_whitespace(question) for question in ids]
+    else:
+        texts = _read_strings(rows, "text")
+    if "title" in columns:
+        texts = [f"{title} {text}".strip() for title, text in zip(_read_strings(rows, "title"), texts, strict=True)]
+    return TextBatch(rows.layout.format, {"id": id_column, **columns}, ids, texts)
+
+
+def _read_strings(rows: RawRows, role: str) -> list[str]:
+    try:
+        values = rows.extra_columns[role].cast(pa.string()).fill_null("").to_pylist()
+    except (pa.ArrowException, UnicodeError):
+        raise DumpError(f"the column {rows.layout.columns[role]!r} is not UTF-8 text.") from None
+    return [value.strip() for value in values]

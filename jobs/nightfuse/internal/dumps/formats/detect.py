@@ -11,7 +11,7 @@ import re
 from nightfuse.errors import DumpError
 from nightfuse.internal.config.ranking import ReadOptions
 from nightfuse.internal.dumps.formats.csv_files.header import find_header, has_columns_by_position
-from nightfuse.internal.dumps.formats.source import SourceFile
+from nightfuse.internal.dumps.formats.source import SourceFile, build_zero_byte_error
 from nightfuse.internal.dumps.schema import conversion, name_rules
 
 _FORMAT_BY_MAGIC = {
@@ -67,16 +67,17 @@ def detect_format(source: SourceFile, read_options: ReadOptions) -> str:
     """
     if binary_format := detect_binary_format(source):
         return binary_format
+    if "\0" in source.head:
+        raise build_zero_byte_error(source.head.partition("\0")[0].count("\n") + 1)
     text = source.head.lstrip()
-    if "\0" in text:
-        raise UnicodeError
     if source.extension in (".jsonl", ".ndjson"):
         return "json" if text.startswith("[") else "jsonl"
     if _JSON_START.match(text) or (text and source.extension == ".json"):
         return "jsonl" if _is_json_lines(text, read_options) else "json"
+    if read_options.content_kind == "texts":
+        return "csv"
     if not source.head_lines:
-        # The file has no rows. The TREC reader accepts that, but not for texts, since it has no column for them.
-        return "csv" if read_options.content_kind == "texts" and not text else "trec"
+        return "trec"  # The file has no rows, which the TREC reader accepts.
     if find_header(source, read_options):
         return "csv"
     return _detect_headerless_format(source, read_options)

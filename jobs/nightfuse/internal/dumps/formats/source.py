@@ -142,11 +142,16 @@ class SourceFile:
         text, _ = self._open_text()
         return text.read(_HEAD_CHARACTERS)
 
+    @property
+    def is_head_complete(self) -> bool:
+        """Whether `head` is the whole file."""
+        return len(self.head) < _HEAD_CHARACTERS
+
     @cached_property
     def head_lines(self) -> list[tuple[int, str]]:
         """The first lines that are neither blank nor comments, each after its line number, from 1."""
         lines = self.head.split("\n", _HEAD_LINES)
-        if len(self.head) >= _HEAD_CHARACTERS and len(lines) > 1:
+        if not self.is_head_complete and len(lines) > 1:
             lines.pop()  # The head ends inside this line.
         return [(number, line) for number, line in enumerate(lines[:_HEAD_LINES], 1) if not is_blank_or_comment(line)]
 
@@ -192,7 +197,7 @@ class SourceFile:
             zero_offset = data.find(b"\0")
             if zero_offset >= 0:
                 bad_line = count_lines_before() + line + data.count(b"\n", 0, zero_offset)
-                raise DumpError(f"line {bad_line} holds zero bytes, so the file is damaged or is not UTF-8 text.")
+                raise build_zero_byte_error(bad_line)
 
             self.fraction_read = byte_range.position / self.size
             lacks_final_newline = not data.endswith(b"\n")
@@ -269,6 +274,11 @@ class _ByteRange(io.RawIOBase):
 def is_blank_or_comment(line: str) -> bool:
     """Return whether a line holds no data. A row of empty cells, such as `,,""`, counts as blank."""
     return not line.strip(_BLANK_CHARACTERS) or line.startswith("# ")
+
+
+def build_zero_byte_error(line: int) -> DumpError:
+    """Return the error for a line that holds a zero byte, given its number in the file."""
+    return DumpError(f"line {line} holds zero bytes. Remove them, or if the file is UTF-16, save it as UTF-8.")
 
 
 def build_long_line_error(line: int) -> DumpError:

@@ -35,9 +35,6 @@ def find_candidates_by_role(leaves: Leaves, read_options: ReadOptions) -> Candid
         >>> {role: [leaf.name for leaf in columns] for role, columns in candidates.items()}
         {'query_id': ['qid'], 'doc_id': ['hits.id'], 'rank': [], 'score': ['hits.score', 'hits.sim']}
     """
-    if read_options.content_kind == "texts":
-        return _find_text_columns(leaves)
-
     clear_query_ids = find_columns_for_role("query_id", leaves, read_options, groups=1)
     query_depth = min((leaf.depth for leaf in clear_query_ids), default=0)
     outer_leaves = [leaf for leaf in leaves if leaf.depth < query_depth]
@@ -47,13 +44,13 @@ def find_candidates_by_role(leaves: Leaves, read_options: ReadOptions) -> Candid
         return {"query_id": outer_query_ids + clear_query_ids, "doc_id": []}
 
     siblings = [leaf for leaf in leaves if leaf.depth == query_depth and leaf not in clear_query_ids]
-    clear_query_ids = _keep_shortest_paths([leaf for leaf in clear_query_ids if leaf.depth == query_depth])
-    query_ids = clear_query_ids or _keep_shortest_paths(find_columns_for_role("query_id", siblings, read_options))
+    clear_query_ids = keep_shortest_paths([leaf for leaf in clear_query_ids if leaf.depth == query_depth])
+    query_ids = clear_query_ids or keep_shortest_paths(find_columns_for_role("query_id", siblings, read_options))
     siblings = [leaf for leaf in siblings if leaf not in query_ids]
 
     flat_doc_ids = _keep_nearest_ids(find_columns_for_role("doc_id", siblings, read_options))
     flat_order = {
-        role: _keep_shortest_paths(find_columns_for_role(role, siblings, read_options)) for role in _ORDER_ROLES
+        role: keep_shortest_paths(find_columns_for_role(role, siblings, read_options)) for role in _ORDER_ROLES
     }
     listed_doc_ids = _find_doc_ids_in_lists([leaf for leaf in leaves if leaf.depth > query_depth], read_options)
     is_doc_id_declared = "doc_id" in read_options.columns
@@ -80,19 +77,6 @@ def find_candidates_by_role(leaves: Leaves, read_options: ReadOptions) -> Candid
     if listed_doc_ids:
         for role in _ORDER_ROLES:
             candidates[role] = _find_order_columns(role, listed_doc_ids[0], leaves, read_options)
-    return candidates
-
-
-def _find_text_columns(leaves: Leaves) -> CandidatesByRole:
-    """Return at most one column for each role of a file of texts, which has no `columns` setting to choose with."""
-    outside_lists = [leaf for leaf in leaves if not leaf.depth]
-    top_level = _keep_shortest_paths(outside_lists)
-    candidates = {}
-    for role in name_rules.NAME_GROUPS["texts"]:
-        matches = _find_by_usual_name(role, top_level, "texts") or _find_by_usual_name(role, outside_lists, "texts")
-        # BEIR's `_id` wins if the file also has an `id`.
-        best_first = sorted(_keep_shortest_paths(matches), key=lambda leaf: leaf.name != "_id")
-        candidates[role] = best_first[:1]
     return candidates
 
 
@@ -137,7 +121,7 @@ def find_columns_by_name(name: str, leaves: Leaves) -> list[LeafColumn]:
     """
     name = name.strip()
     exact_matches = [leaf for leaf in leaves if leaf.name.strip() == name]
-    return exact_matches or _keep_shortest_paths([leaf for leaf in leaves if _path_ends_with(leaf.name.strip(), name)])
+    return exact_matches or keep_shortest_paths([leaf for leaf in leaves if _path_ends_with(leaf.name.strip(), name)])
 
 
 def _path_ends_with(dotted_path: str, ending: str) -> bool:
@@ -179,7 +163,8 @@ def is_generic_id(leaf: LeafColumn) -> bool:
     return not (is_in_struct and name_rules.is_name_for_role(parent_path[-1], "doc_id"))
 
 
-def _keep_shortest_paths(leaves: Leaves) -> list[LeafColumn]:
+def keep_shortest_paths(leaves: Leaves) -> list[LeafColumn]:
+    """Keep the columns that are nested the least deeply."""
     shortest = min((len(leaf.path) for leaf in leaves), default=0)
     return [leaf for leaf in leaves if len(leaf.path) == shortest]
 
@@ -189,7 +174,7 @@ def _keep_nearest_ids(doc_ids: Leaves) -> list[LeafColumn]:
 
     A generic `id` may be just the database's key, with the real id further down, as in `payload.doc_id`.
     """
-    nearest = _keep_shortest_paths(doc_ids)
+    nearest = keep_shortest_paths(doc_ids)
     if not all(map(is_generic_id, nearest)):
         return nearest
     return nearest + [leaf for leaf in doc_ids if leaf not in nearest and not is_generic_id(leaf)]
@@ -295,7 +280,7 @@ def _find_order_columns(role: str, doc_id: LeafColumn, leaves: Leaves, read_opti
 
     parallel_lists = [leaf for leaf in same_depth if leaf.is_plain_list]
     matches = find_columns_for_role(role, same_list, read_options)
-    return _keep_shortest_paths(matches or find_columns_for_role(role, parallel_lists, read_options))
+    return keep_shortest_paths(matches or find_columns_for_role(role, parallel_lists, read_options))
 
 
 def _infer_role_of_map_values(map_name: str) -> str:

@@ -41,14 +41,13 @@ def choose_columns(
     if len(query_ids) == 1 and candidates["doc_id"] and "doc_id" not in read_options.columns:
         candidates["doc_id"] = review_doc_ids(query_ids[0], candidates["doc_id"])
 
-    required_roles = ("doc_id", "text") if read_options.content_kind == "texts" else ("query_id", "doc_id")
     column_by_role = {}
     for role, matches in candidates.items():
         if len(matches) > 1:
             raise _build_ambiguous_role_error(role, matches, read_options)
         if matches:
             column_by_role[role] = matches[0]
-        elif role in required_roles or role in read_options.columns:
+        elif role in ("query_id", "doc_id") or role in read_options.columns:
             raise _build_missing_role_error(role, leaves, candidates, read_options)
 
     if read_options.content_kind == "judgements":
@@ -77,7 +76,7 @@ def _build_missing_role_error(
 ) -> DumpError:
     declared: dict = read_options.columns
     column = f"column {declared[role]!r}" if role in declared else "column"
-    problem = f"no {column} holds the {role}. {_describe_columns(leaves)}"
+    problem = f"no {column} holds the {role}. {describe_columns(leaves)}"
 
     used = [leaf for matches in candidates.values() for leaf in matches]
     if read_options.content_kind == "hits" and not used:
@@ -101,7 +100,7 @@ def _refuse_unrecognized_grade(
     if "score" in column_by_role or column_by_role["doc_id"].depth != column_by_role["query_id"].depth:
         return
     if any(_could_be_grade(leaf.name) for leaf in leaves if leaf not in column_by_role.values()):
-        raise build_column_error(f"no column is named as the grade. {_describe_columns(leaves)}", read_options)
+        raise build_column_error(f"no column is named as the grade. {describe_columns(leaves)}", read_options)
 
 
 def _could_be_grade(name: str) -> bool:
@@ -114,7 +113,7 @@ def _could_be_grade(name: str) -> bool:
 def _require_order(column_by_role: dict[str, LeafColumn], leaves: Leaves, read_options: ReadOptions) -> None:
     if "rank" in column_by_role or "score" in column_by_role or has_list_positions(column_by_role):
         return
-    problem = f"no column holds a rank or a score, so the hits have no order. {_describe_columns(leaves)}"
+    problem = f"no column holds a rank or a score, so the hits have no order. {describe_columns(leaves)}"
     raise build_column_error(problem, read_options, Remedy("columns.rank", "NAME"), Remedy("columns.score", "NAME"))
 
 
@@ -145,7 +144,7 @@ def is_header_row(column_names: Sequence[str], read_options: ReadOptions, with_o
     Args:
         column_names: The row's cells.
         read_options: The dump's settings, whose `columns` may add to the usual names.
-        with_order: Also require the name of a rank or a score. This does not apply to texts.
+        with_order: Also require the name of a rank or a score.
 
     Example:
         >>> is_header_row(["qid", "docno"], ReadOptions()), is_header_row(["q1", "d7"], ReadOptions())
@@ -156,8 +155,6 @@ def is_header_row(column_names: Sequence[str], read_options: ReadOptions, with_o
     def has_role(role: str) -> bool:
         return bool(column_candidates.find_columns_for_role(role, leaves, read_options))
 
-    if read_options.content_kind == "texts":
-        return has_role("doc_id") and has_role("text")
     if not (has_role("query_id") and has_role("doc_id")):
         return False
     return not with_order or has_role("rank") or has_role("score")
@@ -168,17 +165,17 @@ def build_column_error(problem: str, read_options: ReadOptions, *remedies: Remed
 
     Args:
         problem: The sentences that say what is wrong.
-        read_options: The file's settings, which say whether it holds hits, judgements or texts.
-        *remedies: The `columns` settings to offer for hits. Judgements and texts have no such setting, so their message
-            says how to name the columns instead.
+        read_options: The file's settings, which say whether it holds hits or judgements.
+        *remedies: The `columns` settings to offer for hits. Judgements have no such setting, so their message says how
+            to name the columns instead.
     """
     if read_options.content_kind == "hits":
         return DumpError(f"{problem} Choose a column with ", *join_remedies(remedies), ".")
-    usual_names = "query_id, doc_id and relevance" if read_options.content_kind == "judgements" else "_id and text"
-    return DumpError(f"{problem} Give the columns of {read_options.content_kind} names such as {usual_names}.")
+    return DumpError(f"{problem} Give the columns of judgements names such as query_id, doc_id and relevance.")
 
 
-def _describe_columns(leaves: Leaves) -> str:
+def describe_columns(leaves: Leaves) -> str:
+    """Return a sentence that lists a file's columns."""
     return f"The columns are {_join_names(leaves)}." if leaves else "There are no columns."
 
 

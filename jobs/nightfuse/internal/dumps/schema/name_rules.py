@@ -34,6 +34,20 @@ _GRADE_NAMES = _names(
     "grade gain score label judgment judgement rating clicked",
 )
 
+# The groups of names for the files of texts, as in `NAME_GROUPS`. The role `doc_id` is used for a question's id too.
+TEXT_NAME_GROUPS: dict[str, dict[str, tuple[frozenset[str], ...]]] = {
+    "queries": {
+        "doc_id": (_names("id"), _names("queryid qid questionid topicid")),
+        "text": (_names("text"), _names("query question querytext questiontext"), _names("content pagecontent body")),
+        "title": (_names("title"),),
+    },
+    "corpus": {
+        "doc_id": (_names("id"), _names("docid documentid docno pid passageid chunkid")),
+        "text": (_names("text"), _names("content"), _names("pagecontent passage body")),
+        "title": (_names("title"),),
+    },
+}
+
 # For each kind of content and each role, these are the usual names, in groups from the clearest to the vaguest. A later
 # group counts only if no column matches an earlier one. Beside `query_id`, for example, `query` is the query's text.
 NAME_GROUPS: dict[str, dict[str, tuple[frozenset[str], ...]]] = {
@@ -48,25 +62,8 @@ NAME_GROUPS: dict[str, dict[str, tuple[frozenset[str], ...]]] = {
         "doc_id": _DOC_ID_GROUPS,
         "score": (_GRADE_NAMES,),
     },
-    # A file of texts holds either documents or questions. The role `doc_id` is used for the ids of both.
-    "texts": {
-        "doc_id": (
-            _names("id"),
-            _names("docid"),
-            _names("pid"),
-            _names("queryid"),
-            _names("qid"),
-            _names("docno documentid passageid chunkid"),
-        ),
-        "text": (
-            _names("text"),
-            _names("content"),
-            _names("query"),
-            _names("question"),
-            _names("pagecontent passage body"),
-        ),
-        "title": (_names("title"),),
-    },
+    # These are the names that a file of either questions or documents may have.
+    "texts": {role: groups + TEXT_NAME_GROUPS["queries"][role] for role, groups in TEXT_NAME_GROUPS["corpus"].items()},
 }
 
 # NumPy arrays may also have these names, which come from FAISS's convention `D, I = index.search(...)`.

@@ -78,7 +78,8 @@ class RawRows:
         malformed_rows: The rows that could not be split into columns. They are not in the arrays.
         queries_without_hits: The ids of the queries whose list is empty.
         extra_columns: Further parallel arrays. For hits, these are the label columns by name: columns such as `model`
-            that may show that the file mixes several lists for one query. For texts, they are `text` and `title`.
+            that may show that the file mixes several lists for one query. For texts, they are `text`, `title` and
+            the layout's `doc_id_alternatives`.
         unselected_count: The number of rows that the `where` setting left out.
     """
 

@@ -18,6 +18,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 from types import MappingProxyType
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
@@ -31,8 +32,8 @@ from nightfuse.internal.arrays import (
     factorize_strings,
     to_numpy_mask,
 )
-from nightfuse.internal.config.ranking import ReadOptions
-from nightfuse.internal.dumps.schema import column_candidates, column_roles, name_rules, value_heuristics
+from nightfuse.internal.config.ranking import ColumnRole, ReadOptions
+from nightfuse.internal.dumps.schema import column_candidates, column_roles, name_rules, text_columns, value_heuristics
 from nightfuse.internal.dumps.schema.nested_columns import LeafColumn, extract_leaf_values, list_leaf_columns
 from nightfuse.internal.dumps.schema.raw_rows import BadRow, FileLayout, RawRows
 from nightfuse.internal.dumps.schema.value_heuristics import cast_to_strings
@@ -53,7 +54,8 @@ class ColumnMapping:
     Attributes:
         layout: A summary of the mapping, which travels with the extracted rows.
         column_by_role: The column for each role that the schema has, such as `doc_id`.
-        label_columns: Columns such as `model` that may show that the file mixes several lists for one query.
+        label_columns: Columns such as `model` that may show that the file mixes several lists for one query. For
+            texts, they are the other columns that could be the id.
         where: The `where` setting, as pairs of a column and the text that it has to equal.
     """
 
@@ -101,15 +103,20 @@ def infer_column_mapping(
     leaves += [LeafColumn((name,), pa.string()) for name in partitions if name not in schema.names]
     first_rows = _Sample(cache(sample), partitions) if sample else None
 
-    column_by_role = column_roles.choose_columns(leaves, read_options, partial(_review_doc_ids, leaves, first_rows))
+    if isinstance(read_options, text_columns.TextReadOptions):
+        column_by_role = text_columns.choose_text_columns(leaves, read_options)
+    else:
+        column_by_role = column_roles.choose_columns(leaves, read_options, partial(_review_doc_ids, leaves, first_rows))
     for leaf in column_by_role.values():
         if schema.names.count(leaf.path[0]) > 1:
             raise DumpError(f"there are two columns named {leaf.name!r}. Rename one of them.")
 
-    if read_options.content_kind == "texts":
-        layout = FileLayout(format, {role: leaf.name for role, leaf in column_by_role.items()})
+    if isinstance(read_options, text_columns.TextReadOptions):
+        other_ids = tuple(text_columns.find_id_alternatives(leaves, column_by_role["doc_id"], read_options))
+        names = {role: leaf.name for role, leaf in column_by_role.items()}
+        layout = FileLayout(format, names, doc_id_alternatives=tuple(leaf.name for leaf in other_ids))
         # `extract_rows` needs a query id, which a text does not have, so the text's own id takes that role too.
-        return ColumnMapping(layout, {"query_id": column_by_role["doc_id"], **column_by_role})
+        return ColumnMapping(layout, {"query_id": column_by_role["doc_id"], **column_by_role}, other_ids)
 
     query_id = column_by_role["query_id"]
     doc_id = column_by_role["doc_id"]
@@ -253,7 +260,7 @@ def extract_rows(
 
     values_by_role = {role: columns.repeat_for_each_hit(leaf) for role, leaf in mapping.column_by_role.items()}
     extra_columns = {leaf.name: columns.repeat_for_each_hit(leaf) for leaf in mapping.label_columns}
-    extra_columns |= {role: values_by_role[role] for role in ("text", "title") if role in values_by_role}
+    extra_columns |= {role: values_by_role[role] for role in values_by_role.keys() - set(get_args(ColumnRole))}
     rows = RawRows(
         layout=mapping.layout,
         query_ids=values_by_role["query_id"],

@@ -15,13 +15,14 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.endpoints import Rerank
+from nightfuse.internal.config.texts import TextFiles
 from nightfuse.internal.dumps.compaction import task_planning
 from nightfuse.internal.dumps.compaction.partial_lists import FileSlice
 from nightfuse.internal.engine import usage
@@ -118,11 +119,11 @@ class RerankJob:
             NightfuseError: The questions or the corpus cannot be read, or have different texts for one id.
         """
         text_tasks = []
-        for prefix, location in self._location_by_prefix.items():
-            files = text_files.find_text_files(location)
+        for prefix, source in self._source_by_prefix.items():
+            files = text_files.find_text_files(source.path)
             # A slice is a whole file, or one task's share of a large file.
             for slices in task_planning.assign_files_to_tasks(files, _READING_TASK_BYTES):
-                text_tasks.append(partial(_read_texts, prefix, slices))
+                text_tasks.append(partial(_read_texts, source, prefix, slices))
         key_tasks = [partial(self._list_wanted_keys, bucket) for bucket in range(len(self.fused_draft.files))]
         return engine.join(key_tasks, text_tasks, self._save_texts_and_estimate)
 
@@ -143,10 +144,10 @@ class RerankJob:
             tasks.append(partial(self._rerank_bucket, bucket, quota, max_failures))
         return engine.map(tasks)
 
-    @property
-    def _location_by_prefix(self) -> dict[str, str]:
-        texts = self.fused_draft.texts
-        return {_QUERY_PREFIX: str(texts.queries), _DOCUMENT_PREFIX: str(texts.corpus)}
+    @cached_property
+    def _source_by_prefix(self) -> dict[str, TextFiles]:
+        questions, corpus = self.fused_draft.texts.settings.configured
+        return {_QUERY_PREFIX: questions, _DOCUMENT_PREFIX: corpus}
 
     def _read_candidate_ids(self, bucket: int) -> dict[str, list[str]]:
         """Return the ids of each query's `top_n` hits, in fused order."""
@@ -189,7 +190,7 @@ class RerankJob:
                     raise NightfuseError(row["text"])
                 prefix = row["key"][0]
                 text_id = row["key"][1:]
-                text_files.add_unique_text(texts[prefix], text_id, row["text"], self._location_by_prefix[prefix])
+                text_files.add_unique_text(texts[prefix], text_id, row["text"], self._source_by_prefix[prefix].path)
         return texts
 
     def _load_candidates(self, bucket: int, texts: _BucketTexts) -> RerankCandidates:
@@ -247,10 +248,10 @@ class RerankJob:
         return table_files.write(self.store, draft.night, draft.release_id, bucket, len(draft.files), schema, rows)
 
 
-def _read_texts(key_prefix: str, slices: list[FileSlice]) -> Iterator[pa.RecordBatch]:
+def _read_texts(source: TextFiles, key_prefix: str, slices: list[FileSlice]) -> Iterator[pa.RecordBatch]:
     """Yield a part of the questions or of the corpus as rows for the join."""
     try:
-        yield from read_text_batches(slices, _TEXTS_PER_BATCH, key_prefix)
+        yield from read_text_batches(source, slices, _TEXTS_PER_BATCH, key_prefix)
     except NightfuseError as error:
         # The buckets raise the error. If it were raised here, Spark would retry a task that can never succeed.
         yield pa.record_batch([[_ERROR_KEY], [str(error)]], schema=TEXTS_SCHEMA)

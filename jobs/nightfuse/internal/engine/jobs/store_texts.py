@@ -23,6 +23,7 @@ import pyarrow.compute as pc
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.arrays import compute_offsets, stable_argsort
+from nightfuse.internal.config.texts import TextFiles
 from nightfuse.internal.dumps.compaction import task_planning
 from nightfuse.internal.dumps.compaction.partial_lists import FileSlice
 from nightfuse.internal.dumps.discovery.listing import DumpFile
@@ -74,7 +75,7 @@ class StoreTextsJob:
 
     Attributes:
         store: Where the texts are written.
-        location: The location of the corpus, for error messages.
+        source: Where the corpus is, and how it is read.
         earlier: The stored texts of other releases, whose packs may be reused.
         inherited: Stored texts that take precedence over the corpus, so that a release keeps the texts that it had.
             They must also be in `earlier`.
@@ -82,7 +83,7 @@ class StoreTextsJob:
     """
 
     store: Store
-    location: str
+    source: TextFiles
     earlier: list[StoredCorpus]
     inherited: StoredCorpus | None
     watched: Mapping[str, int] = field(default_factory=dict)
@@ -104,7 +105,7 @@ class StoreTextsJob:
         senders = [partial(self._send_hit_ids, file, id_column, shard_count) for file in draft.files]
         # A slice is a whole file, or one task's share of a large file.
         for slices in task_planning.assign_files_to_tasks(corpus, _SHARDS_PER_READING_TASK * _SHARD_BYTES):
-            senders.append(partial(_send_corpus, slices, shard_count))
+            senders.append(partial(_send_corpus, self.source, slices, shard_count))
         results = engine.shuffle(senders, shard_count, self._write_shard)
         missing_ids = [result.first_missing_id for result in results if result.first_missing_id]
         record = StoredCorpus(
@@ -140,7 +141,7 @@ class StoreTextsJob:
         corpus = corpus.filter(pc.is_in(corpus["key"], hit_ids))
         texts: dict[str, bytes] = {}
         for doc_id, text in zip(corpus["key"].to_pylist(), corpus["text"].cast(pa.binary()).to_pylist(), strict=True):
-            text_files.add_unique_text(texts, doc_id, text, self.location)
+            text_files.add_unique_text(texts, doc_id, text, self.source.path)
 
         wanted_ids = set(hit_ids.to_pylist())
         if self.inherited:
@@ -159,10 +160,13 @@ class StoreTextsJob:
         return [doc_id for doc_id, checksum in checksums.items() if checksum == self.watched[doc_id]]
 
 
-def read_text_batches(slices: list[FileSlice], batch_size: int, key_prefix: str = "") -> Iterator[pa.RecordBatch]:
+def read_text_batches(
+    source: TextFiles, slices: list[FileSlice], batch_size: int, key_prefix: str = ""
+) -> Iterator[pa.RecordBatch]:
     """Read files of questions or documents as batches of `TEXTS_SCHEMA`.
 
     Args:
+        source: The settings that say how to read the files.
         slices: The files, or parts of files, to read.
         batch_size: The largest number of texts in a batch.
         key_prefix: The string to put in front of each text's id to make its key.
@@ -173,7 +177,9 @@ def read_text_batches(slices: list[FileSlice], batch_size: int, key_prefix: str 
     rows = (
         (key_prefix + text_id, text)
         for file_slice in slices
-        for text_id, text in text_files.read_text_file(file_slice.file, file_slice.slice_index, file_slice.slice_count)
+        for text_id, text in text_files.read_text_file(
+            source, file_slice.file, file_slice.slice_index, file_slice.slice_count
+        )
     )
     while batch_rows := list(islice(rows, batch_size)):
         keys = [key for key, _ in batch_rows]
@@ -181,10 +187,10 @@ def read_text_batches(slices: list[FileSlice], batch_size: int, key_prefix: str 
         yield pa.record_batch([keys, texts], schema=TEXTS_SCHEMA)
 
 
-def _send_corpus(slices: list[FileSlice], shard_count: int) -> Iterator[Packet]:
+def _send_corpus(source: TextFiles, slices: list[FileSlice], shard_count: int) -> Iterator[Packet]:
     """Yield the texts in a part of the corpus as packets for their shards."""
     try:
-        for batch in read_text_batches(slices, _TEXTS_PER_BATCH):
+        for batch in read_text_batches(source, slices, _TEXTS_PER_BATCH):
             yield from _split_by_shard(batch, _CORPUS_TAG, shard_count)
     except NightfuseError as error:
         # Shard 0 raises the error. If it were raised here, Spark would retry a task that can never succeed.

@@ -8,6 +8,7 @@ often put a title above it. A line counts as the header if its cells name the re
 import csv
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from nightfuse.internal.config.ranking import ReadOptions
 from nightfuse.internal.dumps.formats.csv_files.quoting import Quoting
@@ -18,6 +19,8 @@ from nightfuse.internal.dumps.schema import column_roles, conversion
 MAX_COLUMNS = 1000
 # The header, or else the first row, must be among this many lines, not counting blank lines and comments.
 MAX_LEADING_LINES = 10
+
+Quotes = Literal["standard", "literal", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,17 @@ class Header:
         lines_to_skip: How many lines come before the first row, including the header line and any title.
         roles: For a file without a header line, the name of the column for each role, such as
             `{"query_id": "1", "doc_id": "2"}`. It is None if the file names its columns.
+        quotes: What a quote means. `standard` quotes enclose a cell. `literal` ones are part of the text, and the last
+            cell then takes the rest of its line. If that is `unknown`, `records` decides for each record.
+        advice_on_quotes: What to tell the user if a record does not show what its quotes mean.
     """
 
     names: list[str]
     delimiter: str
     lines_to_skip: int
     roles: dict[str, str] | None = None
+    quotes: Quotes = "unknown"
+    advice_on_quotes: str = "Leave the texts out of the file, or write it as Parquet or JSON Lines."
 
 
 def find_header(source: SourceFile, read_options: ReadOptions) -> Header | None:

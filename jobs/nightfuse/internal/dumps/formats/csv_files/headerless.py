@@ -245,7 +245,7 @@ def _build_positions_error(
 ) -> DumpError:
     """Return a refusal that offers to declare the columns at `positions`, or else to use the `alternative`."""
     if read_options.content_kind != "hits":
-        # Judgements and texts have no `columns` setting, so they need other advice.
+        # Judgements have no `columns` setting, so they need other advice.
         return column_roles.build_column_error(problem, read_options)
     remedies = [Remedy(f"columns.{role}", position) for role, position in positions.items()]
     advice = join_remedies(remedies, ", ")

@@ -102,6 +102,22 @@ class Quoting:
             offset = _skip(self._one_line_records, records, record.end())
 
 
+def quote_literal_cells(data: bytes, delimiter: str, width: int) -> bytes:
+    r"""Rewrite lines whose writer never quotes as standard CSV. The last of `width` cells takes the rest of its line.
+
+    Example:
+        >>> quote_literal_cells(b'1,5" disk\n2,a,b\n3,c\n', ",", width=2)
+        b'"1","5"" disk"\n"2","a,b"\n3,c\n'
+    """
+    separator = delimiter.encode()
+    lines = data.split(b"\n")
+    for index, line in enumerate(lines):
+        if b'"' in line or line.count(separator) >= width:
+            cells = line.replace(b'"', b'""').split(separator, width - 1)
+            lines[index] = separator.join(b'"%s"' % cell for cell in cells)
+    return b"\n".join(lines)
+
+
 def _skip(pattern: re.Pattern[bytes], data: bytes, offset: int) -> int:
     """Return the offset just after the text that a pattern matches at `offset`."""
     match = pattern.match(data, offset)

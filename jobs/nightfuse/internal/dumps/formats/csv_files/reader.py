@@ -26,10 +26,12 @@ from nightfuse.internal.dumps.formats.csv_files.header import Header, find_heade
 from nightfuse.internal.dumps.formats.csv_files.headerless import NAMED_LAYOUTS, infer_header
 from nightfuse.internal.dumps.formats.csv_files.quoting import Quoting
 from nightfuse.internal.dumps.formats.csv_files.records import cut_into_whole_records
+from nightfuse.internal.dumps.formats.csv_files.text_header import infer_text_header
 from nightfuse.internal.dumps.formats.source import Chunk, SourceFile, is_blank_or_comment
 from nightfuse.internal.dumps.schema import conversion, row_extraction
 from nightfuse.internal.dumps.schema.raw_rows import BadRow, RawRows
 from nightfuse.internal.dumps.schema.row_extraction import ColumnMapping
+from nightfuse.internal.dumps.schema.text_columns import TextReadOptions
 from nightfuse.internal.dumps.schema.value_heuristics import SAMPLE_ROWS
 from nightfuse.internal.dumps.validation.evidence import STRAY_HEADER_PROBLEM
 
@@ -49,7 +51,9 @@ def read_csv(source: SourceFile, read_options: ReadOptions) -> Iterator[RawRows]
     if not source.head_lines:
         return
     header = None
-    if read_options.format not in NAMED_LAYOUTS:
+    if isinstance(read_options, TextReadOptions):
+        header = infer_text_header(source, read_options)
+    elif read_options.format not in NAMED_LAYOUTS:
         header = find_header(source, read_options)
     if header is None:
         header = infer_header(source, read_options)
@@ -80,6 +84,8 @@ def _can_slice_by_bytes(source: SourceFile, header: Header) -> bool:
     """
     if source.slice_count == 1 or source.is_compressed:
         return False
+    if header.quotes == "literal":
+        return True
     first_lines = source.head[: source.head.rfind("\n") + 1]
     return slice_boundaries.ends_outside_quotes(first_lines.encode(), header.delimiter)
 
@@ -91,6 +97,8 @@ def _find_record_start(header: Header, file: pa.NativeFile, offset: int) -> int:
     header_end = 0
     for _ in range(header.lines_to_skip):
         header_end = slice_boundaries.find_line_start(file, header_end + 1)
+    if header.quotes == "literal":
+        return slice_boundaries.find_line_start(file, max(offset, header_end))
     return slice_boundaries.find_csv_record_start(file, max(offset, header_end), header.delimiter)
 
 

@@ -18,7 +18,7 @@ from typing import Literal
 from nightfuse.errors import DumpError
 from nightfuse.internal.dumps import limits
 from nightfuse.internal.dumps.formats.csv_files.header import Header, split_cells
-from nightfuse.internal.dumps.formats.csv_files.quoting import Quoting
+from nightfuse.internal.dumps.formats.csv_files.quoting import Quoting, quote_literal_cells
 from nightfuse.internal.dumps.formats.source import Chunk, build_long_line_error
 from nightfuse.internal.dumps.schema import name_rules
 
@@ -51,7 +51,7 @@ class PendingChunk:
         Raises:
             DumpError: A record could be either one row or several.
         """
-        if not self.needs_examining:
+        if not self.needs_examining or self.header.quotes == "standard":
             return self.chunk
         data = self.chunk.data
         quoting = Quoting(self.header.delimiter)
@@ -65,8 +65,8 @@ class PendingChunk:
                 first_line = self.chunk.first_line + data.count(b"\n", 0, record.start())
                 raise DumpError(
                     f"lines {first_line} to {first_line + len(lines) - 1} are either one row with a quoted cell of "
-                    "several lines, or rows of their own with stray quotes. Leave the texts out of the file, or write "
-                    "it as Parquet or JSON Lines."
+                    "several lines, or rows of their own with stray quotes. "
+                    f"{self.header.advice_on_quotes}"
                 )
             if record_kind == "several rows":
                 parts.append(data[copied_up_to : record.start()])
@@ -99,6 +99,8 @@ def cut_into_whole_records(chunks: Iterator[Chunk], header: Header, lines_to_ski
         is_first_chunk = chunk.line_in_slice == 1
         if is_first_chunk:
             data = data.split(b"\n", lines_to_skip)[-1]
+        if header.quotes == "literal":
+            data = quote_literal_cells(data, header.delimiter, len(header.names))
 
         needs_examining = not quoting.has_only_plain_lines(data)
         if needs_examining:

@@ -204,12 +204,18 @@ def _holds_complete_records(value: Any, read_options: ReadOptions) -> bool:
     if not isinstance(record, dict):
         return False
     if read_options.content_kind == "texts":
-        has_id = any(name_rules.is_name_for_role(key, "doc_id", "texts") for key in record)
-        return has_id and any(name_rules.is_name_for_role(key, "text", "texts") for key in record)
+        return _has_text_field(record, "doc_id", read_options) and _has_text_field(record, "text", read_options)
     # With `groups=1`, only unmistakable names such as `qid` count, and not `query` or `q`.
     declared_name = read_options.columns.get("query_id", "").split(".")[0]
     has_query_id = any(key == declared_name or name_rules.is_name_for_role(key, "query_id", groups=1) for key in record)
     return has_query_id and len(record) > 1
+
+
+def _has_text_field(record: dict, role: str, read_options: ReadOptions) -> bool:
+    declared: dict = read_options.columns
+    if role in declared:
+        return declared[role].split(".")[0].lower() in map(str.lower, record)
+    return any(name_rules.is_name_for_role(key, role, "texts") for key in record)
 
 
 def _add_key_column(records: list[Any], key: str | None) -> list[Any]:

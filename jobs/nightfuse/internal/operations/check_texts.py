@@ -1,0 +1,83 @@
+"""Report how the questions and the corpus are read, and how many of the dumps' ids they match, for `check`."""
+
+from dataclasses import dataclass, field
+
+import pyarrow.compute as pc
+
+from nightfuse.errors import NightfuseError
+from nightfuse.internal.config.texts import TextFiles, TextKind
+from nightfuse.internal.engine.scratch_store import ScratchDumps
+from nightfuse.internal.release.texts import list_files_if_present
+from nightfuse.internal.store import bucket_files
+from nightfuse.internal.texts import text_files
+
+
+@dataclass
+class TextReport:
+    """How the questions or the corpus were read.
+
+    Attributes:
+        path: Where the files are.
+        files: How many files were found. It is 0 if they are missing or still being written.
+        formats: The names of the files' formats.
+        columns: The first file's column for each of `id`, `text` and `title` that it has.
+        rows: How many texts were read.
+        dump_ids: How many different query ids, or document ids, the dumps have.
+        matched_ids: How many of those have a text.
+        example_missing_id: One that has none.
+        sample: The first `id` and its `text`.
+        problem: Why a run would fail with these files, if it would.
+    """
+
+    path: str
+    files: int
+    dump_ids: int
+    formats: list[str] = field(default_factory=list)
+    columns: dict[str, str] = field(default_factory=dict)
+    rows: int = 0
+    matched_ids: int = 0
+    example_missing_id: str | None = None
+    sample: dict[str, str] | None = None
+    problem: str | None = None
+
+
+def check_texts(source: TextFiles, scratch: ScratchDumps) -> TextReport:
+    """Read every text of the questions or of the corpus, and compare their ids with those of the dumps."""
+    dump_ids = _collect_dump_ids(scratch, source.kind)
+    files = list_files_if_present(source.path)
+    report = TextReport(source.path, len(files), len(dump_ids))
+    # A hash is enough to notice two different texts for one id, and keeps a large corpus out of memory.
+    hash_by_id: dict[str, int] = {}
+    try:
+        for file in files:
+            for batch in text_files.read_file_batches(source, file):
+                report.formats = sorted({*report.formats, batch.format})
+                report.columns = report.columns or batch.columns
+                report.sample = report.sample or {"id": batch.ids[0], "text": batch.texts[0]}
+                report.rows += len(batch.ids)
+                for text_id, text in zip(batch.ids, batch.texts, strict=True):
+                    if text_id in dump_ids or source.kind == "queries":
+                        text_files.add_unique_text(hash_by_id, text_id, hash(text), source.path)
+    except NightfuseError as error:
+        report.problem = str(error)
+        return report
+
+    missing_ids = dump_ids - hash_by_id.keys()
+    report.matched_ids = len(dump_ids) - len(missing_ids)
+    report.example_missing_id = min(missing_ids, default=None)
+    if files and dump_ids and not report.matched_ids:
+        report.problem = (
+            f"{source.path} has none of the dumps' ids, such as {report.example_missing_id!r}. If another column "
+            "holds them, name it with `columns: {id: NAME}`."
+        )
+    return report
+
+
+def _collect_dump_ids(scratch: ScratchDumps, kind: TextKind) -> set[str]:
+    ids: set[str] = set()
+    for lists_record in scratch.lists.values():
+        for file in lists_record.bucket_files:
+            lists = bucket_files.read(scratch.store, file)
+            column = lists["query_id"] if kind == "queries" else pc.list_flatten(lists["doc_ids"])
+            ids.update(column.unique().to_pylist())
+    return ids
