@@ -32,6 +32,8 @@ from nightfuse.internal.dumps.schema.text_columns import TextReadOptions, find_t
 _QUOTED_CELL = re.compile(r'(?<![^\t\n])"((?:[^"]++|"")*+)"(?![^\t\n])')
 _OPEN_CELL = re.compile(r'(?<![^\t\n])"(?:[^"]++|"")*+\Z')
 _STARTS_WITH_ID = re.compile(r"\S+ *\t")
+_STARTS_WITH_ID_AND_COMMA = re.compile(r"[A-Za-z_-]*\d[\w-]*[,;]", re.ASCII)
+_TEXT_BEFORE_ID = re.compile(r"[^\t]+ [^\t]+\t[\w-]*\d[\w-]*", re.ASCII)
 
 
 def infer_text_header(source: SourceFile, read_options: TextReadOptions) -> Header:
@@ -57,26 +59,37 @@ def _infer_columns(source: SourceFile, read_options: TextReadOptions) -> Header:
     if has_columns_by_position(read_options):
         roles = dict[str, str](read_options.columns.items())
         return _describe_numbered_columns(source, read_options, delimiter, line_number - 1, roles)
-    is_csv = delimiter != "\t" and source.extension == ".csv"
+    is_csv = delimiter != "\t" and source.extension == ".csv" and len(cells) > 1
     if read_options.columns or (is_csv and not re.search(r"\d", first_line)):
         # The message about the missing column will list these names.
         return Header(cells, delimiter, line_number)
     if is_csv:
-        raise _build_positions_error(first_line, read_options)
-    if not _has_tabs(source, read_options):
-        if read_options.kind == "corpus":
-            raise _build_positions_error(first_line, read_options)
-        return _describe_question_lines(_infer_quotes_of_lines(source))
+        raise _build_positions_error(source, read_options)
+    if _has_tabs(source, read_options):
+        return _describe_ids_and_texts(source, read_options)
 
+    lines = [line for _, line in source.head_lines]
+    seems_to_have_ids = len(lines) > 1 and all(map(_STARTS_WITH_ID_AND_COMMA.match, lines))
+    if read_options.kind == "corpus" or seems_to_have_ids:
+        raise _build_positions_error(source, read_options)
+    # A spreadsheet's single column of questions may have a heading.
+    has_heading = source.extension == ".csv" and name_rules.is_name_for_role(cells[0], "text", "texts")
+    return _describe_question_lines(_infer_quotes_of_lines(source), line_number if has_heading else 0)
+
+
+def _describe_ids_and_texts(source: SourceFile, read_options: TextReadOptions) -> Header:
+    """Describe lines of an id, a tab and a text, which may have a header that names only the id."""
+    line_number, first_line = source.head_lines[0]
+    cells = split_cells(first_line, "\t")[:MAX_COLUMNS]
     is_header = name_rules.is_name_for_role(cells[0], "doc_id", "texts")
     lines_to_skip = line_number if is_header else line_number - 1
     header = _describe_numbered_columns(source, read_options, "\t", lines_to_skip, {"doc_id": "1", "text": "2"})
-    has_text_first = name_rules.is_name_for_role(cells[0], "text", "texts")
     has_further_columns = any(header.names[2:])
-    if has_text_first or (is_header and has_further_columns):
+    if name_rules.is_name_for_role(cells[0], "text", "texts") or (is_header and has_further_columns):
         return Header(cells, "\t", line_number)
-    if has_further_columns:
-        raise _build_positions_error(first_line, read_options)
+    are_swapped = all(_TEXT_BEFORE_ID.fullmatch(line) for _, line in source.head_lines)
+    if has_further_columns or (are_swapped and not read_options.text_format):
+        raise _build_positions_error(source, read_options)
     return header
 
 
@@ -121,8 +134,8 @@ def _has_tabs(source: SourceFile, read_options: TextReadOptions) -> bool:
     return False
 
 
-def _describe_question_lines(quotes: Quotes) -> Header:
-    return Header(["1"], "\t", lines_to_skip=0, roles={"doc_id": "1", "text": "1"}, quotes=quotes)
+def _describe_question_lines(quotes: Quotes, lines_to_skip: int = 0) -> Header:
+    return Header(["1"], "\t", lines_to_skip, roles={"doc_id": "1", "text": "1"}, quotes=quotes)
 
 
 def _describe_numbered_columns(
@@ -184,7 +197,8 @@ def _read_whole_records(source: SourceFile) -> str:
     return _OPEN_CELL.sub('""', source.head.rpartition("\n")[0])
 
 
-def _build_positions_error(first_line: str, read_options: TextReadOptions) -> DumpError:
+def _build_positions_error(source: SourceFile, read_options: TextReadOptions) -> DumpError:
+    _, first_line = source.head_lines[0]
     advice = read_options.describe_settings("columns: {id: 1, text: 2}")
     if read_options.kind == "queries":
         advice += ". If each whole line is a question, set `format: lines` there"
