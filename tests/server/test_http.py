@@ -131,3 +131,15 @@ def test_it_follows_the_store_and_serves_on_without_it(project):
         away.rename(project.store)
         rollback(project.stored, NIGHT)
         until(lambda: top(client) == client.get("/health").status_code == 503)
+
+
+def test_an_ambiguous_question_is_unknown_and_does_not_fail_a_batch(project):
+    project.configure(texts=TEXTS)
+    project.write_texts(questions={f"q{n}": f"What is {max(n, 1)}?" for n in range(20)})
+    project.fill()
+    project.run()
+    client = client_of(project)
+    reply = client.get("/v1/top_k?question=What+is+1?")
+    assert reply.status_code == 404 and "ambiguous" in reply.json()["detail"]
+    batch = client.post("/v1/top_k", json={"questions": ["What is 1?", "What is 2?"]}).json()
+    assert (list(batch["results"]), batch["unknown"]) == (["What is 2?"], ["What is 1?"])
