@@ -9,7 +9,9 @@ from deltalake import DeltaTable
 import nightfuse
 from nightfuse.internal.pages import front
 from nightfuse.internal.pages.pinned_project import PinnedProject
-from tests.support.project import NIGHT
+from nightfuse.internal.pages.query import QueryForm, render_query_page
+from nightfuse.internal.pages.site import SiteLinks
+from tests.support.project import NIGHT, TEXTS
 
 NEXT = NIGHT + timedelta(days=1)
 
@@ -51,3 +53,16 @@ def test_a_listed_release_can_be_explained_while_it_has_a_manifest(project):
     assert api.explain("q1", night=live).hits == 1 < api.explain("q1", night=superseded).hits
     with pytest.raises(nightfuse.NightfuseError, match="removed by vacuum"):
         api.explain("q1", night=replace(superseded, manifest=None))
+
+
+def test_the_query_page_lists_the_queries_of_an_ambiguous_question(project):
+    project.configure(texts=TEXTS)
+    project.write_texts(questions={f"q{n}": f"Which is number {max(n, 1)}?" for n in range(20)})
+    publish(project, NIGHT)
+    site = SiteLinks(table_name=None, root="", roots_by_table={}, dag_url="")
+
+    def is_listed(question):
+        form = QueryForm(question, doc_id="", release="", against="", top=5)
+        return "Questions with these words" in render_query_page(PinnedProject(project.file), site, form).html
+
+    assert (is_listed("Which is number 1?"), is_listed("Which is number 2?")) == (True, False)
