@@ -256,3 +256,12 @@ def test_withdrawals_take_the_view_back_and_then_empty_it(project, nightfuse, da
     nightfuse("rollback", "--night", NIGHT, "--withdraw")
     assert loaded(database) == {}
     assert nightfuse("sync").code == 0
+
+
+def test_a_question_leads_to_one_query_or_if_it_is_ambiguous_to_none(project, nightfuse, database):
+    project.configure({"a": {}}, texts=TEXTS, sinks=SINKS)
+    project.write_texts(questions={"q1": "Pay?", "q2": "Pay?", "acme": "Leave?", "globex": "Leave?"})
+    project.dump("a", {"q1": {"d1": 1}, "q2": {"d1": 1}, "acme": {"d2": 1}, "globex": {"d3": 1}})
+    assert nightfuse(*RUN).code == 0
+    questions = dict(database.execute("SELECT query_id, question FROM nightfuse_fused").fetchall())
+    assert questions == {"q1": "Pay?", "q2": None, "acme": None, "globex": None}
