@@ -17,6 +17,7 @@ it in this table, and import-linter checks that.
 | `audit` | The checks that can hold a release. |
 | `integrity` | Finding and repairing damage in the store. |
 | `takedowns` | Everything about blocked documents. |
+| `sources` | Where a model's lists for a night come from. |
 | `release` | A release's id, its rollback and its removal by vacuum. |
 | `engine` | The jobs, and the local and Spark engines that run them. |
 | `rerank`, `models`, `texts` | Rerankers, access to language models, and the questions and the corpus. |

@@ -81,7 +81,8 @@ def work(run: Run, planned: dict[str, DumpState], sizing: Sizing, engine: Engine
 
     for name, result in job_result.dumps.items():
         try:
-            ingest.save_dump_state(run, name, _accept_result(run, name, pending[name], result))
+            lists = _build_lists(run, name, pending[name], result, engine)
+            ingest.save_dump_state(run, name, _accept_result(run, name, pending[name], lists))
         except (DumpError, TransientError) as error:
             errors.append(error)
     ingest.raise_together(errors)
@@ -106,6 +107,19 @@ def _build_job_inputs(run: Run, pending: Mapping[str, Pending]) -> dict[str, com
     return inputs
 
 
+def _build_lists(
+    run: Run, name: str, dump: Pending, result: CompactionResult | DumpError, engine: Engine
+) -> CompactionResult | DumpError:
+    """Have a model's source make its lists for the night out of those that the job read from its dump."""
+    if isinstance(result, DumpError):
+        return result
+    log.info("%s: %s", name, result.summary.row_counts_text)
+    try:
+        return dump.source.build_lists(engine, run.store, run.store.lists_folder(run.night, name, dump.id), result)
+    except DumpError as error:
+        return error
+
+
 def _accept_result(run: Run, name: str, dump: Pending, result: CompactionResult | DumpError) -> CompactedLists | Absent:
     """Return a dump's state after the job. If the job made valid lists, save their record for later runs."""
     # This check comes first, because a file that is being written looks invalid, and yet is worth a retry.
@@ -117,7 +131,6 @@ def _accept_result(run: Run, name: str, dump: Pending, result: CompactionResult 
     if isinstance(result, DumpError):
         return Absent(reason=str(result))
 
-    log.info("%s: %s", name, result.summary.row_counts_text)
     result = _reuse_identical_files(run, name, result)
     if result.bad_rows:
         log.warning("%s: the bad rows are in %s", name, run.store.locate(result.bad_rows))

@@ -23,6 +23,7 @@ from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.integrity import reuse
 from nightfuse.internal.release import catalog, identity
+from nightfuse.internal.sources.full_dump import FullDump
 from nightfuse.internal.stages import alert, dump_status, wait
 from nightfuse.internal.stages.dump_status import DumpStatus
 from nightfuse.internal.store.lists import CompactedLists, DumpInputs, DumpVersion
@@ -44,10 +45,12 @@ class Pending(DumpVersion):
     Attributes:
         files: The dump's data files.
         volume: An estimate of the dump's size, from a sample of its rows.
+        source: How the model's lists are made from the dump.
     """
 
     files: list[DumpFile]
     volume: SizeEstimate
+    source: FullDump = FullDump()
 
 
 class Absent(Record):
@@ -176,7 +179,8 @@ def _determine_state(run: Run, name: str, verify_checksums: bool) -> DumpState:
         return Absent(reason=status.problem, is_late=True)
 
     read_options = run.models[name].read_options_for(run.night)
-    lists_id = identity.compute_lists_id(status.files, read_options)
+    source = FullDump()
+    lists_id = source.compute_lists_id(identity.compute_lists_id(status.files, read_options))
     try:
         lists_record = reuse.find_compacted_lists(run.store, run.night, name, lists_id, verify_checksums)
         if lists_record:
@@ -191,6 +195,7 @@ def _determine_state(run: Run, name: str, verify_checksums: bool) -> DumpState:
         inputs=_build_inputs_record(run, name, status),
         files=status.files,
         volume=estimate_dump_size(status.files, DumpEvidence(read_options)),
+        source=source,
     )
 
 

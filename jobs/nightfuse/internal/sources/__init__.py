@@ -1,0 +1,10 @@
+"""Where a model's lists for a night come from.
+
+Compaction reads a model's dump. A `ListSource` then turns what was read into all of the model's lists for the night.
+Everything after `compact` sees only those lists, and need not know how they came about.
+
+- `protocol` defines the interface.
+- `full_dump` is the source of a model whose dump holds all of its lists.
+
+The stage `ingest` chooses the source, and `compact` and a repair use it.
+"""
