@@ -519,7 +519,8 @@ class Project:
         It is safe to call this again, which completes whatever an earlier call left undone.
 
         Args:
-            doc_ids: The ids of documents or chunks, at most 100,000.
+            doc_ids: The ids of documents or chunks, at most 100,000. Their Unicode form, their percent-encoding and the
+                case of a UUID do not matter.
             prefix: Treat each id as a prefix, and block all ids that start with it.
             reason: A note for `blocks` and `explain`, such as a ticket number.
             alert: If a sink fails, also send an alert to the webhook.

@@ -23,7 +23,7 @@ from nightfuse.internal.serving.hit import Hit
 from nightfuse.internal.stages.outcomes import RunResult, RunState, Skip
 from nightfuse.internal.store.history import ReleaseState
 from nightfuse.internal.store.manifest import Manifest
-from nightfuse.internal.takedowns.enforcement import BlockResult
+from nightfuse.internal.takedowns.result import BlockResult
 
 __all__ = [
     "AdoptResult",

@@ -56,7 +56,7 @@ def test_a_sink_never_sees_a_blocked_id_or_its_text(project, sink, monkeypatch, 
     assert {row["id"]: row["text"] for row in rows_of(sink.release.read_texts())} == CORPUS
 
     if not is_table_rewritten:
-        monkeypatch.setattr(enforcement, "enforce", lambda store: enforcement.BlockResult())
+        monkeypatch.setattr(enforcement, "enforce", lambda store, after_live: enforcement.BlockResult())
     enforcement.block(project.stored, ["x"], False, None, "^[^#]+")
     assert len(project.rows()) == (1 if is_table_rewritten else 3)
     assert list(sinks.verify_sinks(project.stored, project.config)) == [

@@ -20,6 +20,7 @@ from functools import lru_cache
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from urllib.parse import quote, urlsplit
 
+import pyarrow as pa
 from pyarrow import fs
 
 from nightfuse.errors import NightfuseError
@@ -29,6 +30,8 @@ from nightfuse.internal.connection_sources import Connection, UnusableConnection
 # By default, Arrow would retry a failing request to Google for a quarter of an hour.
 _GOOGLE_RETRY_TIME = timedelta(seconds=30)
 _GOOGLE_TOKEN_RENEWAL_SECONDS = cloud_credentials.GOOGLE_TOKEN_SECONDS // 4
+# With this option, which PyArrow has had since version 21, writing a small file takes one request and not three.
+_S3_OPTIONS = {"allow_delayed_open": True} if pa.cpp_version_info.major >= 21 else {}
 
 
 class _NoCredentialsError(PermissionError):
@@ -124,6 +127,7 @@ def _connect_to_s3(bucket: str, connection: Connection | None) -> Cloud:
         session_token=access.token,
         endpoint_override=endpoint,
         region=region,
+        **_S3_OPTIONS,
     )
     return Cloud(files, bucket, delta_options, credentials)
 

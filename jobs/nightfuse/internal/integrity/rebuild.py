@@ -64,7 +64,7 @@ def rebuild_release(store: Store, release: Manifest, is_damaged: bool) -> Manife
                 f"Reranking may cost requests, so it is left to `nightfuse run --night {release.night}`."
             )
         blocked = Snapshot(store).block_list.filter_at_fusion(release)
-        rebuilt = fuse_again(store, rebuilt, blocked, release.fusion_block_commit_id).with_new_name()
+        rebuilt = fuse_again(store, rebuilt, blocked).with_new_name()
     elif not _has_intact_rows(store, release):
         # Only the files that a takedown has filtered are damaged. The commit writes those again.
         rebuilt = rebuilt.without_block_filtering.with_new_name()

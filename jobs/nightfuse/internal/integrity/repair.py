@@ -27,7 +27,7 @@ from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.other_writers import NightInTable
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
-from nightfuse.internal.takedowns import enforcement, publishing
+from nightfuse.internal.takedowns import nights, publishing
 
 ReportWriter = Callable[[Store, Manifest], object]
 
@@ -99,7 +99,7 @@ def _repair_finding(store: Store, finding: Finding, write_report: ReportWriter, 
         case FindingKind.LISTS if night:
             _repair_lists(store, night, subject)
         case FindingKind.BLOCKED if night:
-            failures = enforcement.enforce(store, night).failures
+            failures = nights.enforce(store, night).failures
             if failures:
                 raise NightfuseError(failures[0])
         case FindingKind.REPORT if night:
@@ -158,7 +158,8 @@ def _repair_release(store: Store, night: date, manifest_name: str, is_damaged: b
         # Another writer has changed the night's rows. Swapping in the new files would undo that, so only the history
         # is committed.
         history = decide(snapshot)
-        commits.commit(snapshot, night, history, commits.next_commit_id(snapshot.last_commit_id(night)), swaps=False)
+        commit_id = commits.next_commit_id(snapshot.last_commit_id(night))
+        commits.commit(snapshot, [commits.NightChange(night, history, commit_id, swaps=False)])
     else:
         publishing.change_night(store, night, decide)
 

@@ -89,9 +89,10 @@ def commit_again(store: Store, night: date, commit_id: int, with_rows: bool = Tr
     highest_id = max(commit_id, snapshot.last_commit_id(night) or 0)
     with publishing.BlockAwarePublisher(store, night) as publisher:
         if with_rows:  # Documents may have been blocked since the history was written.
-            history = publisher.apply_blocks(history, snapshot.block_list)
+            history = publisher.apply_blocks(history, snapshot)
         left_out = not with_rows and night not in snapshot.files_by_night
-        commits.commit(snapshot, night, history, commits.next_commit_id(highest_id), swaps=with_rows, left_out=left_out)
+        change = commits.NightChange(night, history, commits.next_commit_id(highest_id), with_rows, left_out)
+        commits.commit(snapshot, [change])
 
 
 def _rebuild_current_if_damaged(store: Store, night: date, history: History) -> History:

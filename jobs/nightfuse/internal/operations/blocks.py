@@ -1,20 +1,21 @@
-"""Block and unblock documents in the table and then in the sinks, and list the blocks.
+"""Block and unblock documents in the table and in the sinks, and list the blocks.
 
 This is the work of `Project.block`, `unblock` and `blocks`. A block keeps a document out of every ranking, as for a
 takedown request. A sink is another system, such as PostgreSQL, with a copy of the rankings.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
-from nightfuse.errors import NightfuseError
+from nightfuse.errors import NightfuseError, SinkError
 from nightfuse.internal.config.schema import Config
-from nightfuse.internal.operations.sync import sync_after
+from nightfuse.internal.operations.sync import sync
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.store.table_name import open_store
 from nightfuse.internal.takedowns import enforcement
-from nightfuse.internal.takedowns.enforcement import BlockResult
+from nightfuse.internal.takedowns.result import BlockResult
 
 
 @dataclass(frozen=True)
@@ -38,16 +39,15 @@ def block(config: Config, doc_ids: Iterable[str], is_prefix: bool, reason: str |
     """Block documents. `Project.block` describes the arguments and the errors."""
     if reason is not None:
         reason = str(reason)  # A ticket number is as good a reason as a sentence.
-    result = enforcement.block(open_store(config), _list_ids(doc_ids), is_prefix, reason, config.fusion.document)
-    _sync_and_require_complete(config, result, send_alert)
-    return result
+    store = open_store(config)
+    change = partial(enforcement.block, store, _list_ids(doc_ids), is_prefix, reason, config.fusion.document)
+    return _change_and_sync(config, change, send_alert)
 
 
 def unblock(config: Config, doc_ids: Iterable[str], is_prefix: bool, send_alert: bool) -> BlockResult:
     """Lift blocks. `Project.unblock` describes the arguments and the errors."""
-    result = enforcement.unblock(open_store(config), _list_ids(doc_ids), is_prefix)
-    _sync_and_require_complete(config, result, send_alert)
-    return result
+    change = partial(enforcement.unblock, open_store(config), _list_ids(doc_ids), is_prefix)
+    return _change_and_sync(config, change, send_alert)
 
 
 def list_blocks(snapshot: Snapshot) -> list[BlockInfo]:
@@ -67,9 +67,20 @@ def _list_ids(doc_ids: Iterable[str]) -> list[str]:
     return ids
 
 
-def _sync_and_require_complete(config: Config, result: BlockResult, send_alert: bool) -> None:
-    # The sinks are synced even if an old night failed. That failure is more serious, so it replaces a SinkError.
-    try:
-        sync_after(config, result, send_alert)
-    finally:
-        result.require_complete()
+def _change_and_sync(config: Config, change: Callable[..., BlockResult], send_alert: bool) -> BlockResult:
+    """Block or unblock, and sync the sinks as soon as the live night is done. They hold no other night."""
+    sync_errors: list[Exception] = []
+
+    def sync_sinks() -> None:
+        try:
+            sync(config, send_alert=send_alert)
+        except (NightfuseError, OSError) as error:  # A sink must not keep a document in the older nights.
+            sync_errors.append(error)
+
+    result = change(after_live=sync_sinks)
+    result.require_complete()  # A night that failed is more serious than a sink, so it is reported instead.
+    for error in sync_errors:
+        if isinstance(error, SinkError):
+            error.result = result
+        raise error
+    return result

@@ -23,18 +23,16 @@ def create_local_engine(decoded_bytes: int, job: str) -> LocalEngine:
     return LocalEngine(plan.tasks_at_once, job)
 
 
-def fuse_again(store: Store, release: Manifest, exclude: IdFilter, fusion_block_commit_id: int) -> Manifest:
-    """Fuse a release again from its compacted lists, and return it with the new files. Nothing is committed.
-
-    Args:
-        store: The store that holds the lists, and gets the files.
-        release: The release, whose own settings apply.
-        exclude: The documents to leave out.
-        fusion_block_commit_id: The commit id of the block list that `exclude` comes from.
-    """
+def plan_fusion(store: Store, release: Manifest, exclude: IdFilter) -> tuple[list[fusion.BucketToFuse], LocalEngine]:
+    """Return the buckets of a release, to be fused with its own settings and without `exclude`, and an engine."""
     settings = release.fusion.settings
     buckets = fusion.plan_buckets(store, release.input_lists, release.weightings, settings, len(release.files), exclude)
     decoded_bytes = sum(lists_record.decoded_bytes for lists_record in release.input_lists.values())
-    engine = create_local_engine(decoded_bytes, f"fuse {release.night}")
+    return buckets, create_local_engine(decoded_bytes, f"fuse {release.night}")
+
+
+def fuse_again(store: Store, release: Manifest, exclude: IdFilter) -> Manifest:
+    """Fuse a release again without the documents in `exclude`, and return it with the new files, uncommitted."""
+    buckets, engine = plan_fusion(store, release, exclude)
     files = [bucket.file for bucket in fusion.fuse_buckets(engine, buckets, release.night, release.release_id)]
-    return release.without_block_filtering.with_files(files, fusion_block_commit_id=fusion_block_commit_id)
+    return release.without_block_filtering.with_files(files)

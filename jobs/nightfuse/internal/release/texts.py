@@ -169,20 +169,25 @@ def store_texts(
 def add_missing_texts(release: DraftT, store: Store, engine: Engine) -> DraftT:
     """Return a release with texts for the hits that it has gained since a takedown's block was lifted.
 
-    The new texts come from the corpus as it is now. The texts that the release has already stay as they are.
+    The new texts come from the corpus only if it is still the one that the release was made with, because a later
+    edit does not belong to that night. The texts that the release has already stay as they are.
     """
     settings = release.texts.settings.corpus
     if not (release.corpus and settings):
         return release
     location = settings.path
+    corpus_files = list_files_if_present(location)
+    if text_files.compute_content_digest(settings, corpus_files) != release.corpus.content_digest:
+        corpus_files = []
     job = StoreTextsJob(store, settings, [release.corpus], release.corpus)
-    corpus, _ = job.run(engine, release, list_files_if_present(location), release.corpus.content_digest)
+    corpus, _ = job.run(engine, release, corpus_files, release.corpus.content_digest)
     newly_missing = corpus.lacking - release.corpus.lacking
     if newly_missing > 0:
         message = (
-            "%s has no text for %s of the documents that are back in %s. Add them, and run the night with --republish."
+            "%s of the documents that are back in %s have no text, because %s has changed since that night or does not "
+            "have them. To take the texts as they are now, run the night with --republish."
         )
-        log.warning(message, location, f"{newly_missing:,}", release.night)
+        log.warning(message, f"{newly_missing:,}", release.night, location)
     return release.model_copy(update={"corpus": corpus})
 
 

@@ -50,6 +50,7 @@ from nightfuse.internal.store.records import now
 from nightfuse.internal.store.runs import Run
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns.block_list import BlockList
+from nightfuse.internal.takedowns.stored_filter import StoredBlockFilter
 
 log = logging.getLogger("nightfuse.fuse")
 
@@ -121,7 +122,9 @@ def work(run: Run, planned: FusionPlan, sizing: Sizing, engine: Engine) -> None:
 
     lists_by_model = select_lists_to_fuse(run, dump_states)
     weightings = {name: model.weighting for name, model in run.models.items()}
-    block_filter = planned.block_list.build_filter(run.fusion.document)
+    block_filter = None
+    if planned.block_list.active:
+        block_filter = StoredBlockFilter(run.store, planned.block_list.commit_id, run.fusion.document)
     tasks = fusion.plan_buckets(run.store, lists_by_model, weightings, run.fusion, sizing.buckets, block_filter)
     buckets = fusion.fuse_buckets(engine, tasks, run.night, planned.identity.release_id)
     run.store.require_visible_to_driver(run.store.data_file(bucket.file) for bucket in buckets)
@@ -186,6 +189,7 @@ def _build_draft(
         # Unlike `release_id`, this id ignores the stored texts. Releases that share it have the same rankings.
         ranking_id=planned.identity.ranking_id,
         fusion_block_commit_id=planned.block_list.commit_id,
+        fusion_unblock_commit_id=planned.block_list.commit_id,
         night=run.night,
         created_at=now(),
         kernel_version=KERNEL_VERSION,

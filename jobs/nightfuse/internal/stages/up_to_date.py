@@ -119,7 +119,7 @@ def _check_current_release(
         return None
     if not identity.is_fulfilled_by(run.store, release, run.republish):
         return None
-    if snapshot.block_list.has_unblocked_since(release.fusion_block_commit_id):
+    if snapshot.block_list.lifted_since_fusion(release):
         return None  # The release was fused without a document that may now appear again.
     if run.republish and _has_gaps(release):
         return None

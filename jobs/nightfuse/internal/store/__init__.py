@@ -22,6 +22,7 @@ Records, which are JSON files:
 The Delta table:
 
 - `table` reads one version of it, and `commits` makes the next one.
+- `transactions` reads the ids of all nights' last commits from its log.
 - `other_writers` deals with changes that other engines have made to it.
 - `probe` checks in advance that the storage can take a commit.
 - `delta` and `delta_options` wrap the delta-rs library.

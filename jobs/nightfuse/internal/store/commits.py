@@ -27,16 +27,21 @@ A commit can also land and still report a failure, for example if the connection
 commit id in the next snapshot, and goes on to step 4 instead of committing twice.
 
 The block list, which names the documents that were taken down, is committed by the same steps, with `blocks/<commit
-id>.json` in place of a history and no rows to swap.
+id>.json` in place of a history and no rows to swap. Its earlier versions are deleted after step 4.
+
+One commit can change several nights. Each step is then done for all of them before the next one begins.
 """
 
 import json
 import random
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import date
 from errno import EDQUOT, ENOSPC
+from functools import partial
+from typing import NamedTuple
 
 from deltalake import CommitProperties, Transaction
 from deltalake.exceptions import DeltaError
@@ -46,9 +51,9 @@ from nightfuse.errors import TransientError
 from nightfuse.internal import files
 from nightfuse.internal.store import delta, table_files
 from nightfuse.internal.store.history import History
-from nightfuse.internal.store.manifest import DataFile
+from nightfuse.internal.store.manifest import DataFile, Manifest
 from nightfuse.internal.store.store import Store
-from nightfuse.internal.store.table import BLOCK_LIST, Snapshot, transaction_app_id
+from nightfuse.internal.store.table import BLOCK_LIST, CHECKED_VERSION, Snapshot, transaction_app_id
 from nightfuse.internal.takedowns.block_list import BlockEntry, BlockList
 
 # Every commit conflicts with every other, even for another night, so a writer may lose several races in a row.
@@ -60,6 +65,27 @@ _BACK_OFF_SECONDS = 0.05
 _NEVER_EXPIRES = 32_503_680_000_000
 # These bits move a commit id by about a microsecond at most, so it can still be read as the time of the commit.
 _RANDOM_BITS_IN_ID = 10
+# Opening the table reads every commit since the last checkpoint, with a few requests for each.
+_COMMITS_PER_CHECKPOINT = 5
+_THREADS = 16
+
+
+class NightChange(NamedTuple):
+    """What one commit does to one night.
+
+    Attributes:
+        night: The night to change.
+        history: The night's new history.
+        commit_id: A new id from `next_commit_id`.
+        swaps: Whether the night's files become those of the history's current release, which are checked first.
+        left_out: Whether to record that a rebuilt log omits the night's rows because another writer had changed them.
+    """
+
+    night: date
+    history: History
+    commit_id: int
+    swaps: bool
+    left_out: bool = False
 
 
 def change_night(store: Store, night: date, decide: Callable[[Snapshot], History | None]) -> bool:
@@ -80,31 +106,46 @@ def change_night(store: Store, night: date, decide: Callable[[Snapshot], History
         TransientError: Every attempt failed.
         DamagedError: The log has lost a commit of the night, or the release's files are damaged.
     """
-    tried_ids: set[int] = set()
+
+    def decide_for_night(snapshot: Snapshot) -> dict[date, History]:
+        snapshot.require_no_lost_commit(night)
+        history = decide(snapshot)
+        return {} if history is None else {night: history}
+
+    return bool(change_nights(store, decide_for_night))
+
+
+def change_nights(store: Store, decide: Callable[[Snapshot], dict[date, History]]) -> list[date]:
+    """Do what `change_night` does for several nights in one commit, and return the nights that it has changed.
+
+    `decide` returns the new history of each night that is to change. It must call `require_no_lost_commit` for them.
+    """
+    tried: list[NightChange] = []
     failures: list[Exception] = []
     for attempt in range(_ATTEMPTS + 1):
         snapshot = Snapshot(store)
-        last_id = snapshot.last_commit_id(night) or 0
-        if last_id in tried_ids:  # The commit landed, although it reported a failure.
-            _confirm(store, night, last_id, store.history_file(night, last_id).load())
-            return True
-        snapshot.require_no_lost_commit(night)
-        history = decide(snapshot)
-        if history is None:
-            return False
+        landed = [change for change in tried if snapshot.last_commit_id(change.night) == change.commit_id]
+        if landed:  # The commit landed, although it reported a failure.
+            for change in landed:
+                _confirm(store, change)
+            return [change.night for change in landed]
+        histories = decide(snapshot)
+        if not histories:
+            return []
         if attempt == _ATTEMPTS:  # The extra round only finds out whether the last attempt landed.
             break
-        commit_id = next_commit_id(last_id)
-        tried_ids.add(commit_id)
         with _backing_off(failures):
             if snapshot.delta is None:
                 delta.create_table(store)
                 continue
-            # A change that leaves the same manifest current, as vacuum's often does, leaves the rows alone.
-            swaps = _get_current_manifest_name(snapshot.effective_history(night)) != _get_current_manifest_name(history)
-            commit(snapshot, night, history, commit_id, swaps=swaps)
-            return True
-    raise TransientError(f"Could not commit {night} to {store.table}: {delta.describe_error(failures[-1])}. Try again.")
+            changes = [_plan_change(snapshot, night, history) for night, history in histories.items()]
+            tried += changes
+            commit(snapshot, changes)
+            return list(histories)
+    nights = ", ".join(map(str, histories))
+    raise TransientError(
+        f"Could not commit {nights} to {store.table}: {delta.describe_error(failures[-1])}. Try again."
+    )
 
 
 def change_block_list(store: Store, decide: Callable[[BlockList, int], list[BlockEntry] | None]) -> None:
@@ -131,18 +172,26 @@ def change_block_list(store: Store, decide: Callable[[BlockList, int], list[Bloc
                 if snapshot.delta is None:
                     delta.create_table(store)
                     continue
-                store.block_list_file(commit_id).primary.save(BlockList(commit_id=commit_id, entries=entries))
-                _transact(snapshot, BLOCK_LIST, commit_id, actions=[])
-                block_list = store.block_list_file(commit_id).load()
+                block_list = BlockList(commit_id=commit_id, entries=entries)
+                store.block_list_file(commit_id).primary.save(block_list)
+                _transact(snapshot, {BLOCK_LIST: commit_id}, actions=[])
                 is_done = True
         if is_done:
             # The backup is written even if nothing changed, since an earlier writer may have died before writing it.
             if block_list.commit_id:
                 store.block_list_file(block_list.commit_id).backup.save(block_list)
+                _delete_earlier_block_lists(store, block_list.commit_id)
             return
     raise TransientError(
         f"Could not commit the blocks to {store.table}: {delta.describe_error(failures[-1])}. Try again."
     )
+
+
+def mark_checked(snapshot: Snapshot) -> None:
+    """Record that no other writer has put a blocked document into this version, unless the table has moved on."""
+    assert snapshot.delta
+    with suppress(DeltaError):
+        _transact(snapshot, {CHECKED_VERSION: snapshot.delta.version() + 1}, actions=[])
 
 
 def next_commit_id(last_id: int | None) -> int:
@@ -153,45 +202,72 @@ def next_commit_id(last_id: int | None) -> int:
     return max(time.time_ns() + random.getrandbits(_RANDOM_BITS_IN_ID), (last_id or 0) + 1)
 
 
-def commit(
-    snapshot: Snapshot, night: date, history: History, commit_id: int, swaps: bool, left_out: bool = False
-) -> None:
-    """Make one attempt to commit a night's history on top of a snapshot. The module's docstring explains the steps.
+def commit(snapshot: Snapshot, changes: list[NightChange]) -> None:
+    """Make one attempt to commit nights' histories on top of a snapshot. The module's docstring explains the steps.
 
     Args:
-        snapshot: The version of the table that the history was decided on.
-        night: The night to change.
-        history: The night's new history.
-        commit_id: A new id from `next_commit_id`.
-        swaps: Whether the night's files become those of the history's current release, which are checked first.
-        left_out: Whether to record that a rebuilt log omits the night's rows because another writer had changed them.
+        snapshot: The version of the table that the histories were decided on.
+        changes: What happens to each night.
 
     Raises:
         DeltaError: The commit failed, for example because another one came first.
-        DamagedError: The release's files are damaged.
+        DamagedError: A release's files are damaged.
     """
     store = snapshot.store
-    new_files = []
-    if swaps and history.current:
-        release = store.manifest_file(night, history.current.manifest_name).load()
-        table_files.require_intact(store, release)
-        new_files = release.files
-        if release.fusion.merge_chunks:
+    with ThreadPoolExecutor(_THREADS) as pool:
+        releases = list(pool.map(partial(_load_intact_release, store), changes))
+        if any(release and release.fusion.merge_chunks for release in releases):
             delta.require_column(snapshot.delta, "chunk_id")
-    actions: list[AddAction | RemoveAction] = [_build_add_action(file, night) for file in new_files]
-    old_paths = set(snapshot.files_by_night.get(night, []))
-    new_paths = {file.path for file in new_files}
-    # An overwrite removes all of the night's old files. But after another writer's RESTORE, some of the new files may
-    # be among them, and would be both added and removed. In that case the others are removed one by one.
-    overwrites = swaps and old_paths.isdisjoint(new_paths)
-    if swaps and not overwrites:
-        for path in old_paths - new_paths:
-            actions.append(_build_remove_action(path, night))
+        actions: list[AddAction | RemoveAction] = []
+        overwritten_night = None
+        for change, release in zip(changes, releases, strict=True):
+            if not change.swaps:
+                continue
+            new_files = release.files if release else []
+            actions += [_build_add_action(file, change.night) for file in new_files]
+            old_paths = set(snapshot.files_by_night.get(change.night, []))
+            new_paths = {file.path for file in new_files}
+            # An overwrite removes all of one night's old files, whoever wrote them. A file that stays, as after a
+            # block or another writer's RESTORE, would be both added and removed. Then the others are removed by name.
+            if len(changes) == 1 and old_paths.isdisjoint(new_paths):
+                overwritten_night = change.night
+            else:
+                actions += [_build_remove_action(path, change.night) for path in old_paths - new_paths]
+        commit_ids: dict[date | str, int] = {change.night: change.commit_id for change in changes}
+        left_out = next((change.night for change in changes if change.left_out), None)
 
-    # The order of these three writes is what makes a kill harmless. They are steps 2, 3 and 4.
-    store.history_file(night, commit_id).primary.save(history)
-    _transact(snapshot, night, commit_id, actions, overwrites=overwrites, left_out=left_out)
-    _confirm(store, night, commit_id, history)
+        # The order of these three writes is what makes a kill harmless. They are steps 2, 3 and 4.
+        list(pool.map(partial(_save_history, store), changes))
+        _transact(snapshot, commit_ids, actions, overwritten_night, left_out)
+        list(pool.map(partial(_confirm, store), changes))
+
+
+def _plan_change(snapshot: Snapshot, night: date, history: History) -> NightChange:
+    # A change that leaves the same manifest current, as vacuum's often does, leaves the rows alone.
+    swaps = _get_current_manifest_name(snapshot.effective_history(night)) != _get_current_manifest_name(history)
+    return NightChange(night, history, next_commit_id(snapshot.last_commit_id(night)), swaps)
+
+
+def _load_intact_release(store: Store, change: NightChange) -> Manifest | None:
+    """Return the release whose files a change puts into the table, if there is one, after checking those files."""
+    if not (change.swaps and change.history.current):
+        return None
+    release = store.manifest_file(change.night, change.history.current.manifest_name).load()
+    table_files.require_intact(store, release)
+    return release
+
+
+def _save_history(store: Store, change: NightChange) -> None:
+    store.history_file(change.night, change.commit_id).primary.save(change.history)
+
+
+def _delete_earlier_block_lists(store: Store, commit_id: int) -> None:
+    """Delete the lists before this one, which has all their entries. A reader that was about to open one takes it."""
+    with suppress(OSError):  # Vacuum deletes whatever is left.
+        for earlier_id in store.block_list_commits():
+            if earlier_id < commit_id:
+                store.block_list_file(earlier_id).backup.delete()
+                store.block_list_file(earlier_id).delete()
 
 
 def _get_current_manifest_name(history: History) -> str | None:
@@ -212,51 +288,56 @@ def _backing_off(failures: list[Exception]) -> Iterator[None]:
 
 def _transact(
     snapshot: Snapshot,
-    subject: date | str,
-    commit_id: int,
+    commit_ids: dict[date | str, int],
     actions: list[AddAction | RemoveAction],
-    overwrites: bool = False,
-    left_out: bool = False,
+    overwritten_night: date | None = None,
+    left_out: date | None = None,
 ) -> None:
-    """Write one commit of a night or of the block list to the Delta log, and flush it to disk.
+    """Write one commit of some nights or of the block list to the Delta log, and flush it to disk.
 
     Args:
         snapshot: The version to commit on top of. The commit fails if the table has a newer one.
-        subject: The night, or `BLOCK_LIST`.
-        commit_id: The id that the log records for the subject.
+        commit_ids: The id that the log records for each night, or for `BLOCK_LIST`.
         actions: The files to add and to remove.
-        overwrites: Whether all files that the night had before are removed too.
-        left_out: See `commit`.
+        overwritten_night: A night whose earlier files are all removed too.
+        left_out: See `NightChange`.
     """
     store = snapshot.store
     table = snapshot.delta
     assert table
+    version = table.version() + 1
     # `other_writers` reads this metadata to tell nightfuse's commits from those of other engines.
-    metadata = {"nightfuse": str(subject)}
+    metadata = {"nightfuse": " ".join(map(str, commit_ids))}
     if left_out:
-        metadata["left_out"] = str(subject)
-    transaction = Transaction(transaction_app_id(subject), commit_id, _NEVER_EXPIRES)
-    properties = CommitProperties(custom_metadata=metadata, max_commit_retries=0, app_transactions=[transaction])
+        metadata["left_out"] = str(left_out)
+    if snapshot.is_checked:
+        commit_ids = commit_ids | {CHECKED_VERSION: version}
+    transactions = [
+        Transaction(transaction_app_id(subject), commit_id, _NEVER_EXPIRES) for subject, commit_id in commit_ids.items()
+    ]
+    properties = CommitProperties(custom_metadata=metadata, max_commit_retries=0, app_transactions=transactions)
     with delta.committing(store.table):
         table.create_write_transaction(
             actions,
-            "overwrite" if overwrites else "append",
+            "overwrite" if overwritten_night else "append",
             table.schema(),
             ["night"],
-            [("night", "=", str(subject))] if overwrites else None,
+            [("night", "=", str(overwritten_night))] if overwritten_night else None,
             commit_properties=properties,
         )
     # The commit has to reach the disk before its proof does, or a power cut could make it look like a lost commit.
-    for name in (store.delta_log(table.version() + 1), store.delta_log()):
+    for name in (store.delta_log(version), store.delta_log()):
         with suppress(FileNotFoundError):
             files.flush_to_disk(store.locate(name))
+    if version % _COMMITS_PER_CHECKPOINT == 0:
+        delta.write_checkpoint(store)
 
 
-def _confirm(store: Store, night: date, commit_id: int, history: History) -> None:
+def _confirm(store: Store, change: NightChange) -> None:
     """Leave proof outside the Delta log that a commit has landed."""
     with suppress(OSError):  # The commit stands without the proof.
-        store.history_file(night, commit_id).backup.save(history)
-        store.write(store.published_flag(night), b"")
+        store.history_file(change.night, change.commit_id).backup.save(change.history)
+        store.write(store.published_flag(change.night), b"")
 
 
 def _build_add_action(file: DataFile, night: date) -> AddAction:

@@ -42,8 +42,6 @@ def open_table(store: Store) -> DeltaTable | None:
         DamagedError: The Delta log is unreadable, or it is gone although nights were published.
         TransientError: The storage is unreachable.
     """
-    if not store.exists(store.delta_log()) and not store.has_history():
-        return None
     table = _open_if_created(store)
     if table is None and store.has_history():
         # The first writer creates the log and then a history, and it may have done both since the call above. The log
@@ -67,6 +65,15 @@ def create_table(store: Store) -> None:
     options = options_for(store.table)
     address = _to_delta_address(store.table)
     DeltaTable.create(address, table_files.SCHEMA, partition_by=["night"], mode="ignore", storage_options=options)
+
+
+def write_checkpoint(store: Store) -> None:
+    """Summarise the log in a checkpoint, so that opening the table need not read the commits before it."""
+    with suppress(NightfuseError, OSError), translating_errors(store.table):  # Without it, reading is only slower.
+        table = open_at(store.table)
+        table.create_checkpoint()
+        for name in (f"{table.version():020}.checkpoint.parquet", "_last_checkpoint"):
+            files.flush_to_disk(store.locate(f"{store.delta_log()}/{name}"))
 
 
 def require_column(table: DeltaTable | None, name: str) -> None:

@@ -349,6 +349,8 @@ class Draft(Record):
         question_match: How well the queries match those questions, or None if that was not measured.
         corpus: The stored texts of the hits, if there are any.
         fusion_block_commit_id: The commit id of the block list that the fusion applied, or 0 if there was none.
+        fusion_unblock_commit_id: The commit id of the newest block list whose lifted blocks the fused rows reflect. It
+            is 0 in a release from version 0.2.0 or earlier.
         unfiltered: If later blocks have taken rows out of `files`, the files as they were before. Otherwise None.
         filter_block_commit_id: The commit id of the block list that took those rows out, or 0.
         has_emptied: Whether those later blocks have taken all hits of some query.
@@ -377,6 +379,7 @@ class Draft(Record):
     question_match: QuestionMatch | None = None
     corpus: StoredCorpus | None = None
     fusion_block_commit_id: Annotated[int, stored_as("fused_at")] = 0
+    fusion_unblock_commit_id: Annotated[int, stored_as("unblocked_at")] = 0
     unfiltered: list[DataFile] | None = None
     filter_block_commit_id: Annotated[int, stored_as("filtered_at")] = 0
     has_emptied: bool = False
@@ -441,6 +444,13 @@ class Draft(Record):
         if not self.unfiltered:
             return self
         return self.with_files(self.unfiltered, unfiltered=None, filter_block_commit_id=0, has_emptied=False)
+
+    def is_fused_with(self, block_commit_id: int) -> bool:
+        """Return whether the fusion has applied this version of the block list, so that the rows need no filtering.
+
+        This is false for a release from version 0.2.0, in which a block covered only one spelling of an id.
+        """
+        return self.fusion_block_commit_id == self.fusion_unblock_commit_id == block_commit_id
 
     def with_files(self, files: list[DataFile], **fields: object) -> Self:
         """Return a copy that has these files, the matching number of rows, and new values for any other `fields`."""

@@ -63,7 +63,7 @@ class NightInTable:
     def is_changed(self) -> bool:
         """Return whether the table holds anything but the night's current release, as its history records it."""
         entry = self.snapshot.recorded_history(self.night).current
-        release = self.snapshot.store.manifest_file(self.night, entry.manifest_name).load() if entry else None
+        release = self.snapshot.load_manifest(self.night, entry.manifest_name) if entry else None
         return not self.holds(release)
 
     def has_changed_rows(self) -> bool:

@@ -5,7 +5,7 @@
     fused/night=<night>/                 the rankings, as a Parquet file for each release and bucket
     releases/<night>/<name>.json, .html  each release's manifest and report
     history/<night>/<commit id>.json     the versions of a night's history
-    blocks/<commit id>.json              the versions of the block list
+    blocks/<commit id>.json              the block list
     lists/<night>/<model>/<id>.json      the record of compacted lists, next to a folder with their files
     texts/                               questions and documents' texts, which releases share
     runs/<night>/<run id>/               a run's settings and records
@@ -30,6 +30,7 @@ import pyarrow as pa
 from pyarrow import fs
 from xxhash import xxh3_128_hexdigest
 
+from nightfuse.errors import DamagedError
 from nightfuse.internal.format_1 import decoding
 from nightfuse.internal.store.folder import BACKUP_SUFFIX, Folder, RecordFile
 from nightfuse.internal.store.history import History
@@ -120,6 +121,18 @@ class Store(Folder):
     def block_list_file(self, commit_id: int) -> RecordFile[BlockList]:
         """Return the file of the block list that was written for one commit."""
         return RecordFile(self, f"blocks/{commit_id}.json", BlockList, has_backup=True)
+
+    def load_block_list(self, commit_id: int) -> BlockList:
+        """Return the block list of this commit, or a later one if that has replaced it in the meantime."""
+        try:
+            return self.block_list_file(commit_id).load()
+        except (DamagedError, OSError):  # An object store raises an OSError if a file vanishes while it is read.
+            newest_id = max(
+                (number for number, has_landed in self.block_list_commits().items() if has_landed), default=0
+            )
+            if newest_id <= commit_id:
+                raise
+        return self.load_block_list(newest_id)
 
     def block_list_commits(self) -> dict[int, bool]:
         """Return the commit id of each block list file, and whether its backup proves that the commit landed."""

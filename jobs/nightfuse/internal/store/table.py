@@ -9,13 +9,14 @@ leaves proof outside the log, a backup of its history file, which `Snapshot.find
 compare with the log.
 """
 
+from collections import Counter
 from datetime import date, datetime
 from functools import cached_property
 
 import pyarrow as pa
 
 from nightfuse.errors import DamagedError, NightfuseError, Remedy
-from nightfuse.internal.store import delta
+from nightfuse.internal.store import delta, transactions
 from nightfuse.internal.store.history import History, ReleaseState
 from nightfuse.internal.store.manifest import Draft, Manifest
 from nightfuse.internal.store.store import Store
@@ -23,6 +24,8 @@ from nightfuse.internal.takedowns.block_list import BlockList
 
 # The commits of the block list are filed under this name, as a night's commits are under its date.
 BLOCK_LIST = "blocks"
+# The log records a version of the table under this name. See `Snapshot.is_checked`.
+CHECKED_VERSION = "checked"
 
 
 class Snapshot:
@@ -46,6 +49,8 @@ class Snapshot:
         self.store = store
         self.delta = delta.open_table(store)
         self._last_commit_ids: dict[date | str, int | None] = {}
+        self._histories: dict[date, History] = {}
+        self._manifests: dict[tuple[date, str], Manifest] = {}
 
     def refreshed(self) -> "Snapshot":
         """Return a snapshot of the newest version. If that is still this one, finding out costs only one request."""
@@ -73,6 +78,14 @@ class Snapshot:
         return {night: sorted(paths_by_night[night]) for night in sorted(paths_by_night)}
 
     @cached_property
+    def bytes_by_night(self) -> Counter[date]:
+        """The total size of each published night's files. The table must exist."""
+        sizes: Counter[date] = Counter()
+        for action in self.add_actions.select(["partition.night", "size_bytes"]).to_pylist():
+            sizes[date.fromisoformat(str(action["partition.night"]))] += action["size_bytes"]
+        return sizes
+
+    @cached_property
     def files_with_deletion_vectors(self) -> set[str]:
         """The base names of the files in which a deletion vector hides rows."""
         with delta.translating_errors(self.store.table):
@@ -98,10 +111,31 @@ class Snapshot:
         """Return the id of the log's last commit of a night, or of `BLOCK_LIST`. It is None if the log has none."""
         if not self.delta:
             return None
+        if self._transaction_versions is not None:
+            return self._transaction_versions.get(transaction_app_id(subject))
         if subject not in self._last_commit_ids:
             with delta.translating_errors(self.store.table):
                 self._last_commit_ids[subject] = self.delta.transaction_version(transaction_app_id(subject))
         return self._last_commit_ids[subject]
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether no other writer has committed since the table was created, or last searched for blocked documents.
+
+        Each of nightfuse's commits on top of such a version records its own version. Another writer's commit does not,
+        and so ends the series until `commits.mark_checked` starts a new one.
+        """
+        return self.delta is None or (self.last_commit_id(CHECKED_VERSION) or 0) == self.delta.version()
+
+    def load_log(self) -> None:
+        """Read what is common to all nights now, so that threads that share this snapshot do not each read it."""
+        _ = self.files_by_night, self.files_with_deletion_vectors, self.block_list
+
+    def load_manifest(self, night: date, name: str) -> Manifest:
+        """Return the manifest that has this `Manifest.name`. A snapshot reads each manifest only once."""
+        if (night, name) not in self._manifests:
+            self._manifests[night, name] = self.store.manifest_file(night, name).load()
+        return self._manifests[night, name]
 
     @cached_property
     def block_list_commit_id(self) -> int:
@@ -117,7 +151,7 @@ class Snapshot:
         """The block list that is in force."""
         if not self.block_list_commit_id:
             return BlockList()
-        return self.store.block_list_file(self.block_list_commit_id).load()
+        return self.store.load_block_list(self.block_list_commit_id)
 
     def recorded_history(self, night: date) -> History:
         """Return a night's history exactly as it was committed. It is empty if the night was never published."""
@@ -125,7 +159,9 @@ class Snapshot:
         if commit_id is None:
             # An exclusion is a rollback's ban on publishing the same release or dump again.
             return History(exclusions=[])
-        return self.store.history_file(night, commit_id).load()
+        if night not in self._histories:
+            self._histories[night] = self.store.history_file(night, commit_id).load()
+        return self._histories[night]
 
     def effective_history(self, night: date) -> History:
         """Return a night's history, in which no release is current if the table has no files for the night.
@@ -138,7 +174,7 @@ class Snapshot:
     def current_release(self, night: date) -> Manifest | None:
         """Return the manifest of a night's current release, or None if the night has none."""
         entry = self.effective_history(night).current
-        return self.store.manifest_file(night, entry.manifest_name).load() if entry else None
+        return self.load_manifest(night, entry.manifest_name) if entry else None
 
     def published_at(self, release: Draft) -> datetime:
         """Return when a release was first published, or when it was made if only another writer put it in the table."""
@@ -193,6 +229,12 @@ class Snapshot:
             self.require_no_lost_commit(night)
             if night > live_night and self.has_lost_history(night):
                 raise self._build_log_error(f"is missing the night {night}, which was published")
+
+    @cached_property
+    def _transaction_versions(self) -> dict[str, int] | None:
+        assert self.delta
+        with delta.translating_errors(self.store.table):
+            return transactions.read_transaction_versions(self.store, self.delta)
 
     def _build_log_error(self, problem: str) -> DamagedError:
         return DamagedError.for_file(self.store.locate(self.store.delta_log()), problem)

@@ -6,7 +6,8 @@ groups, so `lookup` can fetch it by decoding a single one. docs/reference/table.
 Format 1 is the format of the files that version 0.1.0 wrote, which have no checksums.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import date
 from itertools import pairwise
 
@@ -146,18 +147,29 @@ def read(store: Store, file: DataFile, columns: list[str]) -> Iterator[pa.Record
         DamagedError: The file is missing or damaged. A file of format 1 has no checksum and is validated as it is read,
             so its error may come after some batches.
     """
+    with open_file(store, file) as read_columns:
+        yield from read_columns(columns)
+
+
+@contextmanager
+def open_file(store: Store, file: DataFile) -> Iterator[Callable[[list[str]], Iterator[pa.RecordBatch]]]:
+    """Fetch a file once, and yield a function that decodes any of its columns as `read` does."""
     needs_validation = not file.checksum
     with store.open(store.data_file(file), whole=True) as opened:
         parquet = pq.ParquetFile(opened, page_checksum_verification=needs_validation)
-        row_count = 0
-        for group in range(parquet.num_row_groups):
-            rows = parquet.read_row_group(group, columns, use_threads=False)
-            if needs_validation:
-                decoding.validate_rows(rows, pa.schema([SCHEMA.field(name) for name in columns]))
-            row_count += len(rows)
-            yield from rows.combine_chunks().to_batches()
-        if row_count != file.rows or opened.size() != file.bytes:
-            raise DamagedError.for_file(store.locate(store.table_file(file.path)))
+
+        def read_columns(columns: list[str]) -> Iterator[pa.RecordBatch]:
+            row_count = 0
+            for group in range(parquet.num_row_groups):
+                rows = parquet.read_row_group(group, columns, use_threads=False)
+                if needs_validation:
+                    decoding.validate_rows(rows, pa.schema([SCHEMA.field(name) for name in columns]))
+                row_count += len(rows)
+                yield from rows.combine_chunks().to_batches()
+            if row_count != file.rows or opened.size() != file.bytes:
+                raise DamagedError.for_file(store.locate(store.table_file(file.path)))
+
+        yield read_columns
 
 
 def require_intact(store: Store, release: Draft) -> None:

@@ -9,8 +9,10 @@ then written again, for engines that read the Delta table directly.
 - `reading` gives rankings and texts without blocked documents. Sinks, such as PostgreSQL, get nothing but the
   `nightfuse.extensions.FilteredRelease` that it builds.
 - `watcher` keeps the block list of a long-lived reader up to date.
-- `publishing` rewrites a release's rows before they are committed. Everything that adds rows commits through it.
-- `enforcement` blocks and unblocks documents, and brings every night of the table into line.
+- `stored_filter` gives the block list to the tasks of a fusion.
+- `rewriting` writes a release's files again, without blocked documents and with unblocked ones.
+- `publishing` has that done before a release is committed. Everything that adds rows commits through it.
+- `enforcement` blocks and unblocks documents, `nights` brings the table into line, and `result` says what they did.
 - `checks` looks for blocked documents in the table, for `verify` and `status`.
 
 This file imports nothing, because `block_list` and `block_filter` are imported by the store, while the other modules

@@ -1,17 +1,20 @@
-"""Look for blocked documents in the rows that the table holds. Nothing here changes the table.
+"""Look for blocked documents in the rows that the table holds. Nothing here changes any row.
 
 A document is *blocked* if the block list (`block_list`) orders it out of every ranking, as for a takedown request.
 `verify`, `status` and the rewriting of rows all use these checks. A *snapshot* is the Delta table at one version
 (`store.table`).
 """
 
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date
 
-from nightfuse.errors import DamagedError
+import pyarrow as pa
+
+from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.internal.arrays import concat_batches
 from nightfuse.internal.release import catalog
-from nightfuse.internal.store import other_writers, table_files
+from nightfuse.internal.store import commits, other_writers, table_files
 from nightfuse.internal.store.manifest import DataFile, Draft, Manifest
 from nightfuse.internal.store.other_writers import NightInTable
 from nightfuse.internal.store.store import Store
@@ -36,15 +39,18 @@ def describe_block_problem(snapshot: Snapshot, night: date, release: Manifest | 
     in_table = NightInTable(snapshot, night)
     blocked = snapshot.block_list.filter_for(release)
     blocked_ids: set[str] = set()
+    is_missing_unblocked = False
     with suppress(DamagedError):  # `verify` reports a damaged file separately.
         if blocked and release and in_table.holds(release):
             ids_by_file = [find_blocked_in_file(snapshot.store, release, file, blocked) for file in release.files]
             blocked_ids = blocked_ids.union(*ids_by_file)
         elif blocked:
             blocked_ids = find_blocked_in_table(in_table, blocked)
+        if release and in_table.holds(release):
+            is_missing_unblocked = _can_restore_unblocked_hits(snapshot, release)
     if blocked_ids:
         return f"The rows of {night} hold {min(blocked_ids)!r}, which is blocked."
-    if release and in_table.holds(release) and can_restore_unblocked_hits(release, snapshot.block_list):
+    if is_missing_unblocked:
         return f"The rows of {night} may be missing a document that was unblocked."
     return None
 
@@ -58,7 +64,7 @@ def find_nights_with_restored_blocks(snapshot: Snapshot, nights: list[date] | No
         snapshot: The version of the table to check.
         nights: The nights to check. The default is every night in the table.
     """
-    if not (snapshot.delta and snapshot.block_list.active):
+    if snapshot.is_checked or not snapshot.block_list.active:
         return []
     # After a RESTORE, a night can match its release and still be as it was before a block.
     was_restored = other_writers.was_table_restored(snapshot)
@@ -76,20 +82,38 @@ def find_nights_with_restored_blocks(snapshot: Snapshot, nights: list[date] | No
     return affected_nights
 
 
-def can_restore_unblocked_hits(release: Manifest, block_list: BlockList) -> bool:
-    """Return whether writing a release's rows again could bring back a document that was unblocked.
+def record_if_free_of_restored_blocks(snapshot: Snapshot) -> None:
+    """Spare `status` from reading the nights again, if other writers have put no blocked document into them."""
+    with suppress(NightfuseError, OSError):  # Without the record, `status` is only slower.
+        if not snapshot.is_checked and not find_nights_with_restored_blocks(snapshot):
+            commits.mark_checked(snapshot)
 
-    A document that was removed after the fusion is still in the release's unfiltered files. One that was blocked
-    before the fusion needs a new fusion, and for a reranked release that is left to a run.
-    """
-    if block_list.has_unblocked_since(release.filter_block_commit_id):
-        return True
-    return block_list.has_unblocked_since(release.fusion_block_commit_id) and not release.rerank
+
+def find_buckets_to_restore(store: Store, release: Manifest, block_list: BlockList) -> set[int]:
+    """Return the buckets from which a block has removed a document after the fusion that is no longer blocked."""
+    lifted = block_list.lifted_since(release.filter_block_commit_id, release.fusion.document)
+    if not lifted:
+        return set()
+    blocked = block_list.filter_for(release)
+    buckets = set()
+    for bucket, fused_file in enumerate(release.without_block_filtering.files):
+        was_filtered = fused_file != release.files[bucket]
+        if was_filtered and blocked.keep_allowed(find_blocked_in_file(store, release, fused_file, lifted)):
+            buckets.add(bucket)
+    return buckets
 
 
 def find_blocked_in_file(store: Store, release: Draft, file: DataFile, blocked: BlockFilter) -> set[str]:
     """Return the blocked ids in one of a release's Parquet files."""
-    batches = list(table_files.read(store, file, list({"doc_id", release.fusion.passage_column})))
+    with table_files.open_file(store, file) as read_columns:
+        return find_blocked_in_columns(read_columns, release, blocked)
+
+
+def find_blocked_in_columns(
+    read_columns: Callable[[list[str]], Iterator[pa.RecordBatch]], release: Draft, blocked: BlockFilter
+) -> set[str]:
+    """Return the blocked ids in a file that `table_files.open_file` has opened."""
+    batches = list(read_columns(list({"doc_id", release.fusion.passage_column})))
     return blocked.find_blocked_ids(concat_batches(batches)) if batches else set()
 
 
@@ -102,3 +126,14 @@ def find_blocked_in_table(in_table: NightInTable, blocked: BlockFilter) -> set[s
     for rows in in_table.scan(columns):
         blocked_ids |= blocked.find_blocked_ids(rows)
     return blocked_ids
+
+
+def _can_restore_unblocked_hits(snapshot: Snapshot, release: Manifest) -> bool:
+    """Return whether writing a release's rows again could bring back a document that was unblocked.
+
+    A document that was removed after the fusion is still in the release's unfiltered files. One that was blocked
+    before the fusion needs a new fusion, and for a reranked release that is left to a run.
+    """
+    if snapshot.block_list.lifted_since_fusion(release) and not release.rerank:
+        return True
+    return bool(find_buckets_to_restore(snapshot.store, release, snapshot.block_list))

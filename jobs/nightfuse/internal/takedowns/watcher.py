@@ -80,7 +80,7 @@ class BlockWatcher:
         # This reads plain files and not the Delta log, because delta-rs does not work in a forked process.
         committed = [commit_id for commit_id, has_landed in self._store.block_list_commits().items() if has_landed]
         newest = max(committed, default=0)
-        return self._store.block_list_file(newest).load() if newest > known.commit_id else known
+        return self._store.load_block_list(newest) if newest > known.commit_id else known
 
     def _run_check(self, done: Event) -> None:
         before = self._blocks
