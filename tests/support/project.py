@@ -108,4 +108,4 @@ class Project:
         return {query: [(hit.doc_id, hit.score) for hit in hits] for query, hits in found.items()}
 
     def data_files(self):
-        return {path for ending in ("*.parquet", "*.arrow") for path in self.store.rglob(ending)}
+        return {path for ending in ("night=*/*.parquet", "*.arrow") for path in self.store.rglob(ending)}

@@ -155,7 +155,7 @@ def test_unblock_fuses_only_the_buckets_that_have_the_document(project, monkeypa
     assert unblock(project, "absent").nights == [] and project.data_files() == before
     assert unblock(project, "rare").nights == [NIGHT]
     # One bucket is fused, and then filtered for the other block.
-    assert len([path for path in project.data_files() - before if "checkpoint" not in path.name]) == 2
+    assert len(project.data_files() - before) == 2
     assert project.published() == oracle.without(oracle.rrf({"a": run}), "d2")
     assert verify(project.stored) == [] and project.run().state == "up to date"
     shutil.rmtree(project.root / "dumps")

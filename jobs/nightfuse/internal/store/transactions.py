@@ -40,7 +40,7 @@ def read_transaction_versions(store: Store, table: DeltaTable) -> dict[str, int]
         damage from another kind of checkpoint, so the caller has to ask it.
     """
     version = table.version()
-    table_id = table.metadata().id
+    table_id = str(table.metadata().id)
     try:
         listing = store.listing(store.delta_log(), recursive=False)
         checkpoints = [int(match[1]) for match in map(_CHECKPOINT.fullmatch, listing) if match]

@@ -56,7 +56,7 @@ class BlockList(Record):
 
     @classmethod
     @lru_cache(maxsize=1)
-    def from_json(cls, content: bytes, location: str) -> "BlockList":  # type: ignore[override]
+    def from_json(cls, content: bytes, location: str) -> "BlockList":
         """Check and parse the list's file. A long list is slow to parse, and a command reads it many times."""
         return super().from_json(content, location)
 
