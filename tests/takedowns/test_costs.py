@@ -16,6 +16,7 @@ from nightfuse.internal.operations import blocks
 from nightfuse.internal.store import commits, transactions
 from nightfuse.internal.store.table import BLOCK_LIST, transaction_app_id
 from nightfuse.internal.takedowns import checks, enforcement
+from nightfuse.internal.takedowns.block_list import BlockEntry
 from tests.support import clouds, oracle
 from tests.support.damage import flip
 from tests.support.project import NIGHT, TEXTS
@@ -163,14 +164,22 @@ def test_unblock_fuses_only_the_buckets_that_have_the_document(project, monkeypa
     assert project.published() == oracle.rrf({"a": run})
 
 
-def test_unblock_gives_a_past_night_no_text_of_today(project):
+def test_unblock_gives_each_night_the_text_of_its_own_corpus_or_none(project):
     project.configure({"a": {}}, engine="local", texts=TEXTS)
-    project.write_texts("old", questions={"q": "Why?"})
-    for night in NIGHTS[:2]:
+    for night, word in zip(NIGHTS, ["old", "old", "edited", "new"], strict=False):
+        project.write_texts(word, questions={"q": "Why?"})
         project.dump("a", {"q": {"d1": 1, "d2": 2}}, night)
         project.run(night)
         block(project, "d1")
-    project.write_texts("new", questions={"q": "Why?"})
     unblock(project, "d1")
-    texts = [[hit.text for hit in library.open(project.store, night).top_k("q", texts=True)] for night in NIGHTS[:2]]
-    assert texts == [["old of d1", "old of d2"], [None, "old of d2"]]
+    texts = [library.open(project.store, night).top_k("q", texts=True)[0].text for night in NIGHTS[:4]]
+    assert texts == ["old of d1", "old of d1", None, "new of d1"] and verify(project.stored) == []
+
+
+def test_a_block_that_an_earlier_version_applied_to_one_spelling_is_completed(project):
+    publish(project, [NIGHT])
+    entry = BlockEntry(doc_id="%64%32", is_prefix=False, reason=None, document=None, block_commit_id=1)
+    commits.change_block_list(project.stored, lambda *_: [entry])
+    release = project.release().model_copy(update={"fusion_block_commit_id": project.snapshot().block_list.commit_id})
+    project.stored.manifest_file(NIGHT, release.name).save(release)
+    assert block(project, "%64%32").removed == {"d2"}

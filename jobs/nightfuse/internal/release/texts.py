@@ -166,20 +166,23 @@ def store_texts(
     return draft, unchanged_ids
 
 
-def add_missing_texts(release: DraftT, store: Store, engine: Engine) -> DraftT:
+def add_missing_texts(release: DraftT, snapshot: Snapshot, engine: Engine) -> DraftT:
     """Return a release with texts for the hits that it has gained since a takedown's block was lifted.
 
-    The new texts come from the corpus only if it is still the one that the release was made with, because a later
-    edit does not belong to that night. The texts that the release has already stay as they are.
+    The new texts come from the corpus that the release was made with, because a later edit does not belong to that
+    night. If its files have changed, they come from earlier releases of the same corpus. The texts that the release has
+    already stay as they are.
     """
     settings = release.texts.settings.corpus
     if not (release.corpus and settings):
         return release
     location = settings.path
     corpus_files = list_files_if_present(location)
+    fallbacks = []
     if text_files.compute_content_digest(settings, corpus_files) != release.corpus.content_digest:
         corpus_files = []
-    job = StoreTextsJob(store, settings, [release.corpus], release.corpus)
+        fallbacks = _find_texts_of_same_corpus(snapshot, release, release.corpus.content_digest)
+    job = StoreTextsJob(snapshot.store, settings, [release.corpus, *fallbacks], release.corpus, fallbacks=fallbacks)
     corpus, _ = job.run(engine, release, corpus_files, release.corpus.content_digest)
     newly_missing = corpus.lacking - release.corpus.lacking
     if newly_missing > 0:
@@ -206,6 +209,22 @@ def _choose_source(
         return None
     files = list_files_if_present(settings.path)
     return TextSource(settings, files, inherited=stored if prefers_inherited or not files else None)
+
+
+def _find_texts_of_same_corpus(snapshot: Snapshot, release: Draft, content_digest: str) -> list[StoredCorpus]:
+    """Return the texts that releases of this night and of earlier ones have stored from a corpus with this digest.
+
+    Only the newest release for each earlier version of the block list counts, since the others lack the same documents.
+    """
+    entries = [entry for entry in snapshot.effective_history(release.night).entries if not entry.vacuumed]
+    same_night = [snapshot.store.manifest_file(release.night, entry.manifest_name).find_intact() for entry in entries]
+    corpus_by_block_list: dict[int, StoredCorpus] = {}
+    for other in [*reversed(same_night), *catalog.iterate_earlier_releases(snapshot, release.night)]:
+        if other is None or other.fusion_block_commit_id >= release.fusion_block_commit_id:
+            continue
+        if other.corpus and other.corpus.content_digest == content_digest:
+            corpus_by_block_list.setdefault(other.fusion_block_commit_id, other.corpus)
+    return list(corpus_by_block_list.values())
 
 
 def _find_nearby_corpora(snapshot: Snapshot, run: Run, current: Manifest | None) -> list[StoredCorpus]:

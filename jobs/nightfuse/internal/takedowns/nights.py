@@ -151,4 +151,4 @@ def _needs_run(snapshot: Snapshot, night: date, publisher: BlockAwarePublisher) 
         return False
     if not NightInTable(snapshot, night).holds(release):
         return True
-    return bool(block_list.lifted_since_fusion(publisher.rewrite(release, block_list)))
+    return bool(block_list.lifted_since_fusion(publisher.rewrite(release, snapshot)))

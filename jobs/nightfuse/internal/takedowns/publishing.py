@@ -25,7 +25,6 @@ from nightfuse.internal.store.runs import Finished, run_record_file
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns import rewriting
-from nightfuse.internal.takedowns.block_list import BlockList
 
 
 class Rewriting(Record):
@@ -89,19 +88,19 @@ class BlockAwarePublisher:
         if not (snapshot.block_list.entries and history.current) or history.current_index is None:
             return history
         name = history.current.manifest_name
-        release = self.rewrite(snapshot.load_manifest(self._night, name), snapshot.block_list)
+        release = self.rewrite(snapshot.load_manifest(self._night, name), snapshot)
         if release.name == name:
             return history
         # An exclusion is a rollback's ban on publishing the same release or dump again.
         rollback_exclusions = exclusions.read_exclusions(self._store, self._night, history)
         return history.with_rebuilt(history.current_index, release).with_exclusions(rollback_exclusions)
 
-    def rewrite(self, original: Manifest, block_list: BlockList) -> Manifest:
+    def rewrite(self, original: Manifest, snapshot: Snapshot) -> Manifest:
         """Return the same release if it agrees with the block list, and otherwise save and return a new manifest."""
-        key = (original.name, block_list.commit_id)
+        key = (original.name, snapshot.block_list.commit_id)
         if key in self._rewritten:
             return self._rewritten[key]
-        release, removed = rewriting.rewrite_release(self._store, original, block_list, self._begin_writing)
+        release, removed = rewriting.rewrite_release(snapshot, original, self._begin_writing)
         self.removed |= removed
         if release != original:
             self._begin_writing()

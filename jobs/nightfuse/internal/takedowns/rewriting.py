@@ -18,9 +18,9 @@ from nightfuse.internal.release import rebuild, texts
 from nightfuse.internal.store import bucket_files, table_files
 from nightfuse.internal.store.manifest import DataFile, Manifest
 from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns import checks
 from nightfuse.internal.takedowns.block_filter import BlockFilter
-from nightfuse.internal.takedowns.block_list import BlockList
 
 log = logging.getLogger("nightfuse.block")
 
@@ -34,19 +34,20 @@ class _FilteredBucket(NamedTuple):
 
 
 def rewrite_release(
-    store: Store, release: Manifest, block_list: BlockList, before_writing: Callable[[], None]
+    snapshot: Snapshot, release: Manifest, before_writing: Callable[[], None]
 ) -> tuple[Manifest, set[str]]:
     """Put unblocked documents back into a release, and take blocked ones out.
 
     Args:
-        store: The store that holds the release.
+        snapshot: The version of the table, whose block list applies.
         release: The release's manifest.
-        block_list: The block list to apply.
         before_writing: Is called before any file is written.
 
     Returns:
         The manifest, which equals `release` if nothing has to change, and the ids that were taken out.
     """
+    store = snapshot.store
+    block_list = snapshot.block_list
     if release.is_fused_with(block_list.commit_id):
         return release, set()
     fused_before = release.without_block_filtering
@@ -54,7 +55,7 @@ def rewrite_release(
     if block_list.lifted_since_fusion(release):
         before_writing()
         try:
-            fused = _fuse_with_unblocked(store, fused_before, block_list)
+            fused = _fuse_with_unblocked(snapshot, fused_before)
         except NightfuseError as error:  # This failure must not keep a block from taking effect.
             log.warning("%s is still missing the unblocked documents: %s", release.night, error)
 
@@ -87,14 +88,15 @@ def rewrite_release(
     return filtered, removed
 
 
-def _fuse_with_unblocked(store: Store, release: Manifest, block_list: BlockList) -> Manifest:
+def _fuse_with_unblocked(snapshot: Snapshot, release: Manifest) -> Manifest:
     """Fuse those buckets again whose lists have a document that was blocked at the fusion, and no longer is.
 
     A reranked release that has such a bucket is returned as it is, because only a run may ask the reranker.
     """
+    block_list = snapshot.block_list
     lifted = block_list.lifted_since_fusion(release)
     updated = release.model_copy(update={"fusion_unblock_commit_id": block_list.commit_id})
-    buckets, engine = rebuild.plan_fusion(store, release, block_list.filter_at_fusion(updated))
+    buckets, engine = rebuild.plan_fusion(snapshot.store, release, block_list.filter_at_fusion(updated))
     is_concerned = engine.map([partial(_lists_have_match, bucket, lifted) for bucket in buckets])
     buckets = [bucket for bucket in buckets if is_concerned[bucket.number]]
     if not buckets:
@@ -110,7 +112,7 @@ def _fuse_with_unblocked(store: Store, release: Manifest, block_list: BlockList)
             files[bucket.number] = result.file
     if files == release.files:
         return updated
-    return texts.add_missing_texts(updated.with_files(files), store, engine)
+    return texts.add_missing_texts(updated.with_files(files), snapshot, engine)
 
 
 def _lists_have_match(bucket: fusion.BucketToFuse, documents: BlockFilter) -> bool:

@@ -80,6 +80,7 @@ class StoreTextsJob:
         inherited: Stored texts that take precedence over the corpus, so that a release keeps the texts that it had.
             They must also be in `earlier`.
         watched: Documents to look for in the corpus on behalf of the audit, each with the checksum of its text.
+        fallbacks: Stored texts for the hits that still have none. They must also be in `earlier`.
     """
 
     store: Store
@@ -87,6 +88,7 @@ class StoreTextsJob:
     earlier: list[StoredCorpus]
     inherited: StoredCorpus | None
     watched: Mapping[str, int] = field(default_factory=dict)
+    fallbacks: list[StoredCorpus] = field(default_factory=list)
 
     def run(self, engine: Engine, draft: Draft, corpus: list[DumpFile], corpus_digest: str) -> StoredTexts:
         """Store the text of every document in a release's rankings.
@@ -148,6 +150,10 @@ class StoreTextsJob:
             inherited_texts = stored_texts.read_shard(self.store, _find_matching_shard(self.inherited, number))
             for doc_id in wanted_ids & inherited_texts.keys():
                 texts[doc_id] = inherited_texts[doc_id]
+        for fallback in self.fallbacks:
+            if wanted_ids - texts.keys():
+                fallback_texts = stored_texts.read_shard(self.store, _find_matching_shard(fallback, number))
+                texts = {doc_id: fallback_texts[doc_id] for doc_id in wanted_ids & fallback_texts.keys()} | texts
 
         reusable_packs = [pack for earlier in self.earlier for pack in _find_matching_shard(earlier, number).packs]
         shard = stored_texts.write_shard(self.store, texts, reusable_packs)
