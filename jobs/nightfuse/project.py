@@ -530,7 +530,8 @@ class Project:
 
         Raises:
             IncompleteError: The block is recorded, and readers obey it, but a night or a sink still holds a blocked
-                document. The error's `result` says what was done.
+                document. It is also raised if an id matches no hit while a similar one is being served, such as `70`
+                for `70.0`. The error's `result` says what was done.
         """
         from nightfuse.internal.operations import blocks
 

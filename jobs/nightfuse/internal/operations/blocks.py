@@ -78,7 +78,9 @@ def _change_and_sync(config: Config, change: Callable[..., BlockResult], send_al
             sync_errors.append(error)
 
     result = change(after_live=sync_sinks)
-    result.require_complete()  # A night that failed is more serious than a sink, so it is reported instead.
+    if result.failures:
+        result.failures[:0] = map(str, sync_errors)  # The error that follows must not hide a stale sink.
+    result.require_complete()
     for error in sync_errors:
         if isinstance(error, SinkError):
             error.result = result

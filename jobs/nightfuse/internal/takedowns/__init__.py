@@ -5,7 +5,7 @@ Whoever reads a release gets it without the blocked documents as soon as the blo
 then written again, for engines that read the Delta table directly.
 
 - `block_list` is the stored list of blocks, and builds a `block_filter`, which recognises the blocked ids.
-- `spelling` says which ids are only different spellings of one id.
+- `spelling` says which ids are only different spellings of one id, and `lookalikes` which id a user may have meant.
 - `reading` gives rankings and texts without blocked documents. Sinks, such as PostgreSQL, get nothing but the
   `nightfuse.extensions.FilteredRelease` that it builds.
 - `watcher` keeps the block list of a long-lived reader up to date.

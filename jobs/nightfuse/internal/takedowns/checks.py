@@ -8,8 +8,10 @@ A document is *blocked* if the block list (`block_list`) orders it out of every 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date
+from itertools import chain
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.internal.arrays import concat_batches
@@ -119,13 +121,34 @@ def find_blocked_in_columns(
 
 def find_blocked_in_table(in_table: NightInTable, blocked: BlockFilter) -> set[str]:
     """Return the blocked ids that a Delta scan of a night finds, whoever wrote its files."""
-    table = in_table.snapshot.delta
-    assert table
-    columns = [field.name for field in table.schema().fields if field.name in ID_COLUMNS]
     blocked_ids: set[str] = set()
-    for rows in in_table.scan(columns):
+    for rows in _scan_ids(in_table):
         blocked_ids |= blocked.find_blocked_ids(rows)
     return blocked_ids
+
+
+def read_distinct_ids(snapshot: Snapshot) -> pa.Array:
+    """Return the ids of the hits of all nights, including those that a block has removed since a night was fused."""
+    distinct_ids = pa.array([], pa.string())
+    for night in snapshot.files_by_night:
+        release = snapshot.current_release(night)
+        in_table = NightInTable(snapshot, night)
+        batches: Iterator[pa.RecordBatch]
+        if release and in_table.holds(release):
+            columns = list({"doc_id", release.fusion.passage_column})
+            files = release.without_block_filtering.files
+            batches = chain.from_iterable(table_files.read(snapshot.store, file, columns) for file in files)
+        else:
+            batches = _scan_ids(in_table)
+        night_ids = [ids.drop_null().unique() for rows in batches for ids in rows.columns]
+        distinct_ids = pc.unique(pa.chunked_array([distinct_ids, *night_ids]))
+    return distinct_ids
+
+
+def _scan_ids(in_table: NightInTable) -> Iterator[pa.RecordBatch]:
+    table = in_table.snapshot.delta
+    assert table
+    return in_table.scan([field.name for field in table.schema().fields if field.name in ID_COLUMNS])
 
 
 def _can_restore_unblocked_hits(snapshot: Snapshot, release: Manifest) -> bool:

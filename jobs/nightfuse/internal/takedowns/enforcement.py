@@ -6,7 +6,7 @@ table. If that is interrupted, repeating the operation completes it.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal import files
@@ -16,6 +16,7 @@ from nightfuse.internal.dumps.schema.conversion import WHITESPACE
 from nightfuse.internal.store import commits, table_name
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.takedowns import checks, lookalikes
 from nightfuse.internal.takedowns.block_filter import BlockFilter
 from nightfuse.internal.takedowns.block_list import BlockEntry, BlockList
 from nightfuse.internal.takedowns.nights import enforce
@@ -47,7 +48,8 @@ def block(
         after_live: Is called between the newest night and the older ones.
 
     Returns:
-        What was done. A night that failed is listed there, and raises nothing.
+        What was done. A night that failed, or an id that seems to have missed its document, is listed there and raises
+        nothing.
 
     Raises:
         NightfuseError: An id is not valid, or the store does not exist.
@@ -76,12 +78,17 @@ def block(
 
     commits.change_block_list(store, add_entries)
     result = enforce(store, after_live=after_live)
+    if result.failures:  # A night that failed may be the one that has the hits.
+        return result
 
-    patterns = frozenset([document] if document else [])
-    names = frozenset(new_ids)
-    new_blocks = BlockFilter(prefixes=names, patterns=patterns) if is_prefix else BlockFilter(names, patterns=patterns)
-    unmatched = new_blocks.list_unmatched(result.removed)
-    result.unmatched = [doc_id for doc_id in ids if doc_id in unmatched]
+    unmatched = _build_filter(ids, is_prefix, document).list_unmatched(result.removed)
+    result.unmatched = [doc_id for doc_id in ids if doc_id in unmatched and doc_id in new_ids]
+    # Ids that were blocked before are checked too, or else a mere retry would report success.
+    if unmatched:
+        try:
+            result.failures += _describe_near_misses(Snapshot(store), unmatched, is_prefix, document)
+        except (NightfuseError, OSError) as error:
+            result.failures.append(f"The nights could not be searched for ids that resemble the given ones: {error}")
     return result
 
 
@@ -135,6 +142,25 @@ def read_id_file(location: str) -> list[str]:
             ids.append(doc_id)
     has_header = is_table and ids and name_rules.is_name_for_role(ids[0], "doc_id", "texts")
     return ids[1:] if has_header else ids
+
+
+def _build_filter(names: Iterable[str], is_prefix: bool, document: str | None) -> BlockFilter:
+    patterns = frozenset([document] if document else [])
+    if is_prefix:
+        return BlockFilter(prefixes=frozenset(names), patterns=patterns)
+    return BlockFilter(ids=frozenset(names), patterns=patterns)
+
+
+def _describe_near_misses(snapshot: Snapshot, names: set[str], is_prefix: bool, document: str | None) -> list[str]:
+    """Return a message for each of these blocks that has never matched a hit, while a similar id is being served."""
+    stored_ids = checks.read_distinct_ids(snapshot)
+    is_blocked = snapshot.block_list.build_filter(document).match_ids(stored_ids)
+    missed = _build_filter(names, is_prefix, document).list_unmatched(stored_ids.filter(is_blocked).to_pylist())
+    if not missed:
+        return []
+    served_ids = (doc_id.as_py() for doc_id in stored_ids.filter(~is_blocked))
+    found = lookalikes.find_lookalikes(missed, is_prefix, served_ids, document)
+    return [lookalikes.describe_lookalikes(name, found[name]) for name in sorted(found)]
 
 
 def _clean_ids(ids: list[str]) -> list[str]:

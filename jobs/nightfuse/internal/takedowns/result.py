@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from nightfuse.errors import IncompleteError
+from nightfuse.internal.takedowns.spelling import find_ids_with_several_spellings
 
 _IDS_IN_WARNING = 5
+_FAILURES_IN_ERROR = 20
 
 
 @dataclass
@@ -16,8 +18,9 @@ class BlockResult:
         removed: The ids that were taken out of the rows.
         nights: The nights that were written again.
         to_run: The nights that only a new run can give an unblocked document back.
-        failures: A message for each night that could not be written again.
-        unmatched: The newly blocked ids that no night had a hit for.
+        failures: A message for each night that could not be written again, and for each id that matches no hit
+            although a similar id is being served.
+        unmatched: The newly blocked ids that no night had a hit for. It is empty if a night has failed.
     """
 
     removed: set[str] = field(default_factory=set)
@@ -28,10 +31,16 @@ class BlockResult:
 
     @property
     def warnings(self) -> list[str]:
-        """The messages about `unmatched` and `to_run` that the user should see."""
+        """The messages about `removed`, `unmatched` and `to_run` that the user should see."""
         warnings = []
-        # A night that failed may be the one that has the hits.
-        if self.unmatched and not self.failures:
+        respelled = find_ids_with_several_spellings(self.removed)
+        if respelled:
+            examples = "; ".join(" and ".join(map(ascii, ids)) for ids in respelled[:_IDS_IN_WARNING])
+            warnings.append(
+                f"some of the removed ids count as spellings of one id, such as {examples}. If they are different "
+                "documents, give one of them a new id, because a block always covers both."
+            )
+        if self.unmatched:
             ids = ", ".join(map(repr, self.unmatched[:_IDS_IN_WARNING]))
             if len(self.unmatched) > _IDS_IN_WARNING:
                 ids += f" and {len(self.unmatched) - _IDS_IN_WARNING:,} more"
@@ -49,11 +58,14 @@ class BlockResult:
         return warnings
 
     def require_complete(self) -> None:
-        """Raise an IncompleteError, which carries this result, if any night could not be written again."""
+        """Raise an IncompleteError, which carries this result, if there are any `failures`."""
         if self.failures:
+            lines = self.failures[:_FAILURES_IN_ERROR]
+            if len(self.failures) > _FAILURES_IN_ERROR:
+                lines.append(f"There are {len(self.failures) - _FAILURES_IN_ERROR:,} more, which `--json` lists.")
             error = IncompleteError(
-                "The blocks are recorded, and nightfuse's readers follow them, but these nights of the Delta table "
-                "do not yet. Fix them and try again.\n  " + "\n  ".join(self.failures)
+                "The block list is saved, and nightfuse's readers follow it, but these problems remain. Fix them and "
+                "try again.\n  " + "\n  ".join(lines)
             )
             error.result = self
             raise error

@@ -6,6 +6,7 @@ browser shows a space as `%20`), or in the case of a UUID. Ids that differ in th
 
 import re
 import unicodedata
+from collections import defaultdict
 from urllib.parse import unquote
 
 _UUID_LENGTH_WITHOUT_DASHES = 32
@@ -34,6 +35,19 @@ def normalize_id(doc_id: str) -> str:
     if len(doc_id) >= _UUID_LENGTH_WITHOUT_DASHES and doc_id != doc_id.lower():
         doc_id = _UUID.sub(lambda match: match[0].lower(), doc_id)
     return doc_id
+
+
+def find_ids_with_several_spellings(doc_ids: set[str]) -> list[list[str]]:
+    """Return each group of these ids that are spellings of one id.
+
+    Example:
+        >>> find_ids_with_several_spellings({"a b", "a%20b", "c%20d"})
+        [['a b', 'a%20b']]
+    """
+    spellings_by_id = defaultdict[str, list[str]](list)
+    for doc_id in sorted(doc_ids):
+        spellings_by_id[normalize_id(doc_id)].append(doc_id)
+    return [spellings for spellings in spellings_by_id.values() if len(spellings) > 1]
 
 
 def list_prefix_spellings(prefix: str) -> set[str]:
