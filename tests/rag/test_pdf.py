@@ -74,6 +74,17 @@ def test_scanned_pages_are_named(tmp_path, caplog):
     assert "a.pdf has no text on pages 1, 3." in caplog.text
 
 
+def test_a_scan_with_a_stamp_is_named_but_a_page_with_a_logo_is_not(tmp_path, caplog):
+    pdf = FPDF()
+    pdf.set_font("helvetica")
+    for picture_width in (20, 200):
+        pdf.add_page()
+        pdf.image(Image.new("L", (50, 70)), 0, 0, picture_width)
+        pdf.text(10, 290, "Page footer")
+    read_chunks(tmp_path, bytes(pdf.output()))
+    assert "a.pdf has a picture with only a few words on page 2." in caplog.text
+
+
 def test_a_wholly_scanned_file_is_refused_even_beside_good_ones(tmp_path):
     write_files(tmp_path, {"good.txt": "Typed"})
     with pytest.raises(NightfuseError, match=r"a\.pdf has no text on any page"):

@@ -28,6 +28,8 @@ def find(stored, typed):
         ("\u0130ade nas\u0131l yap\u0131l\u0131r?", "iade nas\u0131l yap\u0131l\u0131r"),
         ("iade nas\u0131l yap\u0131l\u0131r", "\u0130ADE NASIL YAPILIR"),
         ("Welche Straße?", "WELCHE STRASSE"),
+        ("Where is my order?", "Where is my order!!"),
+        ("Is my order paid?", "IS MY ORDER PAID"),
         ("Ma commande", "ma commande"),
     ],
 )
@@ -53,6 +55,11 @@ def test_a_question_is_found_however_it_is_typed(stored, typed):
         ("Die Maße", "Die Masse"),
         ("What is C#", "What is C"),
         ("?", "!"),
+        ("What is CO?", "What is Co?"),
+        ("What is 5!", "What is 5?"),
+        ("vim :q!", "vim :q"),
+        ("bash $!", "bash $?"),
+        ("cd ..", "cd ."),
     ],
 )
 def test_a_difference_that_carries_meaning_makes_another_question(first, second):

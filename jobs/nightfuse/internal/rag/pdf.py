@@ -7,8 +7,12 @@ so one column follows the other. This module adds the joining of words that are 
 import logging
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from nightfuse.errors import NightfuseError, needs_extra
+
+if TYPE_CHECKING:
+    from pypdfium2 import PdfPage
 
 log = logging.getLogger("nightfuse.retrieve")
 
@@ -19,31 +23,45 @@ _WORD = re.compile(r"\w+")
 _HYPHENATED_PAIR = re.compile(r"\b(?=(\w+)[-\u2010](\w+))")
 # A word as short as "in" or "for" is more often the first syllable of a longer word than half of a compound.
 _MAX_SYLLABLE_LENGTH = 3
+# Scanners stamp a page number, a date or their own name on a page. Such a stamp has at most this many characters.
+_MAX_STAMP_LENGTH = 100
+
+
+class _Page(NamedTuple):
+    text: str
+    is_mostly_picture: bool
 
 
 def read_pdf_pages(file: Path) -> list[str]:
-    """Return the text of each page, and warn about the pages that have none.
+    """Return the text of each page, and warn about the pages that have none or seem to be scans.
 
     Raises:
         NightfuseError: The file is damaged, needs a password, or has no text on any page.
     """
     pages = _extract_pages(file)
-    empty_pages = [str(number) for number, text in enumerate(pages, 1) if not text.strip()]
+    empty_pages = [number for number, page in enumerate(pages, 1) if not page.text.strip()]
     if len(empty_pages) == len(pages):
         raise NightfuseError(
             f"{file} has no text on any page. Run OCR on it if it is a scan, or move it out of the folder."
         )
-    if empty_pages:
+    _warn_about_scans(file, "no text", empty_pages)
+    stamped_pages = [number for number, page in enumerate(pages, 1) if page.is_mostly_picture]
+    _warn_about_scans(file, "a picture with only a few words", stamped_pages)
+    return _join_broken_words([page.text for page in pages])
+
+
+def _warn_about_scans(file: Path, content: str, page_numbers: list[int]) -> None:
+    if page_numbers:
         log.warning(
-            "%s has no text on %s %s. A scanned page cannot be found until you run OCR on the file.",
+            "%s has %s on %s %s. A scanned page cannot be found until you run OCR on the file.",
             file,
-            "page" if len(empty_pages) == 1 else "pages",
-            ", ".join(empty_pages),
+            content,
+            "page" if len(page_numbers) == 1 else "pages",
+            ", ".join(map(str, page_numbers)),
         )
-    return _join_broken_words(pages)
 
 
-def _extract_pages(file: Path) -> list[str]:
+def _extract_pages(file: Path) -> list[_Page]:
     with needs_extra("rag"):
         import pypdfium2
     pages = []
@@ -51,13 +69,23 @@ def _extract_pages(file: Path) -> list[str]:
         with pypdfium2.PdfDocument(file.read_bytes()) as document:
             for page in document:
                 # The alternative, `get_text_bounded`, can glue the end of one column to the start of the next.
-                pages.append(page.get_textpage().get_text_range())
+                text = page.get_textpage().get_text_range()
+                has_only_stamp = 0 < len(text.strip()) <= _MAX_STAMP_LENGTH
+                pages.append(_Page(text, has_only_stamp and _is_covered_by_pictures(page)))
                 page.close()
     except (pypdfium2.PdfiumError, OSError) as error:
         raise NightfuseError(
             f"{file} is damaged or locked by a password. Replace it, or move it out of the folder. {error}"
         ) from None
     return pages
+
+
+def _is_covered_by_pictures(page: "PdfPage") -> bool:
+    from pypdfium2.raw import FPDF_PAGEOBJ_IMAGE
+
+    bounds = [picture.get_bounds() for picture in page.get_objects([FPDF_PAGEOBJ_IMAGE])]
+    covered_area = sum((right - left) * (top - bottom) for left, bottom, right, top in bounds)
+    return covered_area > page.get_width() * page.get_height() / 2
 
 
 def _join_broken_words(pages: list[str]) -> list[str]:

@@ -32,6 +32,8 @@ _OPENING_PUNCTUATION = " \u00bf\u00a1"
 _WORD_SEPARATOR = re.compile(f"(?:[ ,;?!\u00bf\u00a1\u2013\u2014]|{_UNSPACED_SCRIPT})+")
 # Letters, which hyphens or apostrophes may join, with a sentence's punctuation around them. C# and C++ count too.
 _ORDINARY_WORD = re.compile(r"""["'(\u00ab]*([^\W\d_]+(?:['-][^\W\d_]+)*)[#+]*["').:\u00bb\u2026]*""")
+# An exclamation mark is a factorial after a number, and part of a command after a word that begins with a symbol.
+_CODE_BEFORE_EXCLAMATION_MARK = re.compile(r"(\d+|[:$#%@]\w*)!+")
 # Bits differ from bytes, and milli from mega, only in case.
 _UNIT = re.compile(r"[kmgtp]i?b(ps)?|m(w|wh|v|ah|hz|j|pa|g|m|l|s|\u03c9)", re.IGNORECASE)
 # Unless the whole question is in capitals, these do not mean what the same words in small letters do.
@@ -61,6 +63,8 @@ def is_same_question(first: str, second: str) -> bool:
         >>> is_same_question("What does -d do?", "WHAT DOES -d DO"), is_same_question("Is it 5 mW?", "Is it 5 MW?")
         (True, False)
     """
+    if _find_meaningful_ending(first) != _find_meaningful_ending(second):
+        return False
     word_pairs = zip(_split_into_words(first), _split_into_words(second), strict=False)
     previous_word = ""
     for word, other_word in word_pairs:
@@ -68,6 +72,7 @@ def is_same_question(first: str, second: str) -> bool:
             _have_same_letters(word, other_word)
             and _is_ordinary_word(word, previous_word, first)
             and _is_ordinary_word(other_word, previous_word, second)
+            and (first.isupper() or second.isupper() or not _are_different_symbols(word, other_word))
         ):
             return False
         previous_word = word
@@ -79,6 +84,19 @@ def _normalize(question: str) -> str:
     text = _FULL_OR_HALF_WIDTH.sub(lambda match: unicodedata.normalize("NFKC", match[0]), question)
     text = _MEANINGLESS_SPACE.sub("", collapse_whitespace(unicodedata.normalize("NFC", text)))
     return text.rstrip(_CLOSING_PUNCTUATION).lstrip(_OPENING_PUNCTUATION) or text
+
+
+def _find_meaningful_ending(question: str) -> str:
+    """Return the closing punctuation that is part of the last word, as in `cd ..`, `:q!` or `5!`, or else ""."""
+    last_word = collapse_whitespace(question).rstrip(" ?").rpartition(" ")[2]
+    if last_word == "..":
+        return last_word
+    return "!" if _CODE_BEFORE_EXCLAMATION_MARK.fullmatch(last_word) else ""
+
+
+def _are_different_symbols(word: str, other_word: str) -> bool:
+    """Tell whether two spellings of a word are a pair such as `Co` and `CO`, which are cobalt and carbon monoxide."""
+    return len(word) == 2 and word[0].isupper() and other_word[0].isupper()
 
 
 def _split_into_words(question: str) -> list[str]:

@@ -154,8 +154,10 @@ def _extract_texts(rows: RawRows, read_options: TextReadOptions) -> TextBatch:
     columns = dict(rows.layout.columns)
     id_column, raw_ids = choose_ids(rows, read_options)
     del columns["doc_id"]
+    # pandas saves a column of integers as floats if it ever had a gap. Those are read if no digit can have been lost.
+    float_ids = "whole" if pa.types.is_floating(raw_ids.type) else "keep"
     parsed_ids, rows_by_problem = conversion.parse_ids(
-        raw_ids, "the id" if id_column.isdigit() else id_column, float_ids="keep"
+        raw_ids, "the id" if id_column.isdigit() else id_column, float_ids
     )
     for problem, has_problem in rows_by_problem.items():
         if has_problem.any():

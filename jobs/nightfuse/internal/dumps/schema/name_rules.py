@@ -33,16 +33,18 @@ _GRADE_NAMES = _names(
     "rel relevance relevant isrelevant relevancescore relevancegrade relevancelabel",
     "grade gain score label judgment judgement rating clicked",
 )
+QUESTION_NAMES = _names("query question querytext questiontext")
 
 # The groups of names for the files of texts, as in `NAME_GROUPS`. The role `doc_id` is used for a question's id too.
 TEXT_NAME_GROUPS: dict[str, dict[str, tuple[frozenset[str], ...]]] = {
     "queries": {
         "doc_id": (_names("id"), _names("queryid qid questionid topicid")),
-        "text": (_names("text"), _names("query question querytext questiontext"), _names("content pagecontent body")),
+        # Beside `question`, a column `text` may hold the answer, so neither takes precedence.
+        "text": (_names("text") | QUESTION_NAMES, _names("content pagecontent body")),
         "title": (_names("title"),),
     },
     "corpus": {
-        "doc_id": (_names("id"), _names("docid documentid docno pid passageid chunkid")),
+        "doc_id": (_names("id"), _names("docid documentid docno pid passageid corpusid chunkid")),
         "text": (_names("text"), _names("content"), _names("pagecontent passage body")),
         "title": (_names("title"),),
     },

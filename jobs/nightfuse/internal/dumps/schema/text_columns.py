@@ -69,6 +69,9 @@ def choose_text_columns(leaves: Leaves, read_options: TextReadOptions) -> dict[s
             column = f"column {declared[role]!r}" if role in declared else "column"
             advice = read_options.describe_settings(f"columns: {{{setting}: NAME}}")
             raise DumpError(f"no {column} holds the {setting}. {describe_columns(leaves)} Choose one with {advice}.")
+    # A column such as `question` holds the whole question, so a title beside it is a category or a heading.
+    if "title" not in read_options.columns and _has_name_in(column_by_role["text"], name_rules.QUESTION_NAMES):
+        column_by_role.pop("title", None)
     return column_by_role
 
 

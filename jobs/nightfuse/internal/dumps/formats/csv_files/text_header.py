@@ -199,10 +199,13 @@ def _read_whole_records(source: SourceFile) -> str:
 
 def _build_positions_error(source: SourceFile, read_options: TextReadOptions) -> DumpError:
     _, first_line = source.head_lines[0]
-    advice = read_options.describe_settings("columns: {id: 1, text: 2}")
+    # With more than two columns, a suggestion could name the wrong ones.
+    has_further_columns = any(split_cells(first_line, _choose_delimiter(source))[2:])
+    positions = "{id: N, text: N}" if has_further_columns else "{id: 1, text: 2}"
+    advice = read_options.describe_settings(f"columns: {positions}")
     if read_options.kind == "queries":
         advice += ". If each whole line is a question, set `format: lines` there"
     return DumpError(
         f"the first line, {first_line[:100]!r}, is neither a header nor an id, a tab and a text. Add a header with "
-        f"the names id and text, or declare the columns by their position, as in {advice}."
+        f"the names id and text, or declare the columns by their position from 1, as in {advice}."
     )
