@@ -46,6 +46,24 @@ def s3():
     """Run an S3 emulator that has the bucket `team`, and yield its environment variables and the server."""
     server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
     server.start()
+    try:
+        yield _create_s3_bucket(port), server
+    finally:
+        server.stop()
+
+
+@contextmanager
+def counted_s3(folder):
+    """Yield the variables of an S3 emulator, and a function that returns how many requests it has had.
+
+    The emulator has its own process, because a Delta scan of an emulator in the same process hangs.
+    """
+    port, log = free_port(), folder / "s3.log"
+    with listening(port, sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port, log=log):
+        yield _create_s3_bucket(port), lambda: log.read_text().count(" HTTP/1.1")
+
+
+def _create_s3_bucket(port):
     access = {
         "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
         "AWS_ACCESS_KEY_ID": "dummy",
@@ -53,11 +71,8 @@ def s3():
         "AWS_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
-    try:
-        client_of(access).create_bucket(Bucket="team")
-        yield access, server
-    finally:
-        server.stop()
+    client_of(access).create_bucket(Bucket="team")
+    return access
 
 
 def client_of(access):

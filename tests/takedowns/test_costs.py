@@ -6,7 +6,6 @@ from datetime import timedelta
 
 import pyarrow as pa
 import pytest
-from werkzeug.serving import WSGIRequestHandler
 
 import nightfuse as library
 from nightfuse.internal.engine import sizing
@@ -44,27 +43,26 @@ def version(project):
 
 
 @pytest.mark.slow
-def test_requests_of_a_block_and_of_status_with_20_nights_on_s3(project, monkeypatch):
+def test_requests_of_a_block_and_of_status_with_20_nights_on_s3(project):
     publish(project, NIGHTS)
-    requests = []
-    with clouds.s3() as (access, _), clouds.environment(access):
+    with clouds.counted_s3(project.root) as (access, count_requests), clouds.environment(access):
         client = clouds.client_of(access)
         for path in filter(lambda path: path.is_file(), project.store.rglob("*")):
             client.put_object(Bucket="team", Key=str(path.relative_to(project.root)), Body=path.read_bytes())
         project.configure({"a": {}}, store="s3://team/store")
-        run_request = WSGIRequestHandler.run_wsgi
-        monkeypatch.setattr(WSGIRequestHandler, "run_wsgi", lambda self: requests.append(1) or run_request(self))
 
-        assert library.Project(project.file).block(["d2"]).nights == NIGHTS[::-1]
+        before = count_requests()
+        # An id that matches nothing adds the search for similar ids.
+        assert library.Project(project.file).block(["d2", "never-seen"]).nights == NIGHTS[::-1]
         # Before version 21, PyArrow takes three requests to write a file.
-        assert 100 < len(requests) <= (600 if pa.cpp_version_info.major >= 21 else 900)
+        assert 100 < count_requests() - before <= (600 if pa.cpp_version_info.major >= 21 else 900)
         # `status` costs most just before the next checkpoint.
         while (version(project) + 1) % commits._COMMITS_PER_CHECKPOINT:
             commits.mark_checked(project.snapshot())
         transactions._read_log_file.cache_clear()
-        requests.clear()
+        before = count_requests()
         assert library.Project(project.file).status().problems == []
-        assert 0 < len(requests) <= 60
+        assert 0 < count_requests() - before <= 60
 
 
 def test_older_nights_share_a_commit_and_nights_without_the_document_get_none(project):

@@ -8,10 +8,8 @@ A document is *blocked* if the block list (`block_list`) orders it out of every 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date
-from itertools import chain
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.internal.arrays import concat_batches
@@ -127,22 +125,26 @@ def find_blocked_in_table(in_table: NightInTable, blocked: BlockFilter) -> set[s
     return blocked_ids
 
 
-def read_distinct_ids(snapshot: Snapshot) -> pa.Array:
-    """Return the ids of the hits of all nights, including those that a block has removed since a night was fused."""
+def read_served_ids(snapshot: Snapshot) -> Iterator[str]:
+    """Yield each id that a Delta scan of all nights finds, once."""
     distinct_ids = pa.array([], pa.string())
     for night in snapshot.files_by_night:
-        release = snapshot.current_release(night)
-        in_table = NightInTable(snapshot, night)
-        batches: Iterator[pa.RecordBatch]
-        if release and in_table.holds(release):
-            columns = list({"doc_id", release.fusion.passage_column})
-            files = release.without_block_filtering.files
-            batches = chain.from_iterable(table_files.read(snapshot.store, file, columns) for file in files)
-        else:
-            batches = _scan_ids(in_table)
+        batches = _scan_ids(NightInTable(snapshot, night))
         night_ids = [ids.drop_null().unique() for rows in batches for ids in rows.columns]
-        distinct_ids = pc.unique(pa.chunked_array([distinct_ids, *night_ids]))
-    return distinct_ids
+        distinct_ids = pa.chunked_array([distinct_ids, *night_ids]).unique()
+    for doc_id in distinct_ids:
+        yield doc_id.as_py()
+
+
+def find_removed_ids(snapshot: Snapshot, blocked: BlockFilter) -> set[str]:
+    """Return the ids that these blocks have taken out of any night since it was fused."""
+    removed_ids: set[str] = set()
+    for night in snapshot.files_by_night:
+        release = snapshot.current_release(night)
+        if release:
+            for file in set(release.without_block_filtering.files) - set(release.files):
+                removed_ids |= find_blocked_in_file(snapshot.store, release, file, blocked)
+    return removed_ids
 
 
 def _scan_ids(in_table: NightInTable) -> Iterator[pa.RecordBatch]:

@@ -153,14 +153,13 @@ def _build_filter(names: Iterable[str], is_prefix: bool, document: str | None) -
 
 def _describe_near_misses(snapshot: Snapshot, names: set[str], is_prefix: bool, document: str | None) -> list[str]:
     """Return a message for each of these blocks that has never matched a hit, while a similar id is being served."""
-    stored_ids = checks.read_distinct_ids(snapshot)
-    is_blocked = snapshot.block_list.build_filter(document).match_ids(stored_ids)
-    missed = _build_filter(names, is_prefix, document).list_unmatched(stored_ids.filter(is_blocked).to_pylist())
-    if not missed:
+    found = lookalikes.find_lookalikes(names, is_prefix, checks.read_served_ids(snapshot), document)
+    if not found:
         return []
-    served_ids = (doc_id.as_py() for doc_id in stored_ids.filter(~is_blocked))
-    found = lookalikes.find_lookalikes(missed, is_prefix, served_ids, document)
-    return [lookalikes.describe_lookalikes(name, found[name]) for name in sorted(found)]
+    # A block that is repeated removes nothing, although its id is exactly right.
+    suspects = _build_filter(found, is_prefix, document)
+    missed = suspects.list_unmatched(checks.find_removed_ids(snapshot, suspects))
+    return [lookalikes.describe_lookalikes(name, found[name]) for name in sorted(missed)]
 
 
 def _clean_ids(ids: list[str]) -> list[str]:
