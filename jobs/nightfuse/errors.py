@@ -21,20 +21,29 @@ class Remedy:
     Attributes:
         setting: The setting's name, with its section if it has one, such as `columns.doc_id`.
         value: The value to use. It is True for a switch, and None if the user has to choose.
+        takes_reason: Whether the switch is given together with the user's reason.
     """
 
     setting: str
     value: str | bool | None = None
+    takes_reason: bool = False
+
+    @property
+    def flag(self) -> str:
+        """A switch as it is written on the command line."""
+        flag = f"--{self.setting.replace('_', '-')}"
+        return f'{flag} "your reason"' if self.takes_reason else flag
 
     def __str__(self) -> str:
-        """Return the setting as it is written in the config."""
+        """Return a switch as an argument in Python, and any other setting as it is written in the config."""
+        if self.value is True:
+            return f'`{self.setting}="your reason"`' if self.takes_reason else f"`{self.setting}=True`"
         if self.value is None:
             return f"`{self.setting}`"
-        value = "true" if self.value is True else self.value
         if "." not in self.setting:
-            return f"`{self.setting}: {value}`"
+            return f"`{self.setting}: {self.value}`"
         section, name = self.setting.split(".", 1)
-        return f"`{section}: {{{name}: {value}}}`"
+        return f"`{section}: {{{name}: {self.value}}}`"
 
 
 def join_remedies(remedies: Iterable[Remedy], between: str = " or ") -> list[str | Remedy]:
@@ -58,7 +67,7 @@ class NightfuseError(Exception):
     """
 
     def __str__(self) -> str:
-        """Return the message, with its remedies as they are written in the config."""
+        """Return the message, with its remedies as they are written in Python or in the config."""
         return self.format_message(str)
 
     def format_message(self, format_remedy: Callable[[Remedy], str]) -> str:

@@ -252,7 +252,8 @@ def format_remedy(remedy: Remedy) -> str:
     in the config.
     """
     if remedy.setting in _SWITCH_TITLES:
-        return f'"{_SWITCH_TITLES[remedy.setting]}" switched on'
+        switch = f'"{_SWITCH_TITLES[remedy.setting]}" switched on'
+        return f"{switch} and a reason" if remedy.takes_reason else switch
     if remedy.value is True:
         # The other switches of the command line, such as `--withdraw`, are actions in the rollback DAG's form.
         return f"the action `{remedy.setting}`"

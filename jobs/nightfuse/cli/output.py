@@ -157,7 +157,7 @@ def format_error(error: Exception, model: str | None = None) -> str:
 
 def _format_remedy(remedy: Remedy, model: str | None) -> str:
     if remedy.value is True:
-        return f"--{remedy.setting.replace('_', '-')}"
+        return remedy.flag
     if remedy.setting == "engine":
         return f"--engine {remedy.value}, or {remedy} in the config"
     if model is None:

@@ -6,6 +6,9 @@ here. After the fusion, `document_identity` can also match them by their text.
 A list has *changed completely* if hardly any of its earlier top ten is among tonight's first thirty hits, and hardly
 any of tonight's top ten was among the earlier first thirty. Ordinary changes satisfy at most one of these conditions.
 New documents only push the earlier hits down, and deleted documents only let lower hits move up.
+
+A list can also keep its documents and lose its order. Its *kept top* is the share of its five best hits that are still
+the five best, once the documents that may be new or deleted are left out of both lists.
 """
 
 import logging
@@ -28,6 +31,7 @@ from nightfuse.internal.texts.questions import QuestionIndex
 
 log = logging.getLogger("nightfuse.audit")
 
+BEST_HITS = 5
 _MAX_QUERIES = 500
 _TOP_HITS = 10
 _COMPARED_HITS = 30
@@ -35,9 +39,9 @@ _COMPARED_HITS = 30
 _MIN_SIMILARITY = 0.3
 # With fewer hits than this, a few deleted documents could change a whole list.
 _MIN_HITS = 3
-# Fewer queries or fewer changed lists than these prove nothing.
+# Fewer queries than this prove nothing. Long lists say more, so fewer of them are needed.
 _MIN_QUERIES = 30
-_MIN_CHANGED_LISTS = 10
+_MIN_QUERIES_WITH_LONG_LISTS = 20
 
 
 class ListPair(NamedTuple):
@@ -65,9 +69,19 @@ class Stability(NamedTuple):
         """The share of the compared lists that have changed completely."""
         return len(self.changed) / self.compared
 
-    def exceeds(self, max_changed_share: float) -> bool:
-        """Return whether too many lists have changed completely."""
-        return self.changed_share > max_changed_share and len(self.changed) >= _MIN_CHANGED_LISTS
+
+class KeptTop(NamedTuple):
+    """How many of one model's best hits are still its best.
+
+    Attributes:
+        compared: The number of queries whose lists were compared.
+        share: The mean of their kept tops.
+        example: The id of the query with the lowest.
+    """
+
+    compared: int
+    share: float
+    example: str
 
 
 @dataclass(frozen=True)
@@ -79,11 +93,14 @@ class Comparison:
         pairs: The lists by model, and then by tonight's query id.
         is_distant: Whether the release is weeks old. Many documents may have come and gone since then, so only
             documents that occur on both nights count.
+        old_documents: Those of tonight's documents that are known to have existed then, even if no earlier list in the
+            sample has them.
     """
 
     release: Manifest
     pairs: dict[str, dict[str, ListPair]]
     is_distant: bool
+    old_documents: frozenset[str] = frozenset()
 
     @cached_property
     def earlier_documents(self) -> set[str]:
@@ -102,10 +119,26 @@ class Comparison:
         for model, pairs in self.pairs.items():
             measured = {query_id: self._measure_similarity(pair) for query_id, pair in pairs.items()}
             similarities = {query_id: value for query_id, value in measured.items() if value is not None}
-            if len(similarities) >= _MIN_QUERIES:
+            if are_enough([pairs[query_id] for query_id in similarities]):
                 changed = sorted(query_id for query_id, value in similarities.items() if value < _MIN_SIMILARITY)
                 stability[model] = Stability(len(similarities), changed, fmean(similarities.values()))
         return stability
+
+    @cached_property
+    def kept_top(self) -> dict[str, KeptTop]:
+        """The kept top of each model for which enough lists can be compared."""
+        if self.is_distant:  # The order may rightly drift over weeks.
+            return {}
+        lasting = (self.earlier_documents | self.old_documents) & self.tonights_documents
+        kept_top = {}
+        for model, pairs in self.pairs.items():
+            measured = {query_id: _measure_kept_top(pair, lasting) for query_id, pair in pairs.items()}
+            shares = {query_id: share for query_id, share in measured.items() if share is not None}
+            if are_enough([pairs[query_id] for query_id in shares]):
+                kept_top[model] = KeptTop(
+                    len(shares), fmean(shares.values()), min(sorted(shares), key=shares.__getitem__)
+                )
+        return kept_top
 
     def find_expected_documents(self, model: str) -> dict[str, str]:
         """Return the documents that a model should still return unless they were deleted, each with a query id.
@@ -134,7 +167,8 @@ class Comparison:
                 earlier = [earlier_names.get(doc, doc) for doc in pair.earlier]
                 tonight = [tonights_names.get(doc, doc) for doc in pair.tonight]
                 renamed[model][query_id] = ListPair(earlier, tonight)
-        return replace(self, pairs=renamed)
+        old_documents = frozenset(tonights_names.get(doc, doc) for doc in self.old_documents)
+        return replace(self, pairs=renamed, old_documents=old_documents)
 
     def _measure_similarity(self, pair: ListPair) -> float | None:
         earlier_top = pair.earlier[:_TOP_HITS]
@@ -145,6 +179,12 @@ class Comparison:
         if min(len(earlier_top), len(tonights_top)) < _MIN_HITS:
             return None
         return max(_measure_share_in(earlier_top, pair.tonight), _measure_share_in(tonights_top, pair.earlier))
+
+
+def are_enough(pairs: Collection[ListPair]) -> bool:
+    """Return whether these lists are enough to judge a model by."""
+    long_count = sum(len(pair.earlier) == len(pair.tonight) == _COMPARED_HITS for pair in pairs)
+    return len(pairs) >= _MIN_QUERIES or long_count >= _MIN_QUERIES_WITH_LONG_LISTS
 
 
 def compare_with_release(
@@ -221,6 +261,14 @@ def _read_first_hits(lists: pa.RecordBatch) -> dict[str, list[str]]:
         return {}
     first_hits = pc.list_slice(lists["doc_ids"], 0, _COMPARED_HITS)
     return dict(zip(lists["query_id"].to_pylist(), first_hits.to_pylist(), strict=True))
+
+
+def _measure_kept_top(pair: ListPair, lasting_documents: Collection[str]) -> float | None:
+    earlier = [doc for doc in pair.earlier if doc in lasting_documents]
+    tonight = [doc for doc in pair.tonight if doc in lasting_documents]
+    # The top of a short list is its first third, or else any order would keep most of it.
+    top = min(BEST_HITS, len(earlier) // 3, len(tonight) // 3)
+    return _measure_share_in(tonight[:top], earlier[:top]) if top else None
 
 
 def _measure_share_in(documents: list[str], others: Collection[str]) -> float:

@@ -1,6 +1,7 @@
 """Match the documents of two releases by their stored texts, because ids can change or be given to other documents."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from difflib import SequenceMatcher
 
 from nightfuse.internal.audit.comparison import Comparison
@@ -30,8 +31,10 @@ def match_documents_by_text(comparison: Comparison, store: Store, corpus: Stored
         DamagedError: The stored texts are damaged.
     """
     earlier_corpus = comparison.release.corpus
-    if corpus is None or earlier_corpus is None or corpus.content_digest == earlier_corpus.content_digest:
+    if corpus is None or earlier_corpus is None:
         return comparison
+    if corpus.content_digest == earlier_corpus.content_digest:
+        return replace(comparison, old_documents=frozenset(comparison.tonights_documents))
     earlier_texts = StoredTextReader(store, earlier_corpus)
     tonights_texts = StoredTextReader(store, corpus)
     earlier_checksums = earlier_texts.get_checksums(comparison.earlier_documents)
@@ -49,7 +52,11 @@ def match_documents_by_text(comparison: Comparison, store: Store, corpus: Stored
         same_documents.update(changed_ids)
     for doc in same_documents:
         tonights_names[doc] = earlier_names.get(doc, doc)
-    return comparison.with_renamed_documents(earlier_names, tonights_names)
+
+    # The earlier release has the texts of all its hits, so it knows more documents than the sample does.
+    unseen_checksums = earlier_texts.get_checksums(comparison.tonights_documents - comparison.earlier_documents)
+    old_documents = frozenset(doc for doc, known in unseen_checksums.items() if known == tonights_checksums.get(doc))
+    return replace(comparison, old_documents=old_documents).with_renamed_documents(earlier_names, tonights_names)
 
 
 def _are_edits(earlier: Mapping[str, str], tonight: Mapping[str, str]) -> bool:

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from nightfuse.internal.audit import sampling
 from nightfuse.internal.audit.baseline import Baseline, find_baseline
+from nightfuse.internal.audit.checks import stability
 from nightfuse.internal.audit.comparison import Comparison, compare_with_release
 from nightfuse.internal.lists.buckets import compute_buckets
 from nightfuse.internal.store.lists import CompactedLists
@@ -81,12 +82,13 @@ def gather_evidence(
     comparisons: list[Comparison] = []
     for release in baseline.predecessors:
         comparison = compare_with_release(run.store, samples, questions, release, run.fusion)
-        if not comparisons or _is_stable(comparison, run):
+        if _is_stable(comparison, run, baseline):
             comparisons = [comparison]
-        if _is_stable(comparison, run):
             break
-    if comparisons and baseline.releases[-1].night < comparisons[0].release.night:
-        oldest = baseline.releases[-1]
+        comparisons = comparisons or [comparison]
+    # A forced release may have been a fault that lasted one night, so later nights need not resemble it.
+    oldest = next((release for release in reversed(baseline.releases) if not release.is_forced), None)
+    if comparisons and oldest and oldest.night < comparisons[0].release.night:
         comparisons.append(compare_with_release(run.store, samples, questions, oldest, run.fusion, is_distant=True))
     return Evidence(samples, step, baseline, comparisons)
 
@@ -95,10 +97,10 @@ def _subtract(ids: pa.Array, other_ids: pa.Array) -> pa.Array:
     return ids.filter(pc.invert(pc.is_in(ids, other_ids)))
 
 
-def _is_stable(comparison: Comparison, run: Run) -> bool:
+def _is_stable(comparison: Comparison, run: Run, baseline: Baseline) -> bool:
     """Return whether some lists could be compared, and no model's have changed too much."""
-    exceeded = [
-        stability.exceeds(run.models[name].audit.max_changed_queries)
-        for name, stability in comparison.stability.items()
+    verdicts = [
+        stability.judge(comparison, name, run.models[name].audit.max_changed_queries, baseline)
+        for name in comparison.stability
     ]
-    return bool(exceeded) and not any(exceeded)
+    return bool(verdicts) and all(verdict.passed for verdict in verdicts)

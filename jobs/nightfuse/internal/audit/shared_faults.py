@@ -8,8 +8,10 @@ import logging
 from collections.abc import Collection, Iterator
 
 from nightfuse.errors import DamagedError
+from nightfuse.internal.audit.baseline import Baseline
 from nightfuse.internal.audit.check_input import build_result
-from nightfuse.internal.audit.checks import lost_documents
+from nightfuse.internal.audit.checks import lost_documents, stability
+from nightfuse.internal.audit.comparison import Comparison
 from nightfuse.internal.audit.document_identity import match_documents_by_text
 from nightfuse.internal.audit.evidence import Evidence
 from nightfuse.internal.store.manifest import CheckResult, Draft
@@ -20,37 +22,47 @@ from nightfuse.internal.texts.stored_texts import StoredTextReader
 log = logging.getLogger("nightfuse.audit")
 
 
-def check_stability(run: Run, draft: Draft, evidence: Evidence) -> Iterator[CheckResult]:
-    """Fail the night if even its steadiest model has too many lists that have changed completely."""
+def match_documents(store: Store, draft: Draft, evidence: Evidence) -> list[Comparison]:
+    """Return the evidence's comparisons, with the documents recognized by their texts where that is possible."""
+    comparisons = []
     for by_id in evidence.comparisons:
         try:
-            stability_by_model = match_documents_by_text(by_id, run.store, draft.corpus).stability
+            comparisons.append(match_documents_by_text(by_id, store, draft.corpus))
         except DamagedError as error:
             log.warning("the documents cannot be compared with those of %s: %s", by_id.release.night, error)
-            stability_by_model = by_id.stability
-        if not stability_by_model:
+            comparisons.append(by_id)
+    return comparisons
+
+
+def get_kept_top(comparisons: list[Comparison], baseline: Baseline) -> dict[str, float]:
+    """Return each model's kept top, from which later nights learn how much the table usually changes."""
+    if baseline.with_same_lists:  # The lists were compared with themselves, which says nothing about that.
+        return baseline.with_same_lists.kept_top
+    if not comparisons:
+        return {}
+    return {name: kept.share for name, kept in comparisons[0].kept_top.items()}
+
+
+def check_stability(run: Run, draft: Draft, comparisons: list[Comparison], baseline: Baseline) -> Iterator[CheckResult]:
+    """Fail the night if the lists of every model have changed too much."""
+    for comparison in comparisons:
+        verdicts = {
+            name: stability.judge(comparison, name, run.models[name].audit.max_changed_queries, baseline)
+            for name in comparison.stability
+        }
+        if not verdicts:
             continue
-        passed = any(
-            not stability.exceeds(run.models[name].audit.max_changed_queries)
-            for name, stability in stability_by_model.items()
-        )
-        steadiest = min(stability_by_model.values(), key=lambda stability: stability.changed_share)
-        advice = "Check whether a step that all producers share has mixed up the ids of the queries or the documents."
+        steadiest = min(verdicts, key=lambda name: (not verdicts[name].passed, len(comparison.stability[name].changed)))
+        verdict = verdicts[steadiest]
+        subject = steadiest if len(verdicts) == 1 else f"The steadiest model, {steadiest},"
+        advice = f"Check whether a step that all producers share has {verdict.likely_cause}."
         if not (draft.questions and draft.corpus):
-            advice += " If the ids change on purpose, set `texts`, so that the audit can compare the texts instead."
+            advice += " If ids change on purpose, set `texts`, so that the audit can compare the texts instead."
+        finding = f"{subject} {verdict.statement}."
         yield build_result(
-            "stability",
-            run.audit,
-            passed,
-            finding=(
-                f"In every model, at least {steadiest.changed_share:.0%} of the questions get entirely other documents "
-                f"than {evidence.baseline.describe(by_id.release)}."
-            ),
-            example=next(iter(steadiest.changed), None),
-            advice=advice,
-            setting="max_changed_queries",
+            "stability", run.audit, verdict.passed, finding, verdict.example, advice, "max_changed_queries"
         )
-        if not passed:
+        if not verdict.passed:
             return
 
 

@@ -42,13 +42,14 @@ class ModelAudit(Settings):
     0 turns both off."""
     max_changed_queries: Share = 0.1
     """The share of the questions for which the model may return entirely other documents than on the previous night,
-    or than some weeks ago. 1 turns the check off."""
+    or than some weeks ago. The check also fails if the model keeps less than half as many of its top hits as usual.
+    1 turns both off."""
     max_lost_documents: Share = 0.1
     """The share of its earlier top hits that the model may no longer return for any query, although the documents still
     exist. 1 turns the check off."""
     max_concentration_rise: Share = 0.25
-    """How far the share of queries that have one of the same five documents as their first hit may rise above its usual
-    value. 1 turns the check off."""
+    """How far the share of repeated questions that have the same document in their top five may rise from one night to
+    the next. The check also fails if five documents come first for nearly all queries. 1 turns the check off."""
 
 
 class Audit(ModelAudit):
@@ -59,7 +60,7 @@ class Audit(ModelAudit):
     default, the limit is 0.5 of the same weekday's queries, and lower if the night's questions explain the fall."""
     max_missing_text_rise: Share = 0.1
     """How far the share of queries without a question, or of ranked documents without a text, may rise above its usual
-    value."""
+    value. The same limit applies to the share that have one and the same text, such as an error page."""
     allow_downgrade: bool = False
     """Let a degraded release replace a release of the same night that has more models."""
     custom: dict[ExtensionName, Extension] = {}

@@ -5,7 +5,7 @@ until vacuum removes the run. A required model whose dump is unusable has an inc
 concurrent tasks do not overwrite each other's. `read_incident` combines a run's files into one incident.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import date, datetime
 from enum import StrEnum
 
@@ -50,6 +50,18 @@ class Incident(Record):
     at: datetime
 
 
+class FoundUpToDate(Record):
+    """A run record which says that the night's published release matched its dumps, so that nothing is left to fix.
+
+    Attributes:
+        at: When the run found that.
+    """
+
+    run_record_stem = "up_to_date"
+
+    at: datetime
+
+
 def read_incident(incident_files: Iterable[RecordFile[Incident]]) -> Incident | None:
     """Combine the incidents in one run's files, or return None if there are none.
 
@@ -72,7 +84,8 @@ def list_incidents_since(store: Store, live_night: date | None, live_published_a
     """Return the incidents that the live release has not made obsolete, oldest first.
 
     An incident counts if it concerns a later night than the live one, or happened after the live release was published.
-    Any later commit of its own night resolves it. Only the last incident of each kind is returned for each night.
+    Any later commit of its own night resolves it. So does a later run that finds the night up to date, unless the release
+    is degraded. Only the last incident of each kind is returned for each night.
 
     Args:
         store: The store whose run records are read.
@@ -89,9 +102,27 @@ def list_incidents_since(store: Store, live_night: date | None, live_published_a
         if not is_obsolete and incident.at.timestamp() > _find_last_commit_time(store, run_night):
             unresolved.append(incident)
 
+    if unresolved:
+        up_to_date_at = _find_up_to_date_times(store, {incident.night for incident in unresolved})
+        unresolved = [
+            incident
+            for incident in unresolved
+            if incident.kind is IncidentKind.DEGRADED or incident.at >= up_to_date_at.get(incident.night, incident.at)
+        ]
+
     unresolved.sort(key=lambda incident: incident.at)
     latest = {(incident.night, incident.kind): incident for incident in unresolved}
     return sorted(latest.values(), key=lambda incident: incident.at)
+
+
+def _find_up_to_date_times(store: Store, nights: Collection[date]) -> dict[date, datetime]:
+    """Return when a run last found each of these nights up to date, if one did."""
+    times: dict[date, datetime] = {}
+    for (night, _), names in store.list_run_records(FoundUpToDate.run_record_stem).items():
+        record = RecordFile(store, names[0], FoundUpToDate).find_intact() if night in nights else None
+        if record:
+            times[night] = max(record.at, times.get(night, record.at))
+    return times
 
 
 def _find_last_commit_time(store: Store, night: date) -> float:

@@ -16,7 +16,7 @@ from urllib.error import HTTPError
 from nightfuse.errors import DumpError, HeldError, LateError, NightfuseError, Remedy, SinkError
 from nightfuse.internal import clouds, files
 from nightfuse.internal.config.schema import Alerts
-from nightfuse.internal.release.incidents import Incident, IncidentKind, read_incident
+from nightfuse.internal.release.incidents import FoundUpToDate, Incident, IncidentKind, read_incident
 from nightfuse.internal.stages import webhook
 from nightfuse.internal.store.folder import RecordFile
 from nightfuse.internal.store.manifest import Manifest
@@ -88,6 +88,12 @@ def record_published(run: Run, release: Manifest) -> None:
     if release.degraded:
         cause = " ".join(f"{name} is left out: {release.models[name].absent}" for name in release.missing_models)
         incident_file.save(Incident(kind=IncidentKind.DEGRADED, night=run.night, cause=cause, at=now()))
+
+
+def record_up_to_date(run: Run) -> None:
+    """Record that the night needs no new release, which resolves its earlier incidents. A dry run records nothing."""
+    if not run.dry_run:
+        run.record_file(FoundUpToDate).save(FoundUpToDate(at=now()))
 
 
 def work(run: Run, alerts: Alerts) -> None:
@@ -165,7 +171,7 @@ def _describe_error(error: BaseException | str) -> str:
 def _format_remedy(remedy: Remedy) -> str:
     """Write a switch as a command-line flag, such as `--skip-audit`, and any other setting as it is in the config."""
     if remedy.value is True:
-        return f"--{remedy.setting.replace('_', '-')}"
+        return remedy.flag
     return str(remedy)
 
 

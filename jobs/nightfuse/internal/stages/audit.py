@@ -189,8 +189,8 @@ def _build_held_error(release: Manifest) -> HeldError:
     if release.rows:
         parts += [
             " If this is as intended, confirm it once: run again with ",
-            Remedy("skip_audit", True),
-            " and a reason.",
+            Remedy("skip_audit", True, takes_reason=True),
+            ".",
         ]
     return HeldError(*parts, release_id=release.release_id, findings=release.why_held)
 

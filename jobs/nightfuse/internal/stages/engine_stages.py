@@ -13,8 +13,8 @@ from nightfuse.errors import OutOfMemoryError, TransientError
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.engine.provider import EngineProvider
 from nightfuse.internal.engine.sizing import Sizing, plan_sizing
-from nightfuse.internal.stages import compact, fuse, rerank, size
-from nightfuse.internal.stages.outcomes import Skip
+from nightfuse.internal.stages import alert, compact, fuse, rerank, size
+from nightfuse.internal.stages.outcomes import RunState, Skip
 from nightfuse.internal.store.runs import Run
 
 # A night that does not fit in four times its estimated memory needs a person to look at it.
@@ -55,6 +55,8 @@ def run_stage(stage: str, run: Run, perform: Callable[[Any, Sizing], None]) -> S
         planned = STAGES[stage].plan(run)
         if isinstance(planned, Skip):
             skip_file.save(planned)
+            if stage == "fuse" and planned.state is RunState.UP_TO_DATE:
+                alert.record_up_to_date(run)
             return planned
         skip_file.delete()  # An earlier attempt may have skipped the stage.
         sizing = run.record_file(Sizing).load()

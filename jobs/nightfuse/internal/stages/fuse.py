@@ -18,7 +18,7 @@ from uuid import uuid4
 import pyarrow as pa
 
 from nightfuse.errors import NightfuseError
-from nightfuse.internal.audit import shared_faults
+from nightfuse.internal.audit import repeated_texts, shared_faults
 from nightfuse.internal.audit.evidence import Evidence, gather_evidence
 from nightfuse.internal.audit.model_checks import ModelCheckOutcome, run_model_checks
 from nightfuse.internal.engine.jobs import fusion
@@ -153,14 +153,26 @@ def _store_and_check_texts(run: Run, draft: Draft, planned: FusionPlan, engine: 
     """Return the draft with its texts, and with the results of the checks that compare those with earlier ones."""
     vanished = shared_faults.VanishedDocuments(run.store, planned.evidence)
     draft, still_in_corpus = texts.store_texts(draft, run.store, planned.text_sources, engine, vanished.checksums)
+    evidence = planned.evidence
+    comparisons = shared_faults.match_documents(run.store, draft, evidence)
     checks = [
         *draft.checks,
-        *shared_faults.check_stability(run, draft, planned.evidence),
+        *shared_faults.check_stability(run, draft, comparisons, evidence.baseline),
         *vanished.check(run, still_in_corpus),
     ]
+    audited: dict[str, object] = {
+        "checks": checks,
+        "kept_top": shared_faults.get_kept_top(comparisons, evidence.baseline),
+    }
     questions = texts.load_questions(run.store, planned.text_sources.questions)
-    question_match = planned.evidence.match_questions(questions) if questions else None
-    return draft.model_copy(update={"checks": checks, "question_match": question_match})
+    if questions:
+        audited["question_match"] = evidence.match_questions(questions)
+    sample = max(evidence.samples.values(), key=len)
+    if questions and len(sample):
+        audited["repeated_question"] = repeated_texts.count_repeated_question(sample, questions)
+    if draft.corpus and len(sample):
+        audited["repeated_document"] = repeated_texts.count_repeated_document(sample, run.store, draft.corpus)
+    return draft.model_copy(update=audited)
 
 
 def _collect_usage(run: Run, meter: UsageMeter, buckets: list[FusedBucket]) -> dict[str, JobUsage]:

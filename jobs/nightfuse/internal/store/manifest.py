@@ -202,6 +202,20 @@ class ModelProfile(Record):
     lead_error: float | None
 
 
+class RepeatedText(Record):
+    """How often the most common text occurs in the audit's sample of the questions, or of the documents.
+
+    Attributes:
+        repeats: The number of ids that have this text, apart from the first.
+        total: The number of ids in the sample.
+        example: One of the ids that have it.
+    """
+
+    repeats: int
+    total: int
+    example: str
+
+
 class QuestionMatch(Record):
     """How well a release's queries match the night's questions, measured on the audit's sample.
 
@@ -348,6 +362,9 @@ class Draft(Record):
         questions: The stored questions, if there are any.
         question_match: How well the queries match those questions, or None if that was not measured.
         corpus: The stored texts of the hits, if there are any.
+        repeated_question: How many queries share one question, or None if that was not measured.
+        repeated_document: How many ranked documents share one text, or None if that was not measured.
+        kept_top: For each model that could be compared with the previous night, the share of its top hits that it kept.
         fusion_block_commit_id: The commit id of the block list that the fusion applied, or 0 if there was none.
         fusion_unblock_commit_id: The commit id of the newest block list whose lifted blocks the fused rows reflect. It
             is 0 in a release from version 0.2.0 or earlier.
@@ -378,6 +395,9 @@ class Draft(Record):
     questions: StoredQuestions | None = None
     question_match: QuestionMatch | None = None
     corpus: StoredCorpus | None = None
+    repeated_question: RepeatedText | None = None
+    repeated_document: RepeatedText | None = None
+    kept_top: dict[str, float] = {}
     fusion_block_commit_id: Annotated[int, stored_as("fused_at")] = 0
     fusion_unblock_commit_id: Annotated[int, stored_as("unblocked_at")] = 0
     unfiltered: list[DataFile] | None = None

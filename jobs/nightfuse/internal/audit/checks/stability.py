@@ -1,34 +1,89 @@
-"""Check that a model gives a question much the same documents as before. `audit.comparison` has the measure.
+"""Check that a model gives a question much the same documents as before. `audit.comparison` has the measures.
 
 If every model's lists have changed, no single model is to blame, and the documents may merely have new ids. That case
 is left to `audit.shared_faults`, which compares the documents by their texts.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from nightfuse.internal.audit.baseline import Baseline, Usual
 from nightfuse.internal.audit.check_input import ModelCheckInput
+from nightfuse.internal.audit.comparison import Comparison
 from nightfuse.internal.store.manifest import CheckResult
+
+# Fewer changed lists than this prove nothing.
+_MIN_CHANGED_LISTS = 10
+# A model must keep at least this fraction of the top hits that it usually keeps.
+_MIN_FRACTION_OF_USUAL = 0.5
+# This stands in for the usual value until a table has one. It is not assumed of a tiny corpus, in which many documents
+# suit a question equally well.
+_KEPT_TOP_AT_FIRST = 0.9
+_MIN_DOCUMENTS_AT_FIRST = 100
+
+
+class Verdict(NamedTuple):
+    """Whether one model's lists are stable.
+
+    Attributes:
+        passed: Whether they are.
+        statement: What was measured, as a sentence that lacks its subject.
+        example: The id of a query that shows the change.
+        likely_cause: What the producer may have done, if the lists are not stable.
+    """
+
+    passed: bool
+    statement: str
+    example: str | None
+    likely_cause: str
 
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
-    """Fail a model if more than `max_changed_queries` of its lists have changed completely, and another's have not."""
-    limit = model.limits.max_changed_queries
+    """Fail a model whose lists have changed too much while another model's have not."""
     for comparison in model.comparisons:
-        stability = comparison.stability.get(model.name)
-        others = [other for name, other in comparison.stability.items() if name != model.name]
-        if stability is None or all(other.exceeds(limit) for other in others):
+        verdicts = {
+            name: judge(comparison, name, model.limits.max_changed_queries, model.baseline)
+            for name in comparison.stability
+        }
+        verdict = verdicts.pop(model.name, None)
+        if verdict is None or not any(other.passed for other in verdicts.values()):
             continue
-        passed = not stability.exceeds(limit)
         yield model.build_result(
             "stability",
-            passed=passed,
-            finding=(
-                f"{model.name} gives {stability.changed_share:.0%} of the questions entirely other documents than "
-                f"{model.baseline.describe(comparison.release)}."
-            ),
-            example=next(iter(stability.changed), None),
-            advice="Unless the model is a new version, check whether its producer has mixed up the ids.",
+            passed=verdict.passed,
+            finding=f"{model.name} {verdict.statement}.",
+            example=verdict.example,
+            advice=f"Unless the model is a new version, check whether its producer has {verdict.likely_cause}.",
             setting="max_changed_queries",
         )
-        if not passed:
+        if not verdict.passed:
             return
+
+
+def judge(comparison: Comparison, model: str, max_changed_queries: float, baseline: Baseline) -> Verdict:
+    """Decide whether a model in `comparison.stability` has kept its documents, and has kept its best ones on top."""
+    stability = comparison.stability[model]
+    when = baseline.describe(comparison.release)
+    by_documents = Verdict(
+        passed=stability.changed_share <= max_changed_queries or len(stability.changed) < _MIN_CHANGED_LISTS,
+        statement=f"gives {stability.changed_share:.0%} of the questions entirely other documents than {when}",
+        example=next(iter(stability.changed), None),
+        likely_cause="mixed up the ids of the queries or the documents",
+    )
+    kept = comparison.kept_top.get(model)
+    if not by_documents.passed or kept is None or max_changed_queries == 1:
+        return by_documents
+
+    statement = f"keeps only {kept.share:.0%} of the top hits that the same questions had {when}"
+    usual = baseline.compute_usual(
+        (release, release.kept_top[model], kept.compared) for release in baseline.releases if model in release.kept_top
+    )
+    if usual:
+        statement += f", where {usual.value:.0%} is usual"
+    elif len(comparison.earlier_documents) >= _MIN_DOCUMENTS_AT_FIRST:
+        usual = Usual(_KEPT_TOP_AT_FIRST, kept.compared, when)
+    else:
+        return by_documents
+    if kept.share < _MIN_FRACTION_OF_USUAL * usual.value and usual.differs_beyond_chance(kept.share, kept.compared):
+        return Verdict(False, statement, kept.example, "reordered the hits, dropped the first ones or put others first")
+    return by_documents

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nightfuse.errors import DamagedError
 from nightfuse.internal.audit.check_input import NightCheckInput, build_result
 from nightfuse.internal.release import catalog
-from nightfuse.internal.store.manifest import CheckResult, Draft, StoredQuestions
+from nightfuse.internal.store.manifest import CheckResult, Draft, RepeatedText, StoredQuestions
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.texts.questions import QuestionIndex
@@ -15,10 +15,12 @@ from nightfuse.internal.texts.questions import QuestionIndex
 _MAX_MISSING_SHARE_AT_FIRST = 0.5
 # Fewer missing texts than this fail the check only if no text was found at all.
 _MIN_MISSING_TEXTS = 10
+# In a smaller sample, a repeated text proves nothing.
+_MIN_TEXTS_FOR_REPEATS = 30
 
 
 class _Missing(NamedTuple):
-    """How many of a release's queries or documents have no text."""
+    """How many of a release's queries or documents have no text of their own."""
 
     missing: int
     total: int
@@ -29,7 +31,7 @@ class _Missing(NamedTuple):
 
 
 def check(night: NightCheckInput) -> Iterator[CheckResult]:
-    """Fail a release if unusually many queries or documents have no text, or if its questions were renumbered."""
+    """Fail a release if unusually many queries or documents lack their own text, or questions were renumbered."""
     draft = night.draft
     if draft.question_match:
         advice = f"Check that {draft.texts.queries} is complete, and uses the dumps' query ids."
@@ -41,6 +43,18 @@ def check(night: NightCheckInput) -> Iterator[CheckResult]:
             f"{draft.corpus.example_lacking!r}."
         )
         yield from _check_missing(night, _count_missing_documents, "ranked documents have no text", None, advice)
+    if draft.repeated_question:
+        statement = "queries have one and the same question, but different hits"
+        advice = f"Check whether {draft.texts.queries} has a placeholder in place of the questions."
+        example = draft.repeated_question.example
+        yield from _check_missing(night, _count_repeated_questions, statement, example, advice)
+    if draft.repeated_document:
+        statement = "top-ranked documents have one and the same text"
+        advice = (
+            f"Check whether {draft.texts.corpus} has an error page or a placeholder for documents such as "
+            f"{draft.repeated_document.example!r}."
+        )
+        yield from _check_missing(night, _count_repeated_documents, statement, None, advice)
     # Damage to an earlier release must not hold a new one.
     with suppress(DamagedError):
         yield from _check_question_ids(draft, night.snapshot)
@@ -54,6 +68,18 @@ def _count_missing_questions(release: Draft) -> _Missing | None:
 def _count_missing_documents(release: Draft) -> _Missing | None:
     corpus = release.corpus
     return _Missing(corpus.lacking, corpus.texts + corpus.lacking) if corpus and release.rows else None
+
+
+def _count_repeated_questions(release: Draft) -> _Missing | None:
+    return _count_repeats(release.repeated_question)
+
+
+def _count_repeated_documents(release: Draft) -> _Missing | None:
+    return _count_repeats(release.repeated_document)
+
+
+def _count_repeats(text: RepeatedText | None) -> _Missing | None:
+    return _Missing(text.repeats, text.total) if text and text.total >= _MIN_TEXTS_FOR_REPEATS else None
 
 
 def _check_missing(
