@@ -16,10 +16,10 @@ def runs(data):
     }
 
 
-def log_clicks(shown, has_skipped_hits):
-    """Users click on some of the ten hits that they were shown."""
+def log_clicks(shown, has_skipped_hits, page_length=10):
+    """Users click on some of the hits that they were shown."""
     chance = random.Random(1)
-    log = {query: {doc: int(chance.random() < 0.3) for doc in docs[:10]} for query, docs in shown.items()}
+    log = {query: {doc: int(chance.random() < 0.3) for doc in docs[:page_length]} for query, docs in shown.items()}
     if has_skipped_hits:
         return log
     clicks = {query: {doc: 1 for doc in grades if grades[doc]} for query, grades in log.items()}
@@ -32,6 +32,12 @@ def test_a_click_log_cannot_compare_the_fusion_with_what_was_shown(has_skipped_h
     assert evaluation.verdict.verdict == "cannot compare"
     assert "top 10 of bm25" in evaluation.verdict.bias
     assert evaluation.verdict.bias in evaluation.findings[0]
+
+
+def test_the_clicks_on_a_longer_page_cannot_compare_either(runs):
+    verdict = nightfuse.evaluate(runs, log_clicks(runs["bm25"], has_skipped_hits=False, page_length=20)).verdict
+    assert verdict.verdict == "cannot compare"
+    assert "all of them lie in the top 20 of bm25" in verdict.bias
 
 
 def test_real_judgements_give_a_verdict(runs, data):

@@ -5,6 +5,7 @@
 
 import json
 import logging
+import random
 import tempfile
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -124,6 +125,17 @@ def drop_index_shard(night):
     return map_hits(lambda hits: [doc for doc in hits if doc not in lost])
 
 
+def put_first(night, count, is_same):
+    """Put random documents on top of every list. All models get the same ones for a query, and so still agree."""
+    docs = list(night.corpus)
+
+    def add_documents(query, hits):
+        added = random.Random("" if is_same else query).sample(docs, count)
+        return list(dict.fromkeys(added + hits))[:HITS]
+
+    return change_lists(night, lambda lists: {query: add_documents(query, hits) for query, hits in lists.items()})
+
+
 def take_part(mapping, step):
     return dict(list(mapping.items())[::step])
 
@@ -145,6 +157,10 @@ BREAKS = {
     "one index has lost a shard": lambda night: change_lists(night, drop_index_shard(night), 1),
     "one model reversed": lambda night: change_lists(night, map_hits(lambda hits: hits[::-1]), 1),
     "all models reversed": lambda night: change_lists(night, map_hits(lambda hits: hits[::-1])),
+    "all lists sorted by id": lambda night: change_lists(night, map_hits(sorted)),
+    "all lists without their first five hits": lambda night: change_lists(night, map_hits(lambda hits: hits[5:])),
+    "five random documents on top of each list": lambda night: put_first(night, 5, is_same=False),
+    "the same two documents on top of all lists": lambda night: put_first(night, 2, is_same=True),
     "all lists cut short": lambda night: change_lists(night, map_hits(lambda hits: hits[:10])),
     "one model has half the queries": lambda night: change_lists(night, lambda lists: take_part(lists, 2), 1),
 }
@@ -157,6 +173,12 @@ BREAKS_OF_TEXTS = {
     "the questions are under other ids": lambda night: replace(night, questions=shuffle_texts(night.questions)),
     "half the questions were searched": lambda night: change_lists(
         night, lambda lists: {query: lists[query] for query in take_part(night.questions, 2) if query in lists}
+    ),
+    "an error page for a third of the documents": lambda night: replace(
+        night, corpus=night.corpus | dict.fromkeys(take_part(night.corpus, 3), "403 Forbidden")
+    ),
+    "a placeholder for every question": lambda night: replace(
+        night, questions=dict.fromkeys(night.questions, "undefined")
     ),
     "all indexes have lost a shard": lambda night: change_lists(night, drop_index_shard(night)),
 }

@@ -1,8 +1,10 @@
 """Faults that all models share, or that grow slowly, are held. Ordinary and harmless changes are not."""
 
 import hashlib
+import random
 from dataclasses import replace
 from datetime import timedelta
+from itertools import islice
 
 import pytest
 
@@ -74,7 +76,28 @@ def edit_every_text(night):
     return replace(night, corpus={doc: f"Help centre: {text.upper()}" for doc, text in night.corpus.items()})
 
 
-@pytest.mark.parametrize("change", [give_documents_new_ids, number_questions_afresh, clean_up_corpus, edit_every_text])
+def ask_about_a_trending_topic(night):
+    new_ids = [f"new{number}" for number in range(100)]
+    asked = change_lists(night, lambda lists: lists | dict.fromkeys(new_ids, lists["1"]))
+    return replace(asked, questions=night.questions | dict.fromkeys(new_ids, "Is the site down?"))
+
+
+def add_new_editions(night):
+    grown = change_lists(night, map_hits(lambda hits: [name for doc in hits for name in (f"new{doc}", doc)]))
+    return replace(grown, corpus=night.corpus | {f"new{doc}": f"New: {text}" for doc, text in night.corpus.items()})
+
+
+HARMLESS_CHANGES = [
+    give_documents_new_ids,
+    number_questions_afresh,
+    clean_up_corpus,
+    edit_every_text,
+    ask_about_a_trending_topic,
+    add_new_editions,
+]
+
+
+@pytest.mark.parametrize("change", HARMLESS_CHANGES)
 def test_a_harmless_change_passes(change, night, project):
     publish_first(project, night, texts=TEXTS)
     assert audit(project, change(night), 1) == []
@@ -97,10 +120,51 @@ def test_a_change_is_confirmed_once_and_the_release_stays_marked(night, project)
     assert not nightfuse.Project(project.file).status().forced
 
 
-def test_the_night_after_a_forced_fault_may_return_to_normal(night, project):
+@pytest.mark.parametrize("fault", [shift(1), map_hits(sorted)])
+def test_the_nights_after_a_forced_fault_may_return_to_normal(fault, night, project):
     publish_first(project, night)
-    assert audit(project, change_lists(night, shift(1)), 1, skip_audit=True) == []
-    assert audit(project, night, 2) == []
+    assert audit(project, change_lists(night, fault), 1, skip_audit=True) == []
+    assert [audit(project, night, day) for day in (2, 3)] == [[], []]
+
+
+def keep_first_model(night, queries):
+    lists = dict(list(night.lists["bm25"].items())[:queries])
+    return replace(night, lists={"bm25": lists})
+
+
+def test_a_table_whose_order_changes_every_night_is_confirmed_once(night, project):
+    night = keep_first_model(night, queries=60)
+    publish_first(project, night)
+    chance = random.Random(0)
+    shuffled = [change_lists(night, map_hits(lambda hits: chance.sample(hits, len(hits)))) for _ in range(3)]
+    (finding,) = audit(project, shuffled[0], 1)
+    assert finding.startswith("bm25 keeps only")
+    assert audit(project, shuffled[0], 1, skip_audit="We explore") == []
+    assert [audit(project, shuffled[day - 1], day) for day in (2, 3)] == [[], []]
+
+
+@pytest.mark.parametrize(("queries", "is_held"), [(25, True), (15, False)])
+def test_a_small_night_is_held_only_on_firm_evidence(queries, is_held, night, project):
+    night = keep_first_model(night, queries)
+    publish_first(project, night)
+    assert bool(audit(project, change_lists(night, shift(1)), 1)) == is_held
+
+
+def test_unknown_documents_on_top_are_held_if_the_corpus_has_not_changed(night, project):
+    night = keep_first_model(night, queries=30)
+    publish_first(project, night, texts=TEXTS)
+    unranked = iter(sorted(night.corpus.keys() - {doc for hits in night.lists["bm25"].values() for doc in hits}))
+    (finding,) = audit(project, change_lists(night, map_hits(lambda hits: [*islice(unranked, 5), *hits])), 1)
+    assert finding.startswith("bm25 keeps only 0% of the top hits")
+
+
+def test_a_held_night_needs_no_attention_once_its_dumps_are_as_published_again(night, project):
+    publish_first(project, night)
+    assert audit(project, change_lists(night, lambda lists: simulation.take_part(lists, 2), 1), 0)
+    assert audit(project, night, 0, dry_run=True) == []
+    assert [incident.kind for incident in nightfuse.Project(project.file).status().troubles] == ["held"]
+    assert audit(project, night, 0) == []
+    assert nightfuse.Project(project.file).status().troubles == []
 
 
 def test_skipping_an_audit_that_passes_leaves_no_mark(night, project):

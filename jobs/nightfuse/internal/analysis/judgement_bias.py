@@ -1,12 +1,15 @@
 """Notice judgements that favour one of two rankings because they were collected from it, as click logs are.
 
 A hit without a judgement counts as not relevant. If only the hits that users were shown could get a judgement, the
-ranking that was shown wins against any other, however good that is. There are two signs of this:
+ranking that was shown wins against any other, however good that is. There are three signs of this:
 
 - The log has a grade for every hit that was shown. One ranking's top 10 is then judged far more fully than the other's.
 - The log has only the clicks. Nearly all judgements then lie in one ranking's top 10, and not in the other's.
+- The log has only the clicks on a longer page. The judgements then reach down to one ranking's last shown position, and
+  stop there abruptly.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 # A ranking counts as fully judged from this share on. Sparse judgements cover a good ranking better than a bad one
@@ -17,6 +20,8 @@ _MIN_GAP = 0.2
 _MIN_MISSED_SHARE = 0.05
 _MIN_MISSED_COUNT = 10
 _MIN_MISSED_RATIO = 10
+# For the third sign, this many judgements must lie in the last fifth of the page. Real ones thin out instead.
+_MIN_COUNT_AT_PAGE_END = 15
 # A ranking that is nearly perfect holds all the judged documents on its merits.
 _NEARLY_PERFECT_NDCG = 0.9
 
@@ -29,12 +34,14 @@ class JudgedTop(NamedTuple):
         hits: The number of hits down to the cutoff.
         judged_hits: How many of those have a judgement of any grade.
         ndcg: The system's mean nDCG.
+        judged_ranks: The rank of every hit that has a judgement, including those below the cutoff.
     """
 
     name: str
     hits: int
     judged_hits: int
     ndcg: float
+    judged_ranks: Sequence[int] = ()
 
     @property
     def judged_share(self) -> float:
@@ -67,4 +74,20 @@ def describe_bias(first: JudgedTop, second: JudgedTop, judgement_count: int, cut
             f"{favoured.judged_hits / judgement_count:.0%} of them lie in the top {cutoff} of {favoured.name}, but "
             f"only {other.judged_hits / judgement_count:.0%} in that of {other.name}"
         )
-    return None
+    return _describe_page(first, second, judgement_count) or _describe_page(second, first, judgement_count)
+
+
+def _describe_page(shown: JudgedTop, other: JudgedTop, judgement_count: int) -> str | None:
+    """Return a description of the bias if all judgements seem to come from a page of the first system's hits."""
+    if len(shown.judged_ranks) < judgement_count:
+        return None
+    page_length = max(shown.judged_ranks)
+    count_at_end = sum(rank > 0.8 * page_length for rank in shown.judged_ranks)
+    found_by_other = sum(rank <= page_length for rank in other.judged_ranks)
+    least_missed = max(_MIN_MISSED_COUNT, _MIN_MISSED_SHARE * judgement_count)
+    if count_at_end < _MIN_COUNT_AT_PAGE_END or judgement_count - found_by_other < least_missed:
+        return None
+    return (
+        f"all of them lie in the top {page_length} of {shown.name}, but only {found_by_other / judgement_count:.0%} in "
+        f"that of {other.name}"
+    )

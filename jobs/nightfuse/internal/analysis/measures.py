@@ -199,12 +199,13 @@ class Evaluator:
         """Measure a system for a comparison. `name` is the system in words, and `depth` is as for `measure_ndcg`."""
         ndcg = self.measure_ndcg(rankings, depth)
         hit_count = 0
-        judged_count = 0
+        judged_ranks = []
         for query_id in self.queries:
-            top = self.prepare_ranking(query_id, rankings.get(query_id, ())[:depth])[: self.cutoff]
-            hit_count += len(top)
-            judged_count += sum(doc_id in self.qrels[query_id] for doc_id in top)
-        return MeasuredSystem(ndcg, JudgedTop(name, hit_count, judged_count, float(ndcg.mean())))
+            ranking = self.prepare_ranking(query_id, rankings.get(query_id, ())[:depth])
+            hit_count += min(len(ranking), self.cutoff)
+            judged_ranks += [rank for rank, doc_id in enumerate(ranking, 1) if doc_id in self.qrels[query_id]]
+        judged_count = sum(rank <= self.cutoff for rank in judged_ranks)
+        return MeasuredSystem(ndcg, JudgedTop(name, hit_count, judged_count, float(ndcg.mean()), judged_ranks))
 
     def find_bias(self, first: MeasuredSystem, second: MeasuredSystem) -> str | None:
         """Return how the judgements favour one of two systems, or None if they seem fair to both."""

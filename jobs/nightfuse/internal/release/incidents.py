@@ -84,8 +84,8 @@ def list_incidents_since(store: Store, live_night: date | None, live_published_a
     """Return the incidents that the live release has not made obsolete, oldest first.
 
     An incident counts if it concerns a later night than the live one, or happened after the live release was published.
-    Any later commit of its own night resolves it. So does a later run that finds the night up to date, unless the release
-    is degraded. Only the last incident of each kind is returned for each night.
+    Any later commit of its own night resolves it. So does a later run that finds the night up to date, unless the
+    release is degraded. Only the last incident of each kind is returned for each night.
 
     Args:
         store: The store whose run records are read.

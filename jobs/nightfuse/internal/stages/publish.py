@@ -52,7 +52,7 @@ def plan(run: Run) -> Skip | Manifest:
     if release is None or release.held:
         raise NightfuseError(
             "This release has not passed `audit`. To publish it anyway, run again with ",
-            Remedy("skip_audit", True),
+            Remedy("skip_audit", True, takes_reason=True),
             ".",
         )
     if run.dry_run:
