@@ -20,6 +20,8 @@ _MIN_FRACTION_OF_USUAL = 0.5
 # suit a question equally well.
 _KEPT_TOP_AT_FIRST = 0.9
 _MIN_DOCUMENTS_AT_FIRST = 100
+# Another model vouches for a new order if their agreement is at least this fraction of the usual one.
+_MIN_AGREEMENT_TO_VOUCH = 0.9
 
 
 class Verdict(NamedTuple):
@@ -30,12 +32,14 @@ class Verdict(NamedTuple):
         statement: What was measured, as a sentence that lacks its subject.
         example: The id of a query that shows the change.
         likely_cause: What the producer may have done, if the lists are not stable.
+        is_about_order: Whether the lists failed only because other hits are on top.
     """
 
     passed: bool
     statement: str
     example: str | None
     likely_cause: str
+    is_about_order: bool = False
 
 
 def check(model: ModelCheckInput) -> Iterator[CheckResult]:
@@ -46,8 +50,11 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
             for name in comparison.stability
         }
         verdict = verdicts.pop(model.name, None)
-        if verdict is None or not any(other.passed for other in verdicts.values()):
+        steady_models = [name for name, other in verdicts.items() if other.passed]
+        if verdict is None or not steady_models:
             continue
+        if verdict.is_about_order and any(_agrees_as_usual(model, other) for other in steady_models):
+            continue  # The new order is as good as the old one, as after the model was retrained.
         yield model.build_result(
             "stability",
             passed=verdict.passed,
@@ -58,6 +65,13 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
         )
         if not verdict.passed:
             return
+
+
+def _agrees_as_usual(model: ModelCheckInput, other: str) -> bool:
+    usual = model.find_usual_in_profile(lambda earlier: earlier.agreement.get(other))
+    if usual is None or model.profile is None:
+        return False
+    return model.profile.agreement.get(other, 0) >= _MIN_AGREEMENT_TO_VOUCH * usual.value
 
 
 def judge(comparison: Comparison, model: str, max_changed_queries: float, baseline: Baseline) -> Verdict:
@@ -85,5 +99,6 @@ def judge(comparison: Comparison, model: str, max_changed_queries: float, baseli
     else:
         return by_documents
     if kept.share < _MIN_FRACTION_OF_USUAL * usual.value and usual.differs_beyond_chance(kept.share, kept.compared):
-        return Verdict(False, statement, kept.example, "reordered the hits, dropped the first ones or put others first")
+        likely_cause = "reordered the hits, dropped the first ones or put others first"
+        return Verdict(False, statement, kept.example, likely_cause, is_about_order=True)
     return by_documents
