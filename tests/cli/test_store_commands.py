@@ -106,7 +106,7 @@ import nightfuse.__main__
 def test_a_remedy_is_spelled_as_an_argument(nightfuse, project):
     project.fill()
     project.dump("b", {"q0": {"stranger": 1}})
-    assert "run again with --skip-audit." in nightfuse("run", "--night", NIGHT).err
+    assert 'run again with --skip-audit "your reason".' in nightfuse("run", "--night", NIGHT).err
 
 
 def test_version(nightfuse):
