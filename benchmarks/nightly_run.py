@@ -19,7 +19,7 @@ from nightfuse.internal.audit.check_input import NightCheckInput
 from nightfuse.internal.audit.checks import NIGHT_CHECKS
 from nightfuse.internal.audit.evidence import gather_evidence
 from nightfuse.internal.audit.model_checks import run_model_checks
-from nightfuse.internal.audit.shared_faults import check_stability
+from nightfuse.internal.audit.shared_faults import check_stability, match_documents
 from nightfuse.internal.config.loading import load_config
 from nightfuse.internal.stages.resolve_night import RunRequest, plan
 
@@ -49,7 +49,7 @@ def time_audit(root: Path, shape: Shape) -> Table:
     started_at = time.perf_counter()
     evidence = gather_evidence(run, release.input_lists, None, snapshot)
     run_model_checks(run, release.input_lists, evidence)
-    list(check_stability(run, release, evidence))
+    list(check_stability(run, release, match_documents(run.store, release, evidence), evidence.baseline))
     for check in NIGHT_CHECKS:
         list(check(NightCheckInput(release, run.audit, snapshot)))
     check_seconds = time.perf_counter() - started_at

@@ -8,6 +8,7 @@ If a check fails, the release is held and the last good one stays live. The audi
    fails. They use the figures that `profiles` measures on the sample.
 2. After the fusion, `shared_faults` looks for faults that all models share. It needs the texts that the fusion has just
    stored, by which `document_identity` recognizes documents whose ids have changed.
+   `repeated_texts` counts the texts that are mere placeholders.
 3. The `audit` stage runs the *night checks* on the fused release, and holds it if any check has failed.
 
 Users add their own night checks through `nightfuse.extensions.Check`, and `custom_checks` runs those.
