@@ -29,10 +29,12 @@ class RequestSource:
         field_prefix: What the names of nightfuse's fields start with. It is empty in nightfuse's own DAGs. In a user's
             DAG it keeps them apart from the user's params, which may well include a `k` or a `top_k`.
         is_preview: Whether every run is a dry run, which publishes nothing.
+        has_own_night: Whether the DAG's author chooses the night, so that the run's date must not stand in for it.
     """
 
     field_prefix: str = ""
     is_preview: bool = False
+    has_own_night: bool = False
 
     def name_field(self, field: str) -> str:
         """Return the name that one of the form's fields has in this DAG. All of a DAG's tasks share one `night`."""
@@ -58,17 +60,32 @@ class RequestSource:
             The options. They have no `night` if the run's date decides.
 
         Raises:
-            NightfuseError: The conf is invalid, or an Asset event names something that is not a night.
+            NightfuseError: The conf is invalid, the author's night is empty, or an Asset event names something that
+                is not a night.
         """
         dag_run = context["dag_run"]
+        if self.field_prefix:
+            self._refuse_keys_without_prefix(config, context)
         is_backfill = dag_run.run_type == "backfill"
         was_cleared = bool(dag_run.clear_number)
         options = trigger_form.parse_conf(config, self.select_conf(dag_run), is_backfill, was_cleared)
         if self.is_preview:
             options["dry_run"] = True
         if "night" not in options:
+            if self.has_own_night and not night:
+                raise NightfuseError("The group's argument `night` is empty in this run. It must give a date.")
             options["night"] = night or find_announced_night(context)
         return options
+
+    def _refuse_keys_without_prefix(self, config: Config, context: Context) -> None:
+        """Refuse a key such as `dry_run` in the conf of a user's DAG. To ignore it would publish the night."""
+        our_keys = set(trigger_form.list_conf_keys(config)) - {"night"}
+        for key in context["dag_run"].conf or {}:
+            if key in our_keys and key not in context["dag"].params:
+                raise NightfuseError(
+                    f"The run's conf has `{key}`. If that is meant for nightfuse, call it `{self.name_field(key)}`. "
+                    "If it is meant for your own tasks, add it to your DAG's `params`."
+                )
 
     def find_requested_night(self, context: Context) -> date | None:
         """Return the night that a failed `resolve_night` was asked for, even if the rest of its request is invalid."""

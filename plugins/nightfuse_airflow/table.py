@@ -16,6 +16,9 @@ from nightfuse_airflow.compat import CronTriggerTimetable
 RETRY_DEFAULTS = {"retries": 2, "retry_delay": timedelta(minutes=1)}
 """How often a task is retried, unless the user's `default_args` say otherwise."""
 
+REQUIRED_TASK_ARGUMENTS = {"do_xcom_push": True}
+"""These overrule the user's `default_args`, because the tasks find their run through the first task's output."""
+
 
 class Table:
     """One config file, as the process that is parsing a DAG file finds it.

@@ -12,7 +12,7 @@ from nightfuse.internal.config.base import describe_unknown
 from nightfuse_airflow import table_directory, tasks
 from nightfuse_airflow.run_request import RequestSource
 from nightfuse_airflow.stages import add_night_tasks
-from nightfuse_airflow.table import RETRY_DEFAULTS, Table
+from nightfuse_airflow.table import REQUIRED_TASK_ARGUMENTS, RETRY_DEFAULTS, Table
 from nightfuse_airflow.trigger_form import build_form
 
 _GROUP_ARGUMENTS = set(signature(TaskGroup).parameters)
@@ -28,8 +28,8 @@ class NightfuseTaskGroup(TaskGroup):
 
     Args:
         config: The config file. The default is the file that `NIGHTFUSE_CONFIG` names, or else `./nightfuse.yaml`.
-        night: The night to publish, as a template such as `"{{ macros.ds_add(ds, -1) }}"` or as another task's output.
-            By default it is chosen as in the nightly DAG.
+        night: The night to publish, as a template or as another task's output. By default it is chosen as in the
+            nightly DAG.
         group_id: The group's id. The default is `nightfuse`, or `nightfuse_shop` for a table with the name `shop`.
         default_args: Arguments for every task of the group.
         **arguments: Further arguments of Airflow's `TaskGroup`, or of its operators, such as `retries` or
@@ -59,13 +59,14 @@ class NightfuseTaskGroup(TaskGroup):
     ) -> None:
         table = Table(config)
         group_arguments, operator_arguments = _split_arguments(arguments)
-        group_arguments["default_args"] = {**table.task_arguments, **(default_args or {}), **operator_arguments}
+        task_arguments = {**table.task_arguments, **(default_args or {}), **operator_arguments}
+        group_arguments["default_args"] = task_arguments | REQUIRED_TASK_ARGUMENTS
         super().__init__(group_id=group_id or table.config.prefix, **group_arguments)
         for name, value in RETRY_DEFAULTS.items():
             if name not in self.dag.default_args:
                 self.default_args.setdefault(name, value)
 
-        source = RequestSource(field_prefix=f"{self.group_id}.")
+        source = RequestSource(field_prefix=f"{self.group_id}.", has_own_night=night is not None)
         _add_form_fields(self.dag, table, source)
         table_directory.register(self.dag, table.config)
         with self.dag, self:

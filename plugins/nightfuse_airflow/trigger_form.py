@@ -167,6 +167,11 @@ def find_requested_night(conf: Mapping[str, Any], is_backfill: bool) -> date | N
         return None
 
 
+def list_conf_keys(config: Config) -> list[str]:
+    """Return the keys that the conf of a night's run may have. The key `dry_run` is valid without a field."""
+    return [*build_form(config), "dry_run"]
+
+
 def parse_conf(config: Config, conf: Mapping[str, Any], is_backfill: bool, was_cleared: bool = False) -> dict[str, Any]:
     """Turn a DAG run's conf into the options of `Project.start_run`.
 
@@ -184,8 +189,7 @@ def parse_conf(config: Config, conf: Mapping[str, Any], is_backfill: bool, was_c
     """
     if is_backfill and was_cleared:
         _refuse_leftover_settings(config, conf)
-    # The key `dry_run` is valid without a field.
-    options = _convert_to_options(conf, known_keys=[*build_form(config), "dry_run"])
+    options = _convert_to_options(conf, known_keys=list_conf_keys(config))
     if is_backfill:
         _require_valid_for_backfill(options)
         options.setdefault("budget", _BACKFILL_BUDGET)

@@ -43,6 +43,7 @@ def describe(dag):
     tasks = {
         task.task_id: {
             "retries": task.retries, "queue": task.queue, "rule": task.trigger_rule, "past": task.depends_on_past,
+            "pushes": getattr(task, "do_xcom_push", None),
             "upstream": sorted(task.upstream_task_ids),
             "on_failure": [callback is notify for callback in task.on_failure_callback],
             "on_success": [callback is notify for callback in task.on_success_callback],
@@ -59,11 +60,11 @@ found = {"default": describe(create_dags()["nightly"]), "copy": describe(create_
 found["heavy"] = sorted({"pyarrow", "deltalake", "pyspark", "numba"} & sys.modules.keys())
 runpy.run_path(sys.argv[1])
 callbacks = {"on_failure_callback": notify, "on_success_callback": notify}
-defaults = {"retries": 5, "depends_on_past": True, **callbacks}
-dags = create_dags(schedule="@hourly", default_args=defaults, tags=["mine"], on_failure_callback=notify)
+defaults = {"retries": 5, "depends_on_past": True, "do_xcom_push": False, **callbacks}
+dags = create_dags(schedule="@hourly", default_args=defaults, tags="mine", on_failure_callback=notify)
 found["custom"] = {kind: describe(dag) for kind, dag in dags.items()}
 
-with DAG("search", params={"top_k": 3}, default_args={"retries": 7, "queue": "light"}) as search:
+with DAG("search", params={"top_k": 3}, default_args={"retries": 7, "queue": "light", "do_xcom_push": False}) as search:
     group = NightfuseTaskGroup(trigger_rule="one_success", **callbacks)
     EmptyOperator(task_id="embed") >> group >> EmptyOperator(task_id="warm")
     NightfuseTaskGroup("assets.yaml")
@@ -75,15 +76,17 @@ found["refusals"] = {
     "bundle": refusal(create_dags, "bundles/git/versions/abc/nightfuse.yaml"),
 }
 
-def read_options(conf, night=None, announced=(), run_type="manual", clear_number=0):
+def read_options(conf, night=None, announced=(), run_type="manual", clear_number=0, has_own_night=False):
     events = {"producer": [SimpleNamespace(extra=extra) for extra in announced]}
     dag_run = SimpleNamespace(conf=conf, run_type=run_type, clear_number=clear_number)
-    context = {"dag_run": dag_run, "triggering_asset_events": events}
-    return RequestSource("nightfuse.").read_options(Project().config, context, night)
+    context = {"dag": search, "dag_run": dag_run, "triggering_asset_events": events}
+    return RequestSource("nightfuse.", has_own_night=has_own_night).read_options(Project().config, context, night)
 
 announced = [{"night": "2026-01-03"}, {}, {"night": "2026-01-02"}]
 found["options"] = read_options({"top_k": 3, "nightfuse.k": 20, "nightfuse_shop.k": 5})
 found["refusals"]["conf"] = refusal(read_options, {"nightfuse.wieght_a": 2})
+found["refusals"]["no prefix"] = refusal(read_options, {"dry_run": True})
+found["refusals"]["no night"] = refusal(read_options, {}, has_own_night=True)
 reprocessed = {"run_type": "backfill", "clear_number": 1}
 found["refusals"]["old conf"] = refusal(read_options, {"nightfuse.weight_a": 0}, **reprocessed)
 found["reprocessed"] = read_options({"top_k": 3, "nightfuse.k": None, "nightfuse.republish": False}, **reprocessed)
@@ -156,6 +159,11 @@ def test_a_users_callbacks_are_called_as_well_as_ours(found):
         assert publish["on_failure"] == publish["on_success"] == [True, False]
 
 
+def test_default_args_cannot_keep_the_tasks_from_finding_their_run(found):
+    assert found["custom"]["nightly"]["tasks"]["resolve_night"]["pushes"]
+    assert found["search"]["tasks"]["nightfuse.resolve_night"]["pushes"]
+
+
 def test_a_rollback_is_never_retried(found):
     assert found["custom"]["nightly"]["tasks"]["fuse"]["retries"] == 5
     assert found["custom"]["rollback"]["tasks"]["rollback"]["retries"] == 0
@@ -195,7 +203,14 @@ def test_the_schedule_refers_to_assets_by_name_or_uri(found):
 
 @pytest.mark.parametrize(
     ("mistake", "words"),
-    [("misspelt", "'retries'"), ("dag_id", "`name`"), ("bundle", "would be lost"), ("conf", "'weight_a'")],
+    [
+        ("misspelt", "'retries'"),
+        ("dag_id", "`name`"),
+        ("bundle", "would be lost"),
+        ("conf", "'weight_a'"),
+        ("no prefix", "`nightfuse.dry_run`"),
+        ("no night", "`night` is empty"),
+    ],
 )
 def test_a_mistake_is_refused(found, mistake, words):
     assert words in found["refusals"][mistake]

@@ -29,7 +29,7 @@ class Fixed(BaseRetriever):
 
 def publish(project, **fusion):
     texts = {"queries": "queries.tsv", "corpus": "corpus.parquet"}
-    project.configure({"a": {}, "b": {"weight": 3}}, texts=texts, fusion=fusion)
+    project.configure({"a": {}, "b": {"weight": 3}}, texts=texts, fusion=fusion, audit={"max_missing_text_rise": 1})
     corpus = formats.parquet([{"_id": f"d{n}", "title": "Title", "text": f"文 {n}"} for n in range(25)])
     write_files(project.root, {"queries.tsv": "q1\tWhat is it?\n", "corpus.parquet": corpus})
     runs = project.fill()

@@ -27,7 +27,7 @@ def loaded(connection):
 
 
 def test_the_sink_follows_runs_rollbacks_and_blocks_and_keeps_its_grants(project, nightfuse, database):
-    project.configure(texts=TEXTS, sinks=SINKS)
+    project.configure(texts=TEXTS, sinks=SINKS, audit={"max_missing_text_rise": 1})
     project.write_texts()
     awkward = {"d1": 'a,"b"\r\n\\.\n\\N 文', "d2": "", "d3": "x\0y"}
     write_files(
@@ -163,7 +163,7 @@ def test_long_ids_are_loaded_and_found_by_index(project, nightfuse, database, lo
     incompressible = random.Random(0).randbytes(2000).hex()
     values = {"query": "q", "doc": "d", "question": "Why?"} | {long_field: incompressible}
     query, doc, question = values.values()
-    project.configure(texts=TEXTS, sinks=SINKS)
+    project.configure(texts=TEXTS, sinks=SINKS, audit={"max_missing_text_rise": 1})
     files = {
         "queries.jsonl": formats.jsonl([{"_id": query, "text": question}]),
         "corpus.jsonl": formats.jsonl([{"_id": doc, "text": "Because."}]),

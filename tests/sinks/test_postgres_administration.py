@@ -113,6 +113,7 @@ def test_readers_of_a_security_invoker_view_see_only_their_rows_after_a_sync(nig
 
 
 def test_texts_are_found_by_index_under_row_level_security(project, nightfuse, database):
+    project.configure(texts=TEXTS, sinks=SINKS, audit={"max_missing_text_rise": 1})
     project.write_texts(docs=range(5000))
     project.fill(queries=200, pool=5000)
     nightfuse(*RUN)

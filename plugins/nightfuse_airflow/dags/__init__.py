@@ -12,7 +12,7 @@ from nightfuse_airflow.dags.block import build_block_dag
 from nightfuse_airflow.dags.nightly import build_nightly_dag
 from nightfuse_airflow.dags.preview import build_preview_dag
 from nightfuse_airflow.dags.rollback import build_rollback_dag
-from nightfuse_airflow.table import RETRY_DEFAULTS, Table
+from nightfuse_airflow.table import REQUIRED_TASK_ARGUMENTS, RETRY_DEFAULTS, Table
 
 # People start the other DAGs by hand, so these arguments would do harm there. A schedule would repeat a rollback.
 _NIGHTLY_ONLY_ARGUMENTS = {
@@ -62,7 +62,9 @@ def create_dags(
             "DAG with your own id and params, use `NightfuseTaskGroup`."
         )
     table = Table(config)
-    task_arguments = {**RETRY_DEFAULTS, **table.task_arguments, **(default_args or {})}
+    task_arguments = {**RETRY_DEFAULTS, **table.task_arguments, **(default_args or {}), **REQUIRED_TASK_ARGUMENTS}
+    if isinstance(tags, str):
+        tags = [tags]
     nightly_arguments = {**dag_arguments, "default_args": task_arguments, "tags": {*table.tags, *tags}}
     manual_arguments = _without(nightly_arguments, _NIGHTLY_ONLY_ARGUMENTS) | {
         "default_args": _without(task_arguments, _NIGHTLY_ONLY_TASK_ARGUMENTS),
