@@ -65,7 +65,7 @@ class RequestSource:
         """
         dag_run = context["dag_run"]
         if self.field_prefix:
-            self._refuse_keys_without_prefix(config, context)
+            self._refuse_keys_with_wrong_prefix(config, context)
         is_backfill = dag_run.run_type == "backfill"
         was_cleared = bool(dag_run.clear_number)
         options = trigger_form.parse_conf(config, self.select_conf(dag_run), is_backfill, was_cleared)
@@ -77,13 +77,16 @@ class RequestSource:
             options["night"] = night or find_announced_night(context)
         return options
 
-    def _refuse_keys_without_prefix(self, config: Config, context: Context) -> None:
+    def _refuse_keys_with_wrong_prefix(self, config: Config, context: Context) -> None:
         """Refuse a key such as `dry_run` in the conf of a user's DAG. To ignore it would publish the night."""
         our_keys = set(trigger_form.list_conf_keys(config)) - {"night"}
+        params = context["dag"].params
         for key in context["dag_run"].conf or {}:
-            if key in our_keys and key not in context["dag"].params:
+            prefix, _, field = key.rpartition(".")
+            is_for_a_group = f"{prefix}.skip_audit" in params
+            if field in our_keys and key not in params and not is_for_a_group:
                 raise NightfuseError(
-                    f"The run's conf has `{key}`. If that is meant for nightfuse, call it `{self.name_field(key)}`. "
+                    f"The run's conf has `{key}`. If that is meant for nightfuse, call it `{self.name_field(field)}`. "
                     "If it is meant for your own tasks, add it to your DAG's `params`."
                 )
 

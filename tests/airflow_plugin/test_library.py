@@ -86,6 +86,7 @@ announced = [{"night": "2026-01-03"}, {}, {"night": "2026-01-02"}]
 found["options"] = read_options({"top_k": 3, "nightfuse.k": 20, "nightfuse_shop.k": 5})
 found["refusals"]["conf"] = refusal(read_options, {"nightfuse.wieght_a": 2})
 found["refusals"]["no prefix"] = refusal(read_options, {"dry_run": True})
+found["refusals"]["other prefix"] = refusal(read_options, {"nightfuse_typo.dry_run": True})
 found["refusals"]["no night"] = refusal(read_options, {}, has_own_night=True)
 reprocessed = {"run_type": "backfill", "clear_number": 1}
 found["refusals"]["old conf"] = refusal(read_options, {"nightfuse.weight_a": 0}, **reprocessed)
@@ -209,6 +210,7 @@ def test_the_schedule_refers_to_assets_by_name_or_uri(found):
         ("bundle", "would be lost"),
         ("conf", "'weight_a'"),
         ("no prefix", "`nightfuse.dry_run`"),
+        ("other prefix", "`nightfuse.dry_run`"),
         ("no night", "`night` is empty"),
     ],
 )
