@@ -1,0 +1,67 @@
+"""The Delta log, whose statistics name the lowest and the highest query id of every file that the table has had.
+
+Old commits and checkpoints are edited in place. Only the statistics of files that have left the table are removed,
+along with quotations in another writer's commit, so every version still has the same files.
+"""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from nightfuse.internal.erasure.redaction import Redactor
+from nightfuse.internal.erasure.sweep import Change, Sweep
+from nightfuse.internal.store.table import Snapshot
+
+# Other writers cut a long id short in their statistics, so that it cannot be recognised. None cuts it below this.
+_SHORTEST_CUT_ID = 32
+
+
+def erase_log_statistics(sweep: Sweep) -> Iterator[Change]:
+    """Remove the erased queries from the log's commits and checkpoints."""
+    if not sweep.queries:
+        return
+    store = sweep.store
+    # The listing comes first, so that a file which a later commit adds is not taken for one that has left.
+    names = store.list_files(store.delta_log())
+    paths_in_table = {path for paths in Snapshot(store).files_by_night.values() for path in paths}
+    redactor = Redactor(sweep.queries, sweep.documents)
+
+    def clean(actions: list[dict]) -> list[dict]:
+        return [_clean_action(action, paths_in_table, redactor) for action in actions]
+
+    for name in names:
+        if name.endswith(".json"):
+            actions = [json.loads(line) for line in store.read(name).splitlines() if line.strip()]
+            cleaned = clean(actions)
+            if cleaned != actions:
+                content = "\n".join(json.dumps(action, separators=(",", ":")) for action in cleaned)
+                yield Change([name], partial(store.write, name, content.encode()))
+        elif name.endswith(".parquet"):
+            checkpoint = pq.ParquetFile(pa.BufferReader(store.read(name))).read()
+            actions = checkpoint.to_pylist()
+            cleaned = clean(actions)
+            if cleaned != actions:
+                output = pa.BufferOutputStream()
+                pq.write_table(pa.Table.from_pylist(cleaned, checkpoint.schema), output)
+                yield Change([name], partial(store.write, name, output.getvalue()))
+
+
+def _clean_action(action: dict[str, Any], paths_in_table: set[str], redactor: Redactor) -> dict[str, Any]:
+    cleaned = dict(action)
+    if action.get("commitInfo"):
+        cleaned["commitInfo"] = redactor.redact_json(action["commitInfo"])
+    for kind in ("add", "remove"):
+        file = action.get(kind)
+        if file and file["path"] not in paths_in_table and _may_name_erased_query(file, redactor):
+            cleaned[kind] = {key: value for key, value in file.items() if key not in ("stats", "stats_parsed")}
+    return cleaned
+
+
+def _may_name_erased_query(file: dict[str, Any], redactor: Redactor) -> bool:
+    statistics = file.get("stats_parsed") or json.loads(file.get("stats") or "{}")
+    bounds = [(statistics.get(bound) or {}).get("query_id") or "" for bound in ("minValues", "maxValues")]
+    return any(bound in redactor.queries or len(bound.encode()) >= _SHORTEST_CUT_ID for bound in bounds)

@@ -1,0 +1,57 @@
+"""Erase what a run has stored without knowing of an erasure.
+
+The jobs leave out whatever is on the erasure list when they start. That misses an erasure that is made during the run,
+and the rows and queries that an error or an evaluation quotes from the producers' files.
+"""
+
+from nightfuse.errors import IncompleteError
+from nightfuse.internal.config.schema import Config
+from nightfuse.internal.erasure import places, quotes
+from nightfuse.internal.erasure.erased import load_erasures
+from nightfuse.internal.erasure.sweep import Sweep
+from nightfuse.internal.store.records import Record
+from nightfuse.internal.store.rewrite_lock import holding_rewrite_lock
+from nightfuse.internal.store.runs import Run
+
+LOCK_WAIT_SECONDS = 3600
+"""How long to wait for another erasure, which may have to rewrite every night."""
+
+
+class Erased(Record):
+    """The run record that says how many of the erasure list's entries the run has obeyed.
+
+    Attributes:
+        count: The number of entries. A run without this record has obeyed none.
+    """
+
+    count: int
+
+
+def record_known_erasures(run: Run) -> None:
+    """Note the erasures that were made before a run begins."""
+    count = len(load_erasures(run.store).entries)
+    if count:
+        run.record_file(Erased).save(Erased(count=count))
+
+
+def catch_up(run: Run, config: Config) -> None:
+    """Sweep the store if something was erased during a run, and otherwise only what the run's night quotes.
+
+    Raises:
+        IncompleteError: Some place may still hold an erased text.
+    """
+    store = run.store
+    if not load_erasures(store).entries:
+        return
+    known = run.record_file(Erased).find_intact() or Erased(count=0)
+    with holding_rewrite_lock(store, LOCK_WAIT_SECONDS):
+        sweep = Sweep(store, config, load_erasures(store))
+        if known.count == len(sweep.erasures.entries):
+            for find_changes in (quotes.erase_bad_rows_of_night, quotes.erase_quotes_of_night):
+                for change in find_changes(sweep, run.night):
+                    change.apply()
+            return
+        failures = places.sweep_until_clean(sweep).failures
+    if failures:
+        raise IncompleteError("Something was erased during this run, and is not gone yet.\n  " + "\n  ".join(failures))
+    run.record_file(Erased).save(Erased(count=len(sweep.erasures.entries)))

@@ -1,0 +1,68 @@
+"""What the function for each place is given, and what it yields."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import NamedTuple
+
+from nightfuse.internal.config.schema import Config
+from nightfuse.internal.erasure.erased import ErasureList, QueryFilter
+from nightfuse.internal.release.release_records import ReleaseRecord, load_all_release_records
+from nightfuse.internal.store.manifest import Draft
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.takedowns.block_filter import BlockFilter
+
+
+class Change(NamedTuple):
+    """One step of an erasure. The process may be killed before, during or after it.
+
+    Attributes:
+        files: The files that hold something erased, by their names in the store.
+        apply: Rewrites or deletes them. A preview does not call it.
+    """
+
+    files: Iterable[str]
+    apply: Callable[[], object]
+
+
+@dataclass
+class Sweep:
+    """One pass through the store.
+
+    Attributes:
+        store: The store to go through.
+        config: The project's settings.
+        erasures: Everything that has to go. This includes earlier erasures, so any sweep completes those too.
+    """
+
+    store: Store
+    config: Config
+    erasures: ErasureList
+    _filter_by_pattern: dict[str | None, BlockFilter] = field(default_factory=dict)
+
+    @cached_property
+    def documents(self) -> BlockFilter:
+        """The erased documents, among ids that belong to no particular release."""
+        return self.erasures.filter_documents(self.config.fusion.document)
+
+    @cached_property
+    def queries(self) -> QueryFilter:
+        """The erased questions, and the ids that are erased on every night."""
+        return self.erasures.filter_queries()
+
+    def find_erased_documents(self, release: Draft) -> BlockFilter:
+        """Return the erased documents among a release's ids."""
+        pattern = release.fusion.document
+        if pattern not in self._filter_by_pattern:
+            self._filter_by_pattern[pattern] = self.erasures.filter_documents(pattern)
+        return self._filter_by_pattern[pattern]
+
+    def load_records(self) -> list[ReleaseRecord]:
+        """Return every manifest and draft as it is now, which is after the changes to the earlier places."""
+        return load_all_release_records(Snapshot(self.store))
+
+    def delete(self, names: Iterable[str]) -> Iterator[Change]:
+        """Yield a change that deletes each of these files."""
+        for name in names:
+            yield Change([name], partial(self.store.delete, name))

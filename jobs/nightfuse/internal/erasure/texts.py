@@ -1,0 +1,85 @@
+"""The places that hold whole texts: the releases' packs and questions, and a reranking's working files."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from nightfuse.errors import DamagedError
+from nightfuse.internal.erasure.sweep import Change, Sweep
+from nightfuse.internal.release.release_records import ReleaseRecord
+from nightfuse.internal.release.repacking import Repacking
+from nightfuse.internal.store.records import StoredFile
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.texts.questions import QuestionIndex
+
+
+def erase_stored_questions(sweep: Sweep) -> Iterator[Change]:
+    """Take the erased queries out of each release's questions. `erase_stored_texts` deletes the old files."""
+    if not sweep.queries:
+        return
+    records_by_file = defaultdict[StoredFile, list[ReleaseRecord]](list)
+    for record in sweep.load_records():
+        if record.release.questions:
+            records_by_file[record.release.questions.file].append(record)
+    for file, records in records_by_file.items():
+        try:
+            questions = QuestionIndex.load(sweep.store, file).by_id
+        except DamagedError:
+            if any(record.is_needed for record in records):
+                raise
+            yield from sweep.delete(filter(sweep.store.exists, [file.name]))
+            continue
+        kept = sweep.queries.remove_questions(questions)
+        if len(kept) < len(questions):
+            yield Change([file.name], partial(_replace_questions, sweep.store, records, kept))
+
+
+def erase_stored_texts(sweep: Sweep) -> Iterator[Change]:
+    """Take the erased documents out of the packs, and delete the files of texts that no release names.
+
+    A pack does not say whose texts it holds. So every text that no release uses has to go too, since it may be an
+    earlier version of an erased document.
+    """
+    # The listing comes first, so that it cannot have the files of a run whose draft is saved later.
+    listed_files = sweep.store.text_files()
+    repacking = Repacking(sweep.store, sweep.load_records(), sweep.find_erased_documents)
+    if repacking.outdated_files:
+        yield Change(repacking.outdated_files & listed_files.keys(), repacking.apply)
+        repacking = Repacking(sweep.store, sweep.load_records(), sweep.find_erased_documents)
+    yield from sweep.delete(listed_files.keys() - repacking.used_files)
+
+
+def erase_reranking_texts(sweep: Sweep) -> Iterator[Change]:
+    """Take the erased texts out of the files that the `rerank` stage keeps while it runs, or left when it died."""
+    store = sweep.store
+    for night in store.nights():
+        for name in store.list_files(store.runs_folder(night)):
+            if name.split("/")[-2] != "texts":
+                continue
+            try:
+                with suppress(FileNotFoundError):  # The stage has finished just now.
+                    texts = json.loads(store.read_self_checked(name))
+                    kept_ids = sweep.documents.keep_allowed(texts["d"])
+                    kept = {
+                        "q": sweep.queries.remove_questions(texts["q"]),
+                        "d": {doc_id: texts["d"][doc_id] for doc_id in kept_ids},
+                    }
+                    if kept != texts:
+                        yield Change([name], partial(store.write_self_checked, name, json.dumps(kept).encode()))
+            except DamagedError:
+                yield from sweep.delete([name])
+
+
+def erase_damaged_files(sweep: Sweep) -> Iterator[Change]:
+    """Delete all that repairs have set aside. A damaged file cannot be searched reliably."""
+    return sweep.delete(sweep.store.list_files(sweep.store.damaged_folder()))
+
+
+def _replace_questions(store: Store, records: list[ReleaseRecord], kept: dict[str, str]) -> None:
+    file = QuestionIndex.from_mapping(kept).save(store)
+    for record in records:
+        assert record.release.questions
+        questions = record.release.questions.model_copy(update={"file": file})
+        record.file.overwrite(record.release.model_copy(update={"questions": questions}))
