@@ -12,6 +12,7 @@ from datetime import date, datetime
 from pathlib import Path
 from tempfile import mkdtemp
 
+from nightfuse.internal.erasure import runs as erasure_runs
 from nightfuse.errors import DumpError
 from nightfuse.internal.config.schema import Config, Spark
 from nightfuse.internal.engine.provider import EngineProvider
@@ -67,6 +68,7 @@ class NightRun:
     def begin(self) -> None:
         """Check that the store can take a commit, and save the run's record there."""
         resolve_night.work(self.record)
+        erasure_runs.record_known_erasures(self.record)
 
     def is_wait_over(self, model: str) -> bool:
         """Return whether a model's dump is complete, or the time to wait for it has passed."""
@@ -181,6 +183,7 @@ class NightRun:
         Raises:
             NightfuseError: The release has not passed the audit, or a dump has changed since it was read.
         """
+        erasure_runs.catch_up(self.record, self.config)
         release = publish.plan(self.record)
         if isinstance(release, Skip):
             return release
@@ -219,8 +222,11 @@ class NightRun:
 
     def finish(self) -> None:
         """Send any alert and mark the run as ended. Call this however the other stages went."""
-        self.send_alert()
-        self.record.finish()
+        try:
+            self.send_alert()
+            erasure_runs.catch_up(self.record, self.config)
+        finally:
+            self.record.finish()
 
     def vacuum(self) -> None:
         """Delete expired files from the store, by the retention settings that the run began with."""

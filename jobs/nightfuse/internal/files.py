@@ -8,6 +8,7 @@ no secret in it.
 import io
 import os
 import re
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -243,6 +244,11 @@ def _open_new_file(path: Path) -> pa.NativeFile:
         return pa.OSFile(str(path), "wb")
     path.parent.mkdir(parents=True, exist_ok=True)
     return pa.OSFile(str(path), "wb")
+
+
+def is_temporary(name: str) -> bool:
+    """Return whether a path is that of a file which is still being written, or whose writer was killed."""
+    return re.fullmatch(r"\..+\.[0-9a-f]{8}", name.rpartition("/")[2]) is not None
 
 
 def _temporary_name(name: str) -> str:

@@ -4,12 +4,12 @@ A block only hides a document. An *erasure* also rewrites or deletes each file t
 undone. It is first added to the erasure list, which keeps the text out of later runs. A *sweep* then goes through the
 *places* where a text can be.
 
-- `erased` is the erasure list, and recognises the documents and queries on it.
+- `erasure_list` is the erasure list, and recognises the documents and queries on it.
 - `places` lists the places and runs a sweep. `sweep` has what the places share.
 - `texts`, `queries`, `quotes`, `caches` and `delta_log` hold the function for each place.
 
 To cover a new kind of file, write a function that takes a `Sweep` and yields a `Change` for whatever still holds
 something erased. Then add it to `places.PLACES`. The preview, the receipt and the final check need nothing more.
 
-This file imports nothing, because the jobs import `erased`, while the other modules import the jobs.
+This file imports nothing, because the jobs import `erasure_list`, while the other modules import the jobs.
 """

@@ -10,6 +10,8 @@ from itertools import product
 
 import pyarrow as pa
 
+from nightfuse.internal.erasure.texts import find_erased_texts
+from nightfuse.internal.store.manifest import Draft
 from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.internal.erasure.sweep import Change, Sweep
 from nightfuse.internal.format_1 import decoding
@@ -22,7 +24,7 @@ from nightfuse.internal.texts import stored_texts, text_files
 from nightfuse.internal.texts.questions import QuestionIndex
 
 # The keys of more pairs than this take too long to compute, so all cached scores are deleted instead.
-_MAX_PAIRS = 10_000_000
+_MAX_PAIRS = 5_000_000
 
 
 def erase_vectors(sweep: Sweep) -> Iterator[Change]:
@@ -44,9 +46,11 @@ def erase_scores(sweep: Sweep) -> Iterator[Change]:
     names = list(sweep.store.list_files(sweep.store.rerank_cache()))
     if not names:
         return
-    questions, texts = _read_stored_texts(sweep)
-    erased_questions = [question for question, is_erased in questions.items() if is_erased]
-    erased_texts = [text for text, is_erased in texts.items() if is_erased]
+    releases = [record.release for record in sweep.load_records()]
+    questions = _read_stored_questions(sweep.store, releases)
+    erased_questions = {question for question in questions if question in sweep.queries}
+    erased_texts = {text for _, text in find_erased_texts(sweep, releases)}
+    texts = set(_read_stored_texts(sweep.store, releases)) if erased_questions else set()
     if len(erased_questions) * len(texts) + len(questions) * len(erased_texts) > _MAX_PAIRS:
         yield from sweep.delete(names)
         return
@@ -61,34 +65,25 @@ def _read_present_corpus(sweep: Sweep) -> Iterator[tuple[str, str]]:
     """Yield the ids and texts in the corpus of the live night and of tonight, as far as those can be read."""
     config = sweep.config
     nights = {Snapshot(sweep.store).live_night, config.schedule.night_at(now())}
-    sources = [config.texts.for_night(night).corpus for night in nights if night]
-    for source in {source.path: source for source in sources if source}.values():
-        with suppress(NightfuseError):
-            yield from text_files.read_texts_by_id(source).items()
+    for source in {config.texts.for_night(night).corpus for night in nights if night}:
+        if source:
+            with suppress(NightfuseError):
+                yield from text_files.read_texts_by_id(source).items()
 
 
-def _read_stored_texts(sweep: Sweep) -> tuple[dict[str, bool], dict[str, bool]]:
-    """Return the releases' questions and texts, each with whether it is erased. Damage is reported by other places."""
-    questions: dict[str, bool] = {}
-    texts: dict[str, bool] = {}
-    seen_files = set()
-    for record in sweep.load_records():
-        release = record.release
-        if release.questions and release.questions.file not in seen_files:
-            seen_files.add(release.questions.file)
-            with suppress(DamagedError):
-                for question in QuestionIndex.load(sweep.store, release.questions.file).by_id.values():
-                    questions[question] = question in sweep.queries
-        erased = sweep.find_erased_documents(release)
-        for shard in release.corpus.shards if release.corpus else []:
-            if shard.index in seen_files:
-                continue
-            seen_files.add(shard.index)
-            with suppress(DamagedError):
-                for doc_id, content in stored_texts.read_shard(sweep.store, shard).items():
-                    text = content.decode()
-                    texts[text] = texts.get(text, False) or doc_id in erased
-    return questions, texts
+def _read_stored_questions(store: Store, releases: list[Draft]) -> set[str]:
+    questions: set[str] = set()
+    for file in {release.questions.file for release in releases if release.questions}:
+        with suppress(DamagedError):  # The place that holds the file reports this.
+            questions.update(QuestionIndex.load(store, file).by_id.values())
+    return questions
+
+
+def _read_stored_texts(store: Store, releases: list[Draft]) -> Iterator[str]:
+    shards = [shard for release in releases if release.corpus for shard in release.corpus.shards]
+    for pack in {pack for shard in shards for pack in shard.packs}:
+        with suppress(DamagedError):
+            yield from map(bytes.decode, stored_texts.read_pack(store, pack))
 
 
 def _filter_cache(sweep: Sweep, name: str, keys: set, keeps_listed: bool) -> Iterator[Change]:

@@ -28,7 +28,7 @@ def erase_log_statistics(sweep: Sweep) -> Iterator[Change]:
     # The listing comes first, so that a file which a later commit adds is not taken for one that has left.
     names = store.list_files(store.delta_log())
     paths_in_table = {path for paths in Snapshot(store).files_by_night.values() for path in paths}
-    redactor = Redactor(sweep.queries, sweep.documents)
+    redactor = sweep.build_redactor()
 
     def clean(actions: list[dict]) -> list[dict]:
         return [_clean_action(action, paths_in_table, redactor) for action in actions]

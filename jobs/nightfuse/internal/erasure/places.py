@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.erasure import caches, delta_log, queries, quotes, texts
 from nightfuse.internal.erasure.sweep import Change, Sweep
-from nightfuse.internal.store import commits
 
 PLACES: dict[str, Callable[[Sweep], Iterator[Change]]] = {
     "rankings": queries.erase_rankings,
@@ -53,11 +52,9 @@ def preview(sweep: Sweep) -> SweepResult:
 def sweep_until_clean(sweep: Sweep) -> SweepResult:
     """Erase from every place, until a whole pass finds nothing. The caller holds `store.rewrite_lock`."""
     result = SweepResult()
-    _announce(sweep)
     for _ in range(_MAX_PASSES):
         if not _sweep_once(sweep, result, applies=True):
             return result
-        _announce(sweep)
     result.failures.append("Another process keeps writing erased texts to the store.")
     return result
 
@@ -76,12 +73,3 @@ def _sweep_once(sweep: Sweep, result: SweepResult, applies: bool) -> bool:
         except (NightfuseError, OSError) as error:
             result.failures.append(f"{place}: {error}")
     return has_changed
-
-
-def _announce(sweep: Sweep) -> None:
-    """Commit the unchanged block list again.
-
-    Readers and sinks then load the changed manifests, and a writer that was about to commit old files has to start
-    again.
-    """
-    commits.change_block_list(sweep.store, lambda block_list, _: block_list.entries)

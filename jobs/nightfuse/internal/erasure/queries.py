@@ -12,14 +12,15 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nightfuse.internal.store.runs import rewrite_record
 from nightfuse.errors import DamagedError
-from nightfuse.internal.erasure.erased import QueryFilter
+from nightfuse.internal.erasure.erasure_list import QueryFilter
 from nightfuse.internal.erasure.sweep import Change, Sweep
 from nightfuse.internal.format_1.upgrading import upgrade_lists
 from nightfuse.internal.release import exclusions
 from nightfuse.internal.release.release_records import ReleaseRecord, load_release_records
 from nightfuse.internal.stages.ingest import Ingested
-from nightfuse.internal.store import bucket_files, table_files
+from nightfuse.internal.store import bucket_files, commits, table_files
 from nightfuse.internal.store.folder import RecordFile
 from nightfuse.internal.store.history import History
 from nightfuse.internal.store.lists import CompactedLists
@@ -89,18 +90,20 @@ def replace_list_files(
         for name, model in models.items():
             if model.lists:
                 models[name] = model.model_copy(update={"lists": rewrite_if_affected(model.lists, record.is_needed)})
-        if models != record.release.models:
-            record.file.overwrite(record.release.model_copy(update={"models": models}))
+        record.update(models=models)
     for model_name in store.models_with_lists(night):
         for lists_record in store.load_compacted_lists(night, model_name):
-            store.lists_file(night, model_name, lists_record.id).save(rewrite_if_affected(lists_record))
+            rewritten = rewrite_if_affected(lists_record)
+            if rewritten != lists_record:
+                store.lists_file(night, model_name, lists_record.id).save(rewritten)
     for name in store.list_files(store.runs_folder(night)):
         file = RecordFile(store, name, Ingested)
         ingested = file.find_intact() if "/ingested-" in name else None
         if ingested and isinstance(ingested.dump, CompactedLists):
             dump = rewrite_if_affected(ingested.dump)
             if dump != ingested.dump:
-                file.save(Ingested(dump=dump))
+                rewrite_record(file, Ingested(dump=dump))
+    commits.announce_rewrite(store)
     for name in names:
         store.delete(name)
 
@@ -151,6 +154,7 @@ class _RankingEraser:
             NightInTable(snapshot, self._night).rewrite_rows(self._erased.remove_rows)
         for record in load_release_records(Snapshot(store), self._night):
             self._update_record(record)
+        commits.announce_rewrite(store)
         for name in self._affected - self._list_affected_in_table(Snapshot(store)):
             store.delete(name)
 
@@ -171,13 +175,10 @@ class _RankingEraser:
 
     def _update_record(self, record: ReleaseRecord) -> None:
         try:
-            release = record.release.model_copy(update=self._rewrite_files(record.release))
+            record.update(**self._rewrite_files(record.release))
         except DamagedError:
             if record.is_needed:
                 raise
-            return
-        if release != record.release:
-            record.file.overwrite(release)
 
     def _rewrite_files(self, release: Draft) -> dict[str, object]:
         """Return the fields of a release that change when the erased queries leave its files."""
@@ -214,7 +215,7 @@ def _count_queries(batches: list[pa.RecordBatch]) -> int:
 def _may_hold_query(read_ids: Callable[[], list[pa.Array]], erased: QueryFilter) -> bool:
     """Return whether a file has an erased query, or is too damaged to tell."""
     with suppress(DamagedError):
-        return any(erased.match(ids.unique().drop_null()).any() for ids in read_ids())
+        return any(erased.match(ids.unique()).any() for ids in read_ids())
     return True
 
 
@@ -228,4 +229,4 @@ def _read_list_ids(store: Store, name: str) -> list[pa.Array]:
         reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=[0]))
         ids = reader.read_all().column(0)
         ids.validate(full=True)
-        return ids.cast(pa.string()).chunks
+        return ids.chunks

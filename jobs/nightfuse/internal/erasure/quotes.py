@@ -1,13 +1,15 @@
 """The places that only quote a text: records, reports, files of bad rows, and files that were left half written."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from functools import partial
 
+from nightfuse.internal import files
 from nightfuse.errors import DamagedError
-from nightfuse.internal.erasure.erased import PLACEHOLDER
+from nightfuse.internal.erasure.erasure_list import PLACEHOLDER
 from nightfuse.internal.erasure.queries import replace_list_files
 from nightfuse.internal.erasure.redaction import Redactor
 from nightfuse.internal.erasure.sweep import Change, Sweep
@@ -15,8 +17,7 @@ from nightfuse.internal.format_1 import decoding
 from nightfuse.internal.store.folder import BACKUP_SUFFIX, RecordFile
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.records import Record
-from nightfuse.internal.store.runs import Finished, Run, run_record_name
-from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.runs import Run, rewrite_record, run_record_name
 
 
 def erase_quotes(sweep: Sweep) -> Iterator[Change]:
@@ -24,7 +25,7 @@ def erase_quotes(sweep: Sweep) -> Iterator[Change]:
     for night in sweep.store.nights():
         yield from erase_quotes_of_night(sweep, night)
     for name in sweep.store.list_files(sweep.store.sinks_folder()):
-        yield from _redact_record(sweep, name)
+        yield from _redact_record(sweep, name, sweep.build_redactor())
 
 
 def erase_quotes_of_night(sweep: Sweep, night: date) -> Iterator[Change]:
@@ -35,7 +36,7 @@ def erase_quotes_of_night(sweep: Sweep, night: date) -> Iterator[Change]:
             if name.endswith(".html"):
                 yield from _redact_report(sweep, name)
             elif not name.endswith(f"/{run_record_name(Run)}"):  # A run's settings quote nothing.
-                yield from _redact_record(sweep, name)
+                yield from _redact_record(sweep, name, sweep.build_redactor(night))
 
 
 def erase_bad_rows(sweep: Sweep) -> Iterator[Change]:
@@ -55,7 +56,7 @@ def erase_bad_rows_of_night(sweep: Sweep, night: date) -> Iterator[Change]:
         old_name = str(lists_record.bad_rows)
         with store.open(lists_record.file(old_name), whole=True) as opened:
             rows = [json.loads(line) for line in opened.read().splitlines()]
-        rows = [_build_redactor(sweep).redact_json(row) | {"text": PLACEHOLDER} for row in rows]
+        rows = [sweep.build_redactor(night).redact_json(row) | {"text": PLACEHOLDER} for row in rows]
         content = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
         file = store.write(old_name.removesuffix(".jsonl") + "_erased.jsonl", content)
         checksums = {name: checksum for name, checksum in lists_record.checksums.items() if name != old_name}
@@ -68,14 +69,11 @@ def erase_bad_rows_of_night(sweep: Sweep, night: date) -> Iterator[Change]:
 def erase_unfinished_files(sweep: Sweep) -> Iterator[Change]:
     """Delete the hidden files that a killed writer has left, if they are older than the last erasure."""
     store = sweep.store
-    erased_at = sweep.erasures.entries[-1].at
     for name, info in store.listing("").items():
-        if info.is_file and store.is_unfinished(name) and info.mtime < erased_at:
+        # delta-rs writes a local file under a name that ends like this, and then renames it.
+        is_unfinished = files.is_temporary(name) or re.search(r"(\.tmp|#\d+)$", name)
+        if info.is_file and is_unfinished and info.mtime < sweep.erasures.erased_at:
             yield from sweep.delete([name])
-
-
-def _build_redactor(sweep: Sweep) -> Redactor:
-    return Redactor(sweep.queries, sweep.documents)
 
 
 def _redact_report(sweep: Sweep, name: str) -> Iterator[Change]:
@@ -86,35 +84,27 @@ def _redact_report(sweep: Sweep, name: str) -> Iterator[Change]:
     except (DamagedError, UnicodeError):
         yield from sweep.delete([name])
         return
-    redacted = _build_redactor(sweep).redact_html(page)
+    redacted = sweep.build_redactor().redact_html(page)
     if redacted != page:
         yield Change([name], partial(store.write_self_checked, name, redacted.encode()))
 
 
-def _redact_record(sweep: Sweep, name: str) -> Iterator[Change]:
-    """Redact one copy of a record. A damaged one is replaced by its other copy, or deleted."""
+def _redact_record(sweep: Sweep, name: str, redactor: Redactor) -> Iterator[Change]:
+    """Redact one copy of a record. A damaged one is replaced by its other copy, or deleted if it has none."""
     if not name.removesuffix(BACKUP_SUFFIX).endswith(".json"):
         return
-    store = sweep.store
+    file = RecordFile(sweep.store, name, Record)
+    is_damaged = False
     try:
-        record = RecordFile(store, name, Record).find()
+        record = file.find()
     except DamagedError:
-        yield Change([name], partial(_replace_damaged_copy, sweep, name))
-        return
+        is_damaged = True
+        other_name = name.removesuffix(BACKUP_SUFFIX) if name.endswith(BACKUP_SUFFIX) else name + BACKUP_SUFFIX
+        record = RecordFile(sweep.store, other_name, Record).find_intact()
     if record is None:
+        yield from sweep.delete([name] if is_damaged else [])
         return
     fields = record.model_dump(mode="json")
-    redacted = _build_redactor(sweep).redact_json(fields)
-    if redacted != fields:
-        yield Change([name], partial(RecordFile(store, name, Record).save, Record(**redacted)))
-
-
-def _replace_damaged_copy(sweep: Sweep, name: str) -> None:
-    store = sweep.store
-    other_name = name.removesuffix(BACKUP_SUFFIX) if name.endswith(BACKUP_SUFFIX) else name + BACKUP_SUFFIX
-    other = RecordFile(store, other_name, Record).find_intact()
-    if other is None:
-        store.delete(name)
-    else:
-        redacted = _build_redactor(sweep).redact_json(other.model_dump(mode="json"))
-        RecordFile(store, name, Record).save(Record(**redacted))
+    redacted = redactor.redact_json(fields)
+    if is_damaged or redacted != fields:
+        yield Change([name], partial(rewrite_record, file, Record(**redacted)))

@@ -13,15 +13,17 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-from nightfuse.internal.erasure.erased import PLACEHOLDER, QueryFilter
+from nightfuse.internal.erasure.erasure_list import PLACEHOLDER, QueryFilter
 from nightfuse.internal.takedowns.block_filter import BlockFilter
 
 _QUERY_FIELDS = {"query_id", "example_without_question", "example_without_hits", "first_query", "last_query"}
 # Messages quote with `repr`. A quote that follows a letter is an apostrophe.
 _QUOTATION = re.compile(r"""(?<!\w)(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")""")
-_CELL_BORDER = re.compile(r"""^|$|[,;\t"']""")
+_CELL_BORDER = re.compile(r"""^|$|[,;\s"']""")
 # Trying every run of cells takes quadratic time, and a message shows only the start of a row.
-_MAX_BORDERS = 40
+_MAX_BORDERS = 80
+# A quotation of this length may have been cut short, so that its digest tells nothing.
+_SHORTEST_CUT_QUOTATION = 80
 _HTML_TEXT = re.compile(r"(<[^<>]*>)([^<>]+)")
 
 
@@ -30,8 +32,9 @@ class Redactor:
     """Replaces quotations of erased queries, and of the rows of dumps that have an erased query or document.
 
     Example:
-        >>> redactor = Redactor(QueryFilter().with_names(["is ann ill"]), BlockFilter())
-        >>> redactor.redact_message("e5's list is short (see the query 'Is Ann ill?').")
+        >>> from nightfuse.internal.erasure.erasure_list import digest_question
+        >>> redactor = Redactor(QueryFilter(frozenset({digest_question("is it open")})), BlockFilter())
+        >>> redactor.redact_message("e5's list is short (see the query 'Is it open?').")
         "e5's list is short (see the query '[erased]')."
     """
 
@@ -73,7 +76,7 @@ class Redactor:
 
     def _is_erased(self, text: str) -> bool:
         """Return whether a quoted text is an erased query, or a row that has one or has an erased document."""
-        if text in self.queries:
+        if text in self.queries or (self.queries and len(text) >= _SHORTEST_CUT_QUOTATION):
             return True
         borders = list(_CELL_BORDER.finditer(text))[:_MAX_BORDERS]
         # A question or an id can itself hold a comma, so every run of cells is tried.

@@ -4,10 +4,12 @@ The jobs leave out whatever is on the erasure list when they start. That misses 
 and the rows and queries that an error or an evaluation quotes from the producers' files.
 """
 
+from datetime import datetime
+
 from nightfuse.errors import IncompleteError
 from nightfuse.internal.config.schema import Config
 from nightfuse.internal.erasure import places, quotes
-from nightfuse.internal.erasure.erased import load_erasures
+from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.internal.erasure.sweep import Sweep
 from nightfuse.internal.store.records import Record
 from nightfuse.internal.store.rewrite_lock import holding_rewrite_lock
@@ -18,20 +20,20 @@ LOCK_WAIT_SECONDS = 3600
 
 
 class Erased(Record):
-    """The run record that says how many of the erasure list's entries the run has obeyed.
+    """The run record that says which erasures the run has obeyed. A run without this record has obeyed none.
 
     Attributes:
-        count: The number of entries. A run without this record has obeyed none.
+        erased_at: The time of the last one.
     """
 
-    count: int
+    erased_at: datetime | None = None
 
 
 def record_known_erasures(run: Run) -> None:
     """Note the erasures that were made before a run begins."""
-    count = len(load_erasures(run.store).entries)
-    if count:
-        run.record_file(Erased).save(Erased(count=count))
+    erased_at = load_erasures(run.store).erased_at
+    if erased_at:
+        run.record_file(Erased).save(Erased(erased_at=erased_at))
 
 
 def catch_up(run: Run, config: Config) -> None:
@@ -41,12 +43,12 @@ def catch_up(run: Run, config: Config) -> None:
         IncompleteError: Some place may still hold an erased text.
     """
     store = run.store
-    if not load_erasures(store).entries:
+    if not load_erasures(store).erased_at:
         return
-    known = run.record_file(Erased).find_intact() or Erased(count=0)
+    known = run.record_file(Erased).find_intact() or Erased()
     with holding_rewrite_lock(store, LOCK_WAIT_SECONDS):
         sweep = Sweep(store, config, load_erasures(store))
-        if known.count == len(sweep.erasures.entries):
+        if known.erased_at == sweep.erasures.erased_at:
             for find_changes in (quotes.erase_bad_rows_of_night, quotes.erase_quotes_of_night):
                 for change in find_changes(sweep, run.night):
                     change.apply()
@@ -54,4 +56,4 @@ def catch_up(run: Run, config: Config) -> None:
         failures = places.sweep_until_clean(sweep).failures
     if failures:
         raise IncompleteError("Something was erased during this run, and is not gone yet.\n  " + "\n  ".join(failures))
-    run.record_file(Erased).save(Erased(count=len(sweep.erasures.entries)))
+    run.record_file(Erased).save(Erased(erased_at=sweep.erasures.erased_at))

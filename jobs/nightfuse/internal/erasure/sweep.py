@@ -1,12 +1,14 @@
 """What the function for each place is given, and what it yields."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from datetime import date
 from functools import cached_property, partial
 from typing import NamedTuple
 
+from nightfuse.internal.erasure.redaction import Redactor
 from nightfuse.internal.config.schema import Config
-from nightfuse.internal.erasure.erased import ErasureList, QueryFilter
+from nightfuse.internal.erasure.erasure_list import ErasureList, QueryFilter
 from nightfuse.internal.release.release_records import ReleaseRecord, load_all_release_records
 from nightfuse.internal.store.manifest import Draft
 from nightfuse.internal.store.store import Store
@@ -39,7 +41,6 @@ class Sweep:
     store: Store
     config: Config
     erasures: ErasureList
-    _filter_by_pattern: dict[str | None, BlockFilter] = field(default_factory=dict)
 
     @cached_property
     def documents(self) -> BlockFilter:
@@ -48,15 +49,17 @@ class Sweep:
 
     @cached_property
     def queries(self) -> QueryFilter:
-        """The erased questions, and the ids that are erased on every night."""
+        """The erased questions. `erasures.filter_queries` also knows the ids that they had on a night."""
         return self.erasures.filter_queries()
 
     def find_erased_documents(self, release: Draft) -> BlockFilter:
         """Return the erased documents among a release's ids."""
-        pattern = release.fusion.document
-        if pattern not in self._filter_by_pattern:
-            self._filter_by_pattern[pattern] = self.erasures.filter_documents(pattern)
-        return self._filter_by_pattern[pattern]
+        return self.erasures.filter_documents(release.fusion.document)
+
+    def build_redactor(self, night: date | None = None) -> Redactor:
+        """Return the redactor for the records of one night, or by default for files that may quote any night."""
+        nights = [night] if night else list(self.erasures.query_ids_by_night)
+        return Redactor(self.erasures.filter_queries(*nights), self.documents)
 
     def load_records(self) -> list[ReleaseRecord]:
         """Return every manifest and draft as it is now, which is after the changes to the earlier places."""

@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
+from nightfuse.internal.texts import stored_texts
+from nightfuse.internal.store.manifest import Draft
+from nightfuse.internal.store import commits
 from nightfuse.errors import DamagedError
 from nightfuse.internal.erasure.sweep import Change, Sweep
 from nightfuse.internal.release.release_records import ReleaseRecord
@@ -51,6 +54,24 @@ def erase_stored_texts(sweep: Sweep) -> Iterator[Change]:
     yield from sweep.delete(listed_files.keys() - repacking.used_files)
 
 
+def find_erased_texts(sweep: Sweep, releases: list[Draft]) -> set[tuple[str, str]]:
+    """Return the id and the text of each version of an erased document that these releases still store."""
+    found: set[tuple[str, str]] = set()
+    seen = set()
+    for release in releases:
+        erased = sweep.find_erased_documents(release)
+        if not (erased and release.corpus):
+            continue
+        reader = stored_texts.StoredTextReader(sweep.store, release.corpus)
+        for shard in release.corpus.shards:
+            if (shard.index, erased) not in seen:
+                seen.add((shard.index, erased))
+                with suppress(DamagedError):  # `erase_stored_texts` reports this.
+                    ids = stored_texts.read_index(sweep.store, shard.index)["id"]
+                    found.update(reader.get(ids.filter(erased.match_ids(ids)).to_pylist()).items())
+    return found
+
+
 def erase_reranking_texts(sweep: Sweep) -> Iterator[Change]:
     """Take the erased texts out of the files that the `rerank` stage keeps while it runs, or left when it died."""
     store = sweep.store
@@ -61,10 +82,9 @@ def erase_reranking_texts(sweep: Sweep) -> Iterator[Change]:
             try:
                 with suppress(FileNotFoundError):  # The stage has finished just now.
                     texts = json.loads(store.read_self_checked(name))
-                    kept_ids = sweep.documents.keep_allowed(texts["d"])
                     kept = {
                         "q": sweep.queries.remove_questions(texts["q"]),
-                        "d": {doc_id: texts["d"][doc_id] for doc_id in kept_ids},
+                        "d": sweep.erasures.remove_documents(texts["d"], sweep.config.fusion.document),
                     }
                     if kept != texts:
                         yield Change([name], partial(store.write_self_checked, name, json.dumps(kept).encode()))
@@ -81,5 +101,5 @@ def _replace_questions(store: Store, records: list[ReleaseRecord], kept: dict[st
     file = QuestionIndex.from_mapping(kept).save(store)
     for record in records:
         assert record.release.questions
-        questions = record.release.questions.model_copy(update={"file": file})
-        record.file.overwrite(record.release.model_copy(update={"questions": questions}))
+        record.update(questions=record.release.questions.model_copy(update={"file": file}))
+    commits.announce_rewrite(store)

@@ -50,7 +50,7 @@ def rebuild_release(store: Store, release: Manifest, is_damaged: bool) -> Manife
         if release_model.lists:
             try:
                 lists_record = rebuild_lists(
-                    store, release.night, name, release_model.lists, needs_checksums=is_damaged
+                    store, release.night, name, release_model.lists, is_damaged, release.texts.settings.queries
                 )
                 models[name] = release_model.model_copy(update={"lists": lists_record})
             except NightfuseError as error:
@@ -76,7 +76,7 @@ def rebuild_release(store: Store, release: Manifest, is_damaged: bool) -> Manife
 
 
 def rebuild_lists(
-    store: Store, night: date, model: str, lists_record: CompactedLists, needs_checksums: bool = False
+    store: Store, night: date, model: str, lists_record: CompactedLists, needs_checksums: bool = False, questions: TextFiles | None = None
 ) -> CompactedLists:
     """Return intact lists with the same content: these, another compaction's, or new ones from the dump.
 
@@ -86,6 +86,7 @@ def rebuild_lists(
         model: The model's name.
         lists_record: The record of the lists.
         needs_checksums: Whether lists without checksums count as damaged.
+        questions: The night's questions, which tell the ids of the erased queries.
 
     Raises:
         NightfuseError: No intact copy is left, and the dump is gone or has changed.
@@ -106,7 +107,8 @@ def rebuild_lists(
         read_options = lists_record.read_options.to_settings(ReadOptions)
         dump = compaction.DumpToCompact(dump_files, read_options, store.lists_folder(night, model, lists_record.id))
         engine = create_local_engine(lists_record.decoded_bytes, f"compact {night}")
-        result = compaction.compact_dumps(engine, store, {model: dump}, len(lists_record.buckets)).dumps[model]
+        erased = texts.find_erased_queries(store, night, questions)
+        result = compaction.compact_dumps(engine, store, {model: dump}, len(lists_record.buckets), erased).dumps[model]
         if not isinstance(result, DumpError) and lists_record.content_digest in (None, result.content_digest):
             rebuilt = lists_record.model_copy(update=dict(result))
             store.lists_file(night, model, lists_record.id).save(rebuilt)

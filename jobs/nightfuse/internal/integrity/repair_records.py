@@ -22,13 +22,13 @@ from nightfuse.internal.store.table import Snapshot
 
 
 def set_aside(store: Store, name: str, keep_original: bool = False) -> None:
-    """Move a file, if it exists, to the folder `damaged/`, where nothing reads or removes it.
+    """Move a file, if it exists, to the folder `damaged/`, from which only an erasure removes it.
 
     The copy is written before the original is deleted, so an interruption loses nothing.
     """
     if not store.exists(name):
         return
-    store.write(f"damaged/{now():%Y%m%dT%H%M%S%f}/{name}", store.read(name))
+    store.write(f"{store.damaged_folder()}/{now():%Y%m%dT%H%M%S%f}/{name}", store.read(name))
     if not keep_original:
         store.delete(name)
 
@@ -40,7 +40,7 @@ def set_aside_both_copies(store: Store, file: RecordFile[R]) -> None:
 
 
 def repair_store_record(store: Store, file_name: str) -> None:
-    """Restore the block list or the table's name from its intact copy, or raise a NightfuseError if it has none."""
+    """Restore a record of the whole store from its intact copy, or raise a NightfuseError if it has none."""
     if _restore_from_intact_copy(store, list_store_records(Snapshot(store))[file_name]):
         return
     if file_name == store.table_name_file():

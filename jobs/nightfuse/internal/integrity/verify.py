@@ -15,6 +15,7 @@ from enum import StrEnum
 
 import pyarrow as pa
 
+from nightfuse.internal.erasure.erasure_list import erasure_list_file
 from nightfuse.errors import DamagedError
 from nightfuse.internal.format_1 import cross_check, upgrading
 from nightfuse.internal.store import delta, model_caches, table_files, table_name
@@ -114,9 +115,8 @@ def list_store_records(snapshot: Snapshot) -> dict[str, RecordFile]:
     record_files: list[RecordFile] = []
     if snapshot.block_list_commit_id:
         record_files.append(store.block_list_file(snapshot.block_list_commit_id))
-    name_file = table_name.record_file(store)
-    if store.exists(name_file.name) or store.exists(name_file.backup.name):
-        record_files.append(name_file)
+    optional_files: list[RecordFile] = [table_name.record_file(store), erasure_list_file(store)]
+    record_files += [file for file in optional_files if store.exists(file.name) or store.exists(file.backup.name)]
     return {file.name: file for file in record_files}
 
 

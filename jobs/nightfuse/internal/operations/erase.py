@@ -14,7 +14,7 @@ from nightfuse.errors import DamagedError, IncompleteError, NightfuseError
 from nightfuse.internal.config.loading import WORK_FOLDER
 from nightfuse.internal.config.schema import Config
 from nightfuse.internal.erasure import places
-from nightfuse.internal.erasure.erased import (
+from nightfuse.internal.erasure.erasure_list import (
     Erasure,
     ErasureList,
     QueryFilter,

@@ -15,6 +15,7 @@ from math import isnan
 
 import numpy as np
 
+from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse import reader
 from nightfuse.errors import NightfuseError, TransientError, UnknownQueryError
 from nightfuse.internal.config.endpoints import ModelEndpoint, Rerank
@@ -125,7 +126,8 @@ def _search_passages(
     config: Config, corpus_files: CorpusFiles, question: str, block_filter: BlockFilter, progress: Progress
 ) -> list[Hit]:
     """Search the corpus with each fused model that has an encoder, and then fuse and rerank the lists."""
-    corpus = text_files.read_texts_by_id(corpus_files)
+    erasures = load_erasures(open_store(config))
+    corpus = erasures.remove_documents(text_files.read_texts_by_id(corpus_files), config.fusion.document)
     fused_models = {name: model for name, model in config.models.items() if model.weight}
     lists = {}
     for name, model in fused_models.items():

@@ -15,6 +15,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.errors import NightfuseError
 from nightfuse.internal import files
 from nightfuse.internal.config.endpoints import Encoder
@@ -72,7 +73,8 @@ def retrieve_dumps(
     for name, folder in folders.items():
         _require_own_dump_folder(name, folder)
 
-    questions = text_files.read_texts_by_id(locations.queries)
+    erasures = load_erasures(open_store(config))
+    questions = erasures.filter_queries().remove_questions(text_files.read_texts_by_id(locations.queries))
     outputs: dict[str, bytes] = {}
     if source and not source.exists():
         raise NightfuseError(f"There is no file or folder at {source}.")
@@ -87,6 +89,7 @@ def retrieve_dumps(
         corpus_source = CorpusFiles.at(_locate_corpus_file(source)) if source else locations.corpus
         is_corpus_in_place = corpus_source.path == locations.corpus.path
         corpus = text_files.read_texts_by_id(locations.corpus if is_corpus_in_place else corpus_source)
+    corpus = erasures.remove_documents(corpus, config.fusion.document)
     if not is_corpus_in_place:
         _require_own_corpus_file(locations.corpus)
         outputs[locations.corpus.path] = _serialize_corpus(corpus)

@@ -10,7 +10,7 @@ from nightfuse.errors import DamagedError
 from nightfuse.internal.store.folder import RecordFile
 from nightfuse.internal.store.history import ReleaseState
 from nightfuse.internal.store.manifest import Draft
-from nightfuse.internal.store.runs import run_record_name
+from nightfuse.internal.store.runs import rewrite_record, run_record_name
 from nightfuse.internal.store.table import Snapshot
 
 
@@ -28,6 +28,12 @@ class ReleaseRecord:
     file: RecordFile
     release: Draft
     is_needed: bool
+
+    def update(self, **fields: object) -> None:
+        """Give some of the release's fields new values in its file, if they differ."""
+        release = self.release.model_copy(update=fields)
+        if release != self.release:
+            rewrite_record(self.file, release)
 
 
 def load_release_records(snapshot: Snapshot, night: date) -> list[ReleaseRecord]:

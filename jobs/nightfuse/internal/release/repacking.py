@@ -12,6 +12,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
+from nightfuse.internal.store import commits
 from nightfuse.errors import DamagedError
 from nightfuse.internal.release.release_records import ReleaseRecord
 from nightfuse.internal.store.manifest import Draft, TextShard
@@ -50,6 +51,7 @@ class Repacking:
         self._store = store
         self._records = records
         self._find_erased = find_erased
+        self._existing_files = store.text_files().keys()
         self._shards: dict[_ShardKey, TextShard] = {}
         self._erased_counts: dict[_ShardKey, int] = {}
         # For each pack, the sorted starts and the sizes of the texts that stay.
@@ -84,6 +86,7 @@ class Repacking:
             new_shards[key] = stored_texts.rewrite_index(self._store, shard, index, moved_packs)
         for record in self._records:
             self._update_record(record, new_shards)
+        commits.announce_rewrite(self._store)
 
     def _rewrite_pack(self, pack: StoredFile) -> MovedPack | None:
         """Return the pack's successor, or None if it needs none or is damaged."""
@@ -108,7 +111,8 @@ class Repacking:
         for key, shard in self._list_shards(record.release).items():
             if record.is_needed:
                 self._needed_packs.update(shard.packs)
-            if key in self._shards:
+            is_whole = all(pack.name in self._existing_files for pack in shard.packs)
+            if key in self._shards or not (is_whole or record.is_needed):
                 continue
             try:
                 index, erased_count = self._read_kept_rows(key)
@@ -144,8 +148,7 @@ class Repacking:
         shards = [new_shards.get(key, shard) for key, shard in zip(keys, corpus.shards, strict=True)]
         if shards != corpus.shards:
             lost_texts = sum(self._erased_counts.get(key, 0) for key in keys)
-            corpus = corpus.model_copy(update={"shards": shards, "texts": corpus.texts - lost_texts})
-            record.file.overwrite(record.release.model_copy(update={"corpus": corpus}))
+            record.update(corpus=corpus.model_copy(update={"shards": shards, "texts": corpus.texts - lost_texts}))
 
 
 def _build_key(shard: TextShard, erased: BlockFilter) -> _ShardKey:

@@ -14,9 +14,11 @@ fusion, because only the documents that are among the hits need a text.
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from functools import lru_cache
 from typing import Generic, TypeVar
 
+from nightfuse.internal.erasure.erasure_list import QueryFilter, load_erasures
 from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.internal.config.texts import TextFiles
 from nightfuse.internal.dumps.discovery.listing import DumpFile
@@ -126,7 +128,7 @@ def load_questions(store: Store, source: TextSource[StoredQuestions] | None) -> 
         return None
     if source.inherited:
         return QuestionIndex.load(store, source.inherited.file)
-    return _read_questions(source.settings, tuple(source.files))
+    return _read_questions(source.settings, tuple(source.files), load_erasures(store).filter_queries())
 
 
 def store_texts(
@@ -194,6 +196,14 @@ def add_missing_texts(release: DraftT, snapshot: Snapshot, engine: Engine) -> Dr
     return release.model_copy(update={"corpus": corpus})
 
 
+def find_erased_queries(store: Store, night: date, questions: TextFiles | None) -> QueryFilter:
+    """Return the queries to leave out of a night's lists, including those that its questions give another id."""
+    erased = load_erasures(store).filter_queries(night)
+    if not (erased and questions and list_files_if_present(questions.path)):
+        return erased
+    return erased.with_ids(erased.find_query_ids(text_files.read_texts_by_id(questions)))
+
+
 def list_files_if_present(location: str) -> list[DumpFile]:
     """Return the files of texts at a location, or an empty list if there are none."""
     try:
@@ -240,11 +250,11 @@ def _store_questions(store: Store, source: TextSource[StoredQuestions]) -> Store
     if source.inherited:
         return source.inherited
     content_digest = source.content_digest
-    index = _read_questions(source.settings, tuple(source.files))
+    index = _read_questions(source.settings, tuple(source.files), load_erasures(store).filter_queries())
     return StoredQuestions(content_digest=content_digest, file=index.save(store))
 
 
 @lru_cache(maxsize=1)
-def _read_questions(settings: TextFiles, files: tuple[DumpFile, ...]) -> QuestionIndex:
+def _read_questions(settings: TextFiles, files: tuple[DumpFile, ...], erased: QueryFilter) -> QuestionIndex:
     """Read the questions once for both the audit and the store. `files` only tells the cache when they change."""
-    return QuestionIndex.from_mapping(text_files.read_texts_by_id(settings))
+    return QuestionIndex.from_mapping(erased.remove_questions(text_files.read_texts_by_id(settings)))

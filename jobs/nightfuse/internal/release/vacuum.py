@@ -2,7 +2,8 @@
 
 A release is one version of a night's rankings, and a *held* one has failed the audit. Delta's own VACUUM cannot do this
 job, because it would remove the files that a rollback needs. This module goes through the nights, leaving each to
-`night_vacuum`, and then deletes the files that nights share.
+`night_vacuum`, and then deletes the files that nights share. A pack of texts that is only partly in use is replaced by
+a smaller one (`repacking`).
 
 Listing every night of a large store each day would be slow. So a ledger remembers the settled nights, which have
 nothing left that could expire, and those are skipped until they change.
@@ -10,10 +11,13 @@ nothing left that could expire, and those are skipped until they change.
 
 import logging
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import date, datetime, timedelta
 
-from nightfuse.errors import DamagedError
+from nightfuse.internal.release.release_records import load_all_release_records
+from nightfuse.internal.release.repacking import Repacking
+from nightfuse.internal.store.rewrite_lock import holding_rewrite_lock, is_rewrite_in_progress
+from nightfuse.errors import DamagedError, TransientError
 from nightfuse.internal import files
 from nightfuse.internal.config.schema import Retention
 from nightfuse.internal.release.night_vacuum import (
@@ -104,23 +108,57 @@ def _delete_shared_files(snapshot: Snapshot, cutoff: datetime, dry_run: bool, re
     """Delete unused stored texts and old versions of the takedowns' block list, and add them to the result."""
     store = snapshot.store
     # The texts are listed before the runs are looked at, so that none written by a later run can be among them.
-    old_texts = {name: info for name, info in store.text_files().items() if info.mtime <= cutoff}
-    # Releases share their texts, so a run of any night may be about to reuse one that no manifest names yet.
-    for night in map(date.fromisoformat, store.nights_with_runs()):
-        if has_run_in_progress(store, night, list_run_records(store, night), cutoff):
-            return
+    texts = store.text_files()
+    deleted_files = set(result.files)
+    if _may_texts_be_in_use(store, cutoff):
+        return
     try:
-        used_texts = _find_used_texts(store, deleted_files=set(result.files)) if old_texts else set()
-    except DamagedError:
-        return  # The damaged manifest may name any of the texts.
+        unused_texts = texts.keys() - _find_used_texts(store, deleted_files) if texts else set()
+        replaced_texts: set[str] = set()
+        # A pack can have gained an unused text only if some index has fallen out of use.
+        if any(name.endswith(".index") for name in unused_texts):
+            replaced_texts = _repack_texts(store, cutoff, deleted_files, dry_run)
+        if replaced_texts and not dry_run:
+            if _may_texts_be_in_use(store, cutoff):
+                return
+            unused_texts = texts.keys() - _find_used_texts(store, deleted_files)
+            replaced_texts &= unused_texts
+    except (DamagedError, TransientError, OSError) as error:
+        # A damaged manifest may name any of the texts. And the unused indexes make the next vacuum try to repack again.
+        log.warning("The stored texts are left as they are: %s", error)
+        return
 
-    unused = {name: info for name, info in old_texts.items() if name not in used_texts}
+    expired_texts = {name for name in unused_texts if texts[name].mtime <= cutoff}
+    unused = {name: info for name, info in texts.items() if name in expired_texts or name in replaced_texts}
     unused |= _list_earlier_block_lists(snapshot)
     for name, info in unused.items():
         result.files.append(name)
         result.bytes += info.size or 0  # A block list whose backup was never written has no size for it.
         if not dry_run:
             store.delete(name)
+
+
+def _may_texts_be_in_use(store: Store, cutoff: datetime) -> bool:
+    """Return whether a run of any night, or an erasure, may be about to use texts that no manifest names yet."""
+    nights = map(date.fromisoformat, store.nights_with_runs())
+    if any(has_run_in_progress(store, night, list_run_records(store, night), cutoff) for night in nights):
+        return True
+    return is_rewrite_in_progress(store)
+
+
+def _repack_texts(store: Store, cutoff: datetime, deleted_files: set[str], dry_run: bool) -> set[str]:
+    """Copy the used texts out of the packs that also hold unused ones, and return the files that this replaces."""
+    with nullcontext() if dry_run else holding_rewrite_lock(store, wait_seconds=0):
+        # A record that only waits to be deleted is left alone, because writing it would make it young again.
+        records = [
+            record
+            for record in load_all_release_records(Snapshot(store))
+            if (record.is_needed or record.release.created_at > cutoff) and record.file.name not in deleted_files
+        ]
+        repacking = Repacking(store, records)
+        if repacking.outdated_files and not dry_run:
+            repacking.apply()
+    return repacking.outdated_files
 
 
 def _find_used_texts(store: Store, deleted_files: set[str]) -> set[str]:

@@ -51,7 +51,7 @@ class ScoreCache:
 
     def get(self, pairs: Iterable[Pair]) -> dict[Pair, float]:
         """Return the scores of those pairs that are in the cache. A damaged file is skipped."""
-        pair_by_key = {_hash_pair(pair): pair for pair in pairs}
+        pair_by_key = {hash_pair(pair): pair for pair in pairs}
         wanted_keys = pa.array(list(pair_by_key), _KEY_TYPE)
         scores = {}
         visited_files: set[str] = set()
@@ -68,7 +68,7 @@ class ScoreCache:
     def put(self, scores: Mapping[Pair, float]) -> None:
         """Add scores to the cache, as one new file."""
         if scores:
-            keys = [_hash_pair(pair) for pair in scores]
+            keys = [hash_pair(pair) for pair in scores]
             self._write_file(pa.table([keys, list(scores.values())], schema=_SCHEMA))
 
     def merge_small_files(self) -> None:
@@ -98,7 +98,7 @@ class ScoreCache:
         model_caches.write(self._store, f"{self._folder}/{uuid4().hex}", table)
 
 
-def _hash_pair(pair: Pair) -> bytes:
+def hash_pair(pair: Pair) -> bytes:
     """Return a pair's key. The question's length is hashed too, so that ("ab", "c") differs from ("a", "bc")."""
     question, text = pair
     return hashlib.sha256(f"{len(question)} {question}{text}".encode()).digest()[:_KEY_BYTES]

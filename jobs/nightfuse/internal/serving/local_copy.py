@@ -132,6 +132,30 @@ class LocalCopy:
         with self._lock():
             self._record_file.delete()
 
+    @property
+    def folder(self) -> str:
+        """The folder of the copy's files."""
+        return self._local.root
+
+    def is_outdated(self, files_to_go: set[str]) -> bool:
+        """Return whether the copy was made from a file that the store has lost, or from one of these."""
+        if not os.path.isdir(self.folder):
+            return False
+        with self._lock() as record:
+            names = {name for name, entry in self._local.listing("").items() if entry.is_file}
+            if record is None or not names <= {*record.checksums, self._record_file.name}:
+                return bool(names)  # Nothing says what these files were made from.
+        release = record.served.manifest
+        sources = [*release.text_files, *map(self._store.data_file, release.files)]
+        sources += [file for lists_record in release.input_lists.values() for file in lists_record.bucket_files]
+        return any(file.name in files_to_go for file in sources) or bool(self._store.find_missing_or_wrong_size(sources))
+
+    def delete(self) -> None:
+        """Delete the copy's files. A running server has them mapped, and goes on answering."""
+        with self._lock():
+            for name in self._local.listing("", recursive=False):
+                self._local.delete(name)
+
     def _use_folder(self, folder: str) -> None:
         self._local = Store(f"{folder}/{self._subfolder}", is_scratch=True)
         self._record_file = RecordFile(self._local, "copied.json", CopyRecord)

@@ -11,6 +11,7 @@ from contextlib import suppress
 
 import pyarrow.compute as pc
 
+from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.errors import DamagedError, NightfuseError, SinkError
 from nightfuse.extensions import FilteredRelease
 from nightfuse.internal.config.schema import Config
@@ -168,7 +169,8 @@ def _read_live(snapshot: Snapshot, config: Config) -> tuple[FilteredRelease, str
         return reading.NO_RELEASE, f"{store_id} nothing"
     manifest = catalog.find_release(snapshot, name=None)
     rankings = reading.open_rankings(snapshot, manifest)
-    content = digest([manifest.name, rankings.table_version, snapshot.block_list.commit_id])
+    erased_questions = load_erasures(store).questions
+    content = digest([manifest.name, rankings.table_version, snapshot.block_list.commit_id, *erased_questions])
     return reading.open_release(snapshot, manifest, rankings), f"{store_id} {content}"
 
 

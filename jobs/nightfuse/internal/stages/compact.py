@@ -9,6 +9,7 @@ job made of each as a `CompactedLists` record, which names the files.
 import logging
 from collections.abc import Mapping
 
+from nightfuse.internal.release import texts
 from nightfuse.errors import DamagedError, DumpError, TransientError
 from nightfuse.internal.dumps import READER_VERSION
 from nightfuse.internal.engine.jobs import compaction
@@ -77,7 +78,8 @@ def work(run: Run, planned: dict[str, DumpState], sizing: Sizing, engine: Engine
         return
 
     meter = UsageMeter(sizing)
-    job_result = compaction.compact_dumps(engine, run.store, _build_job_inputs(run, pending), sizing.buckets)
+    erased = texts.find_erased_queries(run.store, run.night, run.texts.queries)
+    job_result = compaction.compact_dumps(engine, run.store, _build_job_inputs(run, pending), sizing.buckets, erased)
 
     for name, result in job_result.dumps.items():
         try:

@@ -13,7 +13,7 @@ several of the job's buckets, and the readers here pick out the one that is want
 Every reader raises a `DamagedError` if its file is missing or damaged.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -53,7 +53,11 @@ class BucketFile(NamedTuple):
 
 
 def write(
-    store: Store, folder: str, bucket: int, batches: Iterable[tuple[pa.RecordBatch, pa.RecordBatch]]
+    store: Store,
+    folder: str,
+    bucket: int,
+    batches: Iterable[tuple[pa.RecordBatch, pa.RecordBatch]],
+    select: Callable[[pa.RecordBatch], pa.RecordBatch] = lambda lists: lists,
 ) -> BucketFile:
     """Write one bucket's lists to a new file. Its name is unique, so that two attempts of a task cannot collide.
 
@@ -63,17 +67,32 @@ def write(
         bucket: The bucket's number.
         batches: Pairs that hold the same lists twice. The first batch is packed, and is measured and hashed. The second
             is written. It may be in either layout, so that lists which are flat already need no conversion.
+        select: Returns those lists of a batch that may be stored. The others are still hashed, so that the digest of
+            a dump does not change when one of its queries is erased.
     """
     decoded_bytes = 0
     content_sum = 0
     output = pa.BufferOutputStream()
     with pa.ipc.new_file(output, flat.SCHEMA, options=_WRITE_COMPRESSED) as writer:
         for packed_lists, lists_to_write in batches:
-            writer.write_batch(flat.to_flat(lists_to_write))
+            selected = select(lists_to_write)
+            if len(selected):
+                writer.write_batch(flat.to_flat(selected))
             decoded_bytes += packed_lists.nbytes
             content_sum += content_digest.sum_list_hashes(packed_lists)
     file = store.write(f"{folder}/{bucket:05}-{uuid4().hex[:12]}.arrow", output.getvalue())
     return BucketFile(file, decoded_bytes, content_sum)
+
+
+def rewrite(
+    store: Store, file: StoredFile, bucket: int, select: Callable[[pa.RecordBatch], pa.RecordBatch]
+) -> StoredFile:
+    """Write those of a file's lists that `select` returns to a new file beside it."""
+    with store.open(file, whole=True) as opened:
+        reader = pa.ipc.open_file(opened, options=_READ_ALL_COLUMNS)
+        batches = [_read_batch(reader, number, file) for number in range(reader.num_record_batches)]
+    folder = file.name.rpartition("/")[0]
+    return write(store, folder, bucket, ((flat.to_packed(batch), batch) for batch in batches), select).file
 
 
 def read(store: Store, file: StoredFile, bucket: int = 0, buckets: int = 1, stored_buckets: int = 1) -> pa.RecordBatch:

@@ -68,6 +68,8 @@ _RANDOM_BITS_IN_ID = 10
 # Opening the table reads every commit since the last checkpoint, with a few requests for each.
 _COMMITS_PER_CHECKPOINT = 5
 _THREADS = 16
+# The commits of `announce_rewrite` are filed under this name.
+_REWRITE = "rewrite"
 
 
 class NightChange(NamedTuple):
@@ -185,6 +187,24 @@ def change_block_list(store: Store, decide: Callable[[BlockList, int], list[Bloc
     raise TransientError(
         f"Could not commit the blocks to {store.table}: {delta.describe_error(failures[-1])}. Try again."
     )
+
+
+def announce_rewrite(store: Store) -> None:
+    """Make an empty commit, after manifests were changed in place and before the files that they had are deleted.
+
+    Readers then load the manifests again. A writer that has read an old one fails to commit, and decides again.
+
+    Raises:
+        TransientError: Every attempt failed.
+    """
+    failures: list[Exception] = []
+    for _ in range(_ATTEMPTS):
+        snapshot = Snapshot(store)
+        with _backing_off(failures):
+            if snapshot.delta:
+                _transact(snapshot, {_REWRITE: next_commit_id(snapshot.last_commit_id(_REWRITE))}, actions=[])
+            return
+    raise TransientError(f"Could not commit to {store.table}: {delta.describe_error(failures[-1])}. Try again.")
 
 
 def mark_checked(snapshot: Snapshot) -> None:

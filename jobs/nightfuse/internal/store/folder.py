@@ -195,6 +195,12 @@ class RecordFile(Generic[R]):
         if self.has_backup:
             self.backup.save(record)
 
+    def overwrite(self, record: R) -> None:
+        """Replace the record. The backup goes first, so that a process that was killed halfway finds work left to do."""
+        if self.has_backup:
+            self.backup.save(record)
+        self.primary.save(record)
+
     def find(self) -> R | None:
         """Return the record, or None if it does not exist. The backup replaces a missing or damaged first copy.
 

@@ -16,6 +16,7 @@ from datetime import timedelta
 from threading import Event, Thread
 from uuid import uuid4
 
+from nightfuse.internal.store.records import now
 from nightfuse.errors import TransientError
 from nightfuse.internal.store.store import Store
 
@@ -45,6 +46,12 @@ def holding_rewrite_lock(store: Store, wait_seconds: float) -> Iterator[None]:
         if renewal.is_alive():
             renewal.join()
         store.delete(claim)
+
+
+def is_rewrite_in_progress(store: Store) -> bool:
+    """Return whether some process seems to hold the lock. This writes nothing."""
+    claims = store.list_files(store.rewrite_claims())
+    return any(info.mtime > now() - _EXPIRES_AFTER for info in claims.values())
 
 
 def _acquire(store: Store, claim: str, deadline: float) -> None:

@@ -161,6 +161,20 @@ def run_record_file(store: Store, night: date, run_id: str, kind: type[R], model
     return RecordFile(store, f"{store.run_folder(night, run_id)}/{run_record_name(kind, model_or_stage)}", kind)
 
 
+def rewrite_record(file: RecordFile[R], record: R) -> None:
+    """Change a record in place. If it belongs to a finished run, the run does not look as if it were resumed.
+
+    Vacuum takes a run for finished only while its `Finished` record is its newest.
+    """
+    folder = file.name.rpartition("/")[0]
+    finished_file = RecordFile(file.store, f"{folder}/{run_record_name(Finished)}", Finished)
+    listing = file.store.list_files(folder)
+    finished = listing.get(finished_file.name)
+    file.overwrite(record)
+    if finished and finished.mtime_ns == max(info.mtime_ns for info in listing.values()):
+        finished_file.save(Finished())
+
+
 def run_record_name(kind: type[Record], model_or_stage: str = "") -> str:
     """Return the name that a record's file has in a run's folder.
 

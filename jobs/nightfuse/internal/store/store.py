@@ -6,12 +6,14 @@
     releases/<night>/<name>.json, .html  each release's manifest and report
     history/<night>/<commit id>.json     the versions of a night's history
     blocks/<commit id>.json              the block list
+    erasures.json                        the documents and queries that were erased
     lists/<night>/<model>/<id>.json      the record of compacted lists, next to a folder with their files
     texts/                               questions and documents' texts, which releases share
     runs/<night>/<run id>/               a run's settings and records
     rerank/, vectors/                    cached answers of models, and counts of requests
     sinks/<sink>.json                    the outcome of the last sync of each sink, such as PostgreSQL
     vacuum.json                          the nights that vacuum need not look at again
+    rewriting/                           the lock of an erasure, or of a vacuum that repacks texts
     damaged/                             the files that a repair has set aside
 
 A *release* is one version of a night's rankings, and a *bucket* is a hash partition of the queries. *Compacted lists*
@@ -138,7 +140,15 @@ class Store(Folder):
         """Return the commit id of each block list file, and whether its backup proves that the commit landed."""
         return self._list_commits("blocks")
 
+    def erasure_list(self) -> str:
+        """Return the name of the file that lists what has been erased."""
+        return "erasures.json"
+
     # Releases
+
+    def releases_folder(self, night: date) -> str:
+        """Return the name of the folder with a night's manifests and reports."""
+        return f"releases/{night}"
 
     def manifest_file(self, night: date, name: str) -> RecordFile[Manifest]:
         """Return the file of the manifest that has this `Manifest.name`."""
@@ -194,6 +204,10 @@ class Store(Folder):
         return list(self.listing(f"lists/{night}", recursive=False))
 
     # Runs
+
+    def runs_folder(self, night: date) -> str:
+        """Return the name of the folder with all of a night's runs."""
+        return f"runs/{night}"
 
     def run_folder(self, night: date, run_id: str) -> str:
         """Return the name of the folder for one run's records."""
@@ -256,6 +270,18 @@ class Store(Folder):
     def vector_cache(self, model: str = "") -> str:
         """Return the start of the names of one encoder's cached vectors, or by default the folder of them all."""
         return f"vectors/{model}".rstrip("/")
+
+    def sinks_folder(self) -> str:
+        """Return the name of the folder with each `sink_status_file`."""
+        return "sinks"
+
+    def damaged_folder(self) -> str:
+        """Return the name of the folder in which repairs set files aside."""
+        return "damaged"
+
+    def rewrite_claims(self) -> str:
+        """Return the name of the folder of `rewrite_lock`."""
+        return "rewriting"
 
     def sink_status_file(self, sink: str) -> str:
         """Return the name of the file that records how a sink's last sync went."""

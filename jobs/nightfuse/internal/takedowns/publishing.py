@@ -60,8 +60,8 @@ class BlockAwarePublisher:
         self._run_id = f"block-{uuid4().hex}"
         self._has_begun_writing = False
         self._lock = Lock()
-        # A commit may take several attempts, so results are kept by the manifest's name and the block list's version.
-        self._rewritten: dict[tuple[str, int], Manifest] = {}
+        # A commit may take several attempts, so results are kept by the manifest and the block list's version.
+        self._rewritten: dict[tuple[bytes, int], Manifest] = {}
         self.removed: set[str] = set()
         self.has_changed_rows = False
 
@@ -97,7 +97,8 @@ class BlockAwarePublisher:
 
     def rewrite(self, original: Manifest, snapshot: Snapshot) -> Manifest:
         """Return the same release if it agrees with the block list, and otherwise save and return a new manifest."""
-        key = (original.name, snapshot.block_list.commit_id)
+        # The manifest's name would not do, because an erasure can change a manifest between two attempts.
+        key = (original.to_json(), snapshot.block_list.commit_id)
         if key in self._rewritten:
             return self._rewritten[key]
         release, removed = rewriting.rewrite_release(snapshot, original, self._begin_writing)

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
+from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.extensions import FilteredRelease
 from nightfuse.internal.release.text_reader import ReleaseTexts
 from nightfuse.internal.store.lookup import KnownQueries
@@ -83,6 +84,10 @@ def open_release(snapshot: Snapshot, release: Manifest, rankings: FilteredRankin
     def read_questions() -> Iterator[pa.RecordBatch]:
         if texts.questions:
             rows = texts.questions.select_unambiguous(rankings.read_passage_ids)
+            # A release that stores no questions reads them from the producer's file, which may have erased ones.
+            erased = load_erasures(snapshot.store).filter_queries()
+            if erased:
+                rows = rows.filter(~(erased.match(rows["query_id"]) | erased.match(rows["question"])))
             yield rows.select(["query_id", "question"]).rename_columns(["id", "question"])
 
     return FilteredRelease(release.night, release.release_id, release.degraded, read_hits, read_texts, read_questions)

@@ -13,15 +13,17 @@ only new texts are written. A reader can fetch and check one text without readin
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from xxhash import xxh32_intdigest
 
 from nightfuse.errors import DamagedError
-from nightfuse.internal.arrays import SortedStringIndex, deserialize_batch, serialize_batch
+from nightfuse.internal.arrays import SortedStringIndex, compute_offsets, deserialize_batch, serialize_batch
 from nightfuse.internal.lists.buckets import compute_bucket
 from nightfuse.internal.store.checksums import size_from_checksum
 from nightfuse.internal.store.manifest import StoredCorpus, TextShard
@@ -57,7 +59,7 @@ def write_shard(store: Store, texts: Mapping[str, bytes], known_packs: Iterable[
     for pack in _choose_packs_to_reuse(known_packs):
         with suppress(DamagedError):
             # The largest packs come first, and a text that is in several packs keeps its first location.
-            locations = _locate_texts(pack, _read_file(store, pack).split(_SEPARATOR), distinct_texts) | locations
+            locations = _locate_texts(pack, read_pack(store, pack), distinct_texts) | locations
 
     new_texts = sorted(distinct_texts - locations.keys())
     if new_texts:
@@ -76,18 +78,77 @@ def read_shard(store: Store, shard: TextShard) -> dict[str, bytes]:
         DamagedError: The index or a pack is damaged.
     """
     packs = [_read_file(store, file) for file in shard.packs]
-    index = _read_index(store, shard.index).to_pydict()
+    index = read_index(store, shard.index).to_pydict()
     rows = zip(index["id"], index["pack"], index["start"], index["size"], strict=True)
     return {text_id: packs[pack][start : start + size] for text_id, pack, start, size in rows}
+
+
+class MovedPack(NamedTuple):
+    """The successor of a pack, with the old and the new start of each text in it."""
+
+    file: StoredFile
+    old_starts: np.ndarray
+    new_starts: np.ndarray
+
+
+def has_other_texts(pack: StoredFile, sizes: np.ndarray) -> bool:
+    """Return whether a pack holds more than the texts that have these sizes."""
+    return sizes.sum() + (len(sizes) - 1) * len(_SEPARATOR) != size_from_checksum(str(pack.checksum))
+
+
+def rewrite_pack(store: Store, pack: StoredFile, starts: np.ndarray, sizes: np.ndarray) -> MovedPack:
+    """Copy some of a pack's texts, given by their sorted starts and their sizes, into a new pack."""
+    content = _read_file(store, pack)
+    texts = [content[start : start + size] for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)]
+    new_starts = compute_offsets(sizes + len(_SEPARATOR))[:-1]
+    return MovedPack(store.write_texts(_SEPARATOR.join(texts), ".pack"), starts, new_starts)
+
+
+def rewrite_index(
+    store: Store, shard: TextShard, index: pa.RecordBatch, moved_packs: Mapping[StoredFile, MovedPack]
+) -> TextShard:
+    """Write a shard that has these rows of another's index, and points into the successors of the moved packs."""
+    old_numbers = index["pack"].to_numpy()
+    numbers = old_numbers.copy()
+    starts = index["start"].to_numpy().copy()
+    packs = []
+    for old_number in np.unique(old_numbers):
+        is_in_pack = old_numbers == old_number
+        pack = shard.packs[old_number]
+        moved = moved_packs.get(pack)
+        if moved:
+            starts[is_in_pack] = moved.new_starts[np.searchsorted(moved.old_starts, starts[is_in_pack])]
+        numbers[is_in_pack] = len(packs)
+        packs.append(moved.file if moved else pack)
+    index = pa.record_batch([index["id"], numbers, starts, index["size"], index["sum"]], schema=_INDEX_SCHEMA)
+    return TextShard(index=store.write_texts(serialize_batch(index, "zstd"), ".index"), packs=packs)
+
+
+def read_index(store: Store, file: StoredFile) -> pa.RecordBatch:
+    """Return a shard's index, with the columns `id`, `pack`, `start`, `size` and `sum`."""
+    return deserialize_batch(pa.py_buffer(_read_file(store, file)))
+
+
+def read_pack(store: Store, pack: StoredFile) -> list[bytes]:
+    """Return all of a pack's texts in UTF-8, in their order."""
+    return _read_file(store, pack).split(_SEPARATOR)
 
 
 class StoredTextReader:
     """Looks up a release's stored texts by id.
 
     A shard's index is read the first time that it is needed. After that, a lookup reads only the text's own bytes.
+
+    Args:
+        store: The store that holds the texts.
+        corpus: The release's record of them.
+        reload: Returns that record as it is now. It is called if a file is gone, as after the texts were repacked.
     """
 
-    def __init__(self, store: Store, corpus: StoredCorpus) -> None:
+    def __init__(
+        self, store: Store, corpus: StoredCorpus, reload: Callable[[], StoredCorpus | None] = lambda: None
+    ) -> None:
+        self._reload = reload
         self._store = store
         self._shards = corpus.shards
         self._load_index = cache(partial(_ShardIndex, store))
@@ -98,6 +159,9 @@ class StoredTextReader:
         Raises:
             DamagedError: An index or a text is damaged.
         """
+        return self._follow_repacking(partial(self._read_texts, list(ids)))
+
+    def _read_texts(self, ids: list[str]) -> dict[str, str]:
         entries_by_pack = defaultdict[str, list[tuple[str, tuple[int, int], int]]](list)
         for text_id in ids:
             shard, index, row = self._locate(text_id)
@@ -130,8 +194,23 @@ class StoredTextReader:
 
     def iter_batches(self) -> Iterator[dict[str, str]]:
         """Yield all the texts by id, one shard at a time."""
-        for shard in self._shards:
-            yield {text_id: text.decode() for text_id, text in read_shard(self._store, shard).items()}
+        for number in range(len(self._shards)):
+            yield self._follow_repacking(partial(self._read_shard, number))
+
+    def _read_shard(self, number: int) -> dict[str, str]:
+        return {text_id: text.decode() for text_id, text in read_shard(self._store, self._shards[number]).items()}
+
+    def _follow_repacking(self, read: Callable[[], dict[str, str]]) -> dict[str, str]:
+        """Read texts, and if their files have been replaced, read them again from the new ones."""
+        shards = self._shards
+        try:
+            return read()
+        except DamagedError:
+            corpus = self._reload()
+            if corpus is None or corpus.shards == shards:
+                raise
+        self._shards = corpus.shards
+        return read()
 
     def _locate(self, text_id: str) -> tuple[TextShard, "_ShardIndex", int | None]:
         """Return an id's shard, that shard's index, and the id's row in it, which is None if the id has no text."""
@@ -144,7 +223,7 @@ class _ShardIndex:
     """A shard's index in memory. Its columns are memoryviews, which give a plain `int` faster than Arrow or NumPy."""
 
     def __init__(self, store: Store, file: StoredFile) -> None:
-        index = _read_index(store, file)
+        index = read_index(store, file)
         self.ids = SortedStringIndex(index["id"])
         self.pack_numbers = index["pack"].to_numpy().data
         self.starts = index["start"].to_numpy().data
@@ -200,10 +279,6 @@ def _build_index(
         list(map(compute_checksum, ordered_texts)),
     ]
     return pa.record_batch(columns, schema=_INDEX_SCHEMA)
-
-
-def _read_index(store: Store, file: StoredFile) -> pa.RecordBatch:
-    return deserialize_batch(pa.py_buffer(_read_file(store, file)))
 
 
 def _read_file(store: Store, file: StoredFile) -> bytes:

@@ -17,6 +17,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from nightfuse.internal.erasure.erasure_list import NO_QUERIES, QueryFilter
 from nightfuse.errors import DumpError
 from nightfuse.internal import files
 from nightfuse.internal.config.ranking import ReadOptions
@@ -100,7 +101,7 @@ class _BucketResult:
 
 
 def compact_dumps(
-    engine: Engine, store: Store, dumps: Mapping[str, DumpToCompact], buckets: int
+    engine: Engine, store: Store, dumps: Mapping[str, DumpToCompact], buckets: int, erased: QueryFilter = NO_QUERIES
 ) -> CompactionJobResult:
     """Check every row of the dumps, and write their lists to the store in buckets.
 
@@ -109,6 +110,7 @@ def compact_dumps(
         store: Where the lists are written.
         dumps: The dumps, by model name.
         buckets: The number of buckets, a power of two.
+        erased: The queries whose lists must not be stored.
 
     Returns:
         Each dump's lists or error, and the job's measurements.
@@ -116,7 +118,8 @@ def compact_dumps(
     reading_tasks = _plan_reading_tasks(list(dumps.values()), engine.count_task_slots(), buckets)
     empty_evidence = [_create_empty_evidence(dump) for dump in dumps.values()]
     folders = [dump.folder for dump in dumps.values()]
-    bucket_results = engine.shuffle(reading_tasks, buckets, partial(_write_bucket, store, empty_evidence, folders))
+    write_bucket = partial(_write_bucket, store, empty_evidence, folders, erased)
+    bucket_results = engine.shuffle(reading_tasks, buckets, write_bucket)
 
     outcome_by_name = {}
     for dump_number, (name, dump) in enumerate(dumps.items()):
@@ -175,7 +178,7 @@ def _read_partial_lists(slices: list[FileSlice], evidence: DumpEvidence) -> Iter
 
 
 def _write_bucket(
-    store: Store, empty_evidence: list[DumpEvidence], folders: list[str], bucket: int, packets: Iterable[Packet]
+    store: Store, empty_evidence: list[DumpEvidence], folders: list[str], erased: QueryFilter, bucket: int, packets: Iterable[Packet]
 ) -> _BucketResult:
     """Run one bucket's task, which merges the packets into lists and writes a file for each dump."""
     received = compaction_shuffle.ReceivedPackets(empty_evidence, packets)
@@ -183,7 +186,7 @@ def _write_bucket(
     for dump_number, folder in enumerate(folders):
         merger = received.pop_merger(dump_number)
         try:
-            bucket_file = bucket_files.write(store, folder, bucket, merger.merge_lists())
+            bucket_file = bucket_files.write(store, folder, bucket, merger.merge_lists(), erased.remove_rows)
         except DumpError as error:
             outcomes.append(error)
         else:

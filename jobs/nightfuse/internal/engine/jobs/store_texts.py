@@ -21,6 +21,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.arrays import compute_offsets, stable_argsort
 from nightfuse.internal.config.texts import TextFiles
@@ -108,7 +109,7 @@ class StoreTextsJob:
         # A slice is a whole file, or one task's share of a large file.
         for slices in task_planning.assign_files_to_tasks(corpus, _SHARDS_PER_READING_TASK * _SHARD_BYTES):
             senders.append(partial(_send_corpus, self.source, slices, shard_count))
-        results = engine.shuffle(senders, shard_count, self._write_shard)
+        results = engine.shuffle(senders, shard_count, partial(self._write_shard, draft.fusion.document))
         missing_ids = [result.first_missing_id for result in results if result.first_missing_id]
         record = StoredCorpus(
             content_digest=corpus_digest,
@@ -135,10 +136,14 @@ class StoreTextsJob:
         batch = pa.record_batch([ids, pa.nulls(len(ids), pa.string())], schema=TEXTS_SCHEMA)
         return _split_by_shard(batch, _HITS_TAG, shard_count)
 
-    def _write_shard(self, number: int, packets: Iterable[Packet]) -> _ShardResult:
+    def _write_shard(self, document: str | None, number: int, packets: Iterable[Packet]) -> _ShardResult:
         """Run one shard's task, which picks the texts of the hits from its part of the corpus and stores them."""
         hits, corpus = _decode_packets(packets)
         hit_ids = hits["key"].unique()
+        # A release that is repaired or unblocked has hits from before an erasure.
+        erased = load_erasures(self.store).filter_documents(document)
+        if erased:
+            hit_ids = hit_ids.filter(~erased.match_ids(hit_ids))
         unchanged_ids = self._find_unchanged_ids(corpus)
         corpus = corpus.filter(pc.is_in(corpus["key"], hit_ids))
         texts: dict[str, bytes] = {}
