@@ -12,10 +12,10 @@ from datetime import date, datetime
 from pathlib import Path
 from tempfile import mkdtemp
 
-from nightfuse.internal.erasure import runs as erasure_runs
 from nightfuse.errors import DumpError
 from nightfuse.internal.config.schema import Config, Spark
 from nightfuse.internal.engine.provider import EngineProvider
+from nightfuse.internal.erasure import runs as erasure_runs
 from nightfuse.internal.stages import alert, audit, engine_stages, ingest, publish, report, resolve_night, size, wait
 from nightfuse.internal.stages import vacuum as vacuum_stage
 from nightfuse.internal.stages.outcomes import Skip

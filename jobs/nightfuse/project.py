@@ -549,12 +549,56 @@ class Project:
             The nights that changed, and those that need a run to get the documents back.
 
         Raises:
-            NightfuseError: One of the ids was never blocked.
+            NightfuseError: One of the ids was never blocked, or was erased.
             IncompleteError: The block is lifted, but a night or a sink could not be updated.
         """
         from nightfuse.internal.operations import blocks
 
         return blocks.unblock(self.config, doc_ids, prefix, alert)
+
+    def erase(
+        self,
+        ids: Iterable[str],
+        *,
+        yes: bool = False,
+        query: bool = False,
+        prefix: bool = False,
+        reason: str | None = None,
+        alert: bool = True,
+    ) -> results.ErasureReceipt:
+        """Remove the texts of documents, or users' questions, from the store and the sinks for good.
+
+        A document is also blocked, and a query also loses its rankings. Later runs do not bring either back. It is safe
+        to call this again, which completes whatever an earlier call left undone.
+
+        Args:
+            ids: The documents' ids, which match as they do for `block`. With `query`, questions or query ids.
+            yes: Really erase. Without it, nothing is changed, and the receipt says what would be removed.
+            query: Erase queries instead of documents.
+            prefix: Erase all documents whose ids start with one of these.
+            reason: A note to keep with a document's block, such as a ticket number. It is not stored for a query.
+            alert: If a sink fails, also send an alert to the webhook.
+
+        Returns:
+            The receipt, which also says what nightfuse cannot reach.
+
+        Raises:
+            NightfuseError: A query id has stood for several questions. Nothing is erased.
+            IncompleteError: The erasure is recorded, but some place may still hold the text. The error's `result` is
+                the receipt.
+        """
+        from nightfuse.internal.operations.erase import erase
+
+        return erase(
+            self.config,
+            self._folder,
+            ids,
+            is_query=query,
+            is_prefix=prefix,
+            reason=reason,
+            is_confirmed=yes,
+            send_alert=alert,
+        )
 
     def blocks(self) -> list[results.BlockInfo]:
         """List the blocks that are in force.

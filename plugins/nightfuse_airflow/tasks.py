@@ -7,7 +7,10 @@ Every task takes `table`, which stands for the config file, and calls `Project` 
 
 from __future__ import annotations
 
+import json
 import logging
+from collections.abc import Mapping
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import get_current_context, task
@@ -26,11 +29,12 @@ from nightfuse_airflow.spark_connection import resolve_spark_settings
 from nightfuse_airflow.table import Table
 
 if TYPE_CHECKING:
-    from nightfuse.results import BlockResult
+    from nightfuse import Project
+    from nightfuse.results import BlockResult, ErasureReceipt
 
 log = logging.getLogger("nightfuse.airflow")
 
-_BLOCK_FORM_FIELDS = {"doc_ids", "prefix", "reason", "action"}
+_BLOCK_FORM_FIELDS = {"doc_ids", "prefix", "reason", "action", "yes"}
 
 
 @task
@@ -142,7 +146,7 @@ def sync_after_rollback(table: Table) -> None:
 @task
 @no_retry_on_bad_input()
 def block(table: Table) -> None:
-    """Block or unblock the documents in the block DAG's form, update the sinks, and tell the consumers."""
+    """Block, unblock or erase what the block DAG's form names, update the sinks, and tell the consumers."""
     project = table.open_project()
     context = get_current_context()
     params = context["params"]
@@ -156,6 +160,10 @@ def block(table: Table) -> None:
 
     doc_ids = [doc_id for doc_id in params["doc_ids"] if doc_id.strip()]  # The form may have blank lines.
     alert = is_last_try(context)
+    if params["action"].startswith("erase"):
+        _erase(project, doc_ids, params, alert)
+        set_asset_event(context, project.describe_change(None, "erase"))
+        return
     try:
         if params["action"] == "block":
             result = project.block(doc_ids, prefix=params["prefix"], reason=params["reason"], alert=alert)
@@ -170,6 +178,25 @@ def block(table: Table) -> None:
     set_asset_event(context, project.describe_change(None, params["action"]))
 
 
-def _log_warnings(result: BlockResult) -> None:
+def _erase(project: Project, ids: list[str], params: Mapping[str, Any], alert: bool) -> None:
+    is_query = params["action"] == "erase queries"
+    try:
+        receipt = project.erase(
+            ids, yes=params["yes"], query=is_query, prefix=params["prefix"], reason=params["reason"], alert=alert
+        )
+    except IncompleteError as error:
+        _log_receipt(error.result)
+        raise
+    _log_receipt(receipt)
+    if not receipt.erased:  # A green run would be taken for proof of the erasure.
+        raise NightfuseError("Nothing was erased. To erase what the receipt lists, switch on Really erase (`yes`).")
+
+
+def _log_receipt(receipt: ErasureReceipt) -> None:
+    log.info("The receipt: %s", json.dumps(asdict(receipt), default=str, indent=1))
+    _log_warnings(receipt)
+
+
+def _log_warnings(result: BlockResult | ErasureReceipt) -> None:
     for warning in result.warnings:
         log.warning("%s", warning)

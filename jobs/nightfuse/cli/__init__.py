@@ -47,6 +47,7 @@ _COMMANDS_BY_PANEL: dict[str, list[Callable[..., None]]] = {
         store_changes.rollback,
         store_changes.block,
         store_changes.unblock,
+        store_changes.erase,
         store_changes.vacuum,
         store_changes.verify,
         store_changes.adopt,

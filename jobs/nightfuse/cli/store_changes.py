@@ -1,8 +1,9 @@
-"""The commands that can change what is in the store: `rollback`, `block`, `unblock`, `vacuum`, `verify` and `adopt`.
+"""The commands that change the store: `rollback`, `block`, `unblock`, `erase`, `vacuum`, `verify` and `adopt`.
 
 They call the `Project` methods of the same names, and print the results.
 """
 
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,7 +14,7 @@ from nightfuse.errors import NightfuseError
 
 if TYPE_CHECKING:
     from nightfuse.project import Project
-    from nightfuse.results import BlockInfo, BlockResult, RollbackResult, VerifyResult
+    from nightfuse.results import BlockInfo, BlockResult, ErasureReceipt, RollbackResult, VerifyResult
 
 DocIds = Annotated[
     list[str] | None,
@@ -108,6 +109,71 @@ def unblock(
     ):
         result = project.unblock(_collect_ids(ids, file), prefix=prefix)
     print_result(result)
+
+
+def erase(
+    ids: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[ID]...", help="The ids of documents, as for `block`. With `--query`, questions or query ids."
+        ),
+    ] = None,
+    query: Annotated[bool, Option("--query", help="Erase users' queries instead of documents.")] = False,
+    yes: Annotated[
+        bool, Option("--yes", help="Really erase. Without it, the command only shows what would go.")
+    ] = False,
+    prefix: Prefix = False,
+    reason: Annotated[
+        str | None, Option(metavar="TEXT", help="A note to keep with a document's block. It is not stored for a query.")
+    ] = None,
+    file: IdFile = None,
+    config: options.ConfigFile = None,
+    json: options.Json = False,
+) -> None:
+    """Remove a document's text, or a user's question, from the store for good.
+
+    A document is also blocked, and a query also loses its rankings. This cannot be undone, and later runs do not bring
+    the text back. The command prints a receipt, which also says what it cannot reach. If it is interrupted, run it
+    again. For example:
+
+        nightfuse erase doc-7 --yes --reason "Ticket 4711"
+        nightfuse erase --query "where is order 5512" --yes
+    """
+    print_receipt = partial(_print_receipt, is_preview=not yes, as_json=json)
+    with (
+        output.print_result_if_incomplete(print_receipt),
+        options.load_project_with_progress(config, "Erasing") as project,
+    ):
+        receipt = project.erase(_collect_ids(ids, file), yes=yes, query=query, prefix=prefix, reason=reason)
+    print_receipt(receipt)
+
+
+def _print_receipt(receipt: "ErasureReceipt", is_preview: bool, as_json: bool) -> None:
+    if as_json:
+        output.print_json(receipt)
+    else:
+        for line in _describe_receipt(receipt, is_preview):
+            output.print_line(line)
+    # A real erasure ends with an error that lists its failures.
+    for warning in receipt.warnings + (receipt.failures if is_preview else []):
+        output.print_warning(warning)
+
+
+def _describe_receipt(receipt: "ErasureReceipt", is_preview: bool) -> Iterator[str]:
+    if is_preview:
+        yield f"Nothing was changed. With --yes, this would be erased from {receipt.store} for good:"
+    else:
+        outcome = "Erased" if receipt.erased else "Only partly erased"
+        yield f"{outcome} from {receipt.store} on {receipt.at:%Y-%m-%d at %H:%M:%S} UTC:"
+    yield from (f"  the text of {doc_id}" for doc_id in receipt.doc_ids)
+    yield from (f"  the question with the digest {digest}" for digest in receipt.question_digests)
+    if receipt.files or receipt.sinks:
+        yield "It would be removed from:" if is_preview else "It was removed from:"
+    yield from (f"  {place}: {_count(len(files), 'file')}" for place, files in receipt.files.items())
+    if is_preview or receipt.erased:
+        yield from (f"  the sink {sink}" for sink in receipt.sinks)
+    yield "nightfuse cannot reach:"
+    yield from (f"  {copy}" for copy in receipt.out_of_reach)
 
 
 def _collect_ids(ids: list[str] | None, file: str | None) -> list[str]:

@@ -8,7 +8,6 @@ no secret in it.
 import io
 import os
 import re
-import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress

@@ -4,6 +4,9 @@ Trigger this DAG with the documents' ids. It updates the table of rankings and i
 and then tells the consumers with the same Airflow Asset event that the nightly DAG sends. To see what is blocked, run
 `nightfuse block --list`.
 
+The actions `erase` and `erase queries` also remove the texts from the store, and log a receipt. Airflow keeps what you
+enter in the run's conf, so give a query by its id, or delete the run afterwards.
+
 Read the task's log even if it succeeds, because it warns of an id that matched no hit and may be mistyped.
 
 If the task fails, a night or a sink may still hold a blocked document, and the log says which. Fix the cause, and clear
@@ -44,9 +47,17 @@ def _build_form() -> dict[str, Param]:
         ),
         "action": Param(
             "block",
-            enum=["block", "unblock"],
+            enum=["block", "unblock", "erase", "erase queries"],
             title="Action",
             description="Choose block to take the documents out. To bring them back, choose unblock and enter them "
-            "as they were blocked.",
+            "as they were blocked. Choose erase to also remove their texts from the store for good, or erase queries "
+            "to do that for query ids or questions.",
+        ),
+        "yes": Param(
+            False,
+            type="boolean",
+            title="Really erase",
+            description="An erasure cannot be undone. Unless this is on, the task only logs what it would remove, and "
+            "then fails.",
         ),
     }

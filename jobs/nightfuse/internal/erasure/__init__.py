@@ -5,8 +5,10 @@ undone. It is first added to the erasure list, which keeps the text out of later
 *places* where a text can be.
 
 - `erasure_list` is the erasure list, and recognises the documents and queries on it.
+- `requests` turns what a user has typed into entries for that list, and `receipt` is what the user gets back.
 - `places` lists the places and runs a sweep. `sweep` has what the places share.
-- `texts`, `queries`, `quotes`, `caches` and `delta_log` hold the function for each place.
+- `texts`, `queries`, `quotes`, `caches` and `delta_log` hold the function for each place. `redaction` finds quotations.
+- `runs` erases what a run has stored without knowing of an erasure.
 
 To cover a new kind of file, write a function that takes a `Sweep` and yields a `Change` for whatever still holds
 something erased. Then add it to `places.PLACES`. The preview, the receipt and the final check need nothing more.

@@ -10,13 +10,13 @@ from itertools import product
 
 import pyarrow as pa
 
-from nightfuse.internal.erasure.texts import find_erased_texts
-from nightfuse.internal.store.manifest import Draft
 from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.internal.erasure.sweep import Change, Sweep
+from nightfuse.internal.erasure.texts import find_erased_texts
 from nightfuse.internal.format_1 import decoding
 from nightfuse.internal.rerank.cache import hash_pair
 from nightfuse.internal.store import model_caches
+from nightfuse.internal.store.manifest import Draft
 from nightfuse.internal.store.records import digest, now
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot

@@ -12,7 +12,6 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nightfuse.internal.store.runs import rewrite_record
 from nightfuse.errors import DamagedError
 from nightfuse.internal.erasure.erasure_list import QueryFilter
 from nightfuse.internal.erasure.sweep import Change, Sweep
@@ -27,6 +26,7 @@ from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import DataFile, Draft
 from nightfuse.internal.store.other_writers import NightInTable
 from nightfuse.internal.store.records import StoredFile
+from nightfuse.internal.store.runs import rewrite_record
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns import publishing

@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import date
 from functools import partial
 
-from nightfuse.internal import files
 from nightfuse.errors import DamagedError
+from nightfuse.internal import files
 from nightfuse.internal.erasure.erasure_list import PLACEHOLDER
 from nightfuse.internal.erasure.queries import replace_list_files
 from nightfuse.internal.erasure.redaction import Redactor

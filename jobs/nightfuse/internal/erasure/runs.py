@@ -12,7 +12,7 @@ from nightfuse.internal.erasure import places, quotes
 from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.internal.erasure.sweep import Sweep
 from nightfuse.internal.store.records import Record
-from nightfuse.internal.store.rewrite_lock import holding_rewrite_lock
+from nightfuse.internal.store.rewrite_lock import holding_rewrite_lock, is_rewrite_in_progress
 from nightfuse.internal.store.runs import Run
 
 LOCK_WAIT_SECONDS = 3600
@@ -32,7 +32,8 @@ class Erased(Record):
 def record_known_erasures(run: Run) -> None:
     """Note the erasures that were made before a run begins."""
     erased_at = load_erasures(run.store).erased_at
-    if erased_at:
+    # An erasure that is still at work may not have reached the files that this run is going to reuse.
+    if erased_at and not is_rewrite_in_progress(run.store):
         run.record_file(Erased).save(Erased(erased_at=erased_at))
 
 

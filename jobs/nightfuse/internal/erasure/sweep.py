@@ -6,9 +6,9 @@ from datetime import date
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from nightfuse.internal.erasure.redaction import Redactor
 from nightfuse.internal.config.schema import Config
 from nightfuse.internal.erasure.erasure_list import ErasureList, QueryFilter
+from nightfuse.internal.erasure.redaction import Redactor
 from nightfuse.internal.release.release_records import ReleaseRecord, load_all_release_records
 from nightfuse.internal.store.manifest import Draft
 from nightfuse.internal.store.store import Store

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from nightfuse.internal.texts import stored_texts
-from nightfuse.internal.store.manifest import Draft
-from nightfuse.internal.store import commits
 from nightfuse.errors import DamagedError
 from nightfuse.internal.erasure.sweep import Change, Sweep
 from nightfuse.internal.release.release_records import ReleaseRecord
 from nightfuse.internal.release.repacking import Repacking
+from nightfuse.internal.store import commits
+from nightfuse.internal.store.manifest import Draft
 from nightfuse.internal.store.records import StoredFile
 from nightfuse.internal.store.store import Store
+from nightfuse.internal.texts import stored_texts
 from nightfuse.internal.texts.questions import QuestionIndex
 
 

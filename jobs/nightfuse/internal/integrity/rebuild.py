@@ -76,7 +76,12 @@ def rebuild_release(store: Store, release: Manifest, is_damaged: bool) -> Manife
 
 
 def rebuild_lists(
-    store: Store, night: date, model: str, lists_record: CompactedLists, needs_checksums: bool = False, questions: TextFiles | None = None
+    store: Store,
+    night: date,
+    model: str,
+    lists_record: CompactedLists,
+    needs_checksums: bool = False,
+    questions: TextFiles | None = None,
 ) -> CompactedLists:
     """Return intact lists with the same content: these, another compaction's, or new ones from the dump.
 

@@ -15,8 +15,8 @@ from enum import StrEnum
 
 import pyarrow as pa
 
-from nightfuse.internal.erasure.erasure_list import erasure_list_file
 from nightfuse.errors import DamagedError
+from nightfuse.internal.erasure.erasure_list import erasure_list_file
 from nightfuse.internal.format_1 import cross_check, upgrading
 from nightfuse.internal.store import delta, model_caches, table_files, table_name
 from nightfuse.internal.store.folder import RecordFile

@@ -11,11 +11,13 @@ from functools import partial
 
 from nightfuse.errors import NightfuseError, SinkError
 from nightfuse.internal.config.schema import Config
+from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.internal.operations.sync import sync
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.store.table_name import open_store
 from nightfuse.internal.takedowns import enforcement
 from nightfuse.internal.takedowns.result import BlockResult
+from nightfuse.internal.takedowns.spelling import normalize_id
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,19 @@ def block(config: Config, doc_ids: Iterable[str], is_prefix: bool, reason: str |
     if reason is not None:
         reason = str(reason)  # A ticket number is as good a reason as a sentence.
     store = open_store(config)
-    change = partial(enforcement.block, store, _list_ids(doc_ids), is_prefix, reason, config.fusion.document)
+    change = partial(enforcement.block, store, list_ids(doc_ids), is_prefix, reason, config.fusion.document)
     return _change_and_sync(config, change, send_alert)
 
 
 def unblock(config: Config, doc_ids: Iterable[str], is_prefix: bool, send_alert: bool) -> BlockResult:
     """Lift blocks. `Project.unblock` describes the arguments and the errors."""
-    change = partial(enforcement.unblock, open_store(config), _list_ids(doc_ids), is_prefix)
-    return _change_and_sync(config, change, send_alert)
+    store = open_store(config)
+    ids = enforcement.clean_ids(list_ids(doc_ids))
+    erased = {normalize_id(entry.doc_id) for entry in load_erasures(store).documents if entry.is_prefix == is_prefix}
+    for doc_id in ids:
+        if normalize_id(doc_id) in erased:
+            raise NightfuseError(f"{doc_id!r} was erased, which cannot be undone. Publish the document under a new id.")
+    return _change_and_sync(config, partial(enforcement.unblock, store, ids, is_prefix), send_alert)
 
 
 def list_blocks(snapshot: Snapshot) -> list[BlockInfo]:
@@ -56,7 +63,8 @@ def list_blocks(snapshot: Snapshot) -> list[BlockInfo]:
     return [BlockInfo(entry.doc_id, entry.is_prefix, entry.reason, entry.blocked_at) for entry in entries]
 
 
-def _list_ids(doc_ids: Iterable[str]) -> list[str]:
+def list_ids(doc_ids: Iterable[str]) -> list[str]:
+    """Return the ids as a list, or raise a NightfuseError unless they are a collection of strings."""
     # A string is iterable too, and would block each of its characters.
     if isinstance(doc_ids, str | bytes) or not isinstance(doc_ids, Iterable):
         raise NightfuseError(f"Give the ids as a list, such as [{str(doc_ids)!r}].")

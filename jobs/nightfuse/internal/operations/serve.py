@@ -49,6 +49,11 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
+def locate_default_cache(project_folder: Path) -> Path:
+    """Return the folder in which the server keeps its local copy, unless it is given another."""
+    return project_folder / WORK_FOLDER / "serve"
+
+
 def create_tracker(config: Config, project_folder: Path, cache: Path | None) -> ReleaseTracker:
     """Return a tracker of the live release that keeps a local copy. The caller has to start it.
 
@@ -64,7 +69,7 @@ def create_tracker(config: Config, project_folder: Path, cache: Path | None) -> 
     with suppress(OSError):  # While the store is unreachable, the local copy is served.
         table_name.require_same_table(store, config.name)
     if cache is None:
-        cache = project_folder / WORK_FOLDER / "serve"
+        cache = locate_default_cache(project_folder)
         with suppress(OSError):  # The local copy copes with a folder that cannot be written.
             create_work_folder(project_folder)
     return ReleaseTracker(store, cache=absolute_location(cache))

@@ -15,12 +15,12 @@ from math import isnan
 
 import numpy as np
 
-from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse import reader
 from nightfuse.errors import NightfuseError, TransientError, UnknownQueryError
 from nightfuse.internal.config.endpoints import ModelEndpoint, Rerank
 from nightfuse.internal.config.schema import Config
 from nightfuse.internal.config.texts import CorpusFiles
+from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.internal.rag.search import search_corpus
 from nightfuse.internal.rag.vector_cache import Progress
 from nightfuse.internal.rerank import scoring

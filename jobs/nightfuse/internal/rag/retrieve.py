@@ -15,13 +15,13 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.errors import NightfuseError
 from nightfuse.internal import files
 from nightfuse.internal.config.endpoints import Encoder
 from nightfuse.internal.config.schema import Config
 from nightfuse.internal.config.texts import CorpusFiles
 from nightfuse.internal.dumps.discovery.listing import list_dump
+from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.internal.models.embeddings import LocalEmbedder
 from nightfuse.internal.rag import chunking
 from nightfuse.internal.rag.search import search_corpus

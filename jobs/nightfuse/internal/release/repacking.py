@@ -12,9 +12,9 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.internal.store import commits
 from nightfuse.errors import DamagedError
 from nightfuse.internal.release.release_records import ReleaseRecord
+from nightfuse.internal.store import commits
 from nightfuse.internal.store.manifest import Draft, TextShard
 from nightfuse.internal.store.records import StoredFile
 from nightfuse.internal.store.store import Store

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.internal.config.texts import CorpusFiles
-from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.manifest import Draft
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.texts import text_files
 from nightfuse.internal.texts.corpus_file import CorpusFile
@@ -30,7 +30,7 @@ class ReleaseTexts:
         corpus: The location of a corpus to read instead of the release's own.
     """
 
-    def __init__(self, store: Store, release: Manifest, corpus: str | None = None) -> None:
+    def __init__(self, store: Store, release: Draft, corpus: str | None = None) -> None:
         self._store = store
         self._release = release
         self._corpus = corpus
@@ -68,6 +68,6 @@ class ReleaseTexts:
         texts = pa.array(map(text_by_id.get, passage_ids), pa.string())
         return rows.append_column("question", questions).append_column("text", texts)
 
-    def _reload(self) -> Manifest:
+    def _reload(self) -> Draft:
         """Return the manifest as it is now. An erasure or a vacuum may have pointed it at other files."""
         return self._store.manifest_file(self._release.night, self._release.name).find_intact() or self._release

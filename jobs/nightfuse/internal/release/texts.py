@@ -18,12 +18,12 @@ from datetime import date
 from functools import lru_cache
 from typing import Generic, TypeVar
 
-from nightfuse.internal.erasure.erasure_list import QueryFilter, load_erasures
 from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.internal.config.texts import TextFiles
 from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.engine.jobs.store_texts import StoreTextsJob
 from nightfuse.internal.engine.protocol import Engine
+from nightfuse.internal.erasure.erasure_list import QueryFilter, load_erasures
 from nightfuse.internal.release import catalog
 from nightfuse.internal.store.manifest import Draft, Manifest, StoredCorpus, StoredQuestions
 from nightfuse.internal.store.runs import Run

@@ -14,9 +14,6 @@ import time
 from contextlib import nullcontext, suppress
 from datetime import date, datetime, timedelta
 
-from nightfuse.internal.release.release_records import load_all_release_records
-from nightfuse.internal.release.repacking import Repacking
-from nightfuse.internal.store.rewrite_lock import holding_rewrite_lock, is_rewrite_in_progress
 from nightfuse.errors import DamagedError, TransientError
 from nightfuse.internal import files
 from nightfuse.internal.config.schema import Retention
@@ -27,9 +24,12 @@ from nightfuse.internal.release.night_vacuum import (
     has_run_in_progress,
     list_run_records,
 )
+from nightfuse.internal.release.release_records import load_all_release_records
+from nightfuse.internal.release.repacking import Repacking
 from nightfuse.internal.release.retention import READER_GRACE_NS
 from nightfuse.internal.store.folder import RecordFile
 from nightfuse.internal.store.records import Record, digest, now
+from nightfuse.internal.store.rewrite_lock import holding_rewrite_lock, is_rewrite_in_progress
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
 

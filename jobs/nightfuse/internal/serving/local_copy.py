@@ -148,7 +148,9 @@ class LocalCopy:
         release = record.served.manifest
         sources = [*release.text_files, *map(self._store.data_file, release.files)]
         sources += [file for lists_record in release.input_lists.values() for file in lists_record.bucket_files]
-        return any(file.name in files_to_go for file in sources) or bool(self._store.find_missing_or_wrong_size(sources))
+        return any(file.name in files_to_go for file in sources) or bool(
+            self._store.find_missing_or_wrong_size(sources)
+        )
 
     def delete(self) -> None:
         """Delete the copy's files. A running server has them mapped, and goes on answering."""

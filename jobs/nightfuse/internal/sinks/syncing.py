@@ -11,10 +11,10 @@ from contextlib import suppress
 
 import pyarrow.compute as pc
 
-from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.errors import DamagedError, NightfuseError, SinkError
 from nightfuse.extensions import FilteredRelease
 from nightfuse.internal.config.schema import Config
+from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.internal.release import catalog
 from nightfuse.internal.sinks.configured import ConfiguredSink, list_sinks
 from nightfuse.internal.sinks.protocol import Sink, store_id_in

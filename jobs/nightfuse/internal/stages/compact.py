@@ -9,13 +9,13 @@ job made of each as a `CompactedLists` record, which names the files.
 import logging
 from collections.abc import Mapping
 
-from nightfuse.internal.release import texts
 from nightfuse.errors import DamagedError, DumpError, TransientError
 from nightfuse.internal.dumps import READER_VERSION
 from nightfuse.internal.engine.jobs import compaction
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.engine.sizing import Sizing
 from nightfuse.internal.engine.usage import UsageMeter
+from nightfuse.internal.release import texts
 from nightfuse.internal.stages import alert, ingest, up_to_date, wait
 from nightfuse.internal.stages.dump_status import has_dump_changed
 from nightfuse.internal.stages.ingest import Absent, DumpState, Pending

@@ -16,8 +16,8 @@ from datetime import timedelta
 from threading import Event, Thread
 from uuid import uuid4
 
-from nightfuse.internal.store.records import now
 from nightfuse.errors import TransientError
+from nightfuse.internal.store.records import now
 from nightfuse.internal.store.store import Store
 
 log = logging.getLogger("nightfuse.store")

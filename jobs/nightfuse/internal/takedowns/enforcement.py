@@ -54,7 +54,7 @@ def block(
     Raises:
         NightfuseError: An id is not valid, or the store does not exist.
     """
-    ids = _clean_ids(ids)
+    ids = clean_ids(ids)
     table_name.require_store_exists(store)
     if reason:
         # An argument on the command line can hold bytes that are not UTF-8, which could not be stored.
@@ -107,7 +107,7 @@ def unblock(store: Store, ids: list[str], is_prefix: bool, after_live: Callable[
     Raises:
         NightfuseError: One of the ids was never blocked in this way.
     """
-    ids_to_lift = set(map(normalize_id, _clean_ids(ids)))
+    ids_to_lift = set(map(normalize_id, clean_ids(ids)))
     _require_known_blocks(Snapshot(store).block_list, ids_to_lift, is_prefix)
 
     def lift_entries(block_list: BlockList, commit_id: int) -> list[BlockEntry] | None:
@@ -162,7 +162,7 @@ def _describe_near_misses(snapshot: Snapshot, names: set[str], is_prefix: bool, 
     return [lookalikes.describe_lookalikes(name, found[name]) for name in sorted(missed)]
 
 
-def _clean_ids(ids: list[str]) -> list[str]:
+def clean_ids(ids: list[str]) -> list[str]:
     """Strip whitespace as the readers of hits do, drop duplicates, and refuse what cannot be an id."""
     cleaned = list(dict.fromkeys(doc_id.strip(WHITESPACE) for doc_id in ids))
     if not 0 < len(cleaned) <= MAX_IDS:

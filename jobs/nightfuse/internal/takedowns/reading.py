@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.extensions import FilteredRelease
+from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.internal.release.text_reader import ReleaseTexts
 from nightfuse.internal.store.lookup import KnownQueries
 from nightfuse.internal.store.manifest import Draft, Manifest

@@ -17,7 +17,6 @@ from functools import partial
 
 import pyarrow as pa
 
-from nightfuse.internal.erasure.erasure_list import NO_QUERIES, QueryFilter
 from nightfuse.errors import DumpError
 from nightfuse.internal import files
 from nightfuse.internal.config.ranking import ReadOptions
@@ -30,6 +29,7 @@ from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.engine import usage
 from nightfuse.internal.engine.jobs import compaction_shuffle
 from nightfuse.internal.engine.protocol import Engine, Packet, Tasks
+from nightfuse.internal.erasure.erasure_list import NO_QUERIES, QueryFilter
 from nightfuse.internal.lists.content_digest import format_content_digest
 from nightfuse.internal.store import bucket_files
 from nightfuse.internal.store.lists import CompactionResult
@@ -178,7 +178,12 @@ def _read_partial_lists(slices: list[FileSlice], evidence: DumpEvidence) -> Iter
 
 
 def _write_bucket(
-    store: Store, empty_evidence: list[DumpEvidence], folders: list[str], erased: QueryFilter, bucket: int, packets: Iterable[Packet]
+    store: Store,
+    empty_evidence: list[DumpEvidence],
+    folders: list[str],
+    erased: QueryFilter,
+    bucket: int,
+    packets: Iterable[Packet],
 ) -> _BucketResult:
     """Run one bucket's task, which merges the packets into lists and writes a file for each dump."""
     received = compaction_shuffle.ReceivedPackets(empty_evidence, packets)

@@ -21,7 +21,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.arrays import compute_offsets, stable_argsort
 from nightfuse.internal.config.texts import TextFiles
@@ -29,6 +28,7 @@ from nightfuse.internal.dumps.compaction import task_planning
 from nightfuse.internal.dumps.compaction.partial_lists import FileSlice
 from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.engine.protocol import TEXTS_SCHEMA, Engine, Packet, pickle_aligned
+from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.internal.lists.buckets import compute_buckets
 from nightfuse.internal.store import table_files
 from nightfuse.internal.store.manifest import DataFile, Draft, StoredCorpus, TextShard

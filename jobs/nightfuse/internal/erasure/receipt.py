@@ -1,0 +1,46 @@
+"""The receipt of an erasure, which says what was removed and what nightfuse cannot reach."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+OUT_OF_REACH = [
+    "The producers' files, which are the dumps, the corpus, the questions and the judgements.",
+    "Backups and snapshots of the store and the sinks, a database's log, and old versions in a bucket that keeps them.",
+    "Exports, logs, alerts, your services' caches, and whatever was sent to a model's endpoint.",
+    "The local copy or memory of a stopped server or an idle reader elsewhere, until it next reads the store.",
+]
+DOCUMENT_OUT_OF_REACH = ["The document's id, which stays in the block list, the erasure list and the stored hits."]
+QUERY_OUT_OF_REACH = [
+    "A SHA-256 digest of the question, which stays in the erasure list to keep it out of later nights.",
+    "The request itself, in your shell's history or in the conf of the Airflow run.",
+]
+
+
+@dataclass
+class ErasureReceipt:
+    """What an erasure has removed, or after a preview, what it would remove. It never holds an erased question.
+
+    Attributes:
+        erased: Whether the erasure is complete. It is False for a preview, and if there are `failures`.
+        at: When the receipt was written.
+        store: The store's path or URL.
+        doc_ids: The ids whose stored texts the request covers, including those of chunks.
+        question_digests: The SHA-256 digests under which the erasure list has the questions.
+        files: For each place, such as "stored texts", the files that are rewritten or deleted. Their paths are
+            relative to the store, except for that of a local copy.
+        sinks: The sinks that are brought up to date.
+        out_of_reach: A sentence for each kind of copy that nightfuse cannot erase.
+        warnings: What the user should check, such as a request that matches nothing.
+        failures: A message for each place that may still hold the text.
+    """
+
+    erased: bool
+    at: datetime
+    store: str
+    doc_ids: list[str] = field(default_factory=list)
+    question_digests: list[str] = field(default_factory=list)
+    files: dict[str, list[str]] = field(default_factory=dict)
+    sinks: list[str] = field(default_factory=list)
+    out_of_reach: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
