@@ -99,6 +99,12 @@ def test_each_dag_brings_the_sink_along(tmp_path, database):
     assert loaded(database) == fused
     airflow.run_command("dags", "test", "nightfuse_block", "--conf", json.dumps({"doc_ids": ["d1"]}))
     assert loaded(database) == oracle.without(fused, "d1")
+    erasure = {"doc_ids": ["q0"], "action": "erase queries"}
+    with pytest.raises(NightfuseError):
+        airflow.run_command("dags", "test", "nightfuse_block", "--conf", json.dumps(erasure))
+    assert "q0" in loaded(database)
+    airflow.run_command("dags", "test", "nightfuse_block", "--conf", json.dumps(erasure | {"yes": True}))
+    assert loaded(database).keys() == fused.keys() - {"q0"}
     airflow.run_command("dags", "test", "nightfuse_rollback", "--conf", json.dumps({"night": str(NIGHT)}))
     assert loaded(database) == {}
 

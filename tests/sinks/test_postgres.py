@@ -12,7 +12,7 @@ from nightfuse.errors import SinkError
 from nightfuse.internal import sinks
 from nightfuse.internal.operations.sync import sync
 from nightfuse.internal.sinks import postgres
-from tests.support import formats, oracle, server
+from tests.support import erasing, formats, oracle, server
 from tests.support.project import NIGHT, TEXTS, write_files
 from tests.support.service import serving
 from tests.support.waiting import until
@@ -61,6 +61,25 @@ def test_the_sink_follows_runs_rollbacks_and_blocks_and_keeps_its_grants(project
     assert "holds 'd1', which is blocked" in nightfuse("verify").out
     assert nightfuse("verify", "--repair").code == 0 and loaded(database) == project.published()
     assert nightfuse("rollback", "--night", NIGHT).code == 0 and database.execute("TABLE mine").fetchall() == []
+
+
+def test_an_erasure_reaches_every_table_and_says_if_it_cannot(project, nightfuse, database, monkeypatch):
+    def read_tables():
+        names = [name for (name,) in database.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")]
+        return str([database.execute(f"TABLE {name}").fetchall() for name in names])
+
+    erasing.configure(project, sinks=SINKS)
+    erasing.deliver(project, NIGHT)
+    assert nightfuse(*RUN).code == 0
+    assert erasing.DOCUMENT_MARKER in read_tables() and erasing.QUESTION_MARKER in read_tables()
+    assert "the sink postgres" in nightfuse("erase", "d2", "--yes").out and erasing.DOCUMENT_MARKER not in read_tables()
+    request = ("erase", "--query", erasing.OWN_ID, erasing.QUESTION, "--yes")
+    with monkeypatch.context() as patch:
+        patch.setenv("SINK", f"postgresql://u:{PASSWORD}@127.0.0.1:{free_port()}/db")
+        failed = nightfuse(*request)
+    assert failed.code == 1 and "Only partly erased" in failed.out and "behind the table" in failed.err
+    assert nightfuse(*request).code == 0 and erasing.QUESTION_MARKER not in read_tables()
+    assert loaded(database) == project.published() and nightfuse("verify").code == 0
 
 
 def test_a_sink_that_is_down_undoes_nothing_and_is_reported(project, nightfuse, database, postgres_server, monkeypatch):

@@ -196,7 +196,7 @@ class RecordFile(Generic[R]):
             self.backup.save(record)
 
     def overwrite(self, record: R) -> None:
-        """Replace the record. The backup goes first, so that a process that was killed halfway finds work left to do."""
+        """Replace the record. The backup goes first, so that an attempt that is killed halfway is repeated."""
         if self.has_backup:
             self.backup.save(record)
         self.primary.save(record)
