@@ -4,7 +4,7 @@
 Java.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
@@ -64,7 +64,7 @@ class Reader:
             1 d2 0.0325
             2 d1 0.0323
         """
-        return self._tracker.get_release().top_k(query_id, k, texts)
+        return self._tracker.look_up(lambda release: release.top_k(query_id, k, texts))
 
     def top_k_many(
         self, query_ids: Iterable[str | int], k: int = 10, texts: bool = False
@@ -84,7 +84,9 @@ class Reader:
             >>> {query_id: hits[0].doc_id for query_id, hits in rankings.items()}
             {'q1': 'd2', 'q2': 'd4'}
         """
-        return self._tracker.get_release().top_k_many(query_ids, k, texts)
+        if isinstance(query_ids, Iterator):  # A second attempt needs the ids again.
+            query_ids = list(query_ids)
+        return self._tracker.look_up(lambda release: release.top_k_many(query_ids, k, texts))
 
     def query_id_of(self, question: str) -> str:
         """Return the id of the query that has this question.
@@ -101,7 +103,7 @@ class Reader:
             >>> nightfuse.open("warehouse").query_id_of("where is my  INVOICE")
             'q2'
         """
-        return self._tracker.get_release().query_id_of(question)
+        return self._tracker.look_up(lambda release: release.query_id_of(question))
 
     def fuse(self, rankings: Mapping[str, Any], k: int = 10) -> list[Hit]:
         """Fuse the lists of one live search with the release's weights, settings and blocks.

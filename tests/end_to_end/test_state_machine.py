@@ -1,4 +1,4 @@
-"""Runs, rollbacks, blocks, vacuums, damage and outside commits in any order, against a model of what must be live."""
+"""Runs, rollbacks, takedowns, vacuums, damage and outside commits in any order, against a model of what is live."""
 
 import tempfile
 from dataclasses import dataclass, field
@@ -22,9 +22,12 @@ from nightfuse.internal.store.other_writers import NightInTable, is_foreign_file
 from nightfuse.internal.takedowns import enforcement
 from tests.support import oracle
 from tests.support.damage import flip, truncate
-from tests.support.project import NIGHT, Project
+from tests.support.erasing import erase
+from tests.support.project import NIGHT, TEXTS, Project
+from tests.support.searching import files_holding
 
 NIGHTS = [NIGHT, NIGHT + timedelta(days=1)]
+ERASABLE = {"d3": "text of d3", "q0": "What is 0?"}
 nights, versions, ks = st.sampled_from(NIGHTS), st.integers(0, 2), st.sampled_from([1, 60])
 
 
@@ -46,9 +49,13 @@ class Night:
     def put_in_order(self):
         self.deleted, self.is_changed_by_other_writer = set(), False
 
-    def expected(self, blocked):
+    def expected(self, blocked, erased):
         fused = oracle.rrf(runs_of(self.stack[-1][0]), k=self.stack[-1][1])
-        return {query: [hit for hit in hits if hit[0] not in self.deleted | blocked] for query, hits in fused.items()}
+        return {
+            query: [hit for hit in hits if hit[0] not in self.deleted | blocked]
+            for query, hits in fused.items()
+            if query not in erased
+        }
 
 
 class StoreMachine(RuleBasedStateMachine):
@@ -57,6 +64,9 @@ class StoreMachine(RuleBasedStateMachine):
         self.folder = tempfile.TemporaryDirectory()
         self.project = Project(Path(self.folder.name), EngineProvider(Spark(), None), "local")
         self.nights, self.blocked = {night: Night() for night in NIGHTS}, set()
+        self.erased = set()
+        self.project.configure(texts=TEXTS)
+        self.project.write_texts(questions={f"q{n}": f"What is {n}?" for n in range(3)}, docs=range(6))
 
     def teardown(self):
         self.folder.cleanup()
@@ -119,6 +129,8 @@ class StoreMachine(RuleBasedStateMachine):
 
     @rule(doc=st.sampled_from(["d2", "d3"]))
     def block_or_unblock(self, doc):
+        if doc in self.erased:
+            return
         if doc in self.blocked:
             done = enforcement.unblock(self.project.stored, [doc], False)
         else:
@@ -127,6 +139,14 @@ class StoreMachine(RuleBasedStateMachine):
         self.blocked ^= {doc}
         for model in (model for model in self.nights.values() if model.is_changed_by_other_writer):
             model.deleted.add(doc)
+
+    @rule(name=st.sampled_from(sorted(ERASABLE)))
+    def erase_a_document_or_a_query(self, name):
+        is_query = name.startswith("q")
+        assert erase(self.project, name, query=is_query).erased
+        self.erased.add(name)
+        if not is_query:
+            self.blocked.add(name)
 
     @rule(keep_days=st.sampled_from([0, 1]))
     def clean(self, keep_days):
@@ -173,20 +193,25 @@ class StoreMachine(RuleBasedStateMachine):
                 served = self.project.served(night, range(3))
             except NightfuseError:
                 continue
-            assert served == model.expected(self.blocked)
+            assert served == model.expected(self.blocked, self.erased)
         assert {finding.kind for finding in repair(store, None, write_release_report)[1]} <= {FindingKind.OTHER_WRITER}
 
     @invariant()
     def the_reader_and_the_table_have_what_the_model_has(self):
         for night, model in self.nights.items():
             rows = sorted((row["query_id"], row["doc_id"], row["score"]) for row in self.project.rows(night))
-            expected = model.expected(self.blocked) if model.stack else {}
+            expected = model.expected(self.blocked, self.erased) if model.stack else {}
             assert rows == sorted((query, *hit) for query, hits in expected.items() for hit in hits)
             assert not model.stack or self.project.served(night, range(3)) == expected
         altered = {night for night, model in self.nights.items() if model.is_changed_by_other_writer}
         assert {(finding.kind, finding.night) for finding in verify(self.project.stored)} == {
             (FindingKind.OTHER_WRITER, n) for n in altered
         }
+
+    @invariant()
+    def no_file_holds_an_erased_text(self):
+        for name in self.erased:
+            assert files_holding(self.project.store, ERASABLE[name]) == []
 
 
 TestStore = StoreMachine.TestCase

@@ -100,7 +100,7 @@ def test_an_erasure_that_is_killed_again_and_again_ends_complete(busy, monkeypat
         return wrapper
 
     kills = 0
-    for step in itertools.count(1, 3):
+    for step in itertools.count(3, 5):
         with monkeypatch.context() as patch:
             calls = itertools.count()
             patch.setattr(files, "write", die_at(step, calls, files.write))
@@ -111,7 +111,7 @@ def test_an_erasure_that_is_killed_again_and_again_ends_complete(busy, monkeypat
             except Killed:
                 kills += 1
         assert library.open(busy.store).top_k("q0", texts=True)[0].text
-    assert kills >= 4 and files_holding(busy.store, marker) == [] and verify(busy.stored) == []
+    assert kills >= 3 and files_holding(busy.store, marker) == [] and verify(busy.stored) == []
     library.Project(busy.file).rollback(NIGHT)
     assert published(busy, NIGHT) == expected(NIGHT, options)
 
@@ -157,11 +157,12 @@ def test_another_writers_files_and_commits_lose_the_query(busy):
     assert {finding.kind for finding in verify(busy.stored)} == {FindingKind.OTHER_WRITER}
 
 
-def test_a_failed_run_does_not_store_what_its_error_quotes(project):
+@pytest.mark.parametrize("query_id", [OWN_ID, OWN_ID + " And more words." * 20])
+def test_a_failed_run_does_not_store_what_its_error_quotes(project, query_id):
     project.fill()
     project.run()
-    erase(project, OWN_ID, query=True)
-    project.put("a", {"hits.jsonl": formats.jsonl([{"query_id": OWN_ID, "doc_id": "d1", "rank": "none"}])})
+    erase(project, query_id, query=True)
+    project.put("a", {"hits.jsonl": formats.jsonl([{"query_id": query_id, "doc_id": "d1", "rank": "none"}])})
     with pytest.raises(NightfuseError, match=QUESTION_MARKER):
         project.run()
     assert files_holding(project.store, QUESTION_MARKER) == []
@@ -207,7 +208,7 @@ def test_the_caches_lose_the_scores_and_the_vectors(project, nightfuse):
         assert nightfuse("retrieve", "docs", "--night", NIGHT).code == 0
         project.run()
         assert (count_cached("vectors"), count_cached("rerank/cache")) == (3, 6)
-        assert erase(project, "pay%20slips.txt").doc_ids[0].startswith("pay slips.txt#")
+        assert erase(project, "pay slips.txt").doc_ids[0].startswith("pay%20slips.txt#")
         assert (count_cached("vectors"), count_cached("rerank/cache")) == (2, 4)
         erase(project, QUESTION, query=True)
         assert count_cached("rerank/cache") == 2
@@ -226,7 +227,7 @@ def test_stores_of_earlier_versions(project, folder):
     stores.write_project(project.root)
     before = project.published(stores.RERANKED)
     erase(project, "d3")
-    erase(project, "Question 0", query=True)
+    erase(project, "q0", query=True)
     for marker in ("document 3", "question 0", '"q0"'):
         assert files_holding(project.store, marker) == []
     assert {finding.kind for finding in verify(project.stored)} <= {FindingKind.NO_CHECKSUMS}

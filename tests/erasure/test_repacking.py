@@ -40,6 +40,7 @@ def test_the_packs_hold_exactly_the_texts_of_the_kept_nights_and_open_readers_fo
     for day in range(7):
         corpus = {f"d{number}": chance.choice(texts) for number in chance.sample(range(9), 6)}
         kept = [*kept[-1:], (corpus, publish(project, day, corpus))]
+        vacuum(project.stored, TWO_NIGHTS)  # This takes the night out of the table, and the next one deletes it.
         planned = vacuum(project.stored, TWO_NIGHTS, dry_run=True).files
         removed = vacuum(project.stored, TWO_NIGHTS).files
         assert {name for name in planned if name.endswith(".pack")} == {name for name in removed if ".pack" in name}
@@ -54,6 +55,7 @@ def test_the_packs_hold_exactly_the_texts_of_the_kept_nights_and_open_readers_fo
 def test_the_lock_keeps_a_vacuum_away_and_a_killed_holder_is_given_up(project, monkeypatch):
     for day, text in enumerate(["old secret", "new", "new"]):
         publish(project, day, {"d1": "stays", "d2": text})
+    vacuum(project.stored, TWO_NIGHTS)
     with holding_rewrite_lock(project.stored, 0):
         vacuum(project.stored, TWO_NIGHTS)
         with pytest.raises(TransientError), holding_rewrite_lock(project.stored, 0):

@@ -27,7 +27,7 @@ def deliver(project, night):
     """Write a night's dumps, each with a bad row, its corpus, in which d2 is edited each night, and the questions."""
     for model, run in runs_of(night).items():
         rows = [{"query_id": query, "doc_id": doc, "rank": rank} for query in run for doc, rank in run[query].items()]
-        rows.append({"query_id": OWN_ID, "doc_id": "d2", "rank": "none", "text": DOCUMENT_MARKER})
+        rows.append({"query_id": OWN_ID, "doc_id": "d2", "rank": DOCUMENT_MARKER})
         project.put(model, {"hits.jsonl": formats.jsonl(rows)}, night)
     corpus = {f"d{number}": f"Text of d{number}" for number in range(6)} | {"d2": f"{DOCUMENT_MARKER} on {night}"}
     questions = {f"q{number}": f"What is {number}?" for number in range(4)} | {"q2": QUESTION, OWN_ID: OWN_ID}

@@ -1,7 +1,7 @@
 """The Delta log, whose statistics name the lowest and the highest query id of every file that the table has had.
 
-Old commits and checkpoints are edited in place. Only the statistics of files that have left the table are removed,
-along with quotations in another writer's commit, so every version still has the same files.
+Old commits and checkpoints are edited in place. They lose only statistics, and any condition on `query_id` in another
+writer's commit, so every version still has the same files.
 """
 
 import json
@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from nightfuse.internal.erasure.redaction import Redactor
+from nightfuse.internal.erasure.erasure_list import PLACEHOLDER
 from nightfuse.internal.erasure.sweep import Change, Sweep
 from nightfuse.internal.store.table import Snapshot
 
@@ -28,10 +28,9 @@ def erase_log_statistics(sweep: Sweep) -> Iterator[Change]:
     # The listing comes first, so that a file which a later commit adds is not taken for one that has left.
     names = store.list_files(store.delta_log())
     paths_in_table = {path for paths in Snapshot(store).files_by_night.values() for path in paths}
-    redactor = sweep.build_redactor()
 
     def clean(actions: list[dict]) -> list[dict]:
-        return [_clean_action(action, paths_in_table, redactor) for action in actions]
+        return [_clean_action(action, paths_in_table, sweep) for action in actions]
 
     for name in names:
         if name.endswith(".json"):
@@ -50,18 +49,27 @@ def erase_log_statistics(sweep: Sweep) -> Iterator[Change]:
                 yield Change([name], partial(store.write, name, output.getvalue()))
 
 
-def _clean_action(action: dict[str, Any], paths_in_table: set[str], redactor: Redactor) -> dict[str, Any]:
+def _clean_action(action: dict[str, Any], paths_in_table: set[str], sweep: Sweep) -> dict[str, Any]:
     cleaned = dict(action)
     if action.get("commitInfo"):
-        cleaned["commitInfo"] = redactor.redact_json(action["commitInfo"])
+        cleaned["commitInfo"] = _clean_commit_info(action["commitInfo"])
     for kind in ("add", "remove"):
         file = action.get(kind)
-        if file and file["path"] not in paths_in_table and _may_name_erased_query(file, redactor):
+        if file and _may_name_erased_query(file, is_in_table=file["path"] in paths_in_table, sweep=sweep):
             cleaned[kind] = {key: value for key, value in file.items() if key not in ("stats", "stats_parsed")}
     return cleaned
 
 
-def _may_name_erased_query(file: dict[str, Any], redactor: Redactor) -> bool:
+def _clean_commit_info(info: dict[str, Any]) -> dict[str, Any]:
+    """Remove the conditions that quote a query id. Each engine has its own way of quoting, so none is looked into."""
+    parameters = info.get("operationParameters") or {}
+    quoting = [name for name, value in parameters.items() if "query_id" in str(value) and "predicate" in name.lower()]
+    return info | {"operationParameters": parameters | dict.fromkeys(quoting, PLACEHOLDER)} if quoting else info
+
+
+def _may_name_erased_query(file: dict[str, Any], is_in_table: bool, sweep: Sweep) -> bool:
     statistics = file.get("stats_parsed") or json.loads(file.get("stats") or "{}")
     bounds = [(statistics.get(bound) or {}).get("query_id") or "" for bound in ("minValues", "maxValues")]
-    return any(bound in redactor.queries or len(bound.encode()) >= _SHORTEST_CUT_ID for bound in bounds)
+    if is_in_table:  # Its statistics are in use, so a mere suspicion is not enough.
+        return any(bound in sweep.queries for bound in bounds)
+    return any(bound in sweep.queries_of_any_night or len(bound.encode()) >= _SHORTEST_CUT_ID for bound in bounds)

@@ -11,7 +11,7 @@ from nightfuse.errors import DamagedError
 from nightfuse.internal import files
 from nightfuse.internal.erasure.erasure_list import PLACEHOLDER
 from nightfuse.internal.erasure.queries import replace_list_files
-from nightfuse.internal.erasure.redaction import Redactor
+from nightfuse.internal.erasure.redaction import Redactor, redact_all_quotations
 from nightfuse.internal.erasure.sweep import Change, Sweep
 from nightfuse.internal.format_1 import decoding
 from nightfuse.internal.store.folder import BACKUP_SUFFIX, RecordFile
@@ -56,7 +56,7 @@ def erase_bad_rows_of_night(sweep: Sweep, night: date) -> Iterator[Change]:
         old_name = str(lists_record.bad_rows)
         with store.open(lists_record.file(old_name), whole=True) as opened:
             rows = [json.loads(line) for line in opened.read().splitlines()]
-        rows = [sweep.build_redactor(night).redact_json(row) | {"text": PLACEHOLDER} for row in rows]
+        rows = [row | {"problem": redact_all_quotations(row["problem"]), "text": PLACEHOLDER} for row in rows]
         content = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
         file = store.write(old_name.removesuffix(".jsonl") + "_erased.jsonl", content)
         checksums = {name: checksum for name, checksum in lists_record.checksums.items() if name != old_name}

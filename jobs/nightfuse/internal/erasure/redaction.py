@@ -27,6 +27,11 @@ _SHORTEST_CUT_QUOTATION = 80
 _HTML_TEXT = re.compile(r"(<[^<>]*>)([^<>]+)")
 
 
+def redact_all_quotations(message: str) -> str:
+    """Return a message without anything that it quotes."""
+    return _QUOTATION.sub(repr(PLACEHOLDER), message)
+
+
 @dataclass(frozen=True)
 class Redactor:
     """Replaces quotations of erased queries, and of the rows of dumps that have an erased query or document.

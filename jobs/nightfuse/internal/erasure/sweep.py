@@ -52,14 +52,18 @@ class Sweep:
         """The erased questions. `erasures.filter_queries` also knows the ids that they had on a night."""
         return self.erasures.filter_queries()
 
+    @cached_property
+    def queries_of_any_night(self) -> QueryFilter:
+        """The erased questions and all ids that they have had, which on other nights may be those of other queries."""
+        return self.erasures.filter_queries(*self.erasures.query_ids_by_night)
+
     def find_erased_documents(self, release: Draft) -> BlockFilter:
         """Return the erased documents among a release's ids."""
         return self.erasures.filter_documents(release.fusion.document)
 
     def build_redactor(self, night: date | None = None) -> Redactor:
         """Return the redactor for the records of one night, or by default for files that may quote any night."""
-        nights = [night] if night else list(self.erasures.query_ids_by_night)
-        return Redactor(self.erasures.filter_queries(*nights), self.documents)
+        return Redactor(self.erasures.filter_queries(night) if night else self.queries_of_any_night, self.documents)
 
     def load_records(self) -> list[ReleaseRecord]:
         """Return every manifest and draft as it is now, which is after the changes to the earlier places."""

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from nightfuse.errors import DamagedError, NightfuseError
+from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.texts import CorpusFiles
 from nightfuse.internal.store.manifest import Draft
 from nightfuse.internal.store.store import Store
@@ -39,10 +39,7 @@ class ReleaseTexts:
     def questions(self) -> QuestionIndex | None:
         """The release's questions, or None if it has none."""
         if self._release.questions:
-            try:
-                return QuestionIndex.load(self._store, self._release.questions.file)
-            except DamagedError:
-                return QuestionIndex.load(self._store, (self._reload().questions or self._release.questions).file)
+            return QuestionIndex.load(self._store, self._release.questions.file)
         files = self._release.texts.settings.queries
         return QuestionIndex.from_mapping(text_files.read_texts_by_id(files)) if files else None
 
@@ -50,7 +47,7 @@ class ReleaseTexts:
     def passages(self) -> StoredTextReader | CorpusFile:
         """The texts by document or chunk id. Without a corpus, asking for them raises a NightfuseError."""
         if self._release.corpus and not self._corpus:
-            return StoredTextReader(self._store, self._release.corpus, lambda: self._reload().corpus)
+            return StoredTextReader(self._store, self._release.corpus)
         files = CorpusFiles.at(self._corpus) if self._corpus else self._release.texts.settings.corpus
         if files:
             return CorpusFile(files)
@@ -67,7 +64,3 @@ class ReleaseTexts:
         questions = pa.array(map(question_by_id.get, rows["query_id"].to_pylist()), pa.string())
         texts = pa.array(map(text_by_id.get, passage_ids), pa.string())
         return rows.append_column("question", questions).append_column("text", texts)
-
-    def _reload(self) -> Draft:
-        """Return the manifest as it is now. An erasure or a vacuum may have pointed it at other files."""
-        return self._store.manifest_file(self._release.night, self._release.name).find_intact() or self._release

@@ -12,11 +12,13 @@ import logging
 import os
 import time
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from threading import Lock, Thread
+from typing import TypeVar
 
-from nightfuse.errors import NightfuseError, TransientError
+from nightfuse.errors import DamagedError, NightfuseError, TransientError
 from nightfuse.internal import files
 from nightfuse.internal.config.loading import parse_night
 from nightfuse.internal.release import catalog
@@ -32,6 +34,7 @@ from nightfuse.internal.takedowns.block_list import BlockList
 from nightfuse.internal.takedowns.watcher import BlockWatcher
 
 log = logging.getLogger("nightfuse.reader")
+T = TypeVar("T")
 
 # The manual promises that a following reader checks the store twice a second.
 _POLL_SECONDS = 0.5
@@ -102,6 +105,22 @@ class ReleaseTracker:
         if release is None:
             raise TransientError(self.last_error or "The night has been withdrawn.")
         return release.with_block_list(self._block_watcher.current())
+
+    def look_up(self, read: Callable[[ServedRelease], T]) -> T:
+        """Read from the release. If an erasure has given it other files since it was opened, read from those."""
+        release = self.get_release()
+        try:
+            return read(release)
+        except DamagedError:
+            state = release.state
+            manifest = self._store.manifest_file(state.manifest.night, state.manifest.name).find_intact()
+            if manifest is None or manifest == state.manifest or state.table_version is not None:
+                raise
+        with self._refresh_lock:
+            if self._release and self._release.state.has_same_rows_as(state):
+                state = state.model_copy(update={"manifest": manifest})
+                self._release = self._open_release(state, FileRankings(self._store, manifest))
+        return read(self.get_release())
 
     def refresh(self) -> bool:
         """Move to the rows that the table holds now, and return whether the answers may have changed.

@@ -13,7 +13,7 @@ only new texts are written. A reader can fetch and check one text without readin
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from typing import NamedTuple
@@ -138,17 +138,9 @@ class StoredTextReader:
     """Looks up a release's stored texts by id.
 
     A shard's index is read the first time that it is needed. After that, a lookup reads only the text's own bytes.
-
-    Args:
-        store: The store that holds the texts.
-        corpus: The release's record of them.
-        reload: Returns that record as it is now. It is called if a file is gone, as after the texts were repacked.
     """
 
-    def __init__(
-        self, store: Store, corpus: StoredCorpus, reload: Callable[[], StoredCorpus | None] = lambda: None
-    ) -> None:
-        self._reload = reload
+    def __init__(self, store: Store, corpus: StoredCorpus) -> None:
         self._store = store
         self._shards = corpus.shards
         self._load_index = cache(partial(_ShardIndex, store))
@@ -159,9 +151,6 @@ class StoredTextReader:
         Raises:
             DamagedError: An index or a text is damaged.
         """
-        return self._follow_repacking(partial(self._read_texts, list(ids)))
-
-    def _read_texts(self, ids: list[str]) -> dict[str, str]:
         entries_by_pack = defaultdict[str, list[tuple[str, tuple[int, int], int]]](list)
         for text_id in ids:
             shard, index, row = self._locate(text_id)
@@ -194,23 +183,8 @@ class StoredTextReader:
 
     def iter_batches(self) -> Iterator[dict[str, str]]:
         """Yield all the texts by id, one shard at a time."""
-        for number in range(len(self._shards)):
-            yield self._follow_repacking(partial(self._read_shard, number))
-
-    def _read_shard(self, number: int) -> dict[str, str]:
-        return {text_id: text.decode() for text_id, text in read_shard(self._store, self._shards[number]).items()}
-
-    def _follow_repacking(self, read: Callable[[], dict[str, str]]) -> dict[str, str]:
-        """Read texts, and if their files have been replaced, read them again from the new ones."""
-        shards = self._shards
-        try:
-            return read()
-        except DamagedError:
-            corpus = self._reload()
-            if corpus is None or corpus.shards == shards:
-                raise
-        self._shards = corpus.shards
-        return read()
+        for shard in self._shards:
+            yield {text_id: text.decode() for text_id, text in read_shard(self._store, shard).items()}
 
     def _locate(self, text_id: str) -> tuple[TextShard, "_ShardIndex", int | None]:
         """Return an id's shard, that shard's index, and the id's row in it, which is None if the id has no text."""
