@@ -9,7 +9,7 @@ it in this table, and import-linter checks that.
 | `doctor` | Tries out a project's surroundings before its first night. |
 | `operations` | The work behind `Project`'s methods and the other commands. |
 | `rag`, `server` | The commands `retrieve` and `ask`, and the HTTP service. |
-| `erasure` | Removing a text from every file. Only its `erasure_list` is imported from below. |
+| `erasure` | Removing a text from every file. The packages below use its `erasure_list` and `redaction`. |
 | `stages` | One module for each task of the DAG. Start here to follow a night. |
 | `report` | A release's HTML report, and the layout that the pages share with it. |
 | `sinks` | Copies of the live release in other systems. |

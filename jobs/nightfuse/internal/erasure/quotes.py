@@ -1,6 +1,5 @@
 """The places that only quote a text: records, reports, files of bad rows, and files that were left half written."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,15 +8,15 @@ from functools import partial
 
 from nightfuse.errors import DamagedError
 from nightfuse.internal import files
-from nightfuse.internal.erasure.erasure_list import PLACEHOLDER
 from nightfuse.internal.erasure.queries import replace_list_files
-from nightfuse.internal.erasure.redaction import Redactor, redact_all_quotations
+from nightfuse.internal.erasure.redaction import Redactor, redact_bad_rows
 from nightfuse.internal.erasure.sweep import Change, Sweep
 from nightfuse.internal.format_1 import decoding
 from nightfuse.internal.store.folder import BACKUP_SUFFIX, RecordFile
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.records import Record
 from nightfuse.internal.store.runs import Run, rewrite_record, run_record_name
+from nightfuse.internal.store.store import Store
 
 
 def erase_quotes(sweep: Sweep) -> Iterator[Change]:
@@ -40,30 +39,12 @@ def erase_quotes_of_night(sweep: Sweep, night: date) -> Iterator[Change]:
 
 
 def erase_bad_rows(sweep: Sweep) -> Iterator[Change]:
-    """Remove the content of all bad rows, which are too broken to tell whose they are. Their places stay."""
-    for night in sweep.store.nights():
-        yield from erase_bad_rows_of_night(sweep, night)
-
-
-def erase_bad_rows_of_night(sweep: Sweep, night: date) -> Iterator[Change]:
-    """Do what `erase_bad_rows` does, for one night."""
+    """Remove the content of all bad rows."""
     store = sweep.store
-    names = {name for name in store.night_files(night) if name.endswith("/bad_rows.jsonl")}
-    if not names:
-        return
-
-    def rewrite(lists_record: CompactedLists) -> CompactedLists:
-        old_name = str(lists_record.bad_rows)
-        with store.open(lists_record.file(old_name), whole=True) as opened:
-            rows = [json.loads(line) for line in opened.read().splitlines()]
-        rows = [row | {"problem": redact_all_quotations(row["problem"]), "text": PLACEHOLDER} for row in rows]
-        content = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows).encode()
-        file = store.write(old_name.removesuffix(".jsonl") + "_erased.jsonl", content)
-        checksums = {name: checksum for name, checksum in lists_record.checksums.items() if name != old_name}
-        checksums[file.name] = str(file.checksum)
-        return lists_record.model_copy(update={"bad_rows": file.name, "checksums": checksums})
-
-    yield Change(names, partial(replace_list_files, store, night, names, rewrite))
+    for night in store.nights():
+        names = {name for name in store.night_files(night) if name.endswith(".jsonl") and _has_content(store, name)}
+        if names:
+            yield Change(names, partial(replace_list_files, store, night, names, partial(_rewrite_bad_rows, store)))
 
 
 def erase_unfinished_files(sweep: Sweep) -> Iterator[Change]:
@@ -74,6 +55,22 @@ def erase_unfinished_files(sweep: Sweep) -> Iterator[Change]:
         is_unfinished = files.is_temporary(name) or re.search(r"(\.tmp|#\d+)$", name)
         if info.is_file and is_unfinished and info.mtime < sweep.erasures.erased_at:
             yield from sweep.delete([name])
+
+
+def _has_content(store: Store, bad_rows: str) -> bool:
+    content = store.read(bad_rows)
+    with suppress(ValueError, LookupError, TypeError):  # The file is damaged.
+        return redact_bad_rows(content) != content
+    return True
+
+
+def _rewrite_bad_rows(store: Store, lists_record: CompactedLists) -> CompactedLists:
+    old_name = str(lists_record.bad_rows)
+    with store.open(lists_record.file(old_name), whole=True) as opened:
+        file = store.write(old_name.removesuffix(".jsonl") + "_erased.jsonl", redact_bad_rows(opened.read()))
+    checksums = {name: checksum for name, checksum in lists_record.checksums.items() if name != old_name}
+    checksums[file.name] = str(file.checksum)
+    return lists_record.model_copy(update={"bad_rows": file.name, "checksums": checksums})
 
 
 def _redact_report(sweep: Sweep, name: str) -> Iterator[Change]:

@@ -6,6 +6,7 @@ a file's path, if a user had happened to ask for that word.
 
 import ast
 import html
+import json
 import re
 import warnings
 from contextlib import suppress
@@ -27,9 +28,13 @@ _SHORTEST_CUT_QUOTATION = 80
 _HTML_TEXT = re.compile(r"(<[^<>]*>)([^<>]+)")
 
 
-def redact_all_quotations(message: str) -> str:
-    """Return a message without anything that it quotes."""
-    return _QUOTATION.sub(repr(PLACEHOLDER), message)
+def redact_bad_rows(content: bytes) -> bytes:
+    """Return a file of bad rows with only their places and problems. A broken row cannot tell whose it is."""
+    lines = []
+    for row in map(json.loads, content.splitlines()):
+        redacted = row | {"problem": _QUOTATION.sub(repr(PLACEHOLDER), row["problem"]), "text": PLACEHOLDER}
+        lines.append(json.dumps(redacted, ensure_ascii=False) + "\n")
+    return "".join(lines).encode()
 
 
 @dataclass(frozen=True)

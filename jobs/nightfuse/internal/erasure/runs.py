@@ -50,9 +50,8 @@ def catch_up(run: Run, config: Config) -> None:
     with holding_rewrite_lock(store, LOCK_WAIT_SECONDS):
         sweep = Sweep(store, config, load_erasures(store))
         if known.erased_at == sweep.erasures.erased_at:
-            for find_changes in (quotes.erase_bad_rows_of_night, quotes.erase_quotes_of_night):
-                for change in find_changes(sweep, run.night):
-                    change.apply()
+            for change in quotes.erase_quotes_of_night(sweep, run.night):
+                change.apply()
             return
         failures = places.sweep_until_clean(sweep).failures
     if failures:

@@ -29,7 +29,8 @@ from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.engine import usage
 from nightfuse.internal.engine.jobs import compaction_shuffle
 from nightfuse.internal.engine.protocol import Engine, Packet, Tasks
-from nightfuse.internal.erasure.erasure_list import NO_QUERIES, QueryFilter
+from nightfuse.internal.erasure.erasure_list import NO_QUERIES, QueryFilter, load_erasures
+from nightfuse.internal.erasure.redaction import redact_bad_rows
 from nightfuse.internal.lists.content_digest import format_content_digest
 from nightfuse.internal.store import bucket_files
 from nightfuse.internal.store.lists import CompactionResult
@@ -227,6 +228,8 @@ def _finish_dump(
     bad_rows_name = None
     bad_rows_jsonl = serialize_bad_rows(evidence)
     if bad_rows_jsonl:
+        if load_erasures(store).erased_at:
+            bad_rows_jsonl = redact_bad_rows(bad_rows_jsonl)
         bad_rows_file = store.write(f"{dump.folder}/bad_rows.jsonl", bad_rows_jsonl)
         bad_rows_name = bad_rows_file.name
         checksums[bad_rows_name] = str(bad_rows_file.checksum)
