@@ -111,7 +111,7 @@ def rewrite_index(
     old_numbers = index["pack"].to_numpy()
     numbers = old_numbers.copy()
     starts = index["start"].to_numpy().copy()
-    packs = []
+    packs: list[StoredFile] = []
     for old_number in np.unique(old_numbers):
         is_in_pack = old_numbers == old_number
         pack = shard.packs[old_number]
