@@ -17,7 +17,8 @@ from typing import Any
 from nightfuse.internal.erasure.erasure_list import PLACEHOLDER, QueryFilter
 from nightfuse.internal.takedowns.block_filter import BlockFilter
 
-_QUERY_FIELDS = {"query_id", "example_without_question", "example_without_hits", "first_query", "last_query"}
+# The fields whose names start like this can hold a query's id.
+_QUERY_FIELDS = ("query_id", "first_query", "last_query", "example")
 # Messages quote with `repr`. A quote that follows a letter is an apostrophe.
 _QUOTATION = re.compile(r"""(?<!\w)(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")""")
 _CELL_BORDER = re.compile(r"""^|$|[,;\s"']""")
@@ -59,7 +60,7 @@ class Redactor:
             return [self.redact_json(inner, key) for inner in value]
         if not isinstance(value, str):
             return value
-        if key in _QUERY_FIELDS:
+        if key.startswith(_QUERY_FIELDS):
             return PLACEHOLDER if value in self.queries else value
         return self.redact_message(value)
 
