@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import Table, comparisons, memory, nightly_run, pages, serving
+from benchmarks import Table, comparisons, incremental, memory, nightly_run, pages, serving
 from benchmarks.night import Shape
 
 SUITES: dict[str, Callable[[Path, Shape], Table]] = {
@@ -14,6 +14,7 @@ SUITES: dict[str, Callable[[Path, Shape], Table]] = {
     "large": comparisons.compare_large_night,
     "ranx": comparisons.compare_with_ranx,
     "audit": nightly_run.time_audit,
+    "incremental": incremental.time_incremental_night,
     "dag": nightly_run.time_dag,
     "shapes": nightly_run.time_input_shapes,
     "memory": memory.check_memory_plans,

@@ -5,7 +5,8 @@ If a check fails, the release is held and the last good one stays live. The audi
 1. Before the fusion, `evidence` gathers what the checks need. `sampling` reads a sample of tonight's lists, `baseline`
    finds the releases that show what is usual, and `comparison` puts tonight's lists beside earlier ones.
    `model_checks` then runs the *model checks*, which each look at one model, and leaves out any optional model that
-   fails. They use the figures that `profiles` measures on the sample.
+   fails. They use the figures that `profiles` measures on the sample. `fresh_lists` has some of them repeated on
+   the lists that an incremental dump has delivered.
 2. After the fusion, `shared_faults` looks for faults that all models share. It needs the texts that the fusion has just
    stored, by which `document_identity` recognizes documents whose ids have changed.
    `repeated_texts` counts the texts that are mere placeholders.

@@ -1,12 +1,13 @@
 """Gather what the audit reads from the store: tonight's samples, the baseline, and the earlier lists to compare."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nightfuse.internal.audit import sampling
+from nightfuse.internal.audit import fresh_lists, sampling
 from nightfuse.internal.audit.baseline import Baseline, find_baseline
 from nightfuse.internal.audit.checks import stability
 from nightfuse.internal.audit.comparison import Comparison, compare_with_release
@@ -28,12 +29,14 @@ class Evidence:
         baseline: The releases that show what is usual.
         comparisons: The sampled lists beside those of the previous night. If the baseline has older nights, a second
             comparison is with the oldest, which shows a change that has grown slowly.
+        fresh: For some models with incremental dumps, the evidence on queries that all of them have searched again.
     """
 
     samples: dict[str, pa.RecordBatch]
     sampling_step: int
     baseline: Baseline
     comparisons: list[Comparison]
+    fresh: dict[tuple[str, ...], "Evidence"] = field(default_factory=dict)
 
     def only_for(self, models: Collection[str]) -> "Evidence":
         """Return the evidence as it would be if the night had only these models."""
@@ -43,7 +46,9 @@ class Evidence:
         for comparison in self.comparisons:
             pairs = {name: model_pairs for name, model_pairs in comparison.pairs.items() if name in models}
             comparisons.append(replace(comparison, pairs=pairs))
-        return replace(self, samples={name: self.samples[name] for name in models}, comparisons=comparisons)
+        fresh = {names: evidence.only_for(models) for names, evidence in self.fresh.items()}
+        samples = {name: self.samples[name] for name in models}
+        return replace(self, samples=samples, comparisons=comparisons, fresh=fresh)
 
     def match_questions(self, questions: QuestionIndex) -> QuestionMatch:
         """Count how many of the sampled queries are among the night's questions."""
@@ -90,7 +95,31 @@ def gather_evidence(
     oldest = next((release for release in reversed(baseline.releases) if not release.is_forced), None)
     if comparisons and oldest and oldest.night < comparisons[0].release.night:
         comparisons.append(compare_with_release(run.store, samples, questions, oldest, run.fusion, is_distant=True))
-    return Evidence(samples, step, baseline, comparisons)
+    fresh = {} if baseline.with_same_lists else _gather_fresh_evidence(run, input_lists, questions, baseline)
+    return Evidence(samples, step, baseline, comparisons, fresh)
+
+
+def _gather_fresh_evidence(
+    run: Run, input_lists: Mapping[str, CompactedLists], questions: QuestionIndex | None, baseline: Baseline
+) -> dict[tuple[str, ...], Evidence]:
+    """Read every model's lists for the queries that a model has searched again. Models often share those queries."""
+    names_by_queries = defaultdict[tuple[str, ...], list[str]](list)
+    for name, lists_record in input_lists.items():
+        query_ids = fresh_lists.choose_fresh_queries(run.store, lists_record, run.night)
+        if query_ids:
+            names_by_queries[tuple(query_ids)].append(name)
+
+    fresh = {}
+    for sampled_ids, names in names_by_queries.items():
+        samples = {
+            name: sampling.look_up_lists(run.store, lists_record, sampled_ids, run.fusion)
+            for name, lists_record in input_lists.items()
+        }
+        # The lists were carried over from the newest earlier night, even if that one was forced.
+        earlier = [release for release in baseline.predecessors if release.night < run.night]
+        comparisons = [compare_with_release(run.store, samples, questions, base, run.fusion) for base in earlier[:1]]
+        fresh[tuple(names)] = Evidence(samples, 1, baseline, comparisons)
+    return fresh
 
 
 def _subtract(ids: pa.Array, other_ids: pa.Array) -> pa.Array:

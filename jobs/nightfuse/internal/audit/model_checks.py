@@ -5,11 +5,11 @@ fails is left out instead, and the release is marked as degraded. Several checks
 one broken model can make a good one fail too. This module therefore also works out which of them to blame.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
 
-from nightfuse.internal.audit import profiles
+from nightfuse.internal.audit import fresh_lists, profiles
 from nightfuse.internal.audit.check_input import ExampleQueries, ModelCheckInput
 from nightfuse.internal.audit.checks import MODEL_CHECKS
 from nightfuse.internal.audit.evidence import Evidence
@@ -71,6 +71,21 @@ def run_model_checks(run: Run, input_lists: Mapping[str, CompactedLists], eviden
 
 def _check_models(run: Run, input_lists: Mapping[str, CompactedLists], evidence: Evidence) -> ModelCheckOutcome:
     """Run every model check on these models, comparing them only with each other, and leave none out."""
+    whole = _run_checks(MODEL_CHECKS, run, input_lists, evidence)
+    results = list(whole.checks)
+    for names, fresh_evidence in evidence.fresh.items():
+        sampled_lists = fresh_lists.describe_samples(input_lists, fresh_evidence.samples)
+        fresh = _run_checks(fresh_lists.CHECKS, run, sampled_lists, fresh_evidence)
+        results += [fresh_lists.label_result(result) for result in fresh.checks if result.model in names]
+    return replace(whole, checks=results)
+
+
+def _run_checks(
+    checks: Sequence[Callable[[ModelCheckInput], Iterator[CheckResult]]],
+    run: Run,
+    input_lists: Mapping[str, CompactedLists],
+    evidence: Evidence,
+) -> ModelCheckOutcome:
     measured = profiles.build_profiles(input_lists, evidence.samples, run.fusion.method_info.needs_scores)
     profile_by_model = {name: profile for name, (profile, _) in measured.items()}
     samples = {name: evidence.samples[name] for name, record in input_lists.items() if record.summary.rows_kept}
@@ -88,7 +103,7 @@ def _check_models(run: Run, input_lists: Mapping[str, CompactedLists], evidence:
             baseline=evidence.baseline,
             comparisons=evidence.comparisons,
         )
-        for check in MODEL_CHECKS:
+        for check in checks:
             results.extend(check(model))
 
     blameless = _find_blameless_models(results, evidence)

@@ -126,7 +126,9 @@ def _with_absolute_paths(config: Config, folder: Path) -> Config:
     models = {}
     for name, model in config.models.items():
         path = absolute_location(model.path, folder)
-        models[name] = model.model_copy(update={"path": path, "encoder": _with_model_folder(model.encoder, folder)})
+        full_marker = absolute_location(model.full_marker, folder) if model.full_marker else None
+        encoder = _with_model_folder(model.encoder, folder)
+        models[name] = model.model_copy(update={"path": path, "full_marker": full_marker, "encoder": encoder})
     evaluation = config.evaluation
     if evaluation:
         evaluation = evaluation.model_copy(update={"qrels": absolute_location(evaluation.qrels, folder)})

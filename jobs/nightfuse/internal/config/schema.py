@@ -47,6 +47,12 @@ def _validate_table_name(name: str) -> str:
     return name
 
 
+def _differs_by_night(template: str) -> bool:
+    # These nights differ only in the day or only in the month, which catches a slip such as %M for %m.
+    nights = (date(2001, 2, 3), date(2001, 2, 4), date(2001, 3, 3))
+    return len({fill_in_night(template, night) for night in nights}) == len(nights)
+
+
 class Model(ReadOptions, Weighting):
     """One model: where its dumps are, how they are read, and how much it counts."""
 
@@ -59,6 +65,12 @@ class Model(ReadOptions, Weighting):
     marker: str | None = "_SUCCESS"
     """The file that the producer writes last, to show that a folder is complete. With `null`, a dump is complete once
     its files have not changed for `schedule.quiet_seconds`."""
+    incremental: bool = False
+    """Whether a dump holds only the queries that were searched again. All others keep the model's list from the night
+    before."""
+    full_marker: Location | None = None
+    """The file that marks a night's dump as a full one although the model is `incremental`. It must contain `{night}`.
+    The default is `_FULL` in the dump's folder, so set this if a dump has no folder of its own."""
     first_night: date | None = None
     """The model's first night. Earlier nights are fused without it."""
     last_night: date | None = None
@@ -75,11 +87,10 @@ class Model(ReadOptions, Weighting):
 
     @model_validator(mode="after")
     def _require_a_dump_for_each_night(self) -> Self:
-        # These nights differ only in the day or only in the month, which catches a slip such as %M for %m.
-        nights = (date(2001, 2, 3), date(2001, 2, 4), date(2001, 3, 3))
-        template = " ".join([self.path, *self.where.values()])
-        if len({fill_in_night(template, night) for night in nights}) < len(nights):
+        if not _differs_by_night(" ".join([self.path, *self.where.values()])):
             raise ValueError("a path must contain {night}, or a form with month and day such as {night:%Y%m%d}")
+        if self.full_marker and not (self.incremental and _differs_by_night(self.full_marker)):
+            raise ValueError("`full_marker` needs `incremental: true`, and must contain {night}")
         return self
 
     @model_validator(mode="after")
@@ -106,6 +117,12 @@ class Model(ReadOptions, Weighting):
     def path_for(self, night: date) -> str:
         """Return the location of the model's dump for a night."""
         return fill_in_night(self.path, night)
+
+    def full_marker_for(self, night: date) -> str | None:
+        """Return the location of the file that would mark a night's dump as full, or None if it can have none."""
+        if self.full_marker:
+            return fill_in_night(self.full_marker, night)
+        return f"{self.path_for(night)}/_FULL" if _differs_by_night(self.path) else None
 
     def read_options_for(self, night: date) -> ReadOptions:
         """Return the model's read options, with the night filled into `where`."""
@@ -162,6 +179,13 @@ class Schedule(Settings):
     def night_at(self, moment: datetime) -> date:
         """Return the night that a run which starts at this moment is for."""
         return self.local_date(moment) + timedelta(days=self.night_offset)
+
+    def night_before(self, night: date) -> date:
+        """Return the last earlier night that `cron` starts a run for. Without `cron`, every night is due."""
+        if not self.cron or self.assets:
+            return night - timedelta(days=1)
+        start_of_day = datetime.combine(night - timedelta(days=self.night_offset), datetime.min.time())
+        return croniter(self.cron, start_of_day).get_prev(datetime).date() + timedelta(days=self.night_offset)
 
 
 class Alerts(Settings):
@@ -348,6 +372,7 @@ class Config(Settings):
     def locations(self) -> list[str]:
         """The locations of the store, the dumps, the texts and the judgements."""
         dumps = [model.path for model in self.models.values()]
+        dumps += [model.full_marker for model in self.models.values() if model.full_marker]
         texts = [files.path for files in self.texts.configured]
         qrels = [self.evaluation.qrels] if self.evaluation else []
         return [self.store, *dumps, *texts, *qrels]

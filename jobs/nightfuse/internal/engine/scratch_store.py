@@ -5,7 +5,7 @@ in `jobs.compaction`, checks every row and rewrites the hits as one file for eac
 with the local engine, so they pass the same checks and do not have to fit in memory.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from tempfile import TemporaryDirectory
@@ -73,13 +73,16 @@ class ScratchDumps:
 
 @contextmanager
 def compact_to_scratch(
-    dumps: Mapping[str, tuple[str, ReadOptions]], progress: ProgressCallback = ignore_progress
+    dumps: Mapping[str, tuple[str, ReadOptions]],
+    progress: ProgressCallback = ignore_progress,
+    may_have_no_files: Collection[str] = (),
 ) -> Iterator[ScratchDumps]:
     """Compact dumps into a temporary store, which is deleted at the end of the `with` statement.
 
     Args:
         dumps: The path and the read options of each dump, by name.
         progress: Is called with the numbers of finished tasks and of all tasks.
+        may_have_no_files: The dumps that count as empty, and not as missing, if they have no files.
 
     Yields:
         The compacted dumps. An invalid dump is reported in their `errors`, and does not stop the others.
@@ -93,7 +96,7 @@ def compact_to_scratch(
         decoded_bytes = 0
         for number, (name, (path, read_options)) in enumerate(dumps.items()):
             try:
-                listing = _list_complete_dump(path, read_options)
+                listing = _list_complete_dump(path, read_options, needs_files=name not in may_have_no_files)
                 scratch.listings[name] = listing
                 decoded_bytes += _estimate_decoded_bytes(listing.files, read_options)
                 readable_dumps[name] = compaction.DumpToCompact(listing.files, read_options, folder=str(number))
@@ -116,12 +119,12 @@ def compact_to_scratch(
         yield scratch
 
 
-def _list_complete_dump(path: str, read_options: ReadOptions) -> DumpListing:
+def _list_complete_dump(path: str, read_options: ReadOptions, needs_files: bool) -> DumpListing:
     """List a dump's files, or raise a `DumpError` if the dump is missing or unfinished."""
     listing = list_dump(path, read_options.where)
     if listing.unfinished_files:
         raise DumpError(f"{path} is still being written: it holds {listing.unfinished_files[0]}.")
-    if not listing.files:
+    if needs_files and not listing.files:
         raise DumpError(f"There is no dump at {path}.")
     return listing
 

@@ -18,13 +18,19 @@ from nightfuse.internal.config.ranking import ReadOptions
 from nightfuse.internal.config.texts import TextFiles
 from nightfuse.internal.dumps.discovery.listing import DumpFile, list_dump
 from nightfuse.internal.engine.jobs import compaction
+from nightfuse.internal.engine.protocol import Engine
+from nightfuse.internal.erasure.erasure_list import load_erasures
 from nightfuse.internal.format_1 import upgrading
 from nightfuse.internal.release import identity, texts
 from nightfuse.internal.release.rebuild import create_local_engine, fuse_again
 from nightfuse.internal.release.texts import StoredT, TextSource, TextSources
+from nightfuse.internal.sources.full_dump import FullDump
+from nightfuse.internal.sources.incremental import Base, IncrementalDump
+from nightfuse.internal.sources.night_texts import TextVersion
+from nightfuse.internal.sources.protocol import ListSource
 from nightfuse.internal.store import table_files
-from nightfuse.internal.store.lists import CompactedLists
-from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.lists import CompactedLists, CompactionResult
+from nightfuse.internal.store.manifest import Manifest, StoredCorpus
 from nightfuse.internal.store.records import StoredFile
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
@@ -108,12 +114,14 @@ def rebuild_lists(
                 return upgrading.upgrade_lists(store, candidate)
 
     dump_files = _find_dump_files(store, lists_record)
-    if dump_files:
+    if dump_files or lists_record.carried:  # An incremental dump may have no files at all.
         read_options = lists_record.read_options.to_settings(ReadOptions)
         dump = compaction.DumpToCompact(dump_files, read_options, store.lists_folder(night, model, lists_record.id))
         engine = create_local_engine(lists_record.decoded_bytes, f"compact {night}")
         erased = texts.find_erased_queries(store, night, questions)
         result = compaction.compact_dumps(engine, store, {model: dump}, len(lists_record.buckets), erased).dumps[model]
+        if not isinstance(result, DumpError):
+            result = _apply_source(store, night, model, lists_record, result, engine)
         if not isinstance(result, DumpError) and lists_record.content_digest in (None, result.content_digest):
             rebuilt = lists_record.model_copy(update=dict(result))
             store.lists_file(night, model, lists_record.id).save(rebuilt)
@@ -122,6 +130,66 @@ def rebuild_lists(
         f"The lists of {model} cannot be made again, since its dump at {lists_record.inputs.path} is gone or "
         "has changed."
     )
+
+
+def _apply_source(
+    store: Store, night: date, model: str, lists_record: CompactedLists, dump: CompactionResult, engine: Engine
+) -> CompactionResult:
+    """Add to a dump's lists what the original ones had besides: the carried lists and the known documents.
+
+    Raises:
+        NightfuseError: The lists of the night before or the texts that this takes are gone.
+    """
+    carried = lists_record.carried
+    if not (carried or lists_record.documents):
+        return dump
+    release = _find_release_with_lists(store, night, model, lists_record.content_digest)
+    corpus = _find_corpus_version(store, release, lists_record)
+    source: ListSource = FullDump(corpus=corpus)
+    if carried:
+        base_release = _find_release_with_lists(store, carried.base_night, model, carried.base_digest)
+        base = Base.from_release(store, base_release, model)
+        assert base
+        base_lists = rebuild_lists(store, base.night, model, base.lists, questions=base_release.texts.settings.queries)
+        base = base.model_copy(update={"lists": base_lists})
+        questions = None
+        if release.questions and carried.questions_digest:
+            questions = TextVersion(content_digest=release.questions.content_digest, stored=release.questions.file)
+        source = IncrementalDump(night=night, base=base, questions=questions, corpus=corpus)
+    folder = store.lists_folder(night, model, lists_record.id)
+    lists = source.build_lists(engine, store, folder, dump, release.texts.settings)
+    # A digest goes on covering the lists of erased queries. Those cannot be hashed again, so the inputs have to do.
+    has_same_inputs = lists.dump_digest == lists_record.dump_digest and bool(corpus) == bool(lists_record.documents)
+    if carried and has_same_inputs and load_erasures(store).filter_queries(night):
+        return lists.model_copy(update={"content_digest": lists_record.content_digest})
+    return lists
+
+
+def _find_release_with_lists(store: Store, night: date, model: str, content_digest: str | None) -> Manifest:
+    """Return the newest of a night's releases in which a model's lists have this content."""
+    releases = filter(None, (file.find_intact() for file in store.manifest_files(night).values()))
+    for release in sorted(releases, key=lambda release: release.created_at, reverse=True):
+        lists_record = release.find_lists(model)
+        if lists_record and lists_record.content_digest == content_digest:
+            return release
+    raise NightfuseError(
+        f"The lists of {model} cannot be made again, since they need a release of {night} that is gone."
+    )
+
+
+def _find_corpus_version(store: Store, release: Manifest, lists_record: CompactedLists) -> TextVersion | None:
+    """Return where to find the documents of a release's corpus, or None if they are no longer known."""
+    settings = release.texts.settings.corpus
+    if not (lists_record.documents and release.corpus and settings):
+        return None
+    documents = lists_record.file(lists_record.documents)
+    with suppress(DamagedError):
+        store.require_intact([documents])
+        return TextVersion(content_digest=release.corpus.content_digest, stored=documents)
+    source = TextSource[StoredCorpus](settings, texts.list_files_if_present(settings.path), inherited=None)
+    if source.content_digest != release.corpus.content_digest:
+        return None
+    return TextVersion(content_digest=source.content_digest)
 
 
 def _find_dump_files(store: Store, lists_record: CompactedLists) -> list[DumpFile]:

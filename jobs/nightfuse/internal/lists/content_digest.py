@@ -44,6 +44,12 @@ def format_content_digest(total: int, score_direction: str | None) -> str:
     return f"{total % (1 << 64):016x}"
 
 
+def parse_content_digest(content_digest: str, score_direction: str | None) -> int:
+    """Return the `total` for which `format_content_digest` gives this digest."""
+    total = int(content_digest, 16)
+    return total - 1 if score_direction == "distance" else total
+
+
 @compiled_loop
 def _sum_hashes(
     list_count: int,

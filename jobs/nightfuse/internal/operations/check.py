@@ -7,7 +7,7 @@ project's store.
 
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -75,6 +75,7 @@ def check_dumps(
     dumps: Mapping[str, tuple[str, ReadOptions]],
     on_progress: Callable[[int, int], None],
     allow_empty: bool = False,
+    incremental: Collection[str] = (),
     require_shared_hits: bool = True,
     texts: Sequence[TextFiles] = (),
 ) -> CheckResult:
@@ -84,19 +85,22 @@ def check_dumps(
         dumps: Each model's path and read options.
         on_progress: Is called with the number of steps done and the total number of steps.
         allow_empty: Whether a dump without hits is acceptable.
+        incremental: The dumps that hold only some queries, and so may be empty or share no hit with the others.
         require_shared_hits: Whether it is a problem if a dump has no hit in common with any other.
         texts: The questions and the corpus to compare with the dumps.
 
     Returns:
         The reports and the problems. An invalid dump raises no error, so that one check shows all problems.
     """
-    with compact_to_scratch(dumps, on_progress) as scratch:
+    with compact_to_scratch(dumps, on_progress, may_have_no_files=incremental) as scratch:
         counts = _count_queries_and_shared_hits(scratch)
         reports = {name: _build_report(scratch, name, dumps[name][1], counts) for name in scratch.lists}
         text_reports: dict[str, TextReport] = {source.kind: check_texts(source, scratch) for source in texts}
 
     problems = dict(scratch.errors)
     for name, report in reports.items():
+        if name in incremental:
+            continue
         if not report.summary.rows_kept:
             if not allow_empty:
                 problems[name] = DumpError("It holds no hits.")
@@ -116,11 +120,14 @@ def check_night(config: Config, night: date | None, on_progress: Callable[[int, 
     run = resolve_night.plan(config, resolve_night.RunRequest(night=night))
     dumps = {name: (model.path_for(run.night), model.read_options_for(run.night)) for name, model in run.models.items()}
     why_incomplete = {name: wait.describe_incomplete_dump(run, name) for name in run.models}
+    incremental = [name for name, model in run.models.items() if model.incremental]
     result = check_dumps(
         dumps,
         on_progress,
         allow_empty=run.audit.allow_empty,
-        require_shared_hits=bool(run.audit.min_shared_hits),
+        incremental=incremental,
+        # A full dump cannot be expected to share a hit with dumps that may hold no query at all.
+        require_shared_hits=bool(run.audit.min_shared_hits) and len(dumps) - len(incremental) > 1,
         texts=run.texts.configured,
     )
 

@@ -11,6 +11,7 @@ from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.schema import Config
 from nightfuse.internal.operations.sync import sync
 from nightfuse.internal.release.rollback import rollback
+from nightfuse.internal.stages import chain
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.store.table_name import open_store
 
@@ -42,7 +43,9 @@ def roll_back(config: Config, night: date, withdraw: bool, with_sinks: bool) -> 
     live_night = None
     sink_failure = None
     try:
-        live_night = Snapshot(store).live_night
+        snapshot = Snapshot(store)
+        live_night = snapshot.live_night
+        chain.warn_of_outdated_nights(snapshot, night)
         if with_sinks:
             sync(config, send_alert=True)
     except (NightfuseError, OSError) as error:

@@ -166,6 +166,9 @@ def forecast(config: Config, request: RunRequest) -> RunResult:
     weighted = {name: dump for name, dump in dump_states.items() if run.models[name].weight}
 
     absent = {name: dump.reason for name, dump in weighted.items() if isinstance(dump, Absent)}
+    if absent and all(dump.needs_night_before for dump in weighted.values() if isinstance(dump, Absent)):
+        work = f"carry over the lists of {', '.join(absent)}, but only if the night before is published first"
+        return RunResult(run.night, RunState.WOULD_CHANGE, None, work)
     if len(absent) == len(weighted) or any(run.models[name].is_needed_to_publish for name in absent):
         reasons = " ".join(f"{name}: {reason}" for name, reason in absent.items())
         return RunResult(run.night, RunState.MISSING_DUMPS, None, reasons)

@@ -25,6 +25,7 @@ from nightfuse.internal.engine.jobs.store_texts import StoreTextsJob
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.erasure.erasure_list import QueryFilter, load_erasures
 from nightfuse.internal.release import catalog
+from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import Draft, Manifest, StoredCorpus, StoredQuestions
 from nightfuse.internal.store.runs import Run
 from nightfuse.internal.store.store import Store
@@ -90,7 +91,7 @@ class TextSources:
                 text_files.find_text_files(source.location)
 
 
-def choose_text_sources(run: Run, snapshot: Snapshot, dump_digests: Mapping[str, str]) -> TextSources:
+def choose_text_sources(run: Run, snapshot: Snapshot, input_lists: Mapping[str, CompactedLists]) -> TextSources:
     """Decide whether a run takes its texts from the files, or inherits them from the night's current release.
 
     Missing files are not an error yet, since the run may turn out to have nothing to do.
@@ -98,24 +99,36 @@ def choose_text_sources(run: Run, snapshot: Snapshot, dump_digests: Mapping[str,
     Args:
         run: The run.
         snapshot: The version of the table that the run starts from.
-        dump_digests: The content digest of each fused model's lists.
+        input_lists: The record of each fused model's lists.
     """
     if not (run.texts.queries or run.texts.corpus):
         return TextSources(questions=None, corpus=None, earlier=[])
     current = catalog.find_intact_current(snapshot, run.night)
-    is_past_night = snapshot.live_night is not None and run.night < snapshot.live_night
-    has_same_dumps = current is not None and current.dump_digests == dump_digests
-    # A reranker reads the files, and the stored texts have to be the ones that it has seen.
-    prefers_inherited = is_past_night and has_same_dumps and not (run.republish or run.rerank)
-
-    # Texts that came from another path, or were read with other settings, are never inherited.
-    stored_questions = current.questions if current and current.texts.settings.queries == run.texts.queries else None
-    stored_corpus = current.corpus if current and current.texts.settings.corpus == run.texts.corpus else None
+    has_same_dumps = current is not None and _get_dump_digests(current.input_lists) == _get_dump_digests(input_lists)
+    prefers_inherited = has_same_dumps and may_prefer_inherited(run, snapshot)
+    stored_questions, stored_corpus = find_inheritable_texts(run, current)
     return TextSources(
         earlier=_find_nearby_corpora(snapshot, run, current),
         questions=_choose_source(run.texts.queries, stored_questions, prefers_inherited),
         corpus=_choose_source(run.texts.corpus, stored_corpus, prefers_inherited),
     )
+
+
+def may_prefer_inherited(run: Run, snapshot: Snapshot) -> bool:
+    """Return whether a run whose dumps are unchanged takes its night's stored texts although the files exist."""
+    is_past_night = snapshot.live_night is not None and run.night < snapshot.live_night
+    # A reranker reads the files, and the stored texts have to be the ones that it has seen.
+    return is_past_night and not (run.republish or run.rerank)
+
+
+def find_inheritable_texts(run: Run, current: Manifest | None) -> tuple[StoredQuestions | None, StoredCorpus | None]:
+    """Return the texts of the night's current release, unless they came from another path or were read differently."""
+    if current is None:
+        return None, None
+    settings = current.texts.settings
+    questions = current.questions if settings.queries == run.texts.queries else None
+    corpus = current.corpus if settings.corpus == run.texts.corpus else None
+    return questions, corpus
 
 
 def load_questions(store: Store, source: TextSource[StoredQuestions] | None) -> QuestionIndex | None:
@@ -210,6 +223,10 @@ def list_files_if_present(location: str) -> list[DumpFile]:
         return text_files.find_text_files(location)
     except NightfuseError:
         return []
+
+
+def _get_dump_digests(input_lists: Mapping[str, CompactedLists]) -> dict[str, str | None]:
+    return {name: lists_record.dump_digest for name, lists_record in input_lists.items()}
 
 
 def _choose_source(

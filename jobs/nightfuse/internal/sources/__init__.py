@@ -5,6 +5,8 @@ Everything after `compact` sees only those lists, and need not know how they cam
 
 - `protocol` defines the interface.
 - `full_dump` is the source of a model whose dump holds all of its lists.
+- `incremental` is the source of a model whose dump holds only the queries that were searched again.
+- `night_texts` tells those which queries and documents the night has.
 
-The stage `ingest` chooses the source, and `compact` and a repair use it.
+`stages.list_source` chooses the source, and `compact` and a repair use it.
 """

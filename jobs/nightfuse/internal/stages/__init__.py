@@ -29,6 +29,8 @@ The other modules serve the stages:
 
     outcomes        Defines what a skipped stage and a finished run return.
     dump_status     Tells whether a dump is complete, and whether it has changed since it was read.
+    list_source     Chooses whether a model's lists are its dump alone, or its dump on top of the night before.
+    chain           Finds that night before, and keeps the nights of an incremental model in order.
     up_to_date      Tells whether the release that a run would make is published already, or was rolled back.
     engine_stages   Runs `compact`, `fuse` or `rerank` on an engine, and tries again after a shortage of memory.
     submit          Is the script that `spark-submit` starts for one of those three stages.

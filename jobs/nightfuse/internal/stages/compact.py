@@ -20,7 +20,7 @@ from nightfuse.internal.stages import alert, ingest, up_to_date, wait
 from nightfuse.internal.stages.dump_status import has_dump_changed
 from nightfuse.internal.stages.ingest import Absent, DumpState, Pending
 from nightfuse.internal.stages.outcomes import Skip
-from nightfuse.internal.store.lists import CompactedLists, CompactionResult, StoredReadOptions
+from nightfuse.internal.store.lists import Carried, CompactedLists, CompactionResult, StoredReadOptions
 from nightfuse.internal.store.manifest import JobUsage
 from nightfuse.internal.store.records import now
 from nightfuse.internal.store.runs import Run
@@ -94,7 +94,8 @@ def work(run: Run, planned: dict[str, DumpState], sizing: Sizing, engine: Engine
 def _refresh_pending_dump(run: Run, name: str, dump: Pending) -> DumpState:
     """Ingest a dump again if its files have changed. Otherwise every retry would fail on the same change."""
     if not has_dump_changed(run, name, dump.inputs):
-        return dump
+        # An incremental model's lists also depend on the night before and on the texts, which may have changed.
+        return ingest.plan(run, name, verify_checksums=True) if run.models[name].incremental else dump
     if run.models[name].is_needed_to_publish and not wait.is_wait_over(run, name):
         raise TransientError(f"{name}: its dump is being written again. Run again when it is complete.")
     return ingest.plan(run, name, verify_checksums=True)
@@ -116,10 +117,24 @@ def _build_lists(
     if isinstance(result, DumpError):
         return result
     log.info("%s: %s", name, result.summary.row_counts_text)
+    folder = run.store.lists_folder(run.night, name, dump.id)
     try:
-        return dump.source.build_lists(engine, run.store, run.store.lists_folder(run.night, name, dump.id), result)
+        lists = dump.source.build_lists(engine, run.store, folder, result, run.texts)
     except DumpError as error:
         return error
+    except DamagedError as error:
+        return DumpError(f"The lists of the night before cannot be carried over: {error}")
+    if lists.carried:
+        _log_carried_lists(run, name, lists.carried)
+    return lists
+
+
+def _log_carried_lists(run: Run, name: str, carried: Carried) -> None:
+    carried_lists = sum(count for night, count in carried.lists_by_night.items() if night != run.night)
+    log.info(
+        "%s: %s lists are carried over from %s; %s have left with their questions, and %s hits with their documents",
+        *(name, f"{carried_lists:,}", carried.base_night, f"{carried.dropped_lists:,}", f"{carried.removed_hits:,}"),
+    )
 
 
 def _accept_result(run: Run, name: str, dump: Pending, result: CompactionResult | DumpError) -> CompactedLists | Absent:
@@ -163,7 +178,6 @@ def _reuse_identical_files(run: Run, name: str, result: CompactionResult) -> Com
         for file in result.buckets:
             run.store.delete(file)
         checksums = {file: earlier.checksums[file] for file in earlier.buckets}
-        if result.bad_rows and result.bad_rows in result.checksums:
-            checksums[result.bad_rows] = result.checksums[result.bad_rows]
+        checksums |= {file: checksum for file, checksum in result.checksums.items() if file not in result.buckets}
         return result.model_copy(update={"buckets": earlier.buckets, "checksums": checksums})
     return result

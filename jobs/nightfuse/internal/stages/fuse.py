@@ -17,7 +17,7 @@ from uuid import uuid4
 
 import pyarrow as pa
 
-from nightfuse.errors import NightfuseError
+from nightfuse.errors import NightfuseError, Remedy
 from nightfuse.internal.audit import repeated_texts, shared_faults
 from nightfuse.internal.audit.evidence import Evidence, gather_evidence
 from nightfuse.internal.audit.model_checks import ModelCheckOutcome, run_model_checks
@@ -98,6 +98,7 @@ def plan(run: Run) -> Skip | FusionPlan:
     text_sources.require_files()
 
     input_lists = select_lists_to_fuse(run, dump_states)
+    _require_same_questions(input_lists, text_sources)
     evidence = gather_evidence(run, input_lists, texts.load_questions(run.store, text_sources.questions), snapshot)
     model_checks = run_model_checks(run, input_lists, evidence)
     # The checks have read whole files of lists. This process needs none of that memory while it waits for Spark.
@@ -147,6 +148,19 @@ def load_result(run: Run) -> Skip | Draft:
     if result is None:
         raise NightfuseError("`fuse` has not finished, so this run has no release to work on. Run `fuse` again.")
     return result
+
+
+def _require_same_questions(input_lists: Mapping[str, CompactedLists], text_sources: texts.TextSources) -> None:
+    """Refuse carried lists that were matched with other questions than those that the release is going to have."""
+    questions = text_sources.questions
+    for name, lists_record in input_lists.items():
+        if questions and lists_record.carried and lists_record.carried.questions_digest != questions.content_digest:
+            raise NightfuseError(
+                f"{name}: its lists were carried over for other questions than those in {questions.location}. Restore "
+                "the night's questions. Or, if the dump still exists and fits the present ones, run again with ",
+                Remedy("republish", True),
+                ".",
+            )
 
 
 def _store_and_check_texts(run: Run, draft: Draft, planned: FusionPlan, engine: Engine) -> Draft:

@@ -24,7 +24,8 @@ from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.integrity import reuse
 from nightfuse.internal.release import catalog, identity
 from nightfuse.internal.sources.full_dump import FullDump
-from nightfuse.internal.stages import alert, dump_status, wait
+from nightfuse.internal.sources.incremental import IncrementalDump
+from nightfuse.internal.stages import alert, chain, dump_status, list_source, wait
 from nightfuse.internal.stages.dump_status import DumpStatus
 from nightfuse.internal.store.lists import CompactedLists, DumpInputs, DumpVersion
 from nightfuse.internal.store.records import Record
@@ -50,7 +51,7 @@ class Pending(DumpVersion):
 
     files: list[DumpFile]
     volume: SizeEstimate
-    source: FullDump = FullDump()
+    source: FullDump | IncrementalDump = FullDump()
 
 
 class Absent(Record):
@@ -59,10 +60,12 @@ class Absent(Record):
     Attributes:
         reason: A message that says what is wrong with the dump.
         is_late: Whether the dump is missing or incomplete, as opposed to invalid.
+        needs_night_before: Whether the dump is incremental, and the night before is not there to lay it over.
     """
 
     reason: str
     is_late: bool = False
+    needs_night_before: bool = False
 
 
 DumpState = CompactedLists | Pending | Absent
@@ -85,7 +88,7 @@ def plan(run: Run, name: str, verify_checksums: bool = False) -> DumpState:
     try:
         dump = _determine_state(run, name, verify_checksums)
     except DumpError as error:
-        return Absent(reason=str(error))
+        return Absent(reason=str(error), needs_night_before=isinstance(error, chain.NoBaseError))
     if isinstance(dump, CompactedLists):
         return reject_if_unusable(run, name, dump)
     return dump
@@ -158,7 +161,7 @@ def reject_if_unusable(run: Run, name: str, lists_record: CompactedLists) -> Com
 
 
 def is_outdated(run: Run) -> bool:
-    """Return whether a dump has arrived or changed since this run ingested it.
+    """Return whether a dump has arrived or changed since this run ingested it, or the lists that it carries have.
 
     The dump of a model that was left out counts whenever it is complete, since it may have been fixed.
     """
@@ -167,6 +170,8 @@ def is_outdated(run: Run) -> bool:
             if not wait.describe_incomplete_dump(run, name):
                 return True
         elif dump_status.has_dump_changed(run, name, dump.inputs, may_be_deleted=True):
+            return True
+        if isinstance(dump, CompactedLists) and chain.has_base_changed(run, name, dump, Snapshot(run.store)):
             return True
     return False
 
@@ -179,7 +184,15 @@ def _determine_state(run: Run, name: str, verify_checksums: bool) -> DumpState:
         return Absent(reason=status.problem, is_late=True)
 
     read_options = run.models[name].read_options_for(run.night)
-    source = FullDump()
+    try:
+        source = list_source.choose_source(run, name, status.files)
+        if isinstance(source, CompactedLists):
+            # The files may have been copied since, which later stages must not take for a change.
+            inputs = _build_inputs_record(run, name, status) if status.files else source.inputs
+            published = source.model_copy(update={"inputs": inputs})
+            return reuse.check_lists_without_dump(run.store, run.night, name, published, verify_checksums)
+    except DamagedError as error:
+        return Absent(reason=f"The dump is incremental, and needs stored lists. {error}")
     lists_id = source.compute_lists_id(identity.compute_lists_id(status.files, read_options))
     try:
         lists_record = reuse.find_compacted_lists(run.store, run.night, name, lists_id, verify_checksums)

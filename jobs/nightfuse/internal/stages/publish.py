@@ -15,7 +15,7 @@ from nightfuse.internal.audit.check_input import NightCheckInput
 from nightfuse.internal.audit.checks import downgrade
 from nightfuse.internal.release import catalog, exclusions
 from nightfuse.internal.release.identity import ReleaseIdentity
-from nightfuse.internal.stages import alert, dump_status, fuse, ingest, up_to_date
+from nightfuse.internal.stages import alert, chain, dump_status, fuse, ingest, up_to_date
 from nightfuse.internal.stages.outcomes import RunState, Skip
 from nightfuse.internal.store import table_name
 from nightfuse.internal.store.history import History
@@ -85,6 +85,7 @@ def work(run: Run, release: Manifest) -> Skip | None:
     alert.record_published(run, release)
     degraded = f", degraded: without {', '.join(release.missing_models)}" if release.degraded else ""
     log.info("release %s of %s is in %s%s", release.release_id, run.night, run.store.table, degraded)
+    chain.warn_of_outdated_nights(snapshot, run.night)
     return None
 
 
@@ -105,7 +106,7 @@ def _decide_history(run: Run, release: Manifest, identity: ReleaseIdentity, snap
     if was_committed_before or up_to_date.find_reason_to_skip(run, snapshot, identity):
         return None
     _refuse_downgrade(run, release, snapshot)
-    _require_unchanged_dumps(run, release)
+    _require_unchanged_dumps(run, release, snapshot)
 
     # Republishing lifts the exclusions (a rollback's bans on publishing something again) that apply to this release,
     # and leaves the others in force.
@@ -132,10 +133,15 @@ def _refuse_downgrade(run: Run, release: Manifest, snapshot: Snapshot) -> None:
             raise NightfuseError(f"Release {release.release_id} of {run.night} is not published. {check.finding}")
 
 
-def _require_unchanged_dumps(run: Run, release: Manifest) -> None:
+def _require_unchanged_dumps(run: Run, release: Manifest, snapshot: Snapshot) -> None:
     for name, lists_record in release.input_lists.items():
         if dump_status.has_dump_changed(run, name, lists_record.inputs, may_be_deleted=True):
             raise NightfuseError(f"{name}: its dump changed after it was read, so nothing is published. Run again.")
+        if chain.has_base_changed(run, name, lists_record, snapshot):
+            raise NightfuseError(
+                f"{name}: the night before changed after its lists were carried over, so nothing is published. "
+                "Run again."
+            )
 
 
 def _is_retry_of_reranking(run: Run, snapshot: Snapshot) -> bool:

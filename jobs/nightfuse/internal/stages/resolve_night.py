@@ -104,6 +104,8 @@ def plan(config: Config, request: RunRequest, moment: datetime | None = None, ma
         skip_audit=bool(request.skip_audit),
         skip_audit_reason=" ".join(request.skip_audit.split()) if isinstance(request.skip_audit, str) else None,
         republish=request.republish,
+        previous_night=schedule.night_before(night) if any(model.incremental for model in models.values()) else None,
+        previous_night_deadline=now() + timedelta(minutes=schedule.wait_minutes) if may_wait else None,
     )
 
 

@@ -44,7 +44,7 @@ def _estimate_workload(run: Run, task_slots: int) -> Workload:
     extra_bytes = 0
     for dump in ingest.load_dump_states(run).values():
         if isinstance(dump, ingest.Pending):
-            decoded_bytes += dump.volume.decoded_bytes
+            decoded_bytes += dump.volume.decoded_bytes + dump.source.carried_bytes
             extra_bytes = max(extra_bytes, dump.volume.whole_file_bytes)
         elif isinstance(dump, CompactedLists):
             decoded_bytes += dump.decoded_bytes

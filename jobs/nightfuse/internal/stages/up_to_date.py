@@ -54,7 +54,7 @@ def identify_release_and_text_sources(
         NightfuseError: No model has lists to fuse.
     """
     identity = identify_rankings(run, dumps)
-    text_sources = texts.choose_text_sources(run, snapshot, identity.dumps)
+    text_sources = texts.choose_text_sources(run, snapshot, select_lists_to_fuse(run, dumps))
     return identity.with_texts(text_sources.content_digests), text_sources
 
 

@@ -16,6 +16,7 @@ from datetime import timedelta
 
 from nightfuse.errors import DumpError
 from nightfuse.internal.release.identity import compute_fingerprint
+from nightfuse.internal.stages import chain
 from nightfuse.internal.stages.dump_status import (
     DumpStatus,
     ListingFirstSeen,
@@ -36,7 +37,7 @@ def is_wait_over(run: Run, name: str) -> bool:
     """Look at the named model's dump once, and return whether the run should stop waiting for it.
 
     The wait is over if the dump is complete or invalid, if the night can be fused without it, or if the deadline has
-    passed.
+    passed. An incremental model also waits for a run of the night before, since it needs that night's lists.
     """
     if name not in run.models or not run.models[name].weight:
         return True
@@ -45,7 +46,7 @@ def is_wait_over(run: Run, name: str) -> bool:
     except DumpError:
         return True
     if not status.problem:
-        return True
+        return not _must_wait_for_night_before(run, name)
     if status.is_missing and _was_compacted_before(run, name):
         return True  # The producer has deleted the dump, and `ingest` will use the copy that `compact` stored.
 
@@ -81,6 +82,16 @@ def describe_incomplete_dump(run: Run, name: str) -> str | None:
     except DumpError as error:
         return str(error)
     return None if status.quiet_seconds_left else status.problem
+
+
+def _must_wait_for_night_before(run: Run, name: str) -> bool:
+    deadline = run.previous_night_deadline
+    if deadline is None or now() >= deadline or not chain.is_night_before_pending(run, name):
+        return False
+    log.info(
+        "%s: the night before has not been run to its end. Waiting until %s.", name, f"{deadline:%Y-%m-%d %H:%M %Z}"
+    )
+    return True
 
 
 def _inspect_and_remember(run: Run, name: str) -> DumpStatus:

@@ -72,16 +72,27 @@ def write(
     """
     decoded_bytes = 0
     content_sum = 0
-    output = pa.BufferOutputStream()
-    with pa.ipc.new_file(output, flat.SCHEMA, options=_WRITE_COMPRESSED) as writer:
+
+    def measure_and_flatten() -> Iterator[pa.RecordBatch]:
+        nonlocal decoded_bytes, content_sum
         for packed_lists, lists_to_write in batches:
-            selected = select(lists_to_write)
-            if len(selected):
-                writer.write_batch(flat.to_flat(selected))
             decoded_bytes += packed_lists.nbytes
             content_sum += content_digest.sum_list_hashes(packed_lists)
-    file = store.write(f"{folder}/{bucket:05}-{uuid4().hex[:12]}.arrow", output.getvalue())
+            selected = select(lists_to_write)
+            if len(selected):
+                yield flat.to_flat(selected)
+
+    file = write_flat(store, folder, bucket, measure_and_flatten())
     return BucketFile(file, decoded_bytes, content_sum)
+
+
+def write_flat(store: Store, folder: str, bucket: int, batches: Iterable[pa.RecordBatch]) -> StoredFile:
+    """Write one bucket's flat lists as `write` does, but without measuring or hashing them."""
+    output = pa.BufferOutputStream()
+    with pa.ipc.new_file(output, flat.SCHEMA, options=_WRITE_COMPRESSED) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+    return store.write(f"{folder}/{bucket:05}-{uuid4().hex[:12]}.arrow", output.getvalue())
 
 
 def rewrite(

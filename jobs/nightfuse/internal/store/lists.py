@@ -7,7 +7,7 @@ without reading the dump again. The other classes here are its parts. Their fiel
 """
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated
 
 from nightfuse.errors import DumpError, Remedy
@@ -17,6 +17,8 @@ from nightfuse.internal.store.records import Record, StoredFile, StoredSettings,
 
 class DumpSummary(Record):
     """How a dump was understood, and what became of its rows.
+
+    For an incremental dump, `queries` and `rows_kept` also count the lists that were carried over.
 
     Attributes:
         formats: The formats of its files, such as "parquet".
@@ -161,6 +163,32 @@ class DumpVersion(Record):
     inputs: DumpInputs
 
 
+class Carried(Record):
+    """How a model's lists were made from an incremental dump and from its *base*, the release of the night before.
+
+    Attributes:
+        base_night: The base's night.
+        base_digest: The content digest of the model's lists in the base.
+        dump_digest: The content digest of the *fresh* lists, which are those of the dump.
+        questions_digest: The digest of the questions that the lists were matched with, or None if there were none.
+        lists_by_night: The number of lists that come from each night's dump, oldest night first.
+        fresh_hits: The number of hits in the fresh lists.
+        removed_hits: The number of hits that were removed because their documents have left the corpus.
+        dropped_lists: The number of lists that were not carried over because their questions have left or changed.
+        origins: The name of the file that has the night of each list (`store.list_keys`).
+    """
+
+    base_night: date
+    base_digest: str
+    dump_digest: str
+    questions_digest: str | None
+    lists_by_night: dict[date, int]
+    fresh_hits: int
+    removed_hits: int
+    dropped_lists: int
+    origins: str
+
+
 class CompactionResult(Record):
     """The files that compacting one dump produced. Their names are relative to the store.
 
@@ -172,6 +200,9 @@ class CompactionResult(Record):
         checksums: The checksum of each file, by name. It is empty if version 0.1.0 wrote the files.
         content_digest: A digest of the lists themselves, whatever files and buckets they are in. It is None if
             `checksums` is empty.
+        documents: The name of the file that says which documents the corpus has (`store.list_keys`). It is None unless
+            the model is incremental and the night has a corpus.
+        carried: What was carried over from the night before, or None if the dump was a full one.
     """
 
     summary: DumpSummary
@@ -180,6 +211,13 @@ class CompactionResult(Record):
     bad_rows: str | None
     checksums: dict[str, str] = {}
     content_digest: Annotated[str | None, stored_as("content")] = None
+    documents: str | None = None
+    carried: Carried | None = None
+
+    @property
+    def dump_digest(self) -> str | None:
+        """The content digest of the lists that the dump itself held."""
+        return self.carried.dump_digest if self.carried else self.content_digest
 
     def file(self, name: str) -> StoredFile:
         """Return one of the files together with its checksum, ready to be opened."""
@@ -192,8 +230,9 @@ class CompactionResult(Record):
 
     @property
     def files(self) -> list[StoredFile]:
-        """All files: those of the buckets, and that of the bad rows if there is one."""
-        return [self.file(name) for name in [*self.buckets, self.bad_rows] if name]
+        """All files: those of the buckets, and any that hold bad rows, known documents or the lists' origins."""
+        origins = self.carried.origins if self.carried else None
+        return [self.file(name) for name in [*self.buckets, self.bad_rows, self.documents, origins] if name]
 
 
 class CompactedLists(CompactionResult, DumpVersion):

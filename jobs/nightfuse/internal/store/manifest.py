@@ -414,6 +414,24 @@ class Draft(Record):
             if release_model.lists and release_model.weighting.weight
         }
 
+    def find_lists(self, model: str) -> CompactedLists | None:
+        """Return the record of a model's lists, even if its weight is 0, or None if the release has no such lists."""
+        return self.models[model].lists if model in self.models else None
+
+    @property
+    def list_ages(self) -> dict[str, dict[int, int]]:
+        """For each model whose dump was incremental, the number of its lists of each age in days, youngest first.
+
+        A list's age counts from the night whose dump held it, so `{"e5": {0: 10, 3: 990}}` means that 10 lists are from
+        this night's dump, and that 990 have been carried over for three days.
+        """
+        ages = {}
+        for name, release_model in self.models.items():
+            if release_model.lists and release_model.lists.carried:
+                counts = sorted(release_model.lists.carried.lists_by_night.items(), reverse=True)
+                ages[name] = {(self.night - night).days: count for night, count in counts}
+        return ages
+
     @property
     def dump_digests(self) -> dict[str, str] | None:
         """The content digest of each fused model's lists, or None if any has no digest, as in version 0.1.0."""

@@ -56,6 +56,9 @@ class Run(Record):
         skip_audit: Whether the release is published even if a check fails.
         skip_audit_reason: The reason that was given for that, if any.
         republish: Whether the release is published even if it was rolled back, or another writer changed its rows.
+        previous_night: The last night before this one that was due by the schedule. It is None unless a model is
+            incremental.
+        previous_night_deadline: When an incremental model stops waiting for a run of that night.
         config_folder: The folder in which the process that began the run found the config, if others may resume it.
     """
 
@@ -79,6 +82,8 @@ class Run(Record):
     skip_audit: bool
     skip_audit_reason: str | None = None
     republish: bool
+    previous_night: date | None = None
+    previous_night_deadline: datetime | None = None
     config_folder: str | None = None
 
     @classmethod

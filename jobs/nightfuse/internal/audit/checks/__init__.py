@@ -18,6 +18,7 @@ from nightfuse.internal.audit.checks import (
     overlap,
     query_count,
     read_options,
+    removed_hits,
     repeated_dump,
     shards,
     spread,
@@ -49,5 +50,6 @@ NIGHT_CHECKS: list[Callable[[NightCheckInput], Iterator[CheckResult]]] = [
     downgrade.check,
     unrelated_dumps.check,
     texts.check,
+    removed_hits.check,
     custom_checks.check,
 ]

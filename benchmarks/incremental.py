@@ -1,0 +1,97 @@
+"""The suite that compares an incremental night with the full night that gives the same rankings."""
+
+import os
+import resource
+import shutil
+from datetime import date, timedelta
+from pathlib import Path
+from statistics import median
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import yaml
+
+from benchmarks import Table
+from benchmarks.measure import ROUNDS, measure
+from benchmarks.night import NIGHT, Shape
+from benchmarks.project import NIGHTFUSE_COMMAND, BenchProject
+
+_NEXT_NIGHT = str(date.fromisoformat(NIGHT) + timedelta(days=1))
+# The queries whose number ends in these digits change, which is one in a hundred.
+_CHANGED_ENDING = "07"
+
+
+def time_incremental_night(root: Path, shape: Shape) -> Table:
+    """Time a night on which 1% of the queries have changed, from full dumps and from incremental ones."""
+    project = BenchProject(root / "night", shape)
+    for kind in ("full", "incremental"):
+        _write_dumps(project, kind)
+
+    yield [f"{shape.rows:,} rows", "Seconds", "Of the full night", "CPU seconds", "Of the full night"]
+    for engine in ("local", "spark"):
+        full_seconds, full_cpu_seconds, full_id = _time_next_night(project, "full", engine)
+        seconds, cpu_seconds, release_id = _time_next_night(project, "incremental", engine)
+        if release_id != full_id:
+            raise SystemExit("The incremental night did not give the release of the full one.")
+        yield [f"Full dumps, {engine}", f"{full_seconds:.1f}", "100%", f"{full_cpu_seconds:.1f}", "100%"]
+        yield [
+            f"Incremental dumps, {engine}",
+            f"{seconds:.1f}",
+            f"{seconds / full_seconds:.0%}",
+            f"{cpu_seconds:.1f}",
+            f"{cpu_seconds / full_cpu_seconds:.0%}",
+        ]
+    for kind in ("full", "incremental"):
+        shutil.rmtree(project.root / kind)
+
+
+def _write_dumps(project: BenchProject, kind: str) -> None:
+    """Write two nights to a folder named `kind`. On the second, each changed list has lost its last hit."""
+    shutil.rmtree(project.root / kind, ignore_errors=True)
+    for model, first_folder in project.dump_folders.items():
+        shutil.copytree(first_folder, project.root / kind / model / NIGHT, copy_function=os.link)
+        folder = project.root / kind / model / _NEXT_NIGHT
+        folder.mkdir()
+        changes = []
+        for file in sorted(first_folder.glob("*.parquet")):
+            rows = pq.read_table(file)
+            is_changed = pc.ends_with(pc.field("query_id"), _CHANGED_ENDING)
+            rows = rows.filter(~is_changed | (pc.field("rank") < project.shape.hits))
+            if kind == "full":
+                pq.write_table(rows, folder / file.name)
+            else:
+                changes.append(rows.filter(is_changed))
+        if changes:
+            pq.write_table(pa.concat_tables(changes), folder / "changes.parquet")
+        (folder / "_SUCCESS").touch()
+
+
+def _time_next_night(project: BenchProject, kind: str, engine: str) -> tuple[float, float, str]:
+    """Return the median seconds and CPU seconds of the second night, and the id of its release."""
+    models = {
+        name: {"path": f"{kind}/{name}/{{night}}", "incremental": kind == "incremental"}
+        for name in project.dump_folders
+    }
+    project.reset()
+    project.config_path.write_text(yaml.safe_dump({"store": "store", "engine": engine, "models": models}))
+    project.measure_run()
+    first_night = project.root / "first-night"
+    shutil.rmtree(first_night, ignore_errors=True)
+    project.store_path.rename(first_night)
+
+    seconds = []
+    cpu_seconds = []
+    for _ in range(ROUNDS):
+        shutil.rmtree(project.store_path, ignore_errors=True)
+        shutil.copytree(first_night, project.store_path)
+        cpu_before = _read_cpu_seconds_of_children()
+        seconds.append(measure(*NIGHTFUSE_COMMAND, "run", "--night", _NEXT_NIGHT, cwd=project.root).seconds)
+        cpu_seconds.append(_read_cpu_seconds_of_children() - cpu_before)
+    shutil.rmtree(first_night)
+    return median(seconds), median(cpu_seconds), project.read_manifest().release_id
+
+
+def _read_cpu_seconds_of_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime

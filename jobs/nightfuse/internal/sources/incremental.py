@@ -1,0 +1,227 @@
+"""The source of a model whose dump holds only the queries that were searched again.
+
+Those lists are *fresh*. The model's other lists are *carried* over from its *base*, which is the release of the night
+before. All of them are written to tonight's own files, so tonight's release does not need its base afterwards.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from datetime import date
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from nightfuse.errors import DumpError, Remedy
+from nightfuse.internal.config.texts import Texts
+from nightfuse.internal.engine.jobs.carrying import CarriedBucket, CarryJob
+from nightfuse.internal.engine.protocol import Engine
+from nightfuse.internal.format_1.upgrading import upgrade_lists
+from nightfuse.internal.lists.content_digest import format_content_digest, parse_content_digest
+from nightfuse.internal.sources.night_texts import TextVersion, find_new_ids, read_corpus_keys, read_questions
+from nightfuse.internal.store import bucket_files
+from nightfuse.internal.store.list_keys import NO_KEYS, KnownDocuments, Origins, compute_keys, is_among
+from nightfuse.internal.store.lists import Carried, CompactedLists, CompactionResult, DumpSummary
+from nightfuse.internal.store.manifest import Manifest, StoredQuestions
+from nightfuse.internal.store.records import Record, StoredFile, digest
+from nightfuse.internal.store.store import Store
+from nightfuse.internal.texts.questions import QuestionIndex
+
+
+class Base(Record):
+    """What a model's lists are carried over from.
+
+    Attributes:
+        night: The night of the release.
+        lists: The model's lists in that release.
+        questions: The questions that the release has stored, if any.
+        corpus_digest: The digest of the release's corpus, if it has one.
+    """
+
+    night: date
+    lists: CompactedLists
+    questions: StoredQuestions | None
+    corpus_digest: str | None
+
+    @classmethod
+    def from_release(cls, store: Store, release: Manifest, model: str) -> "Base | None":
+        """Return a release as the base of a model, or None if it has no lists of that model."""
+        lists_record = release.find_lists(model)
+        if lists_record is None:
+            return None
+        return cls(
+            night=release.night,
+            lists=upgrade_lists(store, lists_record),
+            questions=release.questions,
+            corpus_digest=release.corpus.content_digest if release.corpus else None,
+        )
+
+
+class IncrementalDump(Record):
+    """A `ListSource` that lays the dump over the lists of the night before.
+
+    Attributes:
+        night: The dump's night.
+        base: The night before.
+        questions: The night's questions, if it has any. The base then has questions too.
+        corpus: The night's corpus, if it has one.
+        published_questions: The questions with which these very files were published before, if they were.
+    """
+
+    kind: Literal["incremental"] = "incremental"
+    night: date
+    base: Base
+    questions: TextVersion | None
+    corpus: TextVersion | None
+    published_questions: StoredQuestions | None = None
+
+    @property
+    def carried_bytes(self) -> int:
+        """The size in memory of the lists that do not come from the dump."""
+        return self.base.lists.decoded_bytes
+
+    def compute_lists_id(self, dump_id: str) -> str:
+        """Return the id under which the lists are stored. It changes with the base and with the texts."""
+        versions = (self.base.questions, self.questions, self.corpus)
+        text_digests = [version.content_digest if version else None for version in versions]
+        return digest([dump_id, self.base.night, self.base.lists.id, self.base.lists.content_digest, text_digests])
+
+    def build_lists(
+        self, engine: Engine, store: Store, folder: str, dump: CompactionResult, texts: Texts
+    ) -> CompactionResult:
+        """Write the fresh and the carried lists together, and delete the files that held only the fresh ones."""
+        score_direction = self._choose_score_direction(dump.summary)
+        self._require_questions_of_dump(store, dump, texts)
+        new_ids = self._find_new_ids(store, texts)
+        documents, newly_gone = self._follow_corpus(engine, store, texts)
+        job = CarryJob(store, folder, self.base.lists, dump, documents.gone if documents else NO_KEYS, newly_gone)
+        buckets = job.run(engine, new_ids)
+        store.require_visible_to_driver(bucket.file for bucket in buckets)
+
+        origins = self._trace_origins(store, buckets)
+        origins_file = origins.save(store, folder)
+        documents_file = documents.save(store, folder) if documents else None
+        bad_rows_file = dump.file(dump.bad_rows) if dump.bad_rows else None
+        files = [*(bucket.file for bucket in buckets), origins_file, documents_file, bad_rows_file]
+        for name in dump.buckets:
+            store.delete(name)
+
+        counts = sum((bucket.counts for bucket in buckets), Counter[str]())
+        content_sum = parse_content_digest(str(self.base.lists.content_digest), self.base.lists.summary.scores)
+        content_sum += sum(bucket.content_change for bucket in buckets)
+        return CompactionResult(
+            summary=self._summarize(dump.summary, counts, score_direction),
+            decoded_bytes=counts["decoded_bytes"],
+            buckets=[bucket.file.name for bucket in buckets],
+            bad_rows=dump.bad_rows,
+            checksums={file.name: str(file.checksum) for file in files if file},
+            content_digest=format_content_digest(content_sum, score_direction),
+            documents=documents_file.name if documents_file else None,
+            carried=self._describe(dump, counts, origins, origins_file),
+        )
+
+    def _choose_score_direction(self, dump: DumpSummary) -> str | None:
+        """Return what the scores of all lists mean, or raise a DumpError if the fresh ones mean something else."""
+        earlier = self.base.lists.summary
+        if not earlier.rows_kept:
+            return dump.scores
+        # Lists of one hit cannot show which way their scores run.
+        is_unknown = dump.rows_kept == dump.queries and dump.scores and earlier.scores
+        if not dump.rows_kept or is_unknown or dump.scores == earlier.scores:
+            return earlier.scores
+        names = {"similarity": "similarities", "distance": "distances", None: "no scores"}
+        advice: list[str | Remedy] = ["Fix the dump, or deliver a full one."]
+        if dump.scores and earlier.scores:
+            advice += [" If they are misread, set ", Remedy("scores", earlier.scores), "."]
+        raise DumpError(
+            f"The dump has {names[dump.scores]}, but the lists of {self.base.night}, which it would be mixed with, "
+            f"have {names[earlier.scores]}. ",
+            *advice,
+        )
+
+    def _require_questions_of_dump(self, store: Store, dump: CompactionResult, texts: Texts) -> None:
+        """Refuse a dump that was published before if its ids have been given to other questions since."""
+        published = self.published_questions
+        if not (self.questions and published) or published.content_digest == self.questions.content_digest:
+            return
+        published_by_id = QuestionIndex.load(store, published.file).by_id
+        tonights_by_id = read_questions(store, self.questions, texts)
+        changed_ids = find_new_ids(published_by_id, tonights_by_id).keys() & published_by_id.keys()
+        reused_ids = changed_ids & tonights_by_id.keys()
+        for file in dump.bucket_files:
+            for query_ids in bucket_files.read_query_ids(store, file):
+                if reused_ids.intersection(query_ids.to_pylist()):
+                    raise DumpError(
+                        "The dump is unchanged since it was published, but some of its query ids now stand for other "
+                        f"questions. Restore the questions of {self.night}, or produce the dump again."
+                    )
+
+    def _find_new_ids(self, store: Store, texts: Texts) -> Mapping[str, str | None]:
+        earlier = self.base.questions
+        if not (self.questions and earlier) or earlier.content_digest == self.questions.content_digest:
+            return {}
+        return find_new_ids(QuestionIndex.load(store, earlier.file).by_id, read_questions(store, self.questions, texts))
+
+    def _follow_corpus(self, engine: Engine, store: Store, texts: Texts) -> tuple[KnownDocuments | None, np.ndarray]:
+        """Return the known documents as of tonight, and the keys of those that have left since the base."""
+        if not self.corpus:
+            return None, NO_KEYS
+        lists_record = self.base.lists
+        is_same_corpus = self.corpus.content_digest == self.base.corpus_digest
+        if lists_record.documents:
+            earlier = KnownDocuments.load(store, lists_record.file(lists_record.documents))
+        elif is_same_corpus:
+            earlier = KnownDocuments(NO_KEYS, NO_KEYS)
+        else:
+            # The model was not incremental yet, or there was no corpus. Its hits are all that is known of that night.
+            parts = engine.map([partial(_read_document_keys, store, file) for file in lists_record.bucket_files])
+            earlier = KnownDocuments(np.unique(np.concatenate(parts)), NO_KEYS)
+        documents = earlier.after(read_corpus_keys(engine, store, self.corpus, texts))
+        return documents, documents.gone[~is_among(documents.gone, earlier.gone)]
+
+    def _trace_origins(self, store: Store, buckets: list[CarriedBucket]) -> Origins:
+        """Return the night on which each list was searched. A carried list keeps the one that it had in the base."""
+        fresh = np.concatenate([bucket.fresh for bucket in buckets])
+        carried = np.concatenate([bucket.carried for bucket in buckets])
+        carried_nights = np.full(len(carried), self.base.night.toordinal(), np.int32)
+        if self.base.lists.carried:
+            earlier = Origins.load(store, self.base.lists.file(self.base.lists.carried.origins))
+            carried_from = np.concatenate([bucket.carried_from for bucket in buckets])
+            carried_nights = earlier.searched_on[np.searchsorted(earlier.queries, carried_from)]
+        queries = np.concatenate([fresh, carried])
+        nights = np.concatenate([np.full(len(fresh), self.night.toordinal(), np.int32), carried_nights])
+        order = np.argsort(queries)
+        return Origins(queries[order], nights[order])
+
+    def _summarize(self, dump: DumpSummary, counts: Counter[str], score_direction: str | None) -> DumpSummary:
+        """Return the summary of all the lists. An empty dump shows no columns or order, so it takes the base's."""
+        earlier = self.base.lists.summary
+        has_carried_hits = counts["hits"] > counts["fresh_hits"]
+        update = {
+            "scores": score_direction,
+            "first_without_score": dump.first_without_score
+            or (earlier.first_without_score if has_carried_hits else None),
+            "queries": counts["queries"],
+            "rows_kept": counts["hits"],
+            "rows_read": dump.rows_read,
+            "dropped": dump.dropped,
+        }
+        return (dump if dump.rows_kept else earlier).model_copy(update=update)
+
+    def _describe(self, dump: CompactionResult, counts: Counter[str], origins: Origins, file: StoredFile) -> Carried:
+        ordinals, list_counts = np.unique(origins.searched_on, return_counts=True)
+        return Carried(
+            base_night=self.base.night,
+            base_digest=str(self.base.lists.content_digest),
+            dump_digest=str(dump.content_digest),
+            questions_digest=self.questions.content_digest if self.questions else None,
+            lists_by_night=dict(zip(map(date.fromordinal, ordinals.tolist()), list_counts.tolist(), strict=True)),
+            fresh_hits=counts["fresh_hits"],
+            removed_hits=counts["removed_hits"],
+            dropped_lists=counts["dropped_lists"],
+            origins=file.name,
+        )
+
+
+def _read_document_keys(store: Store, file: StoredFile) -> np.ndarray:
+    return np.unique(compute_keys(bucket_files.read(store, file)["doc_ids"].flatten()))

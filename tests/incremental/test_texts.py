@@ -1,0 +1,131 @@
+"""Carried lists follow the night's questions and corpus."""
+
+import pytest
+
+from nightfuse.errors import DumpError, NightfuseError
+from tests.support import oracle
+from tests.support.chain import night, ranked
+from tests.support.project import TEXTS, write_files
+
+LISTS = {"1": ranked("d1", "d2", "d3"), "2": ranked("d2", "d3"), "3": ranked("d3", "d1")}
+QUESTIONS = {"1": "Tides", "2": "Moon", "3": "Sun"}
+
+
+def both(run):
+    return {"a": run, "b": run}
+
+
+def docs_by_query(chain, number):
+    return {query: [doc for doc, _ in hits] for query, hits in chain.published(number).items()}
+
+
+@pytest.fixture
+def started(chain):
+    chain.configure(texts=TEXTS, audit={"min_query_ratio": 0})
+    chain.write_questions(QUESTIONS)
+    chain.write_corpus(["d1", "d2", "d3"])
+    chain.publish(0, both(LISTS))
+    return chain
+
+
+@pytest.mark.parametrize(
+    ("questions", "expected"),
+    [
+        ({"1": "Tides", "3": "Sun"}, {"1": "1", "3": "3"}),
+        ({"1": "Moon", "2": "Sun"}, {"1": "2", "2": "3"}),
+        ({"1": "Tides", "2": "Mars", "3": "Sun"}, {"1": "1", "3": "3"}),
+        ({"1": "Tides", "2": "Tides", "4": "Moon", "5": "Moon"}, {"1": "1"}),
+    ],
+    ids=["left", "renumbered", "reworded", "ambiguous"],
+)
+def test_a_list_stays_with_its_question(started, questions, expected):
+    started.write_questions(questions)
+    started.publish(1, {})
+    assert docs_by_query(started, 1) == {query: list(LISTS[earlier]) for query, earlier in expected.items()}
+    assert started.release(1).input_lists["a"].carried.dropped_lists == len(LISTS) - len(expected)
+
+
+def test_a_fresh_list_wins_over_one_that_moves_to_its_id(started):
+    started.publish(1, both({"3": ranked("d3", "d2")}))
+    started.write_questions({"1": "Moon", "2": "Sun"})
+    started.publish(2, both({"1": ranked("d1", "d2")}))
+    assert docs_by_query(started, 2) == {"1": ["d1", "d2"], "2": ["d3", "d2"]}
+    assert started.release(2).list_ages["a"] == {0: 1, 1: 1}
+
+
+def test_lists_are_not_carried_from_a_night_whose_questions_are_unknown(chain):
+    chain.publish(0, both(LISTS))
+    chain.configure(texts={"queries": "queries.jsonl"})
+    chain.write_questions(QUESTIONS)
+    chain.deliver(1, {})
+    with pytest.raises(DumpError, match="has no questions"):
+        chain.run(1)
+    chain.run(0, republish=True)
+    assert chain.run(1).published
+
+
+def test_a_deleted_document_leaves_even_if_an_index_still_returns_it(started):
+    started.write_corpus(["d1", "d3"])
+    started.publish(1, {})
+    assert started.published(1) == oracle.rrf(both({"1": ranked("d1", "d3"), "2": ranked("d3"), "3": LISTS["3"]}))
+    started.publish(2, both({"3": ranked("d2", "d1")}))
+    assert docs_by_query(started, 2)["3"] == ["d1"]
+    started.write_corpus(["d1", "d2", "d3"])
+    started.publish(3, both({"3": ranked("d2", "d1")}))
+    assert docs_by_query(started, 3)["3"] == ["d2", "d1"]
+
+
+def test_a_document_that_never_had_a_text_stays(started):
+    started.publish(1, both({"3": ranked("image", "d1")}))
+    started.write_corpus(["d1", "d2", "d3", "d4"])
+    started.publish(2, {})
+    assert docs_by_query(started, 2)["3"] == ["image", "d1"]
+
+
+def test_a_document_leaves_on_the_first_night_after_the_model_becomes_incremental(chain):
+    chain.project.configure(texts=TEXTS)
+    chain.write_questions(QUESTIONS)
+    chain.write_corpus(["d1", "d2", "d3"])
+    chain.publish(0, both(LISTS))
+    chain.configure(texts=TEXTS)
+    chain.write_corpus(["d1", "d3"])
+    chain.publish(1, {})
+    assert docs_by_query(chain, 1)["1"] == ["d1", "d3"]
+
+
+def test_a_past_night_keeps_its_own_texts_when_it_is_run_again(started):
+    started.publish(1, both({"2": ranked("d2", "d1")}))
+    started.write_questions({"1": "Moon", "2": "Sun"})
+    started.write_corpus(["d1", "d3"])
+    started.publish(2, {})
+    assert started.run(1).state == "up to date"
+
+    started.write_questions(QUESTIONS)
+    started.publish(0, both(LISTS | {"3": ranked("d2", "d3")}))
+    started.write_questions({"1": "Moon", "2": "Sun"})
+    assert started.run(1).published
+    assert docs_by_query(started, 1) == {"1": ["d1", "d2", "d3"], "2": ["d2", "d1"], "3": ["d2", "d3"]}
+    with pytest.raises(DumpError, match="now stand for other questions"):
+        started.run(1, republish=True)
+
+
+def test_lists_whose_dump_is_gone_are_not_published_with_other_questions(started):
+    started.publish(1, {})
+    for model in "ab":
+        (started.project.folder(model, night(1)) / "_SUCCESS").unlink()
+    started.write_questions(QUESTIONS | {"2": "Mars"})
+    with pytest.raises(NightfuseError, match="carried over for other questions"):
+        started.run(1)
+
+
+def test_only_the_changed_queries_are_reranked(started):
+    reranker = (
+        "class Reranker:\n    def score(self, question, texts):\n        return [float(text[-1]) for text in texts]\n"
+    )
+    write_files(started.project.root, {"by_last_digit.py": reranker})
+    started.configure(texts=TEXTS, rerank={"method": "custom", "custom": {"use": "by_last_digit:Reranker"}})
+    started.run(0)
+    started.publish(1, both({"2": ranked("d1", "d2")}))
+    summary = started.release(1).rerank
+    assert (summary.pairs, summary.cached) == (7, 6)
+    assert docs_by_query(started, 1) == {"1": ["d3", "d2", "d1"], "2": ["d2", "d1"], "3": ["d3", "d1"]}
