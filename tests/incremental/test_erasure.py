@@ -1,7 +1,7 @@
 """An erased question stays out of an incremental model's lists, as it does with full dumps."""
 
 from tests.support import oracle
-from tests.support.chain import night, overlay, ranked
+from tests.support.chain import overlay, ranked
 from tests.support.damage import flip
 from tests.support.erasing import erase
 from tests.support.project import TEXTS
