@@ -14,7 +14,7 @@ import yaml
 
 from benchmarks import Table
 from benchmarks.measure import ROUNDS, measure
-from benchmarks.night import NIGHT, Shape
+from benchmarks.night import NIGHT, Shape, append_as_text
 from benchmarks.project import NIGHTFUSE_COMMAND, BenchProject
 
 _NEXT_NIGHT = str(date.fromisoformat(NIGHT) + timedelta(days=1))
@@ -25,28 +25,24 @@ _CHANGED_ENDING = "07"
 def time_incremental_night(root: Path, shape: Shape) -> Table:
     """Time a night on which 1% of the queries have changed, from full dumps and from incremental ones."""
     project = BenchProject(root / "night", shape)
-    for kind in ("full", "incremental"):
-        _write_dumps(project, kind)
-
-    yield [f"{shape.rows:,} rows", "Seconds", "Of the full night", "CPU seconds", "Of the full night"]
-    for engine in ("local", "spark"):
-        full_seconds, full_cpu_seconds, full_id = _time_next_night(project, "full", engine)
-        seconds, cpu_seconds, release_id = _time_next_night(project, "incremental", engine)
+    yield [f"{shape.rows:,} rows", "Full, seconds", "Incremental", "Share", "Full, CPU seconds", "Incremental", "Share"]
+    for file_format, engine in (("parquet", "local"), ("trec", "local"), ("parquet", "spark")):
+        full_seconds, full_cpu_seconds, full_id = _time_next_night(project, "full", file_format, engine)
+        seconds, cpu_seconds, release_id = _time_next_night(project, "incremental", file_format, engine)
         if release_id != full_id:
             raise SystemExit("The incremental night did not give the release of the full one.")
-        yield [f"Full dumps, {engine}", f"{full_seconds:.1f}", "100%", f"{full_cpu_seconds:.1f}", "100%"]
         yield [
-            f"Incremental dumps, {engine}",
-            f"{seconds:.1f}",
-            f"{seconds / full_seconds:.0%}",
-            f"{cpu_seconds:.1f}",
-            f"{cpu_seconds / full_cpu_seconds:.0%}",
+            f"`{file_format}`, `engine: {engine}`",
+            *_format_comparison(full_seconds, seconds),
+            *_format_comparison(full_cpu_seconds, cpu_seconds),
         ]
-    for kind in ("full", "incremental"):
-        shutil.rmtree(project.root / kind)
 
 
-def _write_dumps(project: BenchProject, kind: str) -> None:
+def _format_comparison(full: float, incremental: float) -> list[str]:
+    return [f"{full:.1f}", f"{incremental:.1f}", f"{incremental / full:.0%}"]
+
+
+def _write_dumps(project: BenchProject, kind: str, file_format: str) -> None:
     """Write two nights to a folder named `kind`. On the second, each changed list has lost its last hit."""
     shutil.rmtree(project.root / kind, ignore_errors=True)
     for model, first_folder in project.dump_folders.items():
@@ -59,23 +55,32 @@ def _write_dumps(project: BenchProject, kind: str) -> None:
             is_changed = pc.ends_with(pc.field("query_id"), _CHANGED_ENDING)
             rows = rows.filter(~is_changed | (pc.field("rank") < project.shape.hits))
             if kind == "full":
-                pq.write_table(rows, folder / file.name)
+                _write_file(rows, folder / file.stem, file_format)
             else:
                 changes.append(rows.filter(is_changed))
         if changes:
-            pq.write_table(pa.concat_tables(changes), folder / "changes.parquet")
+            _write_file(pa.concat_tables(changes), folder / "changes", file_format)
         (folder / "_SUCCESS").touch()
 
 
-def _time_next_night(project: BenchProject, kind: str, engine: str) -> tuple[float, float, str]:
+def _write_file(rows: pa.Table, stem: Path, file_format: str) -> None:
+    path = stem.with_suffix(f".{file_format}")
+    if file_format == "parquet":
+        pq.write_table(rows, path)
+    else:
+        append_as_text(rows, path, file_format)
+
+
+def _time_next_night(project: BenchProject, kind: str, file_format: str, engine: str) -> tuple[float, float, str]:
     """Return the median seconds and CPU seconds of the second night, and the id of its release."""
+    _write_dumps(project, kind, file_format)
     models = {
         name: {"path": f"{kind}/{name}/{{night}}", "incremental": kind == "incremental"}
         for name in project.dump_folders
     }
     project.reset()
     project.config_path.write_text(yaml.safe_dump({"store": "store", "engine": engine, "models": models}))
-    project.measure_run()
+    project.measure_run("--engine", "local")
     first_night = project.root / "first-night"
     shutil.rmtree(first_night, ignore_errors=True)
     project.store_path.rename(first_night)
@@ -89,6 +94,7 @@ def _time_next_night(project: BenchProject, kind: str, engine: str) -> tuple[flo
         seconds.append(measure(*NIGHTFUSE_COMMAND, "run", "--night", _NEXT_NIGHT, cwd=project.root).seconds)
         cpu_seconds.append(_read_cpu_seconds_of_children() - cpu_before)
     shutil.rmtree(first_night)
+    shutil.rmtree(project.root / kind)
     return median(seconds), median(cpu_seconds), project.read_manifest().release_id
 
 

@@ -100,7 +100,7 @@ def _write_dump(shape: Shape, model_number: int, folder: Path) -> None:
             rows_written += len(rows)
 
             if shape.format != "parquet":
-                _append_as_text(rows, path, shape.format)
+                append_as_text(rows, path, shape.format)
                 continue
             if parquet_writer is None:
                 parquet_writer = pq.ParquetWriter(path, rows.schema)
@@ -162,7 +162,7 @@ def _format_ids(prefix: str, numbers: np.ndarray) -> pa.Array:
     return pc.binary_join_element_wise(prefix, pa.array(numbers).cast(pa.string()), "")
 
 
-def _append_as_text(rows: pa.Table, path: Path, extension: str) -> None:
+def append_as_text(rows: pa.Table, path: Path, extension: str) -> None:
     """Append rows to a JSON Lines or TREC file. Arrow builds the lines, because a Python loop would be too slow."""
     query, doc, rank, score = [column.combine_chunks().cast(pa.string()) for column in rows.columns]
     if extension.startswith("jsonl"):

@@ -21,7 +21,8 @@ from nightfuse.internal.store.records import now
 from nightfuse_airflow.local import LocalAirflow
 from tests.sinks.test_postgres import SINKS, loaded
 from tests.support import oracle
-from tests.support.project import NIGHT, Project, write_files
+from tests.support.chain import Chain, overlay, ranked
+from tests.support.project import NIGHT, TEXTS, Project, write_files
 from tests.support.service import serving
 
 
@@ -147,3 +148,16 @@ def test_a_worker_that_really_runs_out_of_memory_gets_smaller_buckets(tmp_path):
     LocalAirflow(project.file).run_once({"night": str(NIGHT)})
     assert project.release().usage["compact"].buckets > 2 and project.release().rows == 9500
     assert "out of memory; trying again" in "".join(log.read_text() for log in tmp_path.rglob("*.log"))
+
+
+@pytest.mark.slow
+def test_an_incremental_night_goes_through_the_dag(tmp_path, engines):
+    chain = Chain(Project(tmp_path, engines))
+    runs = {model: oracle.random_run(model) for model in "ab"}
+    chain.configure(texts=TEXTS)
+    chain.project.write_texts()
+    chain.publish(0, runs, engine="local")
+    change = {"a": {"q1": ranked("d1", "d2")}}
+    chain.deliver(1, change)
+    LocalAirflow(chain.project.file).run_once({"night": str(NIGHT + timedelta(days=1))})
+    assert chain.published(1) == oracle.rrf(overlay(runs, change))

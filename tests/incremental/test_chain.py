@@ -219,6 +219,10 @@ def test_nights_from_before_the_model_was_incremental_stay_full(chain):
     chain.publish(1, runs)
     chain.configure()
     assert chain.run(1).state == "up to date"
+    chain.deliver(1, runs)
+    assert chain.run(1).state == "up to date"
+    chain.run(1, republish=True)
+    assert "new" in chain.published(1)
 
 
 def test_a_dump_whose_files_were_deleted_is_not_taken_for_an_empty_one(chain):

@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -158,3 +159,13 @@ def test_a_changed_default_shows_in_an_id():
         k: float = 20
 
     assert (identity.non_neutral_settings(Fusion()), identity.non_neutral_settings(Later())) == ({}, {"k": 20})
+
+
+def test_an_incremental_dump_can_be_laid_over_its_lists(old):
+    next_night = ROLLED_BACK + timedelta(days=1)
+    lists_before = old.release(ROLLED_BACK).input_lists
+    old.configure({name: {"incremental": True} for name in lists_before})
+    for name in lists_before:
+        old.put(name, {}, next_night)
+    assert old.run(next_night, republish=True, skip_audit=True).published
+    assert old.published(next_night) == oracle.rrf(runs_of(ROLLED_BACK))

@@ -103,6 +103,9 @@ def retrieve_dumps(
         log.info("Searching with %s.", name)
         lists = search_corpus(open_store(config), encoder, corpus, list(questions.values()), top_k, progress)
         outputs[f"{folders[name]}/{_DUMP_FILE_NAME}"] = _serialize_dump(list(questions), lists)
+        full_marker = config.models[name].full_marker_for(night)
+        if config.models[name].incremental and full_marker:
+            outputs[full_marker] = b""  # Every question was searched.
 
     markers = [f"{folder}/{config.models[name].marker or '_SUCCESS'}" for name, folder in folders.items()]
     _write_changed_files(outputs, markers)

@@ -18,6 +18,7 @@ from nightfuse.internal.engine.jobs.carrying import CarriedBucket, CarryJob
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.format_1.upgrading import upgrade_lists
 from nightfuse.internal.lists.content_digest import format_content_digest, parse_content_digest
+from nightfuse.internal.sources.full_dump import FullDump
 from nightfuse.internal.sources.night_texts import TextVersion, find_new_ids, read_corpus_keys, read_questions
 from nightfuse.internal.store import bucket_files
 from nightfuse.internal.store.list_keys import NO_KEYS, KnownDocuments, Origins, compute_keys, is_among
@@ -57,6 +58,20 @@ class Base(Record):
         )
 
 
+class PublishedDump(Record):
+    """The dump that a night has published for a model. A copy of its files is recognised only once it has been read.
+
+    Attributes:
+        content_digest: The digest of the dump's own lists.
+        stays_full: Whether it was published as a full dump, and must not be taken for an incremental one.
+        questions: The questions that it was published with, if any.
+    """
+
+    content_digest: str | None
+    stays_full: bool
+    questions: StoredQuestions | None
+
+
 class IncrementalDump(Record):
     """A `ListSource` that lays the dump over the lists of the night before.
 
@@ -65,7 +80,7 @@ class IncrementalDump(Record):
         base: The night before.
         questions: The night's questions, if it has any. The base then has questions too.
         corpus: The night's corpus, if it has one.
-        published_questions: The questions with which these very files were published before, if they were.
+        published: What the night's current release was made from, if it has lists of this model.
     """
 
     kind: Literal["incremental"] = "incremental"
@@ -73,7 +88,7 @@ class IncrementalDump(Record):
     base: Base
     questions: TextVersion | None
     corpus: TextVersion | None
-    published_questions: StoredQuestions | None = None
+    published: PublishedDump | None = None
 
     @property
     def carried_bytes(self) -> int:
@@ -84,14 +99,18 @@ class IncrementalDump(Record):
         """Return the id under which the lists are stored. It changes with the base and with the texts."""
         versions = (self.base.questions, self.questions, self.corpus)
         text_digests = [version.content_digest if version else None for version in versions]
-        return digest([dump_id, self.base.night, self.base.lists.id, self.base.lists.content_digest, text_digests])
+        base = [self.base.night, self.base.lists.id, self.base.lists.content_digest]
+        return digest([dump_id, base, text_digests, bool(self.published and self.published.stays_full)])
 
     def build_lists(
         self, engine: Engine, store: Store, folder: str, dump: CompactionResult, texts: Texts
     ) -> CompactionResult:
         """Write the fresh and the carried lists together, and delete the files that held only the fresh ones."""
+        if self.published and self.published.content_digest == dump.content_digest:
+            if self.published.stays_full:
+                return FullDump(corpus=self.corpus).build_lists(engine, store, folder, dump, texts)
+            self._require_same_questions(store, dump, self.published.questions, texts)
         score_direction = self._choose_score_direction(dump.summary)
-        self._require_questions_of_dump(store, dump, texts)
         new_ids = self._find_new_ids(store, texts)
         documents, newly_gone = self._follow_corpus(engine, store, texts)
         job = CarryJob(store, folder, self.base.lists, dump, documents.gone if documents else NO_KEYS, newly_gone)
@@ -139,9 +158,10 @@ class IncrementalDump(Record):
             *advice,
         )
 
-    def _require_questions_of_dump(self, store: Store, dump: CompactionResult, texts: Texts) -> None:
+    def _require_same_questions(
+        self, store: Store, dump: CompactionResult, published: StoredQuestions | None, texts: Texts
+    ) -> None:
         """Refuse a dump that was published before if its ids have been given to other questions since."""
-        published = self.published_questions
         if not (self.questions and published) or published.content_digest == self.questions.content_digest:
             return
         published_by_id = QuestionIndex.load(store, published.file).by_id

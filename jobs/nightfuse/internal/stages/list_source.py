@@ -13,7 +13,7 @@ from nightfuse.internal.config.texts import TextFiles
 from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.release import catalog, identity, texts
 from nightfuse.internal.sources.full_dump import FullDump
-from nightfuse.internal.sources.incremental import IncrementalDump
+from nightfuse.internal.sources.incremental import IncrementalDump, PublishedDump
 from nightfuse.internal.sources.night_texts import TextVersion
 from nightfuse.internal.stages import chain
 from nightfuse.internal.store.lists import CompactedLists
@@ -62,7 +62,7 @@ def choose_source(run: Run, name: str, dump: list[DumpFile]) -> FullDump | Incre
         base=base,
         questions=night.choose_questions(),
         corpus=night.choose_corpus(is_needed=True),
-        published_questions=night.current.questions if night.current and published else None,
+        published=night.describe_published_dump(),
     )
 
 
@@ -102,6 +102,16 @@ class _Night:
             return None
         read_options = identity.effective_read_options(self.run.models[self.name].read_options_for(self.run.night))
         return lists_record if identity.effective_read_options(lists_record.read_options) == read_options else None
+
+    def describe_published_dump(self) -> PublishedDump | None:
+        """Return what the current release has made the model's lists from, or None if it has no such lists."""
+        lists_record = self.current_lists
+        if self.current is None or lists_record is None:
+            return None
+        stays_full = lists_record.carried is None and not self.run.republish
+        return PublishedDump(
+            content_digest=lists_record.dump_digest, stays_full=stays_full, questions=self.current.questions
+        )
 
     def choose_questions(self) -> TextVersion | None:
         """Return the version of the questions to go by, or raise a DumpError if they are configured but missing."""
