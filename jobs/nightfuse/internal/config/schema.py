@@ -237,7 +237,7 @@ class Spark(Settings):
     """The Airflow connection whose host is the DAG's master. The default is `nightfuse_spark`, if that exists. Name it
     for a cluster, because a named connection never falls back to `master`."""
     timeout_minutes: Annotated[float, Field(gt=0, le=_MINUTES_IN_A_DAY)] = 360
-    """How long each of the DAG's tasks `compact`, `fuse` and `rerank` may take, on either engine."""
+    """How long each of the DAG's tasks from `compact` to `publish` may take, on either engine."""
     conf: dict[str, str] = Field(default={}, repr=False)
     """Spark settings, which override the sized memory and the cluster's defaults. They reach Spark in a private file,
     and appear in no log or manifest."""
