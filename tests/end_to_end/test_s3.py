@@ -11,8 +11,9 @@ import pytest
 from werkzeug.serving import WSGIRequestHandler
 
 from benchmarks.postgres import free_port
-from tests.support import clouds, formats, oracle
-from tests.support.project import NIGHT, Project
+from tests.support import clouds, erasing, formats, oracle
+from tests.support.project import NIGHT, Project, write_files
+from tests.support.searching import files_holding
 
 
 @pytest.fixture
@@ -141,3 +142,25 @@ cli.main()
     (live,) = (one["manifest"] for one in listed if one["state"] == "live")
     rows = polars.read_delta("s3://team/race/fused", storage_options=access | {"AWS_ALLOW_HTTP": "true"}).to_dicts()
     assert len(listed) == 2 and oracle.ranking_of(rows) == oracle.rrf(runs, k=live["fusion"]["k"])
+
+
+@pytest.mark.slow
+def test_erase_on_s3(tmp_path, moto):
+    access, _ = moto
+    s3 = clouds.client_of(access)
+    project = Project(tmp_path, engine="local")
+    erasing.configure(project, store="s3://team/store")
+    erasing.deliver(project, NIGHT)
+    for arguments in (
+        ("run", "--night", NIGHT),
+        ("erase", "d2", "--yes"),
+        ("erase", "--query", erasing.OWN_ID, erasing.QUESTION, "--yes"),
+        ("verify",),
+    ):
+        done = project.command(*arguments, **access)
+        assert done.returncode == 0, done.stderr
+    keys = [entry["Key"] for entry in s3.list_objects_v2(Bucket="team")["Contents"] if not entry["Key"].endswith("/")]
+    write_files(tmp_path / "copy", {key: s3.get_object(Bucket="team", Key=key)["Body"].read() for key in keys})
+    assert files_holding(tmp_path / "copy", "Text of d1")
+    for marker in (erasing.DOCUMENT_MARKER, erasing.QUESTION_MARKER):
+        assert files_holding(tmp_path / "copy", marker) == []

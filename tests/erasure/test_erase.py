@@ -69,7 +69,7 @@ def test_no_file_holds_the_text_and_nothing_brings_it_back(busy, ids, options, m
     project.rollback(NIGHT)
     assert busy.run(NIGHT, k=1).state == "rolled back"
     erasing.deliver(busy, LATER)
-    assert busy.run(LATER, skip_audit=True).state == "published"
+    assert busy.run(LATER).state == "published"
     for night in (NIGHT, SECOND, LATER):
         assert published(busy, night) == expected(night, options)
     assert files_holding(busy.store, marker) == []

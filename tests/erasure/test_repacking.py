@@ -12,6 +12,7 @@ from nightfuse.internal.integrity.verify import verify
 from nightfuse.internal.release.vacuum import vacuum
 from nightfuse.internal.store import rewrite_lock
 from nightfuse.internal.store.rewrite_lock import holding_rewrite_lock
+from nightfuse.internal.takedowns import rewriting
 from tests.support import formats
 from tests.support.project import NIGHT, write_files
 from tests.support.searching import files_holding
@@ -67,3 +68,20 @@ def test_the_lock_keeps_a_vacuum_away_and_a_killed_holder_is_given_up(project, m
     publish(project, 3, {"d1": "stays"})
     vacuum(project.stored, TWO_NIGHTS)
     assert files_holding(project.store, "old secret") == [] and project.stored.list_files("rewriting") == {}
+
+
+def test_a_block_that_has_read_a_manifest_before_it_was_repacked_does_not_name_the_old_files(project, monkeypatch):
+    for day, text in enumerate(["old secret", "new", "new"]):
+        publish(project, day, {"d1": "stays", "d2": text, "d3": "blocked"})
+    vacuum(project.stored, TWO_NIGHTS)
+    rewrite_release = rewriting.rewrite_release
+
+    def vacuum_first(*arguments):
+        monkeypatch.undo()
+        vacuum(project.stored, TWO_NIGHTS)
+        assert files_holding(project.store, "old secret") == []
+        return rewrite_release(*arguments)
+
+    monkeypatch.setattr(rewriting, "rewrite_release", vacuum_first)
+    nightfuse.Project(project.file).block(["d3"])
+    assert read_texts(nightfuse.open(project.store)) == {"d1": "stays", "d2": "new"} and verify(project.stored) == []
