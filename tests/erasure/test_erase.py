@@ -268,3 +268,31 @@ def test_the_command_previews_warns_and_prints_a_receipt(project, nightfuse):
     assert json.loads(nightfuse("erase", "--query", "q3", "--yes", "--json").out)["erased"]
     # The runs still count as finished, although their records were rewritten.
     assert vacuum(project.stored, Retention(keep_days=0)).files and project.stored.nights_with_runs() == set()
+
+
+@on_each_request
+def test_an_incremental_night_neither_carries_nor_takes_back_what_was_erased(project, ids, options, marker):
+    models = {name: {"max_bad_rows": 1, "incremental": True} for name in "ab"}
+    project.configure(models, texts=erasing.TEXTS)
+
+    def run(night, searched):
+        erasing.deliver(project, night)
+        for model, lists in runs_of(NIGHT).items():
+            project.dump(model, {query: lists[query] for query in searched}, night)
+        project.run(night)
+
+    run(NIGHT, runs_of(NIGHT)["a"])
+    run(SECOND, ["q0", OWN_ID])
+    library.Project(project.file).block(["d5"])
+    erase(project, *ids, **options)
+    assert project.run(SECOND).state == "up to date"
+    run(erasing.HELD, ["q1"])
+    run(LATER, ["q2", OWN_ID])
+    for night in (SECOND, erasing.HELD, LATER):
+        assert published(project, night) == expected(NIGHT, options)
+    assert files_holding(project.store, marker) == [] and verify(project.stored) == []
+
+    for night in (LATER, SECOND):
+        (project.store / project.release(night).input_lists["a"].buckets[0]).unlink()
+        assert library.Project(project.file).verify(repair=True).findings == []
+    assert files_holding(project.store, marker) == []

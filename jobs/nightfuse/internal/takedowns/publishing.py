@@ -60,8 +60,8 @@ class BlockAwarePublisher:
         self._run_id = f"block-{uuid4().hex}"
         self._has_begun_writing = False
         self._lock = Lock()
-        # A commit may take several attempts, so results are kept by the manifest and the block list's version.
-        self._rewritten: dict[tuple[bytes, int], Manifest] = {}
+        # A commit may take several attempts, so results are kept by the manifest's name and the block list's version.
+        self._rewritten: dict[tuple[str, int], tuple[Manifest, Manifest]] = {}
         self.removed: set[str] = set()
         self.has_changed_rows = False
 
@@ -97,10 +97,16 @@ class BlockAwarePublisher:
 
     def rewrite(self, original: Manifest, snapshot: Snapshot) -> Manifest:
         """Return the same release if it agrees with the block list, and otherwise save and return a new manifest."""
-        # The manifest's name would not do, because an erasure can change a manifest between two attempts.
-        key = (original.to_json(), snapshot.block_list.commit_id)
+        key = (original.name, snapshot.block_list.commit_id)
         if key in self._rewritten:
-            return self._rewritten[key]
+            earlier_original, release = self._rewritten[key]
+            if earlier_original == original:
+                return release
+            # An erasure or a vacuum has changed the manifest since the last attempt, whose result names deleted files.
+            if release.name != original.name:
+                abandoned = self._store.manifest_file(self._night, release.name)
+                abandoned.backup.delete()
+                abandoned.delete()
         release, removed = rewriting.rewrite_release(snapshot, original, self._begin_writing)
         self.removed |= removed
         if release != original:
@@ -108,7 +114,7 @@ class BlockAwarePublisher:
             self.has_changed_rows |= release.files != original.files
             release = release.with_new_name()
             self._store.manifest_file(self._night, release.name).save(release)
-        self._rewritten[key] = release
+        self._rewritten[key] = (original, release)
         return release
 
     def _begin_writing(self) -> None:
