@@ -278,6 +278,7 @@ def test_an_incremental_night_neither_carries_nor_takes_back_what_was_erased(pro
     def run(night, searched):
         erasing.deliver(project, night)
         for model, lists in runs_of(NIGHT).items():
+            lists[OWN_ID] = {"d2": 1, "d1": 2} if night == NIGHT else {"d2": 1, "d1": 3}
             project.dump(model, {query: lists[query] for query in searched}, night)
         project.run(night)
 
