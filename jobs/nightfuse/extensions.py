@@ -84,7 +84,7 @@ class FilteredRelease:
         release_id: The release's id.
         degraded: Whether an optional model was left out of the release.
         read_hits: Yields whole rankings with `query_id`, `doc_id`, `rank` and `score`. Depending on the release's
-            settings, they also have `chunk_id`, `details`, `fused_rank` and `rerank_score`.
+            settings, they also have `chunk_id`, `details`, `fused_rank`, `rerank_score` and `fused_score`.
         read_texts: Yields `id` and `text`. The id is a hit's `chunk_id` if it has one, and otherwise its `doc_id`.
         read_questions: Yields `id`, which is the `query_id`, and `question`. Each question appears once. One that
             several queries with different hits have is left out.

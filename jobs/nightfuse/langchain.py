@@ -30,9 +30,9 @@ class NightfuseRetriever(BaseRetriever):
     were computed in advance. Without a `fallback`, an unknown question raises an `UnknownQueryError`, and a hit that
     has no text is dropped. With a `fallback`, both cases lead to a live search.
 
-    Each document's metadata has `rank`, `score`, `live` and `degraded`, and `chunk_id` if chunks are merged. A document
-    from the table also has `night` and `release_id`. One from a live search keeps its own metadata, and gains the
-    fusion's `method`.
+    Each document's metadata has `rank`, `score`, `live` and `degraded`. It has `chunk_id` if chunks are merged, and
+    `fused_score` after reranking. A document from the table also has `night` and `release_id`. One from a live search
+    keeps its own metadata, and gains the fusion's `method`.
 
     Attributes:
         reader: The table to read, from `nightfuse.open`.
@@ -174,5 +174,6 @@ class NightfuseRetriever(BaseRetriever):
 
 
 def _build_document(hit: Hit, text: str, metadata: dict[str, Any]) -> Document:
-    chunk = {"chunk_id": hit.chunk_id} if hit.chunk_id else {}
-    return Document(text, id=hit.doc_id, metadata={**metadata, **chunk, "rank": hit.rank, "score": hit.score})
+    fields = {"chunk_id": hit.chunk_id, "fused_score": hit.fused_score, "rank": hit.rank, "score": hit.score}
+    present_fields = {name: value for name, value in fields.items() if value is not None}
+    return Document(text, id=hit.doc_id, metadata=metadata | present_fields)

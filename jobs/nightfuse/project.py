@@ -462,15 +462,17 @@ class Project:
         qrels: QrelsInput | None = None,
         **settings: Unpack[EvaluationKeywords],
     ) -> results.TuningResult:
-        """Learn the models' weights from judgements, and compare them with the night's on held-out queries.
+        """Learn the models' weights and depth, and compare them with the night's on held-out queries.
 
         Args:
             night: A night, or the id of a release. The default is the live release.
             qrels: Judgements to use in place of the config's, in any form that `nightfuse.evaluate` accepts.
-            **settings: As for `evaluate`. They give the settings that the learned weights have to beat.
+            **settings: As for `evaluate`. They give the settings that the learned weights have to beat. A `depth`
+                that is given here is kept.
 
         Returns:
-            The result, whose `chosen` holds the settings to use.
+            The result, whose `chosen` holds the settings to use. For a reranked night whose fusion settings are not
+            changed, its `rerank` has the reranker's weight.
 
         Raises:
             NightfuseError: There are fewer than two models or ten judged queries.

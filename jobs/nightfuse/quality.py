@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, Never
 
 from nightfuse.internal.analysis.evaluate import Evaluation, evaluate_lists
-from nightfuse.internal.analysis.tune import TuningResult, tune_weights
+from nightfuse.internal.analysis.tune import TuningResult, tune_dumps
 from nightfuse.internal.config.keywords import FusionMethodName
 from nightfuse.internal.config.ranking import Normalization, ScoreDirection
 from nightfuse.internal.operations.evaluation_inputs import QrelsInput, RunInput, load_inputs
@@ -54,7 +54,8 @@ def evaluate(
             result says what it would add.
         depth: Fuse only the hits down to this rank. Give one number for all models, or numbers by model name.
         scores: By model name, `"distance"` if its lowest score is best, or `"similarity"` if its highest is.
-        method: The fusion method. `rrf`, `isr`, `rbc` and `borda` use ranks. `sum`, `avg`, `max` and `mnz` use scores.
+        method: The fusion method. `rrf`, `isr`, `rbc` and `borda` use ranks. `sum`, `sum_rrf`, `avg`, `max` and `mnz`
+            use scores.
         k: The constant of `rrf`, in which a hit scores weight / (k + rank).
         phi: The constant of `rbc`, in which each rank is worth phi times as much as the rank above it.
         normalize: How a method that uses scores puts each list on a common scale. The default is `minmax`.
@@ -83,28 +84,7 @@ def evaluate(
         >>> evaluation.verdict.verdict  # One query proves nothing.
         'no evidence'
     """
-    query_lists, evaluator = load_inputs(
-        runs,
-        qrels,
-        evaluation_settings={"cutoff": cutoff, "threshold": threshold, "ignore_own_id": ignore_own_id},
-        fusion_settings={
-            "method": method,
-            "k": k,
-            "phi": phi,
-            "normalize": normalize,
-            "negatives": negatives,
-            "score_details": score_details,
-            "document": document,
-            "max_chunks": max_chunks,
-            "merge_chunks": merge_chunks,
-            **unknown_settings,
-        },
-        top_k=top_k,
-        weights=weights,
-        depth=depth,
-        scores=scores,
-        reading=reading,
-    )
+    query_lists, evaluator = load_inputs(**locals())
     return evaluate_lists(query_lists, evaluator)
 
 
@@ -131,10 +111,10 @@ def tune(
     merge_chunks: bool = False,
     **unknown_settings: Never,
 ) -> TuningResult:
-    """Learn the models' weights from judgements, and compare them with the current settings on held-out queries.
+    """Learn the models' weights and depth, and compare them with the current settings on held-out queries.
 
-    The weights are learned for the sum of min-max scores, or for RRF if a model has hits without scores. The arguments
-    are the same as for `evaluate`. Those about fusion describe the current settings, which the weights have to beat.
+    The weights are learned for the method `sum_rrf`, or for RRF if a model has hits without scores. The arguments are
+    the same as for `evaluate`. Those about fusion describe the current settings, which the weights have to beat.
 
     Args:
         runs: The results of at least two models, by name. Each is a path, a DataFrame, or a dict of rankings.
@@ -144,7 +124,8 @@ def tune(
         ignore_own_id: Leave out a hit whose id is the same as the query's.
         reading: Read options by model name.
         weights: The current weights, by model name. The default is 1.
-        depth: Fuse only the hits down to this rank, with both the current and the learned weights.
+        depth: Fuse only the hits down to this rank, with both the current and the learned weights. By default, the
+            current settings use all hits, and a depth is learned.
         scores: By model name, whether its scores are distances or similarities.
         method: The current fusion method.
         k: The current constant of `rrf`.
@@ -177,26 +158,5 @@ def tune(
         >>> result.advises_change, result.chosen.weights
         (True, {'bm25': 0.0, 'e5': 1.0})
     """
-    query_lists, evaluator = load_inputs(
-        runs,
-        qrels,
-        evaluation_settings={"cutoff": cutoff, "threshold": threshold, "ignore_own_id": ignore_own_id},
-        fusion_settings={
-            "method": method,
-            "k": k,
-            "phi": phi,
-            "normalize": normalize,
-            "negatives": negatives,
-            "score_details": score_details,
-            "document": document,
-            "max_chunks": max_chunks,
-            "merge_chunks": merge_chunks,
-            **unknown_settings,
-        },
-        top_k=top_k,
-        weights=weights,
-        depth=depth,
-        scores=scores,
-        reading=reading,
-    )
-    return tune_weights(query_lists, evaluator)
+    query_lists, evaluator = load_inputs(**locals())
+    return tune_dumps(query_lists, evaluator)

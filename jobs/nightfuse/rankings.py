@@ -67,7 +67,8 @@ def fuse(
         weights: Weights by model name. A model that is not named has the weight 1, and 0 leaves a model out.
         depth: Fuse only the hits down to this rank. Give one number for all models, or numbers by model name.
         scores: By model name, `"distance"` if its lowest score is best, or `"similarity"` if its highest is.
-        method: The fusion method. `rrf`, `isr`, `rbc` and `borda` use ranks. `sum`, `avg`, `max` and `mnz` use scores.
+        method: The fusion method. `rrf`, `isr`, `rbc` and `borda` use ranks. `sum`, `sum_rrf`, `avg`, `max` and `mnz`
+            use scores.
         k: The constant of `rrf`, in which a hit scores weight / (k + rank).
         phi: The constant of `rbc`, in which each rank is worth phi times as much as the rank above it.
         normalize: How a method that uses scores puts each list on a common scale. The default is `minmax`.

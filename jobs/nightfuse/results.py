@@ -10,6 +10,7 @@ from nightfuse.internal.analysis.explain import HitExplanation, ModelContributio
 from nightfuse.internal.analysis.significance import PairedComparison, QueryDifference
 from nightfuse.internal.analysis.tune import FusionParameters, TuningResult
 from nightfuse.internal.erasure.receipt import ErasureReceipt
+from nightfuse.internal.analysis.tune_reranking import RerankTuning
 from nightfuse.internal.integrity.verify import Finding
 from nightfuse.internal.operations.adopt import AdoptResult
 from nightfuse.internal.operations.blocks import BlockInfo
@@ -48,6 +49,7 @@ __all__ = [
     "ReleaseInfo",
     "ReleaseName",
     "ReleaseState",
+    "RerankTuning",
     "RollbackResult",
     "RunResult",
     "RunState",

@@ -55,8 +55,8 @@ def fuse(
         buckets: The number of groups that the queries are divided into, a power of two. One task holds one group in
             memory. The default follows the input's size if Spark knows it. Otherwise, as after a join, allow one
             bucket for every 3 million rows.
-        method: The fusion method. `rrf`, `isr`, `rbc` and `borda` use ranks, and `sum`, `avg`, `max` and `mnz` use
-            scores.
+        method: The fusion method. `rrf`, `isr`, `rbc` and `borda` use ranks, and `sum`, `sum_rrf`, `avg`, `max` and
+            `mnz` use scores.
         k: The constant of `rrf`, where a hit adds `weight / (k + rank)` to its document's score.
         phi: The persistence of `rbc`, between 0 and 1. A higher value gives more influence to lower ranks.
         normalize: How a method that uses scores scales each list first. The default is `minmax`.

@@ -3,12 +3,16 @@ import random
 
 import numpy as np
 import pytest
+import yaml
 from scipy import optimize, special
 
 import nightfuse as library
 from nightfuse.internal.analysis import qrels, weight_fitting
 from tests.analysis.test_evaluate import SETS, on
-from tests.support import oracle
+from tests.stages.test_rerank import prepare, worth
+from tests.support import formats, oracle
+from tests.support.project import write_files
+from tests.support.server import endpoint
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -26,13 +30,13 @@ def test_the_fit_finds_the_minimum_of_the_stated_loss(seed):
     assert ours == pytest.approx(optimize.minimize(loss, np.ones(4), bounds=[(0, None)] * 4).x, abs=0.01)
 
 
-@pytest.mark.parametrize(("name", "bar"), [("cranfield", 0.421), ("trec-dl-2019", 0.760)])
+@pytest.mark.parametrize(("name", "bar"), [("cranfield", 0.422), ("trec-dl-2019", 0.764)])
 def test_public_collections(name, bar, data, nightfuse):
     tuned = json.loads(nightfuse("tune", *on(data, name)).out)
     assert tuned["cross_validated"] >= bar and tuned["advises_change"]
     assert tuned["verdict"]["difference"] == pytest.approx(tuned["cross_validated"] - tuned["plain_rrf"])
     weights = [f"--weight={model}={weight}" for model, weight in tuned["chosen"]["weights"].items()]
-    again = json.loads(nightfuse("tune", *on(data, name), "--method", "sum", *weights).out)
+    again = json.loads(nightfuse("tune", *on(data, name), "--method", "sum_rrf", *weights).out)
     assert not again["advises_change"] and again["chosen"]["weights"] == tuned["chosen"]["weights"]
 
 
@@ -62,3 +66,63 @@ def test_noise_gets_no_advice_and_a_useless_model_is_named():
         assert not library.tune(runs, noise).advises_change
     tuned = library.tune(runs, {query: [docs[0], runs["b"][query][0]] for query, docs in runs["a"].items()})
     assert tuned.advises_change and "c" in tuned.droppable
+
+
+def scores_with_a_distant_tail(model):
+    """Return a list whose best hit only the scores reveal, unless scaling by the tail's scores flattens them."""
+    tail = {f"{model}{n}": -1e6 - n for n in range(10)}
+    filler = {f"{model}{n}": -n / 1000 for n in range(10, 28)}
+    top = {"a": {"good": 10, "bad": 1}, "b": {"bad": 10, "good": 9.9}}[model]
+    return top | filler | tail
+
+
+def test_a_depth_is_learned_and_the_printed_settings_give_the_measured_score(project, nightfuse):
+    project.configure(fusion={"top_k": 20}, evaluation={"qrels": "qrels"})
+    qrels_lines = []
+    runs = {"a": {}, "b": {}}
+    for n in range(20):
+        # Each model is the sure one for half of the queries, so no weights can make up for flattened scores.
+        for model, kind in zip("ab", "ab" if n % 2 else "ba", strict=True):
+            runs[model][f"q{n}"] = scores_with_a_distant_tail(kind)
+        qrels_lines.append(f"q{n} 0 good 1\n")
+    for model, run in runs.items():
+        rows = [{"query_id": q, "doc_id": doc, "score": score} for q in run for doc, score in run[q].items()]
+        project.put(model, {"hits.jsonl": formats.jsonl(rows)})
+    write_files(project.root, {"qrels": "".join(qrels_lines)})
+    project.run(skip_audit=True)
+
+    api = library.Project(project.file)
+    tuned = api.tune()
+    assert (tuned.advises_change, tuned.chosen.depth, tuned.cross_validated) == (True, 20, pytest.approx(1))
+    assert api.tune(depth=25).learned.depth == 25 and api.tune(depth={"a": 25}).learned.depth == {"a": 25}
+    assert api.tune(top_k=21).learned.depth is None  # A depth of 20 could make the rankings shorter.
+
+    printed = yaml.safe_load(nightfuse("tune").out.split("\n\n")[-1])
+    project.configure(printed["models"], fusion=printed["fusion"], evaluation={"qrels": "qrels"})
+    project.run(skip_audit=True)
+    assert project.release().quality["fused"]["nDCG@10"] == 1
+
+
+def test_the_rerankers_weight_is_learned_from_the_cache(project, nightfuse):
+    run = oracle.random_run("the same for both models")
+    for model in "ab":
+        project.dump(model, run)
+    write_files(project.root, {"qrels": "".join(f"{query} 0 {next(iter(docs))} 1\n" for query, docs in run.items())})
+
+    def publish(**settings):
+        prepare(project, method="llm", model="m", endpoint=url, keep=2, **settings)
+        project.run(skip_audit=True)
+        api = library.Project(project.file)
+        return api.tune(qrels="qrels").rerank, api.evaluate(qrels="qrels").systems["fused+rerank"]["nDCG@10"]
+
+    with endpoint(worth) as (url, requests):
+        tuned, published = publish()
+        assert (tuned.advises_change, tuned.scored_queries, tuned.current) == (True, 20, pytest.approx(published))
+        printed = yaml.safe_load(nightfuse("tune", "--qrels", "qrels").out.split("\n\n")[-1])
+        assert printed["rerank"] == {"weight": tuned.chosen} and 0 < tuned.chosen < 1
+        again, published = publish(**printed["rerank"])
+        assert (again.advises_change, again.chosen, published) == (False, tuned.chosen, 1)
+
+        project.stored.delete(project.stored.rerank_cache())
+        assert library.Project(project.file).tune(qrels="qrels").rerank is None
+    assert len(requests) == 100

@@ -72,6 +72,13 @@ def test_each_method_is_its_formula_and_its_parts_add_up(models, method, how):
         assert math.fsum(part["contribution"] for part in hit.details) == pytest.approx(hit.score, abs=1e-12)
 
 
+def test_sum_rrf_adds_a_term_for_the_rank_to_each_normalized_score():
+    rankings = {"a": [("x", 9.0), ("y", 3.0), ("z", 1.0)], "b": [("y", 0.5)]}
+    assert scores_of(rankings, method="sum_rrf", weights={"a": 2}) == pytest.approx(
+        {"x": 2 * (1 + 11 / 11), "y": 2 * (0.25 + 11 / 12) + (1 + 11 / 11), "z": 2 * (0 + 11 / 13)}
+    )
+
+
 @given(terms=st.lists(st.floats(1e-6, 1e6), min_size=1, max_size=8))
 def test_sums_are_rounded_once_so_their_order_cannot_matter(terms):
     assert scores_of({str(n): {"x": term} for n, term in enumerate(terms)}, method="sum", normalize="none") == {

@@ -1,13 +1,10 @@
 import time
 
-import numpy as np
 import pytest
 
 from nightfuse import NightfuseError
 from nightfuse.internal.config.endpoints import Rerank
-from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.rerank import scoring
-from nightfuse.internal.rerank.candidates import reorder_candidates
 from nightfuse.internal.rerank.methods import llm
 from tests.support.server import chat, endpoint
 
@@ -34,17 +31,6 @@ def scored(pairs, **settings):
 )
 def test_the_keyword_bonus(query, text, bonus):
     assert scored([(query, text)], method="keyword") == [pytest.approx(bonus)]
-
-
-def test_keyword_adds_half_the_scaled_base_and_ties_keep_the_fused_order():
-    keyword = Rerank(method="keyword")
-    order, scores = reorder_candidates(np.array([0.04, 0.02, 0.02]), [0, 0.3, 0.3], keyword, Fusion())
-    assert (order.tolist(), scores.tolist()) == ([1, 2, 0], [0.25 + 0.3, 0.25 + 0.3, 0.5])
-    assert reorder_candidates(np.array([0.0, -1.0, -4.0]), [0, 0, 0], keyword, Fusion(method="sum"))[1].tolist() == [
-        0.5,
-        0.375,
-        0,
-    ]
 
 
 REPLIES = {

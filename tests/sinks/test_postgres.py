@@ -82,6 +82,19 @@ def test_an_erasure_reaches_every_table_and_says_if_it_cannot(project, nightfuse
     assert loaded(database) == project.published() and nightfuse("verify").code == 0
 
 
+def test_a_view_from_an_earlier_version_gains_the_fused_score(project, nightfuse, database, monkeypatch):
+    project.configure(texts=TEXTS, sinks=SINKS, rerank={"method": "keyword", "top_n": 5})
+    project.write_texts()
+    fused = oracle.rrf(project.fill())
+    old_definition = postgres._DEFINE_VIEW.as_string(database).replace(", h.fused_score", "")
+    with monkeypatch.context() as patch:
+        patch.setattr(postgres, "_DEFINE_VIEW", psycopg.sql.SQL(old_definition))
+        assert nightfuse(*RUN, "--skip-rerank").code == 0
+    assert nightfuse(*RUN).code == 0 and loaded(database) == project.published()
+    fused_scores = database.execute("SELECT doc_id, fused_score FROM nightfuse_fused WHERE query_id = 'q0'")
+    assert dict(fused_scores) == dict(fused["q0"])
+
+
 def test_a_sink_that_is_down_undoes_nothing_and_is_reported(project, nightfuse, database, postgres_server, monkeypatch):
     project.configure(sinks=SINKS, alerts={"webhook_variable": "HOOK"})
     fused = oracle.rrf(project.fill())

@@ -22,7 +22,7 @@ def test_the_table_is_plain_delta_with_the_promised_columns(on_each_engine):
     project.run()
     assert project.published() == oracle.rrf(runs, {"a": 2}, top_k=15)
     columns = ["night", "release_id", "query_id", "doc_id", "rank", "score", "details"]
-    columns += ["fused_rank", "rerank_score", "chunk_id"]
+    columns += ["fused_rank", "rerank_score", "chunk_id", "fused_score"]
     assert [field.name for field in DeltaTable(project.store / "fused").schema().fields] == columns
     for row in project.rows():
         assert set(row) == set(columns)  # Older Polars moves the partition column to the end.

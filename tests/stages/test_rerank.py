@@ -8,8 +8,15 @@ from threading import Event
 
 import pytest
 
+import nightfuse as library
 from nightfuse import NightfuseError
 from nightfuse.internal.engine import process_tree, sizing
+from nightfuse.internal.release import identity
+from nightfuse.internal.release.rollback import rollback
+from nightfuse.internal.serving.hit import Hit
+from nightfuse.internal.serving.reranking import rerank_hits
+from nightfuse.internal.store.records import digest
+from tests.server.test_http import client_of
 from tests.support import formats, oracle
 from tests.support.project import NIGHT, write_files
 from tests.support.server import chat, endpoint
@@ -35,6 +42,12 @@ def reranked(hits):
     return sorted(hits[:5], key=lambda hit: -(int(hit[0][1:]) % 4)) + hits[5:]
 
 
+def with_fused_scores(project):
+    """Return the published rankings with each hit's fused score, after checking that `score` never rises."""
+    assert all(hits == sorted(hits, key=lambda hit: -hit[1]) for hits in project.published().values())
+    return oracle.ranking_of([row | {"score": row["fused_score"]} for row in project.rows()])
+
+
 def test_the_top_is_reordered_the_rest_follows_and_no_pair_is_paid_twice(on_each_engine, nightfuse, monkeypatch):
     project = on_each_engine
     monkeypatch.setattr(sizing, "_BUCKET_MIB", 0.008)
@@ -46,7 +59,7 @@ def test_the_top_is_reordered_the_rest_follows_and_no_pair_is_paid_twice(on_each
     with endpoint(reply) as (url, requests):
         prepare(project, queries=19, method="llm", model="m", endpoint=url, keep=8, max_failed=0.1)
         project.run()
-        assert project.published() == {
+        assert with_fused_scores(project) == {
             q: (hits if q in ("q3", "q19") else reranked(hits))[:8] for q, hits in fused.items()
         }
         outcome = project.release().rerank
@@ -70,6 +83,56 @@ def test_the_top_is_reordered_the_rest_follows_and_no_pair_is_paid_twice(on_each
         assert (len(requests), project.release().rerank.cached) == (97, 90)
     project.run(skip_rerank=True)
     assert project.published() == fused
+
+
+def test_another_weight_asks_the_model_nothing_and_every_reader_gets_both_scores(project, nightfuse):
+    fused = oracle.rrf(project.fill())
+    with endpoint(worth) as (url, requests):
+        for weight, expected in (1, {query: reranked(hits) for query, hits in fused.items()}), (0, fused):
+            prepare(project, method="llm", model="m", endpoint=url, weight=weight)
+            assert project.run().published and with_fused_scores(project) == expected
+        prepare(project, method="llm", model="m", endpoint=url, weight=0.5)
+        project.run()
+    assert len(requests) == 100
+    assert "rerank.weight: 0.0 -> 0.5" in nightfuse("diff").out
+
+    reader = library.open(project.store)
+    hits = reader.top_k("q0", k=100)
+    fused_hits = [Hit(doc_id, rank, score) for rank, (doc_id, score) in enumerate(fused["q0"], start=1)]
+    model_scores = [int(hit.doc_id[1:]) % 4 for hit in fused_hits[:5]]
+    assert rerank_hits(fused_hits, model_scores, project.config.rerank, project.config.fusion) == hits
+
+    nightfuse("export", "--output", "rows.jsonl")
+    exported = map(json.loads, (project.root / "rows.jsonl").read_text().splitlines())
+    for rows in (
+        [row for row in exported if row["query_id"] == "q0"],
+        client_of(project).get("/v1/top_k?query_id=q0&k=100").json()["hits"],
+        json.loads(nightfuse("explain", "q0", "--top-k", 100, "--json").out)["documents"],
+    ):
+        assert [(row["score"], row["fused_score"]) for row in rows] == [(hit.score, hit.fused_score) for hit in hits]
+    assert f"{hits[0].score:.6f}  {hits[0].fused_score:.6f}" in nightfuse("show", "q0").out
+    assert f"score {hits[0].score:.6f}, fused score {hits[0].fused_score:.6f}" in nightfuse("explain", "q0").out
+
+    before = with_fused_scores(project)
+    assert nightfuse("block", hits[0].doc_id).code == 0
+    assert with_fused_scores(project) == oracle.without(before, hits[0].doc_id)
+    assert nightfuse("rollback", "--night", NIGHT).code == 0
+    assert with_fused_scores(project) == oracle.without(fused, hits[0].doc_id)
+    assert nightfuse("unblock", hits[0].doc_id).code == 0
+    assert with_fused_scores(project) == fused and nightfuse("verify").code == 0
+
+
+def test_a_rollback_of_a_release_without_fused_scores_still_holds(project, monkeypatch):
+    project.fill()
+    project.run()
+    prepare(project, method="keyword")
+    with monkeypatch.context() as patch:
+        # Version 0.2.0 had no such part in its ids.
+        patch.setattr(identity, "digest", lambda parts: parts[0] if "final scores" in parts else digest(parts))
+        old_id = project.run().release_id
+    rollback(project.stored, NIGHT)
+    result = project.run()
+    assert result.state == "rolled back" and result.release_id != old_id
 
 
 def test_keyword_reranking_that_hurts_is_called_so(project, nightfuse):
@@ -160,7 +223,7 @@ def test_a_kill_and_a_retry_stay_within_the_cap(on_each_engine):
         killed.set()
         project.run()
     assert 100 < len(requests) <= 125
-    assert project.published() == {query: reranked(hits) for query, hits in fused.items()}
+    assert with_fused_scores(project) == {query: reranked(hits) for query, hits in fused.items()}
 
 
 @pytest.mark.skipif(not find_spec("sentence_transformers"), reason="needs the extra [models]: make test MODELS=yes")

@@ -52,6 +52,21 @@ def test_its_rollbacks_hold_and_its_lists_take_new_weights(old, nightfuse):
     assert old.published(ROLLED_BACK) == oracle.rrf(runs_of(ROLLED_BACK), {"a": 3}, top_k=5)
 
 
+def test_its_reranked_night_keeps_its_scores_until_it_is_run_again(old, nightfuse):
+    before = library.open(old.store).top_k("q1")
+    assert {hit.fused_score for hit in before} == {None} and "fused_score" not in old.rows(RERANKED)[0]
+    assert {(hit.doc_id, hit.score) for hit in before} <= set(oracle.rrf(runs_of(RERANKED))["q1"])
+
+    assert old.run(RERANKED).published
+    assert all(row["fused_score"] > 0 for row in old.rows(RERANKED))
+    assert {row["fused_score"] for row in old.rows(ROLLED_BACK)} == {None}
+    assert nightfuse("verify").code == 0
+
+    assert nightfuse("rollback", "--night", RERANKED).code == 0
+    assert library.open(old.store).top_k("q1") == before
+    assert f"score {before[0].score:.6f}" in nightfuse("explain", "q1").out
+
+
 def test_new_records_have_the_file_names_and_keys_that_it_has(old, nightfuse):
     def shape(folder):
         """Return the path of each key in the night's records. Only a run's records have fixed file names."""

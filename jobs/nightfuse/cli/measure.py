@@ -5,7 +5,6 @@ named on the command line, in which case no config is read.
 """
 
 from dataclasses import asdict, dataclass
-from json import dumps as to_json
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -232,15 +231,16 @@ def tune(
     config: options.ConfigFile = None,
     json: options.Json = False,
 ) -> None:
-    """Learn the models' weights from relevance judgements.
+    """Learn the models' weights and depth from relevance judgements.
 
-    The learned weights are tested on queries that they were not learned from, and are advised only if they beat the
-    current settings. Those are the night's settings, as changed by options such as `--weight`. The result ends with
-    settings to put into the config, and nothing is published. For example:
+    The learned settings are tested on queries that they were not learned from, and are advised only if they beat the
+    current ones. Those are the night's settings, as changed by options such as `--weight`. A `--depth` that you give is
+    kept. For a reranked night, `rerank.weight` is learned too. The result ends with settings to put into the config,
+    and nothing is published. For example:
 
         nightfuse tune --qrels qrels.tsv
     """
-    from nightfuse.internal.analysis.tune import tune_weights
+    from nightfuse.internal.analysis.tune import tune_dumps
 
     evaluation = options.drop_unset(qrels=qrels, cutoff=cutoff, ignore_own_id=ignore_own_id)
     fusion_changes = options.drop_unset(
@@ -256,7 +256,7 @@ def tune(
     if paths:
         lists, evaluator = arguments.read_files(paths, night)
         with output.show_progress("Tuning") as on_progress:
-            result = tune_weights(lists, evaluator, on_progress)
+            result = tune_dumps(lists, evaluator, on_progress)
     else:
         with options.load_project_with_progress(config, "Tuning") as project:
             result = project.tune(night, **arguments.to_project_keywords())
@@ -269,7 +269,7 @@ def tune(
 
 
 def _print_tuning(result: "TuningResult") -> None:
-    from nightfuse.internal.analysis.tune import FOLDS
+    from nightfuse.internal.analysis.folds import FOLDS
 
     for finding in result.findings:
         output.print_line(finding)
@@ -280,25 +280,39 @@ def _print_tuning(result: "TuningResult") -> None:
         "RRF with k = 60 and equal weights": result.plain_rrf,
         f"{result.best_single}, the best single model": result.best_single_score,
     }
+    if result.rerank:
+        score_by_settings["reranked with a learned weight, on held-out queries"] = result.rerank.cross_validated
+        score_by_settings["reranked with the current weight"] = result.rerank.current
     header = [_describe_queries(result.queries, result.model_labelled), result.measure]
     output.print_table(header, [[label, f"{score:.4f}"] for label, score in score_by_settings.items()])
 
 
 def _print_chosen_settings(result: "TuningResult") -> None:
     """Print the settings as YAML that can be merged into the config."""
+    import yaml
+
+    chosen = result.chosen
+    depths = chosen.depth if isinstance(chosen.depth, dict) else dict.fromkeys(chosen.weights, chosen.depth)
+    models: dict[str, dict[str, float]] = {name: {"weight": weight} for name, weight in chosen.weights.items()}
+    for name, depth in depths.items():
+        if depth:
+            models[name]["depth"] = depth
+    settings: dict[str, Any] = {"fusion": chosen.fusion, "models": models}
+    new_rerank_weight = result.rerank.chosen if result.rerank and result.rerank.advises_change else None
+
     output.print_line()
     if result.advises_change:
         output.print_line("# Remove `method`, `k`, `phi`, `negatives` and `normalize` wherever your config has them.")
         output.print_line("# Then add the settings below, and keep everything else as it is.")
+        if result.rerank:
+            output.print_line("# The reranker will get other hits. Publish the night, and tune again for its weight.")
+    elif new_rerank_weight is not None:
+        output.print_line("# Add `weight` to your config's `rerank` section. The other settings are the current ones.")
+        settings["rerank"] = {"weight": new_rerank_weight}
     else:
         output.print_line("# These are the current settings.")
-    fusion_yaml = ", ".join(f"{name}: {value}" for name, value in result.chosen.fusion.items())
-    output.print_line(f"fusion: {{{fusion_yaml}}}")
-    output.print_line("models:")
-    for name, weight in result.chosen.weights.items():
-        # A name such as a path may need quotes, and a JSON string is valid YAML.
-        key = name if name.replace("-", "_").isidentifier() else to_json(name)
-        output.print_line(f"  {key}: {{weight: {weight:g}}}")
+    for line in yaml.safe_dump(settings, default_flow_style=None, sort_keys=False, allow_unicode=True).splitlines():
+        output.print_line(line)
 
 
 def judge(

@@ -51,6 +51,8 @@ def _print_ranking(query_id: str, release: "Manifest", hits: list["Hit"]) -> Non
         columns["chunk_id"] = [hit.chunk_id for hit in hits]
     columns["score"] = [f"{hit.score:.6f}" for hit in hits]
     if release.rerank:
+        if release.rerank.has_fused_scores:
+            columns["fused_score"] = [output.format_number(hit.fused_score, ".6f") for hit in hits]
         columns["fused_rank"] = [hit.fused_rank for hit in hits]
         columns["rerank_score"] = [output.format_number(hit.rerank_score, ".4g") for hit in hits]
     if release.fusion.score_details:
@@ -114,9 +116,14 @@ def _print_explanation(explanation: "QueryExplanation") -> None:
 
 def _describe_position(hit: "HitExplanation") -> str:
     text = f"{hit.rank}. {hit.doc_id}" if hit.rank else f"Not in the ranking: {hit.doc_id}"
-    if hit.score is None:
+    if hit.fused_score is None:
         return text
-    text += f": score {hit.score:.6f}"
+    if hit.score == hit.fused_score:
+        text += f": score {hit.score:.6f}"
+    elif hit.score is None:
+        text += f": fused score {hit.fused_score:.6f}"
+    else:
+        text += f": score {hit.score:.6f}, fused score {hit.fused_score:.6f}"
     if hit.gap_above:
         text += f", {hit.gap_above:.6g} behind the one above"
     if hit.gap_below:

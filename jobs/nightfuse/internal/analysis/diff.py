@@ -91,7 +91,7 @@ def describe_settings(release: Draft) -> dict[str, Any]:
     """Return the settings that decided a release's rankings, by names such as `fusion.k` and `e5.weight`."""
     settings = {f"fusion.{name}": value for name, value in release.fusion.model_dump().items()}
     if release.rerank:
-        for name in ("method", "model", "top_n", "keep"):
+        for name in ("method", "model", "top_n", "weight", "keep"):
             settings[f"rerank.{name}"] = getattr(release.rerank, name)
     for model, release_model in release.models.items():
         model_settings = release_model.weighting.model_dump()

@@ -66,7 +66,8 @@ class HitExplanation:
         rank: Its rank in the published ranking, or None if it is not there.
         fused_rank: Its rank after fusion, before reranking and the cut at `top_k`. It is None if the document was not
             fused, is blocked, or was removed by `max_chunks`.
-        score: Its fused score, or None if no model's hit counted for it.
+        score: Its final score. Without a reranker, this is `fused_score`. With one, it is None if `rank` is.
+        fused_score: Its score after fusion, or None if no model's hit counted for it.
         rerank_score: The reranker's score, or None if it was not reranked.
         gap_above: How much higher the fused score of the hit just above it is, or None if there is no such hit.
         gap_below: How much lower the fused score of the hit just below it is, or None if there is no such hit.
@@ -79,6 +80,7 @@ class HitExplanation:
     rank: int | None
     fused_rank: int | None
     score: float | None
+    fused_score: float | None
     rerank_score: float | None
     gap_above: float | None
     gap_below: float | None
@@ -155,6 +157,7 @@ class _Explainer:
 
     def __init__(self, snapshot: Snapshot, release: Manifest, query_id: str) -> None:
         self._release = release
+        self._has_fused_scores = bool(release.rerank and release.rerank.has_fused_scores)
         self._block_list = snapshot.block_list
         self._blocked_now = self._block_list.filter_for(release)
         self._blocked_at_fusion = self._block_list.filter_at_fusion(release)
@@ -231,7 +234,8 @@ class _Explainer:
             doc_id=doc_id,
             rank=published.get("rank"),
             fused_rank=fused_rank,
-            score=candidate.get("score"),
+            score=(published if self._has_fused_scores else candidate).get("score"),
+            fused_score=candidate.get("score"),
             rerank_score=published.get("rerank_score"),
             gap_above=gap_above,
             gap_below=gap_below,
@@ -241,8 +245,9 @@ class _Explainer:
         )
 
     def _check_published_scores(self) -> None:
+        column = "fused_score" if self._has_fused_scores else "score"
         for doc_id, row in self.published.items():
-            if self._candidates.get(doc_id, {}).get("score") != row["score"]:
+            if self._candidates.get(doc_id, {}).get("score") != row[column]:
                 raise NightfuseError(
                     f"The lists of release {self._release.release_id} do not give the table's scores, so the table's "
                     "rows were damaged, or changed by another writer. Run `nightfuse verify`."
@@ -342,9 +347,12 @@ class _Explainer:
         if published is None:
             return reasons
 
+        rerank = self._release.rerank
         if published.get("rerank_score") is not None:
             effect = "and left it at" if fused_rank == published["rank"] else f"moving it from {fused_rank} to"
             reasons.append(f"The reranker scored it {published['rerank_score']:.4g}, {effect} {published['rank']}.")
+            if rerank and rerank.weight != 1:
+                reasons.append(f"That score was blended with the fused score, at the weight {rerank.weight:g}.")
         elif len(higher) < fused_rank - 1:
             reasons.append(f"It was fused at {fused_rank}, and has moved up past blocked hits.")
         return reasons

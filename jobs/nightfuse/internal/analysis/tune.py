@@ -1,9 +1,9 @@
-"""Learn the models' weights, estimate what they are worth, and advise them only if they beat the current settings.
+"""Learn the models' weights and depth, and advise them only if they beat the current settings.
 
 Weights look better than they are on the queries that they were fitted to. The estimate therefore comes from
-cross-validation: weights are fitted to four fifths of the judged queries, and measured on the held-out fifth. The
-weights that are finally advised are fitted to all the queries. This is the work behind `nightfuse tune`, and
-`analysis.weight_fitting` does the fitting itself.
+cross-validation: the weights and the depth are learned on four fifths of the judged queries, and measured on the
+held-out fifth. Those that are finally advised are learned on all the queries. This is the work behind `nightfuse tune`,
+and `analysis.weight_fitting` does the fitting itself.
 """
 
 from collections.abc import Callable
@@ -14,24 +14,24 @@ from typing import Any
 import numpy as np
 
 from nightfuse.errors import NightfuseError
-from nightfuse.internal.analysis import significance, weight_fitting
+from nightfuse.internal.analysis import folds, significance, weight_fitting
 from nightfuse.internal.analysis.evaluate import check_ids_match
 from nightfuse.internal.analysis.measures import Evaluator
 from nightfuse.internal.analysis.query_lists import QueryLists
 from nightfuse.internal.analysis.significance import PairedComparison
+from nightfuse.internal.analysis.tune_reranking import RerankTuning
 from nightfuse.internal.analysis.weight_fitting import Example
 from nightfuse.internal.config.base import MAX_RANK
+from nightfuse.internal.config.ranking import Fusion
+from nightfuse.internal.lists.packed import count_hits_per_list
 
-FOLDS = 5
-_MIN_QUERIES = 10
-# With few queries, the estimate depends on how they happen to be split, so the cross-validation is repeated with other
-# splits. To bound the time, the number of repeats is 1,800 divided by the number of queries, but from 1 to 10.
-_MAX_REPEATS = 10
-_QUERIES_OVER_ALL_REPEATS = 1800
 # This is the false positive rate of the one-sided t test in `_is_beyond_chance`.
 _SIGNIFICANCE_LEVEL = 0.01
 
-_FUSION_BY_SCORE: dict[str, Any] = {"method": "sum", "normalize": "minmax"}
+_DEPTHS = (500, 200, 100, 50, 20)
+_CHUNK_SETTINGS = {"document", "max_chunks", "merge_chunks"}
+
+_FUSION_BY_SCORE: dict[str, Any] = {"method": "sum_rrf", "normalize": "minmax"}
 # With learned weights, k = 10 did better than the usual 60 on Cranfield and on TREC DL 2019.
 _FUSION_BY_RANK: dict[str, Any] = {"method": "rrf", "k": 10}
 _PLAIN_RRF: dict[str, Any] = {"method": "rrf", "k": 60}
@@ -39,15 +39,18 @@ _PLAIN_RRF: dict[str, Any] = {"method": "rrf", "k": 60}
 
 @dataclass(frozen=True)
 class FusionParameters:
-    """A fusion method and weights, ready to be copied into a config.
+    """A fusion method, weights and a depth, ready to be copied into a config.
 
     Attributes:
-        fusion: Settings for the config's `fusion` section, such as `{"method": "sum", "normalize": "minmax"}`.
+        fusion: Settings for the config's `fusion` section, such as `{"method": "sum_rrf", "normalize": "minmax"}`.
         weights: Each model's weight, by its name.
+        depth: The depth of every model, or None if all hits are fused. If the models' depths differ, it is a dict of
+            those that are set, by model name.
     """
 
     fusion: dict[str, Any]
     weights: dict[str, float]
+    depth: int | dict[str, int] | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,8 @@ class TuningResult:
         against_best_single: The learned weights, on held-out queries, against the best single model.
         droppable: Models that can all be left out together, without lowering the chosen settings' score on the
             judged queries.
+        rerank: What was learned for `rerank.weight`, or None if that was not tuned. All other figures here are those
+            of the fusion, before any reranking.
     """
 
     measure: str
@@ -89,6 +94,7 @@ class TuningResult:
     verdict: PairedComparison
     against_best_single: PairedComparison
     droppable: list[str]
+    rerank: RerankTuning | None = None
 
     @property
     def findings(self) -> list[str]:
@@ -100,6 +106,8 @@ class TuningResult:
         else:
             advice = "The learned weights are still advised, because a gain is more likely than a loss."
         findings = [f"{self.verdict.sentence('Fusion with learned weights')} {advice}"]
+        if self.rerank:
+            findings.append(self.rerank.finding)
 
         chosen_score = self.cross_validated if self.advises_change else self.current
         if self.against_best_single.bias:
@@ -116,14 +124,26 @@ class TuningResult:
         return findings
 
 
-def tune_weights(
+def tune_dumps(
     query_lists: QueryLists, evaluator: Evaluator, progress: Callable[[int, int], None] = lambda done, total: None
 ) -> TuningResult:
-    """Learn weights for the sum of min-max scores, or for RRF if a model has hits without scores.
+    """Call `tune_weights` for dumps that belong to no release. If the caller has given a depth, that is kept."""
+    if _get_depth(query_lists):
+        return tune_weights(query_lists, evaluator, None, progress)
+    # The `top_k` of such dumps is the length of the longest list, whereas a release would have the default.
+    return tune_weights(query_lists, evaluator, min(query_lists.fusion.top_k, Fusion().top_k), progress)
+
+
+def tune_weights(
+    query_lists: QueryLists, evaluator: Evaluator, min_depth: int | None, progress: Callable[[int, int], None]
+) -> TuningResult:
+    """Learn weights and a depth for the method `sum_rrf`, or for RRF if a model has hits without scores.
 
     Args:
         query_lists: The models' lists for the judged queries, with the current settings.
         evaluator: The judgements.
+        min_depth: The smallest depth to try, so that the rankings stay as long as they have to be. With None, the
+            current depths are kept.
         progress: Is called with the repeats of the cross-validation that are done, and their total number.
 
     Raises:
@@ -133,25 +153,23 @@ def tune_weights(
     check_ids_match(query_lists, evaluator)
     query_count = len(evaluator.queries)
     models = sorted(query_lists.lists)
-    if query_count < _MIN_QUERIES or len(models) < 2:
-        raise NightfuseError(f"Tuning needs at least two models and {_MIN_QUERIES} judged queries.")
+    if query_count < folds.MIN_QUERIES or len(models) < 2:
+        raise NightfuseError(f"Tuning needs at least two models and {folds.MIN_QUERIES} judged queries.")
 
     has_all_scores = all(summary.has_all_scores for summary in query_lists.summaries.values())
     method_settings = _FUSION_BY_SCORE if has_all_scores else _FUSION_BY_RANK
     equally_weighted = query_lists.with_settings(
         fusion_changes={"negatives": "shift", **method_settings}, weights=dict.fromkeys(models, 1), depths={}
     )
-    examples = _build_examples(equally_weighted, evaluator)
-    weights = weight_fitting.fit(list(examples.values()), np.ones(len(models)))
-    learned = FusionParameters(dict(method_settings), _to_config_weights(models, weights))
+    trials = [_prepare_trial(lists, evaluator) for lists in _vary_depth(equally_weighted, min_depth)]
+    best_trial, weights = _learn(trials, evaluator, evaluator.queries)
+    learned_lists = _apply_weights(best_trial.lists, weights)
 
-    validation = _cross_validate(equally_weighted, evaluator, examples, weights, progress)
+    validation = _cross_validate(trials, evaluator, progress)
     current_ndcg = _measure_fusion(query_lists, evaluator)
     verdict = evaluator.compare(validation.ndcg, current_ndcg, "the current settings")
     advises_change = verdict.difference > 0 and _is_beyond_chance(validation.lifts)
-    chosen_lists = query_lists
-    if advises_change:
-        chosen_lists = equally_weighted.with_settings(fusion_changes={}, weights=learned.weights, depths={})
+    chosen_lists = learned_lists if advises_change else query_lists
     plain_rrf_lists = equally_weighted.with_settings(fusion_changes=_PLAIN_RRF, weights={}, depths={})
 
     singles = {model: evaluator.measure_system(model, query_lists.get_model_rankings(model)) for model in models}
@@ -166,8 +184,8 @@ def tune_weights(
         queries=query_count,
         repeats=validation.repeats,
         advises_change=advises_change,
-        chosen=learned if advises_change else _get_current_parameters(query_lists),
-        learned=learned,
+        chosen=_get_parameters(chosen_lists),
+        learned=_get_parameters(learned_lists),
         cross_validated=float(validation.ndcg.mean()),
         current=float(current_ndcg.mean()),
         plain_rrf=float(_measure_fusion(plain_rrf_lists, evaluator).mean()),
@@ -177,6 +195,59 @@ def tune_weights(
         against_best_single=against_best_single.with_bias(bias),
         droppable=_find_droppable_models(chosen_lists, evaluator),
     )
+
+
+def _vary_depth(query_lists: QueryLists, min_depth: int | None) -> list[QueryLists]:
+    """Return the lists with their current depths, and then with each other depth that is worth trying."""
+    variants = [query_lists]
+    if min_depth is None:
+        return variants
+    longest = max(count_hits_per_list(batch).max(initial=0) for batch in query_lists.lists.values())
+    for depth in _DEPTHS:
+        if min_depth <= depth < longest and depth != _get_depth(query_lists):
+            depths = dict.fromkeys(query_lists.lists, depth)
+            variants.append(query_lists.with_settings(fusion_changes={}, weights={}, depths=depths))
+    return variants
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """One depth that is tried.
+
+    Attributes:
+        lists: The lists with that depth and with equal weights.
+        examples: Their training data, by query id.
+        first_guess: The weights that fit all the queries, from which a fit to some of them needs few steps.
+    """
+
+    lists: QueryLists
+    examples: dict[str, Example]
+    first_guess: np.ndarray
+
+    def select_examples(self, query_ids: list[str]) -> list[Example]:
+        """Return the training data of those of the queries that have any."""
+        return [self.examples[query_id] for query_id in query_ids if query_id in self.examples]
+
+
+def _prepare_trial(equally_weighted: QueryLists, evaluator: Evaluator) -> _Trial:
+    examples = _build_examples(equally_weighted, evaluator)
+    weights = weight_fitting.fit(list(examples.values()), np.ones(len(equally_weighted.lists)))
+    return _Trial(equally_weighted, examples, weights)
+
+
+def _learn(trials: list[_Trial], evaluator: Evaluator, query_ids: list[str]) -> tuple[_Trial, np.ndarray]:
+    """Fit weights to these queries at each depth, and return the trial and the weights that score most on them."""
+    fits = [(trial, weight_fitting.fit(trial.select_examples(query_ids), trial.first_guess)) for trial in trials]
+    if len(fits) == 1:
+        return fits[0]
+    totals = [_measure_weights(trial, weights, evaluator, query_ids).sum() for trial, weights in fits]
+    # In a tie the first trial wins, which has the current depths.
+    return fits[np.argmax(totals)]
+
+
+def _measure_weights(trial: _Trial, weights: np.ndarray, evaluator: Evaluator, query_ids: list[str]) -> np.ndarray:
+    """Return each judged query's nDCG with these weights. Only the given queries are fused, and the others get 0."""
+    return _measure_fusion(_apply_weights(trial.lists.select_queries(query_ids), weights), evaluator)
 
 
 def _build_examples(equally_weighted: QueryLists, evaluator: Evaluator) -> dict[str, Example]:
@@ -224,37 +295,23 @@ class _CrossValidation:
 
 
 def _cross_validate(
-    equally_weighted: QueryLists,
-    evaluator: Evaluator,
-    examples: dict[str, Example],
-    first_guess: np.ndarray,
-    progress: Callable[[int, int], None],
+    trials: list[_Trial], evaluator: Evaluator, progress: Callable[[int, int], None]
 ) -> _CrossValidation:
-    """Hold out each fold of the queries in turn, fit weights to the others, and measure them on the fold."""
-    models = sorted(equally_weighted.lists)
-    query_count = len(evaluator.queries)
-    repeats = min(max(_QUERIES_OVER_ALL_REPEATS // query_count, 1), _MAX_REPEATS)
-    # The seed is fixed, so that the same input always gets the same advice.
-    random = np.random.default_rng(0)
-    ndcg = np.zeros(query_count)
+    """Hold out each fold of the queries in turn, learn on the others, and measure the result on the fold."""
+    query_ids = np.array(evaluator.queries, object)
+    splits = folds.split_into_folds(len(query_ids))
+    ndcg = np.zeros(len(query_ids))
     lifts = []
-    for repeat in range(repeats):
-        for fold in np.array_split(random.permutation(query_count), FOLDS):
-            held_out_ids = {evaluator.queries[index] for index in fold}
-            training_examples = [example for query_id, example in examples.items() if query_id not in held_out_ids]
-            weights = weight_fitting.fit(training_examples, first_guess)
-
-            held_out_lists = equally_weighted.select_queries(list(held_out_ids))
-            held_out_lists = held_out_lists.with_settings(
-                fusion_changes={}, weights=_to_config_weights(models, weights), depths={}
-            )
-            ndcg[fold] += _measure_fusion(held_out_lists, evaluator)[fold] / repeats
+    for repeat, split in enumerate(splits):
+        for fold in split:
+            trial, weights = _learn(trials, evaluator, np.delete(query_ids, fold).tolist())
+            held_out_ids = query_ids[fold].tolist()
+            ndcg[fold] += _measure_weights(trial, weights, evaluator, held_out_ids)[fold] / len(splits)
             # The lifts go into a t test, in which a query must count only once.
             if repeat == 0:
-                held_out_examples = [examples[query_id] for query_id in held_out_ids & examples.keys()]
-                lifts.append(weight_fitting.measure_lift(held_out_examples, weights))
-        progress(repeat + 1, repeats)
-    return _CrossValidation(repeats, ndcg, np.concatenate(lifts))
+                lifts.append(weight_fitting.measure_lift(trial.select_examples(held_out_ids), weights))
+        progress(repeat + 1, len(splits))
+    return _CrossValidation(len(splits), ndcg, np.concatenate(lifts))
 
 
 def _is_beyond_chance(lifts: np.ndarray) -> bool:
@@ -264,10 +321,11 @@ def _is_beyond_chance(lifts: np.ndarray) -> bool:
     return bool(lifts.mean() > significance.compute_margin_of_error(lifts, _SIGNIFICANCE_LEVEL))
 
 
-def _to_config_weights(models: list[str], weights: np.ndarray) -> dict[str, float]:
-    """Return fitted weights as a person would write them: with two decimals, and with 1 as the largest."""
-    scaled = np.round(weights / weights.max(), 2) if weights.any() else np.ones(len(models))
-    return dict(zip(models, scaled.tolist(), strict=True))
+def _apply_weights(query_lists: QueryLists, weights: np.ndarray) -> QueryLists:
+    """Give the lists fitted weights as a person would write them: with two decimals, and with 1 as the largest."""
+    scaled = np.round(weights / weights.max(), 2) if weights.any() else np.ones(len(weights))
+    weight_by_model = dict(zip(sorted(query_lists.lists), scaled.tolist(), strict=True))
+    return query_lists.with_settings(fusion_changes={}, weights=weight_by_model, depths={})
 
 
 def _measure_fusion(query_lists: QueryLists, evaluator: Evaluator) -> np.ndarray:
@@ -280,16 +338,24 @@ def _measure_fusion(query_lists: QueryLists, evaluator: Evaluator) -> np.ndarray
     return evaluator.measure_ndcg(query_lists.fuse_rankings(query_lists.weightings, fusion))
 
 
-def _get_current_parameters(query_lists: QueryLists) -> FusionParameters:
-    """Return the lists' weights and method, with only those settings that matter for the method."""
+def _get_parameters(query_lists: QueryLists) -> FusionParameters:
+    """Return the lists' method, weights and depth, with only those settings that matter for the method."""
     fusion = query_lists.fusion
     settings: dict[str, Any] = {"method": fusion.method}
-    settings |= fusion.model_dump(include={"normalize", "negatives"}, exclude_defaults=True)
+    settings |= fusion.model_dump(include={"normalize", "negatives", *_CHUNK_SETTINGS}, exclude_defaults=True)
     parameter_name = fusion.method_info.parameter_name
     if parameter_name:
         settings[parameter_name] = getattr(fusion, parameter_name)
     weights = {model: query_lists.weightings[model].weight for model in sorted(query_lists.lists)}
-    return FusionParameters(settings, weights)
+    return FusionParameters(settings, weights, _get_depth(query_lists))
+
+
+def _get_depth(query_lists: QueryLists) -> int | dict[str, int] | None:
+    """Return the models' depths in the form that `FusionParameters.depth` describes."""
+    depths = {model: query_lists.weightings[model].depth for model in sorted(query_lists.lists)}
+    if len(set(depths.values())) == 1:
+        return next(iter(depths.values()))
+    return {model: depth for model, depth in depths.items() if depth}
 
 
 def _find_droppable_models(query_lists: QueryLists, evaluator: Evaluator) -> list[str]:

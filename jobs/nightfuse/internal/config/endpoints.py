@@ -110,6 +110,9 @@ class Rerank(ModelEndpoint):
     """Your own `nightfuse.extensions.Reranker`, for `method: custom`."""
     top_n: Annotated[int, Field(ge=1, le=1000)] = 20
     """How many hits of each query are reranked, up to 1,000. The rest follow in their fused order."""
+    weight: Share = 1.0
+    """How much the reranker's score counts against the fused score, after both are min-max scaled. With 1 the reranker
+    alone decides the order of the `top_n` hits, and with 0 they keep their fused order."""
     keep: Count | None = None
     """How many hits of each query are published after reranking. By default, all of them are."""
     max_failed: Share = 0.05
@@ -122,6 +125,11 @@ class Rerank(ModelEndpoint):
     def method_info(self) -> RerankerTraits:
         """The entry for `method` in `rerank.methods.RERANKERS`."""
         return RERANKERS[self.method]
+
+    @property
+    def model_name(self) -> str | None:
+        """The model as a release records it, which for a custom reranker is its import path."""
+        return self.custom.use if self.custom else self.model
 
     @property
     def identity(self) -> object:

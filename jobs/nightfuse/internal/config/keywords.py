@@ -9,7 +9,7 @@ from typing import Literal, TypedDict
 
 from nightfuse.internal.config.ranking import Normalization
 
-FusionMethodName = Literal["rrf", "isr", "rbc", "borda", "sum", "avg", "max", "mnz"]
+FusionMethodName = Literal["rrf", "isr", "rbc", "borda", "sum", "sum_rrf", "avg", "max", "mnz"]
 
 
 class FusionKeywords(TypedDict, total=False):

@@ -89,7 +89,8 @@ class Fusion(Settings):
     """How the models' lists are fused into one ranking."""
 
     method: Annotated[str, one_of("method", METHODS)] = "rrf"
-    """The fusion method. `rrf`, `isr`, `rbc` and `borda` use ranks. `sum`, `avg`, `max` and `mnz` use scores."""
+    """The fusion method. `rrf`, `isr`, `rbc` and `borda` use ranks. `sum`, `sum_rrf`, `avg`, `max` and `mnz` use
+    scores."""
     normalize: Normalization | None = None
     """How each list's scores are put on a common scale, for a method that uses scores. The default is `minmax`."""
     negatives: Literal["shift", "keep"] = "shift"

@@ -151,8 +151,8 @@ def _require_readable_log(snapshot: Snapshot, nights: list[date]) -> None:
     with delta.translating_errors(store.table):
         schema = pa.schema(snapshot.delta.schema().to_arrow())
         for field in table_files.SCHEMA:
-            if field.name == "chunk_id" and field.name not in schema.names:
-                continue  # A table from version 0.1.0 gains this column when it is first needed.
+            if field.name in table_files.LATER_COLUMNS and field.name not in schema.names:
+                continue
             if schema.field(field.name).type != field.type:
                 raise ValueError(f"the column {field.name} has another type")
 

@@ -44,26 +44,29 @@ def load_inputs(
     runs: Mapping[str, RunInput],
     qrels: QrelsInput,
     *,
-    evaluation_settings: Mapping[str, Any],
-    fusion_settings: Mapping[str, Any],
+    cutoff: int,
+    threshold: int,
+    ignore_own_id: bool,
     top_k: int | None,
     weights: Mapping[str, float] | None,
     depth: int | Mapping[str, int] | None,
     scores: Mapping[str, ScoreDirection] | None,
     reading: Mapping[str, Mapping[str, Any]] | None,
+    unknown_settings: Mapping[str, Any],
+    **fusion_settings: Any,
 ) -> tuple[QueryLists, Evaluator]:
     """Validate the settings, and read the runs and the judgements.
 
-    `evaluation_settings` and `fusion_settings` hold the keywords that belong to the config's `evaluation` and `fusion`
-    sections. `nightfuse.evaluate` describes those, the other arguments and the errors.
+    `nightfuse.evaluate` and `nightfuse.tune` pass on all their arguments by name, and describe them and the errors.
+    Those that are not named here belong to the config's `fusion` section.
 
     Returns:
         The models' lists for the judged queries, and an evaluator with the judgements.
     """
     weightings = build_weightings(runs, weights, depth)
     if top_k is not None:
-        fusion_settings = {**fusion_settings, "top_k": top_k}
-    fusion = Fusion.parse(fusion_settings, "evaluate")
+        fusion_settings["top_k"] = top_k
+    fusion = Fusion.parse({**fusion_settings, **unknown_settings}, "evaluate")
     scores = scores or {}
     reading = reading or {}
     require_known_models(scores, runs, "scores")
@@ -71,6 +74,7 @@ def load_inputs(
     if FUSED_SYSTEM in runs:
         raise NightfuseError(f"A model cannot be called {FUSED_SYSTEM!r}, which is the fusion's name. Rename it.")
 
+    evaluation_settings = {"cutoff": cutoff, "threshold": threshold, "ignore_own_id": ignore_own_id}
     evaluator = read_judgements(qrels, evaluation_settings, "evaluate")
     with _temporary_folder() as folder:
         dumps = {}

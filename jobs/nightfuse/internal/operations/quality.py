@@ -5,6 +5,7 @@ other fusion settings without the producers' files. A `Snapshot` is the Delta ta
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
@@ -14,6 +15,7 @@ from nightfuse.internal.analysis.evaluate import Evaluation
 from nightfuse.internal.analysis.measures import Evaluator
 from nightfuse.internal.analysis.query_lists import QueryLists
 from nightfuse.internal.analysis.tune import TuningResult, tune_weights
+from nightfuse.internal.analysis.tune_reranking import tune_rerank_weight
 from nightfuse.internal.config.schema import Config, EvaluationSettings
 from nightfuse.internal.operations.evaluation_inputs import read_judgements
 from nightfuse.internal.release import catalog
@@ -78,8 +80,13 @@ def tune_night(
     """Learn weights on a release. `Project.tune` describes the arguments and the errors."""
     evaluator = load_evaluator(config.evaluation, settings)
     release = catalog.find_release(snapshot, night)
-    lists = _load_lists(snapshot.store, config, release, evaluator, _select_fusion_changes(settings))
-    return tune_weights(lists, evaluator, on_progress)
+    changes = _select_fusion_changes(settings)
+    lists = _load_lists(snapshot.store, config, release, evaluator, changes)
+    min_depth = None if "depth" in changes else lists.fusion.top_k
+    result = tune_weights(lists, evaluator, min_depth, on_progress)
+    if changes:  # The cached scores are those of the published fusion's candidates.
+        return result
+    return replace(result, rerank=tune_rerank_weight(snapshot, release, config.rerank, lists, evaluator))
 
 
 def list_unweighted_models(config: Config) -> list[str]:

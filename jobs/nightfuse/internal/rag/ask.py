@@ -11,9 +11,6 @@ from dataclasses import dataclass, replace
 from datetime import date
 from html import escape
 from itertools import count
-from math import isnan
-
-import numpy as np
 
 from nightfuse import reader
 from nightfuse.errors import NightfuseError, TransientError, UnknownQueryError
@@ -25,9 +22,10 @@ from nightfuse.internal.rag.search import search_corpus
 from nightfuse.internal.rag.vector_cache import Progress
 from nightfuse.internal.rerank import scoring
 from nightfuse.internal.rerank.cache import ScoreCache
-from nightfuse.internal.rerank.candidates import RerankCandidates, reorder_candidates
+from nightfuse.internal.rerank.candidates import RerankCandidates
 from nightfuse.internal.serving import live
 from nightfuse.internal.serving.hit import Hit
+from nightfuse.internal.serving.reranking import rerank_hits
 from nightfuse.internal.store.records import now
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.store.table_name import open_store
@@ -141,24 +139,9 @@ def _search_passages(
     hits = live.fuse_rankings(lists, fused_models, config.fusion, scores={}, blocked=block_filter)
     hits = [replace(hit, text=corpus[hit.passage_id]) for hit in hits]
     if config.rerank and hits:
-        return _rerank_hits(config, config.rerank, question, hits)[: config.rerank.keep]
+        scores = _score_hits(config, config.rerank, question, hits[: config.rerank.top_n])
+        return rerank_hits(hits, scores, config.rerank, config.fusion)
     return hits
-
-
-def _rerank_hits(config: Config, settings: Rerank, question: str, hits: list[Hit]) -> list[Hit]:
-    """Reorder the best hits with the reranker. If one of them cannot be scored, all keep their fused order."""
-    top_hits = hits[: settings.top_n]
-    scores = _score_hits(config, settings, question, top_hits)
-    if scores is None:
-        return hits
-    fused_scores = np.array([hit.score for hit in top_hits])
-    order, final_scores = reorder_candidates(fused_scores, scores, settings, config.fusion)
-    reranked_hits = []
-    for rank, (position, score) in enumerate(zip(order.tolist(), final_scores.tolist(), strict=True), 1):
-        hit = top_hits[position]
-        rerank_score = None if isnan(score) else score
-        reranked_hits.append(replace(hit, rank=rank, fused_rank=hit.rank, rerank_score=rerank_score))
-    return reranked_hits + hits[len(top_hits) :]
 
 
 def _score_hits(config: Config, settings: Rerank, question: str, hits: list[Hit]) -> list[float] | None:

@@ -60,6 +60,9 @@ _NEUTRAL_VALUES: dict[str, Any] = {
     "where": {},
     "float_ids": "refuse",
 }
+_NEUTRAL_RERANK_WEIGHT = 1.0
+# This sets a reranked release apart from one of version 0.2.0, which had the same order but other scores.
+_FINAL_SCORES = "final scores"
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,8 @@ class ReleaseIdentity:
         dumps: The content digest of each fused model's lists.
         fingerprints: The fingerprint of each fused model's dump files.
         old_ids: The ids under which version 0.1.0 may have published the release, or rolled it back.
+        order_id: The ranking id without regard to the scores after reranking. Version 0.2.0 used it as the ranking id,
+            so its rollbacks name it.
     """
 
     release_id: str
@@ -79,6 +84,7 @@ class ReleaseIdentity:
     dumps: dict[str, str]
     fingerprints: dict[str, str]
     old_ids: OldIds
+    order_id: str
 
     def with_texts(self, text_digests: list[str | None]) -> "ReleaseIdentity":
         """Return the identity of the same rankings with texts, given the digests of the questions and the corpus."""
@@ -103,7 +109,8 @@ class ReleaseIdentity:
 
     def is_excluded_by(self, exclusion: RollbackExclusion) -> bool:
         """Return whether a rollback forbids publishing this release, because of its id or because of its dumps."""
-        if exclusion.release_id in (self.release_id, self.ranking_id) or self.old_ids.is_excluded_by(exclusion):
+        own_ids = (self.release_id, self.ranking_id, self.order_id)
+        if exclusion.release_id in own_ids or self.old_ids.is_excluded_by(exclusion):
             return True
         # Other read options can get different lists out of the very files that were rolled back. That does not fix the
         # dump, so untouched files count as having the content that was excluded.
@@ -131,12 +138,15 @@ def identify_release(run: Run, input_lists: Mapping[str, CompactedLists]) -> Rel
     text_fingerprints = []
     if run.rerank:
         rerank_settings = run.rerank.model_dump(include={"method", "model", "endpoint", "top_n", "keep"})
+        if run.rerank.weight != _NEUTRAL_RERANK_WEIGHT:
+            rerank_settings["weight"] = run.rerank.weight
         # A reranker reads the questions and the corpus, so these then decide the rankings too.
         files_of_texts = [text_files.find_text_files(source.path) for source in run.texts.configured]
         text_digests = list(map(text_files.compute_content_digest, run.texts.configured, files_of_texts))
         rerank_inputs = [run.rerank.identity, text_digests, run.rerank.method_info.version]
         text_fingerprints = [compute_fingerprint(files) for files in files_of_texts]
-    ranking_id = digest([run.night, weightings, fusion_settings, rerank_settings, dumps, KERNEL_VERSION, rerank_inputs])
+    order_id = digest([run.night, weightings, fusion_settings, rerank_settings, dumps, KERNEL_VERSION, rerank_inputs])
+    ranking_id = digest([order_id, _FINAL_SCORES]) if run.rerank else order_id
 
     model_settings = {
         name: (weightings[name], effective_read_options(model.read_options)) for name, model in models.items()
@@ -147,6 +157,7 @@ def identify_release(run: Run, input_lists: Mapping[str, CompactedLists]) -> Rel
         dumps=dumps,
         fingerprints={name: lists_record.inputs.fingerprint for name, lists_record in input_lists.items()},
         old_ids=compute_old_ids(run, input_lists, model_settings, fusion_settings, rerank_settings, text_fingerprints),
+        order_id=order_id,
     )
 
 

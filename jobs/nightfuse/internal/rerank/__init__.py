@@ -1,9 +1,10 @@
 """Reranking, which reorders the best fused hits of each query by reading their texts.
 
 A query's `top_n` fused hits are its *candidates*. A reranker gives a score to each *pair* of the query's question and
-a candidate's text. `candidates` builds the pairs, has them scored and reorders the hits. `scoring` opens the configured
-reranker, which is one of the modules in `methods`. Calls to a model are slow or cost money, so `cache` stores their
-scores, `budget` enforces `max_requests`, and `concurrent_requests` sends several requests at a time.
+a candidate's text. `candidates` builds the pairs and has them scored, and `ordering` turns the scores into a ranking.
+`scoring` opens the configured reranker, which is one of the modules in `methods`. Calls to a model are slow or cost
+money, so `cache` stores their scores, `budget` enforces `max_requests`, and `concurrent_requests` sends several
+requests at a time.
 
 Users add their own reranker through `nightfuse.extensions.Reranker`, which `methods.custom` calls.
 

@@ -1,12 +1,12 @@
 """Scores the candidates of a group of queries with a reranker, and reorders their hits by those scores.
 
-The callers are `engine.jobs.reranking`, `nightfuse ask` and `nightfuse judge`. A query's candidates are its `top_n`
+The callers are `engine.jobs.reranking` and the commands `ask`, `judge` and `tune`. A query's candidates are its `top_n`
 fused hits. A query is reranked only if all its candidates have a text and a score, and otherwise it keeps its fused
 order.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -17,6 +17,7 @@ from nightfuse.internal.arrays import compute_positions
 from nightfuse.internal.config.endpoints import Rerank
 from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.rerank.cache import ScoreCache
+from nightfuse.internal.rerank.ordering import order_hits
 from nightfuse.internal.rerank.scoring import Pair, Scorer
 
 # Failures are counted after each step of this many queries, so that a broken reranker is given up early.
@@ -111,21 +112,36 @@ class RerankCandidates:
             fusion: The settings that the rows were fused with.
 
         Yields:
-            Each batch with new values in `rank`, and with the columns `fused_rank` and `rerank_score` added. Those two
-            are null for a hit that was not reranked.
+            Each batch with new values in `rank` and `score`, and with the columns `fused_rank`, `rerank_score` and
+            `fused_score` added. The first two of those are null for a hit that was not reranked.
         """
-        for batch in fused:
-            ranks = batch["rank"].to_numpy()
-            query_starts = np.flatnonzero(ranks == 1)
-            order, rerank_scores = self._compute_row_order(batch, query_starts, rerank, fusion)
+        for batch in filter(len, fused):
+            fused_ranks = batch["rank"].to_numpy()
+            fused_scores = batch["score"].to_numpy()
+            query_starts = np.flatnonzero(fused_ranks == 1)
+            query_ids = batch["query_id"].take(query_starts).to_pylist()
+            orders = [
+                order_hits(query_scores, self.get_complete_scores(query_id), rerank, fusion)
+                for query_id, query_scores in zip(query_ids, np.split(fused_scores, query_starts[1:]), strict=True)
+            ]
+            lengths = np.array([len(order.positions) for order in orders])
+            positions, scores, rerank_scores = map(np.concatenate, zip(*orders, strict=True))
+            row_numbers = np.repeat(query_starts, lengths) + positions
 
-            new_ranks = compute_positions(np.diff(query_starts, append=len(batch)))
             is_not_reranked = np.isnan(rerank_scores)
-            rows = batch.take(order).set_column(batch.schema.get_field_index("rank"), "rank", pa.array(new_ranks))
-            rows = rows.append_column("fused_rank", pa.array(ranks[order], mask=is_not_reranked))
-            rows = rows.append_column("rerank_score", pa.array(rerank_scores, mask=is_not_reranked))
-            # Each query keeps its rows' positions in the batch, so the old `ranks` equal the new ones row by row.
-            yield rows.filter(ranks <= rerank.keep) if rerank.keep else rows
+            columns = dict(zip(batch.schema.names, batch.take(row_numbers).columns, strict=True))
+            columns["rank"] = pa.array(compute_positions(lengths))
+            columns["score"] = pa.array(scores)
+            columns["fused_rank"] = pa.array(fused_ranks[row_numbers], mask=is_not_reranked)
+            columns["rerank_score"] = pa.array(rerank_scores, mask=is_not_reranked)
+            columns["fused_score"] = pa.array(fused_scores[row_numbers])
+            yield pa.record_batch(columns)
+
+    def get_complete_scores(self, query_id: str) -> list[float] | None:
+        """Return the scores of a query's candidates in fused order, or None if a text or a score is missing."""
+        if query_id not in self.pairs or self.find_unscored_pairs([query_id]):
+            return None
+        return [self.scores[pair] for pair in self.pairs[query_id]]
 
     def _score_queries(self, query_ids: list[str], scorer: Scorer, cache: ScoreCache | None) -> None:
         """Score the unscored pairs of a few queries. A failed query is counted under its first failed pair's reason."""
@@ -144,69 +160,7 @@ class RerankCandidates:
             if failed_pairs:
                 self.failures[failure_by_pair[failed_pairs[0]]] += 1
 
-    def _get_complete_scores(self, query_id: str) -> list[float] | None:
-        """Return the scores of a query's candidates in fused order, or None if a text or a score is missing."""
-        if query_id not in self.pairs or self.find_unscored_pairs([query_id]):
-            return None
-        return [self.scores[pair] for pair in self.pairs[query_id]]
-
     def _is_flat(self, query_id: str) -> bool:
         """Return whether a query has several candidates, and all of them got the same score."""
-        scores = self._get_complete_scores(query_id)
+        scores = self.get_complete_scores(query_id)
         return scores is not None and len(scores) > 1 and len(set(scores)) == 1
-
-    def _compute_row_order(
-        self, batch: pa.RecordBatch, query_starts: np.ndarray, rerank: Rerank, fusion: Fusion
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return a batch's row numbers in their new order, and the rerank score or NaN for each of those rows."""
-        fused_scores = batch["score"].to_numpy()
-        order = np.arange(len(batch))
-        rerank_scores = np.full(len(batch), np.nan)
-        query_ids = batch["query_id"].take(query_starts).to_pylist()
-        for start, query_id in zip(query_starts, query_ids, strict=True):
-            scores = self._get_complete_scores(query_id)
-            if scores is None:
-                continue
-            candidate_rows = slice(start, start + len(scores))
-            positions, final_scores = reorder_candidates(fused_scores[candidate_rows], scores, rerank, fusion)
-            order[candidate_rows] = start + positions
-            rerank_scores[candidate_rows] = final_scores
-        return order, rerank_scores
-
-
-def reorder_candidates(
-    fused_scores: np.ndarray, scores: Sequence[float], rerank: Rerank, fusion: Fusion
-) -> tuple[np.ndarray, np.ndarray]:
-    """Sort one query's candidates by the reranker's scores. Equal scores keep the fused order.
-
-    Args:
-        fused_scores: The candidates' fused scores, in fused order.
-        scores: The reranker's scores, in the same order. A flagged candidate has NaN, and keeps its position.
-        rerank: The reranker's settings, which say whether its score is a bonus on top of the fused score.
-        fusion: The settings that gave the fused scores.
-
-    Returns:
-        The candidates' old positions in their new order, and their final scores in that order.
-
-    Example:
-        >>> rerank = Rerank(method="cross-encoder", model="some-model")
-        >>> reorder_candidates(np.array([0.03, 0.02, 0.01]), [1.0, np.nan, 5.0], rerank, Fusion())
-        (array([2, 1, 0]), array([ 5., nan,  1.]))
-    """
-    final_scores = np.array(scores, float)
-    if rerank.method_info.is_bonus:
-        final_scores += _scale_fused_scores(fused_scores, fusion) / 2
-    order = np.arange(len(final_scores))
-    scored_positions = np.flatnonzero(~np.isnan(final_scores))
-    order[scored_positions] = scored_positions[np.argsort(-final_scores[scored_positions], kind="stable")]
-    return order, final_scores[order]
-
-
-def _scale_fused_scores(fused_scores: np.ndarray, fusion: Fusion) -> np.ndarray:
-    """Scale fused scores so that the best is 1, since a bonus would swamp a raw RRF score."""
-    # Fusion by score can give 0 or less, so its scores are min-max scaled instead of being divided by the best.
-    lowest = fused_scores.min() if fusion.method_info.needs_scores else 0
-    highest = fused_scores.max()
-    if highest > lowest:
-        return (fused_scores - lowest) / (highest - lowest)
-    return np.ones(len(fused_scores))

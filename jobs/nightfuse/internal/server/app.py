@@ -38,6 +38,7 @@ _ERROR_DESCRIPTIONS = {
     422: "The request is malformed or over a limit.",
     503: "Nothing is published, or a file that the reply needs cannot be read.",
 }
+_OPTIONAL_HIT_FIELDS = ("fused_score", "chunk_id", "rerank_score")
 
 
 def create_app(tracker: ReleaseTracker, token: str | None) -> FastAPI:
@@ -194,11 +195,7 @@ async def _answer_error(_: Request, error: Exception) -> Response:
 
 def _hits_to_dicts(hits: list[Hit], with_texts: bool) -> list[dict[str, Any]]:
     """Convert one ranking's hits for a reply. Either all of them get an optional field, or none does."""
-    optional_fields = []
-    if hits and hits[0].chunk_id is not None:
-        optional_fields.append("chunk_id")
-    if hits and hits[0].rerank_score is not None:
-        optional_fields.append("rerank_score")
+    optional_fields = [field for field in _OPTIONAL_HIT_FIELDS if hits and getattr(hits[0], field) is not None]
     if with_texts:
         optional_fields.append("text")
     dicts = [{"doc_id": hit.doc_id, "rank": hit.rank, "score": hit.score} for hit in hits]

@@ -185,7 +185,10 @@ class Hit(BaseModel):
 
     doc_id: str = Field(description="The document's id.")
     rank: int = Field(description="The hit's place in the final order, from 1 and without gaps.")
-    score: float = Field(description="The fused score. After reranking, the order is no longer that of this score.")
+    score: float = Field(description="The final score, which never rises with `rank`.")
+    fused_score: float | None = Field(
+        default=None, description="The score before reranking. Only a release with a reranker has this field."
+    )
     chunk_id: str | None = Field(
         default=None, description="The document's best chunk. Only a release with `merge_chunks` has this field."
     )

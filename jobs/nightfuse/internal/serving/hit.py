@@ -14,14 +14,16 @@ class Hit:
     Attributes:
         doc_id: The document's id.
         rank: The hit's place in the final order, from 1 and without gaps.
-        score: The fused score. After reranking, the order is no longer that of this score.
-        details: With the setting `score_details`, how the score came about. There is a dict for each fused model, with
-            the keys `model`, `rank` (None if the model did not return the document), `score`, `weight` and
+        score: The final score, which never rises with `rank`. Without a reranker, it is the fused score.
+        details: With the setting `score_details`, how the fused score came about. There is a dict for each fused model,
+            with the keys `model`, `rank` (None if the model did not return the document), `score`, `weight` and
             `contribution`.
         fused_rank: The hit's rank before reranking, or None if it was not reranked.
         rerank_score: The reranker's score, or None if the hit was not reranked.
         text: The passage, if texts were asked for and the corpus has this one.
         chunk_id: With the setting `merge_chunks`, the id of the document's best chunk. `text` is then that chunk's.
+        fused_score: The score before reranking. It is None if `score` is the fused score, which is so without a
+            reranker, and in a release from version 0.2.0 or earlier.
 
     Example:
         >>> hit = Hit("manual", rank=1, score=0.03, chunk_id="manual#7")
@@ -37,6 +39,7 @@ class Hit:
     rerank_score: float | None = None
     text: str | None = None
     chunk_id: str | None = None
+    fused_score: float | None = None
 
     @property
     def passage_id(self) -> str:

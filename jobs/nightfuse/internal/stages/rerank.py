@@ -142,8 +142,9 @@ def _summarize(
     failed = sum(bucket.failures.total() for bucket in buckets)
     counts = sum((bucket.counts for bucket in buckets), Counter[str]())
     return RerankSummary(
-        **job.settings.model_dump(include={"method", "top_n", "keep"}),
-        model=job.settings.custom.use if job.settings.custom else job.settings.model,
+        **job.settings.model_dump(include={"method", "top_n", "weight", "keep"}),
+        has_fused_scores=True,
+        model=job.settings.model_name,
         queries=job.fused_draft.queries - failed - without_text,
         without_text=without_text,
         failed=failed,

@@ -236,8 +236,9 @@ def commit(snapshot: Snapshot, changes: list[NightChange]) -> None:
     store = snapshot.store
     with ThreadPoolExecutor(_THREADS) as pool:
         releases = list(pool.map(partial(_load_intact_release, store), changes))
-        if any(release and release.fusion.merge_chunks for release in releases):
-            delta.require_column(snapshot.delta, "chunk_id")
+        for name in table_files.LATER_COLUMNS:
+            if any(release and name in table_files.release_schema(release).names for release in releases):
+                delta.require_column(snapshot.delta, name)
         actions: list[AddAction | RemoveAction] = []
         overwritten_night = None
         for change, release in zip(changes, releases, strict=True):

@@ -314,6 +314,9 @@ class RerankSummary(Record):
         cut: How many of the texts that were sent had to be shortened.
         flagged: How many of the texts that were sent were refused by the endpoint's content moderation.
         tied_queries: The number of queries whose candidates all got the same score.
+        weight: How much the reranker's score counted against the fused score.
+        has_fused_scores: Whether the rows have the final score in `score` and the fused one in `fused_score`. Versions
+            up to 0.2.0 left the fused score in `score`.
     """
 
     method: str
@@ -329,6 +332,8 @@ class RerankSummary(Record):
     cut: int = 0
     flagged: int = 0
     tied_queries: Annotated[int, stored_as("flat")] = 0
+    weight: float = 1.0
+    has_fused_scores: bool = False
 
     @property
     def ties_nearly_all_queries(self) -> bool:

@@ -33,9 +33,13 @@ SCHEMA = pa.schema(
         "fused_rank": pa.int32(),
         "rerank_score": pa.float64(),
         "chunk_id": pa.string(),
+        "fused_score": pa.float64(),
     }
 )
 """The columns of the Delta table."""
+
+LATER_COLUMNS = ("chunk_id", "fused_score")
+"""The columns that a table from an earlier version may lack. It gains each one when a release first needs it."""
 
 COLUMN_DESCRIPTIONS = {
     "night": "The date of the dumps. The newest night is the live one, so a backfill of an older night does not "
@@ -44,8 +48,9 @@ COLUMN_DESCRIPTIONS = {
     "query_id": "The query's id. A query without hits has no rows.",
     "doc_id": "The document's id.",
     "rank": "The hit's place in the final order, from 1 and without gaps.",
-    "score": "The fused score. After reranking, the rows are no longer in the order of this score.",
-    "details": "How the score came about, with one entry for each fused model. It is null without the setting "
+    "score": "The final score, which never rises with `rank`. Without a reranker, it is the fused score. A release "
+    "that version 0.2.0 or earlier reranked has the fused score here, which does not follow its order.",
+    "details": "How the fused score came about, with one entry for each fused model. It is null without the setting "
     "`fusion.score_details`.",
     "details.model": "The model's name.",
     "details.rank": "The document's rank in the model's list, or null if the model did not return it.",
@@ -56,6 +61,8 @@ COLUMN_DESCRIPTIONS = {
     "rerank_score": "The reranker's score, or null if the hit was not reranked.",
     "chunk_id": "The id of the document's best chunk. It is null without the setting `fusion.merge_chunks`. A table "
     "that version 0.1.0 created gains this column when it is first needed.",
+    "fused_score": "The score before reranking, or null if the release has no reranker. A table that version 0.2.0 or "
+    "earlier created gains this column when it is first needed, and it is null in the releases of those versions.",
 }
 """What each column means, for the manual. As metadata in `SCHEMA`, these texts would be written into every file."""
 
@@ -82,12 +89,13 @@ _DICTIONARY_COLUMNS = [
 def release_schema(release: Draft) -> pa.Schema:
     """Return the columns that hold a release's rankings. They depend on its settings, and omit its night and id."""
     fused_schema = kernel.build_ranking_schema(release.fusion)
-    return add_rerank_columns(fused_schema) if release.rerank else fused_schema
+    return add_rerank_columns(fused_schema, release.rerank.has_fused_scores) if release.rerank else fused_schema
 
 
-def add_rerank_columns(schema: pa.Schema) -> pa.Schema:
-    """Return the schema of fused rankings with the two columns that reranking adds."""
-    return schema.append(SCHEMA.field("fused_rank")).append(SCHEMA.field("rerank_score"))
+def add_rerank_columns(schema: pa.Schema, has_fused_scores: bool) -> pa.Schema:
+    """Return the schema of fused rankings with the columns that reranking adds."""
+    schema = schema.append(SCHEMA.field("fused_rank")).append(SCHEMA.field("rerank_score"))
+    return schema.append(SCHEMA.field("fused_score")) if has_fused_scores else schema
 
 
 def write(

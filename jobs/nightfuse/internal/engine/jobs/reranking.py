@@ -244,7 +244,7 @@ class RerankJob:
         fused_schema = kernel.build_ranking_schema(draft.fusion.settings)
         fused_rows = table_files.read(self.store, draft.files[bucket], fused_schema.names)
         rows = candidates.reorder_rows(fused_rows, self.settings, draft.fusion.settings)
-        schema = table_files.add_rerank_columns(fused_schema)
+        schema = table_files.add_rerank_columns(fused_schema, has_fused_scores=True)
         return table_files.write(self.store, draft.night, draft.release_id, bucket, len(draft.files), schema, rows)
 
 

@@ -48,6 +48,9 @@ METHODS = {
     ),
     "borda": FusionMethod("by_rank:score_borda", "Borda, the sum of weight x points", needs_scores=False),
     "sum": FusionMethod("by_score:score_sum", f"sum {_OF_WEIGHTED_SCORES}"),
+    "sum_rrf": FusionMethod(
+        "by_score:score_sum_rrf", "sum of weight x (score + 11 / (10 + rank)), with normalize: {normalize}"
+    ),
     "avg": FusionMethod("by_score:score_avg", f"avg {_OF_WEIGHTED_SCORES}"),
     "max": FusionMethod("by_score:score_max", f"max {_OF_WEIGHTED_SCORES}"),
     "mnz": FusionMethod("by_score:score_mnz", f"mnz {_OF_WEIGHTED_SCORES}"),

@@ -1,4 +1,4 @@
-"""The fusion methods that combine the models' scores: `sum`, `avg`, `max` and `mnz`.
+"""The fusion methods that combine the models' scores: `sum`, `avg`, `max`, `mnz` and `sum_rrf`.
 
 Each hit has a *term*, which is its normalized score times its model's weight. The methods differ in how they combine
 a document's terms. If two of three models list a document, with the terms 0.5 and 1, it scores:
@@ -8,7 +8,7 @@ a document's terms. If two of three models list a document, with the terms 0.5 a
     max   max(0.5, 1)   = 1
     mnz   (0.5 + 1) * 2 = 3
 
-`fusion.method_types` describes the functions' arguments.
+`sum_rrf` also counts each hit's rank. `fusion.method_types` describes the functions' arguments.
 """
 
 import numpy as np
@@ -22,11 +22,25 @@ from nightfuse.internal.fusion.methods.normalize import NORMALIZATIONS, reduce_p
 
 # A double overflows at about 1.8e308. This limit leaves room for weights of up to 1e6 and for adding up many models.
 _MAX_NORMALIZED_SCORE = 1e290
+_SUM_RRF_K = 10
 
 
 def score_sum(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]) -> FusedScores:
     """Score each document by the sum of its terms, which is also known as CombSUM."""
     terms = np.concatenate([_compute_terms(hits, fusion) for hits in model_hits])
+    sums = sum_exactly(terms, candidates.candidate_index_by_hit, candidates.count, len(weights))
+    return FusedScores(sums, lambda: terms)
+
+
+def score_sum_rrf(
+    model_hits: list[ModelHits], candidates: Candidates, fusion: Fusion, weights: list[float]
+) -> FusedScores:
+    """Score as `sum` does, but add to each hit's normalized score an RRF term that is scaled to 1 at the first rank."""
+    terms_by_model = []
+    for hits in model_hits:
+        rank_terms = hits.weighting.weight * (_SUM_RRF_K + 1) / (_SUM_RRF_K + hits.ranks.astype(float))
+        terms_by_model.append(_compute_terms(hits, fusion) + rank_terms)
+    terms = np.concatenate(terms_by_model)
     sums = sum_exactly(terms, candidates.candidate_index_by_hit, candidates.count, len(weights))
     return FusedScores(sums, lambda: terms)
 

@@ -2,7 +2,7 @@
 
 A word earns 0.1 for being in the text, 0.1 more for first appearing in the text's first quarter, and 0.05 for each
 occurrence, up to 0.2. A document's bonus is the mean over the question's distinct words, without stop words.
-`candidates.reorder_candidates` then adds the bonus to the scaled fused score.
+`ordering.order_hits` then adds the bonus to the scaled fused score.
 """
 
 from collections import Counter

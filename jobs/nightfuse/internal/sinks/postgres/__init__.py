@@ -30,10 +30,11 @@ with needs_extra("postgres"):
     from nightfuse.internal.sinks.postgres.catalog import KINDS, Relation, Target, new_table_name
 
 # The texts are joined by CASE because, under row-level security, PostgreSQL uses no index for a join by coalesce().
+# A new column goes at the end, because that is the only place where an existing view can gain one.
 _DEFINE_VIEW = sql.SQL("""
     CREATE OR REPLACE VIEW {view} {options} AS
     SELECT {night}::date AS night, {release_id}::text AS release_id, {degraded}::boolean AS degraded,
-        h.query_id, h.doc_id, h.rank, h.score, h.chunk_id, h.rerank_score, q.question, t.text
+        h.query_id, h.doc_id, h.rank, h.score, h.chunk_id, h.rerank_score, q.question, t.text, h.fused_score
     FROM {hits} h
     LEFT JOIN {texts} t ON t.id = CASE WHEN h.chunk_id IS NULL THEN h.doc_id ELSE h.chunk_id END
     LEFT JOIN {questions} q ON q.id = h.query_id

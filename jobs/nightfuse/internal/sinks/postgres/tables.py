@@ -23,6 +23,7 @@ _COLUMNS = {
         "score": "double precision",
         "chunk_id": _ID,
         "rerank_score": "double precision",
+        "fused_score": "double precision",
     },
     "texts": {"id": _ID, "text": "text"},
     "questions": {"id": _ID, "question": "text"},
