@@ -13,6 +13,7 @@ from nightfuse.internal.engine import sizing
 from nightfuse.internal.engine.provider import EngineProvider
 from nightfuse.internal.engine.resources import detect_spark_resources
 from nightfuse_airflow.local import LocalAirflow
+from tests.stages.test_rerank import with_fused_scores
 from tests.support import formats, oracle
 from tests.support.project import NIGHT, Project, write_files
 from tests.support.spark import connect_server, event_log, events, job_names
@@ -63,8 +64,9 @@ def published(project, **environment):
 def expected(tmp_path_factory):
     project = prepared(tmp_path_factory.mktemp("local"), "local")
     rows, fused = published(project), oracle.rrf(project.fill(), {"a": 0.3})
-    assert {query: dict(hits) for query, hits in project.published().items()} == {q: dict(h) for q, h in fused.items()}
-    assert project.published() != fused
+    reranked = with_fused_scores(project)
+    assert {query: dict(hits) for query, hits in reranked.items()} == {q: dict(h) for q, h in fused.items()}
+    assert reranked != fused
     return rows
 
 

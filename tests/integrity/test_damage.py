@@ -19,7 +19,7 @@ from nightfuse.internal.release.rollback import rollback
 from nightfuse.internal.release.vacuum import vacuum
 from nightfuse.internal.stages import audit, engine_stages, fuse, ingest, publish, resolve_night, size
 from nightfuse.internal.store import commits
-from tests.stages.test_rerank import prepare, reranked, worth
+from tests.stages.test_rerank import prepare, reranked, with_fused_scores, worth
 from tests.support import oracle
 from tests.support.damage import contents, flip, truncate
 from tests.support.project import NIGHT, Project
@@ -90,7 +90,7 @@ def test_a_damaged_rerank_cache_is_a_miss(project):
         (cache,) = (project.store / "rerank/cache").rglob("*.cache")
         flip(cache, -40, 6)
         project.run(top_k=50)
-    assert (len(requests), project.published()) == (200, {query: reranked(hits) for query, hits in fused.items()})
+    assert (len(requests), with_fused_scores(project)) == (200, {query: reranked(hits) for query, hits in fused.items()})
 
 
 @pytest.mark.parametrize("harm", [lambda path: truncate(path, 900), lambda path: flip(path, 900), os.unlink])

@@ -31,6 +31,17 @@ def test_a_pinned_project_does_not_see_a_later_night(project):
     assert PinnedProject(project.file).status().live_night == NEXT
 
 
+def test_the_query_page_shows_both_scores_of_a_reranked_hit(project):
+    project.configure(texts=TEXTS, rerank={"method": "keyword"})
+    project.write_texts()
+    publish(project, NIGHT)
+    hit = nightfuse.open(project.store).top_k("q1")[1]
+    site = SiteLinks(table_name=None, root="", roots_by_table={}, dag_url="")
+    form = QueryForm("q1", doc_id="", release="", against="", top=5)
+    page = render_query_page(PinnedProject(project.file), site, form).html
+    assert f"Its final score is {hit.score:.4f}" in page and f"<span>{hit.fused_score:.4f}</span>" in page
+
+
 def test_the_front_page_searches_only_its_own_nights_for_restored_blocks(project, monkeypatch):
     publish(project, NIGHT, NEXT)
     api = nightfuse.Project(project.file)
