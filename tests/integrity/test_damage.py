@@ -90,7 +90,10 @@ def test_a_damaged_rerank_cache_is_a_miss(project):
         (cache,) = (project.store / "rerank/cache").rglob("*.cache")
         flip(cache, -40, 6)
         project.run(top_k=50)
-    assert (len(requests), with_fused_scores(project)) == (200, {query: reranked(hits) for query, hits in fused.items()})
+    assert (len(requests), with_fused_scores(project)) == (
+        200,
+        {query: reranked(hits) for query, hits in fused.items()},
+    )
 
 
 @pytest.mark.parametrize("harm", [lambda path: truncate(path, 900), lambda path: flip(path, 900), os.unlink])
