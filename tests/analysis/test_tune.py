@@ -10,7 +10,7 @@ import nightfuse as library
 from nightfuse.internal.analysis import qrels, weight_fitting
 from tests.analysis.test_evaluate import SETS, on
 from tests.stages.test_rerank import prepare, worth
-from tests.support import formats, oracle
+from tests.support import oracle
 from tests.support.project import write_files
 from tests.support.server import endpoint
 
@@ -68,27 +68,17 @@ def test_noise_gets_no_advice_and_a_useless_model_is_named():
     assert tuned.advises_change and "c" in tuned.droppable
 
 
-def scores_with_a_distant_tail(model):
-    """Return a list whose best hit only the scores reveal, unless scaling by the tail's scores flattens them."""
-    tail = {f"{model}{n}": -1e6 - n for n in range(10)}
-    filler = {f"{model}{n}": -n / 1000 for n in range(10, 28)}
-    top = {"a": {"good": 10, "bad": 1}, "b": {"bad": 10, "good": 9.9}}[model]
-    return top | filler | tail
-
-
 def test_a_depth_is_learned_and_the_printed_settings_give_the_measured_score(project, nightfuse):
+    # One list is sure of the good hit, but min-max scaling hides that unless the list's distant tail is cut off.
+    filler = {f"filler{n}": -n / 1000 for n in range(18)}
+    sure = {"good": 10, "bad": 1} | filler | {f"tail{n}": -1e6 - n for n in range(10)}
+    unsure = {"bad": 10, "good": 9.9} | filler
     project.configure(fusion={"top_k": 20}, evaluation={"qrels": "qrels"})
-    qrels_lines = []
-    runs = {"a": {}, "b": {}}
-    for n in range(20):
-        # Each model is the sure one for half of the queries, so no weights can make up for flattened scores.
-        for model, kind in zip("ab", "ab" if n % 2 else "ba", strict=True):
-            runs[model][f"q{n}"] = scores_with_a_distant_tail(kind)
-        qrels_lines.append(f"q{n} 0 good 1\n")
-    for model, run in runs.items():
-        rows = [{"query_id": q, "doc_id": doc, "score": score} for q in run for doc, score in run[q].items()]
-        project.put(model, {"hits.jsonl": formats.jsonl(rows)})
-    write_files(project.root, {"qrels": "".join(qrels_lines)})
+    # The models take turns at being sure, so that no weights can make up for it.
+    for model, lists in {"a": [sure, unsure], "b": [unsure, sure]}.items():
+        rows = [(f"q{n}", doc_id, score) for n in range(20) for doc_id, score in lists[n % 2].items()]
+        project.put(model, {"hits.csv": "query_id,doc_id,score\n" + "".join(f"{q},{d},{s}\n" for q, d, s in rows)})
+    write_files(project.root, {"qrels": "".join(f"q{n} 0 good 1\n" for n in range(20))})
     project.run(skip_audit=True)
 
     api = library.Project(project.file)
