@@ -9,8 +9,8 @@ from nightfuse.internal.analysis.evaluate import Evaluation
 from nightfuse.internal.analysis.explain import HitExplanation, ModelContribution, QueryExplanation
 from nightfuse.internal.analysis.significance import PairedComparison, QueryDifference
 from nightfuse.internal.analysis.tune import FusionParameters, TuningResult
-from nightfuse.internal.erasure.receipt import ErasureReceipt
 from nightfuse.internal.analysis.tune_reranking import RerankTuning
+from nightfuse.internal.erasure.receipt import ErasureReceipt
 from nightfuse.internal.integrity.verify import Finding
 from nightfuse.internal.operations.adopt import AdoptResult
 from nightfuse.internal.operations.blocks import BlockInfo

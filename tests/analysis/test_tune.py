@@ -115,4 +115,7 @@ def test_the_rerankers_weight_is_learned_from_the_cache(project, nightfuse):
 
         project.stored.delete(project.stored.rerank_cache())
         assert library.Project(project.file).tune(qrels="qrels").rerank is None
+        for file in project.release().text_files:
+            project.stored.delete(file.name)
+        assert library.Project(project.file).tune(qrels="qrels").rerank is None
     assert len(requests) == 100

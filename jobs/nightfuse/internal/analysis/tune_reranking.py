@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from nightfuse.errors import NightfuseError
 from nightfuse.internal.analysis import folds
 from nightfuse.internal.analysis.measures import Evaluator, Rankings
 from nightfuse.internal.analysis.query_lists import QueryLists
@@ -84,7 +85,7 @@ def tune_rerank_weight(
         evaluator: The judgements.
 
     Returns:
-        The result, or None if the release was not reranked or the cache has too few of its scores.
+        The result, or None if the release was not reranked or too few of its scores can be found.
     """
     if not release.rerank:
         return None
@@ -92,7 +93,11 @@ def tune_rerank_weight(
         log.warning("`rerank.weight` is not tuned, because the config does not name the night's reranker.")
         return None
     settings = configured.model_copy(update=release.rerank.model_dump(include={"top_n", "weight", "keep"}))
-    queries = _load_queries(snapshot, release, settings, query_lists)
+    try:
+        queries = _load_queries(snapshot, release, settings, query_lists)
+    except NightfuseError as error:  # The fusion can be tuned without the texts, and without the extra `rag`.
+        log.warning("`rerank.weight` is not tuned: %s", error)
+        return None
     scored_queries = sum(query.candidate_scores is not None for query in queries.values())
     if scored_queries < folds.MIN_QUERIES:
         log.warning("`rerank.weight` is not tuned, because only %d judged queries have cached scores.", scored_queries)

@@ -61,7 +61,7 @@ _NEUTRAL_VALUES: dict[str, Any] = {
     "float_ids": "refuse",
 }
 _NEUTRAL_RERANK_WEIGHT = 1.0
-# This sets a reranked release apart from one of version 0.2.0, which had the same order but other scores.
+# This gives a reranked release another id than version 0.2.0 did, which wrote the same order with other scores.
 _FINAL_SCORES = "final scores"
 
 
