@@ -67,6 +67,15 @@ def test_its_reranked_night_keeps_its_scores_until_it_is_run_again(old, nightfus
     assert f"score {before[0].score:.6f}" in nightfuse("explain", "q1").out
 
 
+def test_a_repair_adds_the_fused_score_again_if_the_log_has_lost_that_commit_too(old, nightfuse):
+    old_log = set((old.store / "fused/_delta_log").iterdir())
+    old.run(RERANKED)
+    rows = old.rows(RERANKED)
+    for file in set((old.store / "fused/_delta_log").iterdir()) - old_log:
+        file.unlink()
+    assert nightfuse("verify", "--repair").code == 0 and old.rows(RERANKED) == rows
+
+
 def test_new_records_have_the_file_names_and_keys_that_it_has(old, nightfuse):
     def shape(folder):
         """Return the path of each key in the night's records. Only a run's records have fixed file names."""

@@ -87,12 +87,15 @@ def commit_again(store: Store, night: date, commit_id: int, with_rows: bool = Tr
 
     # The new id must exceed the history's id and the log's, or the old history would look like a lost commit.
     highest_id = max(commit_id, snapshot.last_commit_id(night) or 0)
-    with publishing.BlockAwarePublisher(store, night) as publisher:
-        if with_rows:  # Documents may have been blocked since the history was written.
-            history = publisher.apply_blocks(history, snapshot)
-        left_out = not with_rows and night not in snapshot.files_by_night
-        change = commits.NightChange(night, history, commits.next_commit_id(highest_id), with_rows, left_out)
-        commits.commit(snapshot, [change])
+    try:
+        with publishing.BlockAwarePublisher(store, night) as publisher:
+            if with_rows:  # Documents may have been blocked since the history was written.
+                history = publisher.apply_blocks(history, snapshot)
+            left_out = not with_rows and night not in snapshot.files_by_night
+            change = commits.NightChange(night, history, commits.next_commit_id(highest_id), with_rows, left_out)
+            commits.commit(snapshot, [change])
+    except delta.ColumnAddedError:  # The log had also lost the commit that added a column.
+        commit_again(store, night, commit_id, with_rows)
 
 
 def _rebuild_current_if_damaged(store: Store, night: date, history: History) -> History:

@@ -35,6 +35,10 @@ _START_OF_BACKTRACE = "0: <unknown>"
 _MAX_MESSAGE_LENGTH = 300
 
 
+class ColumnAddedError(CommitFailedError):
+    """A commit was not made, because a column had to be added first. Another attempt will find that column."""
+
+
 def open_table(store: Store) -> DeltaTable | None:
     """Open the newest version of a store's table, or return None if the table has not been created yet.
 
@@ -80,14 +84,14 @@ def require_column(table: DeltaTable | None, name: str) -> None:
     """Add a column of `table_files.SCHEMA` to a table that an earlier version of nightfuse created without it.
 
     Raises:
-        CommitFailedError: The column was added. That took a commit, so the version that the caller has open is out of
+        ColumnAddedError: The column was added. That took a commit, so the version that the caller has open is out of
             date, and the caller has to start again as it does after a conflict.
     """
     if table and name not in pa.schema(table.schema().to_arrow()).names:
         new_columns = Schema.from_arrow(pa.schema([table_files.SCHEMA.field(name)])).fields
         with committing(table.table_uri):
             table.alter.add_columns(new_columns)
-        raise CommitFailedError(f"the column {name} had to be added first")
+        raise ColumnAddedError(f"the column {name} had to be added first")
 
 
 def files_with_deletion_vectors(table: DeltaTable) -> set[str]:
