@@ -77,7 +77,7 @@ class Reranker(Protocol):
 class FilteredRelease:
     """All of a release that may be copied to another system. It offers no way to reach a blocked id or its text.
 
-    Each of the three functions starts from the beginning whenever it is called, and reads one Arrow batch at a time.
+    Each of the functions starts from the beginning whenever it is called, and reads one Arrow batch at a time.
 
     Attributes:
         night: The release's night. If every night was withdrawn, it is None, and so are `release_id` and `degraded`.
@@ -86,8 +86,11 @@ class FilteredRelease:
         read_hits: Yields whole rankings with `query_id`, `doc_id`, `rank` and `score`. Depending on the release's
             settings, they also have `chunk_id`, `details`, `fused_rank`, `rerank_score` and `fused_score`.
         read_texts: Yields `id` and `text`. The id is a hit's `chunk_id` if it has one, and otherwise its `doc_id`.
+            With `texts.corpus.metadata`, there is also `metadata`, which is a JSON object as text.
         read_questions: Yields `id`, which is the `query_id`, and `question`. Each question appears once. One that
-            several queries with different hits have is left out.
+            several queries with different hits have is left out. So is every question that has a scope.
+        read_scoped_questions: Yields `id`, `scope` and `question` for each query that has a scope. A question appears
+            once in each scope, and is null where it would be repeated or ambiguous.
     """
 
     night: date | None
@@ -96,6 +99,7 @@ class FilteredRelease:
     read_hits: Callable[[], Iterable[pa.RecordBatch]]
     read_texts: Callable[[], Iterable[pa.RecordBatch]]
     read_questions: Callable[[], Iterable[pa.RecordBatch]]
+    read_scoped_questions: Callable[[], Iterable[pa.RecordBatch]] = list
 
 
 class Sink(Protocol):

@@ -44,19 +44,21 @@ class Reader:
     def __init__(self, tracker: ReleaseTracker) -> None:
         self._tracker = tracker
 
-    def top_k(self, query_id: str | int, k: int = 10, texts: bool = False) -> list[Hit]:
+    def top_k(self, query_id: str | int, k: int = 10, texts: bool = False, scope: str | int | None = None) -> list[Hit]:
         """Return the best hits of one query.
 
         Args:
             query_id: The query's id, as the dumps had it. An integer is converted to a string.
             k: The greatest number of hits to return.
-            texts: Whether to fill in each hit's `text`. This needs a corpus.
+            texts: Whether to fill in each hit's `text` and `metadata`. This needs a corpus.
+            scope: The scope that the query must have. Without it, any query is found, so give it whenever the id
+                comes from a tenant.
 
         Returns:
             The hits, best first. The list is empty if the query was in the night's dumps but has no hits.
 
         Raises:
-            UnknownQueryError: None of the night's dumps had this query.
+            UnknownQueryError: None of the night's dumps had this query, or it does not have this scope.
 
         Example:
             >>> for hit in nightfuse.open("warehouse").top_k("q1", k=2):
@@ -64,17 +66,18 @@ class Reader:
             1 d2 0.0325
             2 d1 0.0323
         """
-        return self._tracker.look_up(lambda release: release.top_k(query_id, k, texts))
+        return self._tracker.look_up(lambda release: release.top_k(query_id, k, texts, scope))
 
     def top_k_many(
-        self, query_ids: Iterable[str | int], k: int = 10, texts: bool = False
+        self, query_ids: Iterable[str | int], k: int = 10, texts: bool = False, scope: str | int | None = None
     ) -> dict[str | int, list[Hit]]:
         """Return the best hits of several queries, all from the same release.
 
         Args:
             query_ids: The queries' ids.
             k: The greatest number of hits to return for each query.
-            texts: Whether to fill in each hit's `text`. This needs a corpus.
+            texts: Whether to fill in each hit's `text` and `metadata`. This needs a corpus.
+            scope: The scope that the queries must have, as in `top_k`. The others count as unknown.
 
         Returns:
             Each query's hits, best first, under its id as it was given. Unknown queries are left out.
@@ -86,13 +89,18 @@ class Reader:
         """
         if isinstance(query_ids, Iterator):  # A second attempt needs the ids again.
             query_ids = list(query_ids)
-        return self._tracker.look_up(lambda release: release.top_k_many(query_ids, k, texts))
+        return self._tracker.look_up(lambda release: release.top_k_many(query_ids, k, texts, scope))
 
-    def query_id_of(self, question: str) -> str:
+    def query_id_of(self, question: str, scope: str | int | None = None) -> str:
         """Return the id of the query that has this question.
 
         The match ignores the case of ordinary words, spacing, closing punctuation, the kind of apostrophe and the width
         of characters. It respects the case of flags, units and identifiers, and does not find paraphrases.
+
+        Args:
+            question: The question as it was typed.
+            scope: The scope that the question has, such as a tenant. An integer is converted to a string. A question
+                with a scope is found only with that scope, and one without a scope only without.
 
         Raises:
             UnknownQueryError: The release does not have this question, or was published without `texts.queries`.
@@ -103,7 +111,7 @@ class Reader:
             >>> nightfuse.open("warehouse").query_id_of("where is my  INVOICE")
             'q2'
         """
-        return self._tracker.look_up(lambda release: release.query_id_of(question))
+        return self._tracker.look_up(lambda release: release.query_id_of(question, scope))
 
     def fuse(self, rankings: Mapping[str, Any], k: int = 10) -> list[Hit]:
         """Fuse the lists of one live search with the release's weights, settings and blocks.

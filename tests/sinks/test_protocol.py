@@ -68,7 +68,8 @@ def test_a_sink_never_sees_a_blocked_id_or_its_text(project, sink, monkeypatch, 
     assert rows_of(sink.release.read_texts()) == [{"id": "y#1", "text": "public"}]
     assert rows_of(sink.release.read_questions()) == [{"id": "q", "question": "Why?"}]
     # A new attribute could be a way around the filter, so it has to be added to this test.
-    assert vars(sink.release).keys() == {"night", "release_id", "degraded", "read_hits", "read_texts", "read_questions"}
+    readers = {"read_hits", "read_texts", "read_questions", "read_scoped_questions"}
+    assert vars(sink.release).keys() == {"night", "release_id", "degraded", *readers}
     assert list(sinks.verify_sinks(project.stored, project.config)) == []
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from nightfuse.internal.operations.check_texts import TextReport
 
 _MAX_SKIPPED_FILES_SHOWN = 10
+_MAX_SCOPES_SHOWN = 3
 _MAX_TEXT_SHOWN = 80
 # This is wide enough for each model's read options to fit on a line.
 _YAML_WIDTH = 200
@@ -206,6 +207,13 @@ def _print_text_report(kind: str, report: "TextReport") -> None:
         facts.append(("columns", ", ".join(f"{role} = {column}" for role, column in report.columns.items())))
         facts.append(("rows", f"{report.rows:,}"))
         facts.append(("text", f"{report.sample['id']!r}: {report.sample['text'][:_MAX_TEXT_SHOWN]!r}"))
+    if report.sample_metadata:
+        values = [f"{name} = {repr(value)[:_MAX_TEXT_SHOWN]}" for name, value in report.sample_metadata.items()]
+        facts.append(("metadata", ", ".join(values)))
+    if report.scopes:
+        largest = ", ".join(map(repr, list(report.scopes)[:_MAX_SCOPES_SHOWN]))
+        scoped_count = sum(report.scopes.values())
+        facts.append(("scopes", f"{len(report.scopes):,}, such as {largest}, for {scoped_count:,} of the questions"))
     if report.matched_ids:
         ids = "query ids" if kind == "queries" else "document ids"
         example = f", but not {report.example_missing_id!r}" if report.example_missing_id else ""

@@ -20,6 +20,9 @@ QueryId = Annotated[str, Argument(metavar="QUERY_ID", help="The query's id, as t
 def show(
     query_id: QueryId,
     top_k: Annotated[int, Option("--top-k", metavar="N", min=1, help="The number of hits to show.")] = 10,
+    scope: Annotated[
+        str | None, Option("--scope", metavar="SCOPE", help="Show the query only if its question has this scope.")
+    ] = None,
     night: options.Release = None,
     config: options.ConfigFile = None,
     json: options.Json = False,
@@ -32,7 +35,7 @@ def show(
     """
     reader = options.load_project(config).reader(night)
     release = reader.manifest
-    hits = reader.top_k(query_id, top_k)
+    hits = reader.top_k(query_id, top_k, scope=scope)
     if json:
         about_release = {"night": release.night, "release_id": release.release_id, "degraded": release.degraded}
         output.print_json({"query_id": query_id, **about_release, "hits": hits})

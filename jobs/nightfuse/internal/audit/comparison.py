@@ -27,7 +27,7 @@ from nightfuse.internal.audit import sampling
 from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.store import Store
-from nightfuse.internal.texts.questions import QuestionIndex
+from nightfuse.internal.texts.questions import QuestionIndex, ScopedQuestion, list_scoped_questions
 
 log = logging.getLogger("nightfuse.audit")
 
@@ -231,12 +231,12 @@ def compare_with_release(
 
 
 def _match_questions(query_ids: list[str], questions: QuestionIndex, earlier: QuestionIndex) -> dict[str, str]:
-    """Return tonight's query id by the id that the same question had earlier. New questions are left out."""
-    rows = _select_rows(questions.rows, "query_id", query_ids)
-    question_by_id = dict(zip(rows["query_id"].to_pylist(), rows["question"].to_pylist(), strict=True))
-    earlier_ids_by_question = defaultdict[str, list[str]](list)
-    for row in _select_rows(earlier.rows, "question", question_by_id.values()).to_pylist():
-        earlier_ids_by_question[row["question"]].append(row["query_id"])
+    """Return tonight's query id by the id that the same question had earlier in its scope. New ones are left out."""
+    question_by_id = list_scoped_questions(_select_rows(questions.rows, "query_id", query_ids))
+    earlier_rows = _select_rows(earlier.rows, "question", (question for _, question in question_by_id.values()))
+    earlier_ids_by_question = defaultdict[ScopedQuestion, list[str]](list)
+    for earlier_id, question in list_scoped_questions(earlier_rows).items():
+        earlier_ids_by_question[question].append(earlier_id)
 
     id_by_earlier_id: dict[str, str] = {}
     for query_id in query_ids:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from nightfuse.internal.store.manifest import RepeatedText, StoredCorpus
 from nightfuse.internal.store.store import Store
-from nightfuse.internal.texts.questions import QuestionIndex
+from nightfuse.internal.texts.questions import QuestionIndex, list_scoped_questions
 from nightfuse.internal.texts.stored_texts import StoredTextReader
 
 _MAX_DOCUMENTS = 2000
@@ -19,12 +19,12 @@ _HITS_PER_LIST = 5
 
 
 def count_repeated_question(sample: pa.RecordBatch, questions: QuestionIndex) -> RepeatedText | None:
-    """Count the sampled queries that have the same question, and yet each another first hit.
+    """Count the sampled queries that have the same question and scope, and yet each another first hit.
 
     A question that many people really asked gets the same hits each time, and so counts once.
     """
     rows = questions.rows.filter(pc.is_in(questions.rows["query_id"], sample["query_id"]))
-    question_by_id = dict(zip(rows["query_id"].to_pylist(), rows["question"].to_pylist(), strict=True))
+    question_by_id = list_scoped_questions(rows)
     first_hits = pc.list_element(sample["doc_ids"], 0).to_pylist()
     id_by_search = {}
     for query_id, first_hit in zip(sample["query_id"].to_pylist(), first_hits, strict=True):

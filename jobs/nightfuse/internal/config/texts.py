@@ -25,6 +25,13 @@ class TextColumns(Settings):
     """The column of the titles, which are put in front of the texts."""
 
 
+class QuestionColumns(TextColumns):
+    """Which column of the questions holds what. Give its name, a dotted path, or its position from 1."""
+
+    scope: _ColumnName | None = None
+    """The column of the scopes, such as tenants. A question with a scope is found only with that scope."""
+
+
 class TextFiles(Settings):
     """Some files of texts, and how they are read."""
 
@@ -69,11 +76,23 @@ class QuestionFiles(TextFiles):
 
     kind: ClassVar[TextKind] = "queries"
 
+    columns: QuestionColumns = QuestionColumns()
+    """The columns, if they do not have the usual names."""
+
 
 class CorpusFiles(TextFiles):
     """The files of the documents' texts. A plain path is short for `{path: ...}`."""
 
     kind: ClassVar[TextKind] = "corpus"
+
+    metadata: tuple[_ColumnName, ...] = ()
+    """Further columns to store with the texts and return with the hits, such as `[url, lang]`. A dotted path reaches
+    into a nested column."""
+
+    @property
+    def read_settings(self) -> dict[str, Any]:
+        """The settings besides `path` that differ from their defaults."""
+        return super().read_settings | ({"metadata": list(self.metadata)} if self.metadata else {})
 
 
 class Texts(Settings):

@@ -83,7 +83,7 @@ def _read_stored_texts(store: Store, releases: list[Draft]) -> Iterator[str]:
     shards = [shard for release in releases if release.corpus for shard in release.corpus.shards]
     for pack in {pack for shard in shards for pack in shard.packs}:
         with suppress(DamagedError):
-            yield from map(bytes.decode, stored_texts.read_pack(store, pack))
+            yield from map(stored_texts.decode_text, stored_texts.read_pack(store, pack))
 
 
 def _filter_cache(sweep: Sweep, name: str, keys: set, keeps_listed: bool) -> Iterator[Change]:

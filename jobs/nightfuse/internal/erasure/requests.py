@@ -75,7 +75,7 @@ def find_covered_documents(sweep: Sweep) -> tuple[set[str], set[str]]:
     ids_with_same_text = set()
     for file in indexes if contents else []:
         with suppress(DamagedError):  # The sweep reports the damage.
-            index = stored_texts.read_index(sweep.store, file)
+            index = stored_texts.describe_texts(stored_texts.read_index(sweep.store, file))
             for row in index.filter(np.isin(index["sum"].to_numpy(), checksums)).to_pylist():
                 if (row["size"], row["sum"]) in sizes_and_checksums:
                     ids_with_same_text.add(row["id"])

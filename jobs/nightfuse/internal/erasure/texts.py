@@ -28,14 +28,14 @@ def erase_stored_questions(sweep: Sweep) -> Iterator[Change]:
             records_by_file[record.release.questions.file].append(record)
     for file, records in records_by_file.items():
         try:
-            questions = QuestionIndex.load(sweep.store, file).by_id
+            questions = QuestionIndex.load(sweep.store, file)
         except DamagedError:
             if any(record.is_needed for record in records):
                 raise
             yield from sweep.delete(filter(sweep.store.exists, [file.name]))
             continue
-        kept = sweep.queries.remove_questions(questions)
-        if len(kept) < len(questions):
+        kept = questions.without(sweep.queries.find_query_ids(questions.by_id))
+        if len(kept.rows) < len(questions.rows):
             yield Change([file.name], partial(_replace_questions, sweep.store, records, kept))
 
 
@@ -97,8 +97,8 @@ def erase_damaged_files(sweep: Sweep) -> Iterator[Change]:
     return sweep.delete(sweep.store.list_files(sweep.store.damaged_folder()))
 
 
-def _replace_questions(store: Store, records: list[ReleaseRecord], kept: dict[str, str]) -> None:
-    file = QuestionIndex.from_mapping(kept).save(store)
+def _replace_questions(store: Store, records: list[ReleaseRecord], kept: QuestionIndex) -> None:
+    file = kept.save(store)
     for record in records:
         assert record.release.questions
         record.update(questions=record.release.questions.model_copy(update={"file": file}))

@@ -1,15 +1,19 @@
 """Report how the questions and the corpus are read, and how many of the dumps' ids they match, for `check`."""
 
+import json
+from collections import Counter
 from dataclasses import dataclass, field
+from typing import Any
 
 import pyarrow.compute as pc
 
 from nightfuse.errors import NightfuseError
-from nightfuse.internal.config.texts import TextFiles, TextKind
+from nightfuse.internal.config.texts import CorpusFiles, TextFiles, TextKind
 from nightfuse.internal.engine.scratch_store import ScratchDumps
 from nightfuse.internal.release.texts import list_files_if_present
 from nightfuse.internal.store import bucket_files
 from nightfuse.internal.texts import text_files
+from nightfuse.internal.texts.scopes import add_unique_scope
 
 
 @dataclass
@@ -20,12 +24,14 @@ class TextReport:
         path: Where the files are.
         files: How many files were found. It is 0 if they are missing or still being written.
         formats: The names of the files' formats.
-        columns: The first file's column for each of `id`, `text` and `title` that it has.
+        columns: The first file's column for each of `id`, `text`, `title` and `scope` that it has.
         rows: How many texts were read.
         dump_ids: How many different query ids, or document ids, the dumps have.
         matched_ids: How many of those have a text.
         example_missing_id: One that has none.
         sample: The first `id` and its `text`.
+        sample_metadata: That text's metadata, if the corpus has the setting `metadata`.
+        scopes: The number of questions in each scope. Those without a scope are not counted.
         problem: Why a run would fail with these files, if it would.
     """
 
@@ -38,6 +44,8 @@ class TextReport:
     matched_ids: int = 0
     example_missing_id: str | None = None
     sample: dict[str, str] | None = None
+    sample_metadata: dict[str, Any] | None = None
+    scopes: dict[str, int] = field(default_factory=dict)
     problem: str | None = None
 
 
@@ -48,20 +56,30 @@ def check_texts(source: TextFiles, scratch: ScratchDumps) -> TextReport:
     report = TextReport(source.path, len(files), len(dump_ids))
     # A hash is enough to notice two different texts for one id, and keeps a large corpus out of memory.
     hash_by_id: dict[str, int] = {}
+    scope_by_id: dict[str, str | None] = {}
+    names = source.metadata if isinstance(source, CorpusFiles) else ()
     try:
+        if isinstance(source, CorpusFiles):
+            text_files.require_metadata(source, files)
         for file in files:
-            for batch in text_files.read_file_batches(source, file):
+            for batch in text_files.read_file_batches(source, file, metadata=names):
                 report.formats = sorted({*report.formats, batch.format})
                 report.columns = report.columns or batch.columns
                 report.sample = report.sample or {"id": batch.ids[0], "text": batch.texts[0]}
                 report.rows += len(batch.ids)
-                for text_id, text in zip(batch.ids, batch.texts, strict=True):
+                report.sample_metadata = report.sample_metadata or json.loads(batch.metadata[0] or "null")
+                rows = zip(batch.ids, batch.texts, batch.scopes, batch.metadata, strict=True)
+                for text_id, text, scope, metadata in rows:
+                    if source.kind == "queries":
+                        add_unique_scope(scope_by_id, text_id, scope, source.path)
                     if text_id in dump_ids or source.kind == "queries":
-                        text_files.add_unique_text(hash_by_id, text_id, hash(text), source.path)
+                        content = hash((text, metadata))
+                        text_files.add_unique_text(hash_by_id, text_id, content, source.path, bool(names))
     except NightfuseError as error:
         report.problem = str(error)
         return report
 
+    report.scopes = dict(Counter(filter(None, scope_by_id.values())).most_common())
     missing_ids = dump_ids - hash_by_id.keys()
     report.matched_ids = len(dump_ids) - len(missing_ids)
     report.example_missing_id = min(missing_ids, default=None)

@@ -31,7 +31,7 @@ _FORMAT_BY_ENDING: dict[str, OutputFormat] = {
     ".parquet": "parquet",
 }
 _ID_COLUMNS = ("query_id", "doc_id")
-_STRING_COLUMNS = (*_ID_COLUMNS, "chunk_id", "question", "text", "system")
+_STRING_COLUMNS = (*_ID_COLUMNS, "chunk_id", "question", "text", "metadata", "scope", "system")
 _BASIC_COLUMNS = (*_ID_COLUMNS, "rank", "score")
 
 _SPACE = 0x20
@@ -172,12 +172,18 @@ def _escape_csv_cells(batch: pa.RecordBatch, name: str) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(cells, r'[",;\t\r\n]'), quoted, cells)
 
 
+def _build_json_line(row: dict) -> str:
+    if row.get("metadata"):
+        row["metadata"] = json.loads(row["metadata"])
+    return json.dumps(row) + "\n"
+
+
 def _build_json_lines(batch: pa.RecordBatch) -> pa.Array:
     """Fill in a template where that is safe, and otherwise use the much slower `json.dumps`."""
     has_extra_columns = batch.num_columns > len(_BASIC_COLUMNS)
     needs_escaping = r'["\\\x00-\x1f\x{85}\p{Zl}\p{Zp}]'
     if has_extra_columns or any(_match(batch[name], needs_escaping).any() for name in _ID_COLUMNS):
-        return pa.array([json.dumps(row) + "\n" for row in batch.to_pylist()], pa.string())
+        return pa.array(map(_build_json_line, batch.to_pylist()), pa.string())
     query_id, doc_id, rank, score = batch.columns
     return _concatenate(
         '{"query_id": "', query_id, '", "doc_id": "', doc_id, '", "rank": ', rank, ', "score": ', score, "}\n"

@@ -74,7 +74,13 @@ def retrieve_dumps(
         _require_own_dump_folder(name, folder)
 
     erasures = load_erasures(open_store(config))
-    questions = erasures.filter_queries().remove_questions(text_files.read_texts_by_id(locations.queries))
+    questions, scopes = text_files.read_questions_and_scopes(locations.queries)
+    if scopes:
+        raise NightfuseError(
+            f"The questions in {locations.queries.path} have scopes, but `retrieve` searches the whole corpus, so one "
+            "scope would get another's documents. Write the dumps with your own search, which keeps to each scope."
+        )
+    questions = erasures.filter_queries().remove_questions(questions)
     outputs: dict[str, bytes] = {}
     if source and not source.exists():
         raise NightfuseError(f"There is no file or folder at {source}.")
@@ -131,7 +137,9 @@ def _require_own_corpus_file(corpus: CorpusFiles) -> None:
     """Raise unless the corpus can be written to this location without overwriting a file of the user's."""
     location = corpus.path
     if corpus.read_settings:
-        raise NightfuseError("`retrieve` writes the corpus itself, so `texts.corpus` takes no `columns` or `format`.")
+        raise NightfuseError(
+            "`retrieve` writes the corpus itself, so `texts.corpus` takes no `columns`, `format` or `metadata`."
+        )
     if not location.endswith(".jsonl"):
         raise NightfuseError("`retrieve` writes the corpus as JSON Lines, so `texts.corpus` must end in .jsonl.")
     if not files.exists(location):

@@ -4,6 +4,7 @@ A *question* is the text of a query. `release.texts` stores both kinds of text w
 night's rankings. Lookups and copies to other systems read them through this module.
 """
 
+from collections.abc import Collection
 from functools import cached_property
 
 import pyarrow as pa
@@ -12,10 +13,9 @@ from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.texts import CorpusFiles
 from nightfuse.internal.store.manifest import Draft
 from nightfuse.internal.store.store import Store
-from nightfuse.internal.texts import text_files
 from nightfuse.internal.texts.corpus_file import CorpusFile
 from nightfuse.internal.texts.questions import QuestionIndex
-from nightfuse.internal.texts.stored_texts import StoredTextReader
+from nightfuse.internal.texts.stored_texts import StoredTextReader, decode_metadata, decode_text
 
 
 class ReleaseTexts:
@@ -41,7 +41,7 @@ class ReleaseTexts:
         if self._release.questions:
             return QuestionIndex.load(self._store, self._release.questions.file)
         files = self._release.texts.settings.queries
-        return QuestionIndex.from_mapping(text_files.read_texts_by_id(files)) if files else None
+        return QuestionIndex.from_files(files) if files else None
 
     @cached_property
     def passages(self) -> StoredTextReader | CorpusFile:
@@ -57,10 +57,22 @@ class ReleaseTexts:
         )
 
     def add_text_columns(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """Append the columns `question` and `text` to rows of the release. They are null where there is no text."""
+        """Append `question` and `text` to rows of the release, and `metadata` and `scope` if the release has those."""
+        query_ids = rows["query_id"].to_pylist()
         question_by_id = self.questions.by_id if self.questions else {}
         passage_ids = rows[self._release.fusion.passage_column].to_pylist()
-        text_by_id = self.passages.get(set(passage_ids))
-        questions = pa.array(map(question_by_id.get, rows["query_id"].to_pylist()), pa.string())
-        texts = pa.array(map(text_by_id.get, passage_ids), pa.string())
-        return rows.append_column("question", questions).append_column("text", texts)
+        entry_by_id = self.passages.read_entries(set(passage_ids))
+        columns = {"question": pa.array(map(question_by_id.get, query_ids), pa.string())}
+        columns |= self.build_text_columns(list(map(entry_by_id.get, passage_ids)))
+        if self.questions and self.questions.has_scopes:
+            columns["scope"] = pa.array(map(self.questions.scope_by_id.get, query_ids), pa.string())
+        for name, values in columns.items():
+            rows = rows.append_column(name, values)
+        return rows
+
+    def build_text_columns(self, entries: Collection[bytes | None]) -> dict[str, pa.Array]:
+        """Return the column `text` for some entries, and `metadata` as JSON if the release has any."""
+        columns = {"text": pa.array([None if entry is None else decode_text(entry) for entry in entries], pa.string())}
+        if "metadata" in self._release.texts.read_settings.get("corpus", {}):
+            columns["metadata"] = pa.array([decode_metadata(entry or b"") or None for entry in entries], pa.string())
+        return columns

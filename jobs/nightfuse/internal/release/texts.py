@@ -19,7 +19,7 @@ from functools import lru_cache
 from typing import Generic, TypeVar
 
 from nightfuse.errors import NightfuseError, TransientError
-from nightfuse.internal.config.texts import TextFiles
+from nightfuse.internal.config.texts import CorpusFiles, TextFiles
 from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.engine.jobs.store_texts import StoreTextsJob
 from nightfuse.internal.engine.protocol import Engine
@@ -167,6 +167,7 @@ def store_texts(
     corpus = None
     unchanged_ids: list[str] = []
     if sources.corpus:
+        assert isinstance(sources.corpus.settings, CorpusFiles)
         job = StoreTextsJob(store, sources.corpus.settings, sources.earlier, sources.corpus.inherited, watched)
         corpus, unchanged_ids = job.run(engine, draft, sources.corpus.files, sources.corpus.content_digest)
         if corpus.lacking:
@@ -274,4 +275,5 @@ def _store_questions(store: Store, source: TextSource[StoredQuestions]) -> Store
 @lru_cache(maxsize=1)
 def _read_questions(settings: TextFiles, files: tuple[DumpFile, ...], erased: QueryFilter) -> QuestionIndex:
     """Read the questions once for both the audit and the store. `files` only tells the cache when they change."""
-    return QuestionIndex.from_mapping(erased.remove_questions(text_files.read_texts_by_id(settings)))
+    questions, scopes = text_files.read_questions_and_scopes(settings)
+    return QuestionIndex.from_mapping(erased.remove_questions(questions), scopes)

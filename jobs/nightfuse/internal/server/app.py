@@ -79,7 +79,7 @@ def _add_ranking_routes(app: FastAPI, tracker: ReleaseTracker) -> None:
         """
         lookup = messages.LookupRequest.parse_query_string(request.scope["query_string"])
         release = tracker.get_release()
-        may_read_file = lookup.texts or (lookup.question and not release.manifest.questions)
+        may_read_file = lookup.texts or ((lookup.question or lookup.scope) and not release.manifest.questions)
         if may_read_file:
             return await run_in_threadpool(_answer_lookup, release, lookup)
         # A lookup in memory takes less time than handing it to a thread would.
@@ -148,8 +148,8 @@ def _describe_errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
 
 
 def _answer_lookup(release: ServedRelease, lookup: messages.LookupRequest) -> Response:
-    query_id = release.query_id_of(lookup.question) if lookup.question else str(lookup.query_id)
-    hits = release.top_k(query_id, lookup.k, lookup.texts)
+    query_id = release.query_id_of(lookup.question, lookup.scope) if lookup.question else str(lookup.query_id)
+    hits = release.top_k(query_id, lookup.k, lookup.texts, scope=None if lookup.question else lookup.scope)
     return _json_response({**release.metadata, "hits": _hits_to_dicts(hits, lookup.texts)})
 
 
@@ -158,8 +158,8 @@ def _answer_batch(release: ServedRelease, batch: messages.BatchRequest) -> Respo
     query_id_by_key = {query_id: query_id for query_id in batch.query_ids}
     for question in batch.questions:
         with suppress(UnknownQueryError):
-            query_id_by_key[question] = release.query_id_of(question)
-    hits_by_id = release.top_k_many(query_id_by_key.values(), batch.k, batch.texts)
+            query_id_by_key[question] = release.query_id_of(question, batch.scope)
+    hits_by_id = release.top_k_many(query_id_by_key.values(), batch.k, batch.texts, batch.scope)
     results = {
         key: _hits_to_dicts(hits_by_id[query_id], batch.texts)
         for key, query_id in query_id_by_key.items()
@@ -198,6 +198,8 @@ def _hits_to_dicts(hits: list[Hit], with_texts: bool) -> list[dict[str, Any]]:
     optional_fields = [field for field in _OPTIONAL_HIT_FIELDS if hits and getattr(hits[0], field) is not None]
     if with_texts:
         optional_fields.append("text")
+        if any(hit.metadata for hit in hits):
+            optional_fields.append("metadata")
     dicts = [{"doc_id": hit.doc_id, "rank": hit.rank, "score": hit.score} for hit in hits]
     for field in optional_fields:
         for hit, values in zip(hits, dicts, strict=True):

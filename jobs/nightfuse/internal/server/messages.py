@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any, Self
 from urllib.parse import parse_qsl
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, JsonValue, model_validator
 from pydantic_core import from_json
 
 from nightfuse.errors import NightfuseError
@@ -30,7 +30,16 @@ def _convert_integer_id(value: Any) -> Any:
 
 Id = Annotated[str, BeforeValidator(_convert_integer_id), Field(strict=True)]
 HitCount = Annotated[int, Field(ge=1, le=MAX_K, description="The greatest number of hits to return for a query.")]
-WithTexts = Annotated[bool, Field(description="Whether to include each hit's `text`. This needs a corpus.")]
+WithTexts = Annotated[
+    bool, Field(description="Whether to include each hit's `text` and any `metadata`. This needs a corpus.")
+]
+Scope = Annotated[
+    Annotated[Id, Field(min_length=1)] | None,
+    Field(
+        description="The scope to look in, such as a tenant. Only queries with this scope are then found. "
+        "Without it, a question is found only if it has no scope, and an id is found in any scope."
+    ),
+]
 
 
 class BodyTooLargeError(NightfuseError):
@@ -104,6 +113,7 @@ class LookupRequest(_Request):
     )
     k: HitCount = 10
     texts: WithTexts = False
+    scope: Scope = None
 
     @model_validator(mode="after")
     def _require_one_query(self) -> Self:
@@ -130,6 +140,7 @@ class BatchRequest(_Request):
     )
     k: HitCount = 10
     texts: WithTexts = False
+    scope: Scope = None
 
     @model_validator(mode="after")
     def _require_one_list_within_limit(self) -> Self:
@@ -199,6 +210,11 @@ class Hit(BaseModel):
     )
     text: str | None = Field(
         default=None, description="The passage, or null if the corpus does not have it. It is sent only with `texts`."
+    )
+    metadata: dict[str, JsonValue] | None = Field(
+        default=None,
+        description="The passage's value in each column that `texts.corpus.metadata` names. "
+        "It is sent only with `texts`, and only if some hit of the ranking has metadata.",
     )
 
 

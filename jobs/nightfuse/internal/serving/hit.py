@@ -1,6 +1,6 @@
 """`Hit`, the value that lookups and live fusion return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
 
@@ -24,6 +24,8 @@ class Hit:
         chunk_id: With the setting `merge_chunks`, the id of the document's best chunk. `text` is then that chunk's.
         fused_score: The score before reranking. It is None if `score` is the fused score, which is so without a
             reranker, and in a release from version 0.2.0 or earlier.
+        metadata: If texts were asked for, the passage's value in each column that `texts.corpus.metadata` names.
+            Otherwise it is empty.
 
     Example:
         >>> hit = Hit("manual", rank=1, score=0.03, chunk_id="manual#7")
@@ -40,6 +42,7 @@ class Hit:
     text: str | None = None
     chunk_id: str | None = None
     fused_score: float | None = None
+    metadata: dict[str, Any] = field(default_factory=dict, hash=False)
 
     @property
     def passage_id(self) -> str:
@@ -47,9 +50,13 @@ class Hit:
         return self.chunk_id or self.doc_id
 
 
+# The rows of a ranking can hold every field but the last, `metadata`.
+_ROW_FIELDS = Hit.__slots__[:-1]
+
+
 def hits_from_rows(rows: pa.RecordBatch) -> list[Hit]:
     """Convert the rows of a ranking to hits. A field for which the rows have no column is None."""
     columns = dict(zip(rows.schema.names, rows.columns, strict=True))
     # Every lookup runs this, and converting whole columns is much quicker than converting row by row.
-    values_by_field = [columns[field].to_pylist() if field in columns else repeat(None) for field in Hit.__slots__]
+    values_by_field = [columns[name].to_pylist() if name in columns else repeat(None) for name in _ROW_FIELDS]
     return list(map(Hit, *values_by_field))

@@ -14,6 +14,7 @@ from numbers import Integral
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 import pyarrow as pa
+from pydantic_core import from_json
 
 from nightfuse.errors import DamagedError, NightfuseError, TransientError, UnknownQueryError
 from nightfuse.internal.config.base import MAX_RANK
@@ -23,6 +24,8 @@ from nightfuse.internal.serving.hit import Hit, hits_from_rows
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.records import Record, now
 from nightfuse.internal.takedowns.block_list import BlockList
+from nightfuse.internal.texts.scopes import parse_scope
+from nightfuse.internal.texts.stored_texts import decode_metadata, decode_text
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -129,29 +132,35 @@ class ServedRelease:
         return other
 
     @translate_storage_errors
-    def top_k(self, query_id: str | int, k: int, texts: bool) -> list[Hit]:
+    def top_k(self, query_id: str | int, k: int, texts: bool, scope: str | int | None = None) -> list[Hit]:
         """Return one query's best hits, or raise an `UnknownQueryError` if no model had the query."""
-        hits = self._look_up([query_id], k, texts).get(query_id)
+        query_ids = [query_id] if scope is None else self._select_in_scope([query_id], scope)
+        hits = self._look_up(query_ids, k, texts).get(query_id)
         if hits is None:
-            raise UnknownQueryError(f"The query {query_id!r} is not in the night {self.manifest.night}.")
+            raise UnknownQueryError(f"The query {query_id!r} is not in {self._describe_place(scope)}.")
         return hits
 
     @translate_storage_errors
-    def top_k_many(self, query_ids: Iterable[Any], k: int, texts: bool) -> dict[Any, list[Hit]]:
+    def top_k_many(
+        self, query_ids: Iterable[Any], k: int, texts: bool, scope: str | int | None = None
+    ) -> dict[Any, list[Hit]]:
         """Return each query's best hits under its id as it was given. Unknown queries are left out."""
         if isinstance(query_ids, str):
             raise NightfuseError("`query_ids` must be a list of ids, not one string. For a single query, call `top_k`.")
-        return self._look_up(query_ids, k, texts)
+        return self._look_up(query_ids if scope is None else self._select_in_scope(query_ids, scope), k, texts)
 
     @translate_storage_errors
-    def query_id_of(self, question: str) -> str:
-        """Return the id of the query that has this question, or raise an `UnknownQueryError`."""
+    def query_id_of(self, question: str, scope: str | int | None = None) -> str:
+        """Return the id of the query that has this question and this scope, or raise an `UnknownQueryError`."""
+        scope = parse_scope(scope)
         questions = self._texts.questions
         if questions is None:
             raise UnknownQueryError("This release has no questions. Ask by query id, or set `texts.queries`.")
-        query_id = questions.find_query_id(question, self._read_passage_ids) if isinstance(question, str) else None
+        query_id = (
+            questions.find_query_id(question, self._read_passage_ids, scope) if isinstance(question, str) else None
+        )
         if query_id is None:
-            raise UnknownQueryError(f"The question {question!r} is not in the night {self.manifest.night}.")
+            raise UnknownQueryError(f"The question {question!r} is not in {self._describe_place(scope)}.")
         return query_id
 
     @translate_storage_errors
@@ -174,6 +183,17 @@ class ServedRelease:
         }
         directions = live.choose_score_directions(rankings, nightly_directions)
         return live.fuse_rankings(rankings, manifest.weightings, settings, directions, self._blocked)
+
+    def _select_in_scope(self, query_ids: Iterable[Any], scope: str | int) -> list[Any]:
+        """Return the ids of the queries that have this scope."""
+        wanted_scope = parse_scope(scope)
+        scope_by_id = self._texts.questions.scope_by_id if self._texts.questions else {}
+        return [query_id for query_id in query_ids if scope_by_id.get(str(query_id).strip()) == wanted_scope]
+
+    def _describe_place(self, scope: str | int | None) -> str:
+        """Say where a lookup has found nothing. The words must not reveal whether another scope has the query."""
+        night = f"the night {self.manifest.night}"
+        return night if scope is None else f"the scope {str(scope)!r} of {night}"
 
     def _read_passage_ids(self, query_id: str) -> list[str] | None:
         hits = self._look_up([query_id], MAX_RANK, with_texts=False).get(query_id)
@@ -213,10 +233,18 @@ class ServedRelease:
         return hits
 
     def _add_texts(self, hits_by_query: dict[Any, list[Hit]]) -> dict[Any, list[Hit]]:
-        """Fill in the hits' texts, which are read in one go for all queries."""
+        """Fill in the hits' texts and metadata, which are read in one go for all queries."""
         passage_ids = {hit.passage_id for hits in hits_by_query.values() for hit in hits}
-        text_by_id = self._texts.passages.get(passage_ids)
+        entry_by_id = self._texts.passages.read_entries(passage_ids)
         return {
-            query_id: [replace(hit, text=text_by_id.get(hit.passage_id)) for hit in hits]
+            query_id: [_add_entry(hit, entry_by_id.get(hit.passage_id)) for hit in hits]
             for query_id, hits in hits_by_query.items()
         }
+
+
+def _add_entry(hit: Hit, entry: bytes | None) -> Hit:
+    """Return a hit with the text and the metadata of its stored entry, if it has one."""
+    if entry is None:
+        return hit
+    metadata = decode_metadata(entry)
+    return replace(hit, text=decode_text(entry), metadata=from_json(metadata) if metadata else {})

@@ -164,10 +164,9 @@ class IncrementalDump(Record):
         """Refuse a dump that was published before if its ids have been given to other questions since."""
         if not (self.questions and published) or published.content_digest == self.questions.content_digest:
             return
-        published_by_id = QuestionIndex.load(store, published.file).by_id
-        tonights_by_id = read_questions(store, self.questions, texts)
-        changed_ids = find_new_ids(published_by_id, tonights_by_id).keys() & published_by_id.keys()
-        reused_ids = changed_ids & tonights_by_id.keys()
+        earlier = QuestionIndex.load(store, published.file)
+        tonight = read_questions(store, self.questions, texts)
+        reused_ids = find_new_ids(earlier, tonight).keys() & earlier.by_id.keys() & tonight.by_id.keys()
         for file in dump.bucket_files:
             for query_ids in bucket_files.read_query_ids(store, file):
                 if reused_ids.intersection(query_ids.to_pylist()):
@@ -180,7 +179,7 @@ class IncrementalDump(Record):
         earlier = self.base.questions
         if not (self.questions and earlier) or earlier.content_digest == self.questions.content_digest:
             return {}
-        return find_new_ids(QuestionIndex.load(store, earlier.file).by_id, read_questions(store, self.questions, texts))
+        return find_new_ids(QuestionIndex.load(store, earlier.file), read_questions(store, self.questions, texts))
 
     def _follow_corpus(self, engine: Engine, store: Store, texts: Texts) -> tuple[KnownDocuments | None, np.ndarray]:
         """Return the known documents as of tonight, and the keys of those that have left since the base."""

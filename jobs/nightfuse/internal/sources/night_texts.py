@@ -23,6 +23,7 @@ from nightfuse.internal.store.manifest import StoredQuestions
 from nightfuse.internal.store.records import Record, StoredFile
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.texts import text_files
+from nightfuse.internal.texts.questions import QuestionIndex, ScopedQuestion, list_scoped_questions
 
 _READING_TASK_BYTES = 32 << 20
 
@@ -43,8 +44,8 @@ class TextVersion(Record):
     stored: StoredFile | None = None
 
 
-def read_questions(store: Store, version: TextVersion, settings: Texts) -> Mapping[str, str]:
-    """Return a night's questions by query id.
+def read_questions(store: Store, version: TextVersion, settings: Texts) -> QuestionIndex:
+    """Return a night's questions.
 
     Raises:
         NightfuseError: The questions cannot be read, or are no longer of this version.
@@ -56,7 +57,7 @@ def read_questions(store: Store, version: TextVersion, settings: Texts) -> Mappi
     assert questions
     if not stored:
         _require_version(settings.queries, version)
-    return questions.by_id
+    return questions
 
 
 def read_corpus_keys(engine: Engine, store: Store, version: TextVersion, settings: Texts) -> np.ndarray:
@@ -80,25 +81,26 @@ def read_corpus_keys(engine: Engine, store: Store, version: TextVersion, setting
     return keys
 
 
-def find_new_ids(earlier: Mapping[str, str], tonight: Mapping[str, str]) -> dict[str, str | None]:
+def find_new_ids(earlier_questions: QuestionIndex, tonights_questions: QuestionIndex) -> dict[str, str | None]:
     """Return what becomes of the lists of those query ids that no longer stand for the same question.
 
     A list follows its question to a new id only if that question has one id on both nights. Queries with the same words
-    may rightly have different hits, as for two customers.
+    may rightly have different hits, as for two customers. A question in another scope is another question.
 
     Args:
-        earlier: The questions of the night before, by query id.
-        tonight: Tonight's questions, by query id.
+        earlier_questions: The questions of the night before.
+        tonights_questions: Tonight's questions.
 
     Returns:
         For each such id, the id that its list moves to, or None if the list is dropped.
 
     Example:
-        >>> find_new_ids({"1": "Tides", "2": "Moon", "3": "Sun"}, {"1": "Moon", "3": "Sun"})
-        {'1': None, '2': '1'}
+        >>> earlier = QuestionIndex.from_mapping({"1": "Tides", "2": "Moon", "3": "Sun"})
+        >>> find_new_ids(earlier, QuestionIndex.from_mapping({"1": "Moon", "3": "Sun"}))
+        {'2': '1', '1': None}
     """
-    earlier = {query_id: text_files.collapse_whitespace(question) for query_id, question in earlier.items()}
-    tonight = {query_id: text_files.collapse_whitespace(question) for query_id, question in tonight.items()}
+    earlier = _list_without_spacing(earlier_questions)
+    tonight = _list_without_spacing(tonights_questions)
     earlier_ids = _group_ids_by_question(earlier)
     tonights_ids = _group_ids_by_question(tonight)
     # An id that has only now been given a question may have a list too, and nobody knows what that one answers.
@@ -110,7 +112,12 @@ def find_new_ids(earlier: Mapping[str, str], tonight: Mapping[str, str]) -> dict
     return new_ids
 
 
-def _group_ids_by_question(questions: Mapping[str, str]) -> defaultdict[str, list[str]]:
+def _list_without_spacing(questions: QuestionIndex) -> dict[str, ScopedQuestion]:
+    pairs = list_scoped_questions(questions.rows).items()
+    return {query_id: (scope, text_files.collapse_whitespace(question)) for query_id, (scope, question) in pairs}
+
+
+def _group_ids_by_question(questions: Mapping[str, ScopedQuestion]) -> defaultdict[ScopedQuestion, list[str]]:
     ids_by_question = defaultdict(list)
     for query_id, question in questions.items():
         ids_by_question[question].append(query_id)

@@ -79,7 +79,7 @@ class StoredTextPaths(Record):
     Attributes:
         queries: The path or URL of the questions (the queries' texts), or None if the config named none.
         corpus: The path or URL of the documents' texts, or None if the config named none.
-        read_settings: Any `columns` and `format` that the config declared, under `queries` or `corpus`.
+        read_settings: Any `columns`, `format` and `metadata` that the config declared, under `queries` or `corpus`.
     """
 
     queries: str | None

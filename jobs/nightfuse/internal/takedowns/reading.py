@@ -6,8 +6,10 @@ releases that are not current are not written again at all, and stored texts are
 """
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nightfuse.extensions import FilteredRelease
 from nightfuse.internal.erasure.erasure_list import load_erasures
@@ -76,21 +78,45 @@ def open_release(snapshot: Snapshot, release: Manifest, rankings: FilteredRankin
         if not release.texts.corpus:
             return
         blocked = snapshot.block_list.filter_for(release)
-        for text_by_id in texts.passages.iter_batches():
-            ids = pa.array(text_by_id.keys(), pa.string())
-            rows = pa.record_batch({"id": ids, "text": pa.array(text_by_id.values(), pa.string())})
+        for entry_by_id in texts.passages.iter_batches():
+            ids = pa.array(entry_by_id.keys(), pa.string())
+            rows = pa.record_batch({"id": ids, **texts.build_text_columns(entry_by_id.values())})
             yield rows.filter(~blocked.match_ids(ids))
+
+    @cache
+    def select_unambiguous() -> pa.RecordBatch:
+        assert texts.questions
+        return texts.questions.select_unambiguous(rankings.read_passage_ids)
+
+    def remove_erased(rows: pa.RecordBatch) -> pa.RecordBatch:
+        # A release that stores no questions reads them from the producer's file, which may have erased ones.
+        erased = load_erasures(snapshot.store).filter_queries()
+        return rows.filter(~(erased.match(rows["query_id"]) | erased.match(rows["question"]))) if erased else rows
 
     def read_questions() -> Iterator[pa.RecordBatch]:
         if texts.questions:
-            rows = texts.questions.select_unambiguous(rankings.read_passage_ids)
-            # A release that stores no questions reads them from the producer's file, which may have erased ones.
-            erased = load_erasures(snapshot.store).filter_queries()
-            if erased:
-                rows = rows.filter(~(erased.match(rows["query_id"]) | erased.match(rows["question"])))
+            rows = remove_erased(select_unambiguous())
+            # A sink that knows nothing of scopes would answer anybody with a scoped question's hits.
+            if texts.questions.has_scopes:
+                rows = rows.filter(rows["scope"].is_null())
             yield rows.select(["query_id", "question"]).rename_columns(["id", "question"])
 
-    return FilteredRelease(release.night, release.release_id, release.degraded, read_hits, read_texts, read_questions)
+    def read_scoped_questions() -> Iterator[pa.RecordBatch]:
+        if texts.questions and texts.questions.has_scopes:
+            rows = remove_erased(texts.questions.rows.filter(texts.questions.rows["scope"].is_valid()))
+            is_unambiguous = pc.is_in(rows["query_id"], select_unambiguous()["query_id"])
+            questions = pc.if_else(is_unambiguous, rows["question"], None)
+            yield pa.record_batch({"id": rows["query_id"], "scope": rows["scope"], "question": questions})
+
+    return FilteredRelease(
+        release.night,
+        release.release_id,
+        release.degraded,
+        read_hits,
+        read_texts,
+        read_questions,
+        read_scoped_questions,
+    )
 
 
 def list_allowed_text_ids(snapshot: Snapshot, release: Draft, hits: Iterable[tuple[str, str | None]]) -> set[str]:

@@ -4,5 +4,6 @@
 published version of a night's rankings) stores its own copy: `questions` stores the questions and finds a query by its
 question, by the rules in `question_matching`, and `stored_texts` stores the texts of the hits. For a release without
 stored texts, `corpus_file` serves them from the user's files.
+`scopes` reads the scopes that keep one tenant's questions from another.
 `tokenizer` and `word_forms` give the words that BM25 and the `keyword` reranker match.
 """

@@ -39,18 +39,22 @@ class CorpusFile:
 
     def get(self, ids: Iterable[str]) -> dict[str, str]:
         """Return the texts by id, leaving out the ids that the corpus does not have."""
+        return {doc_id: entry.decode() for doc_id, entry in self.read_entries(ids).items()}
+
+    def read_entries(self, ids: Iterable[str]) -> dict[str, bytes]:
+        """Return the same texts in UTF-8. They have no metadata."""
         texts = {}
         for doc_id in ids:
             if doc_id in self._offset_and_size_by_id:
                 offset, size = self._offset_and_size_by_id[doc_id]
                 # `pread` does not move the file's position, so several threads can read at the same time.
-                texts[doc_id] = os.pread(self._file.fileno(), size, offset).decode()
+                texts[doc_id] = os.pread(self._file.fileno(), size, offset)
         return texts
 
-    def iter_batches(self) -> Iterator[dict[str, str]]:
-        """Yield all the texts by id, in batches that fit in memory."""
+    def iter_batches(self) -> Iterator[dict[str, bytes]]:
+        """Yield all the entries by id, in batches that fit in memory."""
         ids = iter(self._offset_and_size_by_id)
-        while batch := self.get(islice(ids, _TEXTS_PER_BATCH)):
+        while batch := self.read_entries(islice(ids, _TEXTS_PER_BATCH)):
             yield batch
 
     def _add_text(self, doc_id: str, text: str, location: str) -> None:

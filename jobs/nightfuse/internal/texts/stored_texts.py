@@ -10,6 +10,10 @@ file:
 
 Releases share their packs. A new release's index points into the earlier packs for every text that is unchanged, so
 only new texts are written. A reader can fetch and check one text without reading the rest of its pack.
+
+If the corpus has metadata, each text is followed by a marker and a JSON object. Both together are an *entry*, which is
+stored, checked, shared and erased just as a plain text is. The index then also gives the size and the checksum of the
+text alone, by which the audit recognises a document whose metadata has changed.
 """
 
 from collections import defaultdict
@@ -36,6 +40,8 @@ _INDEX_SCHEMA = pa.schema(
 )
 # This byte never occurs in UTF-8, so a pack can be split into its texts without an index.
 _SEPARATOR = b"\xff"
+# Neither does this one, which stands between a text and its metadata.
+_METADATA_MARKER = b"\xfe"
 # Each night can add a pack to a shard. Beyond this many, the small ones are merged.
 _MAX_REUSED_PACKS = 16
 
@@ -43,12 +49,38 @@ compute_checksum = xxh32_intdigest
 """Returns the checksum of a text in UTF-8."""
 
 
+def encode_entry(text: str, metadata: bytes | None) -> bytes:
+    """Join a text and its metadata, which is a JSON object or None.
+
+    Example:
+        >>> entry = encode_entry("Tides", b'{"lang":"en"}')
+        >>> decode_text(entry), decode_metadata(entry)
+        ('Tides', '{"lang":"en"}')
+    """
+    return text.encode() + _METADATA_MARKER + metadata if metadata else text.encode()
+
+
+def remove_metadata(entry: bytes) -> bytes:
+    """Return an entry's text in UTF-8."""
+    return entry.partition(_METADATA_MARKER)[0]
+
+
+def decode_text(entry: bytes) -> str:
+    """Return an entry's text."""
+    return remove_metadata(entry).decode()
+
+
+def decode_metadata(entry: bytes) -> str:
+    """Return an entry's metadata as JSON, or an empty string if it has none."""
+    return entry.partition(_METADATA_MARKER)[2].decode()
+
+
 def write_shard(store: Store, texts: Mapping[str, bytes], known_packs: Iterable[StoredFile]) -> TextShard:
     """Store one shard's texts, writing only those that are not in an earlier pack.
 
     Args:
         store: The store to write to.
-        texts: The shard's texts in UTF-8, by id.
+        texts: The shard's entries, by id.
         known_packs: The packs of earlier releases that may have some of the texts. A damaged pack is not reused.
 
     Returns:
@@ -72,7 +104,7 @@ def write_shard(store: Store, texts: Mapping[str, bytes], known_packs: Iterable[
 
 
 def read_shard(store: Store, shard: TextShard) -> dict[str, bytes]:
-    """Return all of a shard's texts in UTF-8, by id.
+    """Return all of a shard's entries, by id.
 
     Raises:
         DamagedError: The index or a pack is damaged.
@@ -120,7 +152,7 @@ def rewrite_index(
             starts[is_in_pack] = moved.new_starts[np.searchsorted(moved.old_starts, starts[is_in_pack])]
         numbers[is_in_pack] = len(packs)
         packs.append(moved.file if moved else pack)
-    index = pa.record_batch([index["id"], numbers, starts, index["size"], index["sum"]], schema=_INDEX_SCHEMA)
+    index = pa.record_batch([index["id"], numbers, starts, *index.columns[3:]], schema=index.schema)
     return TextShard(index=store.write_texts(serialize_batch(index, "zstd"), ".index"), packs=packs)
 
 
@@ -129,8 +161,15 @@ def read_index(store: Store, file: StoredFile) -> pa.RecordBatch:
     return deserialize_batch(pa.py_buffer(_read_file(store, file)))
 
 
+def describe_texts(index: pa.RecordBatch) -> pa.RecordBatch:
+    """Return the `id`, `size` and `sum` of an index's texts, without their metadata."""
+    if "text_sum" in index.schema.names:
+        return index.select(["id", "text_size", "text_sum"]).rename_columns(["id", "size", "sum"])
+    return index.select(["id", "size", "sum"])
+
+
 def read_pack(store: Store, pack: StoredFile) -> list[bytes]:
-    """Return all of a pack's texts in UTF-8, in their order."""
+    """Return all of a pack's entries, in their order."""
     return _read_file(store, pack).split(_SEPARATOR)
 
 
@@ -146,7 +185,11 @@ class StoredTextReader:
         self._load_index = cache(partial(_ShardIndex, store))
 
     def get(self, ids: Iterable[str]) -> dict[str, str]:
-        """Return the texts by id, leaving out the ids that have none.
+        """Return the texts by id, without their metadata. The errors are those of `read_entries`."""
+        return {text_id: decode_text(entry) for text_id, entry in self.read_entries(ids).items()}
+
+    def read_entries(self, ids: Iterable[str]) -> dict[str, bytes]:
+        """Return the entries by id, leaving out the ids that have none.
 
         Raises:
             DamagedError: An index or a text is damaged.
@@ -165,7 +208,7 @@ class StoredTextReader:
             for (text_id, _, checksum), content in zip(entries, contents, strict=True):
                 if compute_checksum(content) != checksum:
                     raise DamagedError.for_file(self._store.locate(pack_name))
-                texts[text_id] = content.decode()
+                texts[text_id] = content
         return texts
 
     def get_checksums(self, ids: Iterable[str]) -> dict[str, int]:
@@ -178,13 +221,13 @@ class StoredTextReader:
         for text_id in ids:
             _, index, row = self._locate(text_id)
             if row is not None:
-                checksums[text_id] = index.checksums[row]
+                checksums[text_id] = index.text_checksums[row]
         return checksums
 
-    def iter_batches(self) -> Iterator[dict[str, str]]:
-        """Yield all the texts by id, one shard at a time."""
+    def iter_batches(self) -> Iterator[dict[str, bytes]]:
+        """Yield all the entries by id, one shard at a time."""
         for shard in self._shards:
-            yield {text_id: text.decode() for text_id, text in read_shard(self._store, shard).items()}
+            yield read_shard(self._store, shard)
 
     def _locate(self, text_id: str) -> tuple[TextShard, "_ShardIndex", int | None]:
         """Return an id's shard, that shard's index, and the id's row in it, which is None if the id has no text."""
@@ -203,6 +246,7 @@ class _ShardIndex:
         self.starts = index["start"].to_numpy().data
         self.sizes = index["size"].to_numpy().data
         self.checksums = index["sum"].to_numpy().data
+        self.text_checksums = describe_texts(index)["sum"].to_numpy().data
 
 
 def _choose_packs_to_reuse(known_packs: Iterable[StoredFile]) -> list[StoredFile]:
@@ -252,7 +296,12 @@ def _build_index(
         list(map(len, ordered_texts)),
         list(map(compute_checksum, ordered_texts)),
     ]
-    return pa.record_batch(columns, schema=_INDEX_SCHEMA)
+    index = pa.record_batch(columns, schema=_INDEX_SCHEMA)
+    if any(_METADATA_MARKER in entry for entry in ordered_texts):
+        plain_texts = list(map(remove_metadata, ordered_texts))
+        index = index.append_column("text_size", pa.array(map(len, plain_texts), pa.int64()))
+        index = index.append_column("text_sum", pa.array(map(compute_checksum, plain_texts), pa.uint32()))
+    return index
 
 
 def _read_file(store: Store, file: StoredFile) -> bytes:

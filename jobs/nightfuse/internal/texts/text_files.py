@@ -12,13 +12,14 @@ from xxhash import xxh3_64
 
 from nightfuse.errors import DumpError, NightfuseError, errors_about
 from nightfuse.internal import files
-from nightfuse.internal.config.texts import TextFiles
+from nightfuse.internal.config.texts import CorpusFiles, TextFiles
 from nightfuse.internal.dumps.discovery.listing import DumpFile, list_dump
 from nightfuse.internal.dumps.formats import file_reader
-from nightfuse.internal.dumps.schema import conversion
+from nightfuse.internal.dumps.schema import conversion, metadata_columns
 from nightfuse.internal.dumps.schema.raw_rows import RawRows
 from nightfuse.internal.dumps.schema.text_columns import TextReadOptions, choose_ids
 from nightfuse.internal.store.records import digest
+from nightfuse.internal.texts.scopes import add_unique_scope, extract_scopes
 
 _HASH_CHUNK_BYTES = 8 << 20
 
@@ -28,15 +29,19 @@ class TextBatch(NamedTuple):
 
     Attributes:
         format: The name of the file's format.
-        columns: The file's column for each of `id`, `text` and `title` that it has.
+        columns: The file's column for each of `id`, `text`, `title` and `scope` that it has.
         ids: The id of each row.
         texts: The text of each row, with its title in front.
+        scopes: The scope of each row, which is None for a document and for a question without one.
+        metadata: The metadata of each row as a JSON object, which is None unless metadata was asked for.
     """
 
     format: str
     columns: dict[str, str]
     ids: list[str]
     texts: list[str]
+    scopes: list[str | None]
+    metadata: list[bytes | None]
 
 
 def find_text_files(location: str) -> list[DumpFile]:
@@ -74,6 +79,43 @@ def read_texts_by_id(source: TextFiles) -> dict[str, str]:
     return texts
 
 
+def read_questions_and_scopes(source: TextFiles) -> tuple[dict[str, str], dict[str, str]]:
+    """Return all questions by query id, and the scopes of those that have one.
+
+    Raises:
+        NightfuseError: The files are missing or invalid, or have two different questions or scopes for one id.
+    """
+    questions: dict[str, str] = {}
+    scopes: dict[str, str | None] = {}
+    for file in find_text_files(source.path):
+        for batch in read_file_batches(source, file):
+            for query_id, question, scope in zip(batch.ids, batch.texts, batch.scopes, strict=True):
+                add_unique_scope(scopes, query_id, scope, source.path)
+                add_unique_text(questions, query_id, question, source.path)
+    return questions, {query_id: scope for query_id, scope in scopes.items() if scope is not None}
+
+
+def require_metadata(source: CorpusFiles, text_files: list[DumpFile]) -> None:
+    """Raise a NightfuseError if no document has one of the metadata's columns.
+
+    Reading a file does not show that, because any single JSON record may lack a field. This usually reads one batch.
+    """
+    unseen = set(source.metadata)
+    if not (unseen and text_files):
+        return
+    for file in text_files:
+        with errors_about(file.location):
+            for rows in file_reader.read_file_rows(file, TextReadOptions.for_files(source, source.metadata)):
+                for record in rows.records:
+                    unseen.difference_update(metadata_columns.select_metadata(record, unseen))
+                    if not unseen:
+                        return
+    raise NightfuseError(
+        f"No document in {source.path} has {min(unseen)!r}, which `texts.corpus.metadata` names. "
+        "For a nested field, give its whole path, such as `metadata.url`."
+    )
+
+
 def read_text_file(
     source: TextFiles, file: DumpFile, slice_index: int = 0, slice_count: int = 1
 ) -> Iterator[tuple[str, str]]:
@@ -83,7 +125,7 @@ def read_text_file(
 
 
 def read_file_batches(
-    source: TextFiles, file: DumpFile, slice_index: int = 0, slice_count: int = 1
+    source: TextFiles, file: DumpFile, slice_index: int = 0, slice_count: int = 1, metadata: tuple[str, ...] = ()
 ) -> Iterator[TextBatch]:
     """Stream the texts of one file, or of one slice of it if several tasks share the file.
 
@@ -92,11 +134,12 @@ def read_file_batches(
         file: The file to read.
         slice_index: The number of the slice to read, from 0.
         slice_count: How many slices the file is divided into.
+        metadata: The names of the columns to read as metadata.
 
     Raises:
         DumpError: The file can be understood in more than one way, or a record is malformed or has an invalid id.
     """
-    read_options = TextReadOptions.for_files(source)
+    read_options = TextReadOptions.for_files(source, metadata)
     with errors_about(file.location):
         for rows in file_reader.read_file_rows(file, read_options, slice_index, slice_count):
             if rows.malformed_rows:
@@ -106,7 +149,9 @@ def read_file_batches(
                 yield _extract_texts(rows, read_options)
 
 
-def add_unique_text(texts_by_id: dict[str, Any], text_id: str, text: Any, location: str) -> None:
+def add_unique_text(
+    texts_by_id: dict[str, Any], text_id: str, text: Any, location: str, has_metadata: bool = False
+) -> None:
     """Add a text to a dict, allowing its id to be repeated only with the same text.
 
     Args:
@@ -114,12 +159,14 @@ def add_unique_text(texts_by_id: dict[str, Any], text_id: str, text: Any, locati
         text_id: The text's id.
         text: The text, as `str` or as `bytes`.
         location: Where the texts come from, for the error message.
+        has_metadata: Whether `text` includes metadata, for the error message.
 
     Raises:
         NightfuseError: The id already has a different text.
     """
     if texts_by_id.setdefault(text_id, text) != text:
-        raise NightfuseError(f"{location} has two different texts for the id {text_id!r}. Remove one of them.")
+        what = "texts, or different metadata," if has_metadata else "texts"
+        raise NightfuseError(f"{location} has two different {what} for the id {text_id!r}. Remove one of them.")
 
 
 def collapse_whitespace(question: str) -> str:
@@ -170,7 +217,30 @@ def _extract_texts(rows: RawRows, read_options: TextReadOptions) -> TextBatch:
         texts = _read_strings(rows, "text")
     if "title" in columns:
         texts = [f"{title} {text}".strip() for title, text in zip(_read_strings(rows, "title"), texts, strict=True)]
-    return TextBatch(rows.layout.format, {"id": id_column, **columns}, ids, texts)
+    columns = {"id": id_column, **columns}
+    scopes = _extract_scopes(rows, columns, read_options)
+    return TextBatch(rows.layout.format, columns, ids, texts, scopes, _extract_metadata(rows, read_options.metadata))
+
+
+def _extract_scopes(rows: RawRows, columns: dict[str, str], read_options: TextReadOptions) -> list[str | None]:
+    if "scope" not in columns and "scope" not in read_options.columns:
+        return [None] * len(rows.doc_ids)
+    # A lookup by id needs no scope, so it would find such a question for anybody.
+    if columns["id"] == columns["text"] or "scope" not in columns:
+        raise DumpError("questions with scopes need ids of their own. Give the file the columns id, text and scope.")
+    return extract_scopes(rows)
+
+
+def _extract_metadata(rows: RawRows, names: tuple[str, ...]) -> list[bytes | None]:
+    if not names:
+        return [None] * len(rows.doc_ids)
+    encoded: list[bytes | None] = []
+    for row, record in enumerate(rows.records):
+        try:
+            encoded.append(metadata_columns.encode_metadata(metadata_columns.select_metadata(record, names), names))
+        except DumpError as error:
+            raise DumpError(f"{rows.locate_row(row)}: {error}") from None
+    return encoded
 
 
 def _read_strings(rows: RawRows, role: str) -> list[str]:

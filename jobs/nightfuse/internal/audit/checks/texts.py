@@ -7,8 +7,7 @@ from typing import NamedTuple
 from nightfuse.errors import DamagedError
 from nightfuse.internal.audit.check_input import NightCheckInput, build_result
 from nightfuse.internal.release import catalog
-from nightfuse.internal.store.manifest import CheckResult, Draft, RepeatedText, StoredQuestions
-from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.manifest import CheckResult, Draft, RepeatedText
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.texts.questions import QuestionIndex
 
@@ -112,7 +111,10 @@ def _check_missing(
 
 
 def _check_question_ids(draft: Draft, snapshot: Snapshot) -> Iterator[CheckResult]:
-    """Fail if a question has a new id while some model's dump is unchanged, and so still uses the old ids."""
+    """Fail if a question has a new id while some model's dump is unchanged, and so still uses the old ids.
+
+    If the previous release had scopes, this also checks those.
+    """
     if draft.questions is None:
         return
     previous = catalog.find_predecessor(snapshot, draft)
@@ -124,11 +126,17 @@ def _check_question_ids(draft: Draft, snapshot: Snapshot) -> Iterator[CheckResul
         for name, lists_record in draft.input_lists.items()
         if lists_record.content_digest == previous_digests.get(name)
     ]
+    old_questions = QuestionIndex.load(snapshot.store, previous.questions.file)
+    if not (unchanged_models or old_questions.has_scopes):
+        return
+    new_questions = QuestionIndex.load(snapshot.store, draft.questions.file)
+    if old_questions.has_scopes:
+        yield _check_scopes(old_questions, new_questions, unchanged_models)
     if not unchanged_models:
         return
 
-    old_pairs = _read_question_id_pairs(snapshot.store, previous.questions)
-    new_pairs = _read_question_id_pairs(snapshot.store, draft.questions)
+    old_pairs = _list_question_id_pairs(old_questions)
+    new_pairs = _list_question_id_pairs(new_questions)
     # A question can have several ids. It counts as renumbered only if it has both lost one and gained one.
     lost_an_id = {question for question, _ in old_pairs - new_pairs}
     gained_an_id = {question for question, _ in new_pairs - old_pairs}
@@ -144,9 +152,32 @@ def _check_question_ids(draft: Draft, snapshot: Snapshot) -> Iterator[CheckResul
     yield CheckResult(name="questions", passed=not renumbered, finding=finding)
 
 
-def _read_question_id_pairs(store: Store, questions: StoredQuestions) -> set[tuple[str, str]]:
+def _check_scopes(old: QuestionIndex, new: QuestionIndex, unchanged_models: list[str]) -> CheckResult:
+    """Fail if hits that were found for one scope would be served outside it."""
+    moved_ids = [
+        query_id
+        for query_id, scope in old.scope_by_id.items()
+        if query_id in new.by_id and new.scope_by_id.get(query_id) != scope
+    ]
+    if old.scope_by_id and not new.scope_by_id:
+        finding = (
+            "The previous release's questions had scopes, but tonight's have none, so anybody could look them up. "
+            "Check that the file of questions still has its column of scopes."
+        )
+    elif moved_ids and unchanged_models:
+        finding = (
+            f"{len(moved_ids):,} queries, such as {min(moved_ids)!r}, have left their scope, but the dump of "
+            f"{unchanged_models[0]} has not changed. They would show that scope's documents to others. Restore the "
+            "scopes, or produce the dumps again."
+        )
+    else:
+        return CheckResult(name="scopes", passed=True, finding="The questions still have scopes.")
+    return CheckResult(name="scopes", passed=False, finding=finding)
+
+
+def _list_question_id_pairs(questions: QuestionIndex) -> set[tuple[str, str]]:
     """Return each question, in the normalized form by which it is looked up, together with its query id."""
-    rows = QuestionIndex.load(store, questions.file).rows
+    rows = questions.rows
     normalized_questions = rows[0].to_pylist()
     query_ids = rows[1].to_pylist()
     return set(zip(normalized_questions, query_ids, strict=True))

@@ -26,7 +26,7 @@ NUMBER_PATTERN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), pa.null())
 _LAST_ASCII_BYTE = 0x7F
-_DATABASE_NULL = "\\N"
+DATABASE_NULL = "\\N"
 
 
 def parse_ids(values: pa.Array, column: str, float_ids: str = "refuse") -> tuple[pa.Array, dict[str, np.ndarray]]:
@@ -82,9 +82,9 @@ def parse_ids(values: pa.Array, column: str, float_ids: str = "refuse") -> tuple
             f"the column {column!r} holds an id of {lengths.max():,} bytes, past the limit of {limits.MAX_ID_BYTES:,}. "
             "If this column holds texts, name the column of the ids with `columns`."
         )
-    if len(lengths) and lengths.min() <= len(_DATABASE_NULL):
+    if len(lengths) and lengths.min() <= len(DATABASE_NULL):
         problems[f"{column} is empty"] = lengths == 0
-        problems[f"{column} is {_DATABASE_NULL}, a database's null"] = to_numpy_mask(pc.equal(ids, _DATABASE_NULL))
+        problems[f"{column} is {DATABASE_NULL}, a database's null"] = to_numpy_mask(pc.equal(ids, DATABASE_NULL))
     return ids, problems
 
 

@@ -78,9 +78,10 @@ class RawRows:
         malformed_rows: The rows that could not be split into columns. They are not in the arrays.
         queries_without_hits: The ids of the queries whose list is empty.
         extra_columns: Further parallel arrays. For hits, these are the label columns by name: columns such as `model`
-            that may show that the file mixes several lists for one query. For texts, they are `text`, `title` and
-            the layout's `doc_id_alternatives`.
+            that may show that the file mixes several lists for one query. For texts, they are `text`, `title`,
+            `scope` and the layout's `doc_id_alternatives`.
         unselected_count: The number of rows that the `where` setting left out.
+        records: For texts that are read with metadata, a dict for each row that has at least the metadata's columns.
     """
 
     layout: FileLayout
@@ -93,6 +94,7 @@ class RawRows:
     queries_without_hits: pa.Array | None = None
     extra_columns: Mapping[str, pa.Array] = field(default_factory=dict)
     unselected_count: int = 0
+    records: Sequence[dict] = ()
 
     @property
     def hit_arrays(self) -> dict[str, pa.Array]:

@@ -33,7 +33,14 @@ from nightfuse.internal.arrays import (
     to_numpy_mask,
 )
 from nightfuse.internal.config.ranking import ColumnRole, ReadOptions
-from nightfuse.internal.dumps.schema import column_candidates, column_roles, name_rules, text_columns, value_heuristics
+from nightfuse.internal.dumps.schema import (
+    column_candidates,
+    column_roles,
+    metadata_columns,
+    name_rules,
+    text_columns,
+    value_heuristics,
+)
 from nightfuse.internal.dumps.schema.nested_columns import LeafColumn, extract_leaf_values, list_leaf_columns
 from nightfuse.internal.dumps.schema.raw_rows import BadRow, FileLayout, RawRows
 from nightfuse.internal.dumps.schema.value_heuristics import cast_to_strings
@@ -57,12 +64,14 @@ class ColumnMapping:
         label_columns: Columns such as `model` that may show that the file mixes several lists for one query. For
             texts, they are the other columns that could be the id.
         where: The `where` setting, as pairs of a column and the text that it has to equal.
+        metadata_columns: The top-level columns that hold the metadata of texts, or None if no metadata is read.
     """
 
     layout: FileLayout
     column_by_role: dict[str, LeafColumn]
     label_columns: tuple[LeafColumn, ...] = ()
     where: tuple[tuple[LeafColumn, str], ...] = ()
+    metadata_columns: tuple[str, ...] | None = None
 
     @cached_property
     def leaves(self) -> list[LeafColumn]:
@@ -73,7 +82,8 @@ class ColumnMapping:
     @cached_property
     def columns_to_read(self) -> list[str]:
         """The names of the top-level columns that a batch has to contain. A reader may skip all others."""
-        return list(dict.fromkeys(leaf.path[0] for leaf in self.leaves if not leaf.is_partition))
+        names = [leaf.path[0] for leaf in self.leaves if not leaf.is_partition]
+        return list(dict.fromkeys([*names, *(self.metadata_columns or ())]))
 
 
 # Inferring the mapping
@@ -116,7 +126,12 @@ def infer_column_mapping(
         names = {role: leaf.name for role, leaf in column_by_role.items()}
         layout = FileLayout(format, names, doc_id_alternatives=tuple(leaf.name for leaf in other_ids))
         # `extract_rows` needs a query id, which a text does not have, so the text's own id takes that role too.
-        return ColumnMapping(layout, {"query_id": column_by_role["doc_id"], **column_by_role}, other_ids)
+        column_by_role = {"query_id": column_by_role["doc_id"], **column_by_role}
+        if not read_options.metadata:
+            return ColumnMapping(layout, column_by_role, other_ids)
+        stored_names = [name for name in read_options.metadata if name not in partitions or name in schema.names]
+        metadata = metadata_columns.choose_metadata_columns(stored_names, schema.names)
+        return ColumnMapping(layout, column_by_role, other_ids, metadata_columns=metadata)
 
     query_id = column_by_role["query_id"]
     doc_id = column_by_role["doc_id"]
@@ -271,6 +286,8 @@ def extract_rows(
         malformed_rows=malformed_rows,
         extra_columns=extra_columns,
     )
+    if mapping.metadata_columns is not None:
+        rows = replace(rows, records=metadata_columns.convert_to_records(batch, mapping.metadata_columns, partitions))
     if columns.list_lengths:
         rows = _add_list_details(rows, columns, mapping)
     if mapping.where:

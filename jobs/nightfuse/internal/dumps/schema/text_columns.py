@@ -1,7 +1,8 @@
 """Choose the columns of a file of questions or documents, or refuse the file with a message that says how to choose.
 
-The roles are `doc_id`, which is the id of a question too, `text` and `title`. A wrong id column would give every hit
-another document's text, so a column that is called just `id` is not trusted if one such as `doc_id` stands beside it.
+The roles are `doc_id`, which is the id of a question too, `text`, `title` and a question's `scope`. A wrong id column
+would give every hit another document's text, so a column that is called just `id` is not trusted if one such as
+`doc_id` stands beside it.
 """
 
 from typing import ClassVar, Literal
@@ -30,20 +31,24 @@ class TextReadOptions(ReadOptions):
     Attributes:
         kind: Whether the file holds questions or documents.
         text_format: The `format` setting as the user wrote it. Several of its values are read by the CSV reader.
+        metadata: The names of the further columns to read.
     """
 
     content_kind: ClassVar[Literal["texts"]] = "texts"
     kind: TextKind
     text_format: str | None = None
+    metadata: tuple[str, ...] = ()
 
     @classmethod
-    def for_files(cls, texts: TextFiles) -> "TextReadOptions":
+    def for_files(cls, texts: TextFiles, metadata: tuple[str, ...] = ()) -> "TextReadOptions":
         """Translate the config's settings for the readers."""
         columns = texts.columns.model_dump(exclude_none=True)
         if "id" in columns:
             columns["doc_id"] = columns.pop("id")
         format = "csv" if texts.format in ("tsv", "msmarco", "lines") else texts.format
-        return cls.model_construct(kind=texts.kind, text_format=texts.format, format=format, columns=columns)
+        return cls.model_construct(
+            kind=texts.kind, text_format=texts.format, format=format, columns=columns, metadata=metadata
+        )
 
     def describe_settings(self, *alternatives: str) -> str:
         """Return the end of a message that offers some settings, such as "format: lines", as alternatives."""
@@ -72,7 +77,32 @@ def choose_text_columns(leaves: Leaves, read_options: TextReadOptions) -> dict[s
     # A column such as `question` holds the whole question, so a title beside it is a category or a heading.
     if "title" not in read_options.columns and _has_name_in(column_by_role["text"], name_rules.QUESTION_NAMES):
         column_by_role.pop("title", None)
+    if read_options.kind == "queries":
+        column_by_role |= _choose_scope_column(leaves, column_by_role, read_options)
     return column_by_role
+
+
+def _choose_scope_column(
+    leaves: Leaves, column_by_role: dict[str, LeafColumn], read_options: TextReadOptions
+) -> dict[str, LeafColumn]:
+    """Return the role `scope` with its column, or nothing if the questions have no scopes.
+
+    A column that seems to hold scopes is never passed over, because its questions would then be found without one.
+    """
+    declared: dict = read_options.columns
+    name = declared.get("scope", "scope")
+    available = [leaf for leaf in leaves if "scope" in declared or leaf not in column_by_role.values()]
+    matches = find_columns_by_name(name, available)
+    is_nested = any(leaf.path[0].strip().lower() == name.lower() for leaf in available)
+    if len(matches) > 1:
+        raise _build_ambiguity_error([leaf.name for leaf in matches], "scope", read_options)
+    if matches and not matches[0].depth:
+        return {"scope": matches[0]}
+    if matches or is_nested:
+        raise DumpError(f"the column {name!r} holds lists or objects. Give each question one scope, as plain text.")
+    if "scope" in declared:
+        raise DumpError(f"no column {name!r} holds the scope. {describe_columns(leaves)}")
+    return {}
 
 
 def find_text_columns(role: str, leaves: Leaves, read_options: TextReadOptions) -> list[LeafColumn]:

@@ -23,7 +23,7 @@ import pyarrow.compute as pc
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.arrays import compute_offsets, stable_argsort
-from nightfuse.internal.config.texts import TextFiles
+from nightfuse.internal.config.texts import CorpusFiles, TextFiles
 from nightfuse.internal.dumps.compaction import task_planning
 from nightfuse.internal.dumps.compaction.partial_lists import FileSlice
 from nightfuse.internal.dumps.discovery.listing import DumpFile
@@ -40,6 +40,8 @@ _SHARD_BYTES = 16 << 20
 # A reading task reads about `_SHARDS_PER_READING_TASK * _SHARD_BYTES` of the corpus.
 _SHARDS_PER_READING_TASK = 2
 _TEXTS_PER_BATCH = 20_000
+# An entry is a text with its metadata (see `stored_texts`).
+_ENTRIES_SCHEMA = pa.schema({"key": pa.string(), "entry": pa.binary()})
 
 # A packet holds ids of hits, texts of the corpus, or the message of an error that occurred while reading the corpus.
 _HITS_TAG = 0
@@ -85,7 +87,7 @@ class StoreTextsJob:
     """
 
     store: Store
-    source: TextFiles
+    source: CorpusFiles
     earlier: list[StoredCorpus]
     inherited: StoredCorpus | None
     watched: Mapping[str, int] = field(default_factory=dict)
@@ -103,6 +105,7 @@ class StoreTextsJob:
         Raises:
             NightfuseError: The corpus cannot be read, or has different texts for the id of a hit.
         """
+        text_files.require_metadata(self.source, corpus)
         shard_count = self._choose_shard_count(corpus)
         id_column = draft.fusion.passage_column
         senders = [partial(self._send_hit_ids, file, id_column, shard_count) for file in draft.files]
@@ -130,10 +133,10 @@ class StoreTextsJob:
         return max([needed, *(len(earlier.shards) for earlier in self.earlier)])
 
     def _send_hit_ids(self, file: DataFile, id_column: str, shard_count: int) -> Iterator[Packet]:
-        """Return packets with the distinct document ids in one file of rankings. Their `text` column is null."""
+        """Return packets with the distinct document ids in one file of rankings. Their `entry` column is null."""
         id_chunks = [rows[id_column] for rows in table_files.read(self.store, file, [id_column])]
         ids = pa.chunked_array(id_chunks, pa.string()).unique()
-        batch = pa.record_batch([ids, pa.nulls(len(ids), pa.string())], schema=TEXTS_SCHEMA)
+        batch = pa.record_batch([ids, pa.nulls(len(ids), pa.binary())], schema=_ENTRIES_SCHEMA)
         return _split_by_shard(batch, _HITS_TAG, shard_count)
 
     def _write_shard(self, document: str | None, number: int, packets: Iterable[Packet]) -> _ShardResult:
@@ -147,8 +150,8 @@ class StoreTextsJob:
         unchanged_ids = self._find_unchanged_ids(corpus)
         corpus = corpus.filter(pc.is_in(corpus["key"], hit_ids))
         texts: dict[str, bytes] = {}
-        for doc_id, text in zip(corpus["key"].to_pylist(), corpus["text"].cast(pa.binary()).to_pylist(), strict=True):
-            text_files.add_unique_text(texts, doc_id, text, self.source.path)
+        for doc_id, text in zip(corpus["key"].to_pylist(), corpus["entry"].to_pylist(), strict=True):
+            text_files.add_unique_text(texts, doc_id, text, self.source.path, bool(self.source.metadata))
 
         wanted_ids = set(hit_ids.to_pylist())
         if self.inherited:
@@ -167,7 +170,9 @@ class StoreTextsJob:
 
     def _find_unchanged_ids(self, corpus: pa.Table) -> list[str]:
         rows = corpus.filter(pc.is_in(corpus["key"], pa.array(list(self.watched), pa.string()))).to_pylist()
-        checksums = {row["key"]: stored_texts.compute_checksum(row["text"].encode()) for row in rows}
+        checksums = {
+            row["key"]: stored_texts.compute_checksum(stored_texts.remove_metadata(row["entry"])) for row in rows
+        }
         return [doc_id for doc_id, checksum in checksums.items() if checksum == self.watched[doc_id]]
 
 
@@ -198,10 +203,20 @@ def read_text_batches(
         yield pa.record_batch([keys, texts], schema=TEXTS_SCHEMA)
 
 
-def _send_corpus(source: TextFiles, slices: list[FileSlice], shard_count: int) -> Iterator[Packet]:
+def _read_entries(source: CorpusFiles, slices: list[FileSlice]) -> Iterator[tuple[str, bytes]]:
+    for part in slices:
+        for batch in text_files.read_file_batches(
+            source, part.file, part.slice_index, part.slice_count, source.metadata
+        ):
+            yield from zip(batch.ids, map(stored_texts.encode_entry, batch.texts, batch.metadata), strict=True)
+
+
+def _send_corpus(source: CorpusFiles, slices: list[FileSlice], shard_count: int) -> Iterator[Packet]:
     """Yield the texts in a part of the corpus as packets for their shards."""
+    entries = _read_entries(source, slices)
     try:
-        for batch in read_text_batches(source, slices, _TEXTS_PER_BATCH):
+        while rows := list(islice(entries, _TEXTS_PER_BATCH)):
+            batch = pa.record_batch([[key for key, _ in rows], [entry for _, entry in rows]], schema=_ENTRIES_SCHEMA)
             yield from _split_by_shard(batch, _CORPUS_TAG, shard_count)
     except NightfuseError as error:
         # Shard 0 raises the error. If it were raised here, Spark would retry a task that can never succeed.
@@ -223,9 +238,9 @@ def _decode_packets(packets: Iterable[Packet]) -> tuple[pa.Table, pa.Table]:
     for packet in packets:
         if packet.tag == _ERROR_TAG:
             raise NightfuseError(pickle.loads(packet.data))
-        batches_by_tag[packet.tag].append(pa.ipc.read_record_batch(packet.data, TEXTS_SCHEMA))
-    hits = pa.Table.from_batches(batches_by_tag[_HITS_TAG], TEXTS_SCHEMA)
-    corpus = pa.Table.from_batches(batches_by_tag[_CORPUS_TAG], TEXTS_SCHEMA)
+        batches_by_tag[packet.tag].append(pa.ipc.read_record_batch(packet.data, _ENTRIES_SCHEMA))
+    hits = pa.Table.from_batches(batches_by_tag[_HITS_TAG], _ENTRIES_SCHEMA)
+    corpus = pa.Table.from_batches(batches_by_tag[_CORPUS_TAG], _ENTRIES_SCHEMA)
     return hits, corpus
 
 

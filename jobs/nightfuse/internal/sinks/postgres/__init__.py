@@ -34,7 +34,8 @@ with needs_extra("postgres"):
 _DEFINE_VIEW = sql.SQL("""
     CREATE OR REPLACE VIEW {view} {options} AS
     SELECT {night}::date AS night, {release_id}::text AS release_id, {degraded}::boolean AS degraded,
-        h.query_id, h.doc_id, h.rank, h.score, h.chunk_id, h.rerank_score, q.question, t.text, h.fused_score
+        h.query_id, h.doc_id, h.rank, h.score, h.chunk_id, h.rerank_score, q.question, t.text, h.fused_score,
+        t.metadata, q.scope, q.scoped_question
     FROM {hits} h
     LEFT JOIN {texts} t ON t.id = CASE WHEN h.chunk_id IS NULL THEN h.doc_id ELSE h.chunk_id END
     LEFT JOIN {questions} q ON q.id = h.query_id
@@ -155,7 +156,12 @@ class PostgresSink(Sink):
                     f"Rename it to {self._view_name}_{kind}_00000000."
                 )
 
-        read_rows = {"hits": release.read_hits, "texts": release.read_texts, "questions": release.read_questions}
+        def read_questions() -> Iterator[pa.RecordBatch]:
+            yield from release.read_questions()
+            for rows in release.read_scoped_questions():
+                yield rows.rename_columns(["id", "scope", "scoped_question"])
+
+        read_rows = {"hits": release.read_hits, "texts": release.read_texts, "questions": read_questions}
         new_tables = {}
         for kind in KINDS:
             old_table = target.tables.get(kind)

@@ -25,8 +25,9 @@ _COLUMNS = {
         "rerank_score": "double precision",
         "fused_score": "double precision",
     },
-    "texts": {"id": _ID, "text": "text"},
-    "questions": {"id": _ID, "question": "text"},
+    "texts": {"id": _ID, "text": "text", "metadata": "jsonb"},
+    # A question with a scope has a column of its own, so that a query which names no scope cannot find it.
+    "questions": {"id": _ID, "question": "text", "scope": _ID, "scoped_question": "text"},
 }
 # A B-tree entry holds at most 2,704 bytes, including its header and the rank.
 _MAX_BTREE_ID_BYTES = 2600
@@ -69,13 +70,16 @@ def _prepare_column(batch: pa.RecordBatch, name: str) -> pa.Array:
     if name not in batch.schema.names:
         return pa.nulls(len(batch))
     # PostgreSQL's text cannot hold a NUL. An id must not be altered, so the server is left to refuse one that has it.
-    if name in ("text", "question"):
+    if name in ("text", "question", "scoped_question"):
         return pc.replace_substring(batch[name], "\0", "\ufffd")
+    if name == "metadata":
+        # Escaped backslashes are respelled first, so that one before "u0000" is not taken for the start of a NUL.
+        return pc.replace_substring(pc.replace_substring(batch[name], r"\\", r"\u005c"), r"\u0000", r"\ufffd")
     return batch[name]
 
 
 def _create_indexes(connection: psycopg.Connection, table: Relation, kind: str) -> None:
-    """Index a table by its id, and the questions also by their wording.
+    """Index a table by its id, and the questions also by their wording and their scope.
 
     B-trees are preferred: they return hits in rank order, and a primary key lets the planner skip a join whose
     columns are not selected. A table with an id that is too long for a B-tree gets a hash index, which has no limit.
@@ -92,3 +96,5 @@ def _create_indexes(connection: psycopg.Connection, table: Relation, kind: str) 
         connection.execute(sql.SQL("ALTER TABLE {} ADD PRIMARY KEY (id)").format(table.identifier))
     if kind == "questions":
         connection.execute(sql.SQL("CREATE INDEX ON {} USING hash (question)").format(table.identifier))
+        connection.execute(sql.SQL("CREATE INDEX ON {} USING hash (scoped_question)").format(table.identifier))
+        connection.execute(sql.SQL("CREATE INDEX ON {} (scope) WHERE scope IS NOT NULL").format(table.identifier))

@@ -23,6 +23,7 @@ from nightfuse.internal.dumps.formats.source import Chunk, SourceFile
 from nightfuse.internal.dumps.schema import conversion, name_rules, row_extraction
 from nightfuse.internal.dumps.schema.raw_rows import RawRows
 from nightfuse.internal.dumps.schema.row_extraction import ColumnMapping, PartitionValues
+from nightfuse.internal.dumps.schema.text_columns import TextReadOptions
 from nightfuse.internal.dumps.schema.value_heuristics import SAMPLE_ROWS
 
 _DECODER = json.JSONDecoder(**PARSER_OPTIONS)
@@ -38,9 +39,11 @@ def read_json_lines(source: SourceFile, read_options: ReadOptions) -> Iterator[R
     Raises:
         DumpError: The columns are missing or ambiguous, a line exceeds a limit, or the file is cut off.
     """
+    # Arrow gives a field one type, so a value of the metadata would depend on the lines around it.
+    has_metadata = isinstance(read_options, TextReadOptions) and read_options.metadata
     for chunk in source.read_slice_chunks():
         _check_value_count(chunk)
-        rows = _parse_with_arrow(chunk, read_options, source.partitions)
+        rows = None if has_metadata else _parse_with_arrow(chunk, read_options, source.partitions)
         if rows is None:
             rows = _parse_line_by_line(chunk, read_options, source.partitions)
         yield rows

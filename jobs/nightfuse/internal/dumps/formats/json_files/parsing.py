@@ -73,6 +73,19 @@ def list_members(json_object: dict | PackedObject) -> list[tuple[str, Any]]:
     return list(json_object.items())
 
 
+def restore_numbers(value: Any) -> Any:
+    """Return a parsed value as Python's parser would have returned it without `PARSER_OPTIONS`."""
+    if isinstance(value, IntegerText):
+        return int(value)
+    if isinstance(value, FloatText):
+        return float(value)
+    if isinstance(value, list):
+        return [restore_numbers(item) for item in value]
+    if isinstance(value, dict | PackedObject):
+        return {key: restore_numbers(member) for key, member in list_members(value)}
+    return value
+
+
 def _build_object(members: list[tuple[str, Any]]) -> dict | PackedObject:
     """Choose the representation of an object that the parser has just read."""
     if len(members) > _MAX_UNPACKED_MEMBERS and _is_map_of_numbers(members):

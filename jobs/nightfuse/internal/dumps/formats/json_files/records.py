@@ -7,18 +7,20 @@ for such problems.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
 from nightfuse.errors import DumpError
 from nightfuse.internal.config.ranking import ReadOptions
-from nightfuse.internal.dumps.formats.json_files.parsing import PackedObject
+from nightfuse.internal.dumps.formats.json_files.parsing import FloatText, PackedObject, restore_numbers
 from nightfuse.internal.dumps.formats.json_files.to_arrow import RecordConverter
 from nightfuse.internal.dumps.schema import conversion, name_rules, row_extraction
 from nightfuse.internal.dumps.schema.nested_columns import LeafColumn, extract_leaf_values, list_leaf_columns
 from nightfuse.internal.dumps.schema.raw_rows import BadRow, FileLayout, RawRows
 from nightfuse.internal.dumps.schema.row_extraction import ColumnMapping
+from nightfuse.internal.dumps.schema.text_columns import TextReadOptions
 from nightfuse.internal.dumps.schema.value_heuristics import SAMPLE_ROWS
 
 # A bad row quotes at most this much of its record.
@@ -51,12 +53,29 @@ def extract_rows_from_records(
     if not records or (read_options.content_kind != "texts" and _are_all_lists_empty(records, batch, read_options)):
         return _build_rows_without_hits(batch, format, read_options, locate_record, bad_rows)
 
+    plain_records = []
+    if isinstance(read_options, TextReadOptions) and read_options.metadata:
+        # The metadata comes from the records, since the batch has lost their types. A record may lack some of it.
+        plain_records = [{**partitions, **restore_numbers(record)} for record in records]
+        read_options = read_options.model_copy(update={"metadata": ()})
     mapping = row_extraction.infer_column_mapping(
         batch.schema, format, read_options, partitions, lambda: batch[:SAMPLE_ROWS]
     )
     _check_id_columns(mapping, converter, read_options)
     all_bad_rows = [*bad_rows, *_find_incomplete_records(records, mapping, locate_record)]
-    return row_extraction.extract_rows(batch, mapping, locate_record, all_bad_rows, partitions)
+    rows = row_extraction.extract_rows(batch, mapping, locate_record, all_bad_rows, partitions)
+    scope_column = mapping.column_by_role.get("scope")
+    if scope_column and len(scope_column.steps) == 1 and scope_column.name in converter.columns_with_floats:
+        scopes = pa.array([_spell_scope(record.get(scope_column.name)) for record in records], pa.string())
+        rows = replace(rows, extra_columns={**rows.extra_columns, "scope": scopes})
+    return replace(rows, records=plain_records)
+
+
+def _spell_scope(value: Any) -> str | None:
+    """Return a scope as text. pandas writes the integer 7 as 7.0 if its column has a gap."""
+    if isinstance(value, FloatText):
+        return value.removesuffix(".0")
+    return None if value is None else str(value)
 
 
 def _check_id_columns(mapping: ColumnMapping, converter: RecordConverter, read_options: ReadOptions) -> None:
@@ -65,6 +84,8 @@ def _check_id_columns(mapping: ColumnMapping, converter: RecordConverter, read_o
     for name in id_columns:
         if name in converter.columns_with_floats and read_options.float_ids == "refuse":
             raise conversion.build_float_ids_error(name)
+    if "scope" in mapping.column_by_role:
+        id_columns.append(mapping.column_by_role["scope"].name)
     for name in id_columns:
         if name in converter.columns_with_invalid_text:
             raise DumpError(f"the column {name!r} is not UTF-8 text.")
