@@ -1,6 +1,5 @@
 """The suite that compares an incremental night with the full night that gives the same rankings."""
 
-import os
 import resource
 import shutil
 from datetime import date, timedelta
@@ -45,22 +44,24 @@ def _format_comparison(full: float, incremental: float) -> list[str]:
 def _write_dumps(project: BenchProject, kind: str, file_format: str) -> None:
     """Write two nights to a folder named `kind`. On the second, each changed list has lost its last hit."""
     shutil.rmtree(project.root / kind, ignore_errors=True)
-    for model, first_folder in project.dump_folders.items():
-        shutil.copytree(first_folder, project.root / kind / model / NIGHT, copy_function=os.link)
-        folder = project.root / kind / model / _NEXT_NIGHT
-        folder.mkdir()
+    for model, generated_folder in project.dump_folders.items():
+        first_folder, next_folder = (project.root / kind / model / night for night in (NIGHT, _NEXT_NIGHT))
+        first_folder.mkdir(parents=True)
+        next_folder.mkdir()
         changes = []
-        for file in sorted(first_folder.glob("*.parquet")):
+        for file in sorted(generated_folder.glob("*.parquet")):
             rows = pq.read_table(file)
+            _write_file(rows, first_folder / file.stem, file_format)
             is_changed = pc.ends_with(pc.field("query_id"), _CHANGED_ENDING)
             rows = rows.filter(~is_changed | (pc.field("rank") < project.shape.hits))
             if kind == "full":
-                _write_file(rows, folder / file.stem, file_format)
+                _write_file(rows, next_folder / file.stem, file_format)
             else:
                 changes.append(rows.filter(is_changed))
         if changes:
-            _write_file(pa.concat_tables(changes), folder / "changes", file_format)
-        (folder / "_SUCCESS").touch()
+            _write_file(pa.concat_tables(changes), next_folder / "changes", file_format)
+        (first_folder / "_SUCCESS").touch()
+        (next_folder / "_SUCCESS").touch()
 
 
 def _write_file(rows: pa.Table, stem: Path, file_format: str) -> None:
