@@ -33,7 +33,8 @@ def time_incremental_night(root: Path, shape: Shape) -> Table:
         yield [
             f"`{file_format}`, `engine: {engine}`",
             *_format_comparison(full_seconds, seconds),
-            *_format_comparison(full_cpu_seconds, cpu_seconds),
+            # The command does not wait for Spark's processes, so their CPU time cannot be counted.
+            *(_format_comparison(full_cpu_seconds, cpu_seconds) if engine == "local" else ["", "", ""]),
         ]
 
 

@@ -3,9 +3,9 @@
 `sources.incremental` runs it after compaction. A list from tonight's dump is *fresh*, and one that is taken from the
 night before is *carried*. A bucket is a group of queries that is chosen by a hash of `query_id`.
 
-One task writes each bucket. Most lists pass through it in their stored layout, without being unpacked, and the digest
-of the result is worked out from the few that change. The job is a shuffle only because a question can get a new id,
-which moves its list to another bucket.
+Most lists pass through the job in their stored layout, without being unpacked, and the digest of the result is worked
+out from the few that change. A shuffle is needed only if a question has a new id, which can move its list to another
+bucket.
 """
 
 import pickle
@@ -43,6 +43,7 @@ _MOVED_LISTS_TAG = 1
 # While lists are merged, an extra column has the id that each had on the night before. It is null for a fresh list.
 _EARLIER_ID = "earlier_id"
 _MERGE_SCHEMA = flat.SCHEMA.append(pa.field(_EARLIER_ID, pa.string()))
+_NO_LISTS = pa.RecordBatch.from_pylist([], _MERGE_SCHEMA)
 # A packed hit has an offset, a rank and a score besides its id.
 _PACKED_BYTES_PER_HIT = 4 + 4 + 8
 
@@ -108,8 +109,15 @@ class CarryJob:
         new_ids_by_bucket = defaultdict[int, dict[str, str | None]](dict)
         for earlier_id, new_id in new_ids.items():
             new_ids_by_bucket[compute_bucket(earlier_id, self.bucket_count)][earlier_id] = new_id
-        senders = [partial(self._send_moves, bucket, new_ids_by_bucket[bucket]) for bucket in range(self.bucket_count)]
-        return engine.shuffle(senders, self.bucket_count, self._write_bucket)
+        buckets = [(bucket, new_ids_by_bucket[bucket]) for bucket in range(self.bucket_count)]
+        if any(new_id is not None for new_id in new_ids.values()):
+            senders = [partial(self._send_moves, *bucket) for bucket in buckets]
+            return engine.shuffle(senders, self.bucket_count, self._receive_moves)
+
+        # A bucket takes less time than Spark needs to start a task, so each task gets several.
+        task_count = min(engine.count_task_slots(), self.bucket_count)
+        results = engine.map([partial(self._write_buckets, buckets[task::task_count]) for task in range(task_count)])
+        return [results[bucket % task_count][bucket // task_count] for bucket in range(self.bucket_count)]
 
     def _read(self, lists_record: CompactionResult, bucket: int) -> pa.RecordBatch:
         file_count = len(lists_record.buckets)
@@ -130,9 +138,14 @@ class CarryJob:
         for target in np.unique(targets).tolist():
             yield Packet(target, _MOVED_LISTS_TAG, moved.filter(targets == target).serialize())
 
-    def _write_bucket(self, bucket: int, packets: Iterable[Packet]) -> CarriedBucket:
-        """Run one bucket's task. Each earlier list is either kept untouched or removed, and any others are added."""
-        new_ids, moved = _decode_packets(packets)
+    def _receive_moves(self, bucket: int, packets: Iterable[Packet]) -> CarriedBucket:
+        return self._write_bucket(bucket, *_decode_packets(packets))
+
+    def _write_buckets(self, buckets: list[tuple[int, dict[str, str | None]]]) -> list[CarriedBucket]:
+        return [self._write_bucket(bucket, new_ids, moved=_NO_LISTS) for bucket, new_ids in buckets]
+
+    def _write_bucket(self, bucket: int, new_ids: Mapping[str, str | None], moved: pa.RecordBatch) -> CarriedBucket:
+        """Write one bucket. Each earlier list is either kept untouched or removed, and any others are added."""
         fresh = self._read(self.fresh, bucket)
         fresh = pa.record_batch([*fresh.columns, pa.nulls(len(fresh), pa.string())], schema=_MERGE_SCHEMA)
         earlier = self._read(self.earlier, bucket)
@@ -174,7 +187,7 @@ class CarryJob:
 def _decode_packets(packets: Iterable[Packet]) -> tuple[dict[str, str | None], pa.RecordBatch]:
     """Return the new ids of a bucket's earlier lists, and the lists that have moved into it."""
     new_ids = {}
-    moved = [pa.RecordBatch.from_pylist([], _MERGE_SCHEMA)]
+    moved = [_NO_LISTS]
     for packet in packets:
         if packet.tag == _LOST_IDS_TAG:
             new_ids = pickle.loads(packet.data)
