@@ -49,6 +49,8 @@ def describe_type(schema: Schema, describe_model: Callable[[Schema], str]) -> st
         *others, last = [f"`{choice}`" for choice in schema["enum"]]
         return f"{', '.join(others)} or {last}"
     if schema["type"] == "object":
+        if schema.get("additionalProperties", True) is True:
+            return "map of names to values"
         return f"map of names to {describe_type(schema['additionalProperties'], describe_model)}"
     if schema["type"] == "array":
         limit = f", at most {schema['maxItems']:,} items" if "maxItems" in schema else ""

@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -49,7 +50,7 @@ def test_the_sink_follows_runs_rollbacks_and_blocks_and_keeps_its_grants(project
     assert nightfuse("block", "d1").code == 0 and loaded(database) == oracle.without(oracle.rrf(runs, k=1), "d1")
     assert nightfuse("rollback", "--night", NIGHT).code == 0 and loaded(database) == project.published()
     tables = sorted(name for (name,) in database.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"))
-    assert len(tables) == 3 and dict(database.execute(f"TABLE {tables[2]}")).keys() == {"d2", "d3"}
+    assert len(tables) == 3 and dict(database.execute(f"SELECT id, text FROM {tables[2]}")).keys() == {"d2", "d3"}
     assert database.execute("SELECT has_table_privilege('pg_monitor', 'nightfuse_fused', 'SELECT')").fetchone() == (
         True,
     )
@@ -86,7 +87,9 @@ def test_a_view_from_an_earlier_version_gains_the_fused_score(project, nightfuse
     project.configure(texts=TEXTS, sinks=SINKS, rerank={"method": "keyword", "top_n": 5})
     project.write_texts()
     fused = oracle.rrf(project.fill())
-    old_definition = postgres._DEFINE_VIEW.as_string(database).replace(", h.fused_score", "")
+    old_definition = re.sub(
+        r", h\.fused_score.*?(?=\s+FROM)", "", postgres._DEFINE_VIEW.as_string(database), flags=re.S
+    )
     with monkeypatch.context() as patch:
         patch.setattr(postgres, "_DEFINE_VIEW", psycopg.sql.SQL(old_definition))
         assert nightfuse(*RUN, "--skip-rerank").code == 0

@@ -78,7 +78,7 @@ def test_every_format_gives_the_same_metadata_and_names_a_missing_column(tmp_pat
 
 
 def test_the_cells_of_a_csv_file_stay_text_and_a_folder_counts_as_a_column(tmp_path):
-    write_files(tmp_path, {"lang=en/a.csv": "id,text, Zip \nd1,Tides,01234\n,,\nd2,Moon,\n"})
+    write_files(tmp_path, {"lang=en/a.csv": "id,text, Zip \nd1,Tides, 01234 \n,,\nd2,Moon,\n"})
     assert read_metadata(tmp_path, "zip", "lang") == [{"zip": "01234", "lang": "en"}, {"zip": None, "lang": "en"}]
 
 

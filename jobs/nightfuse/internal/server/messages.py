@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any, Self
 from urllib.parse import parse_qsl
 
-from pydantic import BaseModel, BeforeValidator, Field, JsonValue, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 from pydantic_core import from_json
 
 from nightfuse.errors import NightfuseError
@@ -211,7 +211,7 @@ class Hit(BaseModel):
     text: str | None = Field(
         default=None, description="The passage, or null if the corpus does not have it. It is sent only with `texts`."
     )
-    metadata: dict[str, JsonValue] | None = Field(
+    metadata: dict[str, Any] | None = Field(
         default=None,
         description="The passage's value in each column that `texts.corpus.metadata` names. "
         "It is sent only with `texts`, and only if some hit of the ranking has metadata.",

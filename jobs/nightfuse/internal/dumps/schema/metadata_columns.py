@@ -103,9 +103,9 @@ def _find_value(record: dict, name: str) -> Any:
 
 
 def _simplify(value: Any) -> Any:
-    # CSV cannot tell an empty text from a missing one, and every format has to give the same result.
-    if value == "":
-        return None
+    # CSV may pad its cells, and cannot tell an empty text from a missing one. Every format has to give one result.
+    if isinstance(value, str):
+        return value.strip() or None
     if isinstance(value, list):
         return [_simplify(item) for item in value]
     if isinstance(value, dict):
