@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import shutil
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from nightfuse.internal.operations.serve import create_tracker
 from nightfuse.internal.release.vacuum import vacuum
 from nightfuse.internal.serving.tracker import ReleaseTracker
 from nightfuse.internal.store import model_caches
+from nightfuse.internal.takedowns import watcher
 from tests import stores
 from tests.support import erasing, formats, oracle, server
 from tests.support.damage import flip
@@ -133,7 +135,8 @@ def test_an_erasure_during_a_run_reaches_that_run(busy, engines, ids, options, m
 
 
 @on_each_request
-def test_readers_go_on_and_local_copies_lose_the_text(busy, ids, options, marker):
+def test_readers_go_on_and_local_copies_lose_the_text(busy, monkeypatch, ids, options, marker):
+    monkeypatch.setattr(watcher, "_CHECK_AFTER_SECONDS", math.inf)  # No regular check may tell the reader of the block.
     create_tracker(busy.config, busy.root, None).start()
     elsewhere = ReleaseTracker(busy.stored, cache=str(busy.root / "elsewhere"))
     elsewhere.start()
@@ -297,3 +300,12 @@ def test_an_incremental_night_neither_carries_nor_takes_back_what_was_erased(pro
         (project.store / project.release(night).input_lists["a"].buckets[0]).unlink()
         assert library.Project(project.file).verify(repair=True).findings == []
     assert files_holding(project.store, marker) == []
+
+
+def test_a_reader_that_does_not_follow_keeps_its_copy_until_the_refresh_that_the_receipt_asks_for(busy):
+    reader = library.open(busy.store, cache=busy.root / "copy")
+    receipt = erase(busy, "d2")
+    reader.top_k("q0", texts=True)
+    assert files_holding(busy.root / "copy", DOCUMENT_MARKER) and "refresh()" in str(receipt.out_of_reach)
+    reader.refresh()
+    assert files_holding(busy.root / "copy", DOCUMENT_MARKER) == []

@@ -6,6 +6,7 @@ from datetime import timedelta
 from threading import Event
 
 import psycopg
+import pyarrow as pa
 import pytest
 
 from benchmarks.postgres import PASSWORD, free_port
@@ -13,6 +14,8 @@ from nightfuse.errors import SinkError
 from nightfuse.internal import sinks
 from nightfuse.internal.operations.sync import sync
 from nightfuse.internal.sinks import postgres
+from nightfuse.internal.sinks.postgres import tables as sink_tables
+from nightfuse.internal.sinks.postgres.catalog import Relation
 from tests.support import erasing, formats, oracle, server
 from tests.support.project import NIGHT, TEXTS, write_files
 from tests.support.service import serving
@@ -73,7 +76,8 @@ def test_an_erasure_reaches_every_table_and_says_if_it_cannot(project, nightfuse
     erasing.deliver(project, NIGHT)
     assert nightfuse(*RUN).code == 0
     assert erasing.DOCUMENT_MARKER in read_tables() and erasing.QUESTION_MARKER in read_tables()
-    assert "the sink postgres" in nightfuse("erase", "d2", "--yes").out and erasing.DOCUMENT_MARKER not in read_tables()
+    receipt = nightfuse("erase", "d2", "--yes").out
+    assert "the sink postgres" in receipt and "pg_statistic" in receipt and erasing.DOCUMENT_MARKER not in read_tables()
     request = ("erase", "--query", erasing.OWN_ID, erasing.QUESTION, "--yes")
     with monkeypatch.context() as patch:
         patch.setenv("SINK", f"postgresql://u:{PASSWORD}@127.0.0.1:{free_port()}/db")
@@ -81,6 +85,26 @@ def test_an_erasure_reaches_every_table_and_says_if_it_cannot(project, nightfuse
     assert failed.code == 1 and "Only partly erased" in failed.out and "behind the table" in failed.err
     assert nightfuse(*request).code == 0 and erasing.QUESTION_MARKER not in read_tables()
     assert loaded(database) == project.published() and nightfuse("verify").code == 0
+
+
+def test_the_statistics_hold_no_text_and_lookups_still_use_the_indexes(database):
+    ids = [f"secret {number}" for number in range(5000)]
+    doc_ids = [f"d{number}" for number in range(5000)]
+    rows = {
+        "hits": {"query_id": sorted(ids * 10), "doc_id": doc_ids * 10, "rank": list(range(10)) * 5000},
+        "texts": {"id": doc_ids, "text": ids, "metadata": [f'"{text}"' for text in ids]},
+        "questions": {"id": ids, "question": ids, "scope": ["a", "b"] * 2500, "scoped_question": ids},
+    }
+    with database.transaction():
+        for kind, columns in rows.items():
+            sink_tables.load_table(database, Relation("public", kind), kind, [pa.record_batch(columns)])
+    database.execute("ANALYZE hits, texts, questions")  # Autovacuum does this too.
+    statistics = str(database.execute("SELECT s::text FROM pg_stats s WHERE schemaname = 'public'").fetchall())
+    assert "d10" in statistics and "secret" not in statistics
+    joined = "hits h LEFT JOIN texts t ON t.id = h.doc_id LEFT JOIN questions q ON q.id = h.query_id"
+    for condition in ("query_id =", "question =", "scope = 'b' AND scoped_question ="):
+        plan = str(database.execute(f"EXPLAIN SELECT * FROM {joined} WHERE {condition} 'secret 7'").fetchall())
+        assert "Seq Scan" not in plan
 
 
 def test_a_view_from_an_earlier_version_gains_the_fused_score(project, nightfuse, database, monkeypatch):

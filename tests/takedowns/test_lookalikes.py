@@ -31,6 +31,10 @@ SIMILAR = [
     (f"urn:uuid:{UUID}", UUID),
     ("<http://example.org/a?b&amp;c>", "https://www.example.org/a?b&c/"),
     (".\\hr\\pay.pdf", "hr/pay.pdf"),
+    ("https://x.org/a?utm_source=mail", "https://x.org/a"),
+    ("x.org/a/?session=1#top", "https://x.org/a"),
+    ("https://x.org/a#top", "https://x.org/a"),
+    ("https://x.org/view?utm_source=mail&id=1&gclid=7#top", "https://x.org/view?id=1"),
     ("/home/docs/pay.pdf", "pay.pdf"),
 ]
 CHUNKS = [("docs/Secret.txt", "secret.txt#28f271b6"), ("a b.txt", "hr/a%20b.txt#28f271b6"), ("faq", "faq#2")]
@@ -43,6 +47,8 @@ DIFFERENT = [
     ("a/index.md", "b/index.md"),
     ("guide/reset", "reset"),
     ("faq#1", "faq#2"),
+    ("https://x.org/view?id=1", "https://x.org/view?id=2"),
+    ("https://x.org/a?utm_source=mail", "https://x.org/b?utm_source=mail"),
     ("...", "()"),
 ]
 

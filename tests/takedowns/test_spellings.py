@@ -93,3 +93,19 @@ def test_a_page_is_left_out_only_if_its_blocked_chunk_is_gone_in_every_spelling(
     chunks = {"a%20b.pdf#p1-11111111": "one", "a%20b.pdf#p1-22222222": "two", "a%20b.pdf#p2-33333333": "three"}
     assert drop_recut_blocked_pages(chunks, ["a b.pdf#p1-11111111", "a b.pdf"]) == chunks
     assert list(drop_recut_blocked_pages(chunks, ["a b.pdf#p1-99999999"])) == ["a%20b.pdf#p2-33333333"]
+
+
+def test_a_blocked_chunk_does_not_return_after_an_edit_or_on_another_page(caplog):
+    chunks = dict.fromkeys(["a.txt#11111111", "a.txt#22222222", "b.md#99999999", "c.pdf#p2-33333333"], "text")
+    assert drop_recut_blocked_pages(chunks, ["a.txt#11111111", "gone.txt#22222222"]) == chunks and not caplog.text
+    assert list(drop_recut_blocked_pages(chunks, ["a.txt#99999999", "c.pdf#p1-33333333"])) == ["b.md#99999999"]
+    assert "the whole file is left out" in caplog.text
+
+
+def test_taking_down_one_chunk_says_that_the_files_name_covers_later_edits(project, nightfuse):
+    project.configure({"a": {}})
+    project.dump("a", {"q": {"a.txt#11111111": 1, "b.txt#22222222": 2}})
+    project.run()
+    for command in ("block", "erase"):
+        assert "The file's name, 'a.txt', covers" in nightfuse(command, "a.txt#11111111").err
+        assert "only one chunk" not in nightfuse(command, "b.txt").err

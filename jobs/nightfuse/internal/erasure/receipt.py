@@ -7,7 +7,12 @@ OUT_OF_REACH = [
     "The producers' files, which are the dumps, the corpus, the questions and the judgements.",
     "Backups and snapshots of the store and the sinks, a database's log, and old versions in a bucket that keeps them.",
     "Exports, logs, alerts, your services' caches, and whatever was sent to a model's endpoint.",
-    "The local copy or memory of a stopped server or an idle reader elsewhere, until it next reads the store.",
+    "The memory and the local copy of a reader that does not follow the store, until you call its refresh().",
+    "The local copy of a stopped server elsewhere, until it is started again.",
+]
+POSTGRES_OUT_OF_REACH = [
+    "The freed disk space of PostgreSQL's dropped tables.",
+    "Samples that nightfuse 0.2.0 has left in PostgreSQL's statistics, until you run VACUUM FULL pg_statistic.",
 ]
 DOCUMENT_OUT_OF_REACH = ["The document's id, which stays in the block list, the erasure list and the stored hits."]
 QUERY_OUT_OF_REACH = [

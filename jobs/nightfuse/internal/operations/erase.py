@@ -11,7 +11,13 @@ from nightfuse.errors import DamagedError, IncompleteError, NightfuseError, Sink
 from nightfuse.internal.config.schema import Config
 from nightfuse.internal.erasure import places, requests
 from nightfuse.internal.erasure.erasure_list import ErasureList, erasure_list_file, load_erasures
-from nightfuse.internal.erasure.receipt import DOCUMENT_OUT_OF_REACH, OUT_OF_REACH, QUERY_OUT_OF_REACH, ErasureReceipt
+from nightfuse.internal.erasure.receipt import (
+    DOCUMENT_OUT_OF_REACH,
+    OUT_OF_REACH,
+    POSTGRES_OUT_OF_REACH,
+    QUERY_OUT_OF_REACH,
+    ErasureReceipt,
+)
 from nightfuse.internal.erasure.runs import LOCK_WAIT_SECONDS
 from nightfuse.internal.erasure.sweep import Sweep
 from nightfuse.internal.operations import blocks, serve
@@ -22,6 +28,7 @@ from nightfuse.internal.store.records import now
 from nightfuse.internal.store.rewrite_lock import holding_rewrite_lock
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.takedowns import enforcement
+from nightfuse.internal.takedowns.result import describe_single_chunks, find_single_chunks
 
 _PLACES_OF_A_QUERY = {"rankings", "compacted lists", "stored questions"}
 
@@ -52,10 +59,13 @@ def erase(
     else:
         request = requests.request_documents(names, is_prefix, config.fusion.document)
         receipt.out_of_reach = [*OUT_OF_REACH, *DOCUMENT_OUT_OF_REACH]
+        receipt.warnings += describe_single_chunks(find_single_chunks(names))
         if is_confirmed:
             _block(config, names, is_prefix, reason, receipt)
         with suppress(DamagedError):  # The sweep reports the damage.
             _list_covered_documents(Sweep(store, config, request), receipt)
+    if config.sinks.postgres:
+        receipt.out_of_reach += POSTGRES_OUT_OF_REACH
 
     if is_confirmed:
         result = _record_and_sweep(store, config, request)

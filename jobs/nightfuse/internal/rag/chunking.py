@@ -19,6 +19,7 @@ from nightfuse.errors import NightfuseError
 from nightfuse.internal import files
 from nightfuse.internal.rag.pdf import read_pdf_pages
 from nightfuse.internal.store.records import digest
+from nightfuse.internal.takedowns.block_filter import RETRIEVED_CHUNK_ID
 from nightfuse.internal.takedowns.spelling import normalize_id
 
 log = logging.getLogger("nightfuse.retrieve")
@@ -29,8 +30,6 @@ FitsModels = Callable[[str], bool]
 _MARKDOWN_SUFFIXES = (".md", ".markdown")
 _DOCUMENT_SUFFIXES = (".pdf", ".txt", *_MARKDOWN_SUFFIXES)
 _ID_HASH_LENGTH = 8
-# The group is the part that all the ids of one page share.
-_PDF_CHUNK_ID = re.compile(r"(.+\.pdf#p\d+-)[0-9a-f]+", re.IGNORECASE)
 
 # Front matter lies between two lines of `---` or `+++`. The lookahead requires it to start with a `key:` or `key =`,
 # after any comments, so that ordinary text between two horizontal rules is kept.
@@ -98,26 +97,34 @@ def chunk_documents(
 
 
 def drop_recut_blocked_pages(chunks: dict[str, str], blocked_ids: Iterable[str]) -> dict[str, str]:
-    """Leave out each page of a PDF that has a blocked chunk, if the page is now cut into other chunks.
+    """Leave out each page that had a blocked chunk and is now cut into other chunks. Only a PDF has several pages.
 
-    The text that is extracted from an unchanged PDF can differ between versions of the library that reads it. The
-    blocked text would then come back under a new id.
+    The smallest edit gives a chunk a new id, and so can another version of the library that reads a PDF. The blocked
+    text would then come back. A blocked chunk that has only moved to another page is left out there too.
     """
-    pdf_chunks = {doc_id: _PDF_CHUNK_ID.fullmatch(normalize_id(doc_id)) for doc_id in chunks}
-    page_by_id = {doc_id: match[1] for doc_id, match in pdf_chunks.items() if match}
-    pages = set(page_by_id.values())
-    vanished_ids = set(map(normalize_id, blocked_ids)) - set(map(normalize_id, page_by_id))
+    matches = {doc_id: RETRIEVED_CHUNK_ID.fullmatch(normalize_id(doc_id)) for doc_id in chunks}
+    parts_by_id = {doc_id: match for doc_id, match in matches.items() if match}
+    pages = {parts.group("file", "page") for parts in parts_by_id.values()}
+    vanished_ids = set(map(normalize_id, blocked_ids)) - set(map(normalize_id, chunks))
     recut_pages = set()
-    for blocked_id in sorted(vanished_ids):
-        match = _PDF_CHUNK_ID.fullmatch(blocked_id)
-        if match and match[1] in pages:
-            recut_pages.add(match[1])
-            log.warning(
-                "%s is blocked, and its page is now cut into other chunks, so the whole page is left out. "
-                "Once the blocked text is gone from the PDF, unblock that id to get the page back.",
-                blocked_id,
+    blocked_hashes = set()
+    for blocked in filter(None, map(RETRIEVED_CHUNK_ID.fullmatch, sorted(vanished_ids))):
+        blocked_hashes.add(blocked.group("file", "hash"))
+        if blocked.group("file", "page") in pages:
+            recut_pages.add(blocked.group("file", "page"))
+            unit = "page" if blocked["page"] else "file"
+            message = (
+                "%s is blocked, and its %s is now cut into other chunks, so the whole %s is left out. Once the blocked "
+                "text is gone from the file, unblock that id to get the rest back, or rename the file if the id was "
+                "erased."
             )
-    return {doc_id: text for doc_id, text in chunks.items() if page_by_id.get(doc_id) not in recut_pages}
+            log.warning(message, blocked[0], unit, unit)
+    dropped_ids = {
+        doc_id
+        for doc_id, parts in parts_by_id.items()
+        if parts.group("file", "page") in recut_pages or parts.group("file", "hash") in blocked_hashes
+    }
+    return {doc_id: text for doc_id, text in chunks.items() if doc_id not in dropped_ids}
 
 
 def cut_text(text: str, size: int, overlap: int, heading: str = "", fits: FitsModels = _always_fits) -> Iterator[str]:

@@ -116,6 +116,8 @@ class ReleaseTracker:
             manifest = self._store.manifest_file(state.manifest.night, state.manifest.name).find_intact()
             if manifest is None or manifest == state.manifest or state.table_version is not None:
                 raise
+        # An erasure blocks its document first. Without that block, the document would be served with no text.
+        self._block_watcher.check_now()
         with self._refresh_lock:
             if self._release and self._release.state.has_same_rows_as(state):
                 state = state.model_copy(update={"manifest": manifest})

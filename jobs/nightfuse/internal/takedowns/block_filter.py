@@ -25,7 +25,9 @@ _ASCII_WORD = re.compile("[0-9A-Za-z]{1,64}")
 # Arrow hashes all blocked ids in every call. That takes about as long as testing one id in Python for this many.
 _BLOCKED_IDS_PER_PYTHON_TEST = 20
 # This is how `rag.chunking` names a file's chunks, such as `notes.txt#28f271b6` and `manual.pdf#p1-9ac43788`.
-_RETRIEVED_CHUNK_ID = re.compile(r".+\.(?:pdf|txt|md|markdown)#(?:p\d+-)?[0-9a-f]{8}", re.IGNORECASE | re.DOTALL)
+RETRIEVED_CHUNK_ID = re.compile(
+    r"(?P<file>.+\.(?:pdf|txt|md|markdown))#(?P<page>p\d+-)?(?P<hash>[0-9a-f]{8})", re.IGNORECASE | re.DOTALL
+)
 ID_COLUMNS = ("doc_id", "chunk_id")
 
 
@@ -145,7 +147,7 @@ class BlockFilter:
         names = [normalized]
         if "#" in normalized:
             file_name = normalized.rpartition("#")[0]
-            if file_name in self._normalized_ids and _RETRIEVED_CHUNK_ID.fullmatch(normalized):
+            if file_name in self._normalized_ids and RETRIEVED_CHUNK_ID.fullmatch(normalized):
                 names.append(file_name)
         for pattern in self.patterns:
             names.append(normalize_id(extract_document_id(doc_id, pattern)))

@@ -20,7 +20,7 @@ from nightfuse.internal.takedowns import checks, lookalikes
 from nightfuse.internal.takedowns.block_filter import BlockFilter
 from nightfuse.internal.takedowns.block_list import BlockEntry, BlockList
 from nightfuse.internal.takedowns.nights import enforce
-from nightfuse.internal.takedowns.result import BlockResult
+from nightfuse.internal.takedowns.result import BlockResult, find_single_chunks
 from nightfuse.internal.takedowns.spelling import normalize_id
 
 MAX_IDS = 100_000
@@ -78,6 +78,7 @@ def block(
 
     commits.change_block_list(store, add_entries)
     result = enforce(store, after_live=after_live)
+    result.single_chunks = find_single_chunks(ids)
     if result.failures:  # A night that failed may be the one that has the hits.
         return result
 

@@ -30,6 +30,8 @@ _LEADING_CLUTTER = re.compile(r"(?:b'|https?://|file://|www\.|urn:uuid:|['<(\[{*
 _TRAILING_CLUTTER = _QUOTES_AND_BRACKETS + ".,;:/"
 _WHOLE_NUMBER = re.compile(r"(\d+|\d{1,3}(?:,\d{3})+)(?:[.,]0+)?")
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_URL = re.compile(r"://|www\.|\w\.[a-z]{2,}/", re.IGNORECASE)
+_TRACKING_PARAMETER = re.compile(r"(?<=[?&])(?:utm_\w+|\w+clid|mc_[ce]id)=[^&#]*&?")
 _FILE_EXTENSION = re.compile(r"\.[a-z][a-z0-9]{1,7}$")
 
 
@@ -89,7 +91,11 @@ def _list_given_keys(doc_id: str) -> list[str]:
     """Return the keys of a given id. A file may have been given with more folders than its stored id has."""
     simplified = _simplify_id(doc_id)
     # The slash marks a shortened path, so that `a/index.md` and `b/index.md` do not meet as `index.md`.
-    return [simplified, f"/{simplified}", *_drop_folders(simplified)]
+    keys = [simplified, f"/{simplified}", *_drop_folders(simplified)]
+    if _URL.search(doc_id):
+        # The question mark likewise marks a shortened URL, so that `view?id=1` and `view?id=2` do not meet as `view`.
+        keys += [f"?{simplified}", _simplify_url(simplified), _drop_parameters(simplified)]
+    return keys
 
 
 def _list_stored_keys(doc_id: str, document: str | None) -> list[str]:
@@ -100,7 +106,19 @@ def _list_stored_keys(doc_id: str, document: str | None) -> list[str]:
     keys = []
     for simplified in map(_simplify_id, names):
         keys += [simplified, *(f"/{path}" for path in _drop_folders(simplified))]
+    if _URL.search(doc_id):
+        simplified = _simplify_id(doc_id)
+        keys += [_simplify_url(simplified), f"?{_drop_parameters(simplified)}"]
     return keys
+
+
+def _simplify_url(url: str) -> str:
+    """Return a URL without its fragment, and without the parameters that only track a visitor."""
+    return _TRACKING_PARAMETER.sub("", url.partition("#")[0]).rstrip("?&/")
+
+
+def _drop_parameters(url: str) -> str:
+    return _simplify_url(url.partition("?")[0])
 
 
 def _drop_folders(path: str) -> Iterator[str]:

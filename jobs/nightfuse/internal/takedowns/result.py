@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from nightfuse.errors import IncompleteError
+from nightfuse.internal.takedowns.block_filter import RETRIEVED_CHUNK_ID
 from nightfuse.internal.takedowns.spelling import find_ids_with_several_spellings
 
 _IDS_IN_WARNING = 5
@@ -21,6 +22,7 @@ class BlockResult:
         failures: A message for each night that could not be written again, and for each id that matches no hit
             although a similar id is being served.
         unmatched: The newly blocked ids that no night had a hit for. It is empty if a night has failed.
+        single_chunks: The given ids that name only one of the chunks that `retrieve` has cut from a file.
     """
 
     removed: set[str] = field(default_factory=set)
@@ -28,11 +30,12 @@ class BlockResult:
     to_run: list[date] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)
+    single_chunks: list[str] = field(default_factory=list)
 
     @property
     def warnings(self) -> list[str]:
-        """The messages about `removed`, `unmatched` and `to_run` that the user should see."""
-        warnings = []
+        """The messages about `removed`, `unmatched`, `single_chunks` and `to_run` that the user should see."""
+        warnings = describe_single_chunks(self.single_chunks)
         respelled = find_ids_with_several_spellings(self.removed)
         if respelled:
             examples = "; ".join(" and ".join(map(ascii, ids)) for ids in respelled[:_IDS_IN_WARNING])
@@ -69,3 +72,19 @@ class BlockResult:
             )
             error.result = self
             raise error
+
+
+def find_single_chunks(doc_ids: list[str]) -> list[str]:
+    """Return those of the ids that name one of the chunks that `retrieve` has cut from a file."""
+    return [doc_id for doc_id in doc_ids if RETRIEVED_CHUNK_ID.fullmatch(doc_id)]
+
+
+def describe_single_chunks(chunk_ids: list[str]) -> list[str]:
+    """Return the warning that a file's name covers more than these ids do, unless there are none."""
+    if not chunk_ids:
+        return []
+    file_name = chunk_ids[0].rpartition("#")[0]
+    return [
+        f"{chunk_ids[0]!r} is only one chunk of its file. Its neighbours may overlap it, and an edit gives it a new "
+        f"id. The file's name, {file_name!r}, covers all of its chunks, including those of later edits."
+    ]

@@ -72,6 +72,10 @@ class BlockWatcher:
         self._blocks = self._read_if_newer(blocks)
         self.mark_checked()
 
+    def check_now(self) -> None:
+        """Read the store's list without waiting for the next check. An outage leaves the last known one in force."""
+        self._run_check(Event())
+
     def mark_checked(self) -> None:
         """Record that the store has no newer list at this moment."""
         self._checked_at = time.monotonic()

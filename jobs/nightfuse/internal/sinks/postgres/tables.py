@@ -29,6 +29,8 @@ _COLUMNS = {
     # A question with a scope has a column of its own, so that a query which names no scope cannot find it.
     "questions": {"id": _ID, "question": "text", "scope": _ID, "scoped_question": "text"},
 }
+# These are the columns that queries are looked up by, each with a typical number of distinct values per row.
+_DISTINCT_SHARES = {"hits": {"query_id": 0.1}, "texts": {}, "questions": {"id": 1, "question": 1, "scoped_question": 1}}
 # A B-tree entry holds at most 2,704 bytes, including its header and the rank.
 _MAX_BTREE_ID_BYTES = 2600
 _NO_HEADER = pyarrow.csv.WriteOptions(include_header=False)
@@ -46,9 +48,29 @@ def load_table(connection: psycopg.Connection, table: Relation, kind: str, batch
     columns = _COLUMNS[kind]
     definitions = sql.SQL(", ".join(f"{name} {sql_type}" for name, sql_type in columns.items()))
     connection.execute(sql.SQL("CREATE TABLE {} ({})").format(table.identifier, definitions))
+    _keep_texts_out_of_statistics(connection, table, kind)
     _copy_rows(connection, table, list(columns), batches)
     _create_indexes(connection, table, kind)
     connection.execute(sql.SQL("ANALYZE {}").format(table.identifier))
+
+
+def _keep_texts_out_of_statistics(connection: psycopg.Connection, table: Relation, kind: str) -> None:
+    """Stop ANALYZE from sampling texts, questions and query ids, which would stay in its files after an erasure.
+
+    Without any statistics, the planner would expect a lookup to match 0.5% of the rows, and scan whole tables for the
+    joins. So the columns for lookups are first analysed with one blank row and a given number of distinct values.
+    Later runs of ANALYZE skip them, and leave those statistics in place.
+    """
+    shares = _DISTINCT_SHARES[kind]
+    statements = []
+    if shares:
+        names, blanks = ", ".join(shares), ", ".join("''" for _ in shares)
+        statements += [f"ALTER TABLE {{0}} ALTER {name} SET (n_distinct = -{share})" for name, share in shares.items()]
+        statements += [f"INSERT INTO {{0}} ({names}) VALUES ({blanks})", f"ANALYZE {{0}} ({names})", "TRUNCATE {0}"]
+    for name in _COLUMNS[kind]:
+        if name in shares or name in ("text", "metadata"):
+            statements.append(f"ALTER TABLE {{0}} ALTER {name} SET STATISTICS 0")
+    connection.execute(sql.SQL("; ".join(statements)).format(table.identifier))
 
 
 def _copy_rows(
