@@ -13,6 +13,7 @@ it in this table, and import-linter checks that.
 | `stages` | One module for each task of the DAG. Start here to follow a night. |
 | `report` | A release's HTML report, and the layout that the pages share with it. |
 | `sinks` | Copies of the live release in other systems. |
+| `search` | The answer to any question, from the table or from a live search. |
 | `serving` | Lookups in a release, and the fusion of one live query. |
 | `analysis` | Evaluation, tuning, explanations and the comparison of releases. |
 | `audit` | The checks that can hold a release. |

@@ -248,6 +248,13 @@ class Serve(Settings):
 
     token_variable: VariableName | None = None
     """The environment variable that holds the token which clients must send. It is required off loopback."""
+    search_timeout_seconds: Annotated[float, Field(gt=0, le=3600)] = 10
+    """How long a live search may take. An encoder or a reranker that is not done by then is left out."""
+    record_misses: bool = False
+    """Keep the questions that the table does not have, for `nightfuse misses`. They are personal data. The server then
+    needs to write to the store."""
+    keep_misses_days: Annotated[int, Field(ge=1, le=365)] = 7
+    """How long a missed question is kept."""
 
 
 class Postgres(Settings):

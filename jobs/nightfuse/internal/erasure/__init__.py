@@ -7,7 +7,8 @@ undone. It is first added to the erasure list, which keeps the text out of later
 - `erasure_list` is the erasure list, and recognises the documents and queries on it.
 - `requests` turns what a user has typed into entries for that list, and `receipt` is what the user gets back.
 - `places` lists the places and runs a sweep. `sweep` has what the places share.
-- `texts`, `queries`, `quotes`, `caches` and `delta_log` hold the function for each place. `redaction` finds quotations.
+- `texts`, `queries`, `quotes`, `caches`, `misses` and `delta_log` hold the function for each place.
+- `redaction` finds quotations.
 - `runs` erases what a run has stored without knowing of an erasure.
 
 To cover a new kind of file, write a function that takes a `Sweep` and yields a `Change` for whatever still holds

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from nightfuse.errors import NightfuseError
-from nightfuse.internal.erasure import caches, delta_log, queries, quotes, texts
+from nightfuse.internal.erasure import caches, delta_log, misses, queries, quotes, texts
 from nightfuse.internal.erasure.sweep import Change, Sweep
 
 PLACES: dict[str, Callable[[Sweep], Iterator[Change]]] = {
@@ -17,6 +17,7 @@ PLACES: dict[str, Callable[[Sweep], Iterator[Change]]] = {
     "stored questions": texts.erase_stored_questions,
     "stored texts": texts.erase_stored_texts,
     "texts of reranking runs": texts.erase_reranking_texts,
+    "missed questions": misses.erase_misses,
     "bad rows": quotes.erase_bad_rows,
     "records and reports": quotes.erase_quotes,
     "Delta log": delta_log.erase_log_statistics,

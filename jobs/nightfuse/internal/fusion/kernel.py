@@ -76,11 +76,13 @@ class FusionCounts:
         input_queries: The number of queries for which any model has a list, even an empty one.
         queries_with_hits: The number of queries whose ranking is not empty.
         shared_hits: For each model, the number of its hits that another model also returned for the same query.
+        longest_lists: For each model, the number of hits in its longest list.
     """
 
     input_queries: int = 0
     queries_with_hits: int = 0
     shared_hits: Counter[str] = field(default_factory=Counter)
+    longest_lists: Counter[str] = field(default_factory=Counter)
 
 
 def build_ranking_schema(fusion: ColumnSettings) -> pa.Schema:
@@ -138,7 +140,10 @@ def fuse(
 
     hits_per_query = np.zeros(len(query_ids), np.int64)
     for model in models:
-        hits_per_query[query_indices[model]] += flat.count_hits_per_list(lists[model])
+        hits_per_list = flat.count_hits_per_list(lists[model])
+        hits_per_query[query_indices[model]] += hits_per_list
+        if counts:
+            counts.longest_lists[model] = max(counts.longest_lists[model], int(hits_per_list.max(initial=0)))
     id_bytes = sum(flat.count_id_bytes(lists[model]) for model in models)
 
     for start, stop in split_into_batches(hits_per_query, choose_hits_per_batch(id_bytes, hits_per_query)):

@@ -30,7 +30,7 @@ from nightfuse.internal.store.store import Store
 from nightfuse.internal.takedowns import enforcement
 from nightfuse.internal.takedowns.result import describe_single_chunks, find_single_chunks
 
-_PLACES_OF_A_QUERY = {"rankings", "compacted lists", "stored questions"}
+_PLACES_OF_A_QUERY = {"rankings", "compacted lists", "stored questions", "missed questions"}
 
 
 def erase(

@@ -1,11 +1,11 @@
 """Exact search over a corpus in memory, with BM25 or with an embedding model.
 
-`nightfuse retrieve` and `nightfuse ask` use it. Each method gives one array of scores for each query, with a score for
+`nightfuse retrieve` and `encoders` use it. Each method gives one array of scores for each query, with a score for
 every passage. A score of minus infinity means that the passage is not a hit at all.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import count
 
 import numpy as np
@@ -20,6 +20,8 @@ _NOT_A_HIT = -np.inf
 _MAX_QUERIES_PER_STEP = 32
 # A step takes at most 32 queries, and fewer if that would be more than 2**24 scores (64 MiB of float32).
 _MAX_SCORES_PER_STEP = 1 << 24
+
+_ScoreQuestions = Callable[[list[str]], Iterator[np.ndarray]]
 
 
 def search_corpus(
@@ -41,16 +43,26 @@ def search_corpus(
     Raises:
         NightfuseError: The model cannot be used, or gives no vector for any passage.
     """
-    doc_ids = sorted(corpus, key=str.encode)
-    texts = [corpus[doc_id] for doc_id in doc_ids]
-    if encoder.model == "bm25":
-        scores_of_questions = _score_with_bm25(texts, questions)
-    else:
-        scores_of_questions = _score_with_embeddings(store, encoder, texts, questions, progress)
-    for scores in scores_of_questions:
-        positions = _find_top_positions(scores, top_k)
-        top_ids = [doc_ids[position] for position in positions.tolist()]
-        yield list(zip(top_ids, scores[positions].tolist(), strict=True))
+    yield from CorpusIndex(store, encoder, corpus, progress).search(questions, top_k)
+
+
+class CorpusIndex:
+    """A corpus that is ready to be searched with one encoder. `search_corpus` describes the arguments."""
+
+    def __init__(self, store: Store, encoder: Encoder, corpus: Mapping[str, str], progress: Progress) -> None:
+        self._doc_ids = sorted(corpus, key=str.encode)
+        texts = [corpus[doc_id] for doc_id in self._doc_ids]
+        if encoder.model == "bm25":
+            self._score_questions = _index_words(texts)
+        else:
+            self._score_questions = _index_vectors(store, encoder, texts, progress)
+
+    def search(self, questions: list[str], top_k: int) -> Iterator[list[tuple[str, float]]]:
+        """Yield the ids and scores of each question's hits, best first."""
+        for scores in self._score_questions(questions):
+            positions = _find_top_positions(scores, top_k)
+            top_ids = [self._doc_ids[position] for position in positions.tolist()]
+            yield list(zip(top_ids, scores[positions].tolist(), strict=True))
 
 
 def _find_top_positions(scores: np.ndarray, top_k: int) -> np.ndarray:
@@ -61,7 +73,7 @@ def _find_top_positions(scores: np.ndarray, top_k: int) -> np.ndarray:
     return positions[np.argsort(-scores[positions], kind="stable")][:top_k]
 
 
-def _score_with_bm25(texts: list[str], questions: list[str]) -> Iterator[np.ndarray]:
+def _index_words(texts: list[str]) -> _ScoreQuestions:
     from nightfuse.internal.texts.tokenizer import tokenize, tokenize_compounds
 
     with needs_extra("rag"):
@@ -77,32 +89,38 @@ def _score_with_bm25(texts: list[str], questions: list[str]) -> Iterator[np.ndar
     word_ids = [list_word_ids(text) for text in texts]
     index = BM25()
     index.index((word_ids, dict(id_by_word)), show_progress=False)
-    for question in questions:
-        # A passage may spell a compound as one word, as when a PDF's line ended at its hyphen.
-        words = tokenize(question) + tokenize_compounds(question)
-        known_words = [word for word in words if word and word in id_by_word]
-        scores = index.get_scores(known_words) if known_words else np.zeros(len(texts))
-        # A passage with none of the question's words scores 0, and is not a hit.
-        yield np.where(scores > 0, scores, _NOT_A_HIT)
+
+    def score_questions(questions: list[str]) -> Iterator[np.ndarray]:
+        for question in questions:
+            # A passage may spell a compound as one word, as when a PDF's line ended at its hyphen.
+            words = tokenize(question) + tokenize_compounds(question)
+            known_words = [word for word in words if word and word in id_by_word]
+            scores = index.get_scores(known_words) if known_words else np.zeros(len(texts))
+            # A passage with none of the question's words scores 0, and is not a hit.
+            yield np.where(scores > 0, scores, _NOT_A_HIT)
+
+    return score_questions
 
 
-def _score_with_embeddings(
-    store: Store, encoder: Encoder, texts: list[str], questions: list[str], progress: Progress
-) -> Iterator[np.ndarray]:
+def _index_vectors(store: Store, encoder: Encoder, texts: list[str], progress: Progress) -> _ScoreQuestions:
     with open_embedder(encoder) as embedder:
         passage_columns, passage_matrix = _stack_vectors(embed_passages(store, encoder, embedder, texts, progress))
-        if not passage_columns:
-            raise NightfuseError(f"The model {encoder.model!r} refused every passage, or gave only zeros for it.")
+    if not passage_columns:
+        raise NightfuseError(f"The model {encoder.model!r} refused every passage, or gave only zeros for it.")
+    step = max(1, min(_MAX_QUERIES_PER_STEP, _MAX_SCORES_PER_STEP // len(texts)))
 
-        step = max(1, min(_MAX_QUERIES_PER_STEP, _MAX_SCORES_PER_STEP // len(texts)))
-        for start in range(0, len(questions), step):
-            question_vectors = embedder.embed_texts(questions[start : start + step], are_queries=True)
-            question_rows, question_matrix = _stack_vectors(question_vectors)
-            scores = np.full((len(question_vectors), len(texts)), _NOT_A_HIT, np.float32)
-            if question_rows:
-                cells = np.ix_(question_rows, passage_columns)
-                scores[cells] = embedder.compute_similarities(question_matrix, passage_matrix)
-            yield from scores
+    def score_questions(questions: list[str]) -> Iterator[np.ndarray]:
+        with open_embedder(encoder) as embedder:
+            for start in range(0, len(questions), step):
+                question_vectors = embedder.embed_texts(questions[start : start + step], are_queries=True)
+                question_rows, question_matrix = _stack_vectors(question_vectors)
+                scores = np.full((len(question_vectors), len(texts)), _NOT_A_HIT, np.float32)
+                if question_rows:
+                    cells = np.ix_(question_rows, passage_columns)
+                    scores[cells] = embedder.compute_similarities(question_matrix, passage_matrix)
+                yield from scores
+
+    return score_questions
 
 
 def _stack_vectors(vectors: list[np.ndarray | None]) -> tuple[list[int], np.ndarray]:

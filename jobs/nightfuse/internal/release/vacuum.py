@@ -27,6 +27,7 @@ from nightfuse.internal.release.night_vacuum import (
 from nightfuse.internal.release.release_records import load_all_release_records
 from nightfuse.internal.release.repacking import Repacking
 from nightfuse.internal.release.retention import READER_GRACE_NS
+from nightfuse.internal.store import miss_files
 from nightfuse.internal.store.folder import RecordFile
 from nightfuse.internal.store.records import Record, digest, now
 from nightfuse.internal.store.rewrite_lock import holding_rewrite_lock, is_rewrite_in_progress
@@ -95,6 +96,7 @@ def vacuum(store: Store, retention: Retention, dry_run: bool = False) -> VacuumR
     # use any of the texts.
     if result.files and not result.damaged:
         _delete_shared_files(snapshot.refreshed(), cutoff, dry_run, result)
+    _delete_files(store, miss_files.list_expired(store), dry_run, result)
     if not dry_run:
         files.delete_empty_folders(store.root, result.files)
         if settled != previously_settled and snapshot.delta:
@@ -131,6 +133,10 @@ def _delete_shared_files(snapshot: Snapshot, cutoff: datetime, dry_run: bool, re
     expired_texts = {name for name in unused_texts if texts[name].mtime <= cutoff}
     unused = {name: info for name, info in texts.items() if name in expired_texts or name in replaced_texts}
     unused |= _list_earlier_block_lists(snapshot)
+    _delete_files(store, unused, dry_run, result)
+
+
+def _delete_files(store: Store, unused: Listing, dry_run: bool, result: VacuumResult) -> None:
     for name, info in unused.items():
         result.files.append(name)
         result.bytes += info.size or 0  # A block list whose backup was never written has no size for it.

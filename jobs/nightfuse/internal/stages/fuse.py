@@ -245,6 +245,7 @@ def _describe_models(
             lists=dump if isinstance(dump, CompactedLists) else None,
             absent=dump.reason if isinstance(dump, Absent) else None,
             shared_hits=shared_hits[name],
+            longest_list=max((bucket.counts.longest_lists[name] for bucket in buckets), default=0),
             # A profile is the statistics that the model checks measured on the model's hits.
             profile=model_checks.profiles.get(name),
         )

@@ -249,6 +249,7 @@ class ReleaseModel(Record):
         lists: The record of the files that store its hits (see `store.lists`), or None if it was left out.
         absent: Why it was left out, or None if it was not.
         shared_hits: The number of its fused hits that another model also had for the same query.
+        longest_list: The number of hits in its longest list, or 0 if it was not fused or the record is older.
         profile: The figures by which the audit judged its lists, or None if none were measured.
     """
 
@@ -256,6 +257,7 @@ class ReleaseModel(Record):
     lists: CompactedLists | None
     absent: str | None = None
     shared_hits: int = 0
+    longest_list: int = 0
     profile: ModelProfile | None = None
 
 

@@ -12,6 +12,7 @@
     runs/<night>/<run id>/               a run's settings and records
     rerank/, vectors/                    cached answers of models, and counts of requests
     sinks/<sink>.json                    the outcome of the last sync of each sink, such as PostgreSQL
+    misses/                              the questions that servers did not find, with `serve.record_misses`
     vacuum.json                          the nights that vacuum need not look at again
     rewriting/                           the lock of an erasure, or of a vacuum that repacks texts
     damaged/                             the files that a repair has set aside
@@ -270,6 +271,10 @@ class Store(Folder):
     def vector_cache(self, model: str = "") -> str:
         """Return the start of the names of one encoder's cached vectors, or by default the folder of them all."""
         return f"vectors/{model}".rstrip("/")
+
+    def misses_folder(self) -> str:
+        """Return the name of the folder with the questions that servers did not find in the table."""
+        return "misses"
 
     def sinks_folder(self) -> str:
         """Return the name of the folder with each `sink_status_file`."""
