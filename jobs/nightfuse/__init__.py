@@ -1,8 +1,8 @@
 """Rank fusion for the nightly dumps of several retrievers.
 
 There are two main objects. A `Project` publishes nights and looks after the store. A `Reader`, which `open` returns,
-looks up the published rankings in a service. The functions `fuse`, `evaluate` and `tune` work on lists, files or
-DataFrames, and need no store.
+answers a service's questions. The functions `fuse`, `evaluate` and `tune` work on lists, files or DataFrames,
+and need no store.
 
 The modules directly in this folder are the public API:
 

@@ -274,21 +274,28 @@ class Project:
         corpus: str | Path | None = None,
         cache: str | Path | None = None,
         follow: bool = False,
+        retrievers: Mapping[str, Callable[..., Any]] | None = None,
     ) -> Reader:
         """Open a release for lookups, as `nightfuse.open` does.
+
+        Only a reader from here can rerank a live search with a custom reranker, or through an endpoint that needs a
+        key, because those settings come from the config.
 
         Args:
             night: A night, or the id of a release. The default is the live release.
             corpus: A file to take the hits' texts from, in place of the release's own.
             cache: A folder for a local copy of the release.
             follow: Move to each new release in the background.
+            retrievers: The functions that `search` calls for a question that the table does not have, by model name.
 
         Returns:
             A reader, which threads may share.
         """
         from nightfuse import reader
 
-        return reader.open(self._store().root, night, corpus, cache, follow)
+        opened = reader.open(self._store().root, night, corpus, cache, follow, retrievers=retrievers)
+        opened._searcher.reranker.configured = self.config.rerank
+        return opened
 
     def status(self, *, nights: Iterable[date | str] | None = None) -> results.Status:
         """Report the live night, its age and whatever has gone wrong since it was published.

@@ -1,21 +1,30 @@
-"""Look up fused rankings in the published table.
+"""Look up fused rankings in the published table, and search live for the questions that it does not have.
 
 `open` returns a `Reader`, which is all that a search or RAG service needs. It works without a config file, Spark or
 Java.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+import asyncio
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, timedelta
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal import files
 from nightfuse.internal.config.loading import absolute_location
+from nightfuse.internal.config.ranking import require_known_models
+from nightfuse.internal.search.calls import run_in_thread
+from nightfuse.internal.search.filters import MetadataFilter
+from nightfuse.internal.search.request import DEFAULT_TIMEOUT, Retriever, SearchRequest, SearchResult
+from nightfuse.internal.search.searcher import Searcher
 from nightfuse.internal.serving.hit import Hit
 from nightfuse.internal.serving.tracker import ReleaseTracker
 from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.store import Store
+from nightfuse.internal.texts.scopes import parse_scope
 
 __all__ = ["Reader", "open"]
 
@@ -41,8 +50,75 @@ class Reader:
         ['Resetting a password', 'Password rules']
     """
 
-    def __init__(self, tracker: ReleaseTracker) -> None:
+    def __init__(self, tracker: ReleaseTracker, retrievers: Mapping[str, Retriever]) -> None:
         self._tracker = tracker
+        self._retrievers = retrievers
+        self._searcher = Searcher(tracker)
+
+    def search(
+        self,
+        question: str,
+        k: int = 10,
+        *,
+        scope: str | int | None = None,
+        where: Mapping[str, Any] | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,
+    ) -> SearchResult:
+        """Answer any question, from the table if it is there, and otherwise with the reader's `retrievers`.
+
+        A live search calls the retrievers concurrently, and applies the release's depths, fusion, chunk rules, blocks
+        and reranker. For the same lists, it gives the same hits as the table.
+
+        Args:
+            question: The question as it was typed. It is matched as in `query_id_of`.
+            k: The greatest number of hits to return.
+            scope: The question's scope, such as a tenant. The retrievers get it as the keyword `scope`.
+            where: Keep only the hits that have this value, or one of this list of values, in each of these fields of
+                their metadata. The filter applies to the finished ranking, before the cut at `k`.
+            timeout: The seconds that a live search may take, or None for no limit. A retriever or a reranker that
+                fails or is late is left out, and the result is then `degraded`.
+
+        Returns:
+            The hits with their texts and metadata, and where they came from.
+
+        Raises:
+            UnknownQueryError: The table does not have the question, and the reader has no retrievers.
+            TransientError: Every retriever has failed or is late.
+            NightfuseError: A retriever cannot take the scope, or `where` names a field that the release does not keep.
+
+        Example:
+            >>> def search_bm25(question, k):
+            ...     return [{"doc_id": "d9", "score": 7.5, "text": "Closing your account"}]
+            >>> reader = nightfuse.open("warehouse", retrievers={"bm25": search_bm25})
+            >>> for question in ["Where is my invoice?", "How do I leave?"]:
+            ...     result = reader.search(question, k=1)
+            ...     print(result.source, result.hits[0].text, result.left_out)
+            table Invoices {}
+            live Closing your account {'e5': 'has no retriever'}
+        """
+        request = SearchRequest(question, k, parse_scope(scope), MetadataFilter.parse(where), timeout)
+        return self._searcher.search(request, self._retrievers)
+
+    async def asearch(
+        self,
+        question: str,
+        k: int = 10,
+        *,
+        scope: str | int | None = None,
+        where: Mapping[str, Any] | None = None,
+        timeout: float | None = DEFAULT_TIMEOUT,  # noqa: ASYNC109
+    ) -> SearchResult:
+        """Do the same as `search` without blocking the event loop. Async retrievers run on that loop.
+
+        Example:
+            >>> import asyncio
+            >>> asyncio.run(nightfuse.open("warehouse").asearch("Where is my invoice?")).source
+            'table'
+        """
+        loop = asyncio.get_running_loop()
+        request = SearchRequest(question, k, parse_scope(scope), MetadataFilter.parse(where), timeout, loop=loop)
+        # The loop's own pool has few threads, and a search would spend its time waiting for one.
+        return await asyncio.wrap_future(run_in_thread(partial(self._searcher.search, request, self._retrievers)))
 
     def top_k(self, query_id: str | int, k: int = 10, texts: bool = False, scope: str | int | None = None) -> list[Hit]:
         """Return the best hits of one query.
@@ -116,7 +192,7 @@ class Reader:
     def fuse(self, rankings: Mapping[str, Any], k: int = 10) -> list[Hit]:
         """Fuse the lists of one live search with the release's weights, settings and blocks.
 
-        Use this for a question that the table does not have. The hits are not reranked.
+        The hits are not reranked and have no texts. `search` gives both.
 
         Args:
             rankings: Each model's list, by the model's name. A list holds ids, hits or `(id, score)` pairs, best first.
@@ -198,6 +274,8 @@ def open(
     corpus: str | Path | None = None,
     cache: str | Path | None = None,
     follow: bool = False,
+    *,
+    retrievers: Mapping[str, Callable[..., Any]] | None = None,
 ) -> Reader:
     """Open a published release for lookups.
 
@@ -209,12 +287,16 @@ def open(
         cache: A folder on this machine for a local copy of the release. Lookups then read the copy, so they keep
             working while the store is unreachable, even after a restart. Processes may share the folder.
         follow: Whether to check the store twice a second in a background thread, and refresh when it has changed.
+        retrievers: The functions that `search` calls for a question that the table does not have, by the name of their
+            model. Each takes `(question, k)`, and the keyword `scope` if searches have one. It returns its hits best
+            first, as `nightfuse.fuse` takes them or as dicts with `doc_id`, `score`, `text` and `metadata`.
 
     Returns:
         A reader, which threads may share.
 
     Raises:
-        NightfuseError: The release is not published or cannot be read, and `cache` holds no copy to use instead.
+        NightfuseError: The release is not published or cannot be read, and `cache` holds no copy to use instead. This
+            is also raised if the release has no model with the name of a retriever.
 
     Example:
         >>> reader = nightfuse.open("warehouse")
@@ -236,6 +318,14 @@ def open(
         cache=absolute_location(cache) if cache else None,
     )
     tracker.start()
+    retrievers = {} if retrievers is None else retrievers
+    require_known_models(retrievers, tracker.get_release().manifest.models, "retrievers")
+    for model, retriever in retrievers.items():
+        if not callable(retriever):
+            raise NightfuseError(f"retrievers: {model} must be a function (question, k).")
+    if retrievers:
+        # Otherwise the first live search would spend its time on importing the fusion code.
+        import_module("nightfuse.internal.search.live_search")
     if follow:
         tracker.follow()
-    return Reader(tracker)
+    return Reader(tracker, dict(retrievers))

@@ -21,6 +21,7 @@ from nightfuse.internal.operations.verify import VerifyResult
 from nightfuse.internal.release.catalog import ReleaseInfo
 from nightfuse.internal.release.incidents import Incident, IncidentKind
 from nightfuse.internal.release.night_vacuum import VacuumResult
+from nightfuse.internal.search.request import SearchResult
 from nightfuse.internal.serving.hit import Hit
 from nightfuse.internal.stages.outcomes import RunResult, RunState, Skip
 from nightfuse.internal.store.history import ReleaseState
@@ -53,6 +54,7 @@ __all__ = [
     "RollbackResult",
     "RunResult",
     "RunState",
+    "SearchResult",
     "Skip",
     "Status",
     "TuningResult",

@@ -71,7 +71,9 @@ def score_by_hash(request):
 @pytest.mark.parametrize("method", ["keyword", "api"])
 def test_all_cranfield_questions_agree(project, data, method):
     folder = data / "cranfield"
-    questions = {row["_id"]: row["text"] for row in map(json.loads, (folder / "queries.jsonl").read_text().splitlines())}
+    questions = {
+        row["_id"]: row["text"] for row in map(json.loads, (folder / "queries.jsonl").read_text().splitlines())
+    }
     stored = [{"_id": query_id, "text": in_table(question)} for query_id, question in questions.items()]
     write_files(project.root, {"queries.jsonl": formats.jsonl(stored)})
     lists = {}

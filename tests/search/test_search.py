@@ -208,7 +208,9 @@ def test_a_key_comes_only_from_the_config_and_a_bad_reranker_is_left_out(project
             replies.append(reply)
             result = reader.search(question, timeout=1)
             assert result.left_out == {"the reranker": reason}
-            assert [(hit.rerank_score, hit.score) for hit in result.hits] == [(None, h.fused_score) for h in result.hits]
+            assert [(hit.rerank_score, hit.score) for hit in result.hits] == [
+                (None, h.fused_score) for h in result.hits
+            ]
             assert len(result.hits) == 4
         replies.append(by_length)
         assert not reader.search(question).degraded
@@ -231,4 +233,7 @@ class Counting:
     retrievers = {"a": data.retriever("a"), "b": lambda question, k: release_threads.wait()}
     reader = nightfuse.Project(project.file).reader(retrievers=retrievers)
     results = [reader.search(data.questions[0], timeout=2) for _ in range(2)]
-    assert [(result.hits[0].rerank_score, result.left_out["b"]) for result in results] == [(1, "was late"), (2, "was late")]
+    assert [(result.hits[0].rerank_score, result.left_out["b"]) for result in results] == [
+        (1, "was late"),
+        (2, "was late"),
+    ]

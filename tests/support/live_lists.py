@@ -58,13 +58,17 @@ class LiveLists:
     def retriever(self, model):
         def retrieve(question, k):
             self.calls.append((model, k))
-            return [{"doc_id": key, "score": score, **self.corpus[key]} for key, score in self.lists[model][question][:k]]
+            return [
+                {"doc_id": key, "score": score, **self.corpus[key]} for key, score in self.lists[model][question][:k]
+            ]
 
         return retrieve
 
     def open(self, **retrievers):
         """Open a reader with the dumps' retrievers, of which these replace some."""
-        return nightfuse.open(self.project.store, retrievers={model: self.retriever(model) for model in "abc"} | retrievers)
+        return nightfuse.open(
+            self.project.store, retrievers={model: self.retriever(model) for model in "abc"} | retrievers
+        )
 
 
 def in_table(question):

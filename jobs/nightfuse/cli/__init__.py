@@ -37,7 +37,7 @@ _COMMANDS_BY_PANEL: dict[str, list[Callable[..., None]]] = {
     "Start": [start.demo, start.init, start.doctor, start.warm],
     "Publish": [publish.run, publish.backfill, publish.sync],
     "Work on files, without Java": [dump_files.fuse, dump_files.check],
-    "Read": [read.show, read.explain, read.export, read.serve],
+    "Read": [read.show, read.explain, read.export, read.serve, read.misses],
     "Measure": [measure.evaluate, measure.tune, measure.judge],
     "From documents to answers": [rag.retrieve, rag.ask],
     "Look after the store": [

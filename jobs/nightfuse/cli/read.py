@@ -1,6 +1,6 @@
-"""The commands that read published rankings: `show`, `explain`, `export` and `serve`."""
+"""The commands that read published rankings: `show`, `explain`, `export`, `serve` and `misses`."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -205,8 +205,10 @@ def serve(
     working while the store is unreachable. Its API is described at `/docs`. Press Ctrl-C to stop it.
     """
     from nightfuse.internal.config.loading import find_config, load_config
-    from nightfuse.internal.operations.serve import create_tracker, listen, read_token
-    from nightfuse.internal.server.app import create_app
+    from nightfuse.internal.operations.serve import create_miss_recorder, create_tracker, listen, read_token
+    from nightfuse.internal.rag.encoders import ReleaseEncoders
+    from nightfuse.internal.server.app import LiveSetup, create_app
+    from nightfuse.internal.server.workers import shorten_thread_turns
 
     with needs_extra("serve"):
         import uvicorn
@@ -223,9 +225,33 @@ def serve(
         output.print_warning(f"The server answers 503 until a release can be read. {error}")
     tracker.follow()
     output.print_message(f"The server is listening on {url}, and its API is described at {url}/docs")
+    live = LiveSetup(ReleaseEncoders(settings).list_retrievers, settings.rerank, settings.serve.search_timeout_seconds)
+    recorder = create_miss_recorder(settings)
     # The access log is off because it would hold users' questions.
     server_config = uvicorn.Config(
-        create_app(tracker, token), log_level="warning", access_log=False, proxy_headers=False
+        create_app(tracker, token, live, recorder), log_level="warning", access_log=False, proxy_headers=False
     )
-    with suppress(KeyboardInterrupt):
+    shorten_thread_turns()
+    with recorder or nullcontext(), suppress(KeyboardInterrupt):
         uvicorn.Server(server_config).run([listener])
+
+
+def misses(
+    min_count: Annotated[
+        int, Option(metavar="N", min=1, help="List only the questions that were missed at least this many times.")
+    ] = 2,
+    limit: Annotated[int, Option(metavar="N", min=1, help="The greatest number of questions to list.")] = 1000,
+    file: options.OutputFile = None,
+    config: options.ConfigFile = None,
+) -> None:
+    """Write the questions that the table most often did not have.
+
+    The server keeps them if the config has `serve.record_misses`. The result is a questions file in JSON Lines, with
+    the most frequent question first. Add it to what your producers search for. For example:
+
+        nightfuse misses -o missed.jsonl
+    """
+    from nightfuse.internal.operations.misses import write_misses
+
+    count = write_misses(options.load_project(config).config, file, min_count, limit)
+    output.print_message(f"Listed {count:,} missed {'question' if count == 1 else 'questions'}.")

@@ -6,12 +6,14 @@ The tracker, `serving.tracker`, follows the newest published rankings and keeps 
 import os
 import socket
 from contextlib import suppress
+from datetime import timedelta
 from ipaddress import ip_address
 from pathlib import Path
 
 from nightfuse.errors import NightfuseError, Remedy
 from nightfuse.internal.config.loading import WORK_FOLDER, absolute_location, create_work_folder
 from nightfuse.internal.config.schema import Config
+from nightfuse.internal.search.misses import MissRecorder
 from nightfuse.internal.serving.tracker import ReleaseTracker
 from nightfuse.internal.store import table_name
 from nightfuse.internal.store.store import Store
@@ -73,6 +75,13 @@ def create_tracker(config: Config, project_folder: Path, cache: Path | None) -> 
         with suppress(OSError):  # The local copy copes with a folder that cannot be written.
             create_work_folder(project_folder)
     return ReleaseTracker(store, cache=absolute_location(cache))
+
+
+def create_miss_recorder(config: Config) -> MissRecorder | None:
+    """Return what keeps the questions that the table does not have, or None if the config does not ask for that."""
+    if not config.serve.record_misses:
+        return None
+    return MissRecorder(Store(config.store), keep=timedelta(days=config.serve.keep_misses_days))
 
 
 def listen(host: str, port: int) -> tuple[socket.socket, str]:

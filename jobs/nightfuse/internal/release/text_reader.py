@@ -35,6 +35,16 @@ class ReleaseTexts:
         self._release = release
         self._corpus = corpus
 
+    @property
+    def has_corpus(self) -> bool:
+        """Whether there are `passages`."""
+        return bool(self._corpus or self._release.corpus or self._release.texts.corpus)
+
+    @property
+    def metadata_fields(self) -> list[str]:
+        """The fields of metadata that the `passages` have. A corpus that replaces the release's own has none."""
+        return [] if self._corpus else self._release.texts.read_settings.get("corpus", {}).get("metadata", [])
+
     @cached_property
     def questions(self) -> QuestionIndex | None:
         """The release's questions, or None if it has none."""

@@ -52,17 +52,17 @@ class MetadataFilter:
                     "List the field in `texts.corpus.metadata`, and run the night again."
                 )
 
-    def matches(self, metadata: Mapping[str, Any] | None) -> bool:
+    def matches(self, metadata: Mapping[str, Any]) -> bool:
         """Return whether every field has a wanted value. A field that holds a list needs only one."""
         for field, wanted in self.values_by_field.items():
-            values = _to_list(metadata.get(field)) if metadata else []
+            values = _to_list(metadata.get(field))
             if wanted.isdisjoint(_to_text(value) for value in values if value is not None):
                 return False
         return True
 
     def can_decide(self, hit: Hit) -> bool:
         """Return whether anything is known about a hit's values in the filter's fields."""
-        return not self.values_by_field.keys().isdisjoint(hit.metadata or ())
+        return not self.values_by_field.keys().isdisjoint(hit.metadata)
 
 
 def take_best_hits(hits: Iterable[Hit], k: int, where: MetadataFilter | None) -> list[Hit]:

@@ -1,7 +1,6 @@
 """Turn the retrievers' lists for one question into the ranking that the table would have for the same lists."""
 
 import logging
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -48,14 +47,13 @@ class LiveSearch:
     get_blocked: Callable[[], BlockFilter]
     add_stored_texts: Callable[[list[Hit]], list[Hit]] = list
     left_out: dict[str, str] = field(default_factory=dict)
-    _started_at: float = field(default_factory=time.monotonic)
 
     def retrieve(self, retrievers: Mapping[str, Retriever], running: Calls) -> dict[str, RetrievedList]:
         """Call the retrievers of the models that are fused, and return the lists that arrive in time."""
         fusion = self.rules.fusion
         retrieval = Retrieval(
             self.request,
-            self._compute_deadline(_RETRIEVERS_SHARE_OF_TIME if self.rerank else 1),
+            self.request.compute_deadline(_RETRIEVERS_SHARE_OF_TIME if self.rerank else 1),
             by_chunk=fusion.merge_chunks,
             needs_scores=fusion.method_info.needs_scores and not self.request.may_use_rrf,
         )
@@ -82,7 +80,7 @@ class LiveSearch:
         where = self.request.where
         hits = self._add_texts(hits if where else hits[: self.request.k], lists)
         best = take_best_hits(hits, self.request.k, where)
-        if where and not all(where.can_decide(hit) or hit.text for hit in hits):
+        if where and not all(map(where.can_decide, hits)):
             self.left_out[FILTER] = "dropped hits whose metadata is not known"
         return best
 
@@ -92,10 +90,6 @@ class LiveSearch:
         if not fused:
             raise NightfuseError(f"{argument}: give at least one model whose weight is above 0.")
         return fused
-
-    def _compute_deadline(self, share: float) -> float | None:
-        timeout = self.request.timeout
-        return None if timeout is None else self._started_at + share * timeout
 
     def _fuse(self, lists: Mapping[str, RetrievedList]) -> list[Hit]:
         fusion = self.rules.fusion
@@ -125,7 +119,7 @@ class LiveSearch:
             if settings is None:
                 raise LeftOutError("needs the config's `rerank` section, so open the reader with `Project.reader`")
             texts = self._read_candidate_texts(settings, self._add_texts(hits[: settings.top_n], lists))
-            scores = self.reranker.score(settings, self.request.question, texts, self._compute_deadline(1))
+            scores = self.reranker.score(settings, self.request.question, texts, self.request.compute_deadline())
         except LeftOutError as error:
             log.warning("The reranker %s. The hits keep their fused order.", error)
             self.left_out[RERANKER] = str(error)
@@ -150,11 +144,11 @@ class LiveSearch:
         completed = []
         for hit in self.add_stored_texts(hits):
             text = hit.text
-            metadata = dict(hit.metadata or {})
+            metadata = dict(hit.metadata)
             for retrieved in reversed(list(lists.values())):
                 text = retrieved.texts.get(hit.passage_id, text)
                 metadata.update(retrieved.metadata.get(hit.passage_id, {}))
-            completed.append(replace(hit, text=text, metadata=metadata or hit.metadata))
+            completed.append(replace(hit, text=text, metadata=metadata))
         return completed
 
 

@@ -1,5 +1,6 @@
 """What a search is asked, and what it answers."""
 
+import time
 from asyncio import AbstractEventLoop
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ class SearchRequest:
         needs_texts: Whether to search live if one of the table's hits has no text.
         may_use_rrf: Whether lists without scores are fused by RRF when the release's method needs scores.
         loop: The event loop on which to run the retrievers that are coroutine functions.
+        started_at: The value of `time.monotonic()` from which the timeout counts.
     """
 
     question: str
@@ -42,18 +44,18 @@ class SearchRequest:
     needs_texts: bool = False
     may_use_rrf: bool = False
     loop: AbstractEventLoop | None = None
+    started_at: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
         if not isinstance(self.question, str) or not self.question.strip():
             raise NightfuseError("The question is empty, or is not a string.")
         require_hit_count(self.k)
-        # A retriever might take an empty scope to mean all tenants.
-        if self.scope is not None and not (isinstance(self.scope, str) and self.scope.strip()):
-            raise NightfuseError("`scope` must be a string that is not empty, or None for a search without a scope.")
-        if self.scope and self.by_id:
-            raise NightfuseError("A lookup by query id takes no `scope`. Ask by question.")
         if self.timeout is not None and not (isinstance(self.timeout, (float, Real)) and 0 < self.timeout <= 86_400):
             raise NightfuseError("`timeout` must be above 0 and at most 86,400 seconds, or None for no deadline.")
+
+    def compute_deadline(self, share: float = 1) -> float | None:
+        """Return when this share of the timeout will have passed, or None if there is no timeout."""
+        return None if self.timeout is None else self.started_at + share * self.timeout
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,12 +28,12 @@ log = logging.getLogger("nightfuse.search")
 class LiveReranker:
     """Calls the reranker of whichever release is served. Threads may share it.
 
-    Args:
+    Attributes:
         configured: The config's `rerank` section, if the caller has a config.
     """
 
     def __init__(self, configured: Rerank | None = None) -> None:
-        self._configured = configured
+        self.configured = configured
         self._calls = Calls()
         # A model or a user's class is slow to load and may not be thread-safe, so one instance takes turns.
         self._local_lock = Lock()
@@ -46,7 +46,7 @@ class LiveReranker:
         The store never decides which code is imported or where a key is sent, since others may be able to write to it.
         """
         recorded = summary.model_dump(include={"top_n", "weight", "keep"})
-        configured = self._configured
+        configured = self.configured
         if configured and (configured.method, configured.model_name) == (summary.method, summary.model):
             return configured.model_copy(update=recorded)
         try:
@@ -55,7 +55,9 @@ class LiveReranker:
         except NightfuseError:
             return None
 
-    def score(self, settings: Rerank, question: str, texts: Sequence[str | None], deadline: float | None) -> list[float]:
+    def score(
+        self, settings: Rerank, question: str, texts: Sequence[str | None], deadline: float | None
+    ) -> list[float]:
         """Return the score of each text, which is NaN for a text that is None.
 
         Raises:

@@ -27,7 +27,7 @@ class Searcher:
 
     def __init__(self, tracker: ReleaseTracker, rerank: Rerank | None = None) -> None:
         self.tracker = tracker
-        self._reranker = LiveReranker(rerank)
+        self.reranker = LiveReranker(rerank)
         self._calls = Calls()
 
     def search(self, request: SearchRequest, retrievers: Mapping[str, Retriever]) -> SearchResult:
@@ -62,7 +62,7 @@ class Searcher:
             request,
             RankingRules.of_release(manifest, release.state.blocks),
             manifest.rerank,
-            self._reranker,
+            self.reranker,
             # A search can take longer than a block may take to apply, so the blocks are read again when needed.
             get_blocked=lambda: self.tracker.get_release().state.blocks.filter_for(manifest),
             add_stored_texts=self._add_stored_texts,
@@ -80,10 +80,11 @@ def _read_release(request: SearchRequest, release: ServedRelease) -> SearchResul
     if where:
         where.require_fields_among(release.metadata_fields)
     query_id = request.question if request.by_id else release.query_id_of(request.question, request.scope)
+    id_scope = request.scope if request.by_id else None
     if where:
-        hits = take_best_hits(release.top_k(query_id, MAX_RANK, texts=True), request.k, where)
+        hits = take_best_hits(release.top_k(query_id, MAX_RANK, True, id_scope), request.k, where)
     else:
-        hits = release.top_k(query_id, request.k, texts=release.has_corpus or request.needs_texts)
+        hits = release.top_k(query_id, request.k, release.has_corpus or request.needs_texts, id_scope)
     manifest = release.manifest
     left_out = dict.fromkeys(manifest.missing_models, "is missing from the release")
     return SearchResult(hits, "table", manifest.release_id, manifest.night, manifest.fusion.method, left_out)

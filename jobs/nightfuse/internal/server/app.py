@@ -10,12 +10,27 @@ each route describes that in `openapi_extra`.
 """
 
 import logging
-from contextlib import suppress
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
 
-from nightfuse.errors import DamagedError, NightfuseError, TransientError, UnknownQueryError, needs_extra
+from nightfuse.errors import (
+    AmbiguousQuestionError,
+    DamagedError,
+    NightfuseError,
+    TransientError,
+    UnknownQueryError,
+    needs_extra,
+)
+from nightfuse.internal.config.endpoints import Rerank
+from nightfuse.internal.search.filters import MetadataFilter
+from nightfuse.internal.search.misses import MissRecorder
+from nightfuse.internal.search.request import DEFAULT_TIMEOUT, Retriever, SearchRequest, SearchResult
+from nightfuse.internal.search.retrievers import RetrieversFailedError
+from nightfuse.internal.search.searcher import Searcher
 from nightfuse.internal.server import messages
 from nightfuse.internal.serving.hit import Hit
 from nightfuse.internal.serving.served_release import ServedRelease
@@ -29,6 +44,7 @@ with needs_extra("serve"):
 
     from nightfuse.internal.server.access import AccessControl
     from nightfuse.internal.server.metrics import Metrics, RequestTimer
+    from nightfuse.internal.server.workers import Workers
 
 log = logging.getLogger("nightfuse.serve")
 
@@ -36,17 +52,53 @@ _ERROR_DESCRIPTIONS = {
     404: "The release does not have this query or question, or the question is ambiguous.",
     413: f"The body is larger than {messages.MAX_BODY_BYTES:,} bytes.",
     422: "The request is malformed or over a limit.",
-    503: "Nothing is published, or a file that the reply needs cannot be read.",
+    503: "Nothing is published, a file that the reply needs cannot be read, or every encoder has failed.",
 }
 _OPTIONAL_HIT_FIELDS = ("fused_score", "chunk_id", "rerank_score")
 
 
-def create_app(tracker: ReleaseTracker, token: str | None) -> FastAPI:
+@dataclass(frozen=True)
+class LiveSetup:
+    """What the server needs for a live search.
+
+    Attributes:
+        list_retrievers: Returns the retrievers for a release, by model name.
+        rerank: The config's `rerank` section.
+        timeout: The seconds that a search may take.
+    """
+
+    list_retrievers: Callable[[ServedRelease], Mapping[str, Retriever]] = lambda _: {}
+    rerank: Rerank | None = None
+    timeout: float = DEFAULT_TIMEOUT
+
+
+@dataclass(frozen=True)
+class _Lookups:
+    """Counts the table's hits and misses, and passes each missed question on to the recorder if there is one."""
+
+    metrics: Metrics
+    recorder: MissRecorder | None
+
+    def count_hit(self) -> None:
+        self.metrics.count_lookups(hits=1)
+
+    def count_miss(self, error: UnknownQueryError | None, question: str | None, scope: str | None) -> None:
+        self.metrics.count_lookups(misses=1)
+        # The producers already search for an ambiguous question.
+        if self.recorder and question and not isinstance(error, AmbiguousQuestionError):
+            self.recorder.record(question, scope)
+
+
+def create_app(
+    tracker: ReleaseTracker, token: str | None, live: LiveSetup | None = None, recorder: MissRecorder | None = None
+) -> FastAPI:
     """Return the application with all its routes.
 
     Args:
         tracker: The source of the release to serve. While it has none, lookups are answered with 503.
         token: The bearer token that clients must send, or None to answer only requests that are addressed to loopback.
+        live: How to search live. By default, only a request that brings its own lists is.
+        recorder: What keeps the missed questions, if they are to be kept.
     """
     metrics = Metrics(tracker)
     app = FastAPI(title="nightfuse", version=__version__, redoc_url=None)
@@ -54,7 +106,10 @@ def create_app(tracker: ReleaseTracker, token: str | None) -> FastAPI:
     # The middleware that is added last runs first, so refused requests are counted too.
     app.add_middleware(RequestTimer, metrics=metrics)
     app.add_exception_handler(NightfuseError, _answer_error)
-    _add_ranking_routes(app, tracker)
+    lookups = _Lookups(metrics, recorder)
+    workers = Workers()
+    _add_search_route(app, tracker, live or LiveSetup(), lookups, workers)
+    _add_ranking_routes(app, tracker, lookups, workers)
     _add_monitoring_routes(app, tracker, metrics)
     if token:
         # FastAPI caches this document, so the changes appear in `/openapi.json`.
@@ -64,7 +119,52 @@ def create_app(tracker: ReleaseTracker, token: str | None) -> FastAPI:
     return app
 
 
-def _add_ranking_routes(app: FastAPI, tracker: ReleaseTracker) -> None:
+def _add_search_route(
+    app: FastAPI, tracker: ReleaseTracker, live: LiveSetup, lookups: _Lookups, workers: Workers
+) -> None:
+    searcher = Searcher(tracker, live.rerank)
+
+    def read_table(body: bytes) -> Response | Callable[[], Response]:
+        """Return the table's answer, or else the function that searches live."""
+        sent = messages.SearchRequest.parse_body(body)
+        request = SearchRequest(sent.question, sent.k, sent.scope, MetadataFilter.parse(sent.where), live.timeout)
+        try:
+            result = searcher.read_table(request)
+        except UnknownQueryError as error:
+            lookups.count_miss(error, sent.question, sent.scope)
+            retrievers = {} if sent.rankings else live.list_retrievers(tracker.get_release())
+            if not (sent.rankings or retrievers):
+                raise
+            return partial(search_live, request, retrievers, messages.to_dicts(sent.rankings))
+        lookups.count_hit()
+        return _answer_search(result)
+
+    def search_live(request: SearchRequest, retrievers: Mapping[str, Retriever], rankings: dict[str, Any]) -> Response:
+        result = searcher.search_live(request, retrievers, rankings)
+        if result.degraded:
+            lookups.metrics.count_degraded_search()
+        return _answer_search(result)
+
+    @app.post(
+        "/v1/search",
+        summary="Answer any question",
+        response_model=messages.SearchResult,
+        responses=_describe_errors(404, 413, 422, 503),
+        openapi_extra=messages.SearchRequest.describe_as_body(),
+    )
+    async def search(request: Request) -> Response:
+        """Return a question's best hits with their texts, from the table if it is there, and otherwise live.
+
+        A live search takes the lists in `rankings`, or else searches the corpus with each model's `encoder`. It applies
+        the release's depths, fusion, chunk rules, blocks and reranker. With neither lists nor encoders, a question that
+        the table does not have gives 404. Encoders cannot keep to a `scope`, so such a search needs `rankings`.
+        """
+        body = await messages.receive_body(request.stream())
+        answer = await workers.compute(body, partial(read_table, body))
+        return answer if isinstance(answer, Response) else await workers.search_live(body, answer)
+
+
+def _add_ranking_routes(app: FastAPI, tracker: ReleaseTracker, lookups: _Lookups, workers: Workers) -> None:
     @app.get(
         "/v1/top_k",
         summary="Look up one query",
@@ -81,9 +181,9 @@ def _add_ranking_routes(app: FastAPI, tracker: ReleaseTracker) -> None:
         release = tracker.get_release()
         may_read_file = lookup.texts or ((lookup.question or lookup.scope) and not release.manifest.questions)
         if may_read_file:
-            return await run_in_threadpool(_answer_lookup, release, lookup)
+            return await run_in_threadpool(_answer_lookup, release, lookup, lookups)
         # A lookup in memory takes less time than handing it to a thread would.
-        return _answer_lookup(release, lookup)
+        return _answer_lookup(release, lookup, lookups)
 
     @app.post(
         "/v1/top_k",
@@ -97,9 +197,8 @@ def _add_ranking_routes(app: FastAPI, tracker: ReleaseTracker) -> None:
 
         Queries that the release does not have are listed in `unknown`, and do not make the request fail.
         """
-        release = tracker.get_release()
-        batch = await messages.BatchRequest.read_body(request.stream())
-        return await run_in_threadpool(_answer_batch, release, batch)
+        body = await messages.receive_body(request.stream())
+        return await workers.compute(body, lambda: _answer_batch(tracker.get_release(), body, lookups))
 
     @app.post(
         "/v1/fuse",
@@ -111,12 +210,11 @@ def _add_ranking_routes(app: FastAPI, tracker: ReleaseTracker) -> None:
     async def fuse(request: Request) -> Response:
         """Fuse the lists of one live search with the release's weights, settings and blocks.
 
-        Use this for a question that the table does not have. The hits are not reranked. A model that the release does
-        not have is refused. If one of the release's models is left out, the reply is marked as `degraded`.
+        The hits are not reranked and have no texts, which `/v1/search` gives. A model that the release does not have is
+        refused. If one of the release's models is left out, the reply is marked as `degraded`.
         """
-        release = tracker.get_release()
-        live_search = await messages.FuseRequest.read_body(request.stream())
-        return await run_in_threadpool(_answer_fusion, release, live_search)
+        body = await messages.receive_body(request.stream())
+        return await workers.compute(body, lambda: _answer_fusion(tracker.get_release(), body))
 
 
 def _add_monitoring_routes(app: FastAPI, tracker: ReleaseTracker, metrics: Metrics) -> None:
@@ -137,8 +235,9 @@ def _add_monitoring_routes(app: FastAPI, tracker: ReleaseTracker, metrics: Metri
     async def prometheus() -> Response:
         """Return the server's metrics in Prometheus's text format.
 
-        They cover the requests by route and status, the release and its age, and the number of blocks. Alert when
-        `nightfuse_following` is 0, because the server may then miss new releases and blocks.
+        They cover the requests by route and status, the table's hits and misses, degraded searches, the release and its
+        age, and the number of blocks. Alert when `nightfuse_following` is 0, because the server may then miss new
+        releases and blocks.
         """
         return Response(metrics.render(), media_type=metrics.media_type)
 
@@ -147,18 +246,40 @@ def _describe_errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": messages.Problem, "description": _ERROR_DESCRIPTIONS[status]} for status in statuses}
 
 
-def _answer_lookup(release: ServedRelease, lookup: messages.LookupRequest) -> Response:
-    query_id = release.query_id_of(lookup.question, lookup.scope) if lookup.question else str(lookup.query_id)
-    hits = release.top_k(query_id, lookup.k, lookup.texts, scope=None if lookup.question else lookup.scope)
+def _answer_search(result: SearchResult) -> Response:
+    return _json_response(
+        {
+            "night": result.night,
+            "release_id": result.release_id,
+            "degraded": result.degraded,
+            "source": result.source,
+            "left_out": result.left_out,
+            "hits": _hits_to_dicts(result.hits, with_texts=True),
+        }
+    )
+
+
+def _answer_lookup(release: ServedRelease, lookup: messages.LookupRequest, lookups: _Lookups) -> Response:
+    try:
+        query_id = release.query_id_of(lookup.question, lookup.scope) if lookup.question else str(lookup.query_id)
+        hits = release.top_k(query_id, lookup.k, lookup.texts, scope=None if lookup.question else lookup.scope)
+    except UnknownQueryError as error:
+        lookups.count_miss(error, lookup.question, lookup.scope)
+        raise
+    lookups.count_hit()
     return _json_response({**release.metadata, "hits": _hits_to_dicts(hits, lookup.texts)})
 
 
-def _answer_batch(release: ServedRelease, batch: messages.BatchRequest) -> Response:
+def _answer_batch(release: ServedRelease, body: bytes, lookups: _Lookups) -> Response:
+    batch = messages.BatchRequest.parse_body(body)
     # A key is an id or a question as the client sent it, and is what the reply lists the hits under.
     query_id_by_key = {query_id: query_id for query_id in batch.query_ids}
+    errors = {}
     for question in batch.questions:
-        with suppress(UnknownQueryError):
+        try:
             query_id_by_key[question] = release.query_id_of(question, batch.scope)
+        except UnknownQueryError as error:
+            errors[question] = error
     hits_by_id = release.top_k_many(query_id_by_key.values(), batch.k, batch.texts, batch.scope)
     results = {
         key: _hits_to_dicts(hits_by_id[query_id], batch.texts)
@@ -166,11 +287,15 @@ def _answer_batch(release: ServedRelease, batch: messages.BatchRequest) -> Respo
         if query_id in hits_by_id
     }
     unknown = [key for key in dict.fromkeys(batch.query_ids + batch.questions) if key not in results]
+    lookups.metrics.count_lookups(hits=len(results))
+    for key in unknown:
+        lookups.count_miss(errors.get(key), key if batch.questions else None, batch.scope)
     return _json_response({**release.metadata, "results": results, "unknown": unknown})
 
 
-def _answer_fusion(release: ServedRelease, live_search: messages.FuseRequest) -> Response:
-    rankings = live_search.model_dump()["rankings"]
+def _answer_fusion(release: ServedRelease, body: bytes) -> Response:
+    live_search = messages.FuseRequest.parse_body(body)
+    rankings = messages.to_dicts(live_search.rankings)
     hits = release.fuse(rankings, live_search.k)
     fused_models = [model for model, weighting in release.manifest.weightings.items() if weighting.weight]
     is_degraded = any(model not in rankings for model in fused_models)
@@ -179,6 +304,8 @@ def _answer_fusion(release: ServedRelease, live_search: messages.FuseRequest) ->
 
 async def _answer_error(_: Request, error: Exception) -> Response:
     """Turn a `NightfuseError` into a reply with the fitting status."""
+    if isinstance(error, RetrieversFailedError):
+        return _json_response({"detail": str(error)}, status=503)
     if isinstance(error, TransientError | DamagedError):
         # The message names the store's location, which clients should not learn.
         log.warning("%s", error)

@@ -6,8 +6,8 @@ because `app` builds the replies as plain dicts, which is faster.
 """
 
 import json
-from collections.abc import AsyncIterator
-from typing import Annotated, Any, Self
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qsl
 
 from pydantic import BaseModel, BeforeValidator, Field, model_validator
@@ -46,6 +46,16 @@ class BodyTooLargeError(NightfuseError):
     """A request's body is larger than `MAX_BODY_BYTES`."""
 
 
+async def receive_body(stream: AsyncIterator[bytes]) -> bytes:
+    """Return a request's body, or raise a `BodyTooLargeError` without reading the rest of it."""
+    body = bytearray()
+    async for part in stream:
+        body += part
+        if len(body) > MAX_BODY_BYTES:
+            raise BodyTooLargeError(f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes.")
+    return bytes(body)
+
+
 # Requests. Their lists use `fail_fast`, so that a long list of invalid items gives one error and not thousands.
 
 
@@ -65,18 +75,8 @@ class _Request(Settings):
         return cls.parse(parameters, "The query string")
 
     @classmethod
-    async def read_body(cls, stream: AsyncIterator[bytes]) -> Self:
-        """Read and parse a JSON body.
-
-        Raises:
-            BodyTooLargeError: The body is over the limit. The rest of it is not read.
-            NightfuseError: The body is invalid.
-        """
-        body = bytearray()
-        async for part in stream:
-            body += part
-            if len(body) > MAX_BODY_BYTES:
-                raise BodyTooLargeError(f"The body is larger than the limit of {MAX_BODY_BYTES:,} bytes.")
+    def parse_body(cls, body: bytes) -> Self:
+        """Parse a JSON body, and raise a `NightfuseError` if it is invalid. A large one takes long, so use a thread."""
         try:
             return cls.parse(from_json(body), "The body")
         except ValueError as error:
@@ -181,11 +181,52 @@ class FuseRequest(_Request):
 
     @model_validator(mode="after")
     def _require_best_first(self) -> Self:
-        for model, hits in self.rankings.items():
-            ranks = [hit.rank for hit in hits if hit.rank is not None]
-            if ranks != sorted(ranks):
-                raise ValueError(f"the ranks of {model!r} are out of order. Give the hits best first")
+        _require_ranks_in_order(self.rankings)
         return self
+
+
+class SearchHit(LiveHit):
+    """One hit of a live search, with what is known of its passage. A bare id may be given in place of this object."""
+
+    text: str | None = Field(default=None, description="The passage. The default is the release's text, if it has one.")
+    metadata: dict[str, Any] | None = Field(
+        default=None, description="The passage's metadata, which is added to any that the release has."
+    )
+
+
+class SearchRequest(_Request):
+    """A request to answer one question, from the table or live."""
+
+    question: str = Field(description="The question, which is matched as in `GET /v1/top_k`.")
+    k: HitCount = 10
+    scope: Scope = None
+    where: dict[str, Any] | None = Field(
+        default=None,
+        description="Keep only the hits that have this value, or one of this list of values, in each of these fields "
+        "of their metadata.",
+    )
+    rankings: dict[str, Annotated[list[SearchHit], Field(fail_fast=True)]] = Field(
+        default={},
+        description="Each model's hits, best first, which are used only if the table does not have the question. "
+        "With a `scope`, they must come from a search in that scope.",
+    )
+
+    @model_validator(mode="after")
+    def _require_best_first(self) -> Self:
+        _require_ranks_in_order(self.rankings)
+        return self
+
+
+def _require_ranks_in_order(rankings: Mapping[str, Sequence[LiveHit]]) -> None:
+    for model, hits in rankings.items():
+        ranks = [hit.rank for hit in hits if hit.rank is not None]
+        if ranks != sorted(ranks):
+            raise ValueError(f"the ranks of {model!r} are out of order. Give the hits best first")
+
+
+def to_dicts(rankings: Mapping[str, Sequence[LiveHit]]) -> dict[str, list[dict[str, Any]]]:
+    """Return a request's lists as plain values. `model_dump` would keep all other threads waiting until it is done."""
+    return {model: [vars(hit) for hit in hits] for model, hits in rankings.items()}
 
 
 # Replies. Their class names appear in the OpenAPI document, and so in clients that are generated from it.
@@ -233,6 +274,14 @@ class Ranking(_Reply):
     """One query's fused ranking."""
 
     hits: list[Hit] = Field(description="The hits, best first. The list is empty for a known query that has no hits.")
+
+
+class SearchResult(Ranking):
+    """The answer to one question. Its hits have their `text`, and their `metadata` if there is any."""
+
+    degraded: bool = Field(description="Whether anything was left out, so that the hits may be worse than usual.")
+    source: Literal["table", "live"] = Field(description="Whether the table had the question, or it was searched live.")
+    left_out: dict[str, str] = Field(description="Why each model, the reranker or the filter could not do its part.")
 
 
 class Rankings(_Reply):

@@ -8,7 +8,14 @@ import time
 from collections.abc import Iterator
 from functools import cache
 
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 from starlette.status import HTTP_405_METHOD_NOT_ALLOWED, HTTP_500_INTERNAL_SERVER_ERROR
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -44,12 +51,28 @@ class Metrics:
         )
         # The cache saves validating the labels again for every request.
         self._get_histogram = cache(durations.labels)
+        self._table_hits = Counter("nightfuse_table_hits", "Queries that the table had", registry=self._registry)
+        self._table_misses = Counter("nightfuse_table_misses", "Queries that it did not have", registry=self._registry)
+        self._degraded_searches = Counter(
+            "nightfuse_degraded_searches", "Live searches that left something out", registry=self._registry
+        )
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
     def record_request(self, route: str, status: int, seconds: float) -> None:
         """Count one request and its duration."""
         self._get_histogram(route, status).observe(seconds)
+
+    def count_lookups(self, hits: int = 0, misses: int = 0) -> None:
+        """Count queries that the table had, and queries that it did not have."""
+        if hits:
+            self._table_hits.inc(hits)
+        if misses:
+            self._table_misses.inc(misses)
+
+    def count_degraded_search(self) -> None:
+        """Count a live search that left something out."""
+        self._degraded_searches.inc()
 
     def render(self) -> bytes:
         """Return all figures in Prometheus's text format."""

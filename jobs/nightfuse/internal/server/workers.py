@@ -31,9 +31,10 @@ class Workers:
         limiter = self._large_bodies if len(body) > _LARGE_BODY_BYTES else None
         return await to_thread.run_sync(function, limiter=limiter)
 
-    async def search_live(self, function: Callable[[], T]) -> T:
-        """Run a function that mostly waits for retrievers and a reranker."""
-        return await to_thread.run_sync(function, limiter=self._live_searches)
+    async def search_live(self, body: bytes, function: Callable[[], T]) -> T:
+        """Run a function that mostly waits for retrievers and a reranker, unless the request's body is large."""
+        limiter = self._large_bodies if len(body) > _LARGE_BODY_BYTES else self._live_searches
+        return await to_thread.run_sync(function, limiter=limiter)
 
 
 def shorten_thread_turns() -> None:

@@ -51,6 +51,12 @@ def translate_storage_errors(function: Callable[P, T]) -> Callable[P, T]:
     return wrapper
 
 
+def require_hit_count(k: int) -> None:
+    """Raise a NightfuseError unless a caller's `k` is valid."""
+    if not isinstance(k, _INTEGER_TYPES) or k < 1:
+        raise NightfuseError("`k` must be an integer of at least 1.")
+
+
 class ServedState(Record):
     """Everything that determines a reader's answers. A local copy saves it beside its files.
 
@@ -96,6 +102,8 @@ class ServedRelease:
     Attributes:
         manifest: The release's manifest.
         metadata: The `night`, `release_id` and `degraded` that HTTP replies and LangChain documents carry.
+        has_corpus: Whether hits can be given their texts.
+        metadata_fields: The fields of metadata that come with those texts.
     """
 
     def __init__(
@@ -109,6 +117,8 @@ class ServedRelease:
         self.state = state
         self.manifest = manifest
         self.metadata = {"night": str(manifest.night), "release_id": manifest.release_id, "degraded": manifest.degraded}
+        self.has_corpus = texts.has_corpus
+        self.metadata_fields = texts.metadata_fields
         self._rankings = rankings
         self._find_known_queries = find_known_queries
         self._texts = texts
@@ -119,6 +129,12 @@ class ServedRelease:
     def age(self) -> timedelta:
         """The time since the release was first published."""
         return now() - self.state.published_at
+
+    @property
+    @translate_storage_errors
+    def has_scopes(self) -> bool:
+        """Whether any of the release's questions has a scope."""
+        return bool(self._texts.questions and self._texts.questions.has_scopes)
 
     def with_block_list(self, blocks: BlockList) -> "ServedRelease":
         """Return the same release with this block list. The last result is cached, because every lookup calls this."""
@@ -164,20 +180,19 @@ class ServedRelease:
         return query_id
 
     @translate_storage_errors
-    def fuse(self, rankings: Mapping[str, Any], k: int, **fusion_changes: Any) -> list[Hit]:
-        """Fuse one live query's lists with this release's weights, settings and blocks.
+    def add_texts(self, hits: list[Hit]) -> list[Hit]:
+        """Return a live search's hits with the texts and the metadata that the release has for them."""
+        return self._add_texts({None: hits})[None]
 
-        Args:
-            rankings: Each model's list, by the model's name. A model that the release does not have is refused.
-            k: The greatest number of hits to return.
-            **fusion_changes: Fusion settings that replace the release's, such as `method`.
-        """
+    @translate_storage_errors
+    def fuse(self, rankings: Mapping[str, Any], k: int) -> list[Hit]:
+        """Fuse one live query's lists, given by model name, with this release's weights, settings and blocks."""
         # A process that only looks up rankings should not pay for importing the fusion code.
         from nightfuse.internal.serving import live
 
         manifest = self.manifest
         require_known_models(rankings, manifest.models, "rankings")
-        settings = manifest.fusion.settings.with_changes({"top_k": k} | fusion_changes)
+        settings = manifest.fusion.settings.with_changes({"top_k": k})
         nightly_directions = {
             model: lists_record.summary.scores for model, lists_record in manifest.input_lists.items()
         }
@@ -201,8 +216,7 @@ class ServedRelease:
 
     def _look_up(self, query_ids: Iterable[Any], k: int, with_texts: bool) -> dict[Any, list[Hit]]:
         """Return the best hits of each known query, under its id as it was given."""
-        if not isinstance(k, _INTEGER_TYPES) or k < 1:
-            raise NightfuseError("`k` must be an integer of at least 1.")
+        require_hit_count(k)
         # The table stores ids as text, without spaces around them.
         stored_ids = {query_id: str(query_id).strip() for query_id in query_ids}
         try:

@@ -144,6 +144,7 @@ def _summarize(
     return RerankSummary(
         **job.settings.model_dump(include={"method", "top_n", "weight", "keep"}),
         has_fused_scores=True,
+        keyless_endpoint=None if job.settings.key_variable or job.settings.connection else job.settings.endpoint,
         model=job.settings.model_name,
         queries=job.fused_draft.queries - failed - without_text,
         without_text=without_text,

@@ -319,6 +319,7 @@ class RerankSummary(Record):
         weight: How much the reranker's score counted against the fused score.
         has_fused_scores: Whether the rows have the final score in `score` and the fused one in `fused_score`. Versions
             up to 0.2.0 left the fused score in `score`.
+        keyless_endpoint: The reranker's endpoint if it needs no key, so that a reader without a config can call it.
     """
 
     method: str
@@ -336,6 +337,7 @@ class RerankSummary(Record):
     tied_queries: Annotated[int, stored_as("flat")] = 0
     weight: float = 1.0
     has_fused_scores: bool = False
+    keyless_endpoint: str | None = None
 
     @property
     def ties_nearly_all_queries(self) -> bool:
