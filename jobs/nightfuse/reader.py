@@ -106,7 +106,7 @@ class Reader:
         *,
         scope: str | int | None = None,
         where: Mapping[str, Any] | None = None,
-        timeout: float | None = DEFAULT_TIMEOUT,  # noqa: ASYNC109
+        timeout: float | None = DEFAULT_TIMEOUT,
     ) -> SearchResult:
         """Do the same as `search` without blocking the event loop. Async retrievers run on that loop.
 

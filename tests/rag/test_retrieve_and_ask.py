@@ -118,3 +118,9 @@ def test_a_beir_corpus_keeps_its_ids(project, nightfuse, library):
     assert nightfuse("retrieve", "--night", NIGHT).code == 0
     hits = pq.read_table(project.folder("bm25") / "retrieved.parquet")["hits"].to_pylist()
     assert [[hit["doc_id"] for hit in own] for own in hits] == [[], ["7"]]
+
+
+def test_ask_searches_and_reranks_before_anything_is_published(project, nightfuse, library):
+    write_files(project.root, {"corpus.jsonl": '{"_id": 1, "text": "A tide"}\n{"_id": 2, "text": "A glacier"}\n'})
+    best, _ = json.loads(nightfuse("ask", "Which glacier?", "--json").out)["passages"]
+    assert best["text"] == "A glacier" and best["rerank_score"] > 0.5

@@ -63,7 +63,7 @@ def test_both_paths_give_the_same_hits_for_the_same_lists(project, seed):
 
 def score_by_hash(request):
     """Score as a model would: by the question and the text alone."""
-    question = request.body["query"].removeprefix("the ")
+    question = request.body["query"].replace("the ", "")
     scores = [zlib.crc32(f"{question}{text}".encode()) % 50 for text in request.body["documents"]]
     return {"results": [{"index": index, "relevance_score": score} for index, score in enumerate(scores)]}
 

@@ -71,7 +71,7 @@ def test_lookups_batches_and_live_fusion(project):
         'nightfuse_request_seconds_count{route="GET /v1/top_k",status="404"} 2.0' in metrics and release_id in metrics
     )
     described = client.get("/openapi.json")
-    assert set(described.json()["paths"]) == {"/v1/top_k", "/v1/fuse", "/health", "/metrics"}
+    assert set(described.json()["paths"]) == {"/v1/search", "/v1/top_k", "/v1/fuse", "/health", "/metrics"}
     assert "$defs/" not in described.text and client.get("/docs").status_code == 200
 
 

@@ -20,6 +20,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
+from functools import cache
+from ssl import SSLContext
 from threading import Event, Lock
 from typing import Any, Literal, Self
 from urllib.parse import unquote, urlsplit
@@ -133,7 +135,7 @@ class Endpoint:
         self._before_request = before_request
         self._key = _read_key(settings)
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        self._client = httpx.Client(headers=headers, timeout=settings.timeout_seconds)
+        self._client = httpx.Client(headers=headers, timeout=settings.timeout_seconds, verify=_load_certificates())
         self._counts_lock = Lock()
         self._stopped = Event()
         self._stop_reason = ""
@@ -239,6 +241,12 @@ class Endpoint:
             message = f"{url} {problem}"
             self.stop(message)
             raise NightfuseError(message)
+
+
+@cache
+def _load_certificates() -> SSLContext:
+    """Return httpx's default TLS settings. Loading them takes longer than all the rest of a live search."""
+    return httpx.create_ssl_context()
 
 
 def _read_key(settings: ModelEndpoint) -> str:
