@@ -48,6 +48,8 @@ def describe_type(schema: Schema, describe_model: Callable[[Schema], str]) -> st
     if "enum" in schema:
         *others, last = [f"`{choice}`" for choice in schema["enum"]]
         return f"{', '.join(others)} or {last}"
+    if schema["type"] == "object" and schema.get("additionalProperties", True) is True:
+        return "map of names to values"
     if schema["type"] == "object":
         if schema.get("additionalProperties", True) is True:
             return "map of names to values"

@@ -81,7 +81,8 @@ def test_every_route_and_field_is_described_for_the_reference(project):
     bodies = [
         route["requestBody"]["content"]["application/json"]["schema"] for route in routes if "requestBody" in route
     ]
-    models = [*openapi["components"]["schemas"].values(), *bodies]
+    # The schema of "any JSON value" is empty.
+    models = [*filter(None, openapi["components"]["schemas"].values()), *bodies]
     models += [model for body in bodies for model in body.get("$defs", {}).values()]
     fields = [field for model in models for field in model["properties"].values()]
     parameters = [parameter for route in routes for parameter in route.get("parameters", [])]
