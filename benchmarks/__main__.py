@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import Table, comparisons, incremental, memory, nightly_run, pages, serving
+from benchmarks import Table, comparisons, incremental, memory, nightly_run, pages, search, serving
 from benchmarks.night import Shape
 
 SUITES: dict[str, Callable[[Path, Shape], Table]] = {
@@ -20,10 +20,11 @@ SUITES: dict[str, Callable[[Path, Shape], Table]] = {
     "memory": memory.check_memory_plans,
     "live": serving.time_live_query,
     "serving": serving.time_serving,
+    "search": search.time_search,
     "texts": serving.time_texts,
     "pages": pages.time_front_page,
 }
-DEFAULT_SUITES = ["night", "sizes", "ranx", "live", "serving"]
+DEFAULT_SUITES = ["night", "sizes", "ranx", "live", "serving", "search"]
 
 # The number of files grows with the night, so that a file has the same number of rows at every size.
 _QUERIES_PER_FILE = 100

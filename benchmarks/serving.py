@@ -42,7 +42,7 @@ _SERVER_TIMEOUT_SECONDS = 120
 _SERVER_POLL_SECONDS = 0.02
 
 _TOP_10_SQL = "SELECT doc_id, rank, score FROM {} WHERE query_id = %s AND rank <= 10 ORDER BY rank"
-_BASELINE_LOOKUP = "a plain indexed query"
+BASELINE_LOOKUP = "a plain indexed query"
 
 # This program fuses four overlapping lists, and prints the milliseconds for one call in its fastest batch of calls.
 _LIVE_QUERY_PROGRAM = """
@@ -108,31 +108,38 @@ def _compare_lookups(project: BenchProject, query_ids: list[str]) -> Table:
         database.execute("VACUUM plain")
 
         lookups = {
-            _BASELINE_LOOKUP: _make_sql_lookup(database, "plain"),
+            BASELINE_LOOKUP: make_sql_lookup(database, _TOP_10_SQL.format("plain")),
             "`top_k`": nightfuse.open(project.store_path).top_k,
             "`top_k`, from a local copy of an S3 store": s3_reader.top_k,
-            "The same from the view `nightfuse_fused`": _make_sql_lookup(database, "nightfuse_fused"),
+            "The same from the view `nightfuse_fused`": make_sql_lookup(
+                database, _TOP_10_SQL.format("nightfuse_fused")
+            ),
         }
-        median_seconds = _time_lookups(lookups, query_ids)
+        median_seconds = time_lookups(lookups, query_ids)
 
-    baseline = median_seconds.pop(_BASELINE_LOOKUP)
+    yield from compare_with_baseline(median_seconds)
+    yield ["`nightfuse sync`", f"{sync_seconds:.1f} s", "", ""]
+
+
+def compare_with_baseline(median_seconds: dict[str, float]) -> Table:
+    """Yield a row for each result of `time_lookups` but the baseline."""
+    baseline = median_seconds.pop(BASELINE_LOOKUP)
     for label, seconds in median_seconds.items():
         yield [
             f"{label}, median",
             f"{1000 * seconds:.3f} ms",
-            f"{_BASELINE_LOOKUP}, {1000 * baseline:.3f} ms",
+            f"{BASELINE_LOOKUP}, {1000 * baseline:.3f} ms",
             f"{seconds / baseline:.2f}",
         ]
-    yield ["`nightfuse sync`", f"{sync_seconds:.1f} s", "", ""]
 
 
-def _make_sql_lookup(database: psycopg.Connection, table: str) -> Callable[[str], list]:
-    """Return a function that fetches a query's top 10 from a table or view, with a prepared statement."""
-    statement = _TOP_10_SQL.format(table).encode()
-    return lambda query_id: database.execute(statement, [query_id], prepare=True).fetchall()
+def make_sql_lookup(database: psycopg.Connection, statement: str) -> Callable[[str], list]:
+    """Return a function that fetches the rows for one value, with a prepared statement."""
+    encoded = statement.encode()
+    return lambda value: database.execute(encoded, [value], prepare=True).fetchall()
 
 
-def _time_lookups(lookups: dict[str, Callable[[str], list]], query_ids: list[str]) -> dict[str, float]:
+def time_lookups(lookups: dict[str, Callable[[str], list]], query_ids: list[str]) -> dict[str, float]:
     """Return each lookup's median time in seconds. The last result of each turn must match the baseline's."""
     timings: dict[str, list[float]] = {label: [] for label in lookups}
     for start in range(0, len(query_ids), _LOOKUPS_PER_TURN):
@@ -141,7 +148,7 @@ def _time_lookups(lookups: dict[str, Callable[[str], list]], query_ids: list[str
                 started_at = time.perf_counter()
                 hits = look_up(query_id)
                 timings[label].append(time.perf_counter() - started_at)
-            if _list_doc_ids(hits) != _list_doc_ids(lookups[_BASELINE_LOOKUP](query_id)):
+            if _list_doc_ids(hits) != _list_doc_ids(lookups[BASELINE_LOOKUP](query_id)):
                 raise SystemExit(f"{label} and PostgreSQL disagree on the query {query_id}.")
     return {label: statistics.median(seconds) for label, seconds in timings.items()}
 
@@ -293,7 +300,7 @@ def time_texts(root: Path, shape: Shape) -> Table:
     project.reset(engine="local")
     seconds_without_texts = project.measure_run().seconds
     corpus_path = project.root / "corpus.jsonl"
-    text_count = _write_corpus(project, corpus_path)
+    text_count = write_corpus(project, corpus_path)
     project.reset(engine="local", texts={"corpus": corpus_path.name})
 
     yield [f"{text_count:,} chunks", "Seconds"]
@@ -306,7 +313,7 @@ def time_texts(root: Path, shape: Shape) -> Table:
         yield [f"The first lookup with texts, {label}", f"{time.monotonic() - started_at:.2f}"]
 
 
-def _write_corpus(project: BenchProject, corpus_path: Path) -> int:
+def write_corpus(project: BenchProject, corpus_path: Path) -> int:
     """Write 500 random characters for each document of the live release, and return the number of documents."""
     published = pa.concat_tables(pq.read_table(path, columns=["doc_id"]) for path in project.list_published_files())
     doc_ids = published["doc_id"].unique().to_pylist()

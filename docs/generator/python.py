@@ -71,7 +71,9 @@ def _shorten(name: str) -> str:
 
 
 def _render_function(function: griffe.Function) -> Iterator[str]:
-    yield format_code_block("python", _format_signature(function.name, function.parameters, function.returns))
+    yield format_code_block(
+        "python", _format_signature(function.name, function.parameters, function.returns, "async" in function.labels)
+    )
     yield from _render_docstring(function)
 
 
@@ -91,7 +93,8 @@ def _render_class(definition: griffe.Class) -> Iterator[str]:
             yield from _render_function(member)
 
 
-def _format_signature(name: str, parameters: griffe.Parameters, return_type: object) -> str:
+def _format_signature(name: str, parameters: griffe.Parameters, return_type: object, is_async: bool = False) -> str:
+    keyword = "async def" if is_async else "def"
     parts: list[str] = []
     for parameter in parameters:
         if parameter.name in ("self", "cls"):
@@ -101,10 +104,10 @@ def _format_signature(name: str, parameters: griffe.Parameters, return_type: obj
         prefix = _PREFIX_BY_PARAMETER_KIND.get(parameter.kind, "") if parameter.kind else ""
         default = "" if prefix or parameter.default is None else f" = {parameter.default}"
         parts.append(f"{prefix}{parameter.name}: {parameter.annotation}{default}")
-    one_line = f"def {name}({', '.join(parts)}) -> {return_type}: ..."
+    one_line = f"{keyword} {name}({', '.join(parts)}) -> {return_type}: ..."
     if len(one_line) <= _MAX_SIGNATURE_LENGTH:
         return one_line
-    return "\n".join([f"def {name}(", *(f"    {part}," for part in parts), f") -> {return_type}: ..."])
+    return "\n".join([f"{keyword} {name}(", *(f"    {part}," for part in parts), f") -> {return_type}: ..."])
 
 
 def _parse_docstring(definition: griffe.Object) -> list[griffe.DocstringSection]:

@@ -79,9 +79,10 @@ def answer_question(config: Config, question: str, max_passages: int, progress: 
         raise NightfuseError("`ask` needs the passages' texts. Name them as `texts.corpus` in the config.")
 
     source = "a live search"
-    if snapshot.live_night:
-        has_stored_texts = snapshot.current_release(night).corpus is not None
-        tracker = ReleaseTracker(snapshot.store, corpus=None if has_stored_texts else corpus_files.path)
+    release = snapshot.current_release(night) if snapshot.live_night else None
+    if release:
+        # A release without stored texts reads them from the user's corpus.
+        tracker = ReleaseTracker(snapshot.store, corpus=None if release.corpus else corpus_files.path)
         result = _search_release(config, tracker, request, progress)
         passages = result.hits
         if result.source == "table":
