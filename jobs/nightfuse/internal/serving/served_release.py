@@ -7,7 +7,6 @@ some tens of microseconds. Measure before adding work to that path.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import wraps
 from numbers import Integral
@@ -237,7 +236,7 @@ class ServedRelease:
 
     def _take_best_hits(self, ranking: pa.RecordBatch, k: int) -> list[Hit]:
         """Return the first `k` hits of a ranking that are not blocked."""
-        hits = hits_from_rows(ranking[:k])
+        hits = hits_from_rows(ranking.slice(0, min(k, len(ranking))))  # This is quicker than `[:k]`.
         blocked = self._blocked
         if blocked:
             # For a few hits, testing each id in Python is much quicker than Arrow's kernels, and usually finds nothing.
@@ -250,15 +249,18 @@ class ServedRelease:
         """Fill in the hits' texts and metadata, which are read in one go for all queries."""
         passage_ids = {hit.passage_id for hits in hits_by_query.values() for hit in hits}
         entry_by_id = self._texts.passages.read_entries(passage_ids)
-        return {
-            query_id: [_add_entry(hit, entry_by_id.get(hit.passage_id)) for hit in hits]
-            for query_id, hits in hits_by_query.items()
-        }
+        for hits in hits_by_query.values():
+            for hit in hits:
+                _fill_in_entry(hit, entry_by_id.get(hit.passage_id))
+        return hits_by_query
 
 
-def _add_entry(hit: Hit, entry: bytes | None) -> Hit:
-    """Return a hit with the text and the metadata of its stored entry, if it has one."""
+def _fill_in_entry(hit: Hit, entry: bytes | None) -> None:
+    """Give a hit that no caller has seen yet the text and the metadata of its stored entry, if it has one."""
     if entry is None:
-        return hit
+        return
+    # A hit is frozen, but copying ten of them takes longer than looking up their ranking.
+    object.__setattr__(hit, "text", decode_text(entry))
     metadata = decode_metadata(entry)
-    return replace(hit, text=decode_text(entry), metadata=from_json(metadata) if metadata else {})
+    if metadata:
+        hit.metadata.update(from_json(metadata))
