@@ -1,5 +1,6 @@
 """`Hit`, the value that lookups and live fusion return."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
@@ -50,13 +51,21 @@ class Hit:
         return self.chunk_id or self.doc_id
 
 
-# The rows of a ranking can hold every field but the last, `metadata`.
-_ROW_FIELDS = Hit.__slots__[:-1]
+_FIELD_SETTERS = {name: getattr(Hit, name).__set__ for name in Hit.__slots__}
 
 
 def hits_from_rows(rows: pa.RecordBatch) -> list[Hit]:
     """Convert the rows of a ranking to hits. A field for which the rows have no column is None."""
     columns = dict(zip(rows.schema.names, rows.columns, strict=True))
-    # Every lookup runs this, and converting whole columns is much quicker than converting row by row.
-    values_by_field = [columns[name].to_pylist() if name in columns else repeat(None) for name in _ROW_FIELDS]
-    return list(map(Hit, *values_by_field))
+    # Every lookup runs this. Filling in one field at a time is much quicker than calling a frozen class for each row.
+    hits = [Hit.__new__(Hit) for _ in range(len(rows))]
+    for name, set_field in _FIELD_SETTERS.items():
+        values: Iterable[Any]
+        if name in columns:
+            values = columns[name].to_pylist()
+        elif name == "metadata":
+            values = [{} for _ in hits]
+        else:
+            values = repeat(None)
+        list(map(set_field, hits, values))
+    return hits

@@ -263,4 +263,4 @@ def _fill_in_entry(hit: Hit, entry: bytes | None) -> None:
     object.__setattr__(hit, "text", decode_text(entry))
     metadata = decode_metadata(entry)
     if metadata:
-        hit.metadata.update(from_json(metadata))
+        object.__setattr__(hit, "metadata", from_json(metadata))
