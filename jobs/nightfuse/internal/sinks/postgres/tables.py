@@ -30,7 +30,11 @@ _COLUMNS = {
     "questions": {"id": _ID, "question": "text", "scope": _ID, "scoped_question": "text"},
 }
 # These are the columns that queries are looked up by, each with a typical number of distinct values per row.
-_DISTINCT_SHARES = {"hits": {"query_id": 0.1}, "texts": {}, "questions": {"id": 1, "question": 1, "scoped_question": 1}}
+_DISTINCT_SHARES: dict[str, dict[str, float]] = {
+    "hits": {"query_id": 0.1},
+    "texts": {},
+    "questions": {"id": 1, "question": 1, "scoped_question": 1},
+}
 # A B-tree entry holds at most 2,704 bytes, including its header and the rank.
 _MAX_BTREE_ID_BYTES = 2600
 _NO_HEADER = pyarrow.csv.WriteOptions(include_header=False)
