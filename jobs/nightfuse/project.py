@@ -592,7 +592,8 @@ class Project:
             The receipt, which also says what nightfuse cannot reach.
 
         Raises:
-            NightfuseError: A query id has stood for several questions. Nothing is erased.
+            NightfuseError: A name for a query is ambiguous, or matches nothing although a similar query is stored.
+                Nothing is erased.
             IncompleteError: The erasure is recorded, but some place may still hold the text. The error's `result` is
                 the receipt.
         """

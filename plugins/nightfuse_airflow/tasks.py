@@ -188,12 +188,15 @@ def _erase(project: Project, ids: list[str], params: Mapping[str, Any], alert: b
         _log_receipt(error.result)
         raise
     _log_receipt(receipt)
+    if params["yes"] and not receipt.found:
+        raise NightfuseError("Nothing was erased, because the store holds no such text. Check the spelling.")
     if not receipt.erased:  # A green run would be taken for proof of the erasure.
         raise NightfuseError("Nothing was erased. To erase what the receipt lists, switch on Really erase (`yes`).")
 
 
 def _log_receipt(receipt: ErasureReceipt) -> None:
-    log.info("The receipt: %s", json.dumps(asdict(receipt), default=str, indent=1))
+    without_questions = asdict(receipt) | {"queries": []}  # Airflow keeps the log, and a preview lists the questions.
+    log.info("The receipt: %s", json.dumps(without_questions, default=str, indent=1))
     _log_warnings(receipt)
 
 

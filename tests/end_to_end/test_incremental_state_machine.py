@@ -101,7 +101,8 @@ class ChainMachine(RuleBasedStateMachine):
 
     @rule(name=st.sampled_from(sorted(ERASABLE)))
     def erase_a_document_or_a_query(self, name):
-        assert erase(self.chain.project, name, query=name.startswith("q")).erased
+        receipt = erase(self.chain.project, name, query=name.startswith("q"))
+        assert receipt.erased == receipt.found
         self.erased.add(name)
 
     @rule()

@@ -143,7 +143,8 @@ class StoreMachine(RuleBasedStateMachine):
     @rule(name=st.sampled_from(sorted(ERASABLE)))
     def erase_a_document_or_a_query(self, name):
         is_query = name.startswith("q")
-        assert erase(self.project, name, query=is_query).erased
+        receipt = erase(self.project, name, query=is_query)
+        assert receipt.erased == receipt.found
         self.erased.add(name)
         if not is_query:
             self.blocked.add(name)

@@ -160,13 +160,27 @@ def _print_receipt(receipt: "ErasureReceipt", is_preview: bool, as_json: bool) -
 
 
 def _describe_receipt(receipt: "ErasureReceipt", is_preview: bool) -> Iterator[str]:
+    if not (receipt.found or receipt.failures):
+        yield f"Nothing {'would be' if is_preview else 'was'} erased, because {receipt.store} holds no such text."
+        if not is_preview:
+            yield "The request is recorded, so later nights leave the text out."
+        if receipt.files:
+            yield "Any erasure also cleans the files that it cannot search, or that hold something erased earlier:"
+            yield from (f"  {place}: {_count(len(files), 'file')}" for place, files in receipt.files.items())
+        return
     if is_preview:
         yield f"Nothing was changed. With --yes, this would be erased from {receipt.store} for good:"
     else:
         outcome = "Erased" if receipt.erased else "Only partly erased"
         yield f"{outcome} from {receipt.store} on {receipt.at:%Y-%m-%d at %H:%M:%S} UTC:"
     yield from (f"  the text of {doc_id}" for doc_id in receipt.doc_ids)
-    yield from (f"  the question with the digest {digest}" for digest in receipt.question_digests)
+    if receipt.query_count:
+        queries = "1 query" if receipt.query_count == 1 else f"{receipt.query_count:,} queries"
+        yield f"  {queries} on {_count(len(receipt.nights), 'night')}"
+    for query_id, question in receipt.queries:
+        yield f"  the query {query_id!r}" + ("" if question in (None, query_id) else f" with the question {question!r}")
+    if not is_preview:
+        yield from (f"  the question with the digest {digest}" for digest in receipt.question_digests)
     if receipt.files or receipt.sinks:
         yield "It would be removed from:" if is_preview else "It was removed from:"
     yield from (f"  {place}: {_count(len(files), 'file')}" for place, files in receipt.files.items())

@@ -5,7 +5,8 @@ undone. It is first added to the erasure list, which keeps the text out of later
 *places* where a text can be.
 
 - `erasure_list` is the erasure list, and recognises the documents and queries on it.
-- `requests` turns what a user has typed into entries for that list, and `receipt` is what the user gets back.
+- `requests` and `query_requests` turn what a user has typed into entries for that list.
+- `receipt` is what the user gets back.
 - `places` lists the places and runs a sweep. `sweep` has what the places share.
 - `texts`, `queries`, `quotes`, `caches`, `misses` and `delta_log` hold the function for each place.
 - `redaction` finds quotations.

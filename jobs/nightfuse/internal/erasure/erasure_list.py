@@ -1,7 +1,7 @@
 """The erasure list, which names the documents and queries whose text must never be stored again.
 
 A document is listed as it is in the block list. A query is listed only by digests, because its id may be the user's
-question. A question is folded before it is digested, so case and spacing make no difference.
+question. As in a lookup, a question's spacing makes no difference, and neither does the case of its ordinary words.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ from nightfuse.internal.store.records import Record
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.takedowns.block_filter import BlockFilter
 from nightfuse.internal.takedowns.block_list import BlockEntry, BlockList
-from nightfuse.internal.texts.question_matching import fold_question
+from nightfuse.internal.texts.question_matching import identify_question
 
 PLACEHOLDER = "[erased]"
 """What stands in a report or a message where an erased text was quoted."""
@@ -31,6 +31,7 @@ class QueryFilter:
     Attributes:
         questions: The results of `digest_question`. They also match an id that is such a question.
         ids: The results of `digest_id`, for ids that match only as they are spelled.
+        spared_ids: The ids that do not match after all, because they have another question of their own.
 
     Example:
         >>> erased = QueryFilter(frozenset({digest_question("Is the shop open?")}))
@@ -40,18 +41,19 @@ class QueryFilter:
 
     questions: frozenset[str] = frozenset()
     ids: frozenset[str] = frozenset()
+    spared_ids: frozenset[str] = frozenset()
 
     def __bool__(self) -> bool:
         return bool(self.questions)
 
     def __contains__(self, name: str) -> bool:
-        if not self:
+        if not self or name in self.spared_ids:
             return False
-        return digest_question(name) in self.questions or digest_id(name) in self.ids
+        return self.has_question(name) or digest_id(name) in self.ids
 
-    def with_ids(self, query_ids: Iterable[str]) -> "QueryFilter":
-        """Return a filter that also recognises these ids."""
-        return QueryFilter(self.questions, self.ids.union(map(digest_id, query_ids)))
+    def has_question(self, question: str) -> bool:
+        """Return whether a question is erased."""
+        return bool(self) and digest_question(question) in self.questions
 
     def match(self, query_ids: pa.Array) -> np.ndarray:
         """Return a boolean for each id, which is True if its query is erased."""
@@ -67,7 +69,7 @@ class QueryFilter:
         """Return the ids of the erased queries among these questions by id."""
         if not self:
             return set()
-        return {query_id for query_id, question in questions.items() if query_id in self or question in self}
+        return {query_id for query_id, question in questions.items() if self.has_question(question)}
 
     def remove_questions(self, questions: Mapping[str, str]) -> dict[str, str]:
         """Return questions by id, without the erased ones."""
@@ -85,14 +87,17 @@ class ErasureList(Record):
         erased_at: When the last request was made, or None if there was none.
         documents: The erased documents and prefixes.
         questions: The digests of the erased questions.
-        query_ids_by_night: The digests of the ids that those questions had. They count only for their night, because
-            on another night the same id may stand for someone else's question.
+        query_ids_by_night: The digests of the ids that those questions had. On another night, such an id is erased
+            only if it does not stand for someone else's question.
+        never_found: The digests of the questions and the documents' ids that the store did not have when they were
+            requested. Repeating such a request must not report that they were erased.
     """
 
     erased_at: datetime | None = None
     documents: list[BlockEntry] = []
     questions: list[str] = []
     query_ids_by_night: dict[date, list[str]] = {}
+    never_found: list[str] = []
 
     def with_request(self, request: "ErasureList") -> "ErasureList":
         """Return the list with the entries of a new request."""
@@ -106,6 +111,7 @@ class ErasureList(Record):
             "documents": list(documents.values()),
             "questions": sorted({*self.questions, *request.questions}),
             "query_ids_by_night": ids_by_night,
+            "never_found": sorted({*self.never_found, *request.never_found}),
         }
         return self.model_copy(update=fields)
 
@@ -123,6 +129,23 @@ class ErasureList(Record):
         ids = frozenset(digest for night in nights for digest in self.query_ids_by_night.get(night, []))
         return QueryFilter(frozenset(self.questions), ids)
 
+    def filter_night(self, night: date, question_sets: Iterable[Mapping[str, str]]) -> QueryFilter:
+        """Return the filter of the query ids that a night must not have, given its questions by id.
+
+        An id is judged by its question. Without one, it is erased if it has ever had an erased question, or is one.
+        """
+        suspects = self.filter_queries(*self.query_ids_by_night)
+        erased_ids = set(self.query_ids_by_night.get(night, []))
+        ids_of_others = set()
+        for questions in question_sets:
+            for query_id, question in questions.items():
+                if suspects.has_question(question):
+                    erased_ids.add(digest_id(query_id))
+                elif query_id in suspects:
+                    ids_of_others.add(query_id)
+        spared_ids = frozenset(query_id for query_id in ids_of_others if digest_id(query_id) not in erased_ids)
+        return QueryFilter(suspects.questions, suspects.ids | erased_ids, spared_ids)
+
     @cached_property
     def _blocks(self) -> BlockList:
         return BlockList(entries=self.documents)
@@ -130,7 +153,7 @@ class ErasureList(Record):
 
 def digest_question(question: str) -> str:
     """Return the digest by which the list names a question, however it is typed."""
-    return digest_id(fold_question(question))
+    return digest_id(identify_question(question))
 
 
 def digest_id(query_id: str) -> str:

@@ -10,6 +10,7 @@ from nightfuse.internal.erasure.sweep import Change, Sweep
 
 PLACES: dict[str, Callable[[Sweep], Iterator[Change]]] = {
     "rankings": queries.erase_rankings,
+    "change data feed": queries.erase_change_feed,
     "compacted lists": queries.erase_lists,
     # A cached score is found by its texts, so the scores come before those.
     "cached scores": caches.erase_scores,

@@ -1,9 +1,10 @@
-"""The places that hold a query's id, which may be its question: the rankings and the compacted lists.
+"""The places that hold a query's id, which may be its question: the rankings, their feed, and the compacted lists.
 
 A release keeps its id, and lists keep their content digest. Both go on describing the dumps as they were delivered,
 so a run of the night is still up to date, and a rollback still recognises the dumps that it has excluded.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date
@@ -38,7 +39,7 @@ def erase_rankings(sweep: Sweep) -> Iterator[Change]:
         return
     store = sweep.store
     for night in sorted({*store.nights(), *store.nights_with_data()}, reverse=True):
-        erased = sweep.erasures.filter_queries(night)
+        erased = sweep.find_erased_queries(night)
         names = [name for name in store.list_files(store.night_folder(night)) if name.endswith(".parquet")]
         affected = {name for name in names if _may_hold_query(partial(_read_ranking_ids, store, name), erased)}
         if affected:
@@ -51,12 +52,37 @@ def erase_lists(sweep: Sweep) -> Iterator[Change]:
         return
     store = sweep.store
     for night in store.nights():
-        erased = sweep.erasures.filter_queries(night)
+        erased = sweep.find_erased_queries(night)
         names = [name for name in store.night_files(night) if name.endswith(".arrow")]
         affected = {name for name in names if _may_hold_query(partial(_read_list_ids, store, name), erased)}
         if affected:
             eraser = _ListsEraser(store, erased, affected)
             yield Change(affected, partial(replace_list_files, store, night, affected, eraser.rewrite))
+
+
+def erase_change_feed(sweep: Sweep) -> Iterator[Change]:
+    """Delete the files of Delta's change data feed that have an erased query. The log fixes their sizes."""
+    if not sweep.queries:
+        return
+    store = sweep.store
+    for name in store.list_files(store.table_file("_change_data")):
+        night = re.search(r"/night=(\d{4}-\d\d-\d\d)/", name)
+        erased = sweep.find_erased_queries(date.fromisoformat(night[1])) if night else sweep.queries_of_any_night
+        if name.endswith(".parquet") and _may_hold_query(partial(_read_ranking_ids, store, name), erased):
+            yield from sweep.delete([name])
+
+
+def read_query_ids(store: Store, night: date) -> set[str]:
+    """Return the query ids in a night's rankings and lists. A damaged file is left to the sweep."""
+    readers = {".parquet": _read_ranking_ids, ".arrow": _read_list_ids}
+    query_ids: set[str] = set()
+    for name in {*store.list_files(store.night_folder(night)), *store.night_files(night)}:
+        for ending, read_ids in readers.items():
+            if name.endswith(ending):
+                with suppress(DamagedError):
+                    for ids in read_ids(store, name):
+                        query_ids.update(ids.unique().drop_null().to_pylist())
+    return query_ids
 
 
 def replace_list_files(

@@ -1,7 +1,7 @@
 """The receipt of an erasure, which says what was removed and what nightfuse cannot reach."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 
 OUT_OF_REACH = [
     "The producers' files, which are the dumps, the corpus, the questions and the judgements.",
@@ -23,14 +23,19 @@ QUERY_OUT_OF_REACH = [
 
 @dataclass
 class ErasureReceipt:
-    """What an erasure has removed, or after a preview, what it would remove. It never holds an erased question.
+    """What an erasure has removed, or after a preview, what it would remove. Only a preview holds questions.
 
     Attributes:
-        erased: Whether the erasure is complete. It is False for a preview, and if there are `failures`.
+        erased: Whether the erasure is complete. It is False for a preview, if there are `failures`, and if
+            nothing was `found`.
         at: When the receipt was written.
         store: The store's path or URL.
+        found: Whether the store has any of the documents or queries, or had one until an earlier erasure.
         doc_ids: The ids whose stored texts the request covers, including those of chunks.
         question_digests: The SHA-256 digests under which the erasure list has the questions.
+        query_count: The number of stored queries that the request covers.
+        nights: The nights that have those queries.
+        queries: In a preview, the id and the question of each of them. A query may have no question.
         files: For each place, such as "stored texts", the files that are rewritten or deleted. Their paths are
             relative to the store, except for that of a local copy.
         sinks: The sinks that are brought up to date.
@@ -42,8 +47,12 @@ class ErasureReceipt:
     erased: bool
     at: datetime
     store: str
+    found: bool = True
     doc_ids: list[str] = field(default_factory=list)
     question_digests: list[str] = field(default_factory=list)
+    query_count: int = 0
+    nights: list[date] = field(default_factory=list)
+    queries: list[tuple[str, str | None]] = field(default_factory=list)
     files: dict[str, list[str]] = field(default_factory=dict)
     sinks: list[str] = field(default_factory=list)
     out_of_reach: list[str] = field(default_factory=list)

@@ -1,23 +1,16 @@
-"""Turn the ids or questions that a user has given into entries for the erasure list."""
+"""Turn the ids of documents that a user has given into entries for the erasure list."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
-from datetime import date
 
 import numpy as np
 
-from nightfuse.errors import DamagedError, NightfuseError
-from nightfuse.internal.erasure.erasure_list import ErasureList, QueryFilter, digest_id, digest_question
+from nightfuse.errors import DamagedError
+from nightfuse.internal.erasure.erasure_list import ErasureList, digest_id
 from nightfuse.internal.erasure.sweep import Sweep
 from nightfuse.internal.erasure.texts import find_erased_texts
-from nightfuse.internal.release.release_records import load_all_release_records
-from nightfuse.internal.release.text_reader import ReleaseTexts
-from nightfuse.internal.store.manifest import Draft
 from nightfuse.internal.store.records import now
-from nightfuse.internal.store.store import Store
-from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns.block_list import BlockEntry
+from nightfuse.internal.takedowns.spelling import normalize_id
 from nightfuse.internal.texts import stored_texts
 
 
@@ -30,37 +23,13 @@ def request_documents(doc_ids: list[str], is_prefix: bool, document: str | None)
     return ErasureList(erased_at=now(), documents=entries)
 
 
-def request_queries(store: Store, names: list[str]) -> ErasureList:
-    """Return the entries that erase some queries, each given by its question or by its id.
-
-    Raises:
-        NightfuseError: One of the ids has stood for different questions, which may be other people's.
-    """
-    releases = [record.release for record in load_all_release_records(Snapshot(store))]
-    questions_by_id = defaultdict[str, set[str]](set)
-    for questions, _ in _read_questions(store, releases):
-        for query_id in questions.keys() & names:
-            questions_by_id[query_id].add(digest_question(questions[query_id]))
-    for query_id, digests in questions_by_id.items():
-        if len(digests) > 1:
-            raise NightfuseError(
-                f"The id {query_id!r} has stood for {len(digests)} different questions, so nothing was erased. "
-                "Give the question itself."
-            )
-
-    # An id that has a question stands for that question, so that a later night may use the id for another one.
-    erased_questions = {digest_question(name) for name in names if name not in questions_by_id}
-    erased = QueryFilter(frozenset(erased_questions.union(*questions_by_id.values())))
-    ids_by_night = {night: set(questions_by_id) for night in store.nights()}
-    for questions, nights in _read_questions(store, releases):
-        query_ids = erased.find_query_ids(questions)
-        for night in nights:
-            ids_by_night[night] |= query_ids
-    return ErasureList(
-        erased_at=now(),
-        questions=sorted(erased.questions),
-        query_ids_by_night={night: sorted(map(digest_id, ids)) for night, ids in ids_by_night.items() if ids},
-    )
+def find_missed_documents(request: ErasureList, earlier: ErasureList, found_ids: set[str]) -> list[str]:
+    """Return the requested ids and prefixes that cover none of `found_ids`, and erased nothing earlier either."""
+    missed = request.filter_documents(None).list_unmatched(found_ids)
+    erased_before = {
+        normalize_id(entry.doc_id) for entry in earlier.documents if digest_id(entry.doc_id) not in earlier.never_found
+    }
+    return sorted(name for name in missed if normalize_id(name) not in erased_before)
 
 
 def find_covered_documents(sweep: Sweep) -> tuple[set[str], set[str]]:
@@ -80,17 +49,3 @@ def find_covered_documents(sweep: Sweep) -> tuple[set[str], set[str]]:
                 if (row["size"], row["sum"]) in sizes_and_checksums:
                     ids_with_same_text.add(row["id"])
     return doc_ids, ids_with_same_text - doc_ids
-
-
-def _read_questions(store: Store, releases: list[Draft]) -> Iterator[tuple[dict[str, str], set[date]]]:
-    """Yield each set of questions by id that can be read, with the nights that have it."""
-    releases_by_source = defaultdict[object, list[Draft]](list)
-    for release in releases:
-        releases_by_source[release.questions.file if release.questions else release.texts.queries].append(release)
-    for sharing in releases_by_source.values():
-        try:
-            questions = ReleaseTexts(store, sharing[0]).questions
-        except NightfuseError:  # The sweep reports a damaged file, and a producer's file may be long gone.
-            continue
-        if questions:
-            yield questions.by_id, {release.night for release in sharing}

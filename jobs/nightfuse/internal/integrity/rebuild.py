@@ -160,7 +160,7 @@ def _apply_source(
     lists = source.build_lists(engine, store, folder, dump, release.texts.settings)
     # A digest goes on covering the lists of erased queries. Those cannot be hashed again, so the inputs have to do.
     has_same_inputs = lists.dump_digest == lists_record.dump_digest and bool(corpus) == bool(lists_record.documents)
-    if carried and has_same_inputs and load_erasures(store).filter_queries(night):
+    if carried and has_same_inputs and load_erasures(store).questions:
         return lists.model_copy(update={"content_digest": lists_record.content_digest})
     return lists
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from nightfuse.errors import DamagedError, IncompleteError, NightfuseError, SinkError
 from nightfuse.internal.config.schema import Config
-from nightfuse.internal.erasure import places, requests
-from nightfuse.internal.erasure.erasure_list import ErasureList, erasure_list_file, load_erasures
+from nightfuse.internal.erasure import places, query_requests, requests
+from nightfuse.internal.erasure.erasure_list import ErasureList, digest_id, erasure_list_file, load_erasures
 from nightfuse.internal.erasure.receipt import (
     DOCUMENT_OUT_OF_REACH,
     OUT_OF_REACH,
@@ -30,7 +30,7 @@ from nightfuse.internal.store.store import Store
 from nightfuse.internal.takedowns import enforcement
 from nightfuse.internal.takedowns.result import describe_single_chunks, find_single_chunks
 
-_PLACES_OF_A_QUERY = {"rankings", "compacted lists", "stored questions", "missed questions"}
+_POSITIONS_IN_WARNING = 20
 
 
 def erase(
@@ -52,30 +52,32 @@ def erase(
     table_name.require_store_exists(store)
 
     receipt = ErasureReceipt(erased=False, at=now(), store=store.root, sinks=list(config.sinks.configured))
+    earlier = load_erasures(store)
     if is_query:
-        request = requests.request_queries(store, names)
-        receipt.question_digests = request.questions
+        request, missed = _request_queries(Sweep(store, config, earlier), names, is_confirmed, receipt)
         receipt.out_of_reach = [*OUT_OF_REACH, *QUERY_OUT_OF_REACH]
     else:
         request = requests.request_documents(names, is_prefix, config.fusion.document)
         receipt.out_of_reach = [*OUT_OF_REACH, *DOCUMENT_OUT_OF_REACH]
         receipt.warnings += describe_single_chunks(find_single_chunks(names))
-        if is_confirmed:
-            _block(config, names, is_prefix, reason, receipt)
+        removed_ids = _block(config, names, is_prefix, reason, receipt) if is_confirmed else set()
+        missed = []
         with suppress(DamagedError):  # The sweep reports the damage.
             _list_covered_documents(Sweep(store, config, request), receipt)
+            missed = requests.find_missed_documents(request, earlier, {*receipt.doc_ids, *removed_ids})
+        request = request.model_copy(update={"never_found": sorted(map(digest_id, missed))})
+    receipt.found = len(missed) < len(names)
+    if missed:
+        receipt.warnings.append(_describe_missed(names, missed))
     if config.sinks.postgres:
         receipt.out_of_reach += POSTGRES_OUT_OF_REACH
 
     if is_confirmed:
         result = _record_and_sweep(store, config, request)
     else:
-        result = places.preview(Sweep(store, config, load_erasures(store).with_request(request)))
+        result = places.preview(Sweep(store, config, earlier.with_request(request)))
     receipt.files = {place: sorted(files) for place, files in result.files.items() if files}
     receipt.failures += result.failures
-    has_match = bool(_PLACES_OF_A_QUERY & receipt.files.keys() if is_query else receipt.doc_ids)
-    if not (has_match or receipt.failures):
-        receipt.warnings.append("the store holds no such text. Unless it was erased before, check the spelling.")
 
     local_copy = LocalCopy(str(serve.locate_default_cache(project_folder)), store, night_or_id=None, corpus=None)
     if local_copy.is_outdated(files_to_go=set() if is_confirmed else set().union(*result.files.values())):
@@ -87,12 +89,38 @@ def erase(
     return receipt
 
 
-def _block(config: Config, names: list[str], is_prefix: bool, reason: str | None, receipt: ErasureReceipt) -> None:
-    """Block the documents, so that nobody is served them any more. A failure must not keep their texts in the store."""
+def _request_queries(
+    sweep: Sweep, names: list[str], is_confirmed: bool, receipt: ErasureReceipt
+) -> tuple[ErasureList, list[str]]:
+    """Return the entries for the erasure list and the names that match nothing, and note the queries on the receipt."""
+    request = query_requests.request_queries(sweep, names)
+    receipt.question_digests = sorted(set(request.entries.questions) - set(request.entries.never_found))
+    receipt.query_count = len({query_id for query_id, _ in request.queries})
+    receipt.nights = sorted(request.nights)
+    if not is_confirmed:
+        receipt.queries = sorted(request.queries, key=lambda query: (query[0], query[1] or ""))
+    return request.entries, request.missed
+
+
+def _describe_missed(names: list[str], missed: list[str]) -> str:
+    """Return the warning that some names match nothing. It gives their positions, because a name may be a question."""
+    if len(missed) == len(names):
+        return "the store holds no such text, so check the spelling."
+    missed_names = set(missed)
+    positions = [str(position) for position, name in enumerate(names, 1) if name in missed_names]
+    return (
+        f"the store holds no text for {len(missed):,} of the {len(names):,} names that you gave, so check the spelling "
+        f"of number {', '.join(positions[:_POSITIONS_IN_WARNING])}."
+    )
+
+
+def _block(config: Config, names: list[str], is_prefix: bool, reason: str | None, receipt: ErasureReceipt) -> set[str]:
+    """Block the documents, and return the ids that have left the rows. A failure must not keep texts in the store."""
     try:
-        blocks.block(config, names, is_prefix, reason, send_alert=False)
+        return blocks.block(config, names, is_prefix, reason, send_alert=False).removed
     except IncompleteError as error:
         receipt.failures += error.result.failures  # A sink that has failed is tried again at the end.
+        return set(error.result.removed)
 
 
 def _list_covered_documents(sweep: Sweep, receipt: ErasureReceipt) -> None:
@@ -116,7 +144,7 @@ def _sync_and_conclude(config: Config, receipt: ErasureReceipt, send_alert: bool
     except SinkError as error:
         receipt.failures.append(str(error))
     receipt.at = now()
-    receipt.erased = not receipt.failures
+    receipt.erased = receipt.found and not receipt.failures
     if receipt.failures:
         incomplete = IncompleteError(
             "The erasure is recorded, but the text may still be there. Fix these problems and erase again.\n  "

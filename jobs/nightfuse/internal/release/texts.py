@@ -212,10 +212,10 @@ def add_missing_texts(release: DraftT, snapshot: Snapshot, engine: Engine) -> Dr
 
 def find_erased_queries(store: Store, night: date, questions: TextFiles | None) -> QueryFilter:
     """Return the queries to leave out of a night's lists, including those that its questions give another id."""
-    erased = load_erasures(store).filter_queries(night)
-    if not (erased and questions and list_files_if_present(questions.path)):
-        return erased
-    return erased.with_ids(erased.find_query_ids(text_files.read_texts_by_id(questions)))
+    erasures = load_erasures(store)
+    if not erasures.questions or (questions and not list_files_if_present(questions.path)):
+        return erasures.filter_queries(night)
+    return erasures.filter_night(night, [text_files.read_texts_by_id(questions)] if questions else [])
 
 
 def list_files_if_present(location: str) -> list[DumpFile]:

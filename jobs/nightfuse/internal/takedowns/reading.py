@@ -91,7 +91,7 @@ def open_release(snapshot: Snapshot, release: Manifest, rankings: FilteredRankin
     def remove_erased(rows: pa.RecordBatch) -> pa.RecordBatch:
         # A release that stores no questions reads them from the producer's file, which may have erased ones.
         erased = load_erasures(snapshot.store).filter_queries()
-        return rows.filter(~(erased.match(rows["query_id"]) | erased.match(rows["question"]))) if erased else rows
+        return rows.filter(~erased.match(rows["question"])) if erased else rows
 
     def read_questions() -> Iterator[pa.RecordBatch]:
         if texts.questions:

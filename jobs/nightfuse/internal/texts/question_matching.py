@@ -79,6 +79,26 @@ def is_same_question(first: str, second: str) -> bool:
     return True
 
 
+def identify_question(question: str) -> str:
+    """Return a key that two questions share only if they are the same, for use where one of them is not at hand.
+
+    No key can say all that `is_same_question` does, because "co" is both "Co" and "CO", while those two differ. So a
+    few spellings of one question, such as "STRASSE" and "Straße", have different keys.
+
+    Example:
+        >>> len({identify_question(text) for text in ("Git branch -d?", "git branch -d", "git branch -D")})
+        2
+    """
+    words = _split_into_words(question)
+    for position, word in enumerate(words):
+        if word.islower():
+            continue
+        may_be_symbol = len(word) == 2 and word.isupper() and not question.isupper()
+        if not may_be_symbol and _is_ordinary_word(word, words[position - 1] if position else "", question):
+            words[position] = word.replace("\u0130", "i").lower()
+    return "\t".join([fold_question(question), _find_meaningful_ending(question), *words])
+
+
 def _normalize(question: str) -> str:
     # NFKC is applied only to the width variants, because on the whole text it would also turn "10²" into "102".
     text = _FULL_OR_HALF_WIDTH.sub(lambda match: unicodedata.normalize("NFKC", match[0]), question)
