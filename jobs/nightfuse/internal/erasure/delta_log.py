@@ -6,6 +6,7 @@ writer's commit, so every version still has the same files.
 
 import json
 from collections.abc import Iterator
+from datetime import date
 from functools import partial
 from typing import Any
 
@@ -27,10 +28,10 @@ def erase_log_statistics(sweep: Sweep) -> Iterator[Change]:
     store = sweep.store
     # The listing comes first, so that a file which a later commit adds is not taken for one that has left.
     names = store.list_files(store.delta_log())
-    paths_in_table = {path for paths in Snapshot(store).files_by_night.values() for path in paths}
+    night_by_path = {path: night for night, paths in Snapshot(store).files_by_night.items() for path in paths}
 
     def clean(actions: list[dict]) -> list[dict]:
-        return [_clean_action(action, paths_in_table, sweep) for action in actions]
+        return [_clean_action(action, night_by_path, sweep) for action in actions]
 
     for name in names:
         if name.endswith(".json"):
@@ -49,13 +50,13 @@ def erase_log_statistics(sweep: Sweep) -> Iterator[Change]:
                 yield Change([name], partial(store.write, name, output.getvalue()))
 
 
-def _clean_action(action: dict[str, Any], paths_in_table: set[str], sweep: Sweep) -> dict[str, Any]:
+def _clean_action(action: dict[str, Any], night_by_path: dict[str, date], sweep: Sweep) -> dict[str, Any]:
     cleaned = dict(action)
     if action.get("commitInfo"):
         cleaned["commitInfo"] = _clean_commit_info(action["commitInfo"])
     for kind in ("add", "remove"):
         file = action.get(kind)
-        if file and _may_name_erased_query(file, is_in_table=file["path"] in paths_in_table, sweep=sweep):
+        if file and _may_name_erased_query(file, night_by_path.get(file["path"]), sweep):
             cleaned[kind] = {key: value for key, value in file.items() if key not in ("stats", "stats_parsed")}
     return cleaned
 
@@ -67,9 +68,9 @@ def _clean_commit_info(info: dict[str, Any]) -> dict[str, Any]:
     return info | {"operationParameters": parameters | dict.fromkeys(quoting, PLACEHOLDER)} if quoting else info
 
 
-def _may_name_erased_query(file: dict[str, Any], is_in_table: bool, sweep: Sweep) -> bool:
+def _may_name_erased_query(file: dict[str, Any], night_in_table: date | None, sweep: Sweep) -> bool:
     statistics = file.get("stats_parsed") or json.loads(file.get("stats") or "{}")
     bounds = [(statistics.get(bound) or {}).get("query_id") or "" for bound in ("minValues", "maxValues")]
-    if is_in_table:  # Its statistics are in use, so a mere suspicion is not enough.
-        return any(bound in sweep.queries for bound in bounds)
+    if night_in_table:  # Its statistics are in use, so a mere suspicion is not enough.
+        return any(bound in sweep.find_erased_queries(night_in_table) for bound in bounds)
     return any(bound in sweep.queries_of_any_night or len(bound.encode()) >= _SHORTEST_CUT_ID for bound in bounds)

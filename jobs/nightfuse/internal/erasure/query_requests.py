@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from itertools import groupby
+from operator import itemgetter
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.erasure.erasure_list import ErasureList, digest_id, digest_question
@@ -66,8 +68,10 @@ def request_queries(sweep: Sweep, names: list[str]) -> QueryRequest:
     entries = ErasureList(erased_at=now(), questions=sorted(set().union(*digests_by_name.values())))
     ids_by_night = {night: set(map(digest_id, question_by_id)) for night in nights}
     erased = entries.filter_queries()
-    for night, questions in _read_questions(sweep, nights):
-        ids_by_night[night].update(map(digest_id, erased.find_query_ids(questions)))
+    for sharing_nights, questions in _read_distinct_questions(sweep, nights):
+        id_digests = set(map(digest_id, erased.find_query_ids(questions)))
+        for night in sharing_nights:
+            ids_by_night[night] |= id_digests
     entries = entries.model_copy(
         update={"query_ids_by_night": {night: sorted(ids) for night, ids in ids_by_night.items() if ids}}
     )
@@ -88,6 +92,12 @@ def _read_questions(sweep: Sweep, nights: list[date]) -> Iterator[tuple[date, di
         with suppress(NightfuseError):  # The sweep reports a damaged file, and a producer's file may be long gone.
             for questions in sweep.read_questions(night):
                 yield night, questions
+
+
+def _read_distinct_questions(sweep: Sweep, nights: list[date]) -> Iterator[tuple[list[date], dict[str, str]]]:
+    """Yield the questions only once for consecutive nights that share them, because comparing questions is slow."""
+    for questions, group in groupby(_read_questions(sweep, nights), key=itemgetter(1)):
+        yield [night for night, _ in group], questions
 
 
 def _read_queries(sweep: Sweep, night: date) -> set[Query]:
@@ -119,7 +129,7 @@ def _find_same_questions(sweep: Sweep, nights: list[date], texts: set[str]) -> d
     for text in texts:
         texts_by_folded[fold_question(text)].append(text)
     matches: dict[str, set[tuple[str, str]]] = {text: set() for text in texts}
-    for _, questions in _read_questions(sweep, nights):
+    for _, questions in _read_distinct_questions(sweep, nights):
         for query_id, question in questions.items():
             for text in texts_by_folded.get(fold_question(question), []):
                 if is_same_question(text, question):

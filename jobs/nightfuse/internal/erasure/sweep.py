@@ -79,7 +79,7 @@ class Sweep:
         Raises:
             NightfuseError: A stored file is damaged, or a producer's file is gone. The others are yielded first.
         """
-        releases = [record.release for record in load_release_records(Snapshot(self.store), night)]
+        releases = [record.release for record in load_release_records(self._first_snapshot, night)]
         files = self.config.texts.for_night(night).queries
         if files and not releases:
             yield read_texts_by_id(files)
@@ -97,6 +97,11 @@ class Sweep:
                 yield questions.by_id
         if errors:
             raise errors[0]
+
+    @cached_property
+    def _first_snapshot(self) -> Snapshot:
+        """The table, read once for all nights. The records of releases are still read as they are now."""
+        return Snapshot(self.store)
 
     def find_erased_documents(self, release: Draft) -> BlockFilter:
         """Return the erased documents among a release's ids."""
