@@ -8,6 +8,7 @@ import pytest
 import nightfuse as library
 from nightfuse import NightfuseError
 from nightfuse.internal.integrity.verify import verify
+from nightfuse.internal.store import miss_files
 from nightfuse.internal.texts.question_matching import fold_question, identify_question, is_same_question
 from tests.support.erasing import HELD, LATER, SECOND, erase
 from tests.support.project import NIGHT, TEXTS
@@ -87,6 +88,14 @@ def test_a_miss_never_looks_like_an_erasure(project, nightfuse):
     partly = erase(project, "q2", "Nor this", query=True)
     assert partly.erased and "number 2" in partly.warnings[0] and len(partly.question_digests) == 1
     assert publish(project, SECOND, {"q1": SECRET, "q3": "Never asked"}) == {"q1"}
+
+
+def test_a_question_that_only_a_server_has_recorded_counts_as_stored(project):
+    publish(project, NIGHT, {"q": "Other", "q1": "Zebra, has diabetes"})
+    miss_files.write(project.stored, f"{project.stored.misses_folder()}/a.misses", [miss_files.Miss(SECRET, None, 1)])
+    with pytest.raises(NightfuseError, match="`Zebra has diabetes"):
+        erase(project, f"'{SECRET}'", query=True)
+    assert erase(project, SECRET, query=True).erased and files_holding(project.store, "zebra has") == []
 
 
 def test_the_change_data_feed_loses_the_query(project):

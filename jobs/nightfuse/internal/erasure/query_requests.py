@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.erasure.erasure_list import ErasureList, digest_id, digest_question
 from nightfuse.internal.erasure.queries import read_query_ids
 from nightfuse.internal.erasure.sweep import Sweep
+from nightfuse.internal.store import miss_files
 from nightfuse.internal.store.records import now
 from nightfuse.internal.texts.question_matching import fold_question, is_same_question
 
@@ -78,6 +79,7 @@ def request_queries(sweep: Sweep, names: list[str]) -> QueryRequest:
 
     queries, nights_with_queries = _find_covered_queries(Sweep(sweep.store, sweep.config, entries), nights)
     found = {digest_question(query_id if question is None else question) for query_id, question in queries}
+    found |= set(map(digest_question, _read_recorded_misses(sweep)))
     found |= set(earlier.questions) - set(earlier.never_found)
     missed = [name for name, digests in digests_by_name.items() if found.isdisjoint(digests)]
     if missed:
@@ -105,6 +107,13 @@ def _read_queries(sweep: Sweep, night: date) -> set[Query]:
     with_question = {query for _, questions in _read_questions(sweep, [night]) for query in questions.items()}
     other_ids = read_query_ids(sweep.store, night) - {query_id for query_id, _ in with_question}
     return {*with_question, *((query_id, None) for query_id in other_ids)}
+
+
+def _read_recorded_misses(sweep: Sweep) -> set[str]:
+    """Return the questions that servers have recorded because the table did not have them."""
+    store = sweep.store
+    names = store.list_files(store.misses_folder())
+    return {miss.question for name in names for miss in miss_files.read(store, name) or []}
 
 
 def _find_questions_of_ids(sweep: Sweep, nights: list[date], names: list[str]) -> dict[str, str]:
@@ -161,12 +170,11 @@ def _require_no_lookalike(sweep: Sweep, nights: list[date], missed: list[str], c
     name_by_key = {_keep_letters_and_digits(name): name for name in missed}
     name_by_key.pop("", None)
     lookalikes = defaultdict[str, set[str]](set)
-    for night in nights:
-        for query in _read_queries(sweep, night) - covered:
-            for text in filter(None, query):
-                name = name_by_key.get(_keep_letters_and_digits(text))
-                if name:
-                    lookalikes[name].add(text)
+    stored = (text for night in nights for query in _read_queries(sweep, night) - covered for text in query if text)
+    for text in chain(stored, _read_recorded_misses(sweep)):
+        name = name_by_key.get(_keep_letters_and_digits(text))
+        if name:
+            lookalikes[name].add(text)
     lines = [
         f"No query matches {name!r}, but the store has "
         + ", ".join(f"`{text}`" for text in sorted(texts)[:_LOOKALIKES_IN_MESSAGE])
