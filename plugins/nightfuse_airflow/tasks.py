@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import get_current_context, task
@@ -195,7 +195,8 @@ def _erase(project: Project, ids: list[str], params: Mapping[str, Any], alert: b
 
 
 def _log_receipt(receipt: ErasureReceipt) -> None:
-    without_questions = asdict(receipt) | {"queries": []}  # Airflow keeps the log, and a preview lists the questions.
+    # Airflow keeps the log, and a preview lists the questions.
+    without_questions = asdict(replace(receipt, queries=[]))
     log.info("The receipt: %s", json.dumps(without_questions, default=str, indent=1))
     _log_warnings(receipt)
 
