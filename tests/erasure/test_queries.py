@@ -10,6 +10,7 @@ from nightfuse import NightfuseError
 from nightfuse.internal.integrity.verify import verify
 from nightfuse.internal.store import miss_files
 from nightfuse.internal.texts.question_matching import fold_question, identify_question, is_same_question
+from nightfuse_airflow import tasks
 from tests.support.erasing import HELD, LATER, SECOND, erase
 from tests.support.project import NIGHT, TEXTS
 from tests.support.searching import files_holding
@@ -106,3 +107,13 @@ def test_the_change_data_feed_loses_the_query(project):
     assert any("_change_data" in name for name in files_holding(project.store, SLUG))
     assert len(erase(project, SECRET, query=True).files["change data feed"]) == 1
     assert files_holding(project.store, "zebra") == [] and list(project.store.glob("*/_change_data/*/*.parquet"))
+
+
+def test_the_airflow_task_logs_no_question_and_fails_on_a_miss(project, caplog):
+    publish(project, NIGHT, {"q1": SECRET, "q2": "Other"})
+    params = {"action": "erase queries", "yes": False, "prefix": False, "reason": None}
+    with caplog.at_level("INFO"), pytest.raises(NightfuseError, match="Really erase"):
+        tasks._erase(library.Project(project.file), ["q1"], params, alert=False)
+    assert '"query_count": 1' in caplog.text and SECRET not in caplog.text
+    with pytest.raises(NightfuseError, match="holds no such text"):
+        tasks._erase(library.Project(project.file), ["Never asked"], params | {"yes": True}, alert=False)
