@@ -190,6 +190,9 @@ def to_numpy_mask(flags: pa.Array) -> np.ndarray:
     return flags.to_numpy(zero_copy_only=False)
 
 
+_STRINGS_PER_SAMPLE = 8
+
+
 class SortedStringIndex:
     """Finds a string by binary search, which avoids the time and memory that building a dict would take.
 
@@ -203,15 +206,23 @@ class SortedStringIndex:
         # Indexing a memoryview gives plain ints, which is faster than indexing the NumPy array.
         self._offsets = offsets.data
         self._positions = range(len(texts))
+        # A search among these samples runs in C, and leaves only a few steps that have to call back into Python.
+        self._samples = list(map(self._get_bytes, self._positions[::_STRINGS_PER_SAMPLE]))
 
     def find_position(self, text: str) -> int | None:
         """Return the index of the first string that equals `text`, or None if there is none."""
         # Text that is not valid Unicode must simply not be found, instead of raising an error.
         wanted = text.encode(errors="surrogatepass")
-        position = bisect_left(self._positions, wanted, key=self._get_bytes)
+        end = bisect_left(self._samples, wanted) * _STRINGS_PER_SAMPLE
+        start = max(end - _STRINGS_PER_SAMPLE + 1, 0)
+        position = bisect_left(self._positions, wanted, start, min(end, len(self._positions)), key=self._get_bytes)
         if position < len(self._positions) and self._get_bytes(position) == wanted:
             return position
         return None
+
+    def has_at(self, position: int, text: str) -> bool:
+        """Return whether there is a string at this index, and it equals `text`."""
+        return position < len(self._positions) and self._get_bytes(position) == text.encode(errors="surrogatepass")
 
     def _get_bytes(self, position: int) -> bytes:
         return self._data[self._offsets[position] : self._offsets[position + 1]]

@@ -86,5 +86,5 @@ def _read_release(request: SearchRequest, release: ServedRelease) -> SearchResul
     else:
         hits = release.top_k(query_id, request.k, release.has_corpus or request.needs_texts, id_scope)
     manifest = release.manifest
-    left_out = dict.fromkeys(manifest.missing_models, "is missing from the release")
+    left_out = dict.fromkeys(release.missing_models, "is missing from the release")
     return SearchResult(hits, "table", manifest.release_id, manifest.night, manifest.fusion.method, left_out)

@@ -13,7 +13,7 @@ readable after another process has deleted it.
 import fcntl
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,7 +29,7 @@ from nightfuse.internal.serving.served_release import ServedRelease, ServedState
 from nightfuse.internal.serving.unpacked import UnpackedBucket, UnpackedRankings, map_into_memory, unpack
 from nightfuse.internal.store import table_files
 from nightfuse.internal.store.checksums import compute_checksum
-from nightfuse.internal.store.folder import RecordFile
+from nightfuse.internal.store.folder import FilePart, RecordFile
 from nightfuse.internal.store.lookup import FileRankings, KnownQueries
 from nightfuse.internal.store.other_writers import TableRankings
 from nightfuse.internal.store.records import Record, StoredFile, digest
@@ -248,6 +248,9 @@ class _MappedStore(Store):
     @contextmanager
     def open(self, file: StoredFile, whole: bool = False) -> Iterator[pa.NativeFile]:
         yield pa.BufferReader(self.contents[file.name])
+
+    def read_parts(self, parts: Sequence[FilePart]) -> list[bytes]:
+        return [self.contents[name].slice(start, size).to_pybytes() for name, start, size in parts]
 
 
 def _plan_bucket_files(state: ServedState, rankings: FileRankings | TableRankings) -> dict[str, _FileBuilder]:

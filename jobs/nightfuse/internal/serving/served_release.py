@@ -7,6 +7,7 @@ some tens of microseconds. Measure before adding work to that path.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import wraps
 from numbers import Integral
@@ -24,7 +25,7 @@ from nightfuse.internal.store.manifest import Manifest
 from nightfuse.internal.store.records import Record, now
 from nightfuse.internal.takedowns.block_list import BlockList
 from nightfuse.internal.texts.scopes import parse_scope
-from nightfuse.internal.texts.stored_texts import decode_metadata, decode_text
+from nightfuse.internal.texts.stored_texts import split_entry
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -101,6 +102,7 @@ class ServedRelease:
     Attributes:
         manifest: The release's manifest.
         metadata: The `night`, `release_id` and `degraded` that HTTP replies and LangChain documents carry.
+        missing_models: The optional models that were left out of the release.
         has_corpus: Whether hits can be given their texts.
         metadata_fields: The fields of metadata that come with those texts.
     """
@@ -116,6 +118,7 @@ class ServedRelease:
         self.state = state
         self.manifest = manifest
         self.metadata = {"night": str(manifest.night), "release_id": manifest.release_id, "degraded": manifest.degraded}
+        self.missing_models = manifest.missing_models
         self.has_corpus = texts.has_corpus
         self.metadata_fields = texts.metadata_fields
         self._rankings = rankings
@@ -180,8 +183,17 @@ class ServedRelease:
 
     @translate_storage_errors
     def add_texts(self, hits: list[Hit]) -> list[Hit]:
-        """Return a live search's hits with the texts and the metadata that the release has for them."""
-        return self._add_texts({None: hits})[None]
+        """Fill in the texts and the metadata that a live search's hits lack. Complete hits need no read."""
+        fields = set(self.metadata_fields)
+        wanted_ids = {hit.passage_id for hit in hits if hit.text is None or not fields <= hit.metadata.keys()}
+        entry_by_id = self._texts.passages.read_entries(wanted_ids) if wanted_ids else {}
+        completed = []
+        for hit in hits:
+            stored = replace(hit, metadata={})
+            _fill_in_entry(stored, entry_by_id.get(hit.passage_id))
+            text = stored.text if hit.text is None else hit.text
+            completed.append(replace(hit, text=text, metadata=stored.metadata | hit.metadata))
+        return completed
 
     @translate_storage_errors
     def fuse(self, rankings: Mapping[str, Any], k: int) -> list[Hit]:
@@ -259,8 +271,8 @@ def _fill_in_entry(hit: Hit, entry: bytes | None) -> None:
     """Give a hit that no caller has seen yet the text and the metadata of its stored entry, if it has one."""
     if entry is None:
         return
+    text, metadata = split_entry(entry)
     # A hit is frozen, but copying ten of them takes longer than looking up their ranking.
-    object.__setattr__(hit, "text", decode_text(entry))
-    metadata = decode_metadata(entry)
+    object.__setattr__(hit, "text", text)
     if metadata:
         object.__setattr__(hit, "metadata", from_json(metadata))

@@ -6,11 +6,14 @@ that no record names. A failed check raises a `DamagedError`, and the `integrity
 """
 
 import logging
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from typing import Generic, TypeVar
 from urllib.parse import unquote
 
@@ -26,6 +29,9 @@ log = logging.getLogger("nightfuse.store")
 R = TypeVar("R", bound=Record)
 BACKUP_SUFFIX = ".copy"
 _CHECKING_THREADS = 4
+
+FilePart = tuple[str, int, int]
+"""A file's name, and the start and the size of a part of it."""
 
 
 @dataclass(frozen=True)
@@ -103,10 +109,28 @@ class Folder:
         """Return a file's content without checking it."""
         return files.read(self.locate(name))
 
-    def read_parts(self, name: str, spans: Iterable[tuple[int, int]]) -> list[bytes]:
-        """Return parts of a file, each given by its start and size. The caller has to check them."""
-        with self.open(StoredFile(name, None)) as file:
-            return [file.read_at(size, start) for start, size in spans]
+    def read_parts(self, parts: Sequence[FilePart]) -> list[bytes]:
+        """Return parts of some files. The caller has to check them."""
+        if not files.is_remote(self.root):
+            return [self._read_local_part(*part) for part in parts]
+        contents = {}
+        for name, own_parts in groupby(sorted(parts), key=itemgetter(0)):
+            with self.open(StoredFile(name, None)) as file:
+                for part in own_parts:
+                    _, start, size = part
+                    contents[part] = file.read_at(size, start)
+        return [contents[part] for part in parts]
+
+    def _read_local_part(self, name: str, start: int, size: int) -> bytes:
+        # Every lookup with texts comes here, and Arrow takes several times as long to open a local file.
+        try:
+            descriptor = os.open(self.locate(name), os.O_RDONLY)
+        except FileNotFoundError:
+            raise DamagedError.for_file(self.locate(name), "is missing") from None
+        try:
+            return os.pread(descriptor, size, start)
+        finally:
+            os.close(descriptor)
 
     def write(self, name: str, content: bytes | pa.Buffer) -> StoredFile:
         """Write a file, and return its name and checksum for the record that will name it."""

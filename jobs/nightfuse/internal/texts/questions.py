@@ -60,6 +60,8 @@ class QuestionIndex:
     def __init__(self, rows: pa.RecordBatch) -> None:
         self.rows = rows
         self._folded_index = SortedStringIndex(rows["folded"])
+        self._query_ids = rows["query_id"]
+        self._questions = rows["question"]
 
     @classmethod
     def from_mapping(cls, questions: Mapping[str, str], scopes: Mapping[str, str] | None = None) -> "QuestionIndex":
@@ -118,18 +120,16 @@ class QuestionIndex:
         position = self._folded_index.find_position(folded)
         if position is None:
             return [], []
-        matches = []
-        while position < len(self.rows) and self.rows["folded"][position].as_py() == folded:
-            matches += self.rows[position : position + 1].to_pylist()
-            position += 1
         as_typed = collapse_whitespace(question)
         exact_ids = []
         other_ids = []
-        for row in matches:
-            if collapse_whitespace(row["question"]) == as_typed:
-                exact_ids.append(row["query_id"])
-            elif is_same_question(question, row["question"]):
-                other_ids.append(row["query_id"])
+        while self._folded_index.has_at(position, folded):
+            stored = self._questions[position].as_py()
+            if collapse_whitespace(stored) == as_typed:
+                exact_ids.append(self._query_ids[position].as_py())
+            elif is_same_question(question, stored):
+                other_ids.append(self._query_ids[position].as_py())
+            position += 1
         return exact_ids, other_ids
 
     def find_query_id(self, question: str, read_hits: HitsReader, scope: str | None = None) -> str | None:

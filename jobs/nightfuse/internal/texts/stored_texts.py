@@ -16,10 +16,9 @@ stored, checked, shared and erased just as a plain text is. The index then also 
 text alone, by which the audit recognises a document whose metadata has changed.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -68,6 +67,12 @@ def remove_metadata(entry: bytes) -> bytes:
 def decode_text(entry: bytes) -> str:
     """Return an entry's text."""
     return remove_metadata(entry).decode()
+
+
+def split_entry(entry: bytes) -> tuple[str, bytes]:
+    """Return an entry's text, and its metadata as JSON, which is empty if it has none."""
+    text, _, metadata = entry.partition(_METADATA_MARKER)
+    return text.decode(), metadata
 
 
 def decode_metadata(entry: bytes) -> str:
@@ -182,7 +187,7 @@ class StoredTextReader:
     def __init__(self, store: Store, corpus: StoredCorpus) -> None:
         self._store = store
         self._shards = corpus.shards
-        self._load_index = cache(partial(_ShardIndex, store))
+        self._load_index = cache(lambda number: _ShardIndex(store, corpus.shards[number]))
 
     def get(self, ids: Iterable[str]) -> dict[str, str]:
         """Return the texts by id, without their metadata. The errors are those of `read_entries`."""
@@ -194,22 +199,21 @@ class StoredTextReader:
         Raises:
             DamagedError: An index or a text is damaged.
         """
-        entries_by_pack = defaultdict[str, list[tuple[str, tuple[int, int], int]]](list)
+        expected = []
+        parts = []
         for text_id in ids:
-            shard, index, row = self._locate(text_id)
+            index, row = self._locate(text_id)
             if row is not None:
-                pack = shard.packs[index.pack_numbers[row]]
-                span = (index.starts[row], index.sizes[row])
-                entries_by_pack[pack.name].append((text_id, span, index.checksums[row]))
+                expected.append((text_id, index.checksums[row]))
+                parts.append((index.pack_names[index.pack_numbers[row]], index.starts[row], index.sizes[row]))
 
-        texts = {}
-        for pack_name, entries in entries_by_pack.items():
-            contents = self._store.read_parts(pack_name, [span for _, span, _ in entries])
-            for (text_id, _, checksum), content in zip(entries, contents, strict=True):
-                if compute_checksum(content) != checksum:
-                    raise DamagedError.for_file(self._store.locate(pack_name))
-                texts[text_id] = content
-        return texts
+        entries = {}
+        contents = self._store.read_parts(parts)
+        for (text_id, checksum), (pack_name, _, _), content in zip(expected, parts, contents, strict=True):
+            if compute_checksum(content) != checksum:
+                raise DamagedError.for_file(self._store.locate(pack_name))
+            entries[text_id] = content
+        return entries
 
     def get_checksums(self, ids: Iterable[str]) -> dict[str, int]:
         """Return the result of `compute_checksum` for each id that has a text, without reading the texts.
@@ -219,7 +223,7 @@ class StoredTextReader:
         """
         checksums = {}
         for text_id in ids:
-            _, index, row = self._locate(text_id)
+            index, row = self._locate(text_id)
             if row is not None:
                 checksums[text_id] = index.text_checksums[row]
         return checksums
@@ -229,18 +233,18 @@ class StoredTextReader:
         for shard in self._shards:
             yield read_shard(self._store, shard)
 
-    def _locate(self, text_id: str) -> tuple[TextShard, "_ShardIndex", int | None]:
-        """Return an id's shard, that shard's index, and the id's row in it, which is None if the id has no text."""
-        shard = self._shards[compute_bucket(text_id, len(self._shards))]
-        index = self._load_index(shard.index)
-        return shard, index, index.ids.find_position(text_id)
+    def _locate(self, text_id: str) -> tuple["_ShardIndex", int | None]:
+        """Return the index of an id's shard, and the id's row in it, which is None if the id has no text."""
+        index = self._load_index(compute_bucket(text_id, len(self._shards)))
+        return index, index.ids.find_position(text_id)
 
 
 class _ShardIndex:
     """A shard's index in memory. Its columns are memoryviews, which give a plain `int` faster than Arrow or NumPy."""
 
-    def __init__(self, store: Store, file: StoredFile) -> None:
-        index = read_index(store, file)
+    def __init__(self, store: Store, shard: TextShard) -> None:
+        index = read_index(store, shard.index)
+        self.pack_names = [pack.name for pack in shard.packs]
         self.ids = SortedStringIndex(index["id"])
         self.pack_numbers = index["pack"].to_numpy().data
         self.starts = index["start"].to_numpy().data
