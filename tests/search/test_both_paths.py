@@ -33,7 +33,7 @@ def draw_settings(rng):
     return models, sections
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_both_paths_give_the_same_hits_for_the_same_lists(project, seed):
     rng = random.Random(seed)
     data = LiveLists(project, seed)

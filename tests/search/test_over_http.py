@@ -150,3 +150,16 @@ def test_misses_are_not_kept_by_default_and_expire(project, nightfuse, monkeypat
     assert nightfuse("misses", "--min-count", 1).out == ""
     library.Project(project.file).vacuum()
     assert files_holding(project.store, "zebra") == []
+
+
+def test_misses_wait_for_a_store_that_is_not_mounted(project):
+    LiveLists(project).publish()
+    recorder = MissRecorder(project.stored, timedelta(days=1))
+    recorder.record("My zebra?", None)
+    away = project.store.rename(project.root / "away")
+    with pytest.raises(library.NightfuseError):
+        recorder.save()
+    assert not project.store.exists()
+    away.rename(project.store)
+    recorder.save()
+    assert len(files_holding(project.store, "zebra")) == 1

@@ -237,3 +237,13 @@ class Counting:
         (1, "was late"),
         (2, "was late"),
     ]
+
+
+def test_no_hits_are_an_answer_and_complete_hits_need_no_stored_text(project):
+    data = LiveLists(project).publish(rerank={"method": "keyword"})
+    empty = data.open(**dict.fromkeys("abc", lambda question, k: [])).search("New?")
+    assert (empty.hits, empty.degraded) == ([], False)
+    reader, expected = data.open(), data.open().search(in_table(data.questions[0])).hits
+    for pack in project.store.rglob("*.pack"):
+        pack.unlink()
+    assert reader.search(data.questions[0]).hits == expected

@@ -36,7 +36,7 @@ class LiveSearch:
         rerank: The release's record of its reranker, the config's settings if there is no release, or None.
         reranker: What calls the reranker.
         get_blocked: Returns the documents that are blocked at this moment.
-        add_stored_texts: Returns hits with the texts and the metadata that the release has for them.
+        add_stored_texts: Returns hits with whatever text and metadata they lack and the release has.
         left_out: Why each part was left out so far.
     """
 
@@ -141,15 +141,16 @@ class LiveSearch:
 
     def _add_texts(self, hits: list[Hit], lists: Mapping[str, RetrievedList]) -> list[Hit]:
         """Fill in each hit's text and metadata. The first retriever that has a value wins, and then the release."""
-        completed = []
-        for hit in self.add_stored_texts(hits):
-            text = hit.text
-            metadata = dict(hit.metadata)
-            for retrieved in reversed(list(lists.values())):
+        last_first = list(lists.values())[::-1]
+        given = []
+        for hit in hits:
+            text = None
+            metadata: dict[str, Any] = {}
+            for retrieved in last_first:
                 text = retrieved.texts.get(hit.passage_id, text)
                 metadata.update(retrieved.metadata.get(hit.passage_id, {}))
-            completed.append(replace(hit, text=text, metadata=metadata))
-        return completed
+            given.append(replace(hit, text=text, metadata=metadata))
+        return self.add_stored_texts(given)
 
 
 def _find_sort_direction(retrieved: RetrievedList) -> ScoreDirection | None:

@@ -19,6 +19,7 @@ from nightfuse.internal.store import miss_files
 from nightfuse.internal.store.miss_files import Miss
 from nightfuse.internal.store.records import digest, now
 from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table_name import require_store_exists
 from nightfuse.internal.texts.question_matching import fold_question, is_same_question
 from nightfuse.internal.texts.text_files import collapse_whitespace
 
@@ -90,6 +91,8 @@ class MissRecorder:
                 self._store.delete(expired)
 
     def _write(self, name: str, misses: list[Miss]) -> None:
+        # A store that is not mounted would have no erasure list, and an erasure would never find the file.
+        require_store_exists(self._store)
         erased = load_erasures(self._store).filter_queries()
         miss_files.write(self._store, name, [miss for miss in misses if miss.question not in erased])
         # An erasure is listed before it sweeps. So it has either seen this file, or is on the list by now.
