@@ -150,3 +150,13 @@ def test_a_question_is_no_id_and_export_has_texts(with_texts, nightfuse):
     with open("out.csv", newline="") as file:
         assert {row["text"] for row in csv.DictReader(file)} == {'\'=a,"b"\nc'}
     assert "holds no texts" in nightfuse("export", "--texts").err
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_parts_of_several_files_come_back_in_the_order_that_was_asked(tmp_path, monkeypatch, is_remote):
+    write_files(tmp_path, {"a": "0123", "b": "wxyz"})
+    monkeypatch.setattr("nightfuse.internal.files.is_remote", lambda location: is_remote and location == str(tmp_path))
+    store = Store(str(tmp_path))
+    assert store.read_parts([("b", 1, 2), ("a", 3, 1), ("b", 0, 0), ("a", 0, 2)]) == [b"xy", b"3", b"", b"01"]
+    with pytest.raises(DamagedError, match="is missing"):
+        store.read_parts([("c", 0, 1)])
