@@ -433,7 +433,7 @@ class Project:
 
     def evaluate(
         self,
-        night: date | str | None = None,
+        night: date | str | results.ReleaseInfo | None = None,
         *,
         qrels: QrelsInput | None = None,
         **settings: Unpack[EvaluationKeywords],
@@ -441,7 +441,7 @@ class Project:
         """Measure each model and the fusion on a night, and say whether fusion beats the best single model.
 
         Args:
-            night: A night, or the id of a release. The default is the live release.
+            night: A night, the id of a release, or a release from `releases`. The default is the live release.
             qrels: Judgements to use in place of the config's, in any form that `nightfuse.evaluate` accepts.
             **settings: `cutoff`, `threshold` and `ignore_own_id` replace the config's settings under `evaluation`.
                 `weights`, `depth` and the settings under `fusion` fuse the night's lists in another way, without

@@ -10,6 +10,7 @@ from nightfuse.internal.analysis.explain import HitExplanation, ModelContributio
 from nightfuse.internal.analysis.significance import PairedComparison, QueryDifference
 from nightfuse.internal.analysis.tune import FusionParameters, TuningResult
 from nightfuse.internal.analysis.tune_reranking import RerankTuning
+from nightfuse.internal.audit.decay import Decay
 from nightfuse.internal.erasure.receipt import ErasureReceipt
 from nightfuse.internal.integrity.verify import Finding
 from nightfuse.internal.operations.adopt import AdoptResult
@@ -32,6 +33,7 @@ __all__ = [
     "AdoptResult",
     "BlockInfo",
     "BlockResult",
+    "Decay",
     "ErasureReceipt",
     "Evaluation",
     "Finding",

@@ -22,9 +22,11 @@ from starlette.exceptions import HTTPException
 
 from nightfuse.errors import DamagedError, NightfuseError, TransientError
 from nightfuse.internal.pages.front import render_front_page
+from nightfuse.internal.pages.model import render_model_page
 from nightfuse.internal.pages.pinned_project import PinnedProject
-from nightfuse.internal.pages.query import MAX_HITS, QueryForm, render_query_page
-from nightfuse.internal.pages.release import read_stand_alone_report, render_release_page
+from nightfuse.internal.pages.query import MAX_HITS, render_query_page
+from nightfuse.internal.pages.query_search import QueryForm
+from nightfuse.internal.pages.release import render_release_page, render_stand_alone_report
 from nightfuse.internal.pages.site import SiteLinks, render_page
 from nightfuse_airflow.links import PREFIX, table_path
 from nightfuse_airflow.table_directory import ListedTable, list_tables
@@ -132,6 +134,12 @@ def front_page(table: _ReadableTable, before: date | None = None) -> str:
     return render_front_page(table.project, table.site, before)
 
 
+@_router.get("/models/{model}")
+def model_page(table: _ReadableTable, model: str) -> str:
+    """Show how one model has behaved over the nights."""
+    return render_model_page(table.project, table.site, model)
+
+
 @_router.get("/reports/{night}/{name}")
 def release_page(table: _ReadableTable, night: date, name: str) -> str:
     """Show a release in its present state. `name` is its report name or its id."""
@@ -139,9 +147,9 @@ def release_page(table: _ReadableTable, night: date, name: str) -> str:
 
 
 @_router.get("/reports/{night}/{name}/file")
-def release_file(table: _ReadableTable, night: date, name: str) -> Response:
-    """Show the stand-alone report that the release's run wrote."""
-    return HTMLResponse(read_stand_alone_report(table.project, night, name))
+def release_file(table: _ReadableTable, night: date, name: str) -> str:
+    """Show a release's page as one file without links, which can be saved or sent to someone."""
+    return render_stand_alone_report(table.project, night, name)
 
 
 @_router.get("/explain")

@@ -18,7 +18,8 @@ def status(config: options.ConfigFile = None, json: options.Json = False) -> Non
     """Show the live night, its age and what has gone wrong since.
 
     This is meant for monitors too. The exit code is 1 if a night is overdue, the live release is missing a model, a
-    sink such as PostgreSQL is behind, or another writer has put a blocked document back.
+    sink such as PostgreSQL is behind, or another writer has put a blocked document back. A model that is
+    slowly decaying gets a warning, which does not change the exit code.
     """
     result = options.load_project(config).status()
     if json:
@@ -30,6 +31,8 @@ def status(config: options.ConfigFile = None, json: options.Json = False) -> Non
 
 
 def _print_status(result: "Status") -> None:
+    from nightfuse.internal.operations.status import advise_on_withdrawn_night
+
     if result.live_night:
         output.print_line(
             f"The live night is {result.live_night}. Its release {result.release_id} was published "
@@ -39,12 +42,16 @@ def _print_status(result: "Status") -> None:
         output.print_line("Nothing is published.")
     if result.stale:
         output.print_line(f"The table is stale: {result.due_night} should have been published by now.")
+    for night in result.withdrawn_nights:
+        output.print_line(f"The night {night} was withdrawn. {advise_on_withdrawn_night(night)}")
     if result.missing_models:
         output.print_line(f"The table is degraded: it was fused without {', '.join(result.missing_models)}.")
     if result.forced:
         output.print_line(f"The release was forced past the audit: {result.forced_reason}")
     for finding in result.failed_checks:
         output.print_line(f"  - {finding}")
+    for decay in result.decays:
+        output.print_line(f"{decay.title}. {decay.finding}")
     for problem in result.problems:
         output.print_line(problem)
     for incident in result.troubles:

@@ -7,9 +7,9 @@ The rankings are compared by *churn*, the share of a query's top 10 that was not
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from heapq import nsmallest
-from math import fsum
+from math import ceil, fsum, sqrt
 from typing import Any, NamedTuple
 
 import pyarrow.compute as pc
@@ -21,7 +21,6 @@ from nightfuse.internal.analysis.significance import PairedComparison
 from nightfuse.internal.lists.buckets import compute_buckets
 from nightfuse.internal.release import identity
 from nightfuse.internal.store import table_files
-from nightfuse.internal.store.lookup import FileRankings
 from nightfuse.internal.store.manifest import Draft
 from nightfuse.internal.store.store import Store
 
@@ -30,9 +29,11 @@ TOP_DEPTH = 10
 
 _LISTED_QUERIES = 10
 _FINGERPRINT_CHARACTERS = 8
-# `estimate_churn` has to be quick, so above this size it compares only the queries of a few Parquet row groups.
+# `estimate_churn` has to be quick, so above this size it compares only a sample of at least `_SAMPLED_QUERIES`.
 _MAX_ROWS_WITHOUT_SAMPLING = 2_000_000
-_SAMPLED_ROW_GROUPS = 5
+_SAMPLED_QUERIES = 1000
+# A sample's mean is within this many standard errors of the true mean 19 times in 20.
+_STANDARD_ERRORS_IN_MARGIN = 1.96
 
 
 class ReleaseInStore(NamedTuple):
@@ -73,6 +74,7 @@ class RankingChurn:
         added: The ids of the first ten added queries, in sorted order.
         removed: The ids of the first ten removed queries, in sorted order.
         is_sample: Whether these figures cover only a sample of the queries.
+        churn_margin: The 95% margin of error of a sample's `mean_churn`, or None if all queries were compared.
     """
 
     common_queries: int
@@ -85,6 +87,7 @@ class RankingChurn:
     added: list[str]
     removed: list[str]
     is_sample: bool = False
+    churn_margin: float | None = None
 
 
 def describe_settings(release: Draft) -> dict[str, Any]:
@@ -148,10 +151,7 @@ def compare_quality(old: ReleaseInStore, new: ReleaseInStore, evaluator: Evaluat
 def measure_churn(old: ReleaseInStore, new: ReleaseInStore) -> RankingChurn:
     """Compare the top 10s of all queries. Only one bucket (hash partition) of queries is in memory at a time."""
     bucket_count = max(len(old.release.files), len(new.release.files))
-    return _summarize_churn(
-        (_read_top_hits(old, bucket, bucket_count), _read_top_hits(new, bucket, bucket_count))
-        for bucket in range(bucket_count)
-    )
+    return _compare_buckets(old, new, bucket_count, bucket_count)
 
 
 def estimate_churn(store: Store, old: Draft, new: Draft) -> RankingChurn | None:
@@ -160,23 +160,30 @@ def estimate_churn(store: Store, old: Draft, new: Draft) -> RankingChurn | None:
     Returns:
         The churn, or None if either release is damaged.
     """
+    bucket_count = max(len(old.files), len(new.files))
+    compared_buckets = bucket_count
+    if max(old.rows, new.rows) > _MAX_ROWS_WITHOUT_SAMPLING:
+        # A bucket is a random sample, because a hash chooses its queries. Neighbours in a file would not be one, since
+        # similar ids often have a topic or a customer in common.
+        queries = max(old.queries, new.queries)
+        while queries / bucket_count >= 2 * _SAMPLED_QUERIES:
+            bucket_count *= 2
+        compared_buckets = min(ceil(_SAMPLED_QUERIES * bucket_count / queries), bucket_count)
     try:
-        if max(old.rows, new.rows) <= _MAX_ROWS_WITHOUT_SAMPLING:
-            return measure_churn(ReleaseInStore(store, old), ReleaseInStore(store, new))
-        return _measure_churn_of_sample(FileRankings(store, old), FileRankings(store, new))
+        return _compare_buckets(ReleaseInStore(store, old), ReleaseInStore(store, new), compared_buckets, bucket_count)
     except DamagedError:
         return None
 
 
-def _measure_churn_of_sample(old: FileRankings, new: FileRankings) -> RankingChurn:
-    # The sample comes from both releases, so that it can contain both added and removed queries.
-    query_ids = [*old.sample_query_ids(_SAMPLED_ROW_GROUPS), *new.sample_query_ids(_SAMPLED_ROW_GROUPS)]
-
-    def look_up_top_hits(rankings: FileRankings) -> Rankings:
-        return {query_id: rows["doc_id"][:TOP_DEPTH].to_pylist() for query_id, rows in rankings.get(query_ids).items()}
-
-    churn = _summarize_churn([(look_up_top_hits(old), look_up_top_hits(new))])
-    return replace(churn, is_sample=True)
+def _compare_buckets(
+    old: ReleaseInStore, new: ReleaseInStore, compared_buckets: int, bucket_count: int
+) -> RankingChurn:
+    """Compare the queries in the first `compared_buckets` of `bucket_count` buckets."""
+    groups = (
+        (_read_top_hits(old, bucket, bucket_count), _read_top_hits(new, bucket, bucket_count))
+        for bucket in range(compared_buckets)
+    )
+    return _summarize_churn(groups, is_sample=compared_buckets < bucket_count)
 
 
 def _read_top_hits(source: ReleaseInStore, bucket: int, bucket_count: int) -> Rankings:
@@ -196,10 +203,10 @@ def _read_top_hits(source: ReleaseInStore, bucket: int, bucket_count: int) -> Ra
     return top_hits
 
 
-def _summarize_churn(groups: Iterable[tuple[Rankings, Rankings]]) -> RankingChurn:
+def _summarize_churn(groups: Iterable[tuple[Rankings, Rankings]], is_sample: bool) -> RankingChurn:
     """Add up the churn over groups of queries. Each group is a pair of its old and its new top 10s."""
     common_count = added_count = removed_count = changed_count = new_top_hit_count = 0
-    total_churn = 0.0
+    total_churn = total_squared_churn = 0.0
     moved_most: list[QueryChurn] = []
     first_added: list[str] = []
     first_removed: list[str] = []
@@ -223,6 +230,7 @@ def _summarize_churn(groups: Iterable[tuple[Rankings, Rankings]]) -> RankingChur
         ]
         changed_count += len(changed)
         total_churn += fsum(query.churn for query in changed)
+        total_squared_churn += fsum(query.churn**2 for query in changed)
         moved_most = nsmallest(
             _LISTED_QUERIES, moved_most + changed, key=lambda query: (-query.displacement, query.query_id)
         )
@@ -236,7 +244,18 @@ def _summarize_churn(groups: Iterable[tuple[Rankings, Rankings]]) -> RankingChur
         moved_most=moved_most,
         added=first_added,
         removed=first_removed,
+        is_sample=is_sample,
+        churn_margin=_compute_margin(total_churn, total_squared_churn, common_count) if is_sample else None,
     )
+
+
+def _compute_margin(total: float, total_of_squares: float, count: int) -> float:
+    """Return the 95% margin of error of the mean of `count` shares."""
+    # A sample can miss every one of a few changed queries. As in the "plus four" interval, two made-up shares of 0 and
+    # two of 1 keep its margin from being 0.
+    padded_count = count + 4
+    variance = (total_of_squares + 2) / padded_count - ((total + 2) / padded_count) ** 2
+    return _STANDARD_ERRORS_IN_MARGIN * sqrt(variance / padded_count)
 
 
 def _measure_query_churn(query_id: str, old_top: Sequence[str], new_top: Sequence[str]) -> QueryChurn:

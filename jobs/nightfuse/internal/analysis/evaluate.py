@@ -2,7 +2,7 @@
 
 The main comparison, called the *verdict*, is between the fusion and the best single model. Further comparisons show
 what each model adds to the fusion, what a model with the weight 0 would add, and whether a reranker improves on the
-fused order.
+fused order. A reranked release does not publish the fusion, so what it does publish gets a comparison of its own.
 
 This is the work behind `nightfuse evaluate`, and behind the evaluation in a nightly run. A release has the type `Draft`
 here, the base class of `Manifest`, so that it can be evaluated before it is published.
@@ -58,6 +58,8 @@ class Evaluation(Record):
         leave_one_out: For each fused model, the fusion against the fusion without that model. It is empty if only one
             model is fused.
         rerank: The reranked order against the fused one, or None if there is no reranked order.
+        published: The reranked rankings as they are published, with any cut by `keep`, against the better of the whole
+            fusion and the best single model. It is None if there is no reranked order.
         unmatched: The models that returned no judged document at all, which suggests that they use other ids.
         would_add: For each model with the weight 0, the fusion with that model against the fusion as it is. The model
             is given the mean weight of the fused ones.
@@ -74,6 +76,7 @@ class Evaluation(Record):
     verdict: PairedComparison
     leave_one_out: dict[str, PairedComparison]
     rerank: PairedComparison | None = None
+    published: PairedComparison | None = None
     unmatched: list[str] = []
     would_add: dict[str, PairedComparison] = {}
     judged_share: dict[str, float] = {}
@@ -98,12 +101,20 @@ class Evaluation(Record):
         return pa.RecordBatch.from_pylist(rows)
 
     @property
+    def headline(self) -> PairedComparison:
+        """The comparison that judges what is published, which the first of the `findings` puts in words."""
+        return self.published or self.rerank or self.verdict
+
+    @property
     def findings(self) -> list[str]:
-        """The conclusions in words, beginning with the verdict."""
-        findings = [self.verdict.sentence("Fusion")]
+        """The conclusions in words, beginning with the one on what is published."""
+        findings = []
+        if self.published and self.published != self.rerank:
+            findings.append(self.published.sentence("The published ranking"))
         if self.rerank:
             warning = "Reranking hurts. " if self.rerank.verdict == "worse" else ""
             findings.append(warning + self.rerank.sentence("Reranking"))
+        findings.append(self.verdict.sentence("Fusion"))
         if self.short:
             findings.append(f"The rankings end at {self.short} hits, which lowers their {self.verdict.measure}.")
         if self.unmatched:
@@ -163,23 +174,27 @@ def evaluate_lists(
         }
         unanswered[system] = sum(not system_rankings.get(query_id) for query_id in evaluator.queries)
 
-    rerank_comparison = None
+    best_model = max(_list_fused_models(query_lists), key=lambda model: measured[model].ndcg.mean())
+    best_model_in_words = f"the best single model, {best_model}"
+    rerank_comparison = published_comparison = None
     published_length = top_k
     if reranking:
         rerank_comparison = _assess_reranking(
             reranking, measured[RERANKED_SYSTEM], rankings[FUSED_SYSTEM], evaluator, top_k
         )
         published_length = min(top_k, reranking.keep or top_k)
+        alternatives = {"the fused order": rankings[FUSED_SYSTEM], best_model_in_words: rankings[best_model]}
+        published_comparison = _assess_published(reranking, measured[RERANKED_SYSTEM], alternatives, evaluator, top_k)
 
-    best_model = max(_list_fused_models(query_lists), key=lambda model: measured[model].ndcg.mean())
     fused = measured[FUSED_SYSTEM]
     return Evaluation(
         judged_queries=len(evaluator.queries),
         unanswered=unanswered,
         systems=means,
-        verdict=evaluator.compare_systems(fused, measured[best_model], f"the best single model, {best_model}"),
+        verdict=evaluator.compare_systems(fused, measured[best_model], best_model_in_words),
         leave_one_out=_assess_fused_models(query_lists, evaluator, fused),
         rerank=rerank_comparison,
+        published=published_comparison,
         unmatched=unmatched_models,
         would_add=_assess_unweighted_models(query_lists, evaluator, fused),
         judged_share={system: measured[system].top.judged_share for system in rankings},
@@ -284,6 +299,22 @@ def _assess_unweighted_models(
             with_model = _measure_with_weight(query_lists, evaluator, model, mean_weight)
             comparisons[model] = evaluator.compare_systems(with_model, fused, "without it")
     return comparisons
+
+
+def _assess_published(
+    reranking: RerankedRankings,
+    reranked: MeasuredSystem,
+    alternatives: dict[str, Rankings],
+    evaluator: Evaluator,
+    top_k: int,
+) -> PairedComparison:
+    """Compare the published rankings with the best of some alternatives, which lose only their blocked documents."""
+    measured = {}
+    for name, rankings in alternatives.items():
+        allowed = {query_id: reranking.blocked.keep_allowed(ranking) for query_id, ranking in rankings.items()}
+        measured[name] = evaluator.measure_system(name, allowed, top_k)
+    best = max(measured, key=lambda name: measured[name].ndcg.mean())
+    return evaluator.compare_systems(reranked, measured[best], best)
 
 
 def _assess_reranking(

@@ -12,6 +12,8 @@ If a check fails, the release is held and the last good one stays live. The audi
    `repeated_texts` counts the texts that are mere placeholders.
 3. The `audit` stage runs the *night checks* on the fused release, and holds it if any check has failed.
 
+`decay` holds nothing. It warns about a model that gets worse too slowly for any check to fail.
+
 Users add their own night checks through `nightfuse.extensions.Check`, and `custom_checks` runs those.
 
 Each built-in check is a module in `checks`. To add one:

@@ -58,7 +58,7 @@ def load_evaluator(configured: EvaluationSettings | None, settings: Mapping[str,
 
 
 def evaluate_night(
-    snapshot: Snapshot, config: Config, night: date | str | None, settings: Mapping[str, Any]
+    snapshot: Snapshot, config: Config, night: date | str | catalog.ReleaseInfo | None, settings: Mapping[str, Any]
 ) -> Evaluation:
     """Evaluate a release. `Project.evaluate` describes the arguments and the errors."""
     evaluator = load_evaluator(config.evaluation, settings)

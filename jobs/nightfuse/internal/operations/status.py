@@ -13,9 +13,11 @@ from croniter import croniter
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal import sinks
+from nightfuse.internal.audit.decay import Decay, find_decays, list_recent_releases
 from nightfuse.internal.config.schema import Config, Schedule
 from nightfuse.internal.release import catalog
 from nightfuse.internal.release.incidents import Incident, list_incidents_since
+from nightfuse.internal.store.history import ReleaseState
 from nightfuse.internal.store.records import now
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns.checks import find_nights_with_restored_blocks
@@ -44,6 +46,9 @@ class Status:
         problems: A sentence for each entry of `sink_problems` and `nights_with_restored_blocks`.
         sink_problems: A message for each sink (a copy in a system such as PostgreSQL) that is out of date.
         nights_with_restored_blocks: The nights into which another writer has put a blocked document back.
+        withdrawn_nights: The nights after the live one that a rollback has taken out of the table, oldest first.
+        decays: The models whose figures have been falling night after night. These are warnings, which do not set
+            `needs_attention`.
     """
 
     due_night: date
@@ -61,6 +66,8 @@ class Status:
     problems: list[str]
     sink_problems: list[str]
     nights_with_restored_blocks: list[date]
+    withdrawn_nights: list[date]
+    decays: list[Decay]
 
     @property
     def needs_attention(self) -> bool:
@@ -111,7 +118,26 @@ def read_status(snapshot: Snapshot, config: Config, nights: list[date] | None = 
         problems=problems,
         sink_problems=sink_problems,
         nights_with_restored_blocks=nights_with_restored_blocks,
+        withdrawn_nights=_find_withdrawn_nights(snapshot),
+        decays=find_decays(list_recent_releases(snapshot)),
     )
+
+
+def advise_on_withdrawn_night(night: date) -> str:
+    """Say how a withdrawn night gets back into the table. A plain run would refuse the same dumps."""
+    return (
+        f"Correct the dumps and run `nightfuse run --night {night}`, or wait for the next night. To publish the same "
+        f"dumps again, run `nightfuse run --night {night} --republish`."
+    )
+
+
+def _find_withdrawn_nights(snapshot: Snapshot) -> list[date]:
+    later_nights = [night for night in snapshot.store.nights() if night > (snapshot.live_night or date.min)]
+    releases = catalog.list_releases_of_nights(snapshot, later_nights)
+    rolled_back = {release.night for release in releases if release.state == ReleaseState.ROLLED_BACK}
+    # An expired release was still current after the rollback, so its night has left the table in another way.
+    expired = {release.night for release in releases if release.state == ReleaseState.EXPIRED}
+    return sorted(rolled_back - expired)
 
 
 def describe_change(snapshot: Snapshot, night: date | None, action: str) -> dict[str, Any]:

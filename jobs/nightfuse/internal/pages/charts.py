@@ -1,6 +1,6 @@
-"""The front page's line charts, each of which follows one measure over the nights.
+"""The line charts of the front page and of a model's page, each of which follows one measure over the nights.
 
-`pages.front` shows them in Airflow's UI. Each point is a release, one version of a night's rankings. Its values were
+Each point is a release, one version of a night's rankings. Its values were
 saved in its `Manifest` by the audit (the checks before publishing, which hold back a bad release), so a chart reads no
 rows. This module chooses the measures and computes the coordinates, and the template `chart.html` draws them as SVG.
 """
@@ -9,12 +9,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
-from statistics import fmean, median
+from statistics import median
 from typing import NamedTuple
 
 from nightfuse.internal.analysis.evaluate import FUSED_SYSTEM, RERANKED_SYSTEM
 from nightfuse.internal.audit.baseline import BASELINE_NIGHTS
 from nightfuse.internal.audit.checks.coverage import compute_lowest_coverage
+from nightfuse.internal.audit.decay import get_agreement, get_list_length
 from nightfuse.internal.config.audit import ModelAudit
 from nightfuse.internal.config.schema import Config
 from nightfuse.results import Manifest, ReleaseInfo, ReleaseState
@@ -62,6 +63,7 @@ class Chart:
 
     Attributes:
         title: The name of the measure.
+        meaning: A sentence that explains the measure.
         points: A point for each release that has a value, oldest first.
         low_label: The text at the bottom of the y axis.
         high_label: The text at the top of the y axis.
@@ -70,6 +72,7 @@ class Chart:
     """
 
     title: str
+    meaning: str
     points: list[Point]
     low_label: str
     high_label: str
@@ -110,32 +113,70 @@ def choose_release_per_night(releases: list[ReleaseInfo]) -> list[Manifest]:
 
 
 def build_table_charts(releases: list[Manifest]) -> list[Chart]:
-    """Chart the quality, churn, rows and run time of releases, given oldest first. Empty charts are left out."""
+    """Chart the quality, churn, queries and run time of releases, given oldest first. Empty charts are left out."""
     charts = [
-        _build_quality_chart(releases),
-        _build_chart("Top 10: new that night", releases, lambda release: release.churn, _format_share),
-        _build_chart("Rows", releases, lambda release: release.rows, format_count),
-        _build_chart("Jobs' run time", releases, _sum_job_seconds, "{:,.1f} s".format),
+        _build_quality_chart(releases, "the published rankings", _get_published_system),
+        _build_chart(
+            "Churn",
+            "The share of a query's top 10 that is new since the night before. A large night is sampled.",
+            releases,
+            lambda release: release.churn,
+            _format_share,
+        ),
+        _build_chart(
+            "Queries",
+            "The number of queries that have a ranking.",
+            releases,
+            lambda release: release.queries,
+            format_count,
+        ),
+        _build_chart(
+            "Run time",
+            "The time that it took to compact, fuse and rerank the night.",
+            releases,
+            _sum_job_seconds,
+            "{:,.1f} s".format,
+        ),
     ]
     return [chart for chart in charts if chart]
 
 
-def build_model_charts(releases: list[Manifest], config: Config) -> list[Chart]:
-    """Chart each model's coverage and agreement, with the audit's limits. Empty charts are left out.
+def build_model_charts(model: str, releases: list[Manifest], config: Config) -> list[Chart]:
+    """Chart a model's coverage, agreement, list length and quality. Empty charts are left out.
 
     Args:
+        model: The model's name.
         releases: One release for each night, oldest first.
-        config: The config that names the models. The limits are today's, and not those of each night's audit.
+        config: The config, which gives the audit's limits. They are today's, and not those of each night's audit.
     """
-    charts = []
-    for model, settings in config.models.items():
-        limits = ModelAudit(**config.audit.limits_for(settings.audit))
-        coverage = partial(_get_coverage, model)
-        coverage_limit = partial(compute_lowest_coverage, limits)
-        charts.append(_build_chart(f"{model}: coverage", releases, coverage, _format_share, coverage_limit))
-        agreement = partial(_compute_mean_agreement, model)
-        agreement_limit = partial(_compute_agreement_limit, limits)
-        charts.append(_build_chart(f"{model}: agreement", releases, agreement, _format_share, agreement_limit))
+    own_limits = config.models[model].audit if model in config.models else ModelAudit()
+    limits = ModelAudit(**config.audit.limits_for(own_limits))
+    charts = [
+        _build_chart(
+            "Coverage",
+            "The share of the night's queries for which the model has hits.",
+            releases,
+            lambda release: release.compute_coverage(model) if model in release.models else None,
+            _format_share,
+            partial(compute_lowest_coverage, limits),
+        ),
+        _build_chart(
+            "Agreement",
+            "The share of the model's top 10 that is in another model's top 10, averaged over the other models.",
+            releases,
+            partial(get_agreement, model),
+            _format_share,
+            partial(_compute_agreement_limit, limits),
+        ),
+        _build_chart(
+            "List length",
+            "The mean number of hits that the model returned for a query.",
+            releases,
+            partial(get_list_length, model),
+            "{:,.1f}".format,
+        ),
+        _build_quality_chart(releases, "the model's own lists", lambda _: model),
+    ]
     return [chart for chart in charts if chart]
 
 
@@ -158,8 +199,8 @@ def _format_share(share: float) -> str:
     return f"{share:.1%}"
 
 
-def _build_quality_chart(releases: list[Manifest]) -> Chart | None:
-    """Chart the main measure, such as nDCG@10, of the latest release that was evaluated."""
+def _build_quality_chart(releases: list[Manifest], subject: str, get_system: Callable[[Manifest], str]) -> Chart | None:
+    """Chart a system's main measure, such as nDCG@10. The latest release that was evaluated decides which that is."""
     latest = next((release for release in reversed(releases) if release.quality), None)
     if latest is None:
         return None
@@ -168,36 +209,20 @@ def _build_quality_chart(releases: list[Manifest]) -> Chart | None:
     title = f"{measure}, model-labelled" if latest.model_labelled else measure
     # Scores by a model's judgements and scores by people's judgements cannot be compared on one line.
     comparable = [release for release in releases if release.model_labelled == latest.model_labelled]
-    return _build_chart(title, comparable, partial(_get_quality, measure), "{:.3f}".format)
+    meaning = f"The relevance of {subject}, from 0 to 1, by the judgements as they were on each night."
+
+    def get_quality(release: Manifest) -> float | None:
+        return (release.quality or {}).get(get_system(release), {}).get(measure)
+
+    return _build_chart(title, meaning, comparable, get_quality, "{:.3f}".format)
 
 
-def _get_quality(measure: str, release: Manifest) -> float | None:
-    """Return a measure of the rankings that were published, which are the reranked ones if there are any."""
-    systems = release.quality or {}
-    published_system = RERANKED_SYSTEM if RERANKED_SYSTEM in systems else FUSED_SYSTEM
-    return systems.get(published_system, {}).get(measure)
+def _get_published_system(release: Manifest) -> str:
+    return RERANKED_SYSTEM if release.rerank else FUSED_SYSTEM
 
 
 def _sum_job_seconds(release: Manifest) -> float:
     return sum(usage.seconds for usage in release.usage.values())
-
-
-def _get_coverage(model: str, release: Manifest) -> float | None:
-    """Return the share of the night's queries for which a model has hits. It is 0 if the model was left out."""
-    release_model = release.models.get(model)
-    if release_model is None:
-        return None
-    # The profile is the audit's statistics of this model's hits.
-    if release_model.profile:
-        return min(release_model.profile.coverage, 1)
-    return 0 if release_model.absent else None
-
-
-def _compute_mean_agreement(model: str, release: Manifest) -> float | None:
-    """Return the share of a model's top 10 that another model has too, averaged over the other models."""
-    release_model = release.models.get(model)
-    profile = release_model.profile if release_model else None
-    return fmean(profile.agreement.values()) if profile and profile.agreement else None
 
 
 def _compute_agreement_limit(limits: ModelAudit, usual: float | None) -> float | None:
@@ -206,6 +231,7 @@ def _compute_agreement_limit(limits: ModelAudit, usual: float | None) -> float |
 
 def _build_chart(
     title: str,
+    meaning: str,
     releases: list[Manifest],
     get_value: Callable[[Manifest], float | None],
     format_value: Callable[[float], str],
@@ -215,6 +241,7 @@ def _build_chart(
 
     Args:
         title: The name of the measure.
+        meaning: A sentence that explains it.
         releases: One release for each night, oldest first.
         get_value: Returns a release's value, or None if it has none.
         format_value: Turns a value into a label.
@@ -256,4 +283,4 @@ def _build_chart(
     for release, value, limit in measurements:
         limit_y = None if limit is None else to_y(limit)
         points.append(Point(to_x(release.night), to_y(value), limit_y, format_value(value), release))
-    return Chart(title, points, format_value(low), format_value(high), first_night, last_night)
+    return Chart(title, meaning, points, format_value(low), format_value(high), first_night, last_night)

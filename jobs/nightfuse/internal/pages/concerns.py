@@ -7,18 +7,20 @@ published rankings, and a held release is one that failed its audit and was not 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from nightfuse.internal.operations.status import advise_on_withdrawn_night
 from nightfuse.internal.store.store import Store
-from nightfuse.results import Incident, IncidentKind, Manifest, ReleaseInfo, ReleaseState, Status
+from nightfuse.results import Decay, Incident, IncidentKind, Manifest, ReleaseInfo, ReleaseState, Status
 
 _NEXT_STEPS = {
     IncidentKind.HELD: (
-        "Fix the dump and clear the task audit. If this is as intended, trigger the night with Skip the audit."
+        "Fix the dump, and then clear the task `audit` or run the night again. If the change is intended, trigger the "
+        "night with “Skip the audit”."
     ),
-    IncidentKind.LATE: "Ask its producer. Once the dump is there, clear the failed task or trigger the night.",
-    IncidentKind.FAILED: "Read the failed task's log, fix the cause and clear the task.",
+    IncidentKind.LATE: "Ask the dump's producer. Once the dump is there, clear the failed task or trigger the night.",
+    IncidentKind.FAILED: "Fix the cause, and then clear the failed task or trigger the night.",
     IncidentKind.DEGRADED: "Trigger the night again once the model's dump is there and valid.",
 }
-_REPAIR_STEP = "Run nightfuse verify --repair."
+_REPAIR_STEP = "Run `nightfuse verify --repair`."
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Concern:
         next_step: What the person on call should do.
         release: The release to link to, if one is involved.
         is_serious: Whether the banner has the colour of an error, and not that of a warning.
+        model: The model to link to, if the concern is about one.
     """
 
     title: str
@@ -38,6 +41,7 @@ class Concern:
     next_step: str
     release: Manifest | None = None
     is_serious: bool = True
+    model: str | None = None
 
 
 def list_concerns(status: Status, live: Manifest | None, releases: list[ReleaseInfo], store: Store) -> list[Concern]:
@@ -56,20 +60,28 @@ def list_concerns(status: Status, live: Manifest | None, releases: list[ReleaseI
         if not is_live_degraded:
             concerns.append(_describe_incident(incident, releases))
 
-    is_delay_explained = any(incident.night >= status.due_night for incident in status.troubles)
-    if status.stale and not is_delay_explained:
+    for night in reversed(status.withdrawn_nights):
+        reason = "A rollback took it out of the table."
+        if status.live_night:
+            reason += f" Services read {status.live_night} instead."
+        next_step = advise_on_withdrawn_night(night)
+        concerns.append(Concern(f"The night {night} was withdrawn", reason, next_step, is_serious=status.stale))
+
+    explained_nights = [incident.night for incident in status.troubles] + status.withdrawn_nights
+    if status.stale and not any(night >= status.due_night for night in explained_nights):
         concerns.append(
             Concern(
                 title="The table is stale" if live else "Nothing is published",
                 reason=f"The night {status.due_night} is due, and no run of it has reported a problem.",
-                next_step="Check that the DAG is not paused and that its run is not stuck, or trigger the night.",
+                next_step="Check that the DAG is not paused and its run is not stuck, or trigger the night.",
             )
         )
 
     if live:
         concerns.extend(_check_live_release(live, store))
+    concerns.extend(map(describe_decay, status.decays))
     for problem in status.sink_problems:
-        next_step = "When the sink is reachable again, clear the sync task or run nightfuse sync."
+        next_step = "When the sink is reachable again, clear the task `sync` or run `nightfuse sync`."
         # A sink is a copy of the live release in another system, such as PostgreSQL.
         concerns.append(Concern("A sink is behind", problem, next_step))
     for night in status.nights_with_restored_blocks:
@@ -79,9 +91,18 @@ def list_concerns(status: Status, live: Manifest | None, releases: list[ReleaseI
         if release.problem:
             title = f"The night {release.night} is not as published"
             concerns.append(
-                Concern(title, release.problem, "Run nightfuse verify.", release.manifest, is_serious=False)
+                Concern(title, release.problem, "Run `nightfuse verify`.", release.manifest, is_serious=False)
             )
     return concerns
+
+
+def describe_decay(decay: Decay) -> Concern:
+    """Describe a model that is slowly getting worse."""
+    next_step = (
+        "Ask the model's producer what changed around that night, and whether its index is still being updated. "
+        "Until that is fixed, you can lower the model's `weight`."
+    )
+    return Concern(decay.title, decay.finding, next_step, is_serious=False, model=decay.model)
 
 
 def _describe_incident(incident: Incident, releases: list[ReleaseInfo]) -> Concern:
@@ -111,7 +132,7 @@ def _check_live_release(live: Manifest, store: Store) -> Iterator[Concern]:
     if live.is_forced:
         title = "The live release was forced past the audit"
         findings = [f"Reason: {live.why_forced}", *(check.finding for check in live.failed_checks)]
-        next_step = "If that was a mistake, run nightfuse rollback."
+        next_step = f"If that was a mistake, run `nightfuse rollback --night {live.night}`."
         yield Concern(title, "\n".join(findings), next_step, live, is_serious=False)
 
     # Only names and sizes are compared. `Project.verify` would read every file, which is too slow for a page.

@@ -1,4 +1,4 @@
-"""A table's front page: what is live, what needs attention, how the measures drift, and the list of releases.
+"""A table's front page: what is live, what needs attention, four charts, the models and the releases.
 
 `nightfuse_airflow.web` serves this HTML page in Airflow's UI. A release is one version of a night's rankings, and the
 live one belongs to the newest night. The page covers a fixed number of nights and links to the older ones, so that its
@@ -9,6 +9,7 @@ from datetime import date
 from typing import Any
 
 from nightfuse.errors import NightfuseError
+from nightfuse.internal.audit.decay import get_agreement
 from nightfuse.internal.pages import charts
 from nightfuse.internal.pages.concerns import Concern, list_concerns
 from nightfuse.internal.pages.pinned_project import PinnedProject
@@ -45,7 +46,7 @@ def build_front_context(project: PinnedProject, before: date | None) -> dict[str
         concerns = list_concerns(status, live, releases, project.snapshot.store)
     except NightfuseError as error:
         # The rest of the page is still shown, because the list of releases helps to find the damage.
-        concerns = [Concern("The live night cannot be read", str(error), "Run nightfuse verify.")]
+        concerns = [Concern("The live night cannot be read", str(error), "Run `nightfuse verify`.")]
 
     charted_releases = charts.choose_release_per_night(releases)
     return {
@@ -54,7 +55,7 @@ def build_front_context(project: PinnedProject, before: date | None) -> dict[str
         "concerns": concerns,
         "block_count": len(project.blocks()),
         "table_charts": charts.build_table_charts(charted_releases),
-        "model_charts": charts.build_model_charts(charted_releases, project.config),
+        "agreements": {model: get_agreement(model, live) for model in live.models} if live else {},
         "box": charts.BOX,
         "releases": releases,
         "older": shown_nights[0] if len(earlier_nights) > NIGHTS_PER_PAGE else None,

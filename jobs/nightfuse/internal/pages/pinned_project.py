@@ -36,6 +36,10 @@ class PinnedProject(Project):
         """
         return catalog.find_by_report_name(self.snapshot, night, name)
 
+    def list_recent_releases(self, night_count: int) -> list[ReleaseInfo]:
+        """List the releases of the newest nights, newest first."""
+        return catalog.list_releases_of_nights(self.snapshot, self.nights()[-night_count:])
+
     def load_evaluator(self) -> Evaluator | None:
         """Load the config's judgements. Without readable ones this returns None, and the page does without them."""
         return Evaluator.from_settings_or_none(self.config.evaluation)

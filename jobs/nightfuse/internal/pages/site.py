@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from jinja2 import Environment
 
@@ -42,6 +42,10 @@ class SiteLinks:
     def release_url(self, release: Manifest) -> str:
         """Return the address of a release's page."""
         return f"{self.root}/reports/{self.release_key(release)}"
+
+    def model_url(self, model: str) -> str:
+        """Return the address of a model's page."""
+        return f"{self.root}/models/{quote(model, safe='')}"
 
     def query_url(self, release: Manifest, query_id: str, against: Manifest | None = None, **options: object) -> str:
         """Return the address of the page that explains a query.

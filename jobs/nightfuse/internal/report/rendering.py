@@ -65,6 +65,7 @@ def create_environment(*other_packages: str) -> Environment:
     )
     environment.filters["as"] = format_or_dash
     environment.filters["mark_code"] = mark_code
+    environment.filters["name"] = format_name
     environment.globals["STATE_LABELS"] = _STATE_LABELS
     environment.globals["THEME_SCRIPT"] = _THEME_SCRIPT
     environment.globals["THEME_SCRIPT_HASH"] = _THEME_SCRIPT_HASH
@@ -74,6 +75,16 @@ def create_environment(*other_packages: str) -> Environment:
 def format_or_dash(value: object, format_spec: str) -> str:
     """Format a value as `format` does, and None as a dash. Templates write this as `rows|as(",")`."""
     return "-" if value is None else format(value, format_spec)
+
+
+def format_name(name: str) -> Markup:
+    """Escape a model's name, and let a line break after each underscore. A browser does so by itself at a hyphen.
+
+    Example:
+        >>> print(format_name("e5_large"))
+        e5_<wbr>large
+    """
+    return Markup("_<wbr>").join(name.split("_"))
 
 
 def mark_code(message: str) -> Markup:

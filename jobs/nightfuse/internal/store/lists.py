@@ -14,6 +14,13 @@ from nightfuse.errors import DumpError, Remedy
 from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.store.records import Record, StoredFile, StoredSettings, stored_as
 
+_DROPPED_ROW_NAMES = {
+    "filler": ("row of padding", "rows of padding"),
+    "duplicate": ("duplicate", "duplicates"),
+    "bad_row": ("bad row", "bad rows"),
+    "where": ("row that `where` leaves out", "rows that `where` leaves out"),
+}
+
 
 class DumpSummary(Record):
     """How a dump was understood, and what became of its rows.
@@ -68,12 +75,21 @@ class DumpSummary(Record):
         )
 
     @property
+    def dropped_in_words(self) -> list[str]:
+        """A phrase for each reason for which rows were dropped, such as "2 duplicates"."""
+        phrases = []
+        for reason, count in self.dropped.items():
+            singular, plural = _DROPPED_ROW_NAMES.get(reason, (reason, reason))
+            if count:
+                phrases.append(f"1 {singular}" if count == 1 else f"{count:,} {plural}")
+        return phrases
+
+    @property
     def row_counts_text(self) -> str:
-        """The counts as one line, such as "10 rows read = 8 kept + 2 dropped (2 duplicate); 4 queries"."""
+        """The counts as one line, such as "10 rows read = 8 kept + 2 dropped (2 duplicates); 4 queries"."""
         dropped = f"{sum(self.dropped.values()):,} dropped"
-        reasons = [f"{count:,} {reason}" for reason, count in self.dropped.items() if count]
-        if reasons:
-            dropped += f" ({', '.join(reasons)})"
+        if self.dropped_in_words:
+            dropped += f" ({', '.join(self.dropped_in_words)})"
         rows = "1 row" if self.rows_read == 1 else f"{self.rows_read:,} rows"
         queries = "1 query" if self.queries == 1 else f"{self.queries:,} queries"
         return f"{rows} read = {self.rows_kept:,} kept + {dropped}; {queries}"

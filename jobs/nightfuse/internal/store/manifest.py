@@ -427,6 +427,12 @@ class Draft(Record):
         """Return the record of a model's lists, even if its weight is 0, or None if the release has no such lists."""
         return self.models[model].lists if model in self.models else None
 
+    def compute_coverage(self, model: str) -> float:
+        """Return the share of the release's queries for which a model has hits. It is 0 if the model was left out."""
+        lists_record = self.find_lists(model)
+        covered = lists_record.summary.queries if lists_record else 0
+        return covered / max(self.queries, covered, 1)
+
     @property
     def list_ages(self) -> dict[str, dict[int, int]]:
         """For each model whose dump was incremental, the number of its lists of each age in days, youngest first.

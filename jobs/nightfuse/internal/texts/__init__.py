@@ -5,5 +5,6 @@ published version of a night's rankings) stores its own copy: `questions` stores
 question, by the rules in `question_matching`, and `stored_texts` stores the texts of the hits. For a release without
 stored texts, `corpus_file` serves them from the user's files.
 `scopes` reads the scopes that keep one tenant's questions from another.
+`word_search` finds questions by some of their words.
 `tokenizer` and `word_forms` give the words that BM25 and the `keyword` reranker match.
 """

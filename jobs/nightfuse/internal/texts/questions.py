@@ -22,6 +22,7 @@ from nightfuse.internal.store.records import StoredFile
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.texts.question_matching import FOLDED_VARIANTS, fold_question, is_same_question
 from nightfuse.internal.texts.text_files import collapse_whitespace, read_questions_and_scopes
+from nightfuse.internal.texts.word_search import select_rows_with_words
 
 # A function that returns the ids of a query's hits in their order, or None if the night's dumps did not have the query.
 HitsReader = Callable[[str], list[str] | None]
@@ -34,10 +35,6 @@ _SCHEMA = pa.schema({"folded": pa.string(), "query_id": pa.string(), "question":
 # No folded question has a tab, because its words are joined by spaces.
 _BEFORE_SCOPE = "\t"
 
-_COMBINING_ACCENT = "[\u0300-\u036f]"
-
-# Each word of a search costs a pass over the questions, so further words are ignored.
-_MAX_SEARCH_WORDS = 20
 # This bounds the memory that comparing the hits of repeated questions takes.
 _QUESTIONS_PER_READ = 10_000
 
@@ -184,17 +181,8 @@ class QuestionIndex:
         return [group for group in groups.values() if len(group) > 1]
 
     def search_by_words(self, words: str) -> pa.RecordBatch:
-        """Return the rows that have each of these words somewhere in the question, the scope or the id.
-
-        Case is ignored, and so are the accents in the words and the questions.
-        """
-        rows = self.rows.set_column(0, "folded", _remove_accents(self.rows["folded"]))
-        plain_words = _remove_accents(pa.array([fold_question(words)]))[0].as_py().split()
-        for word in plain_words[:_MAX_SEARCH_WORDS]:
-            is_in_question = pc.match_substring(rows["folded"], word)
-            is_in_id = pc.match_substring(rows["query_id"], word, ignore_case=True)
-            rows = rows.filter(pc.or_(is_in_question, is_in_id))
-        return rows
+        """Return the rows that have each of these words in the question, the scope or the id. See `word_search`."""
+        return select_rows_with_words(self.rows, words)
 
 
 def list_scoped_questions(rows: pa.RecordBatch) -> dict[str, ScopedQuestion]:
@@ -238,7 +226,3 @@ def _fold_variants(rows: pa.RecordBatch) -> pa.RecordBatch:
     for variant, plain in FOLDED_VARIANTS.items():
         folded = pc.replace_substring(folded, variant, plain)
     return rows.set_column(0, "folded", folded).sort_by("folded")
-
-
-def _remove_accents(texts: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(pc.utf8_normalize(texts, "NFD"), _COMBINING_ACCENT, "")
