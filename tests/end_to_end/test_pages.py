@@ -44,6 +44,8 @@ def publish(project):
         for name in MODELS[night == DEGRADED :]:
             run = oracle.random_run(f"{name}{night}", queries=19 + (night != FIRST), pool=30)
             run = {ODD: {ODD: 1}, "q0": run["q0"] | {"deep": 13}} | {q: docs for q, docs in run.items() if q != "q0"}
+            if night == DEGRADED:
+                del run["q18"]
             project.dump(name, {"other": {"x": 1}} if (night, name) == (HELD, MODELS[1]) else run, night)
     for night in (FIRST, SECOND, DEGRADED):
         project.run(night)
@@ -97,13 +99,14 @@ def test_the_front_page_says_what_is_live_and_what_to_do(site, page):
     held, *_, degraded = page.locator(".banner").all_inner_texts()
     assert all(words in held for words in (f"{HELD} is held", f"{MODELS[1]} covers 1 of", "Next: Fix the dump"))
     assert f"{MODELS[0]} is left out" in degraded and "Next: Trigger" in degraded
-    assert "a newer night is live" in text(page, "dl") and page.locator("table .badge.loud").all_inner_texts() == [
-        "degraded"
-    ]
+    assert page.locator("table .badge.loud").all_inner_texts() == ["degraded"]
     titles = [title.split("\n")[0] for title in page.locator("figcaption").all_inner_texts()]
-    assert titles[:4] == ["nDCG@10", "Top 10: new that night", "Rows", "Jobs' run time"] and len(titles) == 4 + 2 * 12
-    assert text(page, f"figure:has-text('{MODELS[0]}: coverage') b") == "0.0%"
-    coverage = page.locator("figure", has_text=f"{MODELS[1]}: coverage")
+    assert titles == ["nDCG@10", "Churn", "Queries", "Run time"]
+    follow(page, page.get_by_role("link", name=MODELS[0], exact=True))
+    assert text(page, "figure:has-text('Coverage') b") == "0.0%"
+    page.go_back()
+    follow(page, page.get_by_role("link", name=MODELS[1], exact=True))
+    coverage = page.locator("figure", has_text="Coverage")
     limit = float(coverage.locator(".limit").get_attribute("points").split(",")[-1])
     assert float(coverage.locator("circle.bad").get_attribute("cy")) > limit
     follow(page, coverage.locator("circle.bad"))
@@ -116,24 +119,77 @@ def test_a_release_has_its_state_as_of_now_and_agrees_with_diff(site, page):
     assert text(page, "#state").startswith("Rolled back since") and page.locator(".banner.good").count() == 0
     told = json.loads(site.command("diff", site.rolled_back, "--json").stdout)
     assert f"comparison with release {told['old']['release_id']} of {SECOND}" in text(page)
-    assert f"{told['mean_churn']:.1%} of the top 10" in text(page, "#churn")
+    assert f"{told['mean_churn']:.1%} of a query's top 10" in text(page, "#churn")
     assert f"{told['quality']['difference']:+.4f}" in text(page) and f"{MODELS[2]}.weight" in text(page)
-    follow(page, page.locator("p", has_text="changed most").get_by_role("link").first)
+    follow(page, page.locator("section", has_text="Changed most").get_by_role("link").first)
     assert {"came", "went", "rose", "fell"} <= {
-        word.split()[0] for word in page.locator(".sides .badge").all_inner_texts()
+        word.split()[0] for word in page.locator(".sides .badge, .sides .move").all_inner_texts()
     }
     assert site.rolled_back[:8] in text(page, "select[name=release] option:checked")
     follow(page, page.locator(".sides li", has_text="went").get_by_role("link").first)
     assert "not in the ranking" in text(page, ".hit")
-    follow(page, page.locator(".sides h3 a").first)
-    assert "Queries added: q19." in text(page) and text(page, "#state").startswith("Current")
+    follow(page, page.locator(".sides p a").first)
+    assert "What is thing 19?" in text(page, "section:has-text('Added')") and text(page, "#state").startswith("Current")
     follow(page, page.get_by_role("link", name="stand-alone"))
     assert page.locator("a, script, form").count() == 0 and "as of" in text(page)
 
 
+def read_comparison(page):
+    """Return the two sides' headings, and the text of each hit on the right."""
+    return page.locator(".sides h3").all_inner_texts(), page.locator(".sides > div").last.locator(
+        "li"
+    ).all_inner_texts()
+
+
+def choose(page, menu, night):
+    option = page.locator(f"select[name={menu}] option", has_text=re.compile(f"{night} · (current|live)"))
+    page.locator(f"select[name={menu}]").select_option(option.get_attribute("value"))
+    follow(page, page.get_by_role("button", name="Explain"))
+
+
+def test_a_comparison_goes_from_the_older_release_to_the_newer_whichever_is_chosen_first(site, page):
+    visit(site, "explain", query_id="q1", release=FIRST)
+    choose(page, "against", SECOND)
+    headings, hits = read_comparison(page)
+    assert headings == [f"Older: {FIRST}", f"Newer: {SECOND}"]
+    old, new = ([doc for doc, _ in site.published(night)["q1"]] for night in (FIRST, SECOND))
+    for rank, (doc, shown) in enumerate(zip(new, hits, strict=False), 1):
+        old_rank = old.index(doc) + 1 if doc in old else None
+        if old_rank != rank:
+            assert ("came" if old_rank is None else f"{'rose' if rank < old_rank else 'fell'} from {old_rank}") in shown
+    visit(site, "explain", query_id="q1", release=SECOND, against=FIRST)
+    assert read_comparison(page) == (headings, hits)
+
+
+def test_a_comparison_stays_through_every_click_and_search(site, page):
+    def search(words):
+        page.get_by_label("Query id").fill(words)
+        follow(page, page.get_by_role("button", name="Explain"))
+
+    visit(site, "explain", query_id="q1", release=SECOND, against=FIRST)
+    steps = [
+        lambda: follow(page, page.locator(".sides li", has_text=re.compile("(rose|fell) to")).locator("a").first),
+        lambda: follow(page, page.get_by_role("link", name="The whole ranking")),
+        lambda: search("q2"),
+        lambda: (search("blue"), follow(page, page.get_by_role("link", name="blue thing 1"))),
+    ]
+    for step in steps:
+        step()
+        assert read_comparison(page)[0] == [f"Older: {FIRST}", f"Newer: {SECOND}"]
+
+
+def test_a_query_that_a_release_has_lost_is_shown_with_its_old_ranking(site, page):
+    visit(site, "explain", query_id="q18", release=SECOND)
+    choose(page, "release", DEGRADED)
+    best = site.published(SECOND)["q18"][0][0]
+    assert text(page, "#missing").startswith("Not in this release") and text(page, ".hit .id") == best
+    choose(page, "against", SECOND)
+    assert read_comparison(page)[1] == ["Not in this release."] and text(page, ".sides li a") == best
+
+
 def test_a_query_is_found_by_its_words_and_explained_by_keyboard(site, page):
     visit(site)
-    page.get_by_label("Query id").fill("thing BLUE")
+    page.get_by_label("Query id").fill("thing, BLUE!")
     with page.expect_navigation():
         page.keyboard.press("Enter")
     assert page.locator("main li").count() == 3
@@ -179,6 +235,7 @@ def test_text_stays_text_and_bad_addresses_get_a_page(site, page):
         ("reports/someday/x", {}, 400),
         (f"reports/{FIRST}/x/file", {}, 404),
         ("nothing", {}, 404),
+        ("models/nothing", {}, 404),
         ("tables/other/", {}, 403),
     ]:
         reply = visit(site, path, **query)
@@ -199,6 +256,7 @@ def test_every_page_fits_400_pixels_and_follows_airflows_theme(site, page):
         page.evaluate(f"localStorage.setItem('theme', '{theme}')")
         for path, query in (
             ("", {}),
+            (f"models/{MODELS[1]}", {}),
             (f"reports/{SECOND}/{site.release(SECOND).report_name}", {}),
             ("explain", against),
         ):

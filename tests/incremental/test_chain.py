@@ -191,7 +191,7 @@ def test_a_full_dump_resets_the_chain_and_the_ages(chain):
     chain.publish(2, SECOND)
     assert chain.api.releases()[0].manifest.list_ages == {"a": {1: 1, 2: 19}, "b": {0: 2, 2: 19}}
     report = chain.project.stored.read_report(night(2), chain.release(2).report_name).decode()
-    cells = report.partition("<h2>Carried lists")[2].partition("<td>b</td>")[2].split('class="number">')[1:6]
+    cells = report.partition("<h2>Carried lists")[2].partition(">b</td>")[2].split('class="number">')[1:6]
     assert [cell.partition("<")[0] for cell in cells] == ["2", "19", "0", "0", "2"]
 
     chain.publish(5, runs, full=True)

@@ -9,7 +9,8 @@ from deltalake import DeltaTable
 import nightfuse
 from nightfuse.internal.pages import front
 from nightfuse.internal.pages.pinned_project import PinnedProject
-from nightfuse.internal.pages.query import QueryForm, render_query_page
+from nightfuse.internal.pages.query import render_query_page
+from nightfuse.internal.pages.query_search import QueryForm
 from nightfuse.internal.pages.site import SiteLinks
 from tests.support.project import NIGHT, TEXTS
 

@@ -1,13 +1,15 @@
 """Find the query that a user has asked for, and gather what the query page shows for it.
 
-The explanation comes from `Project.explain`. This module adds the question, each hit's text and grade, and the ranking
-in another release. The user's search may be a query's id, a whole question or a few words. For words, the result lists
-the questions that have them.
+The explanation comes from `Project.explain`. This module adds the question, each hit's text, metadata and grade, and
+the ranking in another release. The user's search may be a query's id, a whole question or a few words. For words, the
+result lists the questions that have them.
 """
 
+import json
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any
 
 from nightfuse.errors import AmbiguousQuestionError, DamagedError, NightfuseError, UnknownQueryError
 from nightfuse.internal.fusion.chunks import extract_document_id
@@ -16,6 +18,7 @@ from nightfuse.internal.release import catalog
 from nightfuse.internal.release.text_reader import ReleaseTexts
 from nightfuse.internal.takedowns import reading
 from nightfuse.internal.texts.questions import QuestionIndex
+from nightfuse.internal.texts.stored_texts import decode_metadata, decode_text
 from nightfuse.results import HitExplanation, Manifest, QueryExplanation, ReleaseInfo
 
 _MAX_MATCHES = 50
@@ -44,10 +47,11 @@ class QueryForm:
 
 @dataclass(frozen=True)
 class ExplainedHit:
-    """A hit's explanation, with its text and its relevance grade if those are known."""
+    """A hit's explanation, with its text, its metadata and its relevance grade if those are known."""
 
     explanation: HitExplanation
     text: str | None
+    metadata: dict[str, Any]
     grade: int | None
 
     @property
@@ -96,9 +100,10 @@ class SearchResult:
         explanation: The explained ranking, if the search names one query.
         explained: The release that `explanation` is about. It is another than the chosen one if that lacks the query.
         question: That query's text, if the release has questions.
+        scope: The scope of that question, if it has one.
         hits: The documents of `explanation`, with their texts and grades.
         sides: If two releases are compared, the older one's ranking and then the newer one's.
-        matches: Otherwise, the `query_id` and `question` of the first questions that have the search's words.
+        matches: Otherwise, the `query_id`, `question` and any `scope` of the first questions with the search's words.
         match_count: The total number of such questions.
         problem: The message to show if the query is unknown or cannot be explained.
     """
@@ -106,6 +111,7 @@ class SearchResult:
     explanation: QueryExplanation | None = None
     explained: ReleaseInfo | None = None
     question: str | None = None
+    scope: str | None = None
     hits: list[ExplainedHit] = field(default_factory=list)
     sides: list[ComparedRanking] | None = None
     matches: list[dict[str, str]] | None = None
@@ -145,10 +151,12 @@ class QuerySearcher:
             explanation = self._explain_search(source) if source is not chosen else None
         if explanation:
             query_id = explanation.query_id
+            questions = self._load_questions(source)
             return SearchResult(
                 explanation=explanation,
                 explained=source,
                 question=self._find_question(source, query_id),
+                scope=questions.scope_by_id.get(query_id) if questions else None,
                 hits=self._add_texts_and_grades(_get_manifest(source), explanation),
                 sides=self._compare_rankings(query_id, chosen, other) if other else None,
             )
@@ -208,22 +216,24 @@ class QuerySearcher:
         return [] if query_id is None else [query_id]
 
     def _add_texts_and_grades(self, release: Manifest, explanation: QueryExplanation) -> list[ExplainedHit]:
-        text_by_id = self._read_texts(release, explanation.documents)
+        entry_by_id = self._read_entries(release, explanation.documents)
         hits = []
         for hit in explanation.documents:
-            text = text_by_id.get(hit.chunk_id or hit.doc_id)
-            hits.append(ExplainedHit(hit, text, self._find_grade(release, explanation.query_id, hit.doc_id)))
+            entry = entry_by_id.get(hit.chunk_id or hit.doc_id, b"")
+            metadata = json.loads(decode_metadata(entry) or "{}")
+            grade = self._find_grade(release, explanation.query_id, hit.doc_id)
+            hits.append(ExplainedHit(hit, decode_text(entry) or None, metadata, grade))
         return hits
 
-    def _read_texts(self, release: Manifest, hits: list[HitExplanation]) -> dict[str, str]:
-        """Return the hits' texts by chunk or document id. A blocked document can be explained, but has no text."""
+    def _read_entries(self, release: Manifest, hits: list[HitExplanation]) -> dict[str, bytes]:
+        """Return the hits' texts with their metadata, by id. A blocked document can be explained, but has neither."""
         # Unless the release stores its texts, a lookup would have to read the whole corpus file.
         if not release.corpus:
             return {}
         hit_ids = [(hit.doc_id, hit.chunk_id) for hit in hits]
         text_ids = reading.list_allowed_text_ids(self._project.snapshot, release, hit_ids)
         try:
-            return ReleaseTexts(self._project.snapshot.store, release).passages.get(text_ids)
+            return ReleaseTexts(self._project.snapshot.store, release).passages.read_entries(text_ids)
         except NightfuseError as error:
             self.texts_error = str(error)
             return {}

@@ -1,0 +1,183 @@
+"""The pages say what the command line says, and give a date with whatever may have changed since."""
+
+import json
+import re
+import shlex
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+import nightfuse as library
+from nightfuse.internal.analysis import diff
+from nightfuse.internal.pages import query, release
+from nightfuse.internal.pages.pinned_project import PinnedProject
+from nightfuse.internal.store.records import now
+from tests.support import formats, oracle
+from tests.support.chain import Chain, ranked
+from tests.support.pages import SITE, front_page, model_page, query_page, release_page, text_of
+from tests.support.project import NIGHT, TEXTS, write_files
+
+NEXT = NIGHT + timedelta(days=1)
+QUERIES = [f"q{number}" for number in range(20)]
+
+
+def publish(project, *nights):
+    for night in nights:
+        project.fill(night)
+        project.run(night)
+
+
+def judge(project, relevant):
+    lines = [f"{query} 0 d{doc} {int(doc in relevant)}\n" for query in QUERIES for doc in range(25)]
+    write_files(project.root, {"qrels": "".join(lines)})
+
+
+def publish_two_halves(project, **sections):
+    """Publish a night in which each model finds half of the documents d0 to d9, so that their fusion is the best."""
+    project.configure(texts=TEXTS, evaluation={"qrels": "qrels"}, **sections)
+    project.write_texts()
+    judge(project, relevant=range(10))
+    for model, numbers in {"a": [0, 1, 2, 3, 4, 10, 11, 12, 13, 24], "b": [5, 6, 7, 8, 9, 15, 16, 17, 18, 24]}.items():
+        project.dump(model, dict.fromkeys(QUERIES, ranked(*(f"d{number}" for number in numbers))))
+    project.run()
+
+
+def read_verdict(page):
+    tone, content = re.search(r'class="banner (\w+)" id="verdict">(.*?)</div>', page, re.DOTALL).groups()
+    return tone, text_of(content)
+
+
+def test_the_headline_judges_what_a_reranker_has_left(project, nightfuse):
+    publish_two_halves(project, rerank={"method": "keyword", "keep": 5})
+    evaluation = library.Project(project.file).evaluate()
+    assert (evaluation.verdict.verdict, evaluation.headline.verdict) == ("better", "worse")
+    published = oracle.ndcg_at_10(project.published(), project.root / "qrels")
+    assert evaluation.headline.difference == pytest.approx(published - evaluation.systems["fused"]["nDCG@10"])
+
+    findings = nightfuse("evaluate").out.partition("\n\n")[0].splitlines()
+    assert findings[0].startswith("The published ranking is worse than the fused order")
+    assert "The rankings end at 5 hits, which lowers their nDCG@10." in findings
+    assert read_verdict(release_page(project, project.release())) == ("bad", " ".join(findings))
+
+
+def test_the_verdict_follows_the_judgements_or_has_a_date(project, monkeypatch):
+    publish_two_halves(project)
+    judge(project, relevant=range(5))
+    tone, verdict = read_verdict(release_page(project, project.release()))
+    assert tone == "bad" and verdict.startswith(library.Project(project.file).evaluate().findings[0])
+
+    monkeypatch.setattr(release, "MAX_LISTS_TO_EVALUATE", 0)
+    page = release_page(project, project.release())
+    assert read_verdict(page)[1].startswith("Fusion is better")
+    assert f"The audit measured this on {project.release().created_at:%Y-%m-%d %H:%M} UTC" in text_of(page)
+
+
+def test_the_churn_is_that_of_diff_and_the_chart_is_told_apart(project, nightfuse):
+    publish(project, NIGHT, NEXT)
+    project.run(NEXT, weights={"a": 2})
+    since_replaced = json.loads(nightfuse("diff", "--json").out)["mean_churn"]
+    since_yesterday = json.loads(nightfuse("diff", NIGHT, NEXT, "--json").out)["mean_churn"]
+    page = text_of(release_page(project, project.release(NEXT)))
+    assert since_replaced < since_yesterday and f"{since_replaced:.1%} of a query's top 10 is new." in page
+    assert f"with the night before instead, which gave {since_yesterday:.1%}" in page
+    assert f"Churn {since_yesterday:.1%}" in text_of(front_page(project))
+
+
+def test_a_sampled_churn_states_a_margin_that_holds_when_similar_ids_change_together(project, monkeypatch):
+    monkeypatch.setattr(diff, "_MAX_ROWS_WITHOUT_SAMPLING", 0)
+    monkeypatch.setattr(diff, "_SAMPLED_QUERIES", 200)
+    for night, changed in {NIGHT: (), NEXT: range(1700, 2000)}.items():
+        run = {f"q{n:04}": ranked(f"{'new' if n in changed else 'old'}{n}") for n in range(2000)}
+        for model in "ab":
+            project.dump(model, run, night)
+        project.run(night, skip_audit=True)
+    page = text_of(release_page(project, project.release(NEXT)))
+    churn, margin = map(float, re.search(r"([\d.]+)% of a query's top 10 is new, give or take ([\d.]+)", page).groups())
+    assert library.Project(project.file).diff().mean_churn == 0.15
+    assert 0 < abs(churn - 15) <= margin < 6
+
+
+def test_a_stand_alone_report_gives_its_state_only_with_a_date(project):
+    publish(project, NIGHT)
+    first = project.release()
+    project.run(k=1)
+    stored = text_of(project.stored.read_report(NIGHT, first.report_name).decode())
+    assert re.findall(r"(?i)\blive\b.{0,11}", stored) == [f"Live as of {now():%Y}"]
+    served = text_of(release.render_stand_alone_report(PinnedProject(project.file), NIGHT, first.report_name))
+    ended_at = library.Project(project.file).releases()[1].ended_at
+    assert f"Superseded since {ended_at:%Y-%m-%d %H:%M} UTC" in served and "Live" not in served
+
+
+@pytest.mark.parametrize("has_corrected_dumps", [False, True])
+def test_the_next_step_after_a_withdrawal_works(has_corrected_dumps, project, nightfuse):
+    project.configure(schedule={"cron": None})
+    today = now().date()
+    publish(project, today - timedelta(days=3), today)
+    library.Project(project.file).rollback(today, withdraw=True)
+    page = front_page(project)
+    assert f"The night {today} was withdrawn" in page and "not paused" not in page
+    commands = re.findall("<code>nightfuse (.*?)</code>", page)
+    assert commands == re.findall("`nightfuse (.*?)`", nightfuse("status").out)
+
+    if has_corrected_dumps:
+        project.dump("a", oracle.random_run("corrected"), today)
+    assert nightfuse(*shlex.split(commands[0 if has_corrected_dumps else 1])).code == 0
+    assert f"The night {today} is live" in front_page(project) and "All is well" in front_page(project)
+
+
+def test_a_forced_release_is_marked_on_every_page_with_its_failed_checks(project, nightfuse):
+    publish(project, NIGHT)
+    runs = project.fill(NEXT)
+    project.dump("b", {"q1": runs["b"]["q1"]}, NEXT)
+    assert nightfuse("run", "--night", NEXT, "--skip-audit").code == 0
+    findings = [text_of(finding.replace("`", "")) for finding in library.Project(project.file).status().failed_checks]
+    front, report = front_page(project), release_page(project, project.release(NEXT))
+    for page in (front, report, model_page(project, "b")):
+        assert findings[0] in text_of(page) and "banner good" not in page
+    for page in (front, report, query_page(project, "q1")):
+        assert 'loud">forced<' in page
+    (command,) = re.findall("<code>nightfuse (rollback.*?)</code>", front)
+    assert nightfuse(*shlex.split(command)).code == 0
+
+
+def test_the_menus_offer_every_night_and_the_other_tables_have_a_label(project, monkeypatch):
+    monkeypatch.setattr(query, "_NIGHTS_LISTED_IN_FULL", 1)
+    publish(project, NIGHT, NEXT)
+    assert f'<option value="{NIGHT}">' in query_page(project, "q1")
+    assert f"The ranking in {NIGHT}" in text_of(query_page(project, "q1", release=NIGHT))
+    site = replace(SITE, roots_by_table={"nightfuse": "", "shop": "/tables/shop"})
+    assert "Other tables: shop" in text_of(front_page(project, site))
+
+
+def test_a_comparison_warns_if_an_id_stands_for_another_question(project):
+    project.configure(texts=TEXTS)
+    for night, word in {NIGHT: "Old", NEXT: "New"}.items():
+        project.write_texts(questions={query: f"Why {query}?" for query in QUERIES} | {"q1": f"{word} <i>?"})
+        publish(project, night)
+    assert "stood for “Old <i>?” in the older release" in text_of(query_page(project, "q1", against=NIGHT))
+    assert "stood for" not in query_page(project, "q2", against=NIGHT)
+
+
+def test_scopes_and_metadata_are_shown_as_text_and_a_block_hides_the_metadata(project):
+    project.configure(texts=TEXTS | {"corpus": {"path": "corpus.jsonl", "metadata": ["url", "tags"]}})
+    questions = [{"id": query, "text": "What does it cost?", "scope": f"<b>{query}"} for query in QUERIES]
+    corpus = [{"id": f"d{n}", "text": f"Text {n}", "url": f"<a>/d{n}", "tags": ["<i>", "y"]} for n in range(25)]
+    write_files(project.root, {"queries.jsonl": formats.jsonl(questions), "corpus.jsonl": formats.jsonl(corpus)})
+    publish(project, NIGHT)
+    best = project.published()["q1"][0][0]
+    page = text_of(query_page(project, "q1"))
+    assert "Query q1 in the scope <b>q1" in page and f"url: <a>/{best} tags: <i>, y" in page
+    assert "cost? q2 in the scope <b>q2" in text_of(query_page(project, "What does it cost?"))
+    library.Project(project.file).block([best])
+    assert "url:" not in query_page(project, "q1", doc_id=best)
+
+
+def test_carried_lists_and_dropped_rows_are_explained(project):
+    chain = Chain(project)
+    chain.start()
+    chain.publish(3, {"a": {"q1": ranked("d1", "d2", "-1")}})
+    assert "Oldest carried list" in front_page(project) and "3 days" in front_page(project)
+    assert "1 of its 20 lists fresh. The oldest was searched 3 days before" in text_of(model_page(project, "a"))
+    report = text_of(release_page(project, chain.release(3)))
+    assert "1 row of padding" in report and "Padding is a made-up" in report and "A duplicate repeats" not in report
