@@ -176,8 +176,8 @@ def test_scopes_and_metadata_are_shown_as_text_and_a_block_hides_the_metadata(pr
 def test_carried_lists_and_dropped_rows_are_explained(project):
     chain = Chain(project)
     chain.start()
-    chain.publish(3, {"a": {"q1": ranked("d1", "d2", "-1")}})
-    assert "Oldest carried list" in front_page(project) and "3 days" in front_page(project)
-    assert "1 of its 20 lists fresh. The oldest was searched 3 days before" in text_of(model_page(project, "a"))
-    report = text_of(release_page(project, chain.release(3)))
+    chain.publish(1, {"a": {"q1": ranked("d1", "d2", "-1")}})
+    assert "Oldest carried list" in front_page(project) and "1 day" in front_page(project)
+    assert "1 of its 20 lists fresh. The oldest was searched 1 day before" in text_of(model_page(project, "a"))
+    report = text_of(release_page(project, chain.release(1)))
     assert "1 row of padding" in report and "Padding is a made-up" in report and "A duplicate repeats" not in report

@@ -32,6 +32,7 @@ _MIN_STANDARD_ERRORS = 6
 # A fall must be at least this share of the figure's earlier level.
 _MIN_AGREEMENT_FALL = 0.08
 _MIN_COVERAGE_FALL = 0.03
+_MIN_QUALITY_FALL = 0.05
 _MIN_LENGTH_FALL = 0.1
 # Of two models that drift apart, one is blamed if its own figures have fallen by this share more than the other's.
 _MIN_OWN_FALL = 0.03
@@ -106,6 +107,7 @@ def get_list_length(model: str, release: Manifest) -> float | None:
 def _describe_falls(model: str, releases: Sequence[Manifest]) -> Iterator[tuple[_Fall, str]]:
     releases = [release for release in _drop_until_confirmed(model, releases) if model in release.input_lists]
     yield from _describe_agreement_fall(model, releases)
+    yield from _describe_quality_fall(model, releases)
 
     fall = _fit_fall(releases, lambda release: release.compute_coverage(model), _MIN_COVERAGE_FALL)
     if fall:
@@ -157,6 +159,18 @@ def _describe_agreement_fall(model: str, releases: Sequence[Manifest]) -> Iterat
             return
     if fall.share >= _MIN_UNEXPLAINED_FALL:
         yield fall, f"Its agreement with {other} {change}. The figures do not show which of the two is at fault."
+
+
+def _describe_quality_fall(model: str, releases: Sequence[Manifest]) -> Iterator[tuple[_Fall, str]]:
+    """Describe a fall in the model's nDCG, unless the other models share it, as they do when the judgements age."""
+    fall = _fit_fall(releases, partial(_get_quality, model), _MIN_QUALITY_FALL)
+    if fall is None:
+        return
+    others = [other for other in releases[-1].input_lists if other != model]
+    others_falls = [_measure_fall(releases, partial(_get_quality, other), fall.since) for other in others]
+    if others and fall.share - median(others_falls) >= _MIN_QUALITY_FALL:
+        measure = "model-labelled nDCG" if releases[-1].model_labelled else "nDCG"
+        yield fall, f"Its {measure} has fallen from {fall.before:.2f} to {fall.now:.2f}."
 
 
 def _get_agreements(model: str, release: Manifest) -> Mapping[str, float]:

@@ -166,7 +166,7 @@ def build_model_charts(model: str, releases: list[Manifest], config: Config) -> 
             releases,
             partial(get_agreement, model),
             _format_share,
-            partial(_compute_agreement_limit, limits),
+            lambda usual: usual * limits.min_agreement_ratio,
         ),
         _build_chart(
             "List length",
@@ -225,17 +225,13 @@ def _sum_job_seconds(release: Manifest) -> float:
     return sum(usage.seconds for usage in release.usage.values())
 
 
-def _compute_agreement_limit(limits: ModelAudit, usual: float | None) -> float | None:
-    return None if usual is None else usual * limits.min_agreement_ratio
-
-
 def _build_chart(
     title: str,
     meaning: str,
     releases: list[Manifest],
     get_value: Callable[[Manifest], float | None],
     format_value: Callable[[float], str],
-    compute_limit: Callable[[float | None], float | None] | None = None,
+    compute_limit: Callable[[float], float] | None = None,
 ) -> Chart | None:
     """Lay out one measure, or return None if no release has a value for it.
 
@@ -246,7 +242,7 @@ def _build_chart(
         get_value: Returns a release's value, or None if it has none.
         format_value: Turns a value into a label.
         compute_limit: Returns the lowest value that the audit would accept. It is given the usual value in the
-            earlier published releases, or None if there is none.
+            earlier published releases.
     """
     measurements = []
     baseline: list[float] = []
@@ -255,7 +251,7 @@ def _build_chart(
         if value is None:
             continue
         usual = median(baseline[-BASELINE_NIGHTS:]) if baseline else None
-        limit = compute_limit(usual) if compute_limit else None
+        limit = compute_limit(usual) if compute_limit and usual else None
         measurements.append((release, value, limit))
         if release.is_forced:
             baseline.clear()

@@ -49,11 +49,9 @@ def check(model: ModelCheckInput) -> Iterator[CheckResult]:
     )
 
 
-def compute_lowest_coverage(limits: ModelAudit, usual_coverage: float | None) -> float:
-    """Return the lowest coverage that passes on a large night, given the model's usual coverage if it has one."""
-    if usual_coverage is not None:
-        return max(limits.min_coverage or 0, usual_coverage - limits.max_coverage_drop)
-    return _MIN_COVERAGE_AT_FIRST if limits.min_coverage is None else limits.min_coverage
+def compute_lowest_coverage(limits: ModelAudit, usual_coverage: float) -> float:
+    """Return the lowest coverage that passes on a large night, given the model's usual coverage."""
+    return max(limits.min_coverage or 0, usual_coverage - limits.max_coverage_drop)
 
 
 def _has_dropped(model: ModelCheckInput, coverage: float, usual: Usual) -> bool:
