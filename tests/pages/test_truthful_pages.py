@@ -56,7 +56,7 @@ def test_the_headline_judges_what_a_reranker_has_left(project, nightfuse):
     assert evaluation.headline.difference == pytest.approx(published - evaluation.systems["fused"]["nDCG@10"])
 
     findings = nightfuse("evaluate").out.partition("\n\n")[0].splitlines()
-    assert findings[0].startswith("The published ranking is worse than the fused order")
+    assert findings[0].startswith("The final ranking is worse than the fused order")
     assert "The rankings end at 5 hits, which lowers their nDCG@10." in findings
     assert read_verdict(release_page(project, project.release())) == ("bad", " ".join(findings))
 

@@ -110,7 +110,7 @@ class Evaluation(Record):
         """The conclusions in words, beginning with the one on what is published."""
         findings = []
         if self.published and self.published != self.rerank:
-            findings.append(self.published.sentence("The published ranking"))
+            findings.append(self.published.sentence("The final ranking"))
         if self.rerank:
             warning = "Reranking hurts. " if self.rerank.verdict == "worse" else ""
             findings.append(warning + self.rerank.sentence("Reranking"))
