@@ -10,7 +10,6 @@ from nightfuse.internal.analysis.explain import HitExplanation, ModelContributio
 from nightfuse.internal.analysis.significance import PairedComparison, QueryDifference
 from nightfuse.internal.analysis.tune import FusionParameters, TuningResult
 from nightfuse.internal.analysis.tune_reranking import RerankTuning
-from nightfuse.internal.audit.decay import Decay
 from nightfuse.internal.erasure.receipt import ErasureReceipt
 from nightfuse.internal.integrity.verify import Finding
 from nightfuse.internal.operations.adopt import AdoptResult
@@ -26,7 +25,7 @@ from nightfuse.internal.search.request import SearchResult
 from nightfuse.internal.serving.hit import Hit
 from nightfuse.internal.stages.outcomes import RunResult, RunState, Skip
 from nightfuse.internal.store.history import ReleaseState
-from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.manifest import Decay, Manifest
 from nightfuse.internal.takedowns.result import BlockResult
 
 __all__ = [

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import nightfuse as library
-from nightfuse.internal.audit.decay import find_decays, list_recent_releases
+from nightfuse.internal.audit.decay import find_decays
 from nightfuse.internal.config.schema import Spark
 from nightfuse.internal.engine.provider import EngineProvider
 from nightfuse.internal.store.manifest import CheckResult
@@ -48,7 +48,7 @@ def test_a_decay_that_the_audit_lets_through_is_named_in_status_and_on_the_pages
 @pytest.fixture
 def simulate(decayed):
     """Return a function that makes up 40 nights of manifests, and returns the decays of the last."""
-    template = list_recent_releases(decayed.snapshot())[0]
+    template = decayed.release()
 
     def build_model(name, names, day, agreement, coverage, length):
         model = template.models[name]

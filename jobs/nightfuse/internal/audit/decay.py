@@ -6,10 +6,11 @@ within them for weeks. Over many nights, a much smaller loss stands out from the
 Each of a model's figures is fitted with a *ramp*: a level, then a straight fall, and then a lower level. The model is
 decaying if the fall is large, is far beyond the noise, and took several nights. A change in a single night, such as a
 new version of the model, is for the audit to judge. The figures come from the manifests, so no rows are read.
+
+The `audit` stage saves the result in the release's manifest, so that `status` does not have to read weeks of them.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from itertools import combinations, islice
@@ -19,11 +20,11 @@ from typing import NamedTuple
 import numpy as np
 
 from nightfuse.internal.release import catalog
-from nightfuse.internal.store.manifest import Manifest
+from nightfuse.internal.store.manifest import Decay, Manifest
 from nightfuse.internal.store.table import Snapshot
 
 DECAY_NIGHTS = 56
-"""How many published nights are searched."""
+"""How many nights are searched, including the one that is being audited."""
 
 _MIN_NIGHTS = 8
 _MIN_FALLING_NIGHTS = 4
@@ -42,26 +43,6 @@ _MIN_UNEXPLAINED_FALL = 0.2
 _Figure = Callable[[Manifest], float | None]
 
 
-@dataclass(frozen=True)
-class Decay:
-    """A model whose figures have been falling night after night.
-
-    Attributes:
-        model: The model's name.
-        since: The night on which the fall seems to have begun. Only the last 56 published nights are searched.
-        finding: Which figures have fallen and by how much, in sentences for the user.
-    """
-
-    model: str
-    since: date
-    finding: str
-
-    @property
-    def title(self) -> str:
-        """The warning as a short sentence without its full stop."""
-        return f"The model {self.model} seems to have been decaying since {self.since}"
-
-
 class _Fall(NamedTuple):
     """A fitted ramp, which is first below the level `before` on the night `since`, and has now reached `now`."""
 
@@ -74,19 +55,20 @@ class _Fall(NamedTuple):
         return 1 - self.now / self.before
 
 
-def list_recent_releases(snapshot: Snapshot) -> list[Manifest]:
-    """Return the current releases of the last `DECAY_NIGHTS` published nights, oldest first."""
-    return list(islice(catalog.iterate_earlier_releases(snapshot, date.max), DECAY_NIGHTS))[::-1]
+def list_releases_up_to(snapshot: Snapshot, release: Manifest) -> list[Manifest]:
+    """Return the releases to search, oldest first. They end with this one, which need not be published."""
+    earlier = list(islice(catalog.iterate_earlier_releases(snapshot, release.night), DECAY_NIGHTS - 1))
+    return [*reversed(earlier), release]
 
 
 def find_decays(releases: Sequence[Manifest]) -> list[Decay]:
     """Return the decaying models of the last of these releases, which are given oldest first."""
     decays = []
-    for model in releases[-1].input_lists if releases else ():
+    for model in releases[-1].input_lists:
         falls = list(_describe_falls(model, releases))
         if falls:
             findings = " ".join(finding for _, finding in falls)
-            decays.append(Decay(model, min(fall.since for fall, _ in falls), findings))
+            decays.append(Decay(model=model, since=min(fall.since for fall, _ in falls), finding=findings))
     return decays
 
 
@@ -132,7 +114,7 @@ def _describe_agreement_fall(model: str, releases: Sequence[Manifest]) -> Iterat
     # The mean must be over the same models on every night, or else it would move when one of them comes or goes.
     others = [
         other
-        for other in (_get_agreements(model, releases[-1]) if releases else ())
+        for other in _get_agreements(model, releases[-1])
         if sum(other in _get_agreements(model, release) for release in releases) > len(releases) * 3 / 4
     ]
     own_pairs = [(model, other) for other in others]

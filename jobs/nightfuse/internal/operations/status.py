@@ -13,11 +13,11 @@ from croniter import croniter
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal import sinks
-from nightfuse.internal.audit.decay import Decay, find_decays, list_recent_releases
 from nightfuse.internal.config.schema import Config, Schedule
 from nightfuse.internal.release import catalog
 from nightfuse.internal.release.incidents import Incident, list_incidents_since
 from nightfuse.internal.store.history import ReleaseState
+from nightfuse.internal.store.manifest import Decay
 from nightfuse.internal.store.records import now
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns.checks import find_nights_with_restored_blocks
@@ -119,7 +119,7 @@ def read_status(snapshot: Snapshot, config: Config, nights: list[date] | None = 
         sink_problems=sink_problems,
         nights_with_restored_blocks=nights_with_restored_blocks,
         withdrawn_nights=_find_withdrawn_nights(snapshot),
-        decays=find_decays(list_recent_releases(snapshot)),
+        decays=live.decays if live else [],
     )
 
 

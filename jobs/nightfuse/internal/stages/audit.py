@@ -24,6 +24,7 @@ from nightfuse.internal.analysis.measures import Evaluator
 from nightfuse.internal.audit.baseline import Baseline
 from nightfuse.internal.audit.check_input import NightCheckInput
 from nightfuse.internal.audit.checks import NIGHT_CHECKS
+from nightfuse.internal.audit.decay import find_decays, list_releases_up_to
 from nightfuse.internal.release import catalog
 from nightfuse.internal.stages import fuse
 from nightfuse.internal.stages.outcomes import Skip
@@ -86,7 +87,10 @@ def work(run: Run, draft: Draft) -> None:
     is_held = not is_accepted or not draft.rows  # Not even `skip_audit` publishes a release without rows.
     release = _build_manifest(draft, checks, is_held, quality, _estimate_churn(run, draft, snapshot))
     release = release.model_copy(update={"forced_reason": _find_forced_reason(run, release, night.baseline)})
+    release = release.model_copy(update={"decays": find_decays(list_releases_up_to(snapshot, release))})
     run.store.manifest_file(run.night, draft.name).save(release)
+    for decay in release.decays:
+        log.warning("%s. %s", decay.title, decay.finding)
     if is_held:
         raise _build_held_error(release)
     _log_checks(checks)

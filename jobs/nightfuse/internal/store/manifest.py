@@ -277,6 +277,25 @@ class CheckResult(Record):
     model: str | None = None
 
 
+class Decay(Record):
+    """A model whose figures have been falling night after night.
+
+    Attributes:
+        model: The model's name.
+        since: The night on which the fall seems to have begun. Only the last 56 nights are searched.
+        finding: Which figures have fallen and by how much, in sentences for the user.
+    """
+
+    model: str
+    since: date
+    finding: str
+
+    @property
+    def title(self) -> str:
+        """The warning as a short sentence without its full stop."""
+        return f"The model {self.model} seems to have been decaying since {self.since}"
+
+
 class JobUsage(Record):
     """The time and memory that one job took, next to what was planned.
 
@@ -530,6 +549,7 @@ class Manifest(Draft):
             nothing to compare with.
         held: Whether the audit kept the release from being published.
         forced_reason: The reason that was given with `skip_audit`, if the release's lists were forced past a check.
+        decays: The models whose figures had been falling night after night, up to this release.
     """
 
     quality: dict[str, dict[str, float]] | None = None
@@ -539,6 +559,7 @@ class Manifest(Draft):
     churn: float | None = None
     held: bool = False
     forced_reason: str | None = None
+    decays: list[Decay] = []
 
     @property
     def failed_checks(self) -> list[CheckResult]:
