@@ -181,3 +181,19 @@ def test_carried_lists_and_dropped_rows_are_explained(project):
     assert "1 of its 20 lists fresh. The oldest was searched 1 day before" in text_of(model_page(project, "a"))
     report = text_of(release_page(project, chain.release(1)))
     assert "1 row of padding" in report and "Padding is a made-up" in report and "A duplicate repeats" not in report
+
+
+def test_a_stored_report_names_queries_by_their_questions_until_those_are_erased(project):
+    project.configure(texts=TEXTS)
+    question = "Is <b>aardvark</b> & " + "co " * 100 + "ill?"
+    project.write_texts(questions={query: f"Why {query}?" for query in QUERIES} | {"q20": question})
+    publish(project, NIGHT)
+    project.fill(NEXT, queries=21)
+    project.run(NEXT)
+
+    def read_report():
+        return text_of(project.stored.read_report(NEXT, project.release(NEXT).report_name).decode())
+
+    assert f"Added {question} q20" in read_report()
+    library.Project(project.file).erase([question], query=True, yes=True)
+    assert "aardvark" not in read_report()
