@@ -99,7 +99,7 @@ def test_a_falling_ndcg_counts_only_if_it_is_the_models_own(simulate):
         pytest.param(lambda pair, day: falling("b", day), id="a growing corpus lowers all agreement"),
         pytest.param(lambda pair, day: 0.8 if "b" in pair and day > 25 else 1, id="a new version"),
         pytest.param(lambda pair, day: 0.8 if "b" in pair and day % 7 > 2 else 1, id="a weekly rhythm"),
-        pytest.param(lambda pair, day: falling(pair, day) if day < 38 else 1, id="a recovery"),
+        pytest.param(lambda pair, day: falling(pair, day) if day < 38 else 0.95, id="a recovery"),
         pytest.param(lambda pair, day: 0.5 if "b" in pair and day == 39 else 1, id="one bad night"),
     ],
 )
