@@ -12,15 +12,15 @@ calls `nightfuse.Project` or `nightfuse.night_run.NightRun`, which do the work.
 | `backfill_tasks`, `backfill_guard` | The backfill DAG's tasks, and the check on Airflow's own backfill form |
 | `run_request`, `asset_events` | How a DAG run chooses its night and options |
 | `outcomes` | How a task reports a skip, a failure or a change to the table |
-| `stage_runner`, `spark_connection` | How a stage reaches Spark, and which master it uses |
+| `stage_runner`, `spark_submit`, `spark_connection` | How a stage reaches Spark, and which master it uses |
 | `provider`, `plugin` | How Airflow finds this package |
 | `compat` | The imports that differ between versions of Airflow |
 | `web`, `table_directory`, `links` | The pages in Airflow's UI, the tables that they show, and their addresses |
 | `installer`, `local` | The code behind `nightfuse airflow install`, `nightfuse airflow up` and `nightfuse demo` |
 | `airflow_command` | How `local` starts Airflow's own commands |
 
-Airflow parses DAG files again and again. A module that they import must therefore not load Arrow, Delta Lake or
-PySpark at its top, which is why some imports are inside functions.
+Airflow parses DAG files again and again. A module that they import must therefore not load Arrow, Delta Lake, PySpark
+or the Spark provider at its top, which is why some imports are inside functions.
 """
 
 from importlib import import_module

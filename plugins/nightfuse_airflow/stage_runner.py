@@ -8,23 +8,16 @@ Airflow's Spark provider.
 from __future__ import annotations
 
 import logging
-import os
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-import psutil
-from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
-from airflow.sdk import Connection
-
-from nightfuse.internal.engine import process_tree
 from nightfuse.internal.engine.spark import launch
-from nightfuse_airflow.compat import AirflowException
-from nightfuse_airflow.spark_connection import find_connection, resolve_spark_settings
+from nightfuse_airflow.spark_connection import resolve_spark_settings
 
 if TYPE_CHECKING:
     from nightfuse.night_run import NightRun
     from nightfuse.results import Skip
+    from nightfuse_airflow.spark_submit import StageSubmitHook
 
 log = logging.getLogger("nightfuse.airflow")
 
@@ -33,7 +26,7 @@ class StageRunner:
     """Runs stages for one task, and remembers its Spark job so that the job can be killed with the task."""
 
     def __init__(self) -> None:
-        self._hook: _StageSubmitHook | None = None
+        self._hook: StageSubmitHook | None = None
 
     def run_stage(self, run: NightRun, stage: str) -> Skip | None:
         """Run one stage, and wait for it to end.
@@ -75,67 +68,12 @@ class StageRunner:
 
     def _submit_job(self, run: NightRun, stage: str, master: str, memory_conf: dict[str, str]) -> None:
         from nightfuse.internal.stages.submit import temporary_handover_file
+        from nightfuse_airflow.spark_submit import StageSubmitHook
 
         conf = memory_conf | run.config.spark.conf  # The user's own settings take precedence.
         with (
             launch.temporary_properties_file(master, conf) as properties_file,
             temporary_handover_file(run.record, run.config.table_connections) as handover_file,
         ):
-            self._hook = _StageSubmitHook(run, stage, master, properties_file, handover_file)
+            self._hook = StageSubmitHook(run, stage, master, properties_file, handover_file)
             self._hook.submit_and_wait()
-
-
-class _StageSubmitHook(SparkSubmitHook):
-    """One `spark-submit` job, which runs one stage through the script `nightfuse/internal/stages/submit.py`."""
-
-    def __init__(self, run: NightRun, stage: str, master: str, properties_file: str, handover_file: str) -> None:
-        # The parent's constructor calls `get_connection`, so these have to be set first.
-        self._night_run = run
-        self._master = master
-        self._job_name = run.record.job_name(stage)
-        self._was_killed = False
-        super().__init__(
-            name=f"nightfuse {self._job_name}",
-            properties_file=properties_file,
-            application_args=[stage, run.location, master, handover_file],
-        )
-
-    def get_connection(self, conn_id: str) -> Connection:  # type: ignore[override]
-        """Return the table's connection. The provider's own lookup would take a missing connection to mean YARN."""
-        return find_connection(self._night_run)
-
-    def submit_and_wait(self) -> None:
-        """Submit the job, and wait for it to end.
-
-        Raises:
-            NightfuseError: The job failed. The error's type says whether a retry or more memory may help.
-            AirflowException: The job was killed with its task.
-        """
-        from nightfuse.internal.engine.protocol import classify_job_failure
-        from nightfuse.internal.stages import submit as script
-
-        # Only an exit code comes back from `spark-submit`, so the script leaves its error in the store.
-        failure_file = self._night_run.record.record_file(script.Failure)
-        failure_file.delete()
-        launch.require_reachable_master(self._master)
-        # The provider looks for `spark-submit` on the PATH, where it is missing unless the environment is activated.
-        path = os.pathsep.join([str(launch.find_spark_home() / "bin"), os.environ.get("PATH", "")])
-        environment = os.environ | launch.build_environment(self._master) | {"PATH": path}
-        try:
-            self.submit(script.__file__, env=environment)
-        except AirflowException as error:
-            if self._was_killed:
-                raise
-            failure = failure_file.find()
-            if failure:
-                raise failure.error from None
-            raise classify_job_failure(self._job_name, str(error)) from None
-
-    def on_kill(self) -> None:
-        """Kill the whole job. The provider kills only the JVM, which leaves the Python driver and workers running."""
-        self._was_killed = True
-        for child in psutil.Process().children():
-            with suppress(psutil.NoSuchProcess):
-                if self._night_run.location in child.cmdline():
-                    process_tree.kill_children(child.pid)
-        super().on_kill()

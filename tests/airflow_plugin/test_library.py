@@ -57,7 +57,7 @@ def describe(dag):
     }
 
 found = {"default": describe(create_dags()["nightly"]), "copy": describe(create_dags("copy/nightfuse.yaml")["nightly"])}
-found["heavy"] = sorted({"pyarrow", "deltalake", "pyspark", "numba"} & sys.modules.keys())
+found["heavy"] = sorted({"pyarrow", "deltalake", "pyspark", "numba", "kubernetes"} & sys.modules.keys())
 runpy.run_path(sys.argv[1])
 callbacks = {"on_failure_callback": notify, "on_success_callback": notify}
 defaults = {"retries": 5, "depends_on_past": True, "do_xcom_push": False, **callbacks}

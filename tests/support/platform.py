@@ -19,6 +19,7 @@ from tests.support.clouds import listening
 from tests.support.waiting import until
 
 PASSWORD = "dummy-password"
+AIRFLOW = "nightfuse_airflow.airflow_command"
 
 
 class Platform:
@@ -42,6 +43,10 @@ class Platform:
             "CORE__FERNET_KEY": "",
             "CELERY__BROKER_URL": f"redis://127.0.0.1:{broker}/0",
             "CELERY__RESULT_BACKEND": f"redis://127.0.0.1:{broker}/1",
+            # The worker forks its tasks, so they need not import Arrow one by one.
+            "CELERY__EXTRA_CELERY_CONFIG": '{"imports": ["nightfuse.night_run"]}',
+            # The DAG files never change.
+            "DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL": "3600",
             "API__HOST": "127.0.0.1",
             "API__PORT": str(self.port),
             "API__BASE_URL": self.url,
@@ -58,7 +63,8 @@ class Platform:
         return self.variables | dict.fromkeys(["AIRFLOW_HOME", "HOME", "TMPDIR"], str(self.homes[role]))
 
     def call(self, program, *arguments, role="control"):
-        command = [sys.executable, "-m", program, *map(str, arguments)]
+        module = AIRFLOW if program == "airflow" else program
+        command = [sys.executable, "-m", module, *map(str, arguments)]
         done = subprocess.run(command, env=self.environment(role), cwd=self.homes[role], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
 
@@ -68,7 +74,7 @@ class Platform:
 
     def start(self, *arguments, role="control", port=None):
         command, log = (
-            [sys.executable, "-m", "nightfuse_airflow.airflow_command", *arguments],
+            [sys.executable, "-m", AIRFLOW, *arguments],
             self.homes[role] / f"{arguments[0]}.log",
         )
         self.services[log] = self.stack.enter_context(listening(port, *command, log=log, env=self.environment(role)))

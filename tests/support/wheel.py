@@ -1,5 +1,6 @@
 """Build nightfuse's wheel and install it into a folder, for tests that must not depend on the checkout."""
 
+import compileall
 import subprocess
 import sys
 from pathlib import Path
@@ -13,4 +14,5 @@ def install_wheel(folder):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True)
     with ZipFile(next(folder.glob("*.whl"))) as wheel:
         wheel.extractall(folder)
+    compileall.compile_dir(folder, quiet=2)  # pip does this too.
     return folder
