@@ -8,7 +8,7 @@ demo: java .venv/airflow.installed
 	$(BIN)/nightfuse demo
 
 # `make test MODELS=yes` also installs PyTorch, and runs the tests that download small real models.
-# `make test SLOW=yes` adds those that start clusters, emulators and further Airflows.
+# `make test SLOW=yes` adds those that start clusters, emulators, and further Sparks and Airflows.
 test: java .venv/dev.installed $(if $(MODELS),.venv/models.installed) $(if $(SLOW),.venv/slow.installed)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(if $(SLOW),,-m "not slow")
 

@@ -76,6 +76,7 @@ def test_a_sound_project_passes_and_its_store_stays_as_it_was(project, nightfuse
     assert {path: path.stat().st_mtime_ns for path in project.store.rglob("*")} == before
 
 
+@pytest.mark.slow
 def test_an_executor_with_another_version_is_named(project, nightfuse):
     older = project.root / "older/nightfuse"
     shutil.copytree(Path(library.__file__).parent, older)
@@ -96,6 +97,7 @@ def test_it_finds_what_a_sample_shows(project, nightfuse):
     assert "none.tsv" in found["judgements"]
 
 
+@pytest.mark.slow
 def test_executors_use_the_python_that_the_settings_name(project, nightfuse):
     project.fill()
     project.configure(engine="spark", spark={"conf": {"spark.pyspark.python": "/no/python"}})

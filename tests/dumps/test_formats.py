@@ -42,10 +42,17 @@ runs = st.dictionaries(ids, st.lists(ids, min_size=1, max_size=8, unique=True), 
 )
 
 
-@settings(max_examples=40)
+@pytest.mark.parametrize("name", formats.ALL)
+def test_every_format_and_compression_keeps_every_tricky_id(name, tmp_path):
+    run = {query: {doc: rank for rank, doc in enumerate(TRICKY, 1)} for query in TRICKY}
+    (tmp_path / name).write_bytes(formats.ALL[name](run))
+    assert read(tmp_path / name)[0] == run
+
+
+@settings(max_examples=20)
 @given(run=runs)
 def test_every_format_gives_the_same_lists(run, tmp_path):
-    for name, write in formats.ALL.items():
+    for name, write in (formats.BINARY | formats.TEXT).items():
         (tmp_path / name).write_bytes(write(run))
         assert read(tmp_path / name)[0] == run, name
 

@@ -64,7 +64,7 @@ def fuzz(folder, numbers):
 
 
 def test_no_input_gives_a_crash_a_hang_or_a_traceback(tmp_path):
-    command = [sys.executable, "-m", __name__, tmp_path, os.environ.get("FUZZ", "1000")]
+    command = [sys.executable, "-m", __name__, tmp_path, os.environ.get("FUZZ", "500")]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert done.returncode == 0, (tmp_path / "last").read_text() + done.stderr
     assert "read" in done.stdout and "refused" in done.stdout

@@ -35,7 +35,7 @@ def long_ids(path):
     [
         ("a.jsonl", long_line, "limit"),
         ("a.json", long_line, "limit"),
-        ("a.parquet", interleaved, "limit"),
+        pytest.param("a.parquet", interleaved, "limit", marks=pytest.mark.slow),
         ("a.parquet", long_ids, "200,000"),
     ],
 )

@@ -25,24 +25,9 @@ from tests.support.chain import Chain, overlay, ranked
 from tests.support.project import NIGHT, TEXTS, Project, write_files
 from tests.support.service import serving
 
-
-def test_cranfield_in_small_files(data, tmp_path):
-    project = Project(tmp_path)
-    paths = sorted((data / "cranfield/runs").iterdir())
-    project.configure({path.stem: {} for path in paths})
-    for path in paths:
-        lines = path.read_text().splitlines(keepends=True)
-        random.Random(1).shuffle(lines)
-        project.put(path.stem, {f"part-{shard}": "".join(lines[shard::100]) for shard in range(100)})
-    LocalAirflow(project.file).run_once({"night": str(NIGHT)})
-
-    published = project.published()
-    assert published == oracle.rrf({path.stem: oracle.read_trec(path) for path in paths})
-    assert round(oracle.ndcg_at_10(published, data / "cranfield/qrels.tsv"), 4) == 0.4181
-    assert len(project.data_files()) <= 20
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.slow
 def test_the_demo_runs_without_an_activated_environment_and_fails_clearly_on_a_bad_dump(tmp_path):
     folder = tmp_path / "my demo"
     environment = {"PATH": "/usr/bin:/bin", "HOME": str(tmp_path), "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": "not ours"}
@@ -64,7 +49,6 @@ def test_the_demo_runs_without_an_activated_environment_and_fails_clearly_on_a_b
     assert polars.read_delta(str(folder / "warehouse/fused")).equals(before)
 
 
-@pytest.mark.slow
 def test_a_timed_out_spark_task_leaves_no_process(tmp_path):
     project = Project(tmp_path)
     stuck = tmp_path / "stuck-python"
@@ -91,7 +75,6 @@ def test_a_timed_out_spark_task_leaves_no_process(tmp_path):
     assert project.release() is None
 
 
-@pytest.mark.slow
 def test_each_dag_brings_the_sink_along(tmp_path, database):
     project = Project(tmp_path, engine="local")
     project.configure(sinks=SINKS)
@@ -110,7 +93,6 @@ def test_each_dag_brings_the_sink_along(tmp_path, database):
     assert loaded(database) == {}
 
 
-@pytest.mark.slow
 def test_a_kubernetes_master_reaches_spark_submit_and_cluster_mode_is_refused(tmp_path, monkeypatch):
     master, project = f"k8s://https://127.0.0.1:{free_port()}", Project(tmp_path)
     write_files(tmp_path, {"spark/bin/spark-submit": f'#!/bin/sh\necho "$@" > {tmp_path}/submitted\nexit 1\n'})
@@ -131,7 +113,6 @@ def test_a_kubernetes_master_reaches_spark_submit_and_cluster_mode_is_refused(tm
     assert f"--master {master} " in (tmp_path / "submitted").read_text()
 
 
-@pytest.mark.slow
 def test_a_worker_that_really_runs_out_of_memory_gets_smaller_buckets(tmp_path):
     """The dump's start looks small to the sample, and its 800 MB of long ids do not fit a worker in two buckets."""
     project, chance = Project(tmp_path), random.Random(0)
@@ -150,7 +131,6 @@ def test_a_worker_that_really_runs_out_of_memory_gets_smaller_buckets(tmp_path):
     assert "out of memory; trying again" in "".join(log.read_text() for log in tmp_path.rglob("*.log"))
 
 
-@pytest.mark.slow
 def test_an_incremental_night_goes_through_the_dag(tmp_path, engines):
     chain = Chain(Project(tmp_path, engines))
     runs = {model: oracle.random_run(model) for model in "ab"}

@@ -1,6 +1,7 @@
 """Every way to run a night publishes the same bits, and a Spark team can see what ran."""
 
 import json
+import random
 import subprocess
 import sys
 
@@ -105,6 +106,7 @@ def test_spark_connect_needs_no_java_here(expected, server, tmp_path):
     assert with_secret(tmp_path) == [project.file]
 
 
+@pytest.mark.slow
 def test_a_setting_that_the_connect_server_refuses_is_named_but_not_shown(server, tmp_path):
     project = prepared(tmp_path, master=server[0], conf={"spark.sql.shuffle.partitions": "hunter2"})
     done = project.command("run", "--night", NIGHT)
@@ -131,6 +133,23 @@ def test_the_dag(way, expected, request, tmp_path):
     assert set(with_secret(tmp_path)) <= {project.file}
 
 
+def test_cranfield_in_small_files_on_spark(data, tmp_path, engines):
+    project = Project(tmp_path, engines, "spark")
+    paths = sorted((data / "cranfield/runs").iterdir())
+    project.configure({path.stem: {} for path in paths})
+    for path in paths:
+        lines = path.read_text().splitlines(keepends=True)
+        random.Random(1).shuffle(lines)
+        project.put(path.stem, {f"part-{shard}": "".join(lines[shard::100]) for shard in range(100)})
+    project.run()
+
+    published = project.published()
+    assert published == oracle.rrf({path.stem: oracle.read_trec(path) for path in paths})
+    assert round(oracle.ndcg_at_10(published, data / "cranfield/qrels.tsv"), 4) == 0.4181
+    assert len(project.data_files()) <= 20
+
+
+@pytest.mark.slow
 def test_a_ui_that_is_asked_for_in_local_mode_listens_on_loopback(tmp_path):
     port, before = free_port(), set(psutil.Process().children(recursive=True))
     spark = Spark(master="local[1]", conf={"spark.ui.enabled": "true", "spark.ui.port": str(port)})
@@ -143,6 +162,7 @@ def test_a_ui_that_is_asked_for_in_local_mode_listens_on_loopback(tmp_path):
     assert [member for member in family if member.is_running() and member.status() != psutil.STATUS_ZOMBIE] == []
 
 
+@pytest.mark.slow
 def test_frames_are_fused_on_connect(server):
     code = f"""
 import json, nightfuse

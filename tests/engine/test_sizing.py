@@ -55,6 +55,7 @@ def test_the_manifest_has_memory_and_the_skew_of_the_fullest_bucket(on_each_engi
         assert used.peak_python > 50 and used.planned_python >= 330 and (used.buckets, used.skew) == (4, 4)
 
 
+@pytest.mark.parametrize("on_each_engine", ["local", pytest.param("spark", marks=pytest.mark.slow)], indirect=True)
 def test_after_running_out_of_memory_the_retry_gets_more(on_each_engine, monkeypatch):
     project = on_each_engine
     runs, real = project.fill(), fusion.fuse_buckets

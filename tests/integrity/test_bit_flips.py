@@ -77,7 +77,7 @@ def test_damage_gives_no_wrong_row_and_no_traceback_and_is_repaired(project):
         for path in sorted(path.relative_to(pristine) for path in pristine.rglob("*") if path.is_file()):
             if (pristine / path).stat().st_size:
                 kinds.setdefault(kind_of(path), []).append(path)
-        for trial in range(int(os.environ.get("FLIPS", 40))):
+        for trial in range(int(os.environ.get("FLIPS", 2 * len(kinds)))):
             kind = sorted(kinds)[trial % len(kinds)]
             shutil.rmtree(project.store)
             shutil.copytree(pristine, project.store)

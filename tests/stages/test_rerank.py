@@ -205,6 +205,7 @@ def test_the_cap_is_checked_beforehand_counts_retries_and_spans_a_backfill(proje
         assert (len(requests), project.release().rerank.failed) == (110, 20)
 
 
+@pytest.mark.parametrize("on_each_engine", ["local", pytest.param("spark", marks=pytest.mark.slow)], indirect=True)
 def test_a_kill_and_a_retry_stay_within_the_cap(on_each_engine):
     project = on_each_engine
     fused, killed = oracle.rrf(project.fill()), Event()

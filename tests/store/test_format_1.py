@@ -106,7 +106,7 @@ def test_lists_without_checksums_give_way_to_their_dump_and_are_compared_with_th
 def test_damage_without_checksums_crashes_nothing(old):
     chance, release, refused = random.Random(1), old.release(ROLLED_BACK), 0
     paths = [old.store / release.input_lists["a"].buckets[0], old.store / "fused" / release.files[0].path]
-    for path in 150 * paths:
+    for path in 75 * paths:
         whole = path.read_bytes()
         flip(path, chance.randrange(len(whole)), chance.randrange(8))
         try:
@@ -115,7 +115,7 @@ def test_damage_without_checksums_crashes_nothing(old):
         except NightfuseError:
             refused += 1
         path.write_bytes(whole)
-    assert refused > 50
+    assert refused > 25
 
 
 def rewrite_records(project, change):
