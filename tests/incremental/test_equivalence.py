@@ -1,9 +1,13 @@
 """An incremental night publishes exactly what the equivalent full dumps would."""
 
 import random
+from copy import deepcopy
+from itertools import accumulate
 
+import numpy as np
 import pytest
 
+from nightfuse.internal.arrays import close_up_ranks
 from nightfuse.internal.engine import sizing
 from nightfuse.internal.takedowns import enforcement
 from tests.support import oracle
@@ -17,6 +21,41 @@ FUSIONS = [
 ]
 
 
+def delete(ranks, deleted):
+    """Apply the guide's rule to a list, one document at a time."""
+    ranks = dict(ranks)
+    for doc in [doc for doc in ranks if doc in deleted]:
+        rank = ranks.pop(doc)
+        makes_a_tie = rank in ranks.values() and rank + 1 in ranks.values()
+        if not makes_a_tie:
+            ranks = {other: old - 1 if old > rank else old for other, old in ranks.items()}
+    return ranks
+
+
+@pytest.mark.parametrize(
+    ("ranks", "deleted", "expected"),
+    [
+        ([1, 5, 20, 21], 3, [1, 5, 20]),
+        ([1, 1, 2, 2, 3, 4], 5, [1, 1, 2, 2, 3]),
+        ([1, 5, 20], 1, [1, 19]),
+        ([1, 1, 3], 1, [1, 2]),
+        ([1, 1, 2], 1, [1, 2]),
+    ],
+)
+def test_only_the_hits_below_a_deleted_one_move(ranks, deleted, expected):
+    is_removed = np.arange(len(ranks)) == deleted
+    assert close_up_ranks(np.array(ranks), is_removed, np.zeros(len(ranks))).tolist() == expected
+
+
+def test_any_deletions_from_lists_with_gaps_and_ties_follow_the_rule():
+    world = World(0)
+    lists = [world.search() for _ in range(2000)]
+    deleted = set(world.docs[::2])
+    hits = [(rank, doc in deleted, index) for index, ranks in enumerate(lists) for doc, rank in ranks.items()]
+    expected = [rank for ranks in lists for rank in delete(ranks, deleted).values()]
+    assert close_up_ranks(*map(np.array, zip(*hits, strict=True))).tolist() == expected
+
+
 class World:
     """Questions, documents and lists that change at random. Lists are kept by question, which may change its id."""
 
@@ -25,15 +64,18 @@ class World:
         self.docs = [f"d{number // 2}#{number % 2}" for number in range(400)]
         self.questions = {f"q{number}": f"What is {number}?" for number in range(60)}
         self.lists = {model: {question: self.search() for question in self.questions.values()} for model in "ab"}
+        self.as_searched = deepcopy(self.lists)
 
     def search(self):
-        return self.chance.sample(self.docs, self.chance.randint(2, 6))
+        """Return each hit's rank. The ranks have ties and gaps."""
+        docs = self.chance.sample(self.docs, self.chance.randint(2, 6))
+        return dict(zip(docs, accumulate(self.chance.choices([0, 1, 1, 2, 4], k=6), initial=1), strict=False))
 
     def change(self):
         """Change a few things, and return the questions that each model has searched again."""
         chance = self.chance
-        if chance.random() < 0.5:
-            self.docs.remove(chance.choice(chance.choice(list(self.lists["a"].values())) or self.docs))
+        if chance.random() < 0.7:
+            self.docs = chance.sample(self.docs, len(self.docs) - 10)
         left, reworded, first, second, again = chance.sample(sorted(self.questions), 5)
         searched = {model: set() for model in "ab"}
         if chance.random() < 0.5:
@@ -47,15 +89,19 @@ class World:
         if chance.random() < 0.7:
             searched[chance.choice("ab")].add(self.questions[again])
         for model, lists in self.lists.items():
-            for question, docs in lists.items():
-                lists[question] = [doc for doc in docs if doc in self.docs]
-            lists.update({question: self.search() for question in sorted(searched[model])})
+            for question, ranks in lists.items():
+                lists[question] = delete(ranks, ranks.keys() - set(self.docs))
+            for question in sorted(searched[model]):
+                lists[question] = self.as_searched[model][question] = self.search()
         return searched
 
     def dumps(self, searched=None):
+        """Return each hit's rank and score. A hit keeps the score that it was found with when its rank changes."""
         return {
             model: {
-                query: ranked(*lists[question])
+                query: {
+                    doc: (rank, 1 / self.as_searched[model][question][doc]) for doc, rank in lists[question].items()
+                }
                 for query, question in self.questions.items()
                 if question in (searched[model] if searched else lists)
             }
@@ -64,13 +110,8 @@ class World:
 
 
 def write_with_scores(chain, number, dumps):
-    """Deliver dumps in which a hit's score depends on its document alone, so that it survives a change of rank."""
     for model, run in dumps.items():
-        rows = [
-            f"{query},{doc},{rank},{1 / (3 + int(doc[1:-2]))}\n"
-            for query, ranks in run.items()
-            for doc, rank in ranks.items()
-        ]
+        rows = [f"{query},{doc},{rank},{score}\n" for query, hits in run.items() for doc, (rank, score) in hits.items()]
         chain.project.put(model, {"hits.csv": "query_id,doc_id,rank,score\n" + "".join(rows)}, night(number))
 
 

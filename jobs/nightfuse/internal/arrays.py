@@ -76,6 +76,38 @@ def renumber_ranks(ranks: np.ndarray, lengths: np.ndarray, list_indices: np.ndar
     return position_by_group[np.cumsum(starts_group) - 1]
 
 
+def close_up_ranks(ranks: np.ndarray, is_removed: np.ndarray, list_indices: np.ndarray) -> np.ndarray:
+    """Return the ranks of the hits that remain when some are removed. Unlike `renumber_ranks`, this keeps any gaps.
+
+    Each removed hit, from the top down, moves the hits below it up by one, unless that would make a new tie. So lists
+    that count 1, 1, 2 and lists that count 1, 1, 3 both get the ranks that a search without those hits would give.
+
+    Args:
+        ranks: The ranks of lists laid end to end, each list in rank order.
+        is_removed: Whether each hit is removed.
+        list_indices: The list that each hit belongs to.
+
+    Example:
+        >>> is_removed = np.array([False, True, False, False])
+        >>> close_up_ranks(np.array([1, 5, 20, 21]), is_removed, np.zeros(4)).tolist()
+        [1, 19, 20]
+    """
+    # A group is the hits that share a rank in one list.
+    starts_group = mark_run_starts(list_indices, ranks)
+    group_by_hit = np.cumsum(starts_group) - 1
+    group_ranks = ranks[starts_group]
+    removed_hits = np.bincount(group_by_hit[is_removed], minlength=len(group_ranks))
+    keeps_a_hit = removed_hits < np.bincount(group_by_hit)
+    free_ranks = np.diff(group_ranks, append=0) - keeps_a_hit
+    steps = np.minimum(removed_hits, free_ranks)
+
+    # The sum runs through all the lists, so each group subtracts what it had reached at the start of its own list.
+    steps_before = np.cumsum(steps) - steps
+    starts_list = mark_run_starts(list_indices[starts_group])
+    steps_above = steps_before - steps_before[starts_list][np.cumsum(starts_list) - 1]
+    return (ranks - steps_above[group_by_hit])[~is_removed].astype(ranks.dtype)
+
+
 def mark_run_starts(*columns: np.ndarray) -> np.ndarray:
     """Return a mask that is True for the first row, and for each row that differs in any column from the row before.
 

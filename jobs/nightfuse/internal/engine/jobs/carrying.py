@@ -21,9 +21,9 @@ import pyarrow.compute as pc
 
 from nightfuse.internal.arrays import (
     choose_hits_per_batch,
+    close_up_ranks,
     compute_list_indices,
     mark_run_starts,
-    renumber_ranks,
     split_into_batches,
     to_numpy_mask,
 )
@@ -250,10 +250,11 @@ def _remove_documents(lists: pa.RecordBatch, documents: np.ndarray) -> pa.Record
     batches = [lists.filter(~is_affected)]
     for batch in map(flat.to_packed, _split(lists.filter(is_affected))):
         doc_ids, ranks, scores = packed.unpack_hits(batch)
-        kept_hits = np.flatnonzero(~is_among(compute_keys(doc_ids), documents))
-        list_indices = compute_list_indices(packed.count_hits_per_list(batch))[kept_hits]
-        lengths = np.bincount(list_indices, minlength=len(batch))
-        new_ranks = renumber_ranks(ranks[kept_hits], lengths, list_indices)
+        is_removed = is_among(compute_keys(doc_ids), documents)
+        kept_hits = np.flatnonzero(~is_removed)
+        list_indices = compute_list_indices(packed.count_hits_per_list(batch))
+        lengths = np.bincount(list_indices[kept_hits], minlength=len(batch))
+        new_ranks = close_up_ranks(ranks, is_removed, list_indices)
         shortened = packed.pack_lists(batch["query_id"], lengths, doc_ids.take(kept_hits), new_ranks, scores[kept_hits])
         batches.append(pa.record_batch([*flat.to_flat(shortened).columns, batch[_EARLIER_ID]], schema=_MERGE_SCHEMA))
     return packed.concat_lists(batches)
