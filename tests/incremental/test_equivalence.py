@@ -112,6 +112,7 @@ class World:
 def write_with_scores(chain, number, dumps):
     for model, run in dumps.items():
         rows = [f"{query},{doc},{rank},{score}\n" for query, hits in run.items() for doc, (rank, score) in hits.items()]
+        rows += [f"{query},-1,1,0\n" for query, hits in run.items() if not hits]
         chain.project.put(model, {"hits.csv": "query_id,doc_id,rank,score\n" + "".join(rows)}, night(number))
 
 

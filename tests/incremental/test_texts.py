@@ -5,6 +5,7 @@ import pytest
 from nightfuse.errors import DumpError, NightfuseError
 from tests.support import oracle
 from tests.support.chain import night, ranked
+from tests.support.damage import flip
 from tests.support.project import TEXTS, write_files
 
 LISTS = {"1": ranked("d1", "d2", "d3"), "2": ranked("d2", "d3"), "3": ranked("d3", "d1")}
@@ -73,6 +74,40 @@ def test_a_deleted_document_leaves_even_if_an_index_still_returns_it(started):
     started.write_corpus(["d1", "d2", "d3"])
     started.publish(3, both({"3": ranked("d2", "d1")}))
     assert docs_by_query(started, 3)["3"] == ["d2", "d1"]
+
+
+@pytest.mark.parametrize("full_night", [1, 2, 4], ids=["same night", "next night", "after a gap"])
+def test_a_full_dump_from_an_index_that_lags_does_not_bring_a_document_back(started, full_night):
+    started.write_corpus(["d1", "d3"])
+    if full_night > 1:
+        started.publish(1, {})
+    expected = oracle.rrf(both({"1": ranked("d1", "d3"), "2": ranked("d3"), "3": LISTS["3"]}))
+    started.publish(full_night, both(LISTS), full=True)
+    assert started.published(full_night) == expected
+    assert started.run(full_night).state == "up to date"
+    started.publish(full_night + 1, both({"2": LISTS["2"]}))
+    assert started.published(full_night + 1) == expected
+
+    started.write_corpus(["d1", "d2", "d3"])
+    started.publish(full_night + 2, both(LISTS), full=True)
+    assert started.published(full_night + 2) == oracle.rrf(both(LISTS))
+
+
+def test_a_shortened_full_dump_can_be_repaired(started):
+    started.write_corpus(["d1", "d3"])
+    started.publish(1, both(LISTS), full=True)
+    lists = started.release(1).input_lists
+    flip(started.project.store / lists["a"].buckets[0], 50)
+    flip(started.project.store / lists["b"].documents, 50)
+    assert started.api.verify(repair=True).findings == []
+    started.run(1, k=5)
+    assert docs_by_query(started, 1) == {"1": ["d1", "d3"], "2": ["d3"], "3": ["d3", "d1"]}
+
+
+def test_a_full_dump_needs_no_intact_night_before(started):
+    flip(started.project.store / started.release(0).input_lists["a"].documents, 50)
+    started.publish(1, both(LISTS), full=True)
+    assert started.published(1) == oracle.rrf(both(LISTS))
 
 
 def test_a_document_that_never_had_a_text_stays(started):

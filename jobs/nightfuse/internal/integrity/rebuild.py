@@ -26,7 +26,7 @@ from nightfuse.internal.release.rebuild import create_local_engine, fuse_again
 from nightfuse.internal.release.texts import StoredT, TextSource, TextSources
 from nightfuse.internal.sources.full_dump import FullDump
 from nightfuse.internal.sources.incremental import Base, IncrementalDump
-from nightfuse.internal.sources.night_texts import TextVersion
+from nightfuse.internal.sources.night_texts import TextVersion, find_known_documents
 from nightfuse.internal.sources.protocol import ListSource
 from nightfuse.internal.store import table_files
 from nightfuse.internal.store.lists import CompactedLists, CompactionResult
@@ -145,7 +145,7 @@ def _apply_source(
         return dump
     release = _find_release_with_lists(store, night, model, lists_record.content_digest)
     corpus = _find_corpus_version(store, release, lists_record)
-    source: ListSource = FullDump(corpus=corpus)
+    source: ListSource
     if carried:
         base_release = _find_release_with_lists(store, carried.base_night, model, carried.base_digest)
         base = Base.from_release(store, base_release, model)
@@ -156,11 +156,14 @@ def _apply_source(
         if release.questions and carried.questions_digest:
             questions = TextVersion(content_digest=release.questions.content_digest, stored=release.questions.file)
         source = IncrementalDump(night=night, base=base, questions=questions, corpus=corpus)
+    else:
+        known = corpus.stored if corpus else None
+        source = FullDump(corpus=corpus, known=known or find_known_documents(Snapshot(store), night, model))
     folder = store.lists_folder(night, model, lists_record.id)
     lists = source.build_lists(engine, store, folder, dump, release.texts.settings)
     # A digest goes on covering the lists of erased queries. Those cannot be hashed again, so the inputs have to do.
     has_same_inputs = lists.dump_digest == lists_record.dump_digest and bool(corpus) == bool(lists_record.documents)
-    if carried and has_same_inputs and load_erasures(store).questions:
+    if (carried or lists_record.shortened) and has_same_inputs and load_erasures(store).questions:
         return lists.model_copy(update={"content_digest": lists_record.content_digest})
     return lists
 

@@ -17,7 +17,6 @@ from nightfuse.internal.config.texts import Texts
 from nightfuse.internal.engine.jobs.carrying import CarriedBucket, CarryJob
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.format_1.upgrading import upgrade_lists
-from nightfuse.internal.lists.content_digest import format_content_digest, parse_content_digest
 from nightfuse.internal.sources.full_dump import FullDump
 from nightfuse.internal.sources.night_texts import TextVersion, find_new_ids, read_corpus_keys, read_questions
 from nightfuse.internal.store import bucket_files
@@ -108,7 +107,8 @@ class IncrementalDump(Record):
         """Write the fresh and the carried lists together, and delete the files that held only the fresh ones."""
         if self.published and self.published.content_digest == dump.content_digest:
             if self.published.stays_full:
-                return FullDump(corpus=self.corpus).build_lists(engine, store, folder, dump, texts)
+                full_dump = FullDump(corpus=self.corpus, known=self.base.lists.documents_file)
+                return full_dump.build_lists(engine, store, folder, dump, texts)
             self._require_same_questions(store, dump, self.published.questions, texts)
         score_direction = self._choose_score_direction(dump.summary)
         new_ids = self._find_new_ids(store, texts)
@@ -126,15 +126,13 @@ class IncrementalDump(Record):
             store.delete(name)
 
         counts = sum((bucket.counts for bucket in buckets), Counter[str]())
-        content_sum = parse_content_digest(str(self.base.lists.content_digest), self.base.lists.summary.scores)
-        content_sum += sum(bucket.content_change for bucket in buckets)
         return CompactionResult(
             summary=self._summarize(dump.summary, counts, score_direction),
             decoded_bytes=counts["decoded_bytes"],
             buckets=[bucket.file.name for bucket in buckets],
             bad_rows=dump.bad_rows,
             checksums={file.name: str(file.checksum) for file in files if file},
-            content_digest=format_content_digest(content_sum, score_direction),
+            content_digest=job.compute_content_digest(buckets, score_direction),
             documents=documents_file.name if documents_file else None,
             carried=self._describe(dump, counts, origins, origins_file),
         )
@@ -187,8 +185,8 @@ class IncrementalDump(Record):
             return None, NO_KEYS
         lists_record = self.base.lists
         is_same_corpus = self.corpus.content_digest == self.base.corpus_digest
-        if lists_record.documents:
-            earlier = KnownDocuments.load(store, lists_record.file(lists_record.documents))
+        if lists_record.documents_file:
+            earlier = KnownDocuments.load(store, lists_record.documents_file)
         elif is_same_corpus:
             earlier = KnownDocuments(NO_KEYS, NO_KEYS)
         else:

@@ -6,26 +6,31 @@ the one that `release.texts` makes for the release itself.
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import date
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.errors import TransientError
+from nightfuse.errors import DamagedError, TransientError
 from nightfuse.internal.config.texts import TextFiles, Texts
 from nightfuse.internal.dumps.compaction import task_planning
 from nightfuse.internal.dumps.compaction.partial_lists import FileSlice
 from nightfuse.internal.engine.protocol import Engine
-from nightfuse.internal.release import texts
+from nightfuse.internal.release import catalog, texts
 from nightfuse.internal.release.texts import TextSource
 from nightfuse.internal.store.list_keys import NO_KEYS, KnownDocuments, compute_keys
 from nightfuse.internal.store.manifest import StoredQuestions
 from nightfuse.internal.store.records import Record, StoredFile
 from nightfuse.internal.store.store import Store
+from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.texts import text_files
 from nightfuse.internal.texts.questions import QuestionIndex, ScopedQuestion, list_scoped_questions
 
 _READING_TASK_BYTES = 32 << 20
+# Without a limit, a new model's first night would read the manifest of every night in the table.
+_NIGHTS_TO_SEARCH = 30
 
 # The keys of the corpus that was read last, by its digest. All the models of a night need the same ones.
 _last_corpus_keys: dict[str, np.ndarray] = {}
@@ -79,6 +84,23 @@ def read_corpus_keys(engine: Engine, store: Store, version: TextVersion, setting
         _last_corpus_keys.clear()
         _last_corpus_keys[version.content_digest] = keys
     return keys
+
+
+def find_known_documents(snapshot: Snapshot, night: date, model: str) -> StoredFile | None:
+    """Return the file of `KnownDocuments` that a model's full dump continues from, or None if there is none.
+
+    It is that of the last earlier night which has one intact. A full dump is the way to recover from gaps and damage,
+    so those are passed over. A night that has had documents removed falls back on its own file, which outlasts vacuum.
+    """
+    earlier_nights = sorted((other for other in snapshot.files_by_night if other < night), reverse=True)
+    for other in [*earlier_nights[:_NIGHTS_TO_SEARCH], night]:
+        with suppress(DamagedError):
+            release = catalog.find_intact_current(snapshot, other)
+            lists_record = release.find_lists(model) if release else None
+            if lists_record and lists_record.documents_file and (other < night or lists_record.shortened):
+                snapshot.store.require_intact([lists_record.documents_file])
+                return lists_record.documents_file
+    return None
 
 
 def find_new_ids(earlier_questions: QuestionIndex, tonights_questions: QuestionIndex) -> dict[str, str | None]:

@@ -14,7 +14,7 @@ from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.release import catalog, identity, texts
 from nightfuse.internal.sources.full_dump import FullDump
 from nightfuse.internal.sources.incremental import IncrementalDump, PublishedDump
-from nightfuse.internal.sources.night_texts import TextVersion
+from nightfuse.internal.sources.night_texts import TextVersion, find_known_documents
 from nightfuse.internal.stages import chain
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import Manifest
@@ -44,7 +44,8 @@ def choose_source(run: Run, name: str, dump: list[DumpFile]) -> FullDump | Incre
     # A dump from before the model became incremental has no marker, and must not turn into an incremental one.
     was_published_as_full = published is not None and published.carried is None and not run.republish
     if was_published_as_full or chain.is_full_dump(run, name, snapshot):
-        return FullDump(corpus=night.choose_corpus(is_needed=False))
+        corpus = night.choose_corpus(is_needed=False)
+        return FullDump(corpus=corpus, known=find_known_documents(snapshot, run.night, name) if corpus else None)
 
     try:
         base = chain.find_base(run, name, snapshot)
@@ -131,9 +132,8 @@ class _Night:
         _, stored = texts.find_inheritable_texts(self.run, self.current)
         lists_record = self.current_lists
         if stored and self._inherits(settings):
-            if lists_record and lists_record.documents:
-                documents = lists_record.file(lists_record.documents)
-                return TextVersion(content_digest=stored.content_digest, stored=documents)
+            if lists_record and lists_record.documents_file:
+                return TextVersion(content_digest=stored.content_digest, stored=lists_record.documents_file)
             if not is_needed:
                 return None
         return _describe_files(settings) if is_needed or texts.list_files_if_present(settings.path) else None

@@ -4,7 +4,7 @@ An incremental model's dump holds only the queries that were searched again, and
 the night before. Two things cannot be seen from the lists themselves:
 
 - `Origins` says on which night each list was searched.
-- `KnownDocuments` says which documents the corpus has, and which have left it since the model's last full dump.
+- `KnownDocuments` says which documents the corpus has, and which have left it.
 
 Both name a query or a document by its *key*, a 64-bit hash of its id. So they hold no text to be erased.
 """
@@ -79,7 +79,7 @@ class Origins(_StoredArrays):
 
 @dataclass(frozen=True)
 class KnownDocuments(_StoredArrays):
-    """The documents that the corpus has had since a model's last full dump.
+    """The documents that the corpus has had since a model became incremental.
 
     A hit whose document was never in the corpus is in neither array. It stays in its list, as it would in a full dump.
 

@@ -37,7 +37,7 @@ class DumpSummary(Record):
         queries: The number of queries in the dump.
         rows_read: The number of rows in the dump, each of which was either kept or dropped.
         rows_kept: The number of hits in the compacted lists.
-        dropped: The number of dropped rows for each reason: "filler", "duplicate", "bad_row" or "where".
+        dropped: The number of dropped rows for each reason: "filler", "duplicate", "bad_row", "where" or "deleted".
     """
 
     formats: list[str]
@@ -205,6 +205,18 @@ class Carried(Record):
     origins: str
 
 
+class Shortened(Record):
+    """What was taken out of an incremental model's full dump, because its index still had deleted documents.
+
+    Attributes:
+        dump_digest: The content digest of the lists as the dump had them.
+        removed_hits: The number of hits that were removed.
+    """
+
+    dump_digest: str
+    removed_hits: int
+
+
 class CompactionResult(Record):
     """The files that compacting one dump produced. Their names are relative to the store.
 
@@ -219,6 +231,7 @@ class CompactionResult(Record):
         documents: The name of the file that says which documents the corpus has (`store.list_keys`). It is None unless
             the model is incremental and the night has a corpus.
         carried: What was carried over from the night before, or None if the dump was a full one.
+        shortened: What was taken out of a full dump, or None if nothing was.
     """
 
     summary: DumpSummary
@@ -229,11 +242,18 @@ class CompactionResult(Record):
     content_digest: Annotated[str | None, stored_as("content")] = None
     documents: str | None = None
     carried: Carried | None = None
+    shortened: Shortened | None = None
 
     @property
     def dump_digest(self) -> str | None:
         """The content digest of the lists that the dump itself held."""
-        return self.carried.dump_digest if self.carried else self.content_digest
+        changes = self.carried or self.shortened
+        return changes.dump_digest if changes else self.content_digest
+
+    @property
+    def documents_file(self) -> StoredFile | None:
+        """The file that `documents` names, if any."""
+        return self.file(self.documents) if self.documents else None
 
     def file(self, name: str) -> StoredFile:
         """Return one of the files together with its checksum, ready to be opened."""

@@ -17,7 +17,8 @@ def check(night: NightCheckInput) -> Iterator[CheckResult]:
     if night.baseline.with_same_lists:
         return  # These very lists have passed, or were confirmed.
     for name, lists_record in night.draft.input_lists.items():
-        removed = lists_record.carried.removed_hits if lists_record.carried else 0
+        changes = lists_record.carried or lists_record.shortened
+        removed = changes.removed_hits if changes else 0
         if removed:
             share = removed / (removed + lists_record.summary.rows_kept)
             yield build_result(

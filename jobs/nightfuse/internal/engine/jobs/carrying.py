@@ -1,7 +1,8 @@
 """The job that lays an incremental dump over a model's lists of the night before, and writes all of tonight's lists.
 
-`sources.incremental` runs it after compaction. A list from tonight's dump is *fresh*, and one that is taken from the
-night before is *carried*. A bucket is a group of queries that is chosen by a hash of `query_id`.
+`sources.incremental` runs it after compaction, and `sources.full_dump` uses it to take deleted documents out of a dump.
+A list from tonight's dump is *fresh*, and one that is taken from the night before is *carried*. A bucket is a group of
+queries that is chosen by a hash of `query_id`.
 
 Most lists pass through the job in their stored layout, without being unpacked, and the digest of the result is worked
 out from the few that change. A shuffle is needed only if a question has a new id, which can move its list to another
@@ -30,7 +31,7 @@ from nightfuse.internal.arrays import (
 from nightfuse.internal.engine.protocol import Engine, Packet, pickle_aligned
 from nightfuse.internal.lists import flat, packed
 from nightfuse.internal.lists.buckets import compute_bucket, compute_buckets
-from nightfuse.internal.lists.content_digest import sum_list_hashes
+from nightfuse.internal.lists.content_digest import format_content_digest, parse_content_digest, sum_list_hashes
 from nightfuse.internal.store import bucket_files
 from nightfuse.internal.store.list_keys import compute_keys, is_among
 from nightfuse.internal.store.lists import CompactionResult
@@ -78,7 +79,7 @@ class CarryJob:
         store: The store that holds all the lists.
         folder: The folder for the new files, relative to the store.
         earlier: The model's lists of the night before.
-        fresh: The lists of tonight's dump.
+        fresh: The lists of tonight's dump, or None if the job only takes documents out of `earlier`.
         gone: The sorted keys of the documents that have left the corpus, which are taken out of the fresh lists.
         newly_gone: Those of them that the earlier lists can still have.
     """
@@ -86,14 +87,14 @@ class CarryJob:
     store: Store
     folder: str
     earlier: CompactionResult
-    fresh: CompactionResult
+    fresh: CompactionResult | None
     gone: np.ndarray
     newly_gone: np.ndarray
 
     @property
     def bucket_count(self) -> int:
         """The number of buckets that are written."""
-        return max(len(self.earlier.buckets), len(self.fresh.buckets))
+        return max(len(self.earlier.buckets), len(self.fresh.buckets) if self.fresh else 0)
 
     def run(self, engine: Engine, new_ids: Mapping[str, str | None]) -> list[CarriedBucket]:
         """Write tonight's lists.
@@ -118,6 +119,11 @@ class CarryJob:
         task_count = min(engine.count_task_slots(), self.bucket_count)
         results = engine.map([partial(self._write_buckets, buckets[task::task_count]) for task in range(task_count)])
         return [results[bucket % task_count][bucket // task_count] for bucket in range(self.bucket_count)]
+
+    def compute_content_digest(self, buckets: list[CarriedBucket], score_direction: str | None) -> str:
+        """Return the digest of the lists that `run` has written."""
+        content_sum = parse_content_digest(str(self.earlier.content_digest), self.earlier.summary.scores)
+        return format_content_digest(content_sum + sum(bucket.content_change for bucket in buckets), score_direction)
 
     def _read(self, lists_record: CompactionResult, bucket: int) -> pa.RecordBatch:
         file_count = len(lists_record.buckets)
@@ -146,7 +152,7 @@ class CarryJob:
 
     def _write_bucket(self, bucket: int, new_ids: Mapping[str, str | None], moved: pa.RecordBatch) -> CarriedBucket:
         """Write one bucket. Each earlier list is either kept untouched or removed, and any others are added."""
-        fresh = self._read(self.fresh, bucket)
+        fresh = self._read(self.fresh, bucket) if self.fresh else _NO_LISTS.select(flat.SCHEMA.names)
         fresh = pa.record_batch([*fresh.columns, pa.nulls(len(fresh), pa.string())], schema=_MERGE_SCHEMA)
         earlier = self._read(self.earlier, bucket)
         earlier = pa.record_batch([*earlier.columns, earlier["query_id"]], schema=_MERGE_SCHEMA)
