@@ -10,6 +10,7 @@ than before, or that one new document leads many of them, and the checks for tho
 from collections.abc import Iterator, Mapping
 from datetime import date
 
+import numpy as np
 import pyarrow as pa
 
 from nightfuse.internal.audit.check_input import ModelCheckInput
@@ -75,5 +76,22 @@ def _check_documents(model: ModelCheckInput) -> Iterator[CheckResult]:
             )
 
 
-CHECKS = [depth.check, order.check, _check_documents, agreement.check]
+def _check_query_ids(model: ModelCheckInput) -> Iterator[CheckResult]:
+    """Fail a model that has delivered lists under ids which belong to no query."""
+    carried = model.lists.carried
+    if carried is None or not carried.unknown_queries or model.name not in model.samples:
+        return
+    query_ids = model.samples[model.name]["query_id"]
+    examples = query_ids.filter(np.isin(compute_keys(query_ids), np.array(carried.unknown_keys, np.uint64)))
+    yield model.build_result(
+        "query_ids",
+        passed=False,
+        finding=f"{model.name} has query ids that match no question and no query of {carried.base_night}. "
+        f"Its dump has {carried.unknown_queries:,} of them.",
+        example=examples[0].as_py() if len(examples) else None,
+        advice="Check that its producer writes the ids as it did before, and that the questions have every new query.",
+    )
+
+
+CHECKS = [_check_query_ids, depth.check, order.check, _check_documents, agreement.check]
 """The model checks that also apply to the fresh lists alone."""

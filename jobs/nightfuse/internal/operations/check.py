@@ -115,7 +115,8 @@ def check_night(config: Config, night: date | None, on_progress: Callable[[int, 
     Besides what `check_dumps` finds, this reports a dump that is incomplete or does not suit the fusion method.
     """
     # A check of files has no need for the stages, which take a while to import.
-    from nightfuse.internal.stages import resolve_night, wait
+    from nightfuse.internal.stages import chain, resolve_night, wait
+    from nightfuse.internal.store.table import Snapshot
 
     run = resolve_night.plan(config, resolve_night.RunRequest(night=night))
     dumps = {name: (model.path_for(run.night), model.read_options_for(run.night)) for name, model in run.models.items()}
@@ -134,11 +135,17 @@ def check_night(config: Config, night: date | None, on_progress: Callable[[int, 
     for name, report in result.reports.items():
         if why_incomplete[name]:
             result.problems[name] = DumpError(why_incomplete[name])
-        if run.models[name].weight:
-            try:
+        try:
+            if run.models[name].weight:
                 report.summary.require_usable_for(run.fusion)
-            except DumpError as error:
-                result.problems[name] = error
+            if (
+                name in incremental
+                and report.summary.file_with_null_list
+                and not chain.is_full_dump(run, name, Snapshot(run.store))
+            ):
+                report.summary.require_no_null_list()
+        except DumpError as error:
+            result.problems[name] = error
     return result
 
 

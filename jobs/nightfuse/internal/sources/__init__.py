@@ -7,6 +7,7 @@ Everything after `compact` sees only those lists, and need not know how they cam
 - `full_dump` is the source of a model whose dump holds all of its lists.
 - `incremental` is the source of a model whose dump holds only the queries that were searched again.
 - `night_texts` tells those which queries and documents the night has.
+- `unknown_queries` finds the fresh lists whose query ids seem to be a mistake.
 
 `stages.list_source` chooses the source, and `compact` and a repair use it.
 """

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 
 from nightfuse.errors import DumpError, Remedy
 from nightfuse.internal.config.texts import Texts
@@ -19,6 +20,7 @@ from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.format_1.upgrading import upgrade_lists
 from nightfuse.internal.sources.full_dump import FullDump
 from nightfuse.internal.sources.night_texts import TextVersion, find_new_ids, read_corpus_keys, read_questions
+from nightfuse.internal.sources.unknown_queries import find_unknown_queries
 from nightfuse.internal.store import bucket_files
 from nightfuse.internal.store.list_keys import NO_KEYS, KnownDocuments, Origins, compute_keys, is_among
 from nightfuse.internal.store.lists import Carried, CompactedLists, CompactionResult, DumpSummary
@@ -26,6 +28,9 @@ from nightfuse.internal.store.manifest import Manifest, StoredQuestions
 from nightfuse.internal.store.records import Record, StoredFile, digest
 from nightfuse.internal.store.store import Store
 from nightfuse.internal.texts.questions import QuestionIndex
+
+# The audit names one of these queries, if its sample has any.
+_MAX_UNKNOWN_EXAMPLES = 10
 
 
 class Base(Record):
@@ -110,8 +115,10 @@ class IncrementalDump(Record):
                 full_dump = FullDump(corpus=self.corpus, known=self.base.lists.documents_file)
                 return full_dump.build_lists(engine, store, folder, dump, texts)
             self._require_same_questions(store, dump, self.published.questions, texts)
+        dump.summary.require_no_null_list()
         score_direction = self._choose_score_direction(dump.summary)
         new_ids = self._find_new_ids(store, texts)
+        unknown_ids = self._find_unknown_queries(store, dump, texts)
         documents, newly_gone = self._follow_corpus(engine, store, texts)
         job = CarryJob(store, folder, self.base.lists, dump, documents.gone if documents else NO_KEYS, newly_gone)
         buckets = job.run(engine, new_ids)
@@ -134,7 +141,7 @@ class IncrementalDump(Record):
             checksums={file.name: str(file.checksum) for file in files if file},
             content_digest=job.compute_content_digest(buckets, score_direction),
             documents=documents_file.name if documents_file else None,
-            carried=self._describe(dump, counts, origins, origins_file),
+            carried=self._describe(dump, counts, origins, origins_file, unknown_ids),
         )
 
     def _choose_score_direction(self, dump: DumpSummary) -> str | None:
@@ -165,13 +172,22 @@ class IncrementalDump(Record):
         earlier = QuestionIndex.load(store, published.file)
         tonight = read_questions(store, self.questions, texts)
         reused_ids = find_new_ids(earlier, tonight).keys() & earlier.by_id.keys() & tonight.by_id.keys()
-        for file in dump.bucket_files:
-            for query_ids in bucket_files.read_query_ids(store, file):
-                if reused_ids.intersection(query_ids.to_pylist()):
-                    raise DumpError(
-                        "The dump is unchanged since it was published, but some of its query ids now stand for other "
-                        f"questions. Restore the questions of {self.night}, or produce the dump again."
-                    )
+        if reused_ids.intersection(_read_query_ids(store, dump)):
+            raise DumpError(
+                "The dump is unchanged since it was published, but some of its query ids now stand for other "
+                f"questions. Restore the questions of {self.night}, or produce the dump again."
+            )
+
+    def _find_unknown_queries(self, store: Store, dump: CompactionResult, texts: Texts) -> list[str]:
+        """Return the ids of the fresh lists that seem to be a mistake, in the order in which the audit samples them."""
+        fresh = _read_query_ids(store, dump)
+        questions = set(read_questions(store, self.questions, texts).by_id) if self.questions and fresh else set()
+        if questions.issuperset(fresh):
+            return []
+        earlier = set(_read_query_ids(store, self.base.lists))
+        earlier_questions = QuestionIndex.load(store, self.base.questions.file).by_id if self.base.questions else {}
+        unknown = find_unknown_queries(set(fresh), earlier, questions, earlier_questions.keys())
+        return [query_id for query_id in fresh if query_id in unknown]
 
     def _find_new_ids(self, store: Store, texts: Texts) -> Mapping[str, str | None]:
         earlier = self.base.questions
@@ -222,10 +238,13 @@ class IncrementalDump(Record):
             "rows_kept": counts["hits"],
             "rows_read": dump.rows_read,
             "dropped": dump.dropped,
+            "file_with_null_list": None,
         }
         return (dump if dump.rows_kept else earlier).model_copy(update=update)
 
-    def _describe(self, dump: CompactionResult, counts: Counter[str], origins: Origins, file: StoredFile) -> Carried:
+    def _describe(
+        self, dump: CompactionResult, counts: Counter[str], origins: Origins, file: StoredFile, unknown_ids: list[str]
+    ) -> Carried:
         ordinals, list_counts = np.unique(origins.searched_on, return_counts=True)
         return Carried(
             base_night=self.base.night,
@@ -237,7 +256,14 @@ class IncrementalDump(Record):
             removed_hits=counts["removed_hits"],
             dropped_lists=counts["dropped_lists"],
             origins=file.name,
+            unknown_queries=len(unknown_ids),
+            unknown_keys=compute_keys(pa.array(unknown_ids[:_MAX_UNKNOWN_EXAMPLES], pa.string())).tolist(),
         )
+
+
+def _read_query_ids(store: Store, lists_record: CompactionResult) -> list[str]:
+    batches = [ids for file in lists_record.bucket_files for ids in bucket_files.read_query_ids(store, file)]
+    return pa.chunked_array(batches, pa.string()).to_pylist()
 
 
 def _read_document_keys(store: Store, file: StoredFile) -> np.ndarray:

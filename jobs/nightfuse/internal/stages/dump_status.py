@@ -20,7 +20,7 @@ import time
 from dataclasses import dataclass
 from datetime import datetime
 
-from nightfuse.errors import errors_about
+from nightfuse.errors import DumpError, errors_about
 from nightfuse.internal import files
 from nightfuse.internal.dumps.discovery.listing import DumpFile, list_dump
 from nightfuse.internal.dumps.formats import file_reader
@@ -85,7 +85,8 @@ def inspect_dump(run: Run, name: str) -> DumpStatus:
     """Tell whether the named model's dump is complete: its files are finished, and they hold the night's rows.
 
     Raises:
-        DumpError: The dump cannot be listed, or a file that had to be searched for the night's rows is invalid.
+        DumpError: The dump cannot be listed, a file that had to be searched for the night's rows is invalid, or an
+            incremental dump has only files that are not read.
     """
     status = _inspect_files(run, name)
     if status.problem or not _has_no_selected_rows(run, name, status.files, status.is_committed):
@@ -162,6 +163,8 @@ def _inspect_files(run: Run, name: str) -> DumpStatus:
         advice = "Wait for its producer to finish, or set `marker: null` if it writes none."
         return DumpStatus(data_files, f"{path} has no {model.marker} file, so it may be incomplete. {advice}")
 
+    if model.incremental and not any(file.size for file in data_files):
+        _refuse_doubtful_files(path, [file for file in listing.doubtful_files if file != model.marker])
     if listing.is_committed:
         return DumpStatus(data_files, is_committed=True)
     # A marker that is older than the files is left from an earlier attempt, and proves nothing.
@@ -173,6 +176,16 @@ def _inspect_files(run: Run, name: str) -> DumpStatus:
             problem = f"{path} is still changing. Run again when its producer has finished."
             return DumpStatus(data_files, problem, quiet_seconds_left=seconds_left)
     return DumpStatus(data_files)
+
+
+def _refuse_doubtful_files(path: str, names: list[str]) -> None:
+    """Raise a DumpError if an incremental dump may look empty only because of the names of its files."""
+    if names:
+        raise DumpError(
+            f"{path}/{names[0]} is not read, because a name that starts with `_` or `.`, or is `success` or `done`, "
+            "does not count as data. Without it, the dump would mean that nothing has changed. Rename the file if it "
+            "holds hits, and otherwise remove it."
+        )
 
 
 def _find_marker_time(location: str) -> int | None:
@@ -212,7 +225,10 @@ def _has_no_selected_rows(run: Run, name: str, data_files: list[DumpFile], is_co
     model = run.models[name]
     read_options = model.read_options_for(run.night)
     selects_by_night = read_options.where != model.where  # They differ if `{night}` has been filled in.
-    if not data_files or not (is_committed or selects_by_night):
+    if not data_files:
+        # The night's partition is missing from a folder of all nights. That must not pass for "nothing has changed".
+        return model.incremental and model.path_for(run.night) == model.path
+    if not (is_committed or selects_by_night):
         return False
     searched = run.record_file(Searched, name).find()
     if searched and searched.fingerprint == compute_fingerprint(data_files):

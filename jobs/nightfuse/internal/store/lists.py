@@ -38,6 +38,7 @@ class DumpSummary(Record):
         rows_read: The number of rows in the dump, each of which was either kept or dropped.
         rows_kept: The number of hits in the compacted lists.
         dropped: The number of dropped rows for each reason: "filler", "duplicate", "bad_row", "where" or "deleted".
+        file_with_null_list: The first file that has null in place of a query's list of hits, if any.
     """
 
     formats: list[str]
@@ -50,6 +51,7 @@ class DumpSummary(Record):
     rows_read: int
     rows_kept: int
     dropped: dict[str, int]
+    file_with_null_list: str | None = None
 
     @property
     def has_all_scores(self) -> bool:
@@ -73,6 +75,14 @@ class DumpSummary(Record):
             Remedy("max_bad_rows", "100"),
             ".",
         )
+
+    def require_no_null_list(self) -> None:
+        """Raise a DumpError if a list is null. In an incremental dump, that could mean to keep a list or to drop it."""
+        if self.file_with_null_list:
+            raise DumpError(
+                f"{self.file_with_null_list} has null in place of a query's hits, which is ambiguous in an incremental "
+                "dump. Leave the query out to keep its list, or write an empty list if it has no hits any more."
+            )
 
     @property
     def dropped_in_words(self) -> list[str]:
@@ -192,6 +202,8 @@ class Carried(Record):
         removed_hits: The number of hits that were removed because their documents have left the corpus.
         dropped_lists: The number of lists that were not carried over because their questions have left or changed.
         origins: The name of the file that has the night of each list (`store.list_keys`).
+        unknown_queries: The number of fresh lists whose query ids seem to be a mistake (`sources.unknown_queries`).
+        unknown_keys: The keys of a few of those queries. Unlike an id, a key holds no text to be erased.
     """
 
     base_night: date
@@ -203,6 +215,8 @@ class Carried(Record):
     removed_hits: int
     dropped_lists: int
     origins: str
+    unknown_queries: int = 0
+    unknown_keys: list[int] = []
 
 
 class Shortened(Record):

@@ -50,6 +50,7 @@ def summarize_dump(evidence: DumpEvidence, counts: MergeCounts) -> DumpSummary:
         rows_read=evidence.rows_read + evidence.unselected_count,
         rows_kept=counts.hits,
         dropped=dropped,
+        file_with_null_list=evidence.file_with_null_list,
     )
 
 

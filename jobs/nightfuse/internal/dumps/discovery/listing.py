@@ -29,6 +29,15 @@ _NOT_DATA = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
+# These are the skipped files that are known to hold no hits. Any other one, such as `_changes.jsonl`, might.
+_BOOKKEEPING = re.compile(
+    r"""
+      (^|/)(_?(success|done|full)|_?readme(\.\w+)?|\.DS_Store|\.(git)?keep)$
+    | (^|/)(_(common_)?metadata|_(started|committed)_\w+|\._.*)$  # Parquet, Databricks and macOS write these.
+    | \.(crc|md5|sha\d+|log|done)$
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
 _UNFINISHED = re.compile(
     r"""
       (^|/)_temporary/                                  # Spark and Hadoop write here until the job commits.
@@ -78,6 +87,7 @@ class DumpListing:
         folder: The dump's path if it names a plain folder, where a `_SUCCESS` marker could be. Otherwise it is None.
         unfinished_files: The names of the files that a producer is still writing.
         skipped_files: The names of the files that are not data, such as markers and checksums.
+        doubtful_files: Those of the skipped files that are not empty, and are of no known kind.
         is_committed: Whether the files come from a Delta log, which guarantees that they are complete.
     """
 
@@ -85,6 +95,7 @@ class DumpListing:
     folder: str | None
     unfinished_files: list[str]
     skipped_files: list[str] = field(default_factory=list)
+    doubtful_files: list[str] = field(default_factory=list)
     is_committed: bool = False
 
 
@@ -147,6 +158,8 @@ def _list_path(path: str, where: Mapping[str, str]) -> DumpListing:
             listing.unfinished_files.append(name)
         elif _NOT_DATA.search(name):
             listing.skipped_files.append(name)
+            if entry.size and not _BOOKKEEPING.search(name):
+                listing.doubtful_files.append(name)
         elif entry.type != fs.FileType.File:
             raise DumpError(f"{root}/{name} is not a readable file. Is it a broken link?")
         else:

@@ -6,7 +6,7 @@ leaves lets the rules in `column_candidates` serve both flat and nested files.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -126,6 +126,22 @@ def extract_leaf_values(batch: pa.RecordBatch, leaf: LeafColumn) -> tuple[pa.Arr
         lengths_by_level.append(pc.list_value_length(values).fill_null(0).to_numpy())
         values = values.flatten()
     return _convert_views(values), lengths_by_level
+
+
+def mark_null_lists(batch: pa.RecordBatch, leaf: LeafColumn, level: int = 0) -> np.ndarray:
+    """Mark the nulls among the lists around a leaf at one level, of which 0 is the outermost.
+
+    If the leaf is not that deep, its own nulls are marked.
+
+    Example:
+        >>> batch = pa.record_batch({"ids": [["d7"], [], None]})
+        >>> mark_null_lists(batch, list_leaf_columns(batch.schema)[0]).tolist()
+        [False, False, True]
+    """
+    list_steps = [index for index, step in enumerate(leaf.steps) if step == _INTO_LIST]
+    steps = leaf.steps[: list_steps[level]] if level < len(list_steps) else leaf.steps
+    lists, _ = extract_leaf_values(batch, replace(leaf, steps=steps))
+    return lists.is_null().to_numpy(zero_copy_only=False)
 
 
 def _convert_views(values: pa.Array) -> pa.Array:

@@ -76,7 +76,8 @@ class RawRows:
         scores: The score of each hit, or None if the file has no scores.
         locate_row: A function that takes an index into the arrays and returns a place in the file, such as "line 3".
         malformed_rows: The rows that could not be split into columns. They are not in the arrays.
-        queries_without_hits: The ids of the queries whose list is empty.
+        queries_without_hits: The ids of the queries whose list is empty or null.
+        has_null_list: Whether one of those lists is null.
         extra_columns: Further parallel arrays. For hits, these are the label columns by name: columns such as `model`
             that may show that the file mixes several lists for one query. For texts, they are `text`, `title`,
             `scope` and the layout's `doc_id_alternatives`.
@@ -92,6 +93,7 @@ class RawRows:
     locate_row: Callable[[int], str]
     malformed_rows: Sequence[BadRow] = ()
     queries_without_hits: pa.Array | None = None
+    has_null_list: bool = False
     extra_columns: Mapping[str, pa.Array] = field(default_factory=dict)
     unselected_count: int = 0
     records: Sequence[dict] = ()

@@ -41,7 +41,12 @@ from nightfuse.internal.dumps.schema import (
     text_columns,
     value_heuristics,
 )
-from nightfuse.internal.dumps.schema.nested_columns import LeafColumn, extract_leaf_values, list_leaf_columns
+from nightfuse.internal.dumps.schema.nested_columns import (
+    LeafColumn,
+    extract_leaf_values,
+    list_leaf_columns,
+    mark_null_lists,
+)
 from nightfuse.internal.dumps.schema.raw_rows import BadRow, FileLayout, RawRows
 from nightfuse.internal.dumps.schema.value_heuristics import cast_to_strings
 
@@ -289,7 +294,7 @@ def extract_rows(
     if mapping.metadata_columns is not None:
         rows = replace(rows, records=metadata_columns.convert_to_records(batch, mapping.metadata_columns, partitions))
     if columns.list_lengths:
-        rows = _add_list_details(rows, columns, mapping)
+        rows = _add_list_details(rows, batch, columns, mapping)
     if mapping.where:
         matches = [_mark_equal_to(columns.repeat_for_each_hit(leaf), text) for leaf, text in mapping.where]
         rows = _select_rows(rows, np.all(matches, axis=0))
@@ -366,7 +371,9 @@ def _extract_even_records(
     return extract_rows(even_batch, mapping, lambda record: locate_record(kept[record]), malformed_rows, partitions)
 
 
-def _add_list_details(rows: RawRows, columns: _FlattenedColumns, mapping: ColumnMapping) -> RawRows:
+def _add_list_details(
+    rows: RawRows, batch: pa.RecordBatch, columns: _FlattenedColumns, mapping: ColumnMapping
+) -> RawRows:
     """Add what only hits inside lists have: a position, which may be their rank, and queries whose list is empty."""
     positions = compute_positions(columns.list_lengths[-1])
     record_of_hit = columns.record_indices[-1]
@@ -387,7 +394,9 @@ def _add_list_details(rows: RawRows, columns: _FlattenedColumns, mapping: Column
         if leaf.depth == query_id.depth:
             has_no_hits &= _mark_equal_to(columns.values[leaf], text)
     ranks = pa.array(positions) if mapping.layout.by_position else rows.ranks
-    return replace(rows, ranks=ranks, queries_without_hits=rows.query_ids.dictionary.filter(has_no_hits))
+    has_null_list = bool(has_no_hits.any() and mark_null_lists(batch, doc_id, query_id.depth)[has_no_hits].any())
+    queries_without_hits = rows.query_ids.dictionary.filter(has_no_hits)
+    return replace(rows, ranks=ranks, queries_without_hits=queries_without_hits, has_null_list=has_null_list)
 
 
 def _mark_equal_to(values: pa.Array, text: str) -> np.ndarray:

@@ -85,6 +85,7 @@ class DumpEvidence:
         steps_by_rank: The same, in the order of the ranks.
         list_trends: Like `steps_by_rank`, but judged one list at a time, so that occasional inversions do not count.
         has_three_hits: Whether any list has at least three hits.
+        file_with_null_list: The first file that has null in place of a query's list of hits, if any.
     """
 
     read_options: ReadOptions
@@ -105,6 +106,7 @@ class DumpEvidence:
     steps_by_rank: ScoreSteps = field(default_factory=ScoreSteps)
     list_trends: ScoreSteps = field(default_factory=ScoreSteps)
     has_three_hits: bool = False
+    file_with_null_list: str | None = None
 
     # Collecting
 
@@ -133,6 +135,7 @@ class DumpEvidence:
         self.steps_by_rank += other.steps_by_rank
         self.list_trends += other.list_trends
         self.has_three_hits |= other.has_three_hits
+        self.file_with_null_list = self.file_with_null_list or other.file_with_null_list
 
     def trim_example_rows(self) -> "DumpEvidence":
         """Return a copy that is cheaper to send, with just the one row of each kind that a refusal may quote."""

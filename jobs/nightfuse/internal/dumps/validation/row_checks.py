@@ -136,6 +136,8 @@ def check_rows(
             evidence.score_range = evidence.score_range.union(lists.score_range)
             _record_score_steps(lists, evidence, is_one_file=file_starts is None)
 
+    if rows.has_null_list:
+        evidence.file_with_null_list = evidence.file_with_null_list or file
     lists = _append_empty_lists(lists, rows, read_options)
     packed_lists = pack_lists(lists.query_ids, lists.lengths, lists.doc_ids, lists.ranks, lists.scores)
     return packed_lists.append_column("label", lists.labels)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from nightfuse.errors import DumpError
@@ -17,7 +18,12 @@ from nightfuse.internal.config.ranking import ReadOptions
 from nightfuse.internal.dumps.formats.json_files.parsing import FloatText, PackedObject, restore_numbers
 from nightfuse.internal.dumps.formats.json_files.to_arrow import RecordConverter
 from nightfuse.internal.dumps.schema import conversion, name_rules, row_extraction
-from nightfuse.internal.dumps.schema.nested_columns import LeafColumn, extract_leaf_values, list_leaf_columns
+from nightfuse.internal.dumps.schema.nested_columns import (
+    LeafColumn,
+    extract_leaf_values,
+    list_leaf_columns,
+    mark_null_lists,
+)
 from nightfuse.internal.dumps.schema.raw_rows import BadRow, FileLayout, RawRows
 from nightfuse.internal.dumps.schema.row_extraction import ColumnMapping
 from nightfuse.internal.dumps.schema.text_columns import TextReadOptions
@@ -141,26 +147,24 @@ def _are_all_lists_empty(records: list[dict], batch: pa.RecordBatch, read_option
 
     Such records do not show what a hit looks like, so the usual search for the doc id column would fail on them.
     """
-    declared_names = read_options.columns.get("doc_id", "").split(".")
-
-    def could_hold_hits(column: LeafColumn) -> bool:
-        name = (column.container_path or column.path)[-1]
-        return (
-            name_rules.is_hit_list_name(name) or name_rules.is_name_for_role(name, "doc_id") or name in declared_names
-        )
-
     has_empty_list = False
     for column in list_leaf_columns(batch.schema):
         values, _ = extract_leaf_values(batch, column)
         if values.null_count == len(values):
-            if could_hold_hits(column) and all(column.path[0] in record for record in records):
+            if _could_hold_hits(column, read_options) and all(column.path[0] in record for record in records):
                 has_empty_list = True
             continue
         # A rank, a score or a filled list shows that the records do have hits.
         is_rank_or_score = any(name_rules.is_name_for_role(column.path[-1], role) for role in ("rank", "score"))
-        if is_rank_or_score or (column.depth > 0 and could_hold_hits(column)):
+        if is_rank_or_score or (column.depth > 0 and _could_hold_hits(column, read_options)):
             return False
     return has_empty_list
+
+
+def _could_hold_hits(column: LeafColumn, read_options: ReadOptions) -> bool:
+    name = (column.container_path or column.path)[-1]
+    declared_names = read_options.columns.get("doc_id", "").split(".")
+    return name_rules.is_hit_list_name(name) or name_rules.is_name_for_role(name, "doc_id") or name in declared_names
 
 
 def _build_rows_without_hits(
@@ -172,6 +176,10 @@ def _build_rows_without_hits(
 ) -> RawRows:
     """Return rows that hold no hits, but still report the records' queries and the bad rows."""
     no_values = pa.array([], pa.string())
+    is_null = np.ones(len(batch), bool)
+    for column in list_leaf_columns(batch.schema):
+        if _could_hold_hits(column, read_options):
+            is_null &= mark_null_lists(batch, column)
     return RawRows(
         layout=FileLayout(format, {"query_id": "query_id", "doc_id": "doc_id"}, by_position=True),
         query_ids=no_values,
@@ -181,6 +189,7 @@ def _build_rows_without_hits(
         locate_row=locate_record,
         malformed_rows=bad_rows,
         queries_without_hits=_extract_query_ids(batch, format, read_options, locate_record),
+        has_null_list=bool(is_null.any() and _extract_query_ids(batch.filter(is_null), format, read_options, str)),
     )
 
 

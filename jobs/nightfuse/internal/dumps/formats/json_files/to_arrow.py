@@ -101,7 +101,7 @@ class RecordConverter:
             if types & {dict, ObjectWithRepeatedKeys, PackedObject}:
                 objects: list[Any] = [value if isinstance(value, dict | PackedObject) else {} for value in values]
                 if PackedObject in types or (not are_list_items and self._are_keys_ids(path[-1], objects)):
-                    return self._convert_maps(path, objects, depth + 1)
+                    return self._convert_maps(path, objects, values, depth + 1)
                 return self._convert_structs(path, objects, depth + 1)
         return self._convert_scalars(path, values, types, depth)
 
@@ -128,7 +128,7 @@ class RecordConverter:
     def _convert_lists(self, path: _Path, values: list[Any], depth: int) -> pa.Array:
         lists = [value if isinstance(value, list) else _wrap_in_list(value) for value in values]
         items = [item for one_list in lists for item in one_list]
-        offsets = _compute_arrow_offsets(map(len, lists))
+        offsets = _compute_arrow_offsets(map(len, lists), values)
         if not items:
             return pa.ListArray.from_arrays(offsets, pa.nulls(0))
 
@@ -148,14 +148,14 @@ class RecordConverter:
         fields = [self._convert_values((*path, name), [item.get(name) for item in objects], depth) for name in names]
         return pa.StructArray.from_arrays(fields, names)
 
-    def _convert_maps(self, path: _Path, objects: list[Any], depth: int) -> pa.Array:
+    def _convert_maps(self, path: _Path, objects: list[Any], originals: list[Any], depth: int) -> pa.Array:
         if all(isinstance(item, PackedObject) for item in objects):
-            offsets = _compute_arrow_offsets(len(packed.keys) for packed in objects)
+            offsets = _compute_arrow_offsets((len(packed.keys) for packed in objects), originals)
             keys = pa.concat_arrays([packed.keys for packed in objects])
             values = pa.concat_arrays([packed.values for packed in objects])
         else:
             maps = list(map(list_members, objects))
-            offsets = _compute_arrow_offsets(map(len, maps))
+            offsets = _compute_arrow_offsets(map(len, maps), originals)
             keys = self._convert_texts((*path, "key"), [key for members in maps for key, _ in members])
             values = self._convert_values((*path, "value"), [value for members in maps for _, value in members], depth)
         return pa.MapArray.from_arrays(offsets, keys, values)
@@ -226,8 +226,10 @@ def _convert_pair_to_hit(item: Any) -> dict | None:
     return None
 
 
-def _compute_arrow_offsets(lengths: Iterable[int]) -> np.ndarray:
-    return compute_offsets(np.fromiter(lengths, np.int64)).astype(np.int32)
+def _compute_arrow_offsets(lengths: Iterable[int], originals: list[Any]) -> pa.Array:
+    """Return the offsets of lists or maps. A null offset tells Arrow that the original value was null."""
+    is_null = np.array([*(value is None for value in originals), False])
+    return pa.array(compute_offsets(np.fromiter(lengths, np.int64)).astype(np.int32), mask=is_null)
 
 
 def _collect_field_names(records: list[dict]) -> list[str]:
