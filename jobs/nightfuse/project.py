@@ -200,7 +200,7 @@ class Project:
         )
         requests = runs.plan_backfill(self.config, request, loading.parse_night(first), loading.parse_night(last))
         if plan:
-            return runs.run_backfill(self.config, requests, runs.forecast)
+            return runs.forecast_backfill(self.config, requests)
         with self._engines(engine) as engines:
             nights = runs.run_backfill(self.config, requests, partial(runs.run_night, engines=engines))
         sync.sync_after(self.config, nights)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from airflow.sdk import Context, get_current_context, task
 
 from nightfuse.errors import NightfuseError, TransientError
 from nightfuse_airflow import trigger_form
-from nightfuse_airflow.compat import AirflowFailException
+from nightfuse_airflow.compat import AirflowFailException, AirflowRescheduleException
 from nightfuse_airflow.operators import RunOperator
 from nightfuse_airflow.outcomes import explain_failure, is_last_try, no_retry_on_bad_input, set_asset_event, skip_task
 from nightfuse_airflow.spark_connection import resolve_spark_settings
@@ -32,6 +33,8 @@ NIGHT_TASK_ID = "night"
 # By default, Airflow maps a task over at most 1,024 values.
 _MAX_NIGHTS = 1000
 _RESULT_KEY = "result"
+_ENDED_STATES = ["success", "skipped", "failed", "upstream_failed", "removed"]
+_WAIT_FOR_TURN = timedelta(seconds=10)
 
 
 @task(show_return_value_in_logs=False)
@@ -54,7 +57,7 @@ def plan(table: Table) -> list[dict[str, str]]:
     options.setdefault("budget", f"backfill-{first}-{last}-{sha256(dag_run.run_id.encode()).hexdigest()[:8]}")
     requests = runs.plan_backfill(config, runs.parse_request("The run's conf", **options), first, last, _MAX_NIGHTS)
 
-    for result in runs.run_backfill(config, requests, runs.forecast):
+    for result in runs.forecast_backfill(config, requests):
         log.info("%s", _format_result(result))
     if plan_only:
         return []
@@ -96,6 +99,8 @@ class NightOperator(RunOperator):
         from nightfuse.internal.operations import runs
 
         project = self.table.open_project()
+        if any(model.incremental for model in project.config.models.values()):
+            _wait_for_night_before(context)
         run = project.resume_run(self.run_location)
         try:
             result = self._run_night(run)
@@ -172,6 +177,27 @@ def summary(table: Table, nights: Any) -> None:
         raise NightfuseError(
             f"These nights have failed or are held: {', '.join(failed_nights)}. Fix the causes, and clear their tasks."
         )
+
+
+def _wait_for_night_before(context: Context) -> None:
+    """Give up the task's slot, without using up a try, unless the task of the night before has ended.
+
+    Airflow starts later nights while an earlier one waits for a retry, and `dags test` starts them in any order. An
+    incremental model's night would then fail, or carry over lists that are about to be corrected.
+    """
+    task_instance = context["ti"]
+    if not task_instance.map_index:
+        return
+    has_ended = task_instance.get_ti_count(
+        dag_id=task_instance.dag_id,
+        map_index=task_instance.map_index - 1,
+        task_ids=[task_instance.task_id],
+        run_ids=[task_instance.run_id],
+        states=_ENDED_STATES,
+    )
+    if not has_ended:
+        log.info("Waiting for the task of the night before, whose lists this night carries over.")
+        raise AirflowRescheduleException(datetime.now(UTC) + _WAIT_FOR_TURN)
 
 
 def _push_result(context: Context, result: RunResult) -> None:

@@ -14,6 +14,7 @@ if TYPE_CHECKING or not airflow.__version__.startswith("3.1."):
         AirflowException,
         AirflowFailException,
         AirflowNotFoundException,
+        AirflowRescheduleException,
         AirflowSkipException,
     )
 else:
@@ -22,6 +23,7 @@ else:
         AirflowException,
         AirflowFailException,
         AirflowNotFoundException,
+        AirflowRescheduleException,
         AirflowSkipException,
     )
     from airflow.timetables.trigger import CronTriggerTimetable
@@ -30,6 +32,7 @@ __all__ = [
     "AirflowException",
     "AirflowFailException",
     "AirflowNotFoundException",
+    "AirflowRescheduleException",
     "AirflowSkipException",
     "CronTriggerTimetable",
     "conf",

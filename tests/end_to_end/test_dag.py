@@ -141,3 +141,17 @@ def test_an_incremental_night_goes_through_the_dag(tmp_path, engines):
     chain.deliver(1, change)
     LocalAirflow(chain.project.file).run_once({"night": str(NIGHT + timedelta(days=1))})
     assert chain.published(1) == oracle.rrf(overlay(runs, change))
+
+
+@pytest.mark.slow
+def test_the_backfill_dag_runs_incremental_nights_in_order(tmp_path):
+    chain = Chain(Project(tmp_path, engine="local"))
+    runs = {model: oracle.random_run(model) for model in "ab"}
+    changes = [{"a": {f"q{number}": ranked("d1", "d2")}} for number in range(3)]
+    for number, dumps in enumerate([runs, *changes]):
+        chain.deliver(number, dumps)
+    airflow = LocalAirflow(chain.project.file)
+    airflow.prepare()
+    conf = {"first_night": str(NIGHT), "last_night": str(NIGHT + timedelta(days=3))}
+    airflow.run_command("dags", "test", "nightfuse_backfill", "--conf", json.dumps(conf))
+    assert chain.published(3) == oracle.rrf(overlay(runs, *changes))

@@ -142,6 +142,16 @@ def test_a_correction_in_the_middle_reaches_later_nights_when_they_are_run_again
     assert chain.published(2) == oracle.rrf(overlay(runs, CORRECTED, SECOND))
 
 
+def test_the_plan_of_a_backfill_follows_a_correction_up_to_the_next_full_dump(chain):
+    runs = chain.start()
+    chain.publish(1, FIRST)
+    chain.publish(2, SECOND)
+    chain.publish(3, runs, full=True)
+    chain.deliver(1, CORRECTED)
+    states = [result.state for result in chain.api.backfill(night(0), night(3), plan=True)]
+    assert states == ["up to date", "would change", "would change", "up to date"]
+
+
 def test_a_release_is_not_published_if_its_base_has_changed_meanwhile(chain):
     runs = chain.start()
     chain.publish(1, FIRST)

@@ -104,6 +104,18 @@ def test_a_shortened_full_dump_can_be_repaired(started):
     assert docs_by_query(started, 1) == {"1": ["d1", "d3"], "2": ["d3"], "3": ["d3", "d1"]}
 
 
+def test_retrieve_marks_its_dumps_as_full(chain, nightfuse):
+    bm25 = {"encoder": "bm25"}
+    chain.configure(bm25, bm25, texts={"queries": "questions.txt", "corpus": "corpus.jsonl"})
+    write_files(chain.project.root, {"questions.txt": "Tides\n", "docs/old.txt": "Tides", "docs/sea.txt": "Sea tides"})
+    for number, files in enumerate([["old.txt", "sea.txt"], ["sea.txt"]]):
+        assert nightfuse("retrieve", "docs", "--night", night(number)).code == 0
+        assert chain.run(number).published
+        assert [doc.partition("#")[0] for doc in docs_by_query(chain, number)["Tides"]] == files
+        assert chain.release(number).list_ages == {}
+        (chain.project.root / "docs/old.txt").unlink(missing_ok=True)
+
+
 def test_a_full_dump_needs_no_intact_night_before(started):
     flip(started.project.store / started.release(0).input_lists["a"].documents, 50)
     started.publish(1, both(LISTS), full=True)

@@ -14,11 +14,13 @@ from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.loading import parse_night
 from nightfuse.internal.config.schema import Config, Spark
 from nightfuse.internal.engine.provider import EngineProvider
+from nightfuse.internal.release import catalog
 from nightfuse.internal.stages import ingest, resolve_night, up_to_date
 from nightfuse.internal.stages.ingest import Absent, Pending
 from nightfuse.internal.stages.outcomes import RunResult, RunState, Skip
 from nightfuse.internal.stages.resolve_night import RunRequest
 from nightfuse.internal.store.table import Snapshot
+from nightfuse.internal.store.table_name import open_store
 from nightfuse.night_run import ENGINE_STAGES, NightRun
 
 # Ten years. A longer range is surely a mistyped date.
@@ -151,6 +153,23 @@ def run_backfill(
             results.append(handle_night(config, request))
         except NightfuseError as error:
             results.append(describe_failure(request.night, error))
+    return results
+
+
+def forecast_backfill(config: Config, requests: list[RunRequest]) -> list[RunResult]:
+    """Return the `forecast` of each night, allowing for the changes that incremental models pass on between nights."""
+    results = run_backfill(config, requests, forecast)
+    if not any(model.incremental for model in config.models.values()):
+        return results
+    snapshot = Snapshot(open_store(config))
+    for index in range(1, len(results)):
+        result = results[index]
+        if results[index - 1].state != RunState.WOULD_CHANGE or result.state != RunState.UP_TO_DATE:
+            continue
+        release = catalog.find_intact_current(snapshot, result.night)
+        if release and release.list_ages:
+            work = f"carry over the lists of {', '.join(release.list_ages)} again, if those of the night before change"
+            results[index] = RunResult(result.night, RunState.WOULD_CHANGE, None, work)
     return results
 
 
