@@ -79,7 +79,7 @@ def describe_bias(first: JudgedTop, second: JudgedTop, judgement_count: int, cut
 
 def _describe_page(shown: JudgedTop, other: JudgedTop, judgement_count: int) -> str | None:
     """Return a description of the bias if all judgements seem to come from a page of the first system's hits."""
-    if len(shown.judged_ranks) < judgement_count:
+    if len(shown.judged_ranks) < judgement_count or shown.ndcg >= _NEARLY_PERFECT_NDCG:
         return None
     page_length = max(shown.judged_ranks)
     count_at_end = sum(rank > 0.8 * page_length for rank in shown.judged_ranks)
