@@ -124,7 +124,7 @@ def test_a_worker_that_really_runs_out_of_memory_gets_smaller_buckets(tmp_path):
     spark = {"conf": {f"spark.{key}": str(value) for key, value in conf.items()}}
     project.configure({"a": {}}, spark=spark, fusion={"top_k": 1})
     short = (f"s{n // 100} Q0 {chance.randbytes(20).hex()} {n % 100 + 1} {-n} a\n" for n in range(150_000))
-    long = (f"l{n // 100} Q0 {n % 100}{'x' * 1000} {n % 100 + 1} {-n} a\n" for n in range(800_000))
+    long = (f"l{n // 100} Q0 {n}{'x' * 1000} {n % 100 + 1} {-n} a\n" for n in range(800_000))
     project.put("a", {"run.gz": b"".join(gzip.compress("".join(lines).encode(), 1) for lines in (short, long))})
     LocalAirflow(project.file).run_once({"night": str(NIGHT)})
     assert project.release().usage["compact"].buckets > 2 and project.release().rows == 9500

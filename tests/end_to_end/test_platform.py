@@ -226,7 +226,10 @@ def test_a_held_night_stops_the_users_later_tasks_and_calls_their_callback(live)
 def test_airflow_lists_nightfuse_as_a_provider(live):
     providers = live.api.get("/api/v2/providers").json()["providers"]
     assert "nightfuse" in {provider["package_name"] for provider in providers}
-    assert live.api.get("/api/v2/plugins/importErrors").json()["import_errors"] == []
+    assert "nightfuse" in {plugin["name"] for plugin in live.api.get("/api/v2/plugins").json()["plugins"]}
+    # Airflow finds the plugin twice here: in the wheel, and in the checkout that the tests' environment has installed.
+    errors = {error["error"] for error in live.api.get("/api/v2/plugins/importErrors").json()["import_errors"]}
+    assert errors <= {"Plugin 'nightfuse' already registered, skipping"}
 
 
 def test_a_broken_config_takes_down_only_its_own_dags(live):
