@@ -43,6 +43,8 @@ def test_lists_in_the_request_give_the_tables_answer(project):
         (search(rankings={"e5": ["x"]}), 422, "unknown model"),
         (search(rankings={"a": [""]}), 422, "empty"),
         (search(filter={}), 422, "unknown setting"),
+        (client.post("/v1/search?scope=acme", json={"question": question}), 422, "in the body"),
+        (client.post("/v1/top_k?scope=acme", json={"query_ids": ["q1"]}), 422, "in the body"),
     ]:
         assert (reply.status_code, words in reply.json()["detail"]) == (status, True), reply.text
     metrics = client.get("/metrics").text
@@ -133,6 +135,16 @@ def test_missed_questions_are_listed_for_the_producers_until_they_are_erased(pro
     project.configure({model: {} for model in "abc"}, texts=TEXTS | {"queries": "missed.jsonl"})
     project.run(skip_audit=NO_AUDIT)
     assert library.open(project.store).search("why", scope="acme").source == "table" and listed() == []
+
+
+def test_misses_have_the_columns_that_the_questions_declare(project, nightfuse):
+    project.fill()
+    project.run()
+    project.configure(texts={"queries": {"path": "queries.jsonl", "columns": {"id": "key", "scope": "tenant"}}})
+    with MissRecorder(project.stored, timedelta(days=1)) as recorder:
+        recorder.record("Why?", "acme")
+    row = json.loads(nightfuse("misses", "--min-count", 1).out)
+    assert (list(row), row["tenant"]) == (["key", "text", "tenant", "count"], "acme")
 
 
 def test_misses_are_not_kept_by_default_and_expire(project, nightfuse, monkeypatch):

@@ -9,6 +9,7 @@ import nightfuse
 from nightfuse import NightfuseError, UnknownQueryError
 from nightfuse.errors import TransientError
 from nightfuse.internal.search import calls
+from nightfuse.internal.search.filters import MetadataFilter
 from tests.support.live_lists import LiveLists, in_table
 from tests.support.project import Project, write_files
 from tests.support.server import endpoint
@@ -171,6 +172,33 @@ def test_a_filter_drops_a_hit_whose_metadata_is_unknown_and_says_so(plain):
     ranking = ["unknown", {"doc_id": "new", "metadata": {"lang": ["en", "de"]}}]
     result = plain.open(**dict.fromkeys("abc", lambda question, k: ranking)).search("New?", where={"lang": "de"})
     assert ([hit.doc_id for hit in result.hits], list(result.left_out)) == (["new"], ["the filter"])
+
+
+@pytest.mark.parametrize(
+    ("stored", "wanted", "matches"),
+    [
+        ("10.0", 10, True),
+        ("9.50", 9.5, True),
+        (2026, "2026", True),
+        ("TRUE", True, True),
+        ("007", "7", False),
+        ("9007199254740993", 9007199254740992, False),
+        ("n/a", 0, False),
+        (None, "None", False),
+    ],
+)
+def test_a_filter_compares_numbers_and_booleans_with_their_text(stored, wanted, matches):
+    assert MetadataFilter.parse({"field": wanted}).matches({"field": stored}) == matches
+
+
+def test_a_block_covers_a_live_id_that_the_dump_would_have_read_as_a_whole_number(project):
+    project.configure({"a": {"float_ids": "whole"}})
+    project.dump("a", {"q": {"70.0": 1, "71.0": 2}})
+    project.run()
+    nightfuse.Project(project.file).block(["70"])
+    reader = nightfuse.open(project.store, retrievers={"a": lambda question, k: ["70.0", "71.0"]})
+    assert [hit.doc_id for hit in reader.search("New?").hits] == ["71"]
+    assert [hit.doc_id for hit in reader.fuse({"a": ["70.0", "71.0"]})] == ["71"]
 
 
 def test_a_blocked_or_erased_text_reaches_neither_the_caller_nor_the_endpoint(project):

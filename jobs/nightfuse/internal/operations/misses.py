@@ -5,6 +5,7 @@ import logging
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.config.schema import Config
+from nightfuse.internal.config.texts import QuestionColumns
 from nightfuse.internal.operations.destinations import check_destination, open_destination
 from nightfuse.internal.search.misses import find_frequent_misses
 from nightfuse.internal.serving.tracker import ReleaseTracker
@@ -31,9 +32,13 @@ def write_misses(config: Config, file: str | None, min_count: int, limit: int) -
         release = tracker.get_release()
     misses = find_frequent_misses(store, release, min_count)[:limit]
     has_scopes = any(missed.scope for missed in misses)
+    # The lines may join the configured questions, where a scope under another name would be overlooked.
+    columns = config.texts.queries.columns if config.texts.queries else QuestionColumns()
     with open_destination(file) as stream:
         for missed in misses:
-            scope = {"scope": missed.scope} if has_scopes else {}
-            row = {"_id": missed.query_id, "text": missed.question, **scope, "count": missed.count}
+            row: dict[str, object] = {columns.id or "_id": missed.query_id, columns.text or "text": missed.question}
+            if has_scopes:
+                row[columns.scope or "scope"] = missed.scope
+            row["count"] = missed.count
             stream.write(json.dumps(row, ensure_ascii=False).encode() + b"\n")
     return len(misses)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal, InvalidOperation
 from numbers import Real
 from typing import Any
 
@@ -14,7 +15,7 @@ _LIST_TYPES = (list, tuple, set, frozenset)
 
 @dataclass(frozen=True)
 class MetadataFilter:
-    """The values that a hit may have in each of some fields. Values are compared as text, so 2024 matches "2024".
+    """The values that a hit may have in each of some fields. A number or a boolean also matches its text.
 
     Example:
         >>> where = MetadataFilter.parse({"lang": ["en", "de"], "year": 2024})
@@ -22,7 +23,7 @@ class MetadataFilter:
         (True, False)
     """
 
-    values_by_field: dict[str, frozenset[str]]
+    values_by_field: dict[str, list[Any]]
 
     @classmethod
     def parse(cls, where: Mapping[str, Any] | None) -> "MetadataFilter | None":
@@ -39,7 +40,7 @@ class MetadataFilter:
                     f"where: {field!r} needs a string, a number, a boolean or a list of those. "
                     "Operators and None are not supported."
                 )
-            values_by_field[str(field)] = frozenset(map(_to_text, values))
+            values_by_field[str(field)] = values
         return cls(values_by_field) if values_by_field else None
 
     def require_fields_among(self, kept_fields: Collection[str]) -> None:
@@ -56,7 +57,7 @@ class MetadataFilter:
         """Return whether every field has a wanted value. A field that holds a list needs only one."""
         for field, wanted in self.values_by_field.items():
             values = _to_list(metadata.get(field))
-            if wanted.isdisjoint(_to_text(value) for value in values if value is not None):
+            if not any(_is_same_value(value, wanted_value) for value in values for wanted_value in wanted):
                 return False
         return True
 
@@ -75,10 +76,16 @@ def _to_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, _LIST_TYPES) else [value]
 
 
-def _to_text(value: Any) -> str:
-    """Write a value as a CSV file would have it, since the corpus and a retriever may give a field different types."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return str(value)
+def _is_same_value(value: Any, wanted: Any) -> bool:
+    """Compare two values of which one may be text from a CSV file, so that 9.5 equals "9.50" and True equals "TRUE"."""
+    if value is None:
+        return False
+    if isinstance(value, bool) or isinstance(wanted, bool):
+        return str(value).lower() == str(wanted).lower()
+    if isinstance(value, Real) or isinstance(wanted, Real):
+        try:
+            # Unlike a float, a Decimal keeps all the digits of a long id.
+            return Decimal(str(value)) == Decimal(str(wanted))
+        except InvalidOperation:
+            return False
+    return str(value) == str(wanted)

@@ -71,6 +71,9 @@ class LiveSearch:
         for model in self.rules.list_lengths:
             if model not in lists:
                 self.left_out.setdefault(model, NO_RETRIEVER)
+        lists = dict(lists)
+        for model in self.rules.models_with_whole_ids & lists.keys():
+            lists[model] = lists[model].with_whole_ids()
         hits = self._fuse(lists)
         if self.rerank:
             hits = self._rerank(self.rerank, hits, lists)

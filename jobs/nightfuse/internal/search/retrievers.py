@@ -16,6 +16,7 @@ from nightfuse.internal.search.calls import Calls, LeftOutError
 from nightfuse.internal.search.request import Retriever, SearchRequest
 from nightfuse.internal.serving import live
 from nightfuse.internal.serving.hit import Hit
+from nightfuse.internal.serving.whole_ids import make_id_whole
 
 log = logging.getLogger("nightfuse.search")
 
@@ -57,6 +58,15 @@ class RetrievedList:
             if fields:
                 metadata.setdefault(doc_id, fields)
         return cls(pairs, not isinstance(ranking, Mapping), texts, metadata)
+
+    def with_whole_ids(self) -> "RetrievedList":
+        """Return the list with ids such as "70.0" read as "70"."""
+        return RetrievedList(
+            [(make_id_whole(doc_id), score) for doc_id, score in self.pairs],
+            self.is_ordered,
+            {make_id_whole(doc_id): text for doc_id, text in self.texts.items()},
+            {make_id_whole(doc_id): fields for doc_id, fields in self.metadata.items()},
+        )
 
     @property
     def has_all_scores(self) -> bool:

@@ -25,6 +25,7 @@ class RankingRules:
         blocked: The documents that the fusion leaves out.
         dumps: How each model's dump was understood, for the models that had one.
         longest_lists: The number of hits in each model's longest list, where that is known.
+        models_with_whole_ids: The models whose dumps were read with `float_ids: whole`.
     """
 
     weightings: Mapping[str, Weighting]
@@ -32,6 +33,7 @@ class RankingRules:
     blocked: BlockFilter
     dumps: Mapping[str, DumpSummary] = field(default_factory=dict)
     longest_lists: Mapping[str, int] = field(default_factory=dict)
+    models_with_whole_ids: frozenset[str] = frozenset()
 
     @classmethod
     def of_release(cls, manifest: Manifest, blocks: BlockList) -> Self:
@@ -47,6 +49,9 @@ class RankingRules:
             blocked=blocks.filter_for(manifest) if has_lifted_blocks else blocks.filter_at_fusion(manifest),
             dumps={model: lists.summary for model, lists in manifest.input_lists.items()},
             longest_lists={name: _find_longest_list(model) for name, model in manifest.models.items()},
+            models_with_whole_ids=frozenset(
+                model for model, lists in manifest.input_lists.items() if lists.read_options.float_ids == "whole"
+            ),
         )
 
     @property

@@ -159,7 +159,7 @@ def _add_search_route(
         the release's depths, fusion, chunk rules, blocks and reranker. With neither lists nor encoders, a question that
         the table does not have gives 404. Encoders cannot keep to a `scope`, so such a search needs `rankings`.
         """
-        body = await messages.receive_body(request.stream())
+        body = await _receive_body(request)
         answer = await workers.compute(body, partial(read_table, body))
         return answer if isinstance(answer, Response) else await workers.search_live(body, answer)
 
@@ -197,7 +197,7 @@ def _add_ranking_routes(app: FastAPI, tracker: ReleaseTracker, lookups: _Lookups
 
         Queries that the release does not have are listed in `unknown`, and do not make the request fail.
         """
-        body = await messages.receive_body(request.stream())
+        body = await _receive_body(request)
         return await workers.compute(body, lambda: _answer_batch(tracker.get_release(), body, lookups))
 
     @app.post(
@@ -213,8 +213,15 @@ def _add_ranking_routes(app: FastAPI, tracker: ReleaseTracker, lookups: _Lookups
         The hits are not reranked and have no texts, which `/v1/search` gives. A model that the release does not have is
         refused. If one of the release's models is left out, the reply is marked as `degraded`.
         """
-        body = await messages.receive_body(request.stream())
+        body = await _receive_body(request)
         return await workers.compute(body, lambda: _answer_fusion(tracker.get_release(), body))
+
+
+async def _receive_body(request: Request) -> bytes:
+    """Return a POST request's body. To ignore an option in its URL, such as `scope`, could leak a tenant's hits."""
+    if request.scope["query_string"]:
+        raise NightfuseError("A POST request takes its options in the body, and none in the URL.")
+    return await messages.receive_body(request.stream())
 
 
 def _add_monitoring_routes(app: FastAPI, tracker: ReleaseTracker, metrics: Metrics) -> None:

@@ -199,7 +199,7 @@ class ServedRelease:
     def fuse(self, rankings: Mapping[str, Any], k: int) -> list[Hit]:
         """Fuse one live query's lists, given by model name, with this release's weights, settings and blocks."""
         # A process that only looks up rankings should not pay for importing the fusion code.
-        from nightfuse.internal.serving import live
+        from nightfuse.internal.serving import live, whole_ids
 
         manifest = self.manifest
         require_known_models(rankings, manifest.models, "rankings")
@@ -207,6 +207,10 @@ class ServedRelease:
         nightly_directions = {
             model: lists_record.summary.scores for model, lists_record in manifest.input_lists.items()
         }
+        rankings = dict(rankings)
+        for model, lists_record in manifest.input_lists.items():
+            if model in rankings and lists_record.read_options.float_ids == "whole":
+                rankings[model] = whole_ids.make_ranking_whole(model, rankings[model], settings.merge_chunks)
         directions = live.choose_score_directions(rankings, nightly_directions)
         return live.fuse_rankings(rankings, manifest.weightings, settings, directions, self._blocked)
 
