@@ -94,7 +94,7 @@ def running_s3(folder: Path, delay_seconds: float = TYPICAL_DELAY_SECONDS) -> It
 
 class _Response(NamedTuple):
     status: int = 200
-    headers: dict[str, object] = {}  # noqa: RUF012
+    headers: dict[str, object] = {}
     body: bytes = b""
 
 

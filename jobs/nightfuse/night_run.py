@@ -12,7 +12,6 @@ from datetime import date, datetime
 from pathlib import Path
 from tempfile import mkdtemp
 
-from nightfuse.errors import DumpError
 from nightfuse.internal.config.schema import Config, Spark
 from nightfuse.internal.engine.provider import EngineProvider
 from nightfuse.internal.erasure import runs as erasure_runs
@@ -86,14 +85,12 @@ class NightRun:
         """
         requested = self.record.models if models is None else models
         names = [name for name in requested if name in self.record.models]
-        wait.wait_for_quiet_period(self.record, names)
-        errors = []
-        for name in names:
-            try:
-                ingest.work(self.record, name, ingest.plan(self.record, name))
-            except DumpError as error:
-                errors.append(error)
-        ingest.raise_together(errors)
+        statuses = wait.wait_for_quiet_period(self.record, names)
+
+        def ingest_dump(name: str) -> None:
+            ingest.work(self.record, name, ingest.plan(self.record, name, status=statuses.get(name)))
+
+        ingest.raise_together(ingest.process_each_model(self.record, ingest_dump, names))
 
     def has_outdated_dumps(self) -> bool:
         """Return whether a dump has arrived or changed since `ingest` read it."""

@@ -9,12 +9,14 @@ import io
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from tempfile import NamedTemporaryFile
-from typing import Any
+from typing import Any, TypeVar
 from uuid import uuid4
 
 import pyarrow as pa
@@ -23,6 +25,9 @@ from pyarrow import fs
 from nightfuse.errors import NightfuseError
 from nightfuse.internal import clouds
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 """The compression that each file extension indicates, as Arrow names it."""
 
@@ -30,8 +35,11 @@ _LOCAL = fs.LocalFileSystem()
 # These are the `type_name` values of Arrow's file systems.
 _AZURE = "abfs"
 _GOOGLE = "gcs"
+_S3 = "s3"
 _GZIP_MAGIC = b"\x1f\x8b"
 _UPLOAD_CHUNK_BYTES = 8 << 20
+_OVERLAPPING_CALLS = 8
+_MAX_REMEMBERED_FILE_BYTES = 1 << 20
 
 # Arrow raises a plain OSError for all of these, so only the message tells them apart.
 _DENIED = re.compile(r"AWS Error (ACCESS_DENIED|.*HTTP status 403)|Azure Error: \[\w*\] 40[13]|PERMISSION_DENIED")
@@ -42,6 +50,21 @@ _FROM_A_CLOUD = re.compile("(AWS|Azure) Error|google::cloud")
 def is_remote(location: str) -> bool:
     """Return whether a location is in an object store."""
     return not location.startswith("/") and "://" in location
+
+
+def map_overlapping(function: Callable[[T], R], items: Iterable[T], *locations: str) -> list[R]:
+    """Call a function on each item, and return the results in order. The first item's error is the one raised.
+
+    Args:
+        function: A function that mostly waits for files.
+        items: Its arguments.
+        *locations: Where those files are. If any is in an object store, the calls overlap in threads. On a local
+            disk there is no wait to hide, so they run one after another.
+    """
+    if not any(map(is_remote, locations)):
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(_OVERLAPPING_CALLS) as pool:
+        return list(pool.map(function, items))
 
 
 def info(location: str) -> fs.FileInfo:
@@ -57,6 +80,32 @@ def info(location: str) -> fs.FileInfo:
 def exists(location: str) -> bool:
     """Return whether there is a file or a folder at a location."""
     return info(location).type != fs.FileType.NotFound
+
+
+def is_file(location: str) -> bool:
+    """Return whether there is a file at a location. If there is none, this takes fewer requests than `exists`."""
+    system, path = _resolve(location)
+    if system.type_name == _S3:
+        try:
+            system.open_input_file(path).close()
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            if is_outage(error):
+                raise
+    return bool(info(location).is_file)
+
+
+def is_folder(location: str) -> bool:
+    """Return whether there is a folder at a location. On S3, this takes a request for every 1,000 entries in it."""
+    system, path = _resolve(location)
+    if system.type_name != _S3:
+        return bool(info(location).type == fs.FileType.Directory)
+    try:
+        system.get_file_info(fs.FileSelector(path))
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def listing(folder: str, recursive: bool = True) -> dict[str, fs.FileInfo]:
@@ -117,7 +166,22 @@ def open_file(location: str) -> pa.NativeFile:
 def read(location: str) -> bytes:
     """Return a file's whole content."""
     with open_file(location) as file:
-        return file.read()
+        if not location.startswith("s3://") or file.size() > _MAX_REMEMBERED_FILE_BYTES:
+            return file.read()
+        # Opening has taken one request, which told the file's version. Reading a version again needs no second one.
+        metadata = file.metadata()
+        if not metadata.get("ETag"):
+            return file.read()
+        remembered = _get_remembered_content(location, metadata["ETag"], metadata.get("Last-Modified"))
+        if not remembered:
+            remembered.append(file.read())
+        return remembered[0]
+
+
+@lru_cache(maxsize=32)
+def _get_remembered_content(location: str, etag: bytes, modified_at: bytes | None) -> list[bytes]:
+    """Return the list that holds the content of one version of a file. It is empty until `read` has filled it."""
+    return []
 
 
 def read_text(location: str) -> str:
@@ -266,6 +330,13 @@ def delete(location: str) -> None:
             system.delete_dir(path)
         else:
             system.delete_file(path)
+
+
+def delete_file(location: str) -> None:
+    """Delete a file if there is one. This takes fewer requests than `delete`."""
+    system, path = _resolve(location)
+    with suppress(FileNotFoundError):
+        system.delete_file(path)
 
 
 def delete_empty_folders(root: str, deleted_files: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ copy of each model's hits for one night that a run keeps in the store.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ import pyarrow.compute as pc
 from nightfuse.errors import NightfuseError, errors_about
 from nightfuse.internal.analysis.measures import Evaluator, Rankings
 from nightfuse.internal.config.ranking import Fusion, Weighting, require_known_models
+from nightfuse.internal.files import map_overlapping
 from nightfuse.internal.fusion import kernel
 from nightfuse.internal.lists.packed import count_hits_per_list
 from nightfuse.internal.store import lookup
@@ -49,7 +51,10 @@ class QueryLists:
         query_ids: list[str],
     ) -> "QueryLists":
         """Read these queries from each model's compacted lists, whose files `lists_by_model` names."""
-        batches = {model: lookup.read_lists_for(store, record, query_ids) for model, record in lists_by_model.items()}
+        read_lists = partial(lookup.read_lists_for, store, query_ids=query_ids)
+        batches = dict(
+            zip(lists_by_model, map_overlapping(read_lists, lists_by_model.values(), store.root), strict=True)
+        )
         summaries = {model: record.summary for model, record in lists_by_model.items()}
         return cls(batches, summaries, weightings, fusion)
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse.internal.config.ranking import Fusion
+from nightfuse.internal.files import map_overlapping
 from nightfuse.internal.fusion import chunks
 from nightfuse.internal.lists import flat, packed
 from nightfuse.internal.lists.buckets import compute_buckets
@@ -40,8 +41,8 @@ def sample_lists(
     Raises:
         DamagedError: A stored file of a model's lists is damaged.
     """
-    samples = {}
-    for name, lists_record in input_lists.items():
+
+    def read_sample(lists_record: CompactedLists) -> pa.RecordBatch:
         # File n holds the queries with `hash % file_count == n`, and both `file_count` and `step` are powers of two.
         # So the sample is all of the files 0, step, 2 * step and so on. With fewer than `step` files, it is only a
         # part of file 0, and `read` filters out the rest.
@@ -50,8 +51,9 @@ def sample_lists(
             bucket_files.read(store, file, bucket=0, buckets=step, stored_buckets=file_count)
             for file in lists_record.bucket_files[::step]
         ]
-        samples[name] = _prepare(packed.concat_lists(batches), fusion)
-    return samples
+        return _prepare(packed.concat_lists(batches), fusion)
+
+    return dict(zip(input_lists, map_overlapping(read_sample, input_lists.values(), store.root), strict=True))
 
 
 def choose_queries_to_look_up(query_ids: list[str], input_lists: Mapping[str, CompactedLists], count: int) -> list[str]:

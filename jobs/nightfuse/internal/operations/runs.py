@@ -60,7 +60,7 @@ def run_night(config: Config, request: RunRequest, engines: EngineProvider, is_l
     Raises:
         NightfuseError: A stage failed, or the audit held the release.
     """
-    run = NightRun(config, resolve_night.plan(config, request))
+    run = NightRun(config, resolve_night.plan(config, request).kept_in_this_process())
     try:
         run.begin()
         read_and_fuse(run, engines.spark, partial(run.compute, engines=engines))

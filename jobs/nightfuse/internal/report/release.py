@@ -51,18 +51,18 @@ class ReleaseChanges:
     quality: PairedComparison | None
 
 
-def write_release_report(store: Store, release: Manifest, evaluator: Evaluator | None = None) -> str:
+def write_release_report(snapshot: Snapshot, release: Manifest, evaluator: Evaluator | None = None) -> str:
     """Write a release's stand-alone report beside its manifest, replacing any earlier one.
 
     Args:
-        store: The store that holds the release.
+        snapshot: The newest version of the table in the store that holds the release.
         release: The release, which need not be published.
         evaluator: The judgements by which to compare the release with the previous one.
 
     Returns:
         The full path or URL of the file.
     """
-    snapshot = Snapshot(store)
+    store = snapshot.store
     # `report_name` is the name that a release's HTML report is filed under. A block or a repair does not change it.
     release_info = catalog.find_by_report_name(snapshot, release.night, release.report_name)
     html = render_stand_alone(build_release_context(snapshot, release_info, evaluator))

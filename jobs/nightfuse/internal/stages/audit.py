@@ -74,7 +74,7 @@ def work(run: Run, draft: Draft) -> None:
     Raises:
         HeldError: A check failed and the run does not have `skip_audit`, or the draft has no rows at all.
     """
-    snapshot = Snapshot(run.store)
+    snapshot = run.open_snapshot()
     quality = _assess_quality(run, draft, snapshot)
     checks = list(draft.checks)
     night = NightCheckInput(draft, run.audit, snapshot)

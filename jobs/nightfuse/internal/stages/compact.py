@@ -43,16 +43,8 @@ def plan(run: Run) -> Skip | dict[str, DumpState]:
     if not has_pending_dumps and not run.republish and up_to_date.seems_to_need_no_fusion(run, dumps):
         return Skip()  # The lists will not be fused, so their checksums need not be read.
 
-    planned: dict[str, DumpState] = {}
-    for name, dump in dumps.items():
-        if isinstance(dump, Pending):
-            planned[name] = _refresh_pending_dump(run, name, dump)
-        elif isinstance(dump, CompactedLists):
-            # Damage has to be found now, while the dump can still be compacted again, and not during `fuse`.
-            verified = ingest.plan(run, name, verify_checksums=True)
-            if verified != dump or alert.has_dump_incident(run, name):
-                planned[name] = verified
-    return planned or Skip()
+    states = run.map_models(lambda name: _plan_dump(run, name, dumps[name]), dumps)
+    return {name: state for name, state in states.items() if state} or Skip()
 
 
 def work(run: Run, planned: dict[str, DumpState], sizing: Sizing, engine: Engine) -> None:
@@ -66,12 +58,14 @@ def work(run: Run, planned: dict[str, DumpState], sizing: Sizing, engine: Engine
     """
     # Errors are raised together at the end. That way every bad dump is named, and the next attempt can reuse the
     # other models' lists.
-    errors: list[DumpError | TransientError] = []
-    for name, dump in planned.items():
-        try:
-            ingest.save_dump_state(run, name, dump)
-        except DumpError as error:
-            errors.append(error)
+    saved = ingest.load_dump_states(run)
+
+    def save_planned_state(name: str) -> None:
+        is_saved = isinstance(planned[name], Pending) and planned[name] == saved[name]
+        if not is_saved or alert.has_dump_incident(run, name):
+            ingest.save_dump_state(run, name, planned[name])
+
+    errors = ingest.process_each_model(run, save_planned_state, planned)
     pending = {name: dump for name, dump in planned.items() if isinstance(dump, Pending)}
     if not pending:
         ingest.raise_together(errors)
@@ -81,19 +75,38 @@ def work(run: Run, planned: dict[str, DumpState], sizing: Sizing, engine: Engine
     erased = texts.find_erased_queries(run.store, run.night, run.texts.queries)
     job_result = compaction.compact_dumps(engine, run.store, _build_job_inputs(run, pending), sizing.buckets, erased)
 
+    # Building lists may run a job, and an engine runs one at a time.
+    lists: dict[str, CompactionResult | DumpError] = {}
     for name, result in job_result.dumps.items():
         try:
-            lists = _build_lists(run, name, pending[name], result, engine)
-            ingest.save_dump_state(run, name, _accept_result(run, name, pending[name], lists))
-        except (DumpError, TransientError) as error:
+            lists[name] = _build_lists(run, name, pending[name], result, engine)
+        except TransientError as error:
             errors.append(error)
+
+    def save_result(name: str) -> None:
+        ingest.save_dump_state(run, name, _accept_result(run, name, pending[name], lists[name]))
+
+    errors += ingest.process_each_model(run, save_result, lists)
     ingest.raise_together(errors)
     run.record_file(JobUsage).save(meter.measure_usage(job_result.bucket_rows, job_result.peak_python_mib))
 
 
+def _plan_dump(run: Run, name: str, dump: DumpState) -> DumpState | None:
+    """Return a dump's present state, or None if the stage has nothing to do for it."""
+    if isinstance(dump, Pending):
+        return _refresh_pending_dump(run, name, dump)
+    if isinstance(dump, CompactedLists):
+        # Damage has to be found now, while the dump can still be compacted again, and not during `fuse`.
+        verified = ingest.plan(run, name, verify_checksums=True)
+        if verified != dump or alert.has_dump_incident(run, name):
+            return verified
+    return None
+
+
 def _refresh_pending_dump(run: Run, name: str, dump: Pending) -> DumpState:
     """Ingest a dump again if its files have changed. Otherwise every retry would fail on the same change."""
-    if not has_dump_changed(run, name, dump.inputs):
+    # A run in one process has listed the dump a moment ago. `_accept_result` lists it again in any case.
+    if run.is_kept_in_this_process or not has_dump_changed(run, name, dump.inputs):
         # An incremental model's lists also depend on the night before and on the texts, which may have changed.
         return ingest.plan(run, name, verify_checksums=True) if run.models[name].incremental else dump
     if run.models[name].is_needed_to_publish and not wait.is_wait_over(run, name):

@@ -22,7 +22,7 @@ from datetime import datetime
 
 from nightfuse.errors import DumpError, errors_about
 from nightfuse.internal import files
-from nightfuse.internal.dumps.discovery.listing import DumpFile, list_dump
+from nightfuse.internal.dumps.discovery.listing import DumpFile, DumpListing, list_dump
 from nightfuse.internal.dumps.formats import file_reader
 from nightfuse.internal.release.identity import compute_fingerprint
 from nightfuse.internal.store.lists import CompactedLists, DumpInputs
@@ -154,7 +154,7 @@ def _inspect_files(run: Run, name: str) -> DumpStatus:
 
     data_files = [file for file in listing.files if file.name != model.marker]
     needs_marker = bool(listing.folder and model.marker)
-    marked_ns = _find_marker_time(f"{listing.folder}/{model.marker}") if needs_marker else None
+    marked_ns = _find_marker_time(listing, str(model.marker)) if needs_marker else None
     if not data_files and marked_ns is None:
         place = f"{path} with {where}" if where else path
         problem = f"There is no dump at {place}. Check the model's `path`, or run its producer."
@@ -188,9 +188,9 @@ def _refuse_doubtful_files(path: str, names: list[str]) -> None:
         )
 
 
-def _find_marker_time(location: str) -> int | None:
+def _find_marker_time(listing: DumpListing, name: str) -> int | None:
     """Return when a marker was written, in nanoseconds since the epoch, or None if there is no such file."""
-    marker = files.info(location)
+    marker = listing.entries.get(name) or files.info(f"{listing.folder}/{name}")
     return marker.mtime_ns if marker.is_file else None
 
 

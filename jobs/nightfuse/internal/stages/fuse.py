@@ -48,7 +48,6 @@ from nightfuse.internal.store.manifest import (
 )
 from nightfuse.internal.store.records import now
 from nightfuse.internal.store.runs import Run
-from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns.block_list import BlockList
 from nightfuse.internal.takedowns.stored_filter import StoredBlockFilter
 
@@ -90,7 +89,7 @@ def plan(run: Run) -> Skip | FusionPlan:
             f"`compact` has not finished with {', '.join(pending)}, so nothing is fused. Run `compact` again."
         )
 
-    snapshot = Snapshot(run.store)
+    snapshot = run.open_snapshot()
     identity, text_sources = identify_release_and_text_sources(run, dump_states, snapshot)
     skip = find_reason_to_skip(run, snapshot, identity)
     if skip:

@@ -13,7 +13,7 @@ it when they learn more, and every later stage reads it with `load_dump_states`.
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from nightfuse.errors import DamagedError, DumpError, LateError, NightfuseError, TransientError
 from nightfuse.internal import files
@@ -76,17 +76,23 @@ class Ingested(Record):
 
     dump: DumpState
 
+    @property
+    def may_be_rewritten(self) -> bool:
+        """Whether an erasure may change the record. A pending dump has no stored lists, and quotes no row."""
+        return not isinstance(self.dump, Pending)
 
-def plan(run: Run, name: str, verify_checksums: bool = False) -> DumpState:
+
+def plan(run: Run, name: str, verify_checksums: bool = False, status: DumpStatus | None = None) -> DumpState:
     """Find out the state of one model's dump. A bad dump is returned as `Absent`, and raises no error here.
 
     Args:
         run: The run, which gives the night.
         name: The model's name.
         verify_checksums: Whether to read the files of lists from an earlier run. Otherwise only sizes are compared.
+        status: The result of a look at the dump that the caller has just taken.
     """
     try:
-        dump = _determine_state(run, name, verify_checksums)
+        dump = _determine_state(run, name, verify_checksums, status or dump_status.inspect_dump(run, name))
     except DumpError as error:
         return Absent(reason=str(error), needs_night_before=isinstance(error, chain.NoBaseError))
     if isinstance(dump, CompactedLists):
@@ -125,6 +131,21 @@ def save_dump_state(run: Run, name: str, dump: DumpState) -> None:
     alert.clear_dump_incident(run, name)
 
 
+def process_each_model(
+    run: Run, process: Callable[[str], None], names: Iterable[str]
+) -> list[DumpError | TransientError]:
+    """Call `process` with each model's name, and return the errors, so that one bad dump does not hide another."""
+
+    def catch_error(name: str) -> DumpError | TransientError | None:
+        try:
+            process(name)
+        except (DumpError, TransientError) as error:
+            return error
+        return None
+
+    return [error for error in run.map_models(catch_error, names).values() if error]
+
+
 def raise_together(errors: Sequence[DumpError | TransientError]) -> None:
     """Raise one error that has a line for each of several models' errors. Do nothing if there are none.
 
@@ -143,7 +164,7 @@ def load_dump_states(run: Run) -> dict[str, DumpState]:
     Raises:
         NightfuseError: A model has not been ingested.
     """
-    records = {name: run.record_file(Ingested, name).find() for name in run.models}
+    records = run.map_models(lambda name: run.record_file(Ingested, name).find(), run.models)
     not_ingested = [name for name, record in records.items() if record is None]
     if not_ingested:
         raise NightfuseError(f"This run has not ingested {', '.join(not_ingested)}. Start a new run.")
@@ -176,8 +197,7 @@ def is_outdated(run: Run) -> bool:
     return False
 
 
-def _determine_state(run: Run, name: str, verify_checksums: bool) -> DumpState:
-    status = dump_status.inspect_dump(run, name)
+def _determine_state(run: Run, name: str, verify_checksums: bool, status: DumpStatus) -> DumpState:
     if status.is_missing:
         return _find_lists_of_deleted_dump(run, name, verify_checksums, str(status.problem))
     if status.problem:

@@ -36,7 +36,7 @@ def choose_source(run: Run, name: str, dump: list[DumpFile]) -> FullDump | Incre
     """
     if not run.models[name].incremental:
         return FullDump()
-    snapshot = Snapshot(run.store)
+    snapshot = run.open_snapshot()
     night = _Night(run, name, dump, snapshot)
     if night.current_lists and night.has_lost_its_files():
         return night.current_lists

@@ -59,6 +59,11 @@ class Skip(Record):
     cause: str | None = None
 
     @property
+    def may_be_rewritten(self) -> bool:
+        """False, since a skip holds no text and names no file."""
+        return False
+
+    @property
     def needs_republishing(self) -> bool:
         """Whether the release is being kept out of the table until a run asks for `republish`."""
         return self.state in (RunState.ROLLED_BACK, RunState.CHANGED_BY_OTHER_WRITER)

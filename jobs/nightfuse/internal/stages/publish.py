@@ -75,7 +75,7 @@ def work(run: Run, release: Manifest) -> Skip | None:
     run.store.require_visible_to_driver(release.text_files)
     publishing.change_night(run.store, run.night, partial(_decide_history, run, release, identity))
 
-    snapshot = Snapshot(run.store)
+    snapshot = run.open_snapshot()
     current = catalog.find_intact_current(snapshot, run.night)
     # A block may have rewritten the release under a new name. `report_name` is still the name that this run gave it.
     if current is None or current.report_name != release.name:
@@ -134,8 +134,12 @@ def _refuse_downgrade(run: Run, release: Manifest, snapshot: Snapshot) -> None:
 
 
 def _require_unchanged_dumps(run: Run, release: Manifest, snapshot: Snapshot) -> None:
+    def has_changed(name: str) -> bool:
+        return dump_status.has_dump_changed(run, name, release.input_lists[name].inputs, may_be_deleted=True)
+
+    is_changed = run.map_models(has_changed, release.input_lists)
     for name, lists_record in release.input_lists.items():
-        if dump_status.has_dump_changed(run, name, lists_record.inputs, may_be_deleted=True):
+        if is_changed[name]:
             raise NightfuseError(f"{name}: its dump changed after it was read, so nothing is published. Run again.")
         if chain.has_base_changed(run, name, lists_record, snapshot):
             raise NightfuseError(

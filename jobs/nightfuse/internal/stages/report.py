@@ -11,7 +11,6 @@ from nightfuse.internal.report.release import write_release_report
 from nightfuse.internal.stages.outcomes import RunState, Skip
 from nightfuse.internal.store.manifest import Draft, Manifest
 from nightfuse.internal.store.runs import Run
-from nightfuse.internal.store.table import Snapshot
 
 log = logging.getLogger("nightfuse.report")
 
@@ -35,12 +34,12 @@ def find_up_to_date_release(run: Run) -> Manifest | None:
     skip = run.record_file(Skip, "fuse").find()
     if skip is None or skip.state is not RunState.UP_TO_DATE:
         return None
-    current = catalog.find_intact_current(Snapshot(run.store), run.night)
+    current = catalog.find_intact_current(run.open_snapshot(), run.night)
     return current if current and current.release_id == skip.release_id else None
 
 
 def work(run: Run, release: Manifest) -> None:
     """Write the release's report into the store, and log where it is."""
     evaluator = Evaluator.from_settings_or_none(run.evaluation)
-    location = write_release_report(run.store, release, evaluator)
+    location = write_release_report(run.open_snapshot(), release, evaluator)
     log.info("%s", location)

@@ -96,7 +96,7 @@ def find_reason_to_skip(
 
 def seems_to_need_no_fusion(run: Run, dumps: Mapping[str, DumpState]) -> bool:
     """Return whether `fuse` is going to skip these dumps, as far as that can be told without reading any rows."""
-    snapshot = Snapshot(run.store)
+    snapshot = run.open_snapshot()
     identity, _ = identify_release_and_text_sources(run, dumps, snapshot)
     return find_reason_to_skip(run, snapshot, identity, verify_checksums=False) is not None
 

@@ -58,21 +58,32 @@ def is_wait_over(run: Run, name: str) -> bool:
     return now() >= deadline
 
 
-def wait_for_quiet_period(run: Run, names: Collection[str]) -> None:
-    """Sleep until the named models' dumps have had their quiet period. Missing dumps are not waited for."""
+def wait_for_quiet_period(run: Run, names: Collection[str]) -> dict[str, DumpStatus]:
+    """Sleep until the named models' dumps have had their quiet period. Missing dumps are not waited for.
+
+    Returns:
+        The status of each dump that has just been looked at, which saves `ingest` from listing it again.
+    """
+
+    def inspect(name: str) -> DumpStatus | None:
+        with suppress(DumpError):  # `ingest` meets the same error, and reports it.
+            return _inspect_and_remember(run, name)
+        return None
+
     for _ in range(_MAX_QUIET_PERIODS):
-        seconds_left = {}
-        for name in names:
-            with suppress(DumpError):  # `ingest` meets the same error, and reports it.
-                status = _inspect_and_remember(run, name)
-                if status.quiet_seconds_left:
-                    # A file that is dated in the future must not lengthen the wait.
-                    seconds_left[name] = min(status.quiet_seconds_left, run.quiet_seconds)
+        statuses = {name: status for name, status in run.map_models(inspect, names).items() if status}
+        # A file that is dated in the future must not lengthen the wait.
+        seconds_left = {
+            name: min(status.quiet_seconds_left, run.quiet_seconds)
+            for name, status in statuses.items()
+            if status.quiet_seconds_left
+        }
         if not seconds_left:
-            return
+            return statuses
         pause = max(seconds_left.values())
         log.info("waiting %.0f s to see that %s stays unchanged", pause, ", ".join(seconds_left))
         time.sleep(pause)
+    return {}
 
 
 def describe_incomplete_dump(run: Run, name: str) -> str | None:

@@ -165,7 +165,7 @@ def committing(table: str) -> Iterator[None]:
 def _open_if_created(store: Store) -> DeltaTable | None:
     """Open a store's table, or return None if its log is missing or has no commit yet."""
     with translating_errors(store.table), suppress(TableNotFoundError):
-        if store.exists(store.delta_log()):
+        if files.is_folder(store.locate(store.delta_log())):
             return open_at(store.table)
     return None
 

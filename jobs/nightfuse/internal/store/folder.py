@@ -8,8 +8,9 @@ that no record names. A failed check raises a `DamagedError`, and the `integrity
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -29,9 +30,30 @@ log = logging.getLogger("nightfuse.store")
 R = TypeVar("R", bound=Record)
 BACKUP_SUFFIX = ".copy"
 _CHECKING_THREADS = 4
+_UPLOADING_THREADS = 8
+# Inside `uploading_in_background`, this holds the threads that upload and what they have been given.
+_uploads: ContextVar[tuple[ThreadPoolExecutor, list[Future[None]]] | None] = ContextVar("uploads", default=None)
 
 FilePart = tuple[str, int, int]
 """A file's name, and the start and the size of a part of it."""
+
+
+@contextmanager
+def uploading_in_background() -> Iterator[None]:
+    """Let this thread go on while the files that it writes are sent to an object store, in any order.
+
+    The files are all stored when the `with` block ends, which is also when the error of an upload is raised. Until a
+    file is stored, its content stays in memory.
+    """
+    uploads: list[Future[None]] = []
+    with ThreadPoolExecutor(_UPLOADING_THREADS) as pool:
+        token = _uploads.set((pool, uploads))
+        try:
+            yield
+        finally:
+            _uploads.reset(token)
+    for upload in uploads:
+        upload.result()
 
 
 @dataclass(frozen=True)
@@ -134,7 +156,12 @@ class Folder:
 
     def write(self, name: str, content: bytes | pa.Buffer) -> StoredFile:
         """Write a file, and return its name and checksum for the record that will name it."""
-        files.write(self.locate(name), content, flush=not self.is_scratch)
+        background = _uploads.get()
+        if background and files.is_remote(self.root):
+            pool, uploads = background
+            uploads.append(pool.submit(files.write, self.locate(name), content))
+        else:
+            files.write(self.locate(name), content, flush=not self.is_scratch)
         return StoredFile(name, checksums.compute_checksum(content))
 
     def read_self_checked(self, name: str) -> bytes:
@@ -156,6 +183,10 @@ class Folder:
         """Return whether a file or folder of this name exists."""
         return files.exists(self.locate(name))
 
+    def has_file(self, name: str) -> bool:
+        """Return whether a file of this name exists, in one request if it does not."""
+        return files.is_file(self.locate(name))
+
     def listing(self, folder: str, recursive: bool = True) -> dict[str, fs.FileInfo]:
         """Return the entries of a subfolder, by their names relative to that subfolder."""
         return files.listing(self.locate(folder), recursive)
@@ -168,8 +199,9 @@ class Folder:
         """Return the names of the files that are gone or have the wrong size, without reading any of them."""
         wanted = list(stored)
         entries: dict[str, fs.FileInfo] = {}
-        for folder in {file.name.rpartition("/")[0] for file in wanted}:
-            entries |= self.list_files(folder)
+        folders = {file.name.rpartition("/")[0] for file in wanted}
+        for listed in files.map_overlapping(self.list_files, folders, self.root):
+            entries |= listed
         missing = []
         for name, checksum in wanted:
             entry = entries.get(name)
@@ -259,4 +291,4 @@ class RecordFile(Generic[R]):
 
     def delete(self) -> None:
         """Delete the first copy. A backup stays."""
-        self.store.delete(self.name)
+        files.delete_file(self.store.locate(self.name))

@@ -20,7 +20,7 @@ from nightfuse.internal.store.store import Store
 
 def require_committable(store: Store) -> None:
     """Call `try_commit`, except for an object store that has a Delta log, which shows that it takes commits."""
-    if not (files.is_remote(store.root) and store.exists(store.delta_log())):
+    if not (files.is_remote(store.root) and files.is_folder(store.locate(store.delta_log()))):
         try_commit(store)
 
 

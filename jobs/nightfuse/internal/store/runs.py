@@ -7,11 +7,15 @@ whose files are named after their class.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import date, datetime
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+from pydantic import PrivateAttr
 
 from nightfuse.errors import NightfuseError
+from nightfuse.internal import files
 from nightfuse.internal.config.audit import Audit
 from nightfuse.internal.config.endpoints import Rerank
 from nightfuse.internal.config.extensions import Extension, locate_extensions
@@ -21,6 +25,47 @@ from nightfuse.internal.config.texts import Texts
 from nightfuse.internal.store.folder import R, RecordFile
 from nightfuse.internal.store.records import Record, stored_as
 from nightfuse.internal.store.store import Store
+
+if TYPE_CHECKING:
+    from nightfuse.internal.store.table import Snapshot
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Memory:
+    """What a run that stays in one process remembers, so that it need not ask the store again.
+
+    Attributes:
+        records: The records that the run has saved, by file name. Nobody else creates files in a run's folder.
+        snapshot: The version of the table that it has opened last.
+    """
+
+    records: dict[str, Any] = field(default_factory=dict)
+    snapshot: "Snapshot | None" = None
+
+
+@dataclass(frozen=True)
+class _RememberedFile(RecordFile[R]):
+    """The file of a run record that no other process creates. It is written as usual, but seldom read."""
+
+    saved: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, record: R) -> None:
+        self.saved[self.name] = None  # A write that reports a failure may still have landed.
+        super().save(record)
+        if not record.may_be_rewritten:
+            self.saved[self.name] = record
+
+    def find(self) -> R | None:
+        if self.name not in self.saved:
+            return None
+        return self.saved[self.name] or super().find()
+
+    def delete(self) -> None:
+        if self.name in self.saved:
+            super().delete()
+            del self.saved[self.name]
 
 
 class Finished(Record):
@@ -85,6 +130,7 @@ class Run(Record):
     previous_night: date | None = None
     previous_night_deadline: datetime | None = None
     config_folder: str | None = None
+    _memory: _Memory | None = PrivateAttr(default=None)
 
     @classmethod
     def load(cls, location: str) -> "Run":
@@ -137,6 +183,33 @@ class Run(Record):
             evaluation = evaluation.model_copy(update={"qrels": find_own_copy(evaluation.qrels)})
         return self.model_copy(update={"texts": texts, "evaluation": evaluation})
 
+    def kept_in_this_process(self) -> "Run":
+        """Return a copy of a new run that remembers its records. No other process may run any of its stages."""
+        run = self.model_copy()
+        run._memory = _Memory()
+        return run
+
+    @property
+    def is_kept_in_this_process(self) -> bool:
+        """Whether the stages follow each other at once in this process, and not as a scheduler's tasks."""
+        return self._memory is not None
+
+    def open_snapshot(self) -> "Snapshot":
+        """Return the table's newest version. A run in one process opens it again only after a commit."""
+        from nightfuse.internal.store.table import Snapshot  # Importing delta-rs is slow.
+
+        if self._memory is None:
+            return Snapshot(self.store)
+        earlier = self._memory.snapshot
+        self._memory.snapshot = earlier.refreshed() if earlier else Snapshot(self.store)
+        return self._memory.snapshot
+
+    def map_models(self, function: Callable[[str], T], names: Iterable[str]) -> dict[str, T]:
+        """Return a function's result for each of these models. Their requests to an object store overlap."""
+        names = list(names)
+        locations = [self.store.root, *(model.path for model in self.models.values())]
+        return dict(zip(names, files.map_overlapping(function, names, *locations), strict=True))
+
     @property
     def location(self) -> str:
         """The path or URL of this record's file, which is all that the DAG's tasks pass to each other."""
@@ -154,7 +227,8 @@ class Run(Record):
 
     def record_file(self, kind: type[R], model_or_stage: str = "") -> RecordFile[R]:
         """Return the file for one of this run's records. `run_record_name` describes the arguments."""
-        return run_record_file(self.store, self.night, self.id, kind, model_or_stage)
+        file = run_record_file(self.store, self.night, self.id, kind, model_or_stage)
+        return _RememberedFile(self.store, file.name, kind, saved=self._memory.records) if self._memory else file
 
     def finish(self) -> None:
         """Record that the run has no work in progress, so that vacuum need not wait for it."""

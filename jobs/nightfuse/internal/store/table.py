@@ -54,7 +54,7 @@ class Snapshot:
 
     def refreshed(self) -> "Snapshot":
         """Return a snapshot of the newest version. If that is still this one, finding out costs only one request."""
-        if self.delta and not self.store.exists(self.store.delta_log(self.delta.version() + 1)):
+        if self.delta and not self.store.has_file(self.store.delta_log(self.delta.version() + 1)):
             return self
         return Snapshot(self.store)
 
@@ -202,7 +202,7 @@ class Snapshot:
         """Return whether a night was once published, although neither a commit nor a history file of it is left."""
         return (
             self.last_commit_id(night) is None
-            and self.store.exists(self.store.published_flag(night))
+            and self.store.has_file(self.store.published_flag(night))
             and not self.store.history_commits(night)
         )
 

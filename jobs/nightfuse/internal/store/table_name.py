@@ -36,14 +36,14 @@ def open_store(config: Config) -> Store:
     return store
 
 
-def require_same_table(store: Store, name: str | None) -> None:
-    """Check that a store belongs to the table of this name, or to no table yet.
+def require_same_table(store: Store, name: str | None) -> TableName | None:
+    """Check that a store belongs to the table of this name, or to no table yet, and return any record of it.
 
     Raises:
         NightfuseError: The store belongs to another table.
         DamagedError: A name is given, and the record to compare it with is damaged.
     """
-    record = record_file(store).find_intact()
+    stored_record = record = record_file(store).find_intact()
     if record is None and name:
         if store.exists(store.table_name_file()):
             raise DamagedError(
@@ -58,6 +58,7 @@ def require_same_table(store: Store, name: str | None) -> None:
             f"{store.root} holds {describe_table(record.name)}, and this config is for {describe_table(name)}. "
             "Give each table a `store` of its own. If it is the same table under a new name, run `nightfuse adopt`."
         )
+    return stored_record
 
 
 def claim_store(store: Store, name: str | None) -> TableName:
@@ -65,8 +66,7 @@ def claim_store(store: Store, name: str | None) -> TableName:
 
     It raises the errors of `require_same_table`.
     """
-    require_same_table(store, name)
-    return record_file(store).find_intact() or adopt_store(store, name)
+    return require_same_table(store, name) or adopt_store(store, name)
 
 
 def adopt_store(store: Store, name: str | None) -> TableName:

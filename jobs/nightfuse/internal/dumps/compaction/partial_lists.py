@@ -6,10 +6,10 @@ have more hits elsewhere, so `merge` joins its partial lists after the shuffle. 
 from, which lets the merge tell the parts of one list from two lists that were saved as one.
 
 Checking a batch has a fixed cost, which for a small file is as high as the cost of reading it. So small files are
-checked together whenever that cannot change the result.
+checked together whenever that cannot change the result, and tiny Parquet files are even decoded together.
 """
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
@@ -17,10 +17,11 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.errors import DumpError, errors_about
-from nightfuse.internal.arrays import compute_offsets, get_string_buffers
+from nightfuse.internal.arrays import compute_offsets, factorize_strings, get_string_buffers
 from nightfuse.internal.dumps import limits
 from nightfuse.internal.dumps.discovery.listing import DumpFile
-from nightfuse.internal.dumps.formats import file_reader
+from nightfuse.internal.dumps.formats import fetching, file_reader, tiny_parquet
+from nightfuse.internal.dumps.formats.tiny_parquet import JoinedFiles
 from nightfuse.internal.dumps.schema import conversion
 from nightfuse.internal.dumps.schema.raw_rows import FileLayout, RawRows
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
@@ -40,8 +41,10 @@ _SMALL_FILE_BYTES = 2 << 20
 _MAX_GROUP_BYTES = 6 << 20
 _MAX_GROUP_FILES = 256
 _RANK_AND_SCORE_BYTES = 16
+# Fetched files are collected up to this size before they are decoded.
+_MAX_SERIES_BYTES = 4 << 20
 # Only a file that is checked by itself has its interleaved queries regrouped, which may be needed to see which way its
-# scores run. So files are not grouped until the score has been seen to rise or fall this many times.
+# scores run. So such files are not grouped until the score has been seen to rise or fall this many times.
 _MIN_SCORE_STEPS_BEFORE_GROUPING = 1000
 
 
@@ -64,9 +67,11 @@ class FileSlice:
 
 # A small file is held together with its only batch.
 _SmallFile = tuple[FileSlice, RawRows]
+# A file comes with its bytes if it was small enough to be fetched whole.
+_FetchedFile = tuple[FileSlice, bytes | None]
 
 
-def read_slices(slices: Iterable[FileSlice], evidence: DumpEvidence) -> Iterator[pa.RecordBatch]:
+def read_slices(slices: Sequence[FileSlice], evidence: DumpEvidence) -> Iterator[pa.RecordBatch]:
     """Read and check the files of one task.
 
     Args:
@@ -79,11 +84,50 @@ def read_slices(slices: Iterable[FileSlice], evidence: DumpEvidence) -> Iterator
     Raises:
         DumpError: A file cannot be read, or there are too many bad rows.
     """
+    contents = fetching.fetch_small_files([file_slice.file for file_slice in slices])
+    for series in _split_into_series(zip(slices, contents, strict=True)):
+        yield from _read_series(series, evidence)
+
+
+def _split_into_series(fetched: Iterable[_FetchedFile]) -> Iterator[list[_FetchedFile]]:
+    """Divide files into lists that are short enough to hold in memory."""
+    series: list[_FetchedFile] = []
+    series_bytes = 0
+    for file_slice, content in fetched:
+        series.append((file_slice, content))
+        series_bytes += len(content or b"")
+        if len(series) == _MAX_GROUP_FILES or series_bytes > _MAX_SERIES_BYTES:
+            yield series
+            series = []
+            series_bytes = 0
+    yield series
+
+
+def _read_series(series: list[_FetchedFile], evidence: DumpEvidence) -> Iterator[pa.RecordBatch]:
+    """Decode tiny Parquet files together for as long as that works, and the remaining files one by one."""
+    while joined := tiny_parquet.read_leading_files(_take_whole_files(series), evidence.read_options):
+        joined_files = series[: len(joined.row_counts)]
+        series = series[len(joined_files) :]
+        lists = _try_checking_joined([file_slice for file_slice, _ in joined_files], joined, evidence)
+        yield from _read_one_by_one(joined_files, evidence) if lists is None else [lists]
+    yield from _read_one_by_one(series, evidence)
+
+
+def _take_whole_files(series: list[_FetchedFile]) -> Iterator[tuple[DumpFile, bytes]]:
+    """Yield files with their content, up to the first that has not been fetched or that other tasks share."""
+    for file_slice, content in series:
+        if content is None or file_slice.slice_count > 1:
+            return
+        yield file_slice.file, content
+
+
+def _read_one_by_one(series: list[_FetchedFile], evidence: DumpEvidence) -> Iterator[pa.RecordBatch]:
+    """Decode each file by itself. The small ones are still checked together."""
     group: list[_SmallFile] = []
     group_bytes = 0
-    for file_slice in slices:
+    for file_slice, content in series:
         batches = file_reader.read_file_rows(
-            file_slice.file, evidence.read_options, file_slice.slice_index, file_slice.slice_count
+            file_slice.file, evidence.read_options, file_slice.slice_index, file_slice.slice_count, content
         )
         if file_slice.file.size > _SMALL_FILE_BYTES:
             yield from _check_file(file_slice, batches, evidence)
@@ -97,7 +141,7 @@ def read_slices(slices: Iterable[FileSlice], evidence: DumpEvidence) -> Iterator
             group_bytes += _estimate_bytes(first_batches[0])
         else:
             yield from _check_file(file_slice, chain(first_batches, batches), evidence)
-        if len(group) == _MAX_GROUP_FILES or group_bytes > _MAX_GROUP_BYTES:
+        if group_bytes > _MAX_GROUP_BYTES:
             yield from _check_small_files(group, evidence)
             group = []
             group_bytes = 0
@@ -203,48 +247,64 @@ def _check_small_files(group: list[_SmallFile], evidence: DumpEvidence) -> Itera
 
 
 def _try_checking_together(group: list[_SmallFile], evidence: DumpEvidence) -> pa.RecordBatch | None:
-    """Check several files as one batch, or return None and leave `evidence` unchanged.
+    """Join files that were decoded one by one, and do what `_try_checking_joined` does.
 
-    The result is None if the files differ in layout or type, or have a row to drop or to report.
+    The result is also None if the files differ in layout or type, or if joining them would lose something.
     """
     if len(group) < 2:
         return None
-    first_slice, first_rows = group[0]
-    if first_rows.scores is not None and evidence.steps_in_file.total < _MIN_SCORE_STEPS_BEFORE_GROUPING:
-        return None
     batches = [rows for _, rows in group]
-    if any(rows.layout != first_rows.layout or _needs_own_check(rows) for rows in batches):
+    first_rows = batches[0]
+    if any(rows.layout != first_rows.layout or _has_more_than_hits(rows) for rows in batches):
         return None
-
-    file_starts = compute_offsets(np.array([len(rows.doc_ids) for rows in batches]))[:-1]
-    group_evidence = DumpEvidence(evidence.read_options)
     try:
         arrays = {name: pa.concat_arrays([getattr(rows, name) for rows in batches]) for name in first_rows.hit_arrays}
-        # `locate_row` is a dummy, because any row that has to be reported makes us check the files one by one.
-        joined_rows = replace(first_rows, **arrays, locate_row=str)
-        lists = check_rows(joined_rows, first_slice.file.location, group_evidence, file_starts)
-    except (DumpError, pa.ArrowInvalid):
+    except pa.ArrowInvalid:
+        return None
+    joined = JoinedFiles(replace(first_rows, **arrays, locate_row=str), [len(rows.doc_ids) for rows in batches])
+    return _try_checking_joined([file_slice for file_slice, _ in group], joined, evidence)
+
+
+def _try_checking_joined(slices: list[FileSlice], joined: JoinedFiles, evidence: DumpEvidence) -> pa.RecordBatch | None:
+    """Check several files as one batch, or return None and leave `evidence` unchanged.
+
+    The result is None if the files have a row to drop or to report, or need a check that looks at a file's start.
+    """
+    rows = joined.rows
+    if rows.unselected_count or not len(rows.doc_ids):
+        return None
+    file_starts = compute_offsets(np.array(joined.row_counts))[:-1]
+    first_hits = file_starts[file_starts < len(rows.doc_ids)]
+    group_evidence = DumpEvidence(evidence.read_options)
+    try:
+        if any(conversion.has_suspicious_id(ids.take(first_hits)) for ids in (rows.query_ids, rows.doc_ids)):
+            return None
+        lists = check_rows(rows, slices[0].file.location, group_evidence, file_starts)
+    except (DumpError, UnicodeError, pa.ArrowException):
         return None
 
     # Dropped rows would shift the lists against `file_starts`, and an example row has to name its own file.
     has_dropped_rows = group_evidence.bad_row_count or group_evidence.filler_count
     needs_example_row = group_evidence.scoreless_rows and evidence.room_for_scoreless_rows
-    if has_dropped_rows or needs_example_row or not len(lists):
+    if has_dropped_rows or needs_example_row:
         return None
-    evidence.merge_from(group_evidence)
     list_starts = lists["doc_ids"].offsets.to_numpy()[:-1]
     file_of_list = np.searchsorted(file_starts, list_starts, "right") - 1
-    file_numbers = np.array([file_slice.file_number for file_slice, _ in group])
-    return _add_origin(lists, file_numbers[file_of_list], first_rows.layout)
+    needs_more_steps = rows.scores is not None and evidence.steps_in_file.total < _MIN_SCORE_STEPS_BEFORE_GROUPING
+    if needs_more_steps and (group_evidence.scoreless_rows or _has_interleaved_queries(lists, file_of_list)):
+        return None
+
+    evidence.merge_from(group_evidence)
+    file_numbers = np.array([file_slice.file_number for file_slice in slices])
+    return _add_origin(lists, file_numbers[file_of_list], rows.layout)
 
 
-def _needs_own_check(rows: RawRows) -> bool:
+def _has_interleaved_queries(lists: pa.RecordBatch, file_of_list: np.ndarray) -> bool:
+    """Tell whether some file has the hits of one query in several places."""
+    query_of_list = factorize_strings(lists["query_id"])
+    return len(np.unique(file_of_list * len(lists) + query_of_list)) < len(lists)
+
+
+def _has_more_than_hits(rows: RawRows) -> bool:
     """Tell whether a file has something that would be lost if its ids, ranks and scores were appended to another's."""
-    return bool(
-        rows.malformed_rows
-        or rows.queries_without_hits
-        or rows.extra_columns
-        or rows.unselected_count
-        or conversion.has_suspicious_first_id(rows.query_ids)
-        or conversion.has_suspicious_first_id(rows.doc_ids)
-    )
+    return bool(rows.malformed_rows or rows.queries_without_hits or rows.extra_columns or rows.unselected_count)

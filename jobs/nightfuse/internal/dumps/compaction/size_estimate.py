@@ -12,7 +12,7 @@ from math import ceil
 from nightfuse.errors import errors_about
 from nightfuse.internal.dumps.compaction.partial_lists import build_partial_lists
 from nightfuse.internal.dumps.discovery.listing import DumpFile
-from nightfuse.internal.dumps.formats import file_reader
+from nightfuse.internal.dumps.formats import fetching, file_reader
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.lists.packed import count_hits_per_list
 
@@ -65,9 +65,10 @@ def estimate_dump_size(dump: list[DumpFile], evidence: DumpEvidence) -> SizeEsti
     main_files = [file for file in dump if not file.is_companion_array]
     largest_first = sorted(main_files, key=lambda file: -file.size)
     stride = max(1, ceil(len(largest_first) / _FILES_TO_SAMPLE))
+    sampled_files = largest_first[::stride]
     samples = []
-    for file in largest_first[::stride]:
-        samples.append(_sample_file(file, evidence))
+    for file, content in zip(sampled_files, fetching.fetch_small_files(sampled_files), strict=True):
+        samples.append(_sample_file(file, content, evidence))
         evidence.check_bad_rows()
 
     sampled_bytes = sum(sample.stored_bytes for sample in samples)
@@ -79,8 +80,8 @@ def estimate_dump_size(dump: list[DumpFile], evidence: DumpEvidence) -> SizeEsti
     )
 
 
-def _sample_file(file: DumpFile, evidence: DumpEvidence) -> _FileSample:
-    with errors_about(file.location), file_reader.open_source(file) as source:
+def _sample_file(file: DumpFile, content: bytes | None, evidence: DumpEvidence) -> _FileSample:
+    with errors_about(file.location), file_reader.open_source(file, content=content) as source:
         format = file_reader.resolve_format(source, evidence.read_options)
         if format == "json":
             json_bytes = source.estimate_uncompressed_size()

@@ -89,6 +89,7 @@ class DumpListing:
         skipped_files: The names of the files that are not data, such as markers and checksums.
         doubtful_files: Those of the skipped files that are not empty, and are of no known kind.
         is_committed: Whether the files come from a Delta log, which guarantees that they are complete.
+        entries: Everything that was found in the folder, by name.
     """
 
     files: list[DumpFile]
@@ -97,6 +98,7 @@ class DumpListing:
     skipped_files: list[str] = field(default_factory=list)
     doubtful_files: list[str] = field(default_factory=list)
     is_committed: bool = False
+    entries: Mapping[str, fs.FileInfo] = field(default_factory=dict, compare=False, repr=False)
 
 
 def list_dump(path: str, where: Mapping[str, str] = {}) -> DumpListing:
@@ -127,18 +129,20 @@ def list_dump(path: str, where: Mapping[str, str] = {}) -> DumpListing:
         if not files.is_denied(error):
             raise
         raise DumpError(f"{path} may not be read with this process's permissions: {error}") from None
-    selected_files = [file for file in listing.files if table_formats.matches_partitions(dict(file.partitions), where)]
+    selected_files = listing.files
+    if where:
+        selected_files = [
+            file for file in listing.files if table_formats.matches_partitions(dict(file.partitions), where)
+        ]
     return replace(listing, files=_group_npy_files(selected_files))
 
 
 def _list_path(path: str, where: Mapping[str, str]) -> DumpListing:
     """List a path according to what it names: a file, a Delta table, a folder or a glob."""
-    entry = files.info(path)
-    if entry.type == fs.FileType.File:
+    if files.is_file(path) and (entry := files.info(path)).is_file:
         return DumpListing([_describe_file(path, entry.base_name, entry)], folder=None, unfinished_files=[])
 
-    is_folder = entry.type == fs.FileType.Directory
-    root, pattern = (path, []) if is_folder else _split_glob(path)
+    root, pattern = _split_glob(path)
     if table := table_formats.find_enclosing_delta_table(root):
         if pattern:
             raise DumpError(
@@ -147,11 +151,15 @@ def _list_path(path: str, where: Mapping[str, str]) -> DumpListing:
             )
         return _list_delta_table(table, root, where)
 
-    entries = files.listing(root) if is_folder else _expand_glob(root, pattern)
-    table_formats.refuse_table_folder(root, entries)
-    listing = DumpListing([], folder=path if is_folder else None, unfinished_files=[])
+    # In an object store, the listing itself shows whether there is a folder, which saves asking first.
+    may_be_folder = not pattern and (files.is_remote(path) or files.is_folder(path))
+    entries = files.listing(root) if may_be_folder else _expand_glob(root, pattern)
+    is_folder = may_be_folder and (bool(entries) or files.is_folder(path))
+    table_formats.refuse_table_folder(root, entries, is_whole_listing=is_folder)
+    listing = DumpListing([], folder=path if is_folder else None, unfinished_files=[], entries=entries)
     for name, entry in entries.items():
-        if entry.type == fs.FileType.Directory:
+        is_file = entry.is_file
+        if not is_file and entry.type == fs.FileType.Directory:
             continue
         # A hidden temporary file, such as an editor leaves behind, must not keep the dump waiting.
         if _UNFINISHED.search(name) and not entry.base_name.startswith("."):
@@ -160,7 +168,7 @@ def _list_path(path: str, where: Mapping[str, str]) -> DumpListing:
             listing.skipped_files.append(name)
             if entry.size and not _BOOKKEEPING.search(name):
                 listing.doubtful_files.append(name)
-        elif entry.type != fs.FileType.File:
+        elif not is_file:
             raise DumpError(f"{root}/{name} is not a readable file. Is it a broken link?")
         else:
             listing.files.append(_describe_file(f"{root}/{name}", name, entry))

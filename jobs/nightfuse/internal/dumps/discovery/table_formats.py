@@ -70,7 +70,7 @@ def matches_partitions(partitions: Mapping[str, str], where: Mapping[str, str]) 
 def find_enclosing_delta_table(folder: str) -> str | None:
     """Return the Delta table that a folder is, or is a partition of, or None if there is no such table."""
     for candidate in _list_possible_table_roots(folder):
-        if files.exists(f"{candidate}/_delta_log"):
+        if files.is_folder(f"{candidate}/_delta_log"):
             return candidate
     return None
 
@@ -125,12 +125,13 @@ def list_delta_files(table: str, folder: str, where: Mapping[str, str]) -> Itera
         yield DeltaFile(unquote(action["path"]), action["size_bytes"], modified_ns, partitions)
 
 
-def refuse_table_folder(folder: str, names: Iterable[str]) -> None:
+def refuse_table_folder(folder: str, names: Iterable[str], is_whole_listing: bool) -> None:
     """Check that a folder can be read as plain files.
 
     Args:
         folder: The folder, which is neither a Delta table nor a partition of one.
         names: The paths that were listed below it.
+        is_whole_listing: Whether those are all of its entries, and not only the ones that match a glob.
 
     Raises:
         DumpError: The folder has a Delta table inside it, or holds or is part of a Hudi or an Iceberg table.
@@ -142,7 +143,8 @@ def refuse_table_folder(folder: str, names: Iterable[str]) -> None:
             f"{folder} has a Delta table inside it. Use the table itself, or one of its partitions, as the path."
         )
     possible_roots = _list_possible_table_roots(folder)
-    if "/.hoodie" in all_names or any(files.exists(f"{root}/.hoodie") for root in possible_roots):
+    unlisted_roots = possible_roots[1:] if is_whole_listing else possible_roots
+    if "/.hoodie" in all_names or any(files.is_folder(f"{root}/.hoodie") for root in unlisted_roots):
         kind = "a Hudi"
     elif ".metadata.json" in all_names or _is_iceberg_data_folder(possible_roots[-1]):
         kind = "an Iceberg"

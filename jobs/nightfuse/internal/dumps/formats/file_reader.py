@@ -32,7 +32,7 @@ _MAX_CAUSE_CHARACTERS = 200
 
 
 def read_file_rows(
-    file: DumpFile, read_options: ReadOptions, slice_index: int = 0, slice_count: int = 1
+    file: DumpFile, read_options: ReadOptions, slice_index: int = 0, slice_count: int = 1, content: bytes | None = None
 ) -> Iterator[RawRows]:
     r"""Read a file, or one task's slice (share) of it, as batches of unchecked hits.
 
@@ -42,6 +42,7 @@ def read_file_rows(
         slice_index: The number of the slice to read, from 0.
         slice_count: How many tasks share the file, with one slice each. Together, the slices hold each row exactly
             once.
+        content: The file's bytes, if they have been fetched already.
 
     Raises:
         DumpError: The file is damaged, is in no known format, or can be understood in more than one way.
@@ -54,12 +55,14 @@ def read_file_rows(
         >>> [(rows.layout.format, rows.doc_ids.to_pylist()) for rows in read_file_rows(file, ReadOptions())]
         [('trec', ['d7', 'd2'])]
     """
-    with open_source(file, slice_index, slice_count) as source:
+    with open_source(file, slice_index, slice_count, content) as source:
         yield from read_source_rows(source, resolve_format(source, read_options), read_options)
 
 
 @contextmanager
-def open_source(file: DumpFile, slice_index: int = 0, slice_count: int = 1) -> Iterator[SourceFile]:
+def open_source(
+    file: DumpFile, slice_index: int = 0, slice_count: int = 1, content: bytes | None = None
+) -> Iterator[SourceFile]:
     """Open a file, and turn the errors that its bytes cause inside the `with` block into a `DumpError`.
 
     An outage of the object store and a real shortage of memory do not mean that the file is damaged, so they pass
@@ -69,12 +72,13 @@ def open_source(file: DumpFile, slice_index: int = 0, slice_count: int = 1) -> I
         file: The file to open.
         slice_index: The number of the slice that readers will read, from 0.
         slice_count: How many slices the file is divided into.
+        content: The file's bytes, if they have been fetched already.
 
     Raises:
         DumpError: The file is cut off, damaged, not UTF-8 or nested too deeply, or access to it is denied.
     """
     try:
-        with files.open_file(file.location) as raw:
+        with files.open_file(file.location) if content is None else pa.BufferReader(content) as raw:
             if file.size < _SMALL_FILE_BYTES and slice_count == 1:
                 yield SourceFile(pa.BufferReader(raw.read_buffer()), file, slice_index, slice_count)
             else:

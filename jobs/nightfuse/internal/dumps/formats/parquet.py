@@ -63,7 +63,7 @@ def read_parquet(source: SourceFile, read_options: ReadOptions) -> Iterator[RawR
     metadata = file.metadata
     if not metadata.num_rows:
         return
-    mapping = _find_column_mapping(source, file, read_options)
+    mapping, _ = find_column_mapping(source, file, read_options)
 
     # A query id repeats for each of its hits, so a dictionary saves decoding it again and again. Arrow would take a
     # dot in the column's name for a path into a nested column.
@@ -97,15 +97,20 @@ def _read_row_group(
     batch_rows = _choose_batch_rows(group.num_rows, group.total_byte_size, max_rows)
     rows_read = 0
     for batch in file.iter_batches(batch_rows, [group_index], mapping.columns_to_read, use_threads=False):
-        # Indices and offsets from a damaged page could otherwise point anywhere in memory.
-        for column in batch.columns:
-            column.validate(full=pa.types.is_nested(column.type) or pa.types.is_dictionary(column.type))
-        if set(mapping.columns_to_read) - set(batch.schema.names):
-            raise pa.ArrowInvalid("a column that its footer names is missing")
+        validate_batch(batch, mapping)
         rows_read += len(batch)
         yield batch
     if rows_read != group.num_rows:
         raise pa.ArrowInvalid(_MISSING_ROWS)
+
+
+def validate_batch(batch: pa.RecordBatch, mapping: ColumnMapping) -> None:
+    """Raise `pyarrow.ArrowInvalid` if a decoded batch is malformed, or lacks a column that is needed."""
+    # Indices and offsets from a damaged page could otherwise point anywhere in memory.
+    for column in batch.columns:
+        column.validate(full=pa.types.is_nested(column.type) or pa.types.is_dictionary(column.type))
+    if set(mapping.columns_to_read) - set(batch.schema.names):
+        raise pa.ArrowInvalid("a column that its footer names is missing")
 
 
 def _choose_batch_rows(total_rows: int, total_bytes: int, max_rows: int) -> int:
@@ -114,8 +119,14 @@ def _choose_batch_rows(total_rows: int, total_bytes: int, max_rows: int) -> int:
     return max(1, min(max_rows, rows_that_fit))
 
 
-def _find_column_mapping(source: SourceFile, file: pq.ParquetFile, read_options: ReadOptions) -> ColumnMapping:
-    """Work out which column holds what, or reuse the previous file's answer if it must be the same."""
+def find_column_mapping(
+    source: SourceFile, file: pq.ParquetFile, read_options: ReadOptions
+) -> tuple[ColumnMapping, bool]:
+    """Work out which column holds what, or reuse the previous file's answer if it must be the same.
+
+    Returns:
+        The mapping, and whether it depends on this file's values and not only on its schema.
+    """
     global _latest_mapping
     metadata = file.metadata
     partition_names = list(source.partitions)
@@ -126,7 +137,7 @@ def _find_column_mapping(source: SourceFile, file: pq.ParquetFile, read_options:
         and cached.read_options == read_options
         and cached.schema.equals(metadata.schema)
     ):
-        return cached.mapping
+        return cached.mapping, False
 
     was_sampled = False
 
@@ -146,4 +157,4 @@ def _find_column_mapping(source: SourceFile, file: pq.ParquetFile, read_options:
     # A mapping that depends on this file's values may be wrong for the next file.
     if not was_sampled:
         _latest_mapping = _CachedMapping(metadata.schema, partition_names, read_options, mapping)
-    return mapping
+    return mapping, was_sampled

@@ -161,23 +161,22 @@ def build_float_ids_error(column: str, example: object = None) -> DumpError:
 # column's first id, so that a correct column costs almost nothing.
 
 
-def has_suspicious_first_id(values: pa.Array) -> bool:
-    """Tell whether an unparsed column starts with an id that looks like a float or a list.
+def has_suspicious_id(first_ids: pa.Array) -> bool:
+    """Tell whether any of several files starts with an unparsed id that looks like a float or a list.
 
-    Such a column has to be checked by itself. If it were appended to another file's column, its first id would no
-    longer be first, and the checks would miss it.
+    Such a file has to be checked by itself. If it were appended to another file, its first id would no longer be
+    first, and the checks would miss it.
 
     Example:
-        >>> [has_suspicious_first_id(pa.array([first])) for first in ("70.0", "['d7', 'd2']", "d7")]
+        >>> [has_suspicious_id(pa.array(["d1", first])) for first in ("70.0", "['d7', 'd2']", "d7")]
         [True, True, False]
     """
-    if not len(values):
-        return False
-    first_value = values[0].as_py()
-    if isinstance(first_value, bytes):
-        first_value = first_value.decode(errors="replace")
-    first_id = str(first_value).strip(WHITESPACE)
-    return _looks_like_float(first_id) or _looks_like_list(first_id)
+    for value in first_ids.to_pylist():
+        text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+        text = text.strip(WHITESPACE)
+        if _looks_like_float(text) or _looks_like_list(text):
+            return True
+    return False
 
 
 def _looks_like_float(text: str) -> bool:

@@ -33,6 +33,7 @@ from nightfuse.internal.erasure.erasure_list import NO_QUERIES, QueryFilter, loa
 from nightfuse.internal.erasure.redaction import redact_bad_rows
 from nightfuse.internal.lists.content_digest import format_content_digest
 from nightfuse.internal.store import bucket_files
+from nightfuse.internal.store.folder import uploading_in_background
 from nightfuse.internal.store.lists import CompactionResult
 from nightfuse.internal.store.store import Store
 
@@ -122,12 +123,13 @@ def compact_dumps(
     write_bucket = partial(_write_bucket, store, empty_evidence, folders, erased)
     bucket_results = engine.shuffle(reading_tasks, buckets, write_bucket)
 
-    outcome_by_name = {}
-    for dump_number, (name, dump) in enumerate(dumps.items()):
-        outcomes = [result.outcomes[dump_number] for result in bucket_results]
-        outcome_by_name[name] = _finish_dump(store, dump, outcomes)
+    def finish(numbered_dump: tuple[int, DumpToCompact]) -> CompactionResult | DumpError:
+        dump_number, dump = numbered_dump
+        return _finish_dump(store, dump, [result.outcomes[dump_number] for result in bucket_results])
+
+    outcomes = files.map_overlapping(finish, enumerate(dumps.values()), store.root)
     return CompactionJobResult(
-        dumps=outcome_by_name,
+        dumps=dict(zip(dumps, outcomes, strict=True)),
         bucket_rows=[result.count_hits() for result in bucket_results],
         peak_python_mib=max(result.peak_python_mib for result in bucket_results),
     )
@@ -189,15 +191,16 @@ def _write_bucket(
     """Run one bucket's task, which merges the packets into lists and writes a file for each dump."""
     received = compaction_shuffle.ReceivedPackets(empty_evidence, packets)
     outcomes: list[_WrittenLists | DumpError] = []
-    for dump_number, folder in enumerate(folders):
-        merger = received.pop_merger(dump_number)
-        try:
-            bucket_file = bucket_files.write(store, folder, bucket, merger.merge_lists(), erased.remove_rows)
-        except DumpError as error:
-            outcomes.append(error)
-        else:
-            evidence = merger.evidence if bucket == 0 else None
-            outcomes.append(_WrittenLists(bucket_file, merger.counts, evidence))
+    with uploading_in_background():
+        for dump_number, folder in enumerate(folders):
+            merger = received.pop_merger(dump_number)
+            try:
+                bucket_file = bucket_files.write(store, folder, bucket, merger.merge_lists(), erased.remove_rows)
+            except DumpError as error:
+                outcomes.append(error)
+            else:
+                evidence = merger.evidence if bucket == 0 else None
+                outcomes.append(_WrittenLists(bucket_file, merger.counts, evidence))
     return _BucketResult(outcomes, max(usage.read_peak_memory_mib(), received.senders_peak_mib))
 
 

@@ -20,6 +20,7 @@ import pyarrow as pa
 from nightfuse.internal.config.ranking import Fusion, Weighting
 from nightfuse.internal.engine import usage
 from nightfuse.internal.engine.protocol import Engine
+from nightfuse.internal.files import map_overlapping
 from nightfuse.internal.fusion import kernel
 from nightfuse.internal.store import bucket_files, table_files
 from nightfuse.internal.store.lists import CompactionResult, models_with_distances
@@ -56,11 +57,12 @@ class BucketToFuse:
     def fuse_rows(self, counts: kernel.FusionCounts) -> Iterator[pa.RecordBatch]:
         """Read the bucket's lists and return the fused rows. Iterating over them adds their statistics to `counts`."""
         with_scores = self.fusion.method_info.needs_scores or self.fusion.score_details
-        lists = {}
-        for model, (file, stored_bucket_count) in self.files.items():
-            lists[model] = bucket_files.read_flat(
-                self.store, file, self.number, self.bucket_count, stored_bucket_count, with_scores
-            )
+
+        def read_lists(model: str) -> pa.RecordBatch:
+            file, stored_buckets = self.files[model]
+            return bucket_files.read_flat(self.store, file, self.number, self.bucket_count, stored_buckets, with_scores)
+
+        lists = dict(zip(self.files, map_overlapping(read_lists, self.files, self.store.root), strict=True))
         return kernel.fuse(lists, self.weightings, self.fusion, self.distance_models, counts, self.exclude)
 
 
