@@ -5,13 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import Table, comparisons, incremental, memory, nightly_run, pages, search, serving
+from benchmarks import Table, comparisons, incremental, memory, nightly_run, pages, search, serving, small_files
 from benchmarks.night import Shape
 
 SUITES: dict[str, Callable[[Path, Shape], Table]] = {
     "night": comparisons.compare_whole_night,
     "sizes": comparisons.compare_disk_sizes,
     "large": comparisons.compare_large_night,
+    "s3": small_files.compare_on_s3,
+    "tiny": small_files.compare_tiny_files,
     "ranx": comparisons.compare_with_ranx,
     "audit": nightly_run.time_audit,
     "incremental": incremental.time_incremental_night,
@@ -24,7 +26,7 @@ SUITES: dict[str, Callable[[Path, Shape], Table]] = {
     "texts": serving.time_texts,
     "pages": pages.time_front_page,
 }
-DEFAULT_SUITES = ["night", "sizes", "ranx", "live", "serving", "search"]
+DEFAULT_SUITES = ["night", "sizes", "s3", "tiny", "ranx", "live", "serving", "search"]
 
 # The number of files grows with the night, so that a file has the same number of rows at every size.
 _QUERIES_PER_FILE = 100

@@ -67,10 +67,10 @@ def _measure_each_program(project: BenchProject) -> dict[str, Measurement]:
 
     fused_file = project.root / "fused.parquet"
     results["`nightfuse fuse`, without Spark"] = _measure_fuse_command(fused_file, project.dump_folders.values())
-    _require_same_scores("nightfuse fuse", expected_files, [str(fused_file)])
+    require_same_scores("nightfuse fuse", expected_files, [str(fused_file)])
 
     for peer in ("nightfuse.spark.fuse", "textbook PySpark", "tuned PySpark", "DuckDB", "Polars"):
-        results[peer] = _measure_and_check_peer(peer, project, expected_files)
+        results[peer] = measure_and_check_peer(peer, project, expected_files)
     return results
 
 
@@ -97,9 +97,9 @@ def compare_large_night(root: Path, shape: Shape) -> Table:
         for peer in ("DuckDB", "Polars"):
             # Only the first round compares the scores. A peer that exceeded the memory limit is not tried again.
             if round_number == 0:
-                measurements[peer].append(_measure_and_check_peer(peer, project, project.list_published_files()))
+                measurements[peer].append(measure_and_check_peer(peer, project, project.list_published_files()))
             elif not measurements[peer][0].was_stopped:
-                measurements[peer].append(_measure_and_check_peer(peer, project, expected_files=None))
+                measurements[peer].append(measure_and_check_peer(peer, project, expected_files=None))
 
     medians = {label: pick_median(rounds) for label, rounds in measurements.items()}
     yield [f"{project.shape.rows:,} rows", *_TIME_AND_MEMORY_HEADINGS, "Times DuckDB's speed"]
@@ -135,7 +135,7 @@ def _measure_against_ranx(folder: Path, dumps: list[Path], check_scores: bool) -
         ranx_rounds.append(_measure_peer("ranx", ranx_folder, dumps))
         nightfuse_rounds.append(_measure_fuse_command(fused_file, dumps))
     if check_scores:
-        _require_same_scores("ranx", [str(fused_file)], [str(ranx_folder / "fused.parquet")])
+        require_same_scores("ranx", [str(fused_file)], [str(ranx_folder / "fused.parquet")])
 
     nightfuse = pick_median(nightfuse_rounds)
     ranx = pick_median(ranx_rounds)
@@ -157,18 +157,18 @@ def _measure_peer(peer: str, output_folder: Path, dumps: Iterable[Path]) -> Meas
     return measure(sys.executable, "-m", "benchmarks.peers", peer, output_folder, *dumps)
 
 
-def _measure_and_check_peer(peer: str, project: BenchProject, expected_files: list[str] | None) -> Measurement:
+def measure_and_check_peer(peer: str, project: BenchProject, expected_files: list[str] | None) -> Measurement:
     """Measure a peer on the project's night, compare its result with any `expected_files`, and delete the result."""
     output_folder = project.root / "peer"
     shutil.rmtree(output_folder, ignore_errors=True)
     measurement = _measure_peer(peer, output_folder, project.dump_folders.values())
     if expected_files and not measurement.was_stopped:
-        _require_same_scores(peer, expected_files, [f"{output_folder}/*.parquet"])
+        require_same_scores(peer, expected_files, [f"{output_folder}/*.parquet"])
     shutil.rmtree(output_folder, ignore_errors=True)
     return measurement
 
 
-def _require_same_scores(program: str, expected_files: list[str], actual_files: list[str]) -> None:
+def require_same_scores(program: str, expected_files: list[str], actual_files: list[str]) -> None:
     """Stop the benchmark unless two results have the same score at every rank, and for every document in both.
 
     The documents at each rank are not compared. A difference in the last digit of a score can reorder tied documents,

@@ -82,10 +82,11 @@ def fuse_with_duckdb(output_folder: str, dumps: list[str]) -> None:
 
 
 def fuse_with_polars(output_folder: str, dumps: list[str]) -> None:
-    """Fuse folders of Parquet files in one lazy Polars query."""
+    """Fuse folders of Parquet files in one lazy Polars query. The folders may be on S3."""
     import polars as pl
 
-    Path(output_folder).mkdir()
+    if "://" not in output_folder:
+        Path(output_folder).mkdir()
     hits = pl.scan_parquet([f"{dump}/*.parquet" for dump in dumps])
     scored = hits.group_by("query_id", "doc_id").agg(score=(1 / (pl.col("rank") + RRF_K)).sum())
     best_first = scored.sort(["query_id", "score", "doc_id"], descending=[False, True, False])

@@ -81,6 +81,11 @@ class Sizing(Record):
     python: int
     heap: int | None
 
+    @property
+    def may_be_rewritten(self) -> bool:
+        """False, since a sizing holds no text and names no file."""
+        return False
+
     def covers(self, other: "Sizing") -> bool:
         """Return whether a Spark application that was started with this sizing can run a job that needs `other`."""
         if (self.heap or 0) < (other.heap or 0):

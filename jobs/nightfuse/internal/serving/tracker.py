@@ -38,6 +38,9 @@ T = TypeVar("T")
 
 # The manual promises that a following reader checks the store twice a second.
 _POLL_SECONDS = 0.5
+# A new commit is looked for every time. In an object store, where each request costs money, the second request, which
+# would show that the whole store has been replaced, is made only this often.
+_REMOTE_REPLACEMENT_CHECK_SECONDS = 30
 
 
 class ReleaseTracker:
@@ -67,6 +70,7 @@ class ReleaseTracker:
         self._block_watcher = BlockWatcher(store, on_change=partial(_save_blocks, self._copy))
         self._release: ServedRelease | None = None
         self._last_commit: _Commit | None = None
+        self._replacement_checked_at = time.monotonic()
         self._refresh_lock = Lock()
         self._process_id = os.getpid()
         self._is_following = False
@@ -153,7 +157,7 @@ class ReleaseTracker:
         """
         previous_error = self.last_error
         try:
-            if not previous_error and self._last_commit and self._last_commit.is_still_last(self._store):
+            if not previous_error and self._is_table_unchanged():
                 # Each block is a commit, so there is no new block either.
                 self._block_watcher.mark_checked()
             elif self.refresh():
@@ -163,6 +167,17 @@ class ReleaseTracker:
             self.last_error = str(error)
             if previous_error is None:
                 log.warning("The reader cannot follow the store, and will keep trying: %s", error)
+
+    def _is_table_unchanged(self) -> bool:
+        """Return whether the commit that was loaded last is still the table's newest."""
+        commit = self._last_commit
+        if commit is None or self._store.has_file(self._store.delta_log(commit.version + 1)):
+            return False
+        was_checked_recently = time.monotonic() - self._replacement_checked_at < _REMOTE_REPLACEMENT_CHECK_SECONDS
+        if files.is_remote(self._store.root) and was_checked_recently:
+            return True
+        self._replacement_checked_at = time.monotonic()
+        return _Commit.read(self._store, commit.version) == commit
 
     def _require_same_process(self) -> None:
         """Refuse to go on in a forked process, where delta-rs does not work."""
@@ -245,9 +260,6 @@ class _Commit:
     @classmethod
     def find_last(cls, snapshot: Snapshot) -> "_Commit | None":
         return cls.read(snapshot.store, snapshot.delta.version()) if snapshot.delta else None
-
-    def is_still_last(self, store: Store) -> bool:
-        return _Commit.read(store, self.version) == self and not store.exists(store.delta_log(self.version + 1))
 
 
 def _is_withdrawn(snapshot: Snapshot, night_or_id: str | None) -> bool:

@@ -115,7 +115,7 @@ def work(run: Run) -> None:
     Raises:
         NightfuseError: The store cannot take a commit, or belongs to a table with another name.
     """
-    probe.require_committable(run.store)
+    probe.require_committable(run)
     table_name.claim_store(run.store, run.table)
     run.record_file(Run).save(run)
     log.info("running the night %s, with the models %s", run.night, ", ".join(run.models))

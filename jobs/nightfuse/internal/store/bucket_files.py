@@ -142,22 +142,27 @@ def read_flat(
 
 def read_query_ids(store: Store, file: StoredFile) -> list[pa.Array]:
     """Return a file's query ids, as one array for each of its batches."""
-    with store.open(file) as opened:
-        reader = pa.ipc.open_file(opened, options=_READ_QUERY_IDS)
-        batches = (_read_batch(reader, number, file) for number in range(reader.num_record_batches))
-        # Concatenating copies the ids, which would otherwise keep the bytes of their whole batch in memory.
-        return [pa.concat_arrays(batch.columns) for batch in batches]
+    # Arrow reads all of a batch's bytes even for one column, so the file may as well be fetched in one request.
+    with store.open(file, whole=True) as opened:
+        return _decode_query_ids(opened, file)
 
 
 def read_lists_for(store: Store, file: StoredFile, query_ids: pa.Array) -> Iterator[pa.RecordBatch]:
     """Yield the packed lists that a file has for these queries, decoding only the batches that hold one of them."""
-    ids_by_batch = read_query_ids(store, file)
-    with store.open(file) as opened:
+    with store.open(file, whole=True) as opened:
+        ids_by_batch = _decode_query_ids(opened, file)
         reader = pa.ipc.open_file(opened, options=_READ_ALL_COLUMNS)
         for number, ids_in_batch in enumerate(ids_by_batch):
             is_wanted = pc.is_in(ids_in_batch, query_ids)
             if is_wanted.true_count:
                 yield flat.to_packed(_read_batch(reader, number, file).filter(is_wanted))
+
+
+def _decode_query_ids(opened: pa.NativeFile, file: StoredFile) -> list[pa.Array]:
+    reader = pa.ipc.open_file(opened, options=_READ_QUERY_IDS)
+    batches = (_read_batch(reader, number, file) for number in range(reader.num_record_batches))
+    # Concatenating copies the ids, which would otherwise keep the bytes of the whole file in memory.
+    return [pa.concat_arrays(batch.columns) for batch in batches]
 
 
 def _read_batch(reader: pa.ipc.RecordBatchFileReader, number: int, file: StoredFile) -> pa.RecordBatch:

@@ -139,7 +139,10 @@ def change_nights(store: Store, decide: Callable[[Snapshot], dict[date, History]
         with _backing_off(failures):
             if snapshot.delta is None:
                 delta.create_table(store)
-                continue
+                snapshot = Snapshot(store)
+                # What was decided without a table also holds for an empty one.
+                if snapshot.delta is None or snapshot.delta.version() > 0:
+                    continue
             changes = [_plan_change(snapshot, night, history) for night, history in histories.items()]
             tried += changes
             commit(snapshot, changes)

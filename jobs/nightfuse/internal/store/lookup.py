@@ -96,7 +96,7 @@ class FileRankings:
         Args:
             groups: How many row groups to take the ids from. They are spread evenly over one bucket's file.
         """
-        file = max(self._files[:_BUCKETS_TO_SAMPLE_FROM], key=lambda file: file.metadata.num_rows)
+        file = max(self._files[:_BUCKETS_TO_SAMPLE_FROM], key=lambda file: file.row_count)
         group_count = file.metadata.num_row_groups
         if not group_count:
             return []
@@ -161,6 +161,11 @@ class _RankingFile:
         self._store = store
         self._file = file
         self._release = release
+
+    @property
+    def row_count(self) -> int:
+        """The number of rows, according to the manifest."""
+        return self._file.rows
 
     @cached_property
     def metadata(self) -> pq.FileMetaData:

@@ -15,13 +15,28 @@ from deltalake.exceptions import CommitFailedError, DeltaError
 from nightfuse.errors import NightfuseError, TransientError
 from nightfuse.internal import files
 from nightfuse.internal.store import delta
+from nightfuse.internal.store.runs import Run
 from nightfuse.internal.store.store import Store
 
 
-def require_committable(store: Store) -> None:
-    """Call `try_commit`, except for an object store that has a Delta log, which shows that it takes commits."""
-    if not (files.is_remote(store.root) and files.is_folder(store.locate(store.delta_log()))):
+def require_committable(run: Run) -> None:
+    """Call `try_commit`, except for an object store that has a Delta log, which shows that it takes commits.
+
+    In a new object store, the probe and the creation of the table take about 50 requests, one after another. A run in
+    one process reads its dumps meanwhile, and learns of a failure before it fuses them.
+    """
+    store = run.store
+
+    def probe_and_create_table() -> None:
         try_commit(store)
+        if not run.dry_run:
+            with suppress(DeltaError, OSError):  # Another run may have been faster, and `publish` tries again.
+                delta.create_table(store)
+
+    if not files.is_remote(store.root):
+        try_commit(store)
+    elif not files.is_folder(store.locate(store.delta_log())):
+        run.prepare_table(probe_and_create_table)
 
 
 def try_commit(store: Store) -> None:

@@ -8,6 +8,7 @@ whose files are named after their class.
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -39,10 +40,12 @@ class _Memory:
     Attributes:
         records: The records that the run has saved, by file name. Nobody else creates files in a run's folder.
         snapshot: The version of the table that it has opened last.
+        preparation: Work on the store that has to end before the table is first opened.
     """
 
     records: dict[str, Any] = field(default_factory=dict)
     snapshot: "Snapshot | None" = None
+    preparation: Future[None] | None = None
 
 
 @dataclass(frozen=True)
@@ -194,12 +197,23 @@ class Run(Record):
         """Whether the stages follow each other at once in this process, and not as a scheduler's tasks."""
         return self._memory is not None
 
+    def prepare_table(self, prepare: Callable[[], None]) -> None:
+        """Call a function that readies the store. A run in one process goes on until it needs `open_snapshot`."""
+        if self._memory is None:
+            prepare()
+            return
+        pool = ThreadPoolExecutor(1)
+        self._memory.preparation = pool.submit(prepare)
+        pool.shutdown(wait=False)
+
     def open_snapshot(self) -> "Snapshot":
         """Return the table's newest version. A run in one process opens it again only after a commit."""
         from nightfuse.internal.store.table import Snapshot  # Importing delta-rs is slow.
 
         if self._memory is None:
             return Snapshot(self.store)
+        if self._memory.preparation:
+            self._memory.preparation.result()
         earlier = self._memory.snapshot
         self._memory.snapshot = earlier.refreshed() if earlier else Snapshot(self.store)
         return self._memory.snapshot
@@ -232,6 +246,8 @@ class Run(Record):
 
     def finish(self) -> None:
         """Record that the run has no work in progress, so that vacuum need not wait for it."""
+        if self._memory and self._memory.preparation:
+            wait([self._memory.preparation])
         self.record_file(Finished).save(Finished())
 
 

@@ -1,0 +1,96 @@
+"""Tiny Parquet files that are decoded together give the lists and the errors that they give one by one."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from nightfuse import DumpError
+from nightfuse.internal.config.ranking import ReadOptions
+from nightfuse.internal.dumps.compaction.partial_lists import FileSlice, read_slices
+from nightfuse.internal.dumps.discovery.listing import list_dump
+from nightfuse.internal.dumps.formats import file_reader, tiny_parquet
+from nightfuse.internal.dumps.validation.evidence import DumpEvidence
+
+FILES = 6
+
+
+def build_hits(number, **changes):
+    columns = {
+        "query_id": [f"q{number}"] * 2 + [f"q{number + 1}"] * 2,
+        "doc_id": [f"d{number}-{hit}" for hit in range(4)],
+        "rank": [3, 4, 1, 2],
+        "score": [0.6, 0.5, 0.9, 0.8],
+    }
+    return pa.table(columns | changes)
+
+
+def write_dump(folder, **options):
+    folder.mkdir(exist_ok=True)
+    for number in range(FILES):
+        pq.write_table(build_hits(number), folder / f"{number}.parquet", **options)
+
+
+def read(folder):
+    """Return the partial lists and what they show, or the message of the refusal."""
+    slices = [FileSlice(file, number) for number, file in enumerate(list_dump(str(folder)).files)]
+    evidence = DumpEvidence(ReadOptions())
+    try:
+        lists = [row for batch in read_slices(slices, evidence) for row in batch.to_pylist()]
+    except DumpError as error:
+        return str(error)
+    return sorted(map(str, lists)), evidence.rows_read, evidence.steps_in_file, evidence.steps_by_rank
+
+
+def read_each_file_alone(folder, monkeypatch):
+    monkeypatch.setattr(tiny_parquet, "read_leading_files", lambda *_: None)
+    monkeypatch.setattr("nightfuse.internal.dumps.compaction.partial_lists._try_checking_together", lambda *_: None)
+    return read(folder)
+
+
+@pytest.mark.parametrize("folder_name", ["plain", "model=e5"])
+def test_files_with_one_schema_are_not_opened_one_by_one(tmp_path, monkeypatch, folder_name):
+    folder = tmp_path / folder_name
+    write_dump(folder)
+    with monkeypatch.context() as patch:
+        patch.delattr(file_reader, "read_file_rows")
+        together = read(folder)
+    assert together == read_each_file_alone(folder, monkeypatch)
+
+
+ODD_FILES = {
+    "other names": build_hits(3).rename_columns(["qid", "pid", "rank", "score"]),
+    "other order": build_hits(3).select(["doc_id", "query_id", "score", "rank"]),
+    "other type": build_hits(3, doc_id=[1, 2, 3, 4]),
+    "dictionary": build_hits(3, doc_id=pa.array(list("abcd")).dictionary_encode()),
+    "no ranks": build_hits(3).drop_columns("rank"),
+    "label": build_hits(3, model=list("abab")),
+    "empty": build_hits(3)[:0],
+    "null id": build_hits(3, doc_id=["a", "b", None, "d"]),
+    "padding": build_hits(3, doc_id=["a", "-1", "c", "d"]),
+    "float ids": build_hits(3, doc_id=["1.0", "2.0", "3.0", "4.0"]),
+    "no score": build_hits(3, score=[0.6, None, 0.9, 0.8]),
+    "interleaved": build_hits(3, query_id=["q3", "q4", "q3", "q4"]),
+}
+
+
+@pytest.mark.parametrize("place", [0, 3])
+@pytest.mark.parametrize("kind", ODD_FILES)
+def test_an_odd_file_is_read_as_it_is_alone(tmp_path, monkeypatch, kind, place):
+    write_dump(tmp_path)
+    pq.write_table(ODD_FILES[kind], tmp_path / f"{place}.parquet")
+    assert read(tmp_path) == read_each_file_alone(tmp_path, monkeypatch)
+
+
+def test_a_bad_row_is_named_with_its_file(tmp_path):
+    write_dump(tmp_path)
+    pq.write_table(ODD_FILES["null id"], tmp_path / "3.parquet")
+    message = read(tmp_path)
+    assert "3.parquet" in message and "row 3" in message
+
+
+def test_a_page_that_fails_its_checksum_is_named(tmp_path):
+    write_dump(tmp_path, write_page_checksum=True, compression="none", write_statistics=False)
+    damaged = tmp_path / "3.parquet"
+    damaged.write_bytes(damaged.read_bytes().replace(b"d3-2", b"d3-9"))
+    message = read(tmp_path)
+    assert "3.parquet" in message and "damaged" in message
