@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from nightfuse import DumpError
+from nightfuse.errors import DumpError
 from nightfuse.internal.config.ranking import ReadOptions
 from nightfuse.internal.dumps.compaction.partial_lists import FileSlice, read_slices
 from nightfuse.internal.dumps.discovery.listing import list_dump

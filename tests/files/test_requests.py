@@ -6,8 +6,8 @@ import pytest
 
 from benchmarks.night import NIGHT, Shape, generate
 from benchmarks.slow_s3 import count_round_trips, running_s3
-from nightfuse import DumpError, Project
-from nightfuse.errors import NightfuseError, TransientError
+from nightfuse import Project
+from nightfuse.errors import DumpError, NightfuseError, TransientError
 from nightfuse.internal import files
 from nightfuse.internal.dumps.discovery.listing import list_dump
 from nightfuse.internal.dumps.formats import fetching
