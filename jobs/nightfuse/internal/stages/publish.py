@@ -73,7 +73,7 @@ def work(run: Run, release: Manifest) -> Skip | None:
     """
     identity = _confirm_identity(run, release)
     run.store.require_visible_to_driver(release.text_files)
-    publishing.change_night(run.store, run.night, partial(_decide_history, run, release, identity))
+    publishing.change_night(run.store, run.night, partial(_decide_history, run, release, identity), run.open_snapshot())
 
     snapshot = run.open_snapshot()
     current = catalog.find_intact_current(snapshot, run.night)

@@ -90,7 +90,9 @@ class NightChange(NamedTuple):
     left_out: bool = False
 
 
-def change_night(store: Store, night: date, decide: Callable[[Snapshot], History | None]) -> bool:
+def change_night(
+    store: Store, night: date, decide: Callable[[Snapshot], History | None], newest: Snapshot | None = None
+) -> bool:
     """Commit a new history for a night, together with the files of its current release.
 
     This does not remove blocked documents. A change that can put rows into the table goes through
@@ -100,6 +102,7 @@ def change_night(store: Store, night: date, decide: Callable[[Snapshot], History
         store: The store whose table is changed. The table is created if it does not exist.
         night: The night to change.
         decide: Returns the new history for a snapshot, or None to commit nothing. Each attempt calls it again.
+        newest: A snapshot that has just been taken, for the first attempt. Afterwards, use only its `refreshed`.
 
     Returns:
         Whether a commit was made.
@@ -114,10 +117,12 @@ def change_night(store: Store, night: date, decide: Callable[[Snapshot], History
         history = decide(snapshot)
         return {} if history is None else {night: history}
 
-    return bool(change_nights(store, decide_for_night))
+    return bool(change_nights(store, decide_for_night, newest))
 
 
-def change_nights(store: Store, decide: Callable[[Snapshot], dict[date, History]]) -> list[date]:
+def change_nights(
+    store: Store, decide: Callable[[Snapshot], dict[date, History]], newest: Snapshot | None = None
+) -> list[date]:
     """Do what `change_night` does for several nights in one commit, and return the nights that it has changed.
 
     `decide` returns the new history of each night that is to change. It must call `require_no_lost_commit` for them.
@@ -125,7 +130,7 @@ def change_nights(store: Store, decide: Callable[[Snapshot], dict[date, History]
     tried: list[NightChange] = []
     failures: list[Exception] = []
     for attempt in range(_ATTEMPTS + 1):
-        snapshot = Snapshot(store)
+        snapshot = newest if newest and attempt == 0 else Snapshot(store)
         landed = [change for change in tried if snapshot.last_commit_id(change.night) == change.commit_id]
         if landed:  # The commit landed, although it reported a failure.
             for change in landed:

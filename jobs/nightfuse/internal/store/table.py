@@ -14,6 +14,7 @@ from datetime import date, datetime
 from functools import cached_property
 
 import pyarrow as pa
+from deltalake import DeltaTable
 
 from nightfuse.errors import DamagedError, NightfuseError, Remedy
 from nightfuse.internal.store import delta, transactions
@@ -33,6 +34,10 @@ class Snapshot:
 
     Any access can raise a `DamagedError` for a damaged log or record, or a `TransientError` for an outage.
 
+    Args:
+        store: The store that has the table.
+        open_table: The table, if it is open already.
+
     Attributes:
         store: The store that has the table.
         delta: The open Delta table, or None if it has not been created yet.
@@ -45,15 +50,19 @@ class Snapshot:
         True
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, open_table: DeltaTable | None = None) -> None:
         self.store = store
-        self.delta = delta.open_table(store)
+        self.delta = open_table or delta.open_table(store)
+        self._version = self.delta.version() if self.delta else None
         self._last_commit_ids: dict[date | str, int | None] = {}
         self._histories: dict[date, History] = {}
         self._manifests: dict[tuple[date, str], Manifest] = {}
 
     def refreshed(self) -> "Snapshot":
         """Return a snapshot of the newest version. If that is still this one, finding out costs only one request."""
+        if self.delta and self.delta.version() != self._version:
+            # A commit on top of this snapshot has moved the open table forward, so it need not be opened again.
+            return Snapshot(self.store, self.delta).refreshed()
         if self.delta and not self.store.has_file(self.store.delta_log(self.delta.version() + 1)):
             return self
         return Snapshot(self.store)

@@ -31,19 +31,22 @@ class Rewriting(Record):
     """A record that looks like a run in progress, so that vacuum leaves the uncommitted, rewritten files alone."""
 
 
-def change_night(store: Store, night: date, decide: Callable[[Snapshot], History | None]) -> bool:
+def change_night(
+    store: Store, night: date, decide: Callable[[Snapshot], History | None], newest: Snapshot | None = None
+) -> bool:
     """Commit a new history for a night, after making its current release agree with the block list.
 
     Args:
         store: The store whose table is changed.
         night: The night to change.
         decide: Returns the new history for a snapshot, or None to commit nothing. Each attempt calls it again.
+        newest: As in `commits.change_night`.
 
     Returns:
         Whether a commit was made.
     """
     with BlockAwarePublisher(store, night) as publisher:
-        return publisher.change(decide)
+        return publisher.change(decide, newest)
 
 
 class BlockAwarePublisher:
@@ -72,7 +75,7 @@ class BlockAwarePublisher:
         if self._has_begun_writing:
             run_record_file(self._store, self._night, self._run_id, Finished).save(Finished())
 
-    def change(self, decide: Callable[[Snapshot], History | None]) -> bool:
+    def change(self, decide: Callable[[Snapshot], History | None], newest: Snapshot | None = None) -> bool:
         """Commit the history that `decide` returns, as the function `change_night` describes."""
 
         def decide_with_blocks(snapshot: Snapshot) -> History | None:
@@ -81,7 +84,7 @@ class BlockAwarePublisher:
                 history = self.apply_blocks(history, snapshot)
             return None if history == snapshot.effective_history(self._night) else history
 
-        return commits.change_night(self._store, self._night, decide_with_blocks)
+        return commits.change_night(self._store, self._night, decide_with_blocks, newest)
 
     def apply_blocks(self, history: History, snapshot: Snapshot) -> History:
         """Return the history with a current release that agrees with the block list, without committing it."""
