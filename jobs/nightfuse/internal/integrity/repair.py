@@ -29,7 +29,7 @@ from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns import nights, publishing
 
-ReportWriter = Callable[[Store, Manifest], object]
+ReportWriter = Callable[[Snapshot, Manifest], object]
 
 
 def repair(store: Store, night: date | None, write_report: ReportWriter) -> tuple[list[Finding], list[Finding]]:
@@ -107,7 +107,7 @@ def _repair_finding(store: Store, finding: Finding, write_report: ReportWriter, 
             # The original stays, because a missing report is not a finding and a failure here would go unreported.
             # `report_name` names the release's HTML report, and survives a block or a repair.
             set_aside(store, store.report_file(night, release.report_name), keep_original=True)
-            write_report(store, release)
+            write_report(Snapshot(store), release)
         case FindingKind.SPARE:
             set_aside(store, subject)
         case FindingKind.NO_CHECKSUMS if night:
