@@ -18,8 +18,13 @@ from benchmarks.night import NIGHT, Shape
 from benchmarks.project import NIGHTFUSE_COMMAND, BenchProject
 from benchmarks.slow_s3 import BUCKET, LoggedRequest, SlowS3, count_round_trips, running_s3
 
-# By default, Polars has about ten requests in flight on a small machine. This is as many as a task of nightfuse has.
+# By default, Polars reads only a few files ahead on a small machine. Four variables together raise that to as many as
+# a task of nightfuse has in flight.
 _TUNED_POLARS_REQUESTS = 64
+_TUNED_POLARS_VARIABLES = [
+    f"POLARS_{limit}={_TUNED_POLARS_REQUESTS}"
+    for limit in ("CONCURRENCY_BUDGET", "MAX_CONCURRENT_SCANS", "NUM_READERS_PRE_INIT", "ROW_GROUP_PREFETCH_SIZE")
+]
 _TUNED_POLARS = f"Polars, with {_TUNED_POLARS_REQUESTS} requests at a time"
 _FIRST_RUN = "`nightfuse run --engine local`"
 
@@ -68,7 +73,7 @@ def _observe_each_program(project: BenchProject, s3: SlowS3, check_scores: bool)
     first_run = observe(*run, cwd=project.root)
     peers = {
         "Polars": observe(*polars),
-        _TUNED_POLARS: observe(f"POLARS_CONCURRENCY_BUDGET={_TUNED_POLARS_REQUESTS}", *polars),
+        _TUNED_POLARS: observe(*_TUNED_POLARS_VARIABLES, *polars),
     }
     if check_scores:
         _require_same_scores_on_s3(s3)
