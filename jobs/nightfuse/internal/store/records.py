@@ -55,11 +55,6 @@ class Record(BaseModel):
     )
     run_record_stem: ClassVar[str | None] = None
 
-    @property
-    def may_be_rewritten(self) -> bool:
-        """Whether an erasure or a vacuum may change this run record while its run is under way."""
-        return True
-
     def to_json(self) -> bytes:
         """Return the content of the record's file: its fields, `format_version`, and a `checksum` of both."""
         document = {"format_version": FORMAT_VERSION, **self.model_dump(mode="json")}

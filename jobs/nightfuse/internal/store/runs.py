@@ -50,14 +50,18 @@ class _Memory:
 
 @dataclass(frozen=True)
 class _RememberedFile(RecordFile[R]):
-    """The file of a run record that no other process creates. It is written as usual, but seldom read."""
+    """The file of a run record that no other process creates. It is written as usual, but seldom read.
+
+    An erasure or a vacuum may change a record while its run is under way. So a record that exists is read again, unless
+    it has a property `may_be_rewritten` that is false.
+    """
 
     saved: dict[str, Any] = field(default_factory=dict)
 
     def save(self, record: R) -> None:
         self.saved[self.name] = None  # A write that reports a failure may still have landed.
         super().save(record)
-        if not record.may_be_rewritten:
+        if not getattr(record, "may_be_rewritten", True):
             self.saved[self.name] = record
 
     def find(self) -> R | None:
