@@ -11,7 +11,7 @@ and passes serialized batches (packets) through the shuffle, so its heap stays s
 
 from dataclasses import dataclass
 from math import ceil
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from nightfuse.internal.dumps.compaction.packets import choose_buffer_bytes
 from nightfuse.internal.engine.resources import JVM_OVERHEAD_MIB, MIB, MIN_HEAP_MIB, Platform, Resources
@@ -81,10 +81,7 @@ class Sizing(Record):
     python: int
     heap: int | None
 
-    @property
-    def may_be_rewritten(self) -> bool:
-        """False, since a sizing holds no text and names no file."""
-        return False
+    may_be_rewritten: ClassVar[bool] = False  # A sizing holds no text and names no file.
 
     def covers(self, other: "Sizing") -> bool:
         """Return whether a Spark application that was started with this sizing can run a job that needs `other`."""

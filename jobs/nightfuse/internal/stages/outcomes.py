@@ -6,6 +6,7 @@ A run turns the models' dumps (their files of hits for one night) into a release
 from dataclasses import dataclass, field
 from datetime import date
 from enum import StrEnum
+from typing import ClassVar
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.store.records import Record
@@ -58,10 +59,7 @@ class Skip(Record):
     release_id: str | None = None
     cause: str | None = None
 
-    @property
-    def may_be_rewritten(self) -> bool:
-        """False, since a skip holds no text and names no file."""
-        return False
+    may_be_rewritten: ClassVar[bool] = False  # A skip holds no text and names no file.
 
     @property
     def needs_republishing(self) -> bool:

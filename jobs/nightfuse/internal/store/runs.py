@@ -53,7 +53,7 @@ class _RememberedFile(RecordFile[R]):
     """The file of a run record that no other process creates. It is written as usual, but seldom read.
 
     An erasure or a vacuum may change a record while its run is under way. So a record that exists is read again, unless
-    it has a property `may_be_rewritten` that is false.
+    its attribute `may_be_rewritten` is false.
     """
 
     saved: dict[str, Any] = field(default_factory=dict)
