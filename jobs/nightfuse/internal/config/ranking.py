@@ -6,6 +6,7 @@ a night's rankings). A new setting therefore changes all ids, unless `release/id
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -221,9 +222,15 @@ def build_weightings(
     depths = depth if isinstance(depth, Mapping) else dict.fromkeys(models, depth)
     require_known_models(weights, models, "weight")
     require_known_models(depths, models, "depth")
-    weightings = {
-        name: Weighting.parse({"weight": weights.get(name, 1), "depth": depths.get(name)}, name) for name in models
-    }
+    weightings = dict.fromkeys(models, _get_default_weighting())
+    for name in models:
+        if name in weights or depths.get(name) is not None:
+            weightings[name] = Weighting.parse({"weight": weights.get(name, 1), "depth": depths.get(name)}, name)
     if not any(weighting.weight for weighting in weightings.values()):
         raise NightfuseError("There is nothing to fuse: at least one model needs a weight above 0.")
     return weightings
+
+
+@cache
+def _get_default_weighting() -> Weighting:
+    return Weighting()

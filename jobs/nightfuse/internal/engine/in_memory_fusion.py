@@ -15,7 +15,7 @@ from nightfuse.internal.dumps.compaction.merge import ListMerger, MergeCounts
 from nightfuse.internal.dumps.compaction.summary import summarize_dump
 from nightfuse.internal.fusion import kernel
 from nightfuse.internal.lists import packed
-from nightfuse.internal.store.lists import models_with_distances
+from nightfuse.internal.store.lists import DumpSummary, models_with_distances
 
 
 def merge_and_fuse(
@@ -24,7 +24,6 @@ def merge_and_fuse(
     fusion: Fusion,
     format_remedy: Callable[[str, Remedy], str],
     total_counts: Mapping[str, MergeCounts] = {},
-    exclude: kernel.IdFilter | None = None,
 ) -> Iterator[pa.RecordBatch]:
     """Merge each model's hits into one list for each query, check the lists, and fuse them.
 
@@ -36,7 +35,6 @@ def merge_and_fuse(
             given the model's name and the `Remedy`.
         total_counts: Each model's counts over all queries, if `mergers` holds only one bucket (a group of queries). The
             counts show whether a model's scores are similarities or distances, and all buckets must agree on that.
-        exclude: Matches the documents to leave out of the rankings.
 
     Returns:
         The fused rows, sorted by query id and rank.
@@ -47,9 +45,20 @@ def merge_and_fuse(
     lists = {}
     summaries = {}
     for model, merger in mergers.items():
-        with errors_about(model, format_remedy):
-            # Packed lists are Arrow batches with one row of hits for each query.
-            lists[model] = packed.concat_lists([batch for batch, _ in merger.merge_lists()])
-            summaries[model] = summarize_dump(merger.evidence, total_counts.get(model, merger.counts))
-            summaries[model].require_usable_for(fusion)
-    return kernel.fuse(lists, weightings, fusion, models_with_distances(summaries), exclude=exclude)
+        lists[model], summaries[model] = merge_and_check(model, merger, fusion, format_remedy, total_counts.get(model))
+    return kernel.fuse(lists, weightings, fusion, models_with_distances(summaries))
+
+
+def merge_and_check(
+    model: str,
+    merger: ListMerger,
+    fusion: Fusion,
+    format_remedy: Callable[[str, Remedy], str],
+    total_counts: MergeCounts | None = None,
+) -> tuple[pa.RecordBatch, DumpSummary]:
+    """Return one model's packed lists (a row of hits for each query) and their summary. See `merge_and_fuse`."""
+    with errors_about(model, format_remedy):
+        lists = packed.concat_lists([batch for batch, _ in merger.merge_lists()])
+        summary = summarize_dump(merger.evidence, total_counts or merger.counts)
+        summary.require_usable_for(fusion)
+    return lists, summary

@@ -1,7 +1,7 @@
 """Fuse the models' ranked lists into one ranking for each query.
 
-The nightly run, the Python API and the analysis commands all fuse through `fuse`. It takes Arrow batches with one row
-of hits for each query, in either of the layouts `lists.packed` and `lists.flat`.
+The nightly run and the analysis commands fuse through `fuse`. It takes Arrow batches with one row of hits for each
+query, in either of the layouts `lists.packed` and `lists.flat`. `fuse_query` runs the same steps for one live query.
 
 `fuse` lines the lists up by query, and works through the queries in batches that are small enough for the processor's
 cache. For each batch, it groups the hits into candidates (the distinct documents of each query), has the fusion method
@@ -134,9 +134,7 @@ def fuse(
     query_ids, query_indices = _index_queries(lists, models)
     if counts:
         counts.input_queries += len(query_ids)
-    # Models without lists count too, so that `avg` treats an absent model like one that has no hits.
-    # Sorting makes the floating-point sum of the weights independent of the order of the models.
-    weights = sorted(weighting.weight for weighting in weightings.values() if weighting.weight)
+    weights = _sort_weights(weightings)
 
     hits_per_query = np.zeros(len(query_ids), np.int64)
     for model in models:
@@ -161,6 +159,45 @@ def fuse(
             )
         if any(len(hits.ranks) for hits in model_hits):
             yield _fuse_batch(query_ids[start:stop], model_hits, fusion, weights, counts, exclude)
+
+
+def fuse_query(
+    model_hits: list[ModelHits], weightings: Mapping[str, Weighting], fusion: Fusion, exclude: IdFilter | None
+) -> dict[str, list]:
+    """Fuse one query as `fuse` would, without the fixed cost of lining up queries and building an Arrow batch.
+
+    Args:
+        model_hits: Each model's list, in the order of the models' names. At least one list must have a hit.
+        weightings: The weighting of every model, including any that has no list.
+        fusion: The method and its settings.
+        exclude: Matches documents to leave out.
+
+    Returns:
+        The columns of `build_ranking_schema` other than `query_id`, as Python lists.
+    """
+    doc_ids = pa.concat_arrays([hits.doc_ids for hits in model_hits])
+    candidates = find_candidates(doc_ids, np.array([len(doc_ids)]))
+    score_candidates = _import_score_function(fusion.method_info.function_path)
+    fused = score_candidates(model_hits, candidates, fusion, _sort_weights(weightings))
+    chunk_ids = _choose_best_chunks(model_hits, candidates, fused) if fusion.merge_chunks else None
+    ranked = _rank_candidates(candidates, fused.scores, doc_ids, chunk_ids, fusion, exclude).candidate_indices
+
+    columns = {
+        "doc_id": [doc_ids[hit].as_py() for hit in candidates.first_hit_by_candidate.take(ranked).tolist()],
+        "rank": list(range(1, len(ranked) + 1)),
+        "score": fused.scores.take(ranked).tolist(),
+    }
+    if fusion.score_details:
+        columns["details"] = _build_score_details(model_hits, candidates, fused, ranked).to_pylist()
+    if chunk_ids is not None:
+        columns["chunk_id"] = chunk_ids.take(ranked).to_pylist()
+    return columns
+
+
+def _sort_weights(weightings: Mapping[str, Weighting]) -> list[float]:
+    # Models without lists count too, so that `avg` treats an absent model like one that has no hits.
+    # Sorting makes the floating-point sum of the weights independent of the order of the models.
+    return sorted(weighting.weight for weighting in weightings.values() if weighting.weight)
 
 
 def prepare_lists_for_fusion(lists: pa.RecordBatch, weighting: Weighting, fusion: Fusion) -> pa.RecordBatch:

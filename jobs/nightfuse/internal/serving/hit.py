@@ -1,6 +1,6 @@
 """`Hit`, the value that lookups and live fusion return."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
@@ -56,13 +56,18 @@ _FIELD_SETTERS = {name: getattr(Hit, name).__set__ for name in Hit.__slots__}
 
 def hits_from_rows(rows: pa.RecordBatch) -> list[Hit]:
     """Convert the rows of a ranking to hits. A field for which the rows have no column is None."""
-    columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+    columns = zip(rows.schema.names, rows.columns, strict=True)
+    return hits_from_columns({name: column.to_pylist() for name, column in columns if name in _FIELD_SETTERS})
+
+
+def hits_from_columns(columns: Mapping[str, list]) -> list[Hit]:
+    """Convert a ranking that has a list of values for each field to hits. A field without a list is None."""
     # Every lookup runs this. Filling in one field at a time is much quicker than calling a frozen class for each row.
-    hits = [Hit.__new__(Hit) for _ in range(len(rows))]
+    hits = list(map(Hit.__new__, repeat(Hit, len(columns["doc_id"]))))
     for name, set_field in _FIELD_SETTERS.items():
         values: Iterable[Any]
         if name in columns:
-            values = columns[name].to_pylist()
+            values = columns[name]
         elif name == "metadata":
             values = [{} for _ in hits]
         else:

@@ -7,6 +7,8 @@ Packing (see `lists.packed`) stores the query id once for each run and not once 
 Two kinds of rows are dropped. *Padding* is what an index such as FAISS returns when it finds fewer hits than it was
 asked for, and it is always harmless. A *bad row* has a value that is missing or invalid. Bad rows are only counted
 here, and `DumpEvidence` decides whether there are too many.
+
+A live query's list skips these checks if `serving.plain_lists` finds it plain, so a new rule may need a line there too.
 """
 
 from dataclasses import dataclass, replace
@@ -41,12 +43,12 @@ Problems = dict[str, np.ndarray]
 # The `filler` setting names the doc id of padding. Its default, -1, also matches -1 cast to uint32 or uint64, and the
 # maximum of int32 or int64.
 _DEFAULT_FILLER = "-1"
-_DEFAULT_PADDING_IDS = [_DEFAULT_FILLER, *(str(2**bits - 1) for bits in (31, 32, 63, 64))]
+DEFAULT_PADDING_IDS = [_DEFAULT_FILLER, *(str(2**bits - 1) for bits in (31, 32, 63, 64))]
 
 # Padding often has the largest float32 or float64 as its score. Text may round that number, hence the tolerance.
 _LARGEST_FLOATS = (3.4028235e38, 1.7976931348623157e308)
 _LARGEST_FLOAT_TOLERANCE = 1e-3
-_LARGEST_ORDINARY_SCORE = 1e38
+LARGEST_ORDINARY_SCORE = 1e38
 
 _MAX_BAD_ROW_CHARACTERS = 1000
 # Regrouping the rows of interleaved queries takes a sort, so a task stops doing it once it has seen this many score
@@ -175,7 +177,7 @@ def _parse_rows(
     lists = _PartialLists(query_ids, labels, lengths, doc_ids, ranks, scores)
     if rows.scores is not None and (read_options.require_scores or not uses_ranks):
         problems[_describe_missing_score(rows)] = np.isnan(scores)
-    if max(-lists.score_range.lowest, lists.score_range.highest) > _LARGEST_ORDINARY_SCORE:
+    if max(-lists.score_range.lowest, lists.score_range.highest) > LARGEST_ORDINARY_SCORE:
         problems[f"{columns['score']} is at the limit of a float, so the hit is padding"] = _mark_largest_floats(scores)
     return lists, problems, query_problems
 
@@ -275,7 +277,7 @@ def _mark_padding(doc_ids: pa.Array, filler: str | None) -> np.ndarray:
     # The default padding ids start with a minus or a digit. If every id starts with a letter, no lookup is needed.
     if id_bytes.take(offsets[:-1], mode="clip").min() > ord("9"):
         return np.zeros(len(doc_ids), bool)
-    return to_numpy_mask(pc.is_in(doc_ids, pa.array(_DEFAULT_PADDING_IDS)))
+    return to_numpy_mask(pc.is_in(doc_ids, pa.array(DEFAULT_PADDING_IDS)))
 
 
 def _mark_any_problem(problems: Problems, length: int) -> np.ndarray:
