@@ -10,6 +10,7 @@ The suites are in `comparisons` (nightfuse against other programs), `small_files
 - `night` generates the dumps of a synthetic night.
 - `project` puts a config and a store around those dumps, and runs nightfuse on them.
 - `peers` holds the same fusion written for PySpark, DuckDB, Polars and ranx. These programs are called peers.
+- `small_peers` holds the peers of the suites in `small_jobs`, which time a live query, `export` and `retrieve`.
 - `measure` times a command and samples its memory.
 - `slow_s3` is an S3 that delays and counts requests. The tests use it too.
 - `postgres` starts a temporary PostgreSQL server. The tests use this module and `night` too.

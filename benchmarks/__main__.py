@@ -5,7 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import Table, comparisons, incremental, memory, nightly_run, pages, search, serving, small_files
+from benchmarks import (
+    Table,
+    comparisons,
+    incremental,
+    memory,
+    nightly_run,
+    pages,
+    search,
+    serving,
+    small_files,
+    small_jobs,
+)
 from benchmarks.night import Shape
 
 SUITES: dict[str, Callable[[Path, Shape], Table]] = {
@@ -20,13 +31,15 @@ SUITES: dict[str, Callable[[Path, Shape], Table]] = {
     "dag": nightly_run.time_dag,
     "shapes": nightly_run.time_input_shapes,
     "memory": memory.check_memory_plans,
-    "live": serving.time_live_query,
+    "live": small_jobs.time_live_query,
+    "export": small_jobs.time_export,
+    "retrieve": small_jobs.time_retrieve,
     "serving": serving.time_serving,
     "search": search.time_search,
     "texts": serving.time_texts,
     "pages": pages.time_front_page,
 }
-DEFAULT_SUITES = ["night", "sizes", "s3", "tiny", "ranx", "live", "serving", "search"]
+DEFAULT_SUITES = ["night", "sizes", "s3", "tiny", "ranx", "live", "export", "retrieve", "serving", "search"]
 
 # The number of files grows with the night, so that a file has the same number of rows at every size.
 _QUERIES_PER_FILE = 100

@@ -1,4 +1,4 @@
-"""The suites that time what an application waits for: lookups, HTTP requests, takedowns, texts and live fusion.
+"""The suites that time what an application waits for: lookups, HTTP requests, takedowns and texts.
 
 A time of a few microseconds says little without a baseline from the same machine. Lookups are therefore compared with
 an indexed PostgreSQL table, and HTTP requests with a route that does nothing. The things compared take turns, so that a
@@ -29,7 +29,7 @@ from fastapi import FastAPI
 
 import nightfuse
 from benchmarks import Table, postgres
-from benchmarks.measure import ROUNDS, measure
+from benchmarks.measure import measure
 from benchmarks.night import Shape
 from benchmarks.project import NIGHTFUSE_COMMAND, BenchProject
 from nightfuse.reader import Reader
@@ -44,13 +44,6 @@ _SERVER_POLL_SECONDS = 0.02
 _TOP_10_SQL = "SELECT doc_id, rank, score FROM {} WHERE query_id = %s AND rank <= 10 ORDER BY rank"
 BASELINE_LOOKUP = "a plain indexed query"
 
-# This program fuses four overlapping lists, and prints the milliseconds for one call in its fastest batch of calls.
-_LIVE_QUERY_PROGRAM = """
-import timeit, nightfuse
-lists = {str(n): [(f"doc{(hit + 20 * n) % 300}", 1 - hit / 200) for hit in range(100)] for n in range(4)}
-print(min(timeit.repeat(lambda: nightfuse.fuse(lists), number=100, repeat=7)) * 10)
-"""
-
 # This app is the baseline for `nightfuse serve`. Uvicorn imports it by name, in a process of its own.
 empty_app = FastAPI()
 
@@ -58,13 +51,6 @@ empty_app = FastAPI()
 @empty_app.get("/v1/top_k")
 async def _reply_with_nothing() -> dict:
     return {}
-
-
-def time_live_query(_root: Path, _shape: Shape) -> Table:
-    """Time the fusion of one query with `nightfuse.fuse`, in a warm process."""
-    milliseconds = [float(measure(sys.executable, "-c", _LIVE_QUERY_PROGRAM).output) for _ in range(ROUNDS)]
-    yield ["One live query", "Milliseconds"]
-    yield ["4 lists of 100 hits", f"{statistics.median(milliseconds):.2f}"]
 
 
 def time_serving(root: Path, shape: Shape) -> Table:

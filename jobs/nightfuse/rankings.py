@@ -1,6 +1,7 @@
 """`fuse`, which fuses lists or DataFrames in memory. It needs no config, no store and no Spark."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, Literal, Never, TypeVar, Unpack, overload
 
 from nightfuse.internal.config.keywords import FusionKeywords, FusionMethodName
@@ -113,9 +114,18 @@ def fuse(
         "merge_chunks": merge_chunks,
         **unknown_settings,
     }
-    fusion = Fusion.parse(settings, "fuse")
+    try:
+        fusion = _parse_fusion(**settings)
+    except TypeError:  # A value such as a list cannot be a key of the cache, and gets its proper error here.
+        fusion = Fusion.parse(settings, "fuse")
     scores = scores or {}
     require_known_models(scores, rankings, "scores")
     if any(frames.is_frame(ranking) for ranking in rankings.values()):
         return frames.fuse_frames(rankings, weightings, fusion, scores)
     return live.fuse_rankings(rankings, weightings, fusion, scores)
+
+
+@lru_cache(maxsize=64, typed=True)
+def _parse_fusion(**settings: Any) -> Fusion:
+    """Validate the settings once, since a service passes the same ones with every query."""
+    return Fusion.parse(settings, "fuse")

@@ -3,7 +3,6 @@
 import random
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse.errors import NightfuseError
@@ -82,4 +81,4 @@ def test_random_lists_give_the_hits_and_errors_of_a_dump():
 def test_usual_ids_skip_the_checks_for_dumps():
     doc_ids = ["d1", "Getting started.pdf#2", "größe", "https://example.com/a?b=1"]
     hits = read_if_plain(LiveList("e5", doc_ids, [None] * 4, True, None), Weighting(), Fusion())
-    assert hits.doc_ids == pa.array(doc_ids)
+    assert hits.doc_ids == doc_ids

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.internal.arrays import stable_argsort
+from nightfuse.internal.arrays import find_largest, stable_argsort
 from nightfuse.internal.compiled import Int32Array, Int64Array, UInt8Array, UInt64Array, compiled_loop
 from nightfuse.internal.compiled.checks import compute_checked_offsets, get_checked_string_buffers
 from nightfuse.internal.compiled.id_operations import hash_ids, is_same_id
@@ -78,7 +78,7 @@ def find_candidates(doc_ids: pa.Array, lengths: np.ndarray, queries: np.ndarray 
     hashes = np.empty(len(doc_ids), np.uint64)
     hash_ids(id_data, id_offsets, len(hashes), hashes)
 
-    slot_count = _SLOTS_PER_HIT << int(hits_per_query.max(initial=0)).bit_length()
+    slot_count = _SLOTS_PER_HIT << find_largest(hits_per_query).bit_length()
     slots = np.full(slot_count, -1, np.int32)
     candidate_by_hit, first_hits, hit_counts = np.empty((3, len(doc_ids)), np.int32)
     candidates_per_query = np.zeros(len(hits_per_query), np.int64)

@@ -175,7 +175,10 @@ def fuse_query(
     Returns:
         The columns of `build_ranking_schema` other than `query_id`, as Python lists.
     """
-    doc_ids = pa.concat_arrays([hits.doc_ids for hits in model_hits])
+    id_texts: list[str] = []
+    for hits in model_hits:
+        id_texts += hits.doc_ids
+    doc_ids = pa.array(id_texts, pa.string())
     candidates = find_candidates(doc_ids, np.array([len(doc_ids)]))
     score_candidates = _import_score_function(fusion.method_info.function_path)
     fused = score_candidates(model_hits, candidates, fusion, _sort_weights(weightings))
@@ -183,7 +186,7 @@ def fuse_query(
     ranked = _rank_candidates(candidates, fused.scores, doc_ids, chunk_ids, fusion, exclude).candidate_indices
 
     columns = {
-        "doc_id": [doc_ids[hit].as_py() for hit in candidates.first_hit_by_candidate.take(ranked).tolist()],
+        "doc_id": [id_texts[hit] for hit in candidates.first_hit_by_candidate.take(ranked).tolist()],
         "rank": list(range(1, len(ranked) + 1)),
         "score": fused.scores.take(ranked).tolist(),
     }

@@ -13,7 +13,7 @@ once for each batch, with these arguments:
 An array with a value "for each hit" covers all hits of the first model, then all hits of the second, and so on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,7 +32,7 @@ class ModelHits:
         weighting: The model's weight, depth and normalization.
         scores_are_distances: Whether a lower score is better.
         lengths: The number of hits for each query of the batch. It is 0 where the model has no list.
-        doc_ids: The id of each hit.
+        doc_ids: The id of each hit. `kernel.fuse` has them in an Arrow array, and `kernel.fuse_query` in a list.
         ranks: The rank of each hit, counted from 1. Ranks may have ties and gaps.
         scores: The score of each hit, or NaN if it has none.
         chunk_ids: With `merge_chunks`, the id of each document's best chunk. Otherwise None.
@@ -42,7 +42,7 @@ class ModelHits:
     weighting: Weighting
     scores_are_distances: bool
     lengths: np.ndarray
-    doc_ids: pa.Array
+    doc_ids: pa.Array | Sequence[str]
     ranks: np.ndarray
     scores: np.ndarray
     chunk_ids: pa.Array | None = None

@@ -14,6 +14,7 @@ the order 9, 8, 4, 1. For the top two, the second step only looks at the bins 0 
 import numpy as np
 import pyarrow as pa
 
+from nightfuse.internal.arrays import find_largest
 from nightfuse.internal.compiled import Float64Array, Int32Array, Int64Array, UInt8Array, compiled_helper, compiled_loop
 from nightfuse.internal.compiled.checks import (
     InvalidArraysError,
@@ -55,10 +56,10 @@ def select_top_hits(
     require_indices(id_by_item, len(doc_ids))
     if top_k < 1 and len(scores):
         raise InvalidArraysError.because(f"they are to be cut to {top_k} hits")
-    longest = int(lengths.max(initial=0))
+    longest = find_largest(lengths)
     kept_lengths = np.minimum(lengths, top_k)
     # The loop writes a whole list to the output before it cuts it, so the output needs room for the longest list.
-    ranked_items = np.empty(kept_lengths.sum() + longest, np.int32)
+    ranked_items = np.empty(min(len(scores), len(lengths) * top_k) + longest, np.int32)
     bin_by_item, bin_ends = np.empty((2, _BINS_PER_ITEM * longest + 1), np.int32)
     id_data, id_offsets = get_checked_string_buffers(doc_ids)
     count = _rank_lists(

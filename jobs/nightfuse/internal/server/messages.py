@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qsl
 
-from pydantic import BaseModel, BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 from pydantic_core import from_json
 
 from nightfuse.errors import NightfuseError
@@ -171,10 +171,17 @@ class LiveHit(BaseModel):
         return value if isinstance(value, dict) else {"doc_id": value}
 
 
+def _keep_bare_ids(hits: Any, parse_hits: ValidatorFunctionWrapHandler) -> Any:
+    """Leave a list that has only bare ids as it is. Making an object of each id would take longer than fusing them."""
+    if isinstance(hits, list) and set(map(type, hits)) <= {str, int}:
+        return list(map(str, hits))
+    return parse_hits(hits)
+
+
 class FuseRequest(_Request):
     """A request to fuse the lists of one live search."""
 
-    rankings: dict[str, Annotated[list[LiveHit], Field(fail_fast=True)]] = Field(
+    rankings: dict[str, Annotated[list[LiveHit], Field(fail_fast=True), WrapValidator(_keep_bare_ids)]] = Field(
         min_length=1, description="Each model's hits, best first, under the name that the model has in the release."
     )
     k: HitCount = 10
@@ -205,7 +212,7 @@ class SearchRequest(_Request):
         description="Keep only the hits that have this value, or one of this list of values, in each of these fields "
         "of their metadata.",
     )
-    rankings: dict[str, Annotated[list[SearchHit], Field(fail_fast=True)]] = Field(
+    rankings: dict[str, Annotated[list[SearchHit], Field(fail_fast=True), WrapValidator(_keep_bare_ids)]] = Field(
         default={},
         description="Each model's hits, best first, which are used only if the table does not have the question. "
         "With a `scope`, they must come from a search in that scope.",
@@ -217,16 +224,16 @@ class SearchRequest(_Request):
         return self
 
 
-def _require_ranks_in_order(rankings: Mapping[str, Sequence[LiveHit]]) -> None:
+def _require_ranks_in_order(rankings: Mapping[str, Sequence[LiveHit | str]]) -> None:
     for model, hits in rankings.items():
-        ranks = [hit.rank for hit in hits if hit.rank is not None]
+        ranks = [hit.rank for hit in hits if not isinstance(hit, str) and hit.rank is not None]
         if ranks != sorted(ranks):
             raise ValueError(f"the ranks of {model!r} are out of order. Give the hits best first")
 
 
-def to_dicts(rankings: Mapping[str, Sequence[LiveHit]]) -> dict[str, list[dict[str, Any]]]:
+def to_dicts(rankings: Mapping[str, Sequence[LiveHit | str]]) -> dict[str, list[dict[str, Any] | str]]:
     """Return a request's lists as plain values. `model_dump` would keep all other threads waiting until it is done."""
-    return {model: [vars(hit) for hit in hits] for model, hits in rankings.items()}
+    return {model: [hit if isinstance(hit, str) else vars(hit) for hit in hits] for model, hits in rankings.items()}
 
 
 # Replies. Their class names appear in the OpenAPI document, and so in clients that are generated from it.

@@ -8,6 +8,7 @@ other list, such as one with a duplicate, is validated and compacted in memory a
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral, Real
 from types import NoneType
 from typing import Any
@@ -77,7 +78,8 @@ def fuse_rankings(
         if hits is None:
             mergers[model] = _read_as_dump(live_list)
         elif fusion.merge_chunks:
-            lists = packed.pack_lists(pa.array([""]), hits.lengths, hits.doc_ids, hits.ranks, hits.scores)
+            chunk_ids = pa.array(hits.doc_ids, pa.string())
+            lists = packed.pack_lists(pa.array([""]), hits.lengths, chunk_ids, hits.ranks, hits.scores)
             hits_by_model[model] = _unpack_list(model, lists, hits.scores_are_distances, weighting, fusion)
         else:
             hits_by_model[model] = hits
@@ -162,10 +164,13 @@ def _unzip_ranking(owner: str, ranking: Ranking, by_chunk: bool) -> tuple[Sequen
     item_types = set(map(type, ranking))
     if item_types <= _USUAL_ID_TYPES:
         return ranking, [None] * len(ranking)
-    pairs: list[Any] = ranking
-    if not (item_types <= {tuple, list} and set(map(len, pairs)) == {2}):
-        pairs = [_to_id_and_score(item, by_chunk) for item in ranking]
-    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    if item_types <= {tuple, list}:
+        with suppress(TypeError, ValueError):  # An item is not a pair of an id and a score.
+            score_by_id = dict(ranking)
+            if len(score_by_id) == len(ranking):
+                return list(score_by_id), list(score_by_id.values())
+    pairs = [_to_id_and_score(item, by_chunk) for item in ranking]
+    return [doc_id for doc_id, _ in pairs], [score for _, score in pairs]
 
 
 def _require_list_or_dict(owner: str, ranking: Any) -> None:
@@ -191,7 +196,7 @@ def _to_id_and_score(item: Any, by_chunk: bool) -> tuple[Any, Any]:
     """Unpack one item of a ranking: a `Hit`, a hit as the HTTP service returns it, a pair, or a bare id."""
     if isinstance(item, Hit):
         return (item.passage_id if by_chunk else item.doc_id), item.score
-    if isinstance(item, Mapping) and "doc_id" in item:
+    if isinstance(item, (dict, Mapping)) and "doc_id" in item:
         chunk_id = item.get("chunk_id") if by_chunk else None
         return chunk_id or item["doc_id"], item.get("score")
     if isinstance(item, tuple | list) and len(item) == 2:
@@ -221,4 +226,5 @@ def _unpack_list(
     lists = kernel.prepare_lists_for_fusion(lists, weighting, fusion)
     doc_ids, ranks, scores = packed.unpack_hits(lists)
     chunk_ids = lists["chunk_ids"].flatten() if fusion.merge_chunks else None
-    return ModelHits(model, weighting, are_distances, np.array([len(ranks)]), doc_ids, ranks, scores, chunk_ids)
+    lengths = np.array([len(ranks)])
+    return ModelHits(model, weighting, are_distances, lengths, doc_ids.to_pylist(), ranks, scores, chunk_ids)

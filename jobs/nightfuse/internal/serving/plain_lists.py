@@ -6,11 +6,11 @@ repairs or refuses a list. Whenever it is in doubt, it leaves the list to the ru
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import hypot
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from nightfuse.internal.config.ranking import Fusion, ScoreDirection, Weighting
 from nightfuse.internal.dumps import limits
@@ -18,7 +18,6 @@ from nightfuse.internal.dumps.schema.conversion import DATABASE_NULL
 from nightfuse.internal.dumps.validation.row_checks import DEFAULT_PADDING_IDS, LARGEST_ORDINARY_SCORE
 from nightfuse.internal.dumps.validation.score_direction import count_score_steps
 from nightfuse.internal.fusion.method_types import ModelHits
-from nightfuse.internal.fusion.top_hits import select_top_hits
 
 _SPECIAL_IDS = (DATABASE_NULL, *DEFAULT_PADDING_IDS)
 _MAX_BYTES_PER_CHARACTER = 4
@@ -59,9 +58,8 @@ def read_if_plain(live_list: LiveList, weighting: Weighting, fusion: Fusion) -> 
     scores = _read_plain_scores(live_list.scores, are_required=uses_scores)
     if scores is None:
         return None
-    doc_ids = pa.array(live_list.doc_ids, pa.string())
-    lengths = np.array([len(scores)])
-    ranks = np.arange(1, len(scores) + 1, dtype=np.int32)
+    doc_ids = live_list.doc_ids
+    lengths, ranks = _number_hits(len(doc_ids))
 
     if uses_scores and direction is None:
         steps, _ = count_score_steps(lengths, ranks, scores)
@@ -71,14 +69,31 @@ def read_if_plain(live_list: LiveList, weighting: Weighting, fusion: Fusion) -> 
             return None  # A dict whose scores rise may be refused as ambiguous.
     are_distances = direction == "distance"
     if not live_list.is_ordered:
-        order, _ = select_top_hits(lengths, -scores if are_distances else scores, doc_ids, ranks - 1, len(ranks))
-        doc_ids = doc_ids.take(order)
-        scores = scores.take(order)
+        doc_ids, scores = _sort_by_score(doc_ids, scores, are_distances)
 
     depth = weighting.depth
-    if depth and depth < len(ranks):
-        lengths, doc_ids, ranks, scores = np.array([depth]), doc_ids[:depth], ranks[:depth], scores[:depth]
+    if depth and depth < len(doc_ids):
+        doc_ids, scores = doc_ids[:depth], scores[:depth]
+        lengths, ranks = _number_hits(depth)
     return ModelHits(live_list.model, weighting, are_distances, lengths, doc_ids, ranks, scores)
+
+
+@lru_cache(maxsize=16)
+def _number_hits(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `lengths` and the `ranks` of one list. Lists of one length share them, so they are read-only."""
+    lengths = np.array([count])
+    ranks = np.arange(1, count + 1, dtype=np.int32)
+    lengths.flags.writeable = ranks.flags.writeable = False
+    return lengths, ranks
+
+
+def _sort_by_score(doc_ids: Sequence[str], scores: np.ndarray, are_distances: bool) -> tuple[Sequence[str], np.ndarray]:
+    """Put the best hit first. Ties go to the smaller id, and Python orders text as its UTF-8 bytes are ordered."""
+    distances = scores if are_distances else -scores
+    if (distances[:-1] < distances[1:]).all():
+        return doc_ids, scores
+    order = [index for _, _, index in sorted(zip(distances.tolist(), doc_ids, range(len(doc_ids)), strict=True))]
+    return [doc_ids[index] for index in order], scores[order]
 
 
 def _are_plain_ids(doc_ids: Sequence[str]) -> bool:

@@ -19,8 +19,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nightfuse.internal.arrays import find_largest
 from nightfuse.internal.compiled import Float64Array, Int32Array, compiled_loop
-from nightfuse.internal.compiled.checks import compute_checked_offsets, require_indices
+from nightfuse.internal.compiled.checks import InvalidArraysError, require_indices
 from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.fusion.candidates import Candidates
 from nightfuse.internal.fusion.method_types import FusedScores, ModelHits
@@ -46,8 +47,9 @@ def score_rrf(model_hits: list[ModelHits], candidates: Candidates, fusion: Fusio
     fixed_point = _choose_fixed_point(weights, fusion.k)
     lookups = [_look_up_terms(hits, fusion.k, fixed_point) for hits in model_hits]
     candidate_by_hit = candidates.candidate_index_by_hit
-    # The compiled loop checks no bounds, so the lengths and indices are validated first. The offsets are not needed.
-    compute_checked_offsets(np.array([len(row_by_hit) for _, row_by_hit in lookups]), candidate_by_hit)
+    # The compiled loop checks no bounds, so the lengths and indices are validated first.
+    if sum(len(row_by_hit) for _, row_by_hit in lookups) != len(candidate_by_hit):
+        raise InvalidArraysError.because("their lengths or offsets do not match their data")
     require_indices(candidate_by_hit, candidates.count)
 
     sums = np.zeros((candidates.count, 2))
@@ -77,7 +79,7 @@ def _choose_fixed_point(weights: list[float], k: float) -> _FixedPoint:
 
 def _look_up_terms(hits: ModelHits, k: float, fixed_point: _FixedPoint) -> tuple[np.ndarray, np.ndarray]:
     """Return a table of one model's terms as (coarse, fine) pairs, and each hit's row in that table."""
-    highest_rank = int(hits.ranks.max(initial=1))
+    highest_rank = find_largest(hits.ranks)
     table_ranks: range | tuple[int, ...]
     if highest_rank < _DENSE_TABLE_RANKS:
         # The size is rounded up to a power of two, so that batches of similar depth share one cached table.
