@@ -3,20 +3,23 @@
 No format ever changes an id. If a format cannot hold one, the writer raises an error that names a format that can.
 
 For speed, the lines of a whole batch are built at once with Arrow's string functions. Each line ends with a newline,
-so the data buffer of the resulting array is exactly the text to write.
+so the data buffer of the resulting array is exactly the text to write. Other threads do this work while the calling
+thread reads the next batches.
 """
 
 import json
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse.errors import NightfuseError
-from nightfuse.internal.arrays import factorize_strings, get_string_buffers, mark_run_starts, to_numpy_mask
+from nightfuse.internal.arrays import get_string_buffers, to_numpy_mask
 
 OutputFormat = Literal["trec", "jsonl", "csv", "parquet"]
 
@@ -33,6 +36,11 @@ _FORMAT_BY_ENDING: dict[str, OutputFormat] = {
 _ID_COLUMNS = ("query_id", "doc_id")
 _STRING_COLUMNS = (*_ID_COLUMNS, "chunk_id", "question", "text", "metadata", "scope", "system")
 _BASIC_COLUMNS = (*_ID_COLUMNS, "rank", "score")
+# These columns have so many distinct values that a Parquet dictionary would cost much time and save little space.
+_MOSTLY_DISTINCT_COLUMNS = ("doc_id", "chunk_id", "score")
+# Building lines takes about three times as long as reading their rows, so more threads would only wait.
+_LINE_THREADS = 3
+_BATCHES_AHEAD = 8
 
 _SPACE = 0x20
 _FIRST_NON_ASCII = 0x80
@@ -77,22 +85,45 @@ def write_rows(stream: IO[bytes], format: OutputFormat, schema: pa.Schema, batch
     if format == "parquet":
         import pyarrow.parquet as pq
 
-        with pq.ParquetWriter(stream, schema) as writer:
-            for batch in batches:
-                writer.write_batch(batch)
+        repetitive = [name for name in schema.names if name not in _MOSTLY_DISTINCT_COLUMNS]
+        # A single thread keeps the batches in order.
+        with pq.ParquetWriter(stream, schema, use_dictionary=repetitive) as writer, ThreadPoolExecutor(1) as pool:
+            for _ in _map_ahead(pool, writer.write_batch, batches):
+                pass
         return
     if format == "csv":
         stream.write(",".join(_list_csv_columns(schema)).encode() + b"\n")
     build_lines = {"trec": _build_trec_lines, "csv": _build_csv_lines, "jsonl": _build_json_lines}[format]
+    with ThreadPoolExecutor(_LINE_THREADS) as pool:
+        for lines in _map_ahead(pool, build_lines, batches):
+            text, _ = get_string_buffers(lines)
+            stream.write(text.data)
+
+
+def _map_ahead(
+    pool: ThreadPoolExecutor, function: Callable[[pa.RecordBatch], Any], batches: Iterable[pa.RecordBatch]
+) -> Iterator[Any]:
+    """Yield the function's results in order. Unlike `pool.map`, this holds only a few batches in memory."""
+    pending: deque[Future] = deque()
     for batch in batches:
-        text, _ = get_string_buffers(build_lines(batch))
-        stream.write(text.data)
+        pending.append(pool.submit(function, batch))
+        if len(pending) > _BATCHES_AHEAD:
+            yield pending.popleft().result()
+    for future in pending:
+        yield future.result()
 
 
-def _concatenate(*parts: pa.Array | str) -> pa.Array:
+def _concatenate(*parts: pa.Array | str, separator: str = "") -> pa.Array:
     """Join columns and constant strings row by row. A null becomes an empty string."""
-    strings = [part if isinstance(part, str) else part.cast(pa.string()) for part in parts]
-    return pc.binary_join_element_wise(*strings, "", null_handling="replace")
+    strings = [pa.scalar(part, pa.string()) if isinstance(part, str) else part for part in (*parts, separator)]
+    strings = [part if part.type == pa.string() else part.cast(pa.string()) for part in strings]
+    return pc.binary_join_element_wise(*strings, null_handling="replace")
+
+
+def _has_any_byte(column: pa.Array, wanted: bytes) -> bool:
+    """Tell whether any of these bytes is in a string column. This is far quicker than a regular expression."""
+    data = get_string_buffers(column)[0].tobytes()
+    return len(data.translate(None, delete=wanted)) < len(data)
 
 
 def _match(column: pa.Array, pattern: str) -> np.ndarray:
@@ -114,9 +145,11 @@ def _build_trec_lines(batch: pa.RecordBatch) -> pa.Array:
         if id_bytes.min(initial=_SPACE + 1) <= _SPACE or id_bytes.max(initial=0) >= _FIRST_NON_ASCII:
             has_space = _match(batch[column], r"[\x00-\x20\x{85}\p{Z}]")
             _refuse_ids(batch, column, has_space, "has a space in it, which TREC's format cannot hold")
-    starts_query = mark_run_starts(factorize_strings(batch["query_id"]))
+    query_ids = batch["query_id"]
+    starts_query = np.ones(len(batch), bool)
+    starts_query[1:] = to_numpy_mask(pc.not_equal(query_ids[1:], query_ids[:-1]))
     scores = pa.array(_make_strictly_falling(batch["score"].to_numpy(), starts_query))
-    return _concatenate(batch["query_id"], " Q0 ", batch["doc_id"], " ", batch["rank"], " ", scores, " nightfuse\n")
+    return _concatenate(query_ids, "Q0", batch["doc_id"], batch["rank"], scores, "nightfuse\n", separator=" ")
 
 
 def _make_strictly_falling(scores: np.ndarray, starts_query: np.ndarray) -> np.ndarray:
@@ -162,6 +195,8 @@ def _build_csv_lines(batch: pa.RecordBatch) -> pa.Array:
 def _escape_csv_cells(batch: pa.RecordBatch, name: str) -> pa.Array:
     """Quote a string column where CSV needs it, and make sure that a spreadsheet runs no cell as a formula."""
     cells = batch[name]
+    if cells.type == pa.string() and not _has_any_byte(cells, b'=+-@",;\t\r\n'):
+        return cells
     is_formula = _match(cells, r"^[=+\-@\t\r]")
     is_formula &= ~_match(cells, r"^-\d+$")  # A negative number is harmless.
     if name.endswith("_id"):
@@ -178,11 +213,17 @@ def _build_json_line(row: dict) -> str:
     return json.dumps(row) + "\n"
 
 
+def _needs_json_escapes(ids: pa.Array) -> bool:
+    # In UTF-8, the line breaks outside ASCII start with the byte C2 or E2.
+    if not _has_any_byte(ids, b'"\\\xc2\xe2' + bytes(range(_SPACE))):
+        return False
+    return bool(_match(ids, r'["\\\x00-\x1f\x{85}\p{Zl}\p{Zp}]').any())
+
+
 def _build_json_lines(batch: pa.RecordBatch) -> pa.Array:
     """Fill in a template where that is safe, and otherwise use the much slower `json.dumps`."""
     has_extra_columns = batch.num_columns > len(_BASIC_COLUMNS)
-    needs_escaping = r'["\\\x00-\x1f\x{85}\p{Zl}\p{Zp}]'
-    if has_extra_columns or any(_match(batch[name], needs_escaping).any() for name in _ID_COLUMNS):
+    if has_extra_columns or any(_needs_json_escapes(batch[name]) for name in _ID_COLUMNS):
         return pa.array(map(_build_json_line, batch.to_pylist()), pa.string())
     query_id, doc_id, rank, score = batch.columns
     return _concatenate(
