@@ -15,6 +15,7 @@ An array with a value "for each hit" covers all hits of the first model, then al
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +24,7 @@ from nightfuse.internal.config.ranking import Fusion, Weighting
 from nightfuse.internal.fusion.candidates import Candidates
 
 
-@dataclass(frozen=True)
-class ModelHits:
+class ModelHits(NamedTuple):
     """One model's lists for a batch of queries, cut at its `depth` setting and concatenated into flat arrays.
 
     Attributes:
