@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral, Real
 from types import NoneType
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 import numpy as np
@@ -166,7 +166,7 @@ def _unzip_ranking(owner: str, ranking: Ranking, by_chunk: bool) -> tuple[Sequen
         return ranking, [None] * len(ranking)
     if item_types <= {tuple, list}:
         with suppress(TypeError, ValueError):  # An item is not a pair of an id and a score.
-            score_by_id = dict(ranking)
+            score_by_id = dict(cast(list, ranking))
             if len(score_by_id) == len(ranking):
                 return list(score_by_id), list(score_by_id.values())
     pairs = [_to_id_and_score(item, by_chunk) for item in ranking]
