@@ -28,7 +28,9 @@ class BlockFirstDocument:
 
 def draw_ranking(rng):
     doc_ids = rng.sample(IDS, rng.choice([0, 1, 2, 3, 8, 15]))
-    scores = [rng.randint(-2, 6) / 4 for _ in doc_ids]
+    if rng.random() < 0.25:
+        doc_ids = rng.choices(doc_ids, k=len(doc_ids))
+    scores = [rng.choice([-0.5, -0.0, 0.0, 0.25, 0.5, 0.75, 1.0, 1.25, 1.5, 2.0]) for _ in doc_ids]
     if rng.random() < 0.7:
         scores.sort(reverse=rng.random() < 0.7)
     if doc_ids and rng.random() < 0.2:
@@ -68,7 +70,8 @@ def test_random_lists_give_the_hits_and_errors_of_a_dump():
         models = rng.sample("abc", rng.randint(1, 3))
         rankings = {model: draw_ranking(rng) for model in models}
         weightings = {
-            model: Weighting(weight=rng.choice([0, 0.3, 1, 1, 2]), depth=rng.choice([None, None, 2])) for model in "abc"
+            model: Weighting(weight=rng.choice([0, 0.3, 1, 1, 2]), depth=rng.choice([None, None, 2, 5]))
+            for model in "abc"
         }
         settings = {"method": rng.choice(list(METHODS)), "top_k": rng.choice([3, 100]), **rng.choice(CHUNK_SETTINGS)}
         fusion = Fusion(score_details=rng.random() < 0.5, **settings)

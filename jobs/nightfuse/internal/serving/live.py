@@ -4,7 +4,7 @@
 dump (a model's nightly files of hits) and is scored by the nightly job's code, so both give exactly the same scores.
 
 Most lists have nothing for those rules to change or refuse, and `plain_lists` hands them straight to the kernel. Any
-other list, such as one with a duplicate, is validated and compacted in memory as a tiny dump with a single query.
+other list, such as one with padding, is validated and compacted in memory as a tiny dump with a single query.
 """
 
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,8 +1,8 @@
-"""Recognise a live list that the rules for dumps would leave as it is, and prepare it for the kernel directly.
+"""Recognise a live list that would pass the checks for dumps, and prepare it for the kernel directly.
 
 Checking a list as a dump has a fixed cost of about a millisecond, which is far more than fusing it takes. A *plain*
-list does not need that check: it has no duplicate, no padding, no id to trim, and nothing to refuse. This module never
-repairs or refuses a list. Whenever it is in doubt, it leaves the list to the rules in `dumps.validation`.
+list does not need that check: it has no padding, no id to trim, and nothing to refuse. The only repair made here is to
+drop the repeats of a document. Whenever this module is in doubt, it leaves the list to the rules in `dumps.validation`.
 """
 
 from collections.abc import Sequence
@@ -48,18 +48,28 @@ def read_if_plain(live_list: LiveList, weighting: Weighting, fusion: Fusion) -> 
         >>> hits = read_if_plain(LiveList("e5", ["a", "b"], [0.7, 0.2], True, None), Weighting(), Fusion())
         >>> hits.ranks.tolist()
         [1, 2]
-        >>> read_if_plain(LiveList("e5", ["a", "a"], [0.7, 0.2], True, None), Weighting(), Fusion()) is None
+        >>> read_if_plain(LiveList("e5", ["a", " b"], [0.7, 0.2], True, None), Weighting(), Fusion()) is None
         True
     """
     direction = live_list.direction
     uses_scores = fusion.method_info.needs_scores or not live_list.is_ordered
-    if direction not in (None, "similarity", "distance") or not _are_plain_ids(live_list.doc_ids):
+    distinct_ids = set(live_list.doc_ids)
+    if direction not in (None, "similarity", "distance") or not _are_plain_ids(live_list.doc_ids, distinct_ids):
         return None
     scores = _read_plain_scores(live_list.scores, are_required=uses_scores)
     if scores is None:
         return None
     doc_ids = live_list.doc_ids
     lengths, ranks = _number_hits(len(doc_ids))
+
+    if len(distinct_ids) < len(doc_ids):
+        # Repeats complicate the direction of the scores, and the merge of a dump turns a repeated -0.0 into 0.0.
+        is_direction_open = uses_scores and direction is None
+        if is_direction_open or not live_list.is_ordered or np.signbit(scores[scores == 0]).any():
+            return None
+        kept = _find_first_occurrences(doc_ids)
+        doc_ids = [doc_ids[index] for index in kept]
+        lengths, ranks, scores = np.array([len(kept)]), ranks.take(kept), scores.take(kept)
 
     if uses_scores and direction is None:
         steps, _ = count_score_steps(lengths, ranks, scores)
@@ -71,10 +81,9 @@ def read_if_plain(live_list: LiveList, weighting: Weighting, fusion: Fusion) -> 
     if not live_list.is_ordered:
         doc_ids, scores = _sort_by_score(doc_ids, scores, are_distances)
 
-    depth = weighting.depth
-    if depth and depth < len(doc_ids):
-        doc_ids, scores = doc_ids[:depth], scores[:depth]
-        lengths, ranks = _number_hits(depth)
+    if weighting.depth:
+        count = int(ranks.searchsorted(weighting.depth, "right"))
+        lengths, doc_ids, ranks, scores = np.array([count]), doc_ids[:count], ranks[:count], scores[:count]
     return ModelHits(live_list.model, weighting, are_distances, lengths, doc_ids, ranks, scores)
 
 
@@ -87,6 +96,12 @@ def _number_hits(count: int) -> tuple[np.ndarray, np.ndarray]:
     return lengths, ranks
 
 
+def _find_first_occurrences(doc_ids: Sequence[str]) -> list[int]:
+    # The ids are entered from last to first, so each one ends up with its lowest index.
+    index_by_id = dict(zip(reversed(doc_ids), reversed(range(len(doc_ids))), strict=True))
+    return sorted(index_by_id.values())
+
+
 def _sort_by_score(doc_ids: Sequence[str], scores: np.ndarray, are_distances: bool) -> tuple[Sequence[str], np.ndarray]:
     """Put the best hit first. Ties go to the smaller id, and Python orders text as its UTF-8 bytes are ordered."""
     distances = scores if are_distances else -scores
@@ -96,9 +111,8 @@ def _sort_by_score(doc_ids: Sequence[str], scores: np.ndarray, are_distances: bo
     return [doc_ids[index] for index in order], scores[order]
 
 
-def _are_plain_ids(doc_ids: Sequence[str]) -> bool:
-    distinct_ids = set(doc_ids)
-    if len(distinct_ids) < len(doc_ids) or not distinct_ids.isdisjoint(_SPECIAL_IDS):
+def _are_plain_ids(doc_ids: Sequence[str], distinct_ids: set[str]) -> bool:
+    if not distinct_ids.isdisjoint(_SPECIAL_IDS):
         return False
     # Every id stands between two bars here. Apart from the space, no character that is trimmed or refused is printable.
     text = f"|{'|'.join(doc_ids)}|"
