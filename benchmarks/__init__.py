@@ -13,6 +13,7 @@ The suites are in `comparisons` (nightfuse against other programs), `small_files
 - `small_peers` holds the peers of the suites in `small_jobs`, which time a live query, `export` and `retrieve`.
 - `measure` times a command and samples its memory.
 - `slow_s3` is an S3 that delays and counts requests. The tests use it too.
+- `timed_audit` runs nightfuse with a stopwatch on its audit.
 - `postgres` starts a temporary PostgreSQL server. The tests use this module and `night` too.
 """
 

@@ -21,6 +21,7 @@ from benchmarks.night import Shape
 
 SUITES: dict[str, Callable[[Path, Shape], Table]] = {
     "night": comparisons.compare_whole_night,
+    "local": comparisons.compare_local_engine,
     "sizes": comparisons.compare_disk_sizes,
     "large": comparisons.compare_large_night,
     "s3": small_files.compare_on_s3,
@@ -39,7 +40,7 @@ SUITES: dict[str, Callable[[Path, Shape], Table]] = {
     "texts": serving.time_texts,
     "pages": pages.time_front_page,
 }
-DEFAULT_SUITES = ["night", "sizes", "s3", "tiny", "ranx", "live", "export", "retrieve", "serving", "search"]
+DEFAULT_SUITES = ["night", "local", "sizes", "s3", "tiny", "ranx", "live", "export", "retrieve", "serving", "search"]
 
 # The number of files grows with the night, so that a file has the same number of rows at every size.
 _QUERIES_PER_FILE = 100

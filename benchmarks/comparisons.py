@@ -74,6 +74,30 @@ def _measure_each_program(project: BenchProject) -> dict[str, Measurement]:
     return results
 
 
+def compare_local_engine(root: Path, shape: Shape) -> Table:
+    """Time the local engine, DuckDB and Polars on Parquet, on rows in random order and on gzipped JSON Lines."""
+    half = replace(shape, queries=shape.queries // 2, files=shape.files // 2)
+    variants = {
+        "Parquet": ("night", shape),
+        "Rows in random order": ("shuffled", replace(half, shuffled=True)),
+        "Gzipped JSON Lines": ("json", replace(half, format="jsonl.gz")),
+    }
+    yield ["Input", "Rows", "`nightfuse run --engine local`, seconds", "DuckDB", "Polars", "Times the faster's speed"]
+    for label, (folder, variant) in variants.items():
+        project = BenchProject(root / folder, variant)
+        measurements: dict[str, list[Measurement]] = defaultdict(list)
+        for round_number in range(ROUNDS):
+            project.reset()
+            measurements["nightfuse"].append(project.measure_run("--engine", "local"))
+            # Comparing the scores takes as long as fusing them, so only the first round does it.
+            expected_files = project.list_published_files() if round_number == 0 else None
+            for peer in ("DuckDB", "Polars"):
+                measurements[peer].append(measure_and_check_peer(peer, project, expected_files))
+        seconds = [pick_median(rounds).seconds for rounds in measurements.values()]
+        speed = min(seconds[1:]) / seconds[0]
+        yield [label, f"{variant.rows:,}", *(f"{value:.1f}" for value in seconds), f"{speed:.2f}"]
+
+
 def compare_disk_sizes(root: Path, shape: Shape) -> Table:
     """Measure the size on disk of a night's dumps, its compacted lists, its table and Polars's result."""
     project = BenchProject(root / "night", shape)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shutil
+import sys
 import time
 from dataclasses import replace
 from datetime import date, timedelta
@@ -15,13 +17,6 @@ from benchmarks.measure import measure
 from benchmarks.night import NIGHT, Shape
 from benchmarks.postgres import free_port
 from benchmarks.project import NIGHTFUSE_COMMAND, BenchProject
-from nightfuse.internal.audit.check_input import NightCheckInput
-from nightfuse.internal.audit.checks import NIGHT_CHECKS
-from nightfuse.internal.audit.evidence import gather_evidence
-from nightfuse.internal.audit.model_checks import run_model_checks
-from nightfuse.internal.audit.shared_faults import check_stability, match_documents
-from nightfuse.internal.config.loading import load_config
-from nightfuse.internal.stages.resolve_night import RunRequest, plan
 
 _DAG_RUNS_PATH = "/api/v2/dags/nightfuse_nightly/dagRuns"
 _DAG_POLL_SECONDS = 0.5
@@ -40,24 +35,13 @@ def time_audit(root: Path, shape: Shape) -> Table:
         measure(*NIGHTFUSE_COMMAND, "run", "--engine", "local", "--night", earlier_night, cwd=project.root)
         for folder in project.dump_folders.values():
             shutil.rmtree(folder.with_name(earlier_night))
-    snapshot = project.open_snapshot()
-    run_seconds = project.measure_run("--engine", "local").seconds
-
-    # The checks are timed by repeating them in this process, on the lists that the run stored.
-    run = plan(load_config(project.config_path), RunRequest.parse({"night": NIGHT}, "bench"))
-    release = project.read_manifest()
-    started_at = time.perf_counter()
-    evidence = gather_evidence(run, release.input_lists, None, snapshot)
-    run_model_checks(run, release.input_lists, evidence)
-    list(check_stability(run, release, match_documents(run.store, release, evidence), evidence.baseline))
-    for check in NIGHT_CHECKS:
-        list(check(NightCheckInput(release, run.audit, snapshot)))
-    check_seconds = time.perf_counter() - started_at
-    assert len(evidence.comparisons) == 2
+    command = (sys.executable, "-m", "benchmarks.timed_audit", "run", "--config", project.config_path)
+    night_run = measure(*command, "--engine", "local", "--night", NIGHT)
+    audit_seconds = sum(map(float, re.findall(r"audited for ([\d.]+) s", night_run.output)))
 
     yield [f"{shape.rows:,} rows", "Seconds", "Of the night"]
-    yield ["`nightfuse run --engine local`", f"{run_seconds:.2f}", "100%"]
-    yield ["Its audit", f"{check_seconds:.2f}", f"{check_seconds / run_seconds:.1%}"]
+    yield ["`nightfuse run --engine local`", f"{night_run.seconds:.2f}", "100%"]
+    yield ["Its audit", f"{audit_seconds:.2f}", f"{audit_seconds / night_run.seconds:.1%}"]
 
 
 def time_dag(root: Path, shape: Shape) -> Table:

@@ -63,31 +63,44 @@ def _fuse_frames_with_nightfuse(frames: list[Any]) -> Any:
     return fuse({f"m{number}": frame for number, frame in enumerate(frames)}, k=RRF_K, top_k=TOP_K)
 
 
+def _list_json_files(dumps: list[str]) -> list[str]:
+    """Return the dumps' gzipped JSON Lines files. The peers are given their schema, and skip the unused scores."""
+    return [str(file) for dump in dumps for file in sorted(Path(dump).glob("*.jsonl.gz"))]
+
+
 def fuse_with_duckdb(output_folder: str, dumps: list[str]) -> None:
-    """Fuse folders of Parquet files in one DuckDB query, which spills to disk if it needs more than 12 GB."""
+    """Fuse the dumps in one DuckDB query, which spills to disk if it needs more than 12 GB."""
     import duckdb
 
     Path(output_folder).mkdir()
-    patterns = [f"{dump}/*.parquet" for dump in dumps]
+    if json_files := _list_json_files(dumps):
+        columns = {"query_id": "VARCHAR", "doc_id": "VARCHAR", "rank": "INTEGER"}
+        hits = f"read_ndjson({json_files}, columns = {columns})"
+    else:
+        patterns = [f"{dump}/*.parquet" for dump in dumps]
+        hits = f"read_parquet({patterns})"
     duckdb.execute(f"SET memory_limit = '12GB'; SET temp_directory = '{output_folder}.spill'")
     duckdb.execute(f"""
         COPY (
             SELECT *, row_number() OVER (PARTITION BY query_id ORDER BY score DESC, doc_id) AS rank
             FROM (
                 SELECT query_id, doc_id, sum(1 / ({RRF_K} + rank)::DOUBLE) AS score
-                FROM read_parquet({patterns}) GROUP BY ALL
+                FROM {hits} GROUP BY ALL
             ) QUALIFY rank <= {TOP_K}
         ) TO '{output_folder}/fused.parquet'
     """)
 
 
 def fuse_with_polars(output_folder: str, dumps: list[str]) -> None:
-    """Fuse folders of Parquet files in one lazy Polars query. The folders may be on S3."""
+    """Fuse the dumps in one lazy Polars query. Folders of Parquet files may be on S3."""
     import polars as pl
 
     if "://" not in output_folder:
         Path(output_folder).mkdir()
-    hits = pl.scan_parquet([f"{dump}/*.parquet" for dump in dumps])
+    if json_files := _list_json_files(dumps):
+        hits = pl.scan_ndjson(json_files, schema={"query_id": pl.String, "doc_id": pl.String, "rank": pl.Int32})
+    else:
+        hits = pl.scan_parquet([f"{dump}/*.parquet" for dump in dumps])
     scored = hits.group_by("query_id", "doc_id").agg(score=(1 / (pl.col("rank") + RRF_K)).sum())
     best_first = scored.sort(["query_id", "score", "doc_id"], descending=[False, True, False])
     ranked = best_first.with_columns(rank=pl.int_range(1, pl.len() + 1).over("query_id"))

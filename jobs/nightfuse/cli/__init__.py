@@ -8,6 +8,8 @@ A command's docstring is its help, and is rendered as Markdown. Whatever loads p
 inside the function that needs it, so that `--help` and quick commands start fast.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -32,6 +34,8 @@ from nightfuse.cli import (
 )
 from nightfuse.errors import NightfuseError
 from nightfuse.version import __version__
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 _COMMANDS_BY_PANEL: dict[str, list[Callable[..., None]]] = {
     "Start": [start.demo, start.init, start.doctor, start.warm],
@@ -127,6 +131,10 @@ def main() -> None:
     # An id that the terminal's encoding cannot show is escaped, and does not end the command.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     output.show_logs()
+    # Imports create many objects and little garbage. By default, Python would search them after every 700 new ones.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # Python would also search them all several times as it exits.
+    atexit.register(gc.freeze)
     try:
         app()
     except BrokenPipeError:

@@ -16,13 +16,19 @@ import ctypes
 import platform
 import sys
 from bisect import bisect_left
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Each thread may hold a decoded file, so there are only a few.
+_DECODING_THREADS = 4
 # At this size, the fixed cost of a NumPy call and of releasing the GIL is small compared with the call's work.
 BATCH_HITS = 1 << 18
 # This limit keeps a batch small in memory when its ids are long.
@@ -160,13 +166,17 @@ def choose_hits_per_batch(id_bytes: int, lengths: np.ndarray) -> int:
 def stable_argsort(keys: np.ndarray) -> np.ndarray:
     """Return the indices that sort non-negative integers, keeping equal ones in their original order.
 
-    NumPy sorts values much faster than it does a stable argsort. So each key is tagged with its index in the low bits,
-    the tagged keys are sorted, and the tags are read back.
+    NumPy has a fast radix sort for keys of up to 16 bits. For larger ones, it sorts values much faster than it does a
+    stable argsort. So each such key is tagged with its index in the low bits, the tagged keys are sorted, and the tags
+    are read back.
     """
     if len(keys) < _MIN_KEYS_TO_TAG:
         return keys.argsort(kind="stable")
+    key_bits = int(keys.max()).bit_length()
+    if key_bits <= 16:
+        return keys.astype(np.uint8 if key_bits <= 8 else np.uint16).argsort(kind="stable")
     index_bits = (len(keys) - 1).bit_length()
-    total_bits = int(keys.max()).bit_length() + index_bits
+    total_bits = key_bits + index_bits
     if total_bits > 64:
         return np.argsort(keys, kind="stable")
     tagged: np.ndarray = keys.astype(np.uint32 if total_bits <= 32 else np.uint64)
@@ -283,6 +293,12 @@ def serialize_batch(batch: pa.RecordBatch, compression: str | None = None) -> pa
 def deserialize_batch(stream: pa.Buffer | pa.NativeFile) -> pa.RecordBatch:
     """Decode a record batch that `serialize_batch` encoded."""
     return pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
+
+
+def map_in_threads(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Call a function that mostly decodes files on a few items at a time, and return the results in order."""
+    with ThreadPoolExecutor(_DECODING_THREADS) as pool:
+        return list(pool.map(function, items))
 
 
 def prevent_pandas_import() -> None:

@@ -1,7 +1,7 @@
 """Locate the user's cache folder.
 
-The folder holds the machine code of the compiled loops and the class archive that speeds up Spark's start. It is safe
-to delete, because both can be built again.
+The folder holds the machine code of the compiled loops, the compiled HTML templates, and the class archive that speeds
+up Spark's start. It is safe to delete, because all of them can be built again.
 """
 
 import os

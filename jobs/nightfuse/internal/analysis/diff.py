@@ -12,12 +12,13 @@ from heapq import nsmallest
 from math import ceil, fsum, sqrt
 from typing import Any, NamedTuple
 
-import pyarrow.compute as pc
+import numpy as np
 
 from nightfuse.errors import DamagedError, NightfuseError
 from nightfuse.internal.analysis import evaluate
 from nightfuse.internal.analysis.measures import Evaluator, Rankings
 from nightfuse.internal.analysis.significance import PairedComparison
+from nightfuse.internal.arrays import concat_batches, map_in_threads
 from nightfuse.internal.lists.buckets import compute_buckets
 from nightfuse.internal.release import identity
 from nightfuse.internal.store import table_files
@@ -179,10 +180,12 @@ def _compare_buckets(
     old: ReleaseInStore, new: ReleaseInStore, compared_buckets: int, bucket_count: int
 ) -> RankingChurn:
     """Compare the queries in the first `compared_buckets` of `bucket_count` buckets."""
-    groups = (
-        (_read_top_hits(old, bucket, bucket_count), _read_top_hits(new, bucket, bucket_count))
-        for bucket in range(compared_buckets)
-    )
+
+    def read_both(bucket: int) -> tuple[Rankings, Rankings]:
+        old_hits, new_hits = map_in_threads(lambda source: _read_top_hits(source, bucket, bucket_count), [old, new])
+        return old_hits, new_hits
+
+    groups = map(read_both, range(compared_buckets))
     return _summarize_churn(groups, is_sample=compared_buckets < bucket_count)
 
 
@@ -193,13 +196,16 @@ def _read_top_hits(source: ReleaseInStore, bucket: int, bucket_count: int) -> Ra
     powers of two, so one of its files then holds all the wanted queries, among others.
     """
     files = source.release.files
+    batches = table_files.read(source.store, files[bucket % len(files)], ["query_id", "doc_id", "rank"])
+    tops = [rows.take(np.flatnonzero(rows["rank"].to_numpy() <= TOP_DEPTH)) for rows in batches]
+    if not tops:
+        return {}
+    top_rows = concat_batches(tops)
+    if bucket_count > len(files):
+        top_rows = top_rows.filter(compute_buckets(top_rows["query_id"], bucket_count) == bucket)
     top_hits: dict[str, list[str]] = {}
-    for rows in table_files.read(source.store, files[bucket % len(files)], ["query_id", "doc_id", "rank"]):
-        top_rows = rows.filter(pc.less_equal(rows["rank"], TOP_DEPTH))
-        if bucket_count > len(files):
-            top_rows = top_rows.filter(compute_buckets(top_rows["query_id"], bucket_count) == bucket)
-        for query_id, doc_id in zip(top_rows["query_id"].to_pylist(), top_rows["doc_id"].to_pylist(), strict=True):
-            top_hits.setdefault(query_id, []).append(doc_id)
+    for query_id, doc_id in zip(top_rows["query_id"].to_pylist(), top_rows["doc_id"].to_pylist(), strict=True):
+        top_hits.setdefault(query_id, []).append(doc_id)
     return top_hits
 
 

@@ -218,8 +218,9 @@ def compare_with_release(
             return Comparison(release, {}, is_distant)
 
         earlier_ids = sampling.choose_queries_to_look_up(list(id_by_earlier_id), earlier_records, _MAX_QUERIES)
-        for model, lists_record in earlier_records.items():
-            earlier_lists = _read_first_hits(sampling.look_up_lists(store, lists_record, earlier_ids, fusion))
+        earlier_samples = sampling.look_up_lists(store, earlier_records, earlier_ids, fusion, with_scores=False)
+        for model, earlier_sample in earlier_samples.items():
+            earlier_lists = _read_first_hits(earlier_sample)
             earlier_hits = {id_by_earlier_id[earlier_id]: hits for earlier_id, hits in earlier_lists.items()}
             tonights_hits = _read_first_hits(_select_rows(samples[model], "query_id", earlier_hits))
             pairs[model] = {
@@ -272,4 +273,4 @@ def _measure_kept_top(pair: ListPair, lasting_documents: Collection[str]) -> flo
 
 
 def _measure_share_in(documents: list[str], others: Collection[str]) -> float:
-    return sum(doc in others for doc in documents) / len(documents)
+    return sum(map(set(others).__contains__, documents)) / len(documents)

@@ -111,10 +111,7 @@ def _gather_fresh_evidence(
 
     fresh = {}
     for sampled_ids, names in names_by_queries.items():
-        samples = {
-            name: sampling.look_up_lists(run.store, lists_record, sampled_ids, run.fusion)
-            for name, lists_record in input_lists.items()
-        }
+        samples = sampling.look_up_lists(run.store, input_lists, sampled_ids, run.fusion)
         # The lists were carried over from the newest earlier night, even if that one was forced.
         earlier = [release for release in baseline.predecessors if release.night < run.night]
         comparisons = [compare_with_release(run.store, samples, questions, base, run.fusion) for base in earlier[:1]]

@@ -163,17 +163,18 @@ class _SampledHits:
         self.list_length = np.repeat(lengths, lengths)
         self.position = compute_positions(lengths)
         self.candidate = find_candidates(all_lists["doc_ids"].flatten(), lengths, query_by_list).candidate_index_by_hit
-        self.is_shared = np.bincount(self.candidate)[self.candidate] > 1
+        self.is_shared = (np.bincount(self.candidate) > 1).take(self.candidate)
         # This is RRF's 1 / (k + position) times the list's length, which equals 1 / (0.6 + position / length). A term
         # thus depends only on the hit's relative position, and a model with short lists does not outweigh the others.
         rrf_terms = self.list_length / (_RRF_K_PER_HIT * self.list_length + self.position)
-        self.support = np.bincount(self.candidate, rrf_terms)[self.candidate] - rrf_terms
+        self.support = np.bincount(self.candidate, rrf_terms).take(self.candidate) - rrf_terms
+        self._top_hits = np.flatnonzero(self.position <= _TOP_HITS)
+        self._top_hit_models = self.model_index[self._top_hits]
 
     def measure_agreement(self, model_index: int, other_index: int) -> float | None:
         """Return the share of their top tens that two models have in common, or None if they share no query."""
-        is_top = self.position <= _TOP_HITS
-        own_top = is_top & (self.model_index == model_index)
-        other_top = is_top & (self.model_index == other_index)
+        own_top = self._top_hits[self._top_hit_models == model_index]
+        other_top = self._top_hits[self._top_hit_models == other_index]
         # Two lists can have no more in common than the shorter one holds.
         possible_matches = np.minimum(self._count_per_query(own_top), self._count_per_query(other_top)).sum()
         if not possible_matches:
@@ -190,13 +191,12 @@ class _SampledHits:
         Only queries for which both this model and another one have hits are counted. The second value is the id of one
         such query.
         """
-        is_top = self.position <= _TOP_HITS
-        own_top = is_top & (self.model_index == model_index)
-        others_top = is_top & (self.model_index != model_index)
+        own_top = self._top_hits[self._top_hit_models == model_index]
+        others_top = self._top_hits[self._top_hit_models != model_index]
         is_comparable = (self._count_per_query(own_top) > 0) & (self._count_per_query(others_top) > 0)
         if not is_comparable.any():
             return 0, None
-        has_match = self._count_per_query(own_top & np.isin(self.candidate, self.candidate[others_top])) > 0
+        has_match = self._count_per_query(own_top[np.isin(self.candidate[own_top], self.candidate[others_top])]) > 0
         return float(np.mean(~has_match[is_comparable])), self._get_first_query_id(is_comparable & ~has_match)
 
     def measure_lead(self, model_index: int) -> _Lead:
@@ -224,8 +224,9 @@ class _SampledHits:
     def _get_first_query_id(self, query_mask: np.ndarray) -> str | None:
         return self._query_ids[int(query_mask.argmax())].as_py() if query_mask.any() else None
 
-    def _count_per_query(self, hit_mask: np.ndarray) -> np.ndarray:
-        return np.bincount(self.query_index[hit_mask], minlength=self.query_count)
+    def _count_per_query(self, hits: np.ndarray) -> np.ndarray:
+        """Count the hits that a mask or an array of indices selects."""
+        return np.bincount(self.query_index[hits], minlength=self.query_count)
 
     def _sum_support_per_query(self, hit_mask: np.ndarray) -> np.ndarray:
         return np.bincount(self.query_index[hit_mask], self.support[hit_mask], minlength=self.query_count)

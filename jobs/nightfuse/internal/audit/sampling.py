@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nightfuse.internal.arrays import map_in_threads
 from nightfuse.internal.config.ranking import Fusion
-from nightfuse.internal.files import map_overlapping
 from nightfuse.internal.fusion import chunks
 from nightfuse.internal.lists import flat, packed
 from nightfuse.internal.lists.buckets import compute_buckets
@@ -53,7 +53,7 @@ def sample_lists(
         ]
         return _prepare(packed.concat_lists(batches), fusion)
 
-    return dict(zip(input_lists, map_overlapping(read_sample, input_lists.values(), store.root), strict=True))
+    return dict(zip(input_lists, map_in_threads(read_sample, input_lists.values()), strict=True))
 
 
 def choose_queries_to_look_up(query_ids: list[str], input_lists: Mapping[str, CompactedLists], count: int) -> list[str]:
@@ -74,25 +74,33 @@ def choose_queries_to_look_up(query_ids: list[str], input_lists: Mapping[str, Co
 
 
 def look_up_lists(
-    store: Store, lists_record: CompactedLists, query_ids: Collection[str], fusion: Fusion
-) -> pa.RecordBatch:
-    """Read one model's lists for these queries, in the same form as `sample_lists`.
+    store: Store,
+    input_lists: Mapping[str, CompactedLists],
+    query_ids: Collection[str],
+    fusion: Fusion,
+    with_scores: bool = True,
+) -> dict[str, pa.RecordBatch]:
+    """Read each model's lists for these queries, in the same form as `sample_lists`. The scores may be left out.
 
     Raises:
         DamagedError: A stored file of the lists is damaged.
     """
     wanted = pa.array(query_ids, pa.string())
-    batches = []
-    for file_number in np.unique(compute_buckets(wanted, len(lists_record.buckets))):
-        file = lists_record.bucket_files[file_number]
-        lists = bucket_files.read_flat(store, file, bucket=0, buckets=1, stored_buckets=1)
-        batches.append(flat.to_packed(lists.filter(pc.is_in(lists["query_id"], wanted))))
-    return _prepare(packed.concat_lists(batches), fusion)
+
+    def look_up(lists_record: CompactedLists) -> pa.RecordBatch:
+        batches = []
+        for file_number in np.unique(compute_buckets(wanted, len(lists_record.buckets))):
+            file = lists_record.bucket_files[file_number]
+            lists = bucket_files.read_flat(store, file, bucket=0, buckets=1, stored_buckets=1, with_scores=with_scores)
+            batches.append(flat.to_packed(lists.filter(pc.is_in(lists["query_id"], wanted))))
+        return _prepare(packed.concat_lists(batches), fusion)
+
+    return dict(zip(input_lists, map_in_threads(look_up, input_lists.values()), strict=True))
 
 
 def _prepare(lists: pa.RecordBatch, fusion: Fusion) -> pa.RecordBatch:
     has_hits = packed.count_hits_per_list(lists) > 0
-    return chunks.collapse_if_merging_chunks(lists.filter(has_hits), fusion)
+    return chunks.collapse_if_merging_chunks(lists if has_hits.all() else lists.filter(has_hits), fusion)
 
 
 def choose_sampling_step(input_lists: Mapping[str, CompactedLists]) -> int:

@@ -15,8 +15,9 @@ A loop follows the rules of a C function:
 - Apart from what Numba has built in, a loop may only call functions that have the decorator `compiled_helper`.
 
 `compiled.machine_code` compiles, caches and loads the loops, and `compiled.fingerprint` describes a loop for the cache
-key. `compiled.id_operations` has the helpers that hash, compare and copy ids. Other loops are defined where they are
-used. `nightfuse.internal.engine.warm_up` must run each of them, so that the command `nightfuse warm` compiles them all.
+key. `compiled.id_operations` has the helpers that hash, compare and copy ids, and `compiled.strings` gathers them
+into new arrays. Other loops are defined where they are used. `nightfuse.internal.engine.warm_up` must run each of them,
+so that the command `nightfuse warm` compiles them all.
 
 Example:
     >>> @compiled_loop

@@ -1,7 +1,7 @@
 """The work behind `nightfuse warm`, which fills two caches so that later processes on this machine start faster.
 
 One cache holds the machine code of the loops that Numba compiles. The other is an archive of the Java classes that
-Spark loads. Both are filled by running the compaction and fusion jobs of `engine.jobs` on a two-line TREC file.
+Spark loads. Both are filled by running the compaction and fusion jobs of `engine.jobs` on a tiny dump.
 """
 
 import os
@@ -63,6 +63,7 @@ def archive_jvm_classes() -> Path:
 def _compact_and_fuse_tiny_dump(engine: Engine) -> None:
     with TemporaryDirectory(prefix="nightfuse-") as folder:
         Path(folder, "run.trec").write_text("q Q0 a 1 2 run\nq Q0 b 2 1 run\n")
+        Path(folder, "run.jsonl").write_text('{"query_id": "r", "doc_id": "a", "rank": 1, "score": 0.5}\n')
         store = Store(folder, is_scratch=True)
         dump = compaction.DumpToCompact(list_dump(folder).files, ReadOptions(), folder="lists")
         lists_record = compaction.compact_dumps(engine, store, {"run": dump}, buckets=2).dumps["run"]

@@ -26,6 +26,7 @@ from nightfuse.internal.arrays import (
     split_into_batches,
     stable_argsort,
 )
+from nightfuse.internal.compiled.strings import take_strings
 from nightfuse.internal.config.base import MAX_RANK
 from nightfuse.internal.config.ranking import Fusion, Weighting
 from nightfuse.internal.fusion import chunks
@@ -270,10 +271,10 @@ def _fuse_batch(
 
     ranked = rankings.candidate_indices
     columns = [
-        query_ids.take(compute_list_indices(rankings.lengths)),
-        doc_ids.take(candidates.first_hit_by_candidate[ranked]),
+        take_strings(query_ids, compute_list_indices(rankings.lengths)),
+        take_strings(doc_ids, candidates.first_hit_by_candidate.take(ranked)),
         compute_positions(rankings.lengths),
-        fused.scores[ranked],
+        fused.scores.take(ranked),
     ]
     if fusion.score_details:
         columns.append(_build_score_details(model_hits, candidates, fused, ranked))

@@ -10,8 +10,10 @@ of 4. That lets files that were written with different numbers of buckets be rea
 
 import numpy as np
 import pyarrow as pa
+from numpy import uint64
 
-from nightfuse.internal.arrays import compute_positions, get_string_buffers
+from nightfuse.internal.compiled import Int32Array, Int64Array, UInt8Array, compiled_loop
+from nightfuse.internal.compiled.checks import get_checked_string_buffers
 
 # This is 2^64 divided by the golden ratio, a common multiplier for hashing.
 _BASE = 0x9E3779B97F4A7C15
@@ -31,24 +33,31 @@ def compute_buckets(query_ids: pa.Array, bucket_count: int) -> np.ndarray:
         >>> compute_buckets(pa.array(["q1", "q2", "q3"]), bucket_count=4).tolist()
         [3, 2, 2]
     """
-    data, offsets = get_string_buffers(query_ids)
-    lengths = np.diff(offsets)
-    powers = np.cumprod(np.full(lengths.max(initial=0) + 1, _BASE, np.uint64))
-    # One running sum covers the bytes of all ids. An id's polynomial is the difference between the sums at its ends.
-    running_sums = np.zeros(len(data) + 1, np.uint64)
-    np.cumsum(powers[compute_positions(lengths)] * data, out=running_sums[1:])
-    hashes = np.diff(running_sums[offsets])
-    for multiplier in _MIX_MULTIPLIERS:
-        hashes ^= hashes >> _MIX_SHIFT
-        hashes *= multiplier
-    hashes ^= hashes >> _MIX_SHIFT
-    return (hashes & (bucket_count - 1)).astype(np.int64)
+    if not len(query_ids):
+        return np.zeros(0, np.int64)
+    data, offsets = get_checked_string_buffers(query_ids)
+    buckets = np.empty(len(query_ids), np.int64)
+    _hash_to_buckets(data, offsets, len(query_ids), bucket_count, buckets)
+    return buckets
+
+
+@compiled_loop
+def _hash_to_buckets(data: UInt8Array, offsets: Int32Array, count: int, bucket_count: int, buckets: Int64Array) -> int:
+    for index in range(count):
+        hashed = uint64(0)
+        for position in range(offsets[index + 1] - 1, offsets[index] - 1, -1):
+            hashed = (hashed + uint64(data[position])) * uint64(_BASE)
+        hashed *= uint64(_BASE)
+        for multiplier in _MIX_MULTIPLIERS:
+            hashed = (hashed ^ (hashed >> uint64(_MIX_SHIFT))) * uint64(multiplier)
+        buckets[index] = (hashed ^ (hashed >> uint64(_MIX_SHIFT))) & uint64(bucket_count - 1)
+    return count
 
 
 def compute_bucket(query_id: str, bucket_count: int) -> int:
     """Return the bucket of one query, exactly as `compute_buckets` would.
 
-    This version avoids NumPy, whose calls would take longer than all the rest of looking up a query.
+    This version avoids NumPy and the compiled loop, which would take longer than all the rest of looking up a query.
     """
     hashed = 0
     for byte in reversed(query_id.encode()):

@@ -21,7 +21,7 @@ The conversions and the counting functions accept either layout, and the convers
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.internal.arrays import get_string_buffers
+from nightfuse.internal.arrays import compute_positions, get_string_buffers
 from nightfuse.internal.compiled import (
     Float32Array,
     Float64Array,
@@ -34,6 +34,7 @@ from nightfuse.internal.compiled import (
 )
 from nightfuse.internal.compiled.checks import InvalidArraysError, compute_checked_offsets, get_checked_string_buffers
 from nightfuse.internal.compiled.id_operations import copy_bytes, measure_common_prefix
+from nightfuse.internal.compiled.strings import allocate_string_bytes, take_strings
 from nightfuse.internal.lists import packed
 
 _PART_DTYPES = {
@@ -55,8 +56,6 @@ _PART_COUNT = len(_PART_DTYPES)
 
 # The part `sizes` holds uint16 values.
 _MAX_REST_BYTES = 0xFFFF
-# An Arrow string array has int32 offsets.
-_MAX_STRING_ARRAY_BYTES = (1 << 31) - 1
 
 
 def count_hits_per_list(lists: pa.RecordBatch) -> np.ndarray:
@@ -74,6 +73,36 @@ def count_id_bytes(lists: pa.RecordBatch) -> int:
         return len(id_data)
     prefix_bytes = int(_count_bytes_per_row(lists["prefix"]) @ count_hits_per_list(lists))
     return prefix_bytes + lists["rests"].total_values_length
+
+
+def concat_lists(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Join batches of flat or packed lists. The result is flat only if all of them are."""
+    if any(map(_is_packed, batches)):
+        batches = [to_packed(batch) for batch in batches]
+    return packed.concat_lists(batches)
+
+
+def take_lists(lists: pa.RecordBatch, indices: np.ndarray) -> pa.RecordBatch:
+    """Return the flat or packed lists at these indices, as `lists.take` does, but faster for short packed lists."""
+    if not _is_packed(lists):
+        return lists.take(indices)
+    offsets = lists["doc_ids"].offsets.to_numpy()
+    all_lengths = np.diff(offsets)
+    if (all_lengths == 1).all():
+        lengths = np.ones(len(indices), np.int64)
+        hits = indices + offsets[0]
+    else:
+        lengths = all_lengths.take(indices)
+        hits = np.repeat(offsets.take(indices) - 1, lengths) + compute_positions(lengths)
+    doc_ids = take_strings(lists["doc_ids"].values, hits)
+    ranks = lists["ranks"].values.to_numpy().take(hits)
+    scores = lists["scores"].values.to_numpy().take(hits)
+    taken = packed.pack_lists(take_strings(lists["query_id"], indices), lengths, doc_ids, ranks, scores)
+    further_columns = [
+        pa.nulls(len(indices), column.type) if column.null_count == len(column) else column.take(indices)
+        for column in lists.columns[len(packed.SCHEMA) :]
+    ]
+    return pa.RecordBatch.from_arrays([*taken.columns, *further_columns], schema=lists.schema)
 
 
 def add_empty_scores(lists: pa.RecordBatch) -> pa.RecordBatch:
@@ -132,12 +161,9 @@ def to_packed(lists: pa.RecordBatch) -> pa.RecordBatch:
     part_lengths = np.diff(part_offsets, axis=0)
     lengths = part_lengths[:, _SIZES]
     id_bytes = int(part_lengths[:, _PREFIX] @ lengths) + len(parts[_RESTS])
-    if id_bytes > _MAX_STRING_ARRAY_BYTES:
-        # These are Arrow's own words for the problem, which the engine recognises as a task that was too large.
-        raise pa.ArrowCapacityError("offset overflow")
 
     hit_count = len(parts[_SIZES])
-    id_data = np.empty(id_bytes, np.uint8)
+    id_data = allocate_string_bytes(id_bytes)
     id_offsets = np.empty(hit_count + 1, np.int32)
     ranks = np.empty(hit_count, np.int32)
     scores = np.empty(hit_count)

@@ -7,13 +7,20 @@ not an empty string.
 
 import re
 from base64 import b64encode
+from contextlib import suppress
 from hashlib import sha256
+from pathlib import Path
 from typing import NamedTuple
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+import jinja2
+from jinja2 import BytecodeCache, ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2.bccache import Bucket
 from markupsafe import Markup
 
+from nightfuse.internal.cache_folder import get_cache_folder
+from nightfuse.internal.store.checksums import append_checksum, strip_checksum
 from nightfuse.internal.store.history import ReleaseState
+from nightfuse.version import __version__
 
 # This is the only script on the pages in Airflow's UI, and they work without it. It follows the theme that Airflow
 # keeps in `localStorage`, and it tells the style sheet whether the page is inside Airflow's frame.
@@ -49,6 +56,29 @@ _STATE_LABELS = {
 }
 
 
+class _TemplateCache(BytecodeCache):
+    """Keeps compiled templates in the user's cache folder, because compiling the report's takes a tenth of a second.
+
+    Jinja itself notices a changed template. A cache that is damaged or cannot be written is done without.
+    """
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            code = strip_checksum(self._locate(bucket).read_bytes())
+            if code:
+                bucket.bytecode_from_string(code)
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            path = self._locate(bucket)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(append_checksum(bucket.bytecode_to_string()))
+
+    def _locate(self, bucket: Bucket) -> Path:
+        # The compiled code also depends on Jinja's version, and on the options that this version of nightfuse gives it.
+        return get_cache_folder() / f"templates-{__version__}-{jinja2.__version__}" / bucket.key
+
+
 def create_environment(*other_packages: str) -> Environment:
     """Create a Jinja environment for the report's templates. Callers keep it, since it caches compiled templates.
 
@@ -58,6 +88,7 @@ def create_environment(*other_packages: str) -> Environment:
     packages = ["nightfuse.internal.report", *other_packages]
     environment = Environment(
         loader=ChoiceLoader([PackageLoader(package) for package in packages]),
+        bytecode_cache=_TemplateCache(),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

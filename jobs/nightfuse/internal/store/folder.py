@@ -30,30 +30,30 @@ log = logging.getLogger("nightfuse.store")
 R = TypeVar("R", bound=Record)
 BACKUP_SUFFIX = ".copy"
 _CHECKING_THREADS = 4
-_UPLOADING_THREADS = 8
-# Inside `uploading_in_background`, this holds the threads that upload and what they have been given.
-_uploads: ContextVar[tuple[ThreadPoolExecutor, list[Future[None]]] | None] = ContextVar("uploads", default=None)
+_WRITING_THREADS = 8
+# Inside `writing_in_background`, this holds the threads that write and what they have been given.
+_writes: ContextVar[tuple[ThreadPoolExecutor, list[Future[None]]] | None] = ContextVar("writes", default=None)
 
 FilePart = tuple[str, int, int]
 """A file's name, and the start and the size of a part of it."""
 
 
 @contextmanager
-def uploading_in_background() -> Iterator[None]:
-    """Let this thread go on while the files that it writes are sent to an object store, in any order.
+def writing_in_background() -> Iterator[None]:
+    """Let this thread go on while the files that it writes are uploaded or flushed to disk, in any order.
 
-    The files are all stored when the `with` block ends, which is also when the error of an upload is raised. Until a
+    The files are all stored when the `with` block ends, which is also when the error of a write is raised. Until a
     file is stored, its content stays in memory.
     """
-    uploads: list[Future[None]] = []
-    with ThreadPoolExecutor(_UPLOADING_THREADS) as pool:
-        token = _uploads.set((pool, uploads))
+    writes: list[Future[None]] = []
+    with ThreadPoolExecutor(_WRITING_THREADS) as pool:
+        token = _writes.set((pool, writes))
         try:
             yield
         finally:
-            _uploads.reset(token)
-    for upload in uploads:
-        upload.result()
+            _writes.reset(token)
+    for write in writes:
+        write.result()
 
 
 @dataclass(frozen=True)
@@ -156,12 +156,12 @@ class Folder:
 
     def write(self, name: str, content: bytes | pa.Buffer) -> StoredFile:
         """Write a file, and return its name and checksum for the record that will name it."""
-        background = _uploads.get()
-        if background and files.is_remote(self.root):
-            pool, uploads = background
-            uploads.append(pool.submit(files.write, self.locate(name), content))
+        write = partial(files.write, self.locate(name), content, flush=not self.is_scratch)
+        if background := _writes.get():
+            pool, writes = background
+            writes.append(pool.submit(write))
         else:
-            files.write(self.locate(name), content, flush=not self.is_scratch)
+            write()
         return StoredFile(name, checksums.compute_checksum(content))
 
     def read_self_checked(self, name: str) -> bytes:

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from nightfuse.internal.lists import packed
-from nightfuse.internal.lists.buckets import compute_buckets
+from nightfuse.internal.lists.buckets import compute_bucket
 from nightfuse.internal.store import bucket_files, table_files
 from nightfuse.internal.store.checksums import compute_checksum
 from nightfuse.internal.store.lists import CompactionResult
@@ -216,11 +216,9 @@ class _RankingFile:
 
 def _group_by_bucket(query_ids: Iterable[str], bucket_count: int) -> dict[int, list[str]]:
     """Return the distinct query ids, sorted, by the number of their bucket."""
-    sorted_ids = sorted(set(query_ids))
-    buckets = compute_buckets(pa.array(sorted_ids, pa.string()), bucket_count).tolist()
     ids_by_bucket: dict[int, list[str]] = {}
-    for query_id, bucket in zip(sorted_ids, buckets, strict=True):
-        ids_by_bucket.setdefault(bucket, []).append(query_id)
+    for query_id in sorted(set(query_ids)):
+        ids_by_bucket.setdefault(compute_bucket(query_id, bucket_count), []).append(query_id)
     return ids_by_bucket
 
 

@@ -132,7 +132,7 @@ def write(
             if first_query is None:
                 first_query = group["query_id"][0].as_py()
             last_query = group["query_id"][-1].as_py()
-            release_ids = pa.DictionaryArray.from_arrays(np.zeros(len(group), np.int8), [release_id])
+            release_ids = pa.DictionaryArray.from_arrays(np.zeros(len(group), np.int8), [release_id], safe=False)
             writer.write_table(pa.table([release_ids, *group.columns], schema=file_schema), row_group_size=len(group))
 
     content = output.getvalue()

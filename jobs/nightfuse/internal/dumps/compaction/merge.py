@@ -28,6 +28,7 @@ from nightfuse.internal.arrays import (
     split_into_batches,
     stable_argsort,
 )
+from nightfuse.internal.compiled.strings import take_strings
 from nightfuse.internal.dumps import limits
 from nightfuse.internal.dumps.compaction.partial_lists import ORIGIN_COLUMNS, build_list_too_long_error
 from nightfuse.internal.dumps.validation import list_labels
@@ -80,8 +81,8 @@ class ListMerger:
 
     Attributes:
         evidence: What validation saw in the whole dump, and not only in this bucket. It decides how hits are sorted.
-        partial_lists: Batches of partial lists with their `ORIGIN_COLUMNS`, either all packed (Arrow list columns, see
-            `lists.packed`) or all flat (byte strings, see `lists.flat`).
+        partial_lists: Batches of partial lists with their `ORIGIN_COLUMNS`, each either packed (Arrow list columns,
+            see `lists.packed`) or flat (byte strings, see `lists.flat`).
         counts: What the merge has produced so far.
 
     Example:
@@ -115,7 +116,7 @@ class ListMerger:
         ordering = self.evidence.decide_order()
         if not self.partial_lists:
             return
-        partials = packed.concat_lists(self.partial_lists)
+        partials = flat.concat_lists(self.partial_lists)
         self.partial_lists = []
         if self.evidence.has_meaningless_ranks and self.evidence.scoreless_count:
             partials = _drop_scoreless_hits(flat.to_packed(partials))
@@ -129,7 +130,8 @@ class ListMerger:
 
         hits_per_batch = choose_hits_per_batch(flat.count_id_bytes(partials), lengths)
         for start, stop in split_into_batches(lengths, hits_per_batch):
-            batch = partials.take(order[query_starts[start] : query_starts[stop]]) if len(order) > 1 else partials
+            rows = order[query_starts[start] : query_starts[stop]]
+            batch = flat.take_lists(partials, rows) if len(order) > 1 else partials
             packed_batch = flat.to_packed(batch)
             _refuse_differing_labels(packed_batch, ordering, self.evidence)
             merged = self._merge_batch(packed_batch, query_ids[start:stop], lengths[start:stop], ordering)
@@ -166,7 +168,7 @@ class ListMerger:
                 order, _ = select_top_hits(lengths, similarities, doc_ids, np.arange(hits_read), hits_read)
         elif not _holds_within_lists(ranks[1:] > ranks[:-1], lengths):
             query_of_hit = compute_list_indices(lengths)
-            order = stable_argsort(query_of_hit.astype(np.int64) * (int(ranks.max()) + 1) + ranks)
+            order, _ = select_top_hits(lengths, -ranks.astype(np.float64), doc_ids, np.arange(hits_read), hits_read)
             has_shared_ranks = not mark_run_starts(query_of_hit, ranks[order]).all()
             if has_shared_ranks:
                 order = _sort_with_tie_breaks(query_of_hit, ranks, doc_ids, similarities)
@@ -178,9 +180,9 @@ class ListMerger:
             order = _drop_duplicates(order, candidate_of_hit)
             lengths = candidates.lengths
         if order is not None:
-            doc_ids = doc_ids.take(order)
-            ranks = ranks[order]
-            scores = scores[order]
+            doc_ids = take_strings(doc_ids, order)
+            ranks = ranks.take(order)
+            scores = scores.take(order)
 
         score_steps, _ = count_score_steps(lengths, ranks, scores)
         self.counts += MergeCounts(

@@ -2,7 +2,8 @@
 
 `engine.jobs.compaction` shuffles a dump's hits so that each query's hits reach one task. A partial list is some of one
 query's hits. A packet is a serialized Arrow batch of partial lists whose queries are all in the same bucket, which is a
-hash partition of the query ids. The lists travel in the compact form that `lists.flat` defines.
+hash partition of the query ids. The lists travel in the compact form that `lists.flat` defines, unless they are very
+short. If a dump's rows are in random order, each hit is a partial list of its own, and it travels packed.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,13 +12,12 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.internal.arrays import concat_batches, factorize_strings_sorted, mark_run_starts, stable_argsort
-from nightfuse.internal.dumps.compaction.partial_lists import ORIGIN_COLUMNS
+from nightfuse.internal.arrays import compute_offsets, deserialize_batch, serialize_batch, stable_argsort
 from nightfuse.internal.lists import flat
 from nightfuse.internal.lists.buckets import compute_buckets
 
-# A packet does not include its schema, so both sides rely on this one.
-_PACKET_SCHEMA = pa.schema([*flat.SCHEMA, *ORIGIN_COLUMNS.items()])
+# The flat form saves time for each hit but costs some for each list, so it pays only for lists of this mean length.
+_MIN_HITS_PER_FLAT_LIST = 2
 
 # Each packet has a fixed cost, so a task buffers enough to make packets of a useful size, within a bound on its memory.
 _BUFFER_BYTES_PER_BUCKET = 256 << 10
@@ -43,7 +43,8 @@ def split_into_packets(partials: Iterable[pa.RecordBatch], bucket_count: int) ->
     buffered = []
     buffered_bytes = 0
     for batch in partials:
-        buffered.append(flat.to_flat(batch))
+        is_worth_flattening = len(batch["doc_ids"].values) >= _MIN_HITS_PER_FLAT_LIST * len(batch)
+        buffered.append(flat.to_flat(batch) if is_worth_flattening else batch)
         buffered_bytes += batch.get_total_buffer_size()
         if buffered_bytes >= choose_buffer_bytes(bucket_count):
             yield from _split_buffer(buffered, bucket_count)
@@ -55,18 +56,14 @@ def split_into_packets(partials: Iterable[pa.RecordBatch], bucket_count: int) ->
 
 def _split_buffer(batches: list[pa.RecordBatch], bucket_count: int) -> Iterator[tuple[int, pa.Buffer]]:
     """Yield one packet for each bucket that has lists in the batches."""
-    lists = concat_batches(batches)
-    query_ids, query_of_list = factorize_strings_sorted(lists["query_id"])
-    bucket_of_list = compute_buckets(query_ids, bucket_count)[query_of_list]
-    # The lists are sorted by query within each bucket too. If a dump's rows are in no order, the merge can then gather
-    # a query's many small lists from neighbouring memory.
-    order = stable_argsort(bucket_of_list * len(query_ids) + query_of_list)
-    bucket_starts = np.flatnonzero(mark_run_starts(bucket_of_list[order]))
-    lists = lists.take(order)
-    for start, stop in pairwise([*bucket_starts, len(order)]):
-        yield int(bucket_of_list[order[start]]), lists[start:stop].serialize()
+    lists = flat.concat_lists(batches)
+    bucket_of_list = compute_buckets(lists["query_id"], bucket_count)
+    lists = flat.take_lists(lists, stable_argsort(bucket_of_list))
+    for bucket, (start, stop) in enumerate(pairwise(compute_offsets(np.bincount(bucket_of_list)).tolist())):
+        if stop > start:
+            yield bucket, serialize_batch(lists[start:stop])
 
 
 def decode_packet(packet: pa.Buffer) -> pa.RecordBatch:
     """Return the partial lists in the bytes of one packet from `split_into_packets`."""
-    return pa.ipc.read_record_batch(packet, _PACKET_SCHEMA)
+    return deserialize_batch(packet)

@@ -15,6 +15,7 @@ from pkgutil import resolve_name
 from zipfile import BadZipFile
 
 import pyarrow as pa
+from isal.igzip_lib import IsalError
 
 from nightfuse.errors import DumpError
 from nightfuse.internal import files
@@ -87,7 +88,7 @@ def open_source(
         raise DumpError("the file is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
         raise DumpError("the file's values are nested too deeply for a dump. Save it as flat rows.") from None
-    except (OSError, pa.ArrowException, BadZipFile, zlib.error, EOFError) as error:
+    except (OSError, pa.ArrowException, BadZipFile, zlib.error, IsalError, EOFError) as error:  # type: ignore[misc]
         if _is_memory_shortage(error):
             raise
         if files.is_denied(error):

@@ -16,7 +16,9 @@ from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
+from isal.igzip import IGzipFile
 
 from nightfuse.errors import DumpError
 from nightfuse.internal.dumps import limits
@@ -69,6 +71,11 @@ class Chunk:
         """The number of the chunk's first line in the whole file. It can be slow, so use it only for messages."""
         return self.count_lines_before_slice() + self.line_in_slice
 
+    @cached_property
+    def line_count(self) -> int:
+        """The number of lines. NumPy counts them faster than `bytes.count` does, and releases the GIL."""
+        return int(np.count_nonzero(np.frombuffer(self.data, np.uint8) == ord("\n")))
+
     def build_bad_row(self, line_index: int, problem: str, text: str) -> BadRow:
         """Describe a line that cannot be parsed.
 
@@ -81,7 +88,7 @@ class Chunk:
             DumpError: The file seems to be cut off inside this line. Any number of rows may then be lost, so this must
                 not count as just one bad row.
         """
-        if self.lacks_final_newline and line_index == self.data.count(b"\n") - 1:
+        if self.lacks_final_newline and line_index == self.line_count - 1:
             raise DumpError(
                 f"line {self.first_line + line_index}, the last, is incomplete ({problem}), so the file was probably "
                 "cut off. Have its producer write it again."
@@ -201,8 +208,9 @@ class SourceFile:
 
             self.fraction_read = byte_range.position / self.size
             lacks_final_newline = not data.endswith(b"\n")
-            yield Chunk(data + b"\n" if lacks_final_newline else data, line, lacks_final_newline, count_lines_before)
-            line += data.count(b"\n")
+            chunk = Chunk(data + b"\n" if lacks_final_newline else data, line, lacks_final_newline, count_lines_before)
+            yield chunk
+            line += chunk.line_count
 
     def read_slice_chunks(self) -> Iterator[Chunk]:
         """Return the chunks of this task's slice, for a format in which every line is a record of its own."""
@@ -246,7 +254,10 @@ class SourceFile:
             raise EOFError("it has no bytes, and even an empty compressed file has some")
         byte_range = _ByteRange(self.raw, start, self.size if stop is None else stop)
         stream: Any = byte_range
-        if self._codec:
+        if self._codec == "gzip":
+            # ISA-L decompresses about twice as fast as Arrow's zlib.
+            stream = IGzipFile(fileobj=stream, mode="rb")  # type: ignore[no-untyped-call]
+        elif self._codec:
             stream = pa.CompressedInputStream(pa.PythonFile(byte_range, "r"), self._codec)
         # Only the start of the file can have a byte-order mark.
         encoding = "utf-8-sig" if start == 0 else "utf-8"
@@ -269,6 +280,11 @@ class _ByteRange(io.RawIOBase):
         data = self._file.read_at(remaining if size < 0 else min(size, remaining), self.position)
         self.position += len(data)
         return data
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
 
 def is_blank_or_comment(line: str) -> bool:

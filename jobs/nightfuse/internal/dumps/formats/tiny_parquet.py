@@ -90,6 +90,8 @@ class _Series:
     @classmethod
     def start(cls, file: DumpFile, content: bytes, read_options: ReadOptions) -> "_Series | None":
         """Return the series that begins with a file, or None unless it is Parquet with a hit in each row."""
+        if not content.startswith(b"PAR1"):
+            return None
         source = SourceFile(pa.BufferReader(content), file, slice_index=0, slice_count=1)
         if (read_options.format or detect_binary_format(source)) != "parquet":
             return None

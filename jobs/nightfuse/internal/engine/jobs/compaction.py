@@ -33,7 +33,7 @@ from nightfuse.internal.erasure.erasure_list import NO_QUERIES, QueryFilter, loa
 from nightfuse.internal.erasure.redaction import redact_bad_rows
 from nightfuse.internal.lists.content_digest import format_content_digest
 from nightfuse.internal.store import bucket_files
-from nightfuse.internal.store.folder import uploading_in_background
+from nightfuse.internal.store.folder import writing_in_background
 from nightfuse.internal.store.lists import CompactionResult
 from nightfuse.internal.store.store import Store
 
@@ -191,7 +191,7 @@ def _write_bucket(
     """Run one bucket's task, which merges the packets into lists and writes a file for each dump."""
     received = compaction_shuffle.ReceivedPackets(empty_evidence, packets)
     outcomes: list[_WrittenLists | DumpError] = []
-    with uploading_in_background():
+    with writing_in_background():
         for dump_number, folder in enumerate(folders):
             merger = received.pop_merger(dump_number)
             try:

@@ -1,9 +1,9 @@
 """Read JSON Lines, where each line is one hit or one query with all its hits.
 
 `file_reader` calls this reader for a file, or for one task's slice (share) of a large file. Each chunk of lines is
-first given to Arrow's JSON parser, which is fast but needs every line to have the same fields and types. If that fails,
-or might have hidden a problem, the chunk is parsed again line by line in Python. That slower path accepts any mix of
-shapes, and knows which line has the problem.
+first given to `uniform_lines` and then to Arrow's JSON parser. Both are fast, but need every line to have the same
+fields and types. If they fail, or might have hidden a problem, the chunk is parsed again line by line in Python. That
+slower path accepts any mix of shapes, and knows which line has the problem.
 """
 
 import json
@@ -19,6 +19,7 @@ from nightfuse.internal.dumps import limits
 from nightfuse.internal.dumps.formats.json_files.document import find_records
 from nightfuse.internal.dumps.formats.json_files.parsing import PARSER_OPTIONS, PackedObject, list_members
 from nightfuse.internal.dumps.formats.json_files.records import extract_rows_from_records
+from nightfuse.internal.dumps.formats.json_files.uniform_lines import parse_uniform_lines
 from nightfuse.internal.dumps.formats.source import Chunk, SourceFile
 from nightfuse.internal.dumps.schema import conversion, name_rules, row_extraction
 from nightfuse.internal.dumps.schema.raw_rows import RawRows
@@ -54,7 +55,7 @@ def _check_value_count(chunk: Chunk) -> None:
     # Only the last line can be long enough, because the others fit within the chunk's fixed size.
     last_line_start = chunk.data.rfind(b"\n", 0, -1) + 1
     if chunk.data.count(b",", last_line_start) > limits.MAX_VALUES_PER_LINE:
-        line = chunk.first_line + chunk.data.count(b"\n") - 1
+        line = chunk.first_line + chunk.line_count - 1
         raise DumpError(f"line {line} holds more values than the limit of {limits.MAX_VALUES_PER_LINE:,}.")
 
 
@@ -71,15 +72,10 @@ def _parse_with_arrow(chunk: Chunk, read_options: ReadOptions, partitions: Parti
         schema = pa.schema(list(_infer_arrow_type(json.loads(first_line))))
         # This call fails early, before the chunk is parsed in vain, if the fields' names do not fit.
         row_extraction.infer_column_mapping(schema, "jsonl", read_options, partitions)
-        table = pyarrow.json.read_json(
-            pa.BufferReader(chunk.data),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(chunk.data) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
-        )
-        if len(table) != chunk.data.count(b"\n"):
+        batch = parse_uniform_lines(chunk, schema) or _read_batch(chunk, schema)
+        if len(batch) != chunk.line_count:
             # Some line is blank or holds several objects, so the rows could not be traced back to their lines.
             return None
-        batch = table.combine_chunks().to_batches()[0]
         mapping = row_extraction.infer_column_mapping(
             schema, "jsonl", read_options, partitions, lambda: batch[:SAMPLE_ROWS]
         )
@@ -89,6 +85,15 @@ def _parse_with_arrow(chunk: Chunk, read_options: ReadOptions, partitions: Parti
     except (ValueError, TypeError, RecursionError, DumpError, pa.ArrowNotImplementedError):
         return None
     return None if _may_be_misread(rows, mapping, schema) else rows
+
+
+def _read_batch(chunk: Chunk, schema: pa.Schema) -> pa.RecordBatch:
+    table = pyarrow.json.read_json(
+        pa.BufferReader(chunk.data),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(chunk.data) + 1),
+        pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+    )
+    return table.combine_chunks().to_batches()[0]
 
 
 def _may_be_misread(rows: RawRows, mapping: ColumnMapping, schema: pa.Schema) -> bool:
