@@ -5,6 +5,7 @@ import random
 import pytest
 
 import nightfuse
+from nightfuse.internal.analysis.measures import Evaluator
 from tests.support import oracle
 
 
@@ -43,3 +44,19 @@ def test_the_clicks_on_a_longer_page_cannot_compare_either(runs):
 def test_real_judgements_give_a_verdict(runs, data):
     qrels = data / "cranfield/qrels.tsv"
     assert nightfuse.evaluate(runs, qrels).verdict.verdict == "better"
+
+
+def test_a_finding_without_a_verdict_begins_with_the_measured_fall(runs):
+    evaluation = nightfuse.evaluate(runs, log_clicks(runs["bm25"], has_skipped_hits=False))
+    fall = f"Fusion scores lower than the best single model, bm25: nDCG@10 {evaluation.verdict.difference:+.4f}."
+    assert evaluation.findings[0].startswith(f"{fall} It may really be worse")
+
+
+@pytest.mark.parametrize(("page_length", "verdict"), [(3, "cannot compare"), (10, "worse")])
+def test_a_reordering_gets_a_verdict_only_if_its_hits_were_shown(page_length, verdict, runs):
+    evaluator = Evaluator(log_clicks(runs["bm25"], False, page_length), cutoff=10, threshold=1)
+    shown = evaluator.measure_system("bm25", runs["bm25"])
+    reordered = evaluator.measure_system("the new one", {query: docs[6:9] for query, docs in runs["bm25"].items()})
+    comparison = evaluator.compare_systems(reordered, shown, "bm25")
+    assert comparison.verdict == verdict
+    assert comparison.bias is None or comparison.bias.endswith("in the top 3 of the new one")

@@ -1,6 +1,7 @@
 """The pages say what the command line says, and give a date with whatever may have changed since."""
 
 import json
+import random
 import re
 import shlex
 from dataclasses import replace
@@ -59,6 +60,41 @@ def test_the_headline_judges_what_a_reranker_has_left(project, nightfuse):
     assert findings[0].startswith("The final ranking is worse than the fused order")
     assert "The rankings end at 5 hits, which lowers their nDCG@10." in findings
     assert read_verdict(release_page(project, project.release())) == ("bad", " ".join(findings))
+
+
+def test_a_reranker_that_keeps_the_wrong_hits_is_worse_on_complete_judgements(project):
+    sections = {"texts": TEXTS, "evaluation": {"qrels": "qrels"}}
+    project.configure(**sections, rerank={"method": "keyword", "top_n": 10, "keep": 3})
+    questions = [{"id": query, "text": f"Refund {query}"} for query in QUERIES]
+    corpus = [{"id": f"d{n}", "text": f"{'Refund' if n in (6, 7, 8) else 'Other'} {n}"} for n in range(25)]
+    qrels = "".join(f"{query} 0 d{n} {2 if n < 2 else 1}\n" for query in QUERIES for n in range(6))
+    texts = {"queries.jsonl": formats.jsonl(questions), "corpus.jsonl": formats.jsonl(corpus)}
+    write_files(project.root, texts | {"qrels": qrels})
+    chance = random.Random(0)
+    for model in "ab":
+        orders = {query: sorted(range(25), key=lambda n: chance.gauss(n, 5))[:20] for query in QUERIES}
+        project.dump(model, {query: ranked(*(f"d{n}" for n in order)) for query, order in orders.items()})
+    opened = library.Project(project.file)
+    opened.run(NIGHT, skip_rerank=True, skip_audit=True)
+    opened.run(NIGHT, skip_audit=True)
+
+    evaluation = opened.evaluate()
+    assert evaluation.systems["fused"]["nDCG@10"] < 0.9
+    assert evaluation.headline.verdict == evaluation.rerank.verdict == opened.diff().quality.verdict == "worse"
+    page = release_page(project, project.release())
+    assert read_verdict(page)[0] == "bad" and "top 3 after reranking" in text_of(page)
+
+
+def test_added_and_removed_queries_have_not_improved_or_worsened(project):
+    project.configure(evaluation={"qrels": "qrels"})
+    judge(project, relevant=[0])
+    good, bad = ranked("d0", "d1"), ranked("d1", "d0")
+    for night, run in {NIGHT: {"q0": good, "q1": good, "q2": bad}, NEXT: {"q3": good, "q1": bad, "q2": good}}.items():
+        for model in "ab":
+            project.dump(model, run, night)
+        project.run(night, skip_audit=True)
+    quality = library.Project(project.file).diff().quality
+    assert [query.query_id for query in quality.best + quality.worst] == ["q2", "q1"] and quality.losses == 2
 
 
 def test_the_verdict_follows_the_judgements_or_has_a_date(project, monkeypatch):

@@ -146,7 +146,11 @@ def compare_quality(old: ReleaseInStore, new: ReleaseInStore, evaluator: Evaluat
             "No hit of either release is relevant by these judgements. Check that the judgements use the same ids as "
             "the dumps."
         )
-    return evaluator.compare_systems(new_system, old_system, against="the old one")
+    comparison = evaluator.compare_systems(new_system, old_system, against="the old one")
+    # An added or removed query counts in the verdict, but is not listed among those that won or lost most.
+    is_in_both = [all(rankings) for rankings in zip(old_system.rankings, new_system.rankings, strict=True)]
+    common = evaluator.compare(new_system.ndcg * is_in_both, old_system.ndcg * is_in_both, comparison.against)
+    return comparison.model_copy(update={"best": common.best, "worst": common.worst})
 
 
 def measure_churn(old: ReleaseInStore, new: ReleaseInStore) -> RankingChurn:

@@ -325,11 +325,12 @@ def _assess_reranking(
     The reranker must not be blamed for hits that were blocked or cut off. Each fused ranking therefore loses its
     blocked documents too, and is cut to the length of the reranked one.
     """
-    baseline = {
-        query_id: reranking.blocked.keep_allowed(fused.get(query_id, ()))[: len(ranking)]
-        for query_id, ranking in reranking.rankings.items()
-    }
+    allowed = {query_id: reranking.blocked.keep_allowed(fused.get(query_id, ())) for query_id in reranking.rankings}
+    cut = {query_id: allowed[query_id][: len(ranking)] for query_id, ranking in reranking.rankings.items()}
     against = "the fused order"
+    # Users may have seen more of the fused order than is compared here, so the test for bias gets all of it.
+    whole_rankings = evaluator.measure_system(against, allowed, top_k).rankings
+    baseline = evaluator.measure_system(against, cut, top_k)._replace(rankings=whole_rankings)
     if reranking.keep and reranking.keep < evaluator.cutoff:
         against = f"the first {reranking.keep} of the fused order"
-    return evaluator.compare_systems(reranked, evaluator.measure_system(against, baseline, top_k), against)
+    return evaluator.compare_systems(reranked, baseline, against)

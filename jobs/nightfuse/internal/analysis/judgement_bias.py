@@ -7,6 +7,9 @@ ranking that was shown wins against any other, however good that is. There are t
 - The log has only the clicks. Nearly all judgements then lie in one ranking's top 10, and not in the other's.
 - The log has only the clicks on a longer page. The judgements then reach down to one ranking's last shown position, and
   stop there abruptly.
+
+Complete judgements can show these signs too, when one ranking is simply much worse. `Evaluator.find_bias` therefore
+ignores a sign if the hits that may never have been shown are too few to explain the difference.
 """
 
 from collections.abc import Sequence
@@ -16,6 +19,8 @@ from typing import NamedTuple
 # simply because they list the relevant documents, so a gap at a lower level proves nothing.
 _FULLY_JUDGED = 0.8
 _MIN_GAP = 0.2
+# A log of all shown hits has many that are not relevant. Without those, a fully judged ranking is just a good one.
+_MIN_IRRELEVANT_SHARE = 0.1
 # For the second sign, the other ranking must miss this many of the judgements, and this many times more.
 _MIN_MISSED_SHARE = 0.05
 _MIN_MISSED_COUNT = 10
@@ -34,6 +39,8 @@ class JudgedTop(NamedTuple):
         hits: The number of hits down to the cutoff.
         judged_hits: How many of those have a judgement of any grade.
         ndcg: The system's mean nDCG.
+        depth: The length of its longest ranking, or the cutoff if that is less.
+        irrelevant_hits: How many of the judged hits have a grade that is not relevant.
         judged_ranks: The rank of every hit that has a judgement, including those below the cutoff.
     """
 
@@ -41,6 +48,8 @@ class JudgedTop(NamedTuple):
     hits: int
     judged_hits: int
     ndcg: float
+    depth: int
+    irrelevant_hits: int
     judged_ranks: Sequence[int] = ()
 
     @property
@@ -48,21 +57,28 @@ class JudgedTop(NamedTuple):
         """The share of the hits that have a judgement."""
         return self.judged_hits / max(self.hits, 1)
 
+    @property
+    def in_words(self) -> str:
+        """The hits that were counted, such as "the top 10 of the fusion"."""
+        return f"the top {self.depth} of {self.name}"
 
-def describe_bias(first: JudgedTop, second: JudgedTop, judgement_count: int, cutoff: int) -> str | None:
+
+def describe_bias(first: JudgedTop, second: JudgedTop, judgement_count: int) -> str | None:
     """Return why the judgements cannot compare two systems, or None if they can.
 
     Example:
-        >>> describe_bias(JudgedTop("bm25", 500, 500, 0.6), JudgedTop("the fusion", 500, 300, 0.5), 500, 10)
-        'they cover 100% of the top 10 of bm25, but only 60% of that of the fusion'
+        >>> shown = JudgedTop("bm25", hits=500, judged_hits=500, ndcg=0.6, depth=10, irrelevant_hits=350)
+        >>> describe_bias(shown, shown._replace(name="the fusion", judged_hits=300, ndcg=0.5), 500)
+        'they cover 100% of the top 10 of bm25, but only 60% of the top 10 of the fusion'
     """
     favoured, other = sorted([first, second], key=lambda top: top.judged_share, reverse=True)
     if favoured.ndcg >= _NEARLY_PERFECT_NDCG:
         return None
-    if favoured.judged_share >= _FULLY_JUDGED and favoured.judged_share - other.judged_share >= _MIN_GAP:
+    has_skipped_hits = favoured.irrelevant_hits >= _MIN_IRRELEVANT_SHARE * favoured.hits
+    if has_skipped_hits and favoured.judged_share >= _FULLY_JUDGED and favoured.judged_share - other.judged_share >= _MIN_GAP:
         return (
-            f"they cover {favoured.judged_share:.0%} of the top {cutoff} of {favoured.name}, but only "
-            f"{other.judged_share:.0%} of that of {other.name}"
+            f"they cover {favoured.judged_share:.0%} of {favoured.in_words}, but only "
+            f"{other.judged_share:.0%} of {other.in_words}"
         )
 
     favoured, other = sorted([first, second], key=lambda top: top.judged_hits, reverse=True)
@@ -71,8 +87,8 @@ def describe_bias(first: JudgedTop, second: JudgedTop, judgement_count: int, cut
     least = max(_MIN_MISSED_COUNT, _MIN_MISSED_SHARE * judgement_count, _MIN_MISSED_RATIO * missed_by_favoured)
     if missed_by_other >= least:
         return (
-            f"{favoured.judged_hits / judgement_count:.0%} of them lie in the top {cutoff} of {favoured.name}, but "
-            f"only {other.judged_hits / judgement_count:.0%} in that of {other.name}"
+            f"{favoured.judged_hits / judgement_count:.0%} of them lie in {favoured.in_words}, but "
+            f"only {other.judged_hits / judgement_count:.0%} in {other.in_words}"
         )
     return _describe_page(first, second, judgement_count) or _describe_page(second, first, judgement_count)
 

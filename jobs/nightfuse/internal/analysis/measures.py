@@ -26,6 +26,9 @@ from nightfuse.internal.fusion.chunks import extract_document_id
 Rankings = Mapping[str, Sequence[str]]
 """One system's document ids by query id, best first."""
 
+# A few clicks lie further down than the page reached, because the rankings have changed since they were logged.
+_SHARE_OF_CLICKS_ON_PAGE = 0.95
+
 
 class MeasuredSystem(NamedTuple):
     """One system's rankings as `Evaluator.compare_systems` needs them.
@@ -33,10 +36,12 @@ class MeasuredSystem(NamedTuple):
     Attributes:
         ndcg: The main measure for every judged query.
         top: How well the judgements cover the top of the rankings.
+        rankings: The ids that were measured, for each judged query.
     """
 
     ndcg: np.ndarray
     top: JudgedTop
+    rankings: list[Sequence[str]]
 
 
 @dataclass
@@ -198,19 +203,29 @@ class Evaluator:
     def measure_system(self, name: str, rankings: Rankings, depth: int | None = None) -> MeasuredSystem:
         """Measure a system for a comparison. `name` is the system in words, and `depth` is as for `measure_ndcg`."""
         ndcg = self.measure_ndcg(rankings, depth)
-        hit_count = 0
-        judged_ranks = []
-        for query_id in self.queries:
-            ranking = self.prepare_ranking(query_id, rankings.get(query_id, ())[:depth])
-            hit_count += min(len(ranking), self.cutoff)
-            judged_ranks += [rank for rank, doc_id in enumerate(ranking, 1) if doc_id in self.qrels[query_id]]
-        judged_count = sum(rank <= self.cutoff for rank in judged_ranks)
-        return MeasuredSystem(ndcg, JudgedTop(name, hit_count, judged_count, float(ndcg.mean()), judged_ranks))
+        prepared = [self.prepare_ranking(query_id, rankings.get(query_id, ())[:depth]) for query_id in self.queries]
+        judged_hits = self._list_judged_hits(prepared)
+        top_grades = [grade for rank, grade in judged_hits if rank <= self.cutoff]
+        top_lengths = [min(len(ranking), self.cutoff) for ranking in prepared]
+        top = JudgedTop(
+            name=name,
+            hits=sum(top_lengths),
+            judged_hits=len(top_grades),
+            ndcg=float(ndcg.mean()),
+            depth=max(top_lengths),
+            irrelevant_hits=sum(grade < self.threshold for grade in top_grades),
+            judged_ranks=[rank for rank, _ in judged_hits],
+        )
+        return MeasuredSystem(ndcg, top, prepared)
 
     def find_bias(self, first: MeasuredSystem, second: MeasuredSystem) -> str | None:
-        """Return how the judgements favour one of two systems, or None if they seem fair to both."""
+        """Return how the judgements favour one of two systems, or None if that cannot decide between them."""
         judgement_count = sum(len(grades) for grades in self.qrels.values())
-        return describe_bias(first.top, second.top, judgement_count, self.cutoff)
+        bias = describe_bias(first.top, second.top, judgement_count)
+        loser, winner = sorted([first, second], key=lambda system: system.ndcg.mean())
+        if bias and self.compare(self._measure_best_case(loser, winner), winner.ndcg, "").verdict == "worse":
+            return None
+        return bias
 
     def compare_systems(self, ours: MeasuredSystem, theirs: MeasuredSystem, against: str) -> PairedComparison:
         """Like `compare`, but give no verdict if the judgements favour one of the systems."""
@@ -219,6 +234,31 @@ class Evaluator:
     def compare(self, ours: np.ndarray, theirs: np.ndarray, against: str) -> PairedComparison:
         """Compare a system's per-query nDCG, `ours`, with a baseline's. `against` names the baseline in words."""
         return significance.compare(ours, theirs, self.queries, against, self.main_measure, self.model_labelled)
+
+    def _list_judged_hits(self, rankings: list[Sequence[str]]) -> list[tuple[int, int]]:
+        """Return the rank and the grade of every hit that has a judgement, given a ranking for each judged query."""
+        return [
+            (rank, self.qrels[query_id][doc_id])
+            for query_id, ranking in zip(self.queries, rankings, strict=True)
+            for rank, doc_id in enumerate(ranking, 1)
+            if doc_id in self.qrels[query_id]
+        ]
+
+    def _measure_best_case(self, system: MeasuredSystem, shown: MeasuredSystem) -> np.ndarray:
+        """Return a system's nDCG if each of its unjudged hits that users may not have seen had the query's best grade.
+
+        If the judgements are clicks on the rankings of `shown`, users saw those about as far down as the clicks reach.
+        A hit on that page had its chance of a click, so a system that only reorders or cuts the page gains nothing.
+        """
+        judged_ranks = [rank for rank, _ in self._list_judged_hits(shown.rankings)]
+        page_length = min(int(np.quantile(judged_ranks or [0], _SHARE_OF_CLICKS_ON_PAGE)), self.cutoff)
+        gains = []
+        for query_id, ranking, shown_ranking in zip(self.queries, system.rankings, shown.rankings, strict=True):
+            grades = self.qrels[query_id]
+            seen = {*grades, *shown_ranking[:page_length]}
+            best_grade = max(grades.values(), default=0)
+            gains.append(_compute_dcg([0 if doc_id in seen else best_grade for doc_id in ranking[: self.cutoff]]))
+        return system.ndcg + np.divide(gains, self._ideal_dcgs, out=np.zeros(len(gains)), where=self._ideal_dcgs > 0)
 
     def _look_up_grades(self, rankings: Rankings, depth: int) -> tuple[np.ndarray, np.ndarray]:
         """Return how many hits count for each judged query, and the grades of all those hits in one array."""

@@ -78,18 +78,19 @@ class PairedComparison(Record):
     def sentence(self, subject: str) -> str:
         """Return the comparison as a sentence. `subject` is the system's name with a capital, such as "Fusion"."""
         lowercase_subject = subject[0].lower() + subject[1:]
+        measure = f"model-labelled {self.measure}" if self.model_labelled else self.measure
         if self.bias:
-            judgements = "model-labelled judgements" if self.model_labelled else "judgements"
+            direction, outcome = ("lower", "worse") if self.difference < 0 else ("higher", "better")
             return (
-                f"These {judgements} cannot compare {lowercase_subject} with {self.against}, because "
-                f"{self.bias}. An unjudged hit counts as not relevant, so click logs favour the ranking that was "
-                "shown. Judge the top hits of both, for example with `nightfuse judge`."
+                f"{subject} scores {direction} than {self.against}: {measure} {self.difference:+.4f}. It may really be "
+                f"{outcome}, but these judgements cannot compare the two, because {self.bias}. An unjudged hit counts "
+                "as not relevant, which favours the ranking that judgements were collected from, as in a click log. "
+                "Judge the top hits of both, for example with `nightfuse judge`."
             )
         if self.verdict == "no evidence":
             finding = f"There is no evidence that {lowercase_subject} is better or worse than {self.against}"
         else:
             finding = f"{subject} is {self.verdict} than {self.against}"
-        measure = f"model-labelled {self.measure}" if self.model_labelled else self.measure
         interval = f", 95% interval {self.interval[0]:+.4f} to {self.interval[1]:+.4f}" if self.interval else ""
         noun = "query" if self.wins == 1 else "queries"
         counts = f"{self.wins:,} {noun} won, {self.losses:,} lost, {self.ties:,} tied"
