@@ -11,7 +11,7 @@ import pytest
 
 import nightfuse as library
 from nightfuse.internal.analysis import diff
-from nightfuse.internal.pages import query, release
+from nightfuse.internal.pages import charts, query, release
 from nightfuse.internal.pages.pinned_project import PinnedProject
 from nightfuse.internal.store.records import now
 from tests.support import formats, oracle
@@ -162,6 +162,73 @@ def test_the_next_step_after_a_withdrawal_works(has_corrected_dumps, project, ni
     assert f"The night {today} is live" in front_page(project) and "All is well" in front_page(project)
 
 
+def test_the_suggested_command_republishes_a_forced_night_of_another_config(project, nightfuse):
+    publish(project, NIGHT)
+    runs = project.fill(NEXT)
+    project.dump("b", {"q1": runs["b"]["q1"]}, NEXT)
+    project.run(NEXT, skip_audit=True)
+    library.Project(project.file).rollback(NEXT, withdraw=True)
+    assert "--republish --skip-audit -c CONFIG_FILE</code>" in front_page(project, replace(SITE, table_name="shop"))
+
+    config = project.file.rename(project.root / "my shop.yaml")
+    command = re.findall("`nightfuse (.*?)`", nightfuse("status", "-c", config).out)[1]
+    assert nightfuse(*shlex.split(command)).code == 0
+    assert library.Project(config).status().live_night == NEXT
+
+
+def test_nobody_is_told_to_wait_for_a_night_that_needs_the_withdrawn_one(project, nightfuse):
+    chain = Chain(project)
+    chain.start()
+    chain.publish(1, {"a": {"q1": ranked("d1", "d2")}})
+    library.Project(project.file).rollback(chain.release(1).night, withdraw=True)
+    page = text_of(front_page(project))
+    assert "wait for the next night" not in page and "later nights need a full dump of a" in page
+    command = re.findall("`nightfuse (.*?)`", nightfuse("status").out)[1]
+    assert nightfuse(*shlex.split(command)).code == 0
+    chain.publish(2, {"a": {"q2": ranked("d1", "d2")}})
+
+
+def test_a_model_that_was_left_out_is_charted_with_its_measured_coverage(project):
+    project.configure({"a": {}, "b": {}, "c": {"required": False}})
+    project.dump("c", dict(list(project.fill(NIGHT)["a"].items())[:8]))
+    project.run(NIGHT)
+    publish(project, NEXT)
+    releases = [project.release(NIGHT), project.release(NEXT)]
+    assert [manifest.missing_models for manifest in releases] == [["c"], ["c"]]
+    coverage = charts.build_model_charts("c", releases, library.Project(project.file).config)[0]
+    assert [point.label for point in coverage.points] == ["40.0%"]
+
+
+def test_the_ends_of_an_axis_have_different_labels(project, monkeypatch):
+    publish(project, NIGHT)
+    for seconds in (0.01, 0.1, 0.34, 20):
+        monkeypatch.setattr(charts, "_sum_job_seconds", lambda _, seconds=seconds: seconds)
+        assert all(chart.low_label != chart.high_label for chart in charts.build_table_charts([project.release()]))
+
+
+def test_a_long_model_name_may_wrap_in_the_tables(project):
+    name = "sentence-transformers_paraphrase-multilingual-MiniLM-L12-v2"
+    project.configure({"a": {}, name: {}})
+    project.fill(models=["a", name])
+    project.run()
+    tables = release_page(project, project.release()).partition("Overlap between models")[2]
+    assert tables.count('<span class="long">sentence-') == tables.count('class="long"') == 2
+
+
+def test_a_search_covers_both_compared_releases(project):
+    project.configure(texts=TEXTS)
+    questions = {query: f"Why {query}?" for query in QUERIES}
+    project.write_texts(questions=questions | {"q20": "Why an aardvark?"})
+    project.fill(NIGHT, queries=21)
+    project.run(NIGHT)
+    project.write_texts(questions=questions)
+    publish(project, NEXT)
+    for search in ("aardvark", "Why an aardvark?", "q20"):
+        assert "Why an aardvark? " in text_of(query_page(project, search, against=NIGHT))
+    assert query_page(project, "why", against=NIGHT).count("<li>") == 21
+    assert "In this release, no query has this id" in text_of(query_page(project, "aardvark"))
+
+
 def test_a_forced_release_is_marked_on_every_page_with_its_failed_checks(project, nightfuse):
     publish(project, NIGHT)
     runs = project.fill(NEXT)
@@ -215,6 +282,7 @@ def test_carried_lists_and_dropped_rows_are_explained(project):
     chain.publish(1, {"a": {"q1": ranked("d1", "d2", "-1")}})
     assert "Oldest carried list" in front_page(project) and "1 day" in front_page(project)
     assert "1 of its 20 lists fresh. The oldest was searched 1 day before" in text_of(model_page(project, "a"))
+    assert "3 rows read = 2 kept + 1 dropped (1 row of padding); 1 query." in text_of(model_page(project, "a"))
     report = text_of(release_page(project, chain.release(1)))
     assert "1 row of padding" in report and "Padding is a made-up" in report and "A duplicate repeats" not in report
 

@@ -9,8 +9,10 @@ from typer import Argument, Exit, Option
 
 from nightfuse.cli import options, output
 from nightfuse.errors import NightfuseError
+from nightfuse.internal.suggested_commands import add_config_option
 
 if TYPE_CHECKING:
+    from nightfuse.internal.config.schema import Config
     from nightfuse.results import ReleaseDiff, ReleaseInfo, Status
 
 
@@ -21,43 +23,45 @@ def status(config: options.ConfigFile = None, json: options.Json = False) -> Non
     sink such as PostgreSQL is behind, or another writer has put a blocked document back. A model that is
     slowly decaying gets a warning, which does not change the exit code.
     """
-    result = options.load_project(config).status()
+    project = options.load_project(config)
+    result = project.status()
     if json:
         output.print_json(result)
     else:
-        _print_status(result)
+        for line in _describe_status(result, project.config):
+            output.print_line(add_config_option(line, str(config) if config else None))
     if result.needs_attention:
         raise Exit(1)
 
 
-def _print_status(result: "Status") -> None:
+def _describe_status(result: "Status", config: "Config") -> list[str]:
     from nightfuse.internal.operations.status import advise_on_withdrawn_night
 
+    lines = []
     if result.live_night:
-        output.print_line(
+        lines.append(
             f"The live night is {result.live_night}. Its release {result.release_id} was published "
             f"{result.age_hours or 0:.1f} hours ago."
         )
     else:
-        output.print_line("Nothing is published.")
+        lines.append("Nothing is published.")
     if result.stale:
-        output.print_line(f"The table is stale: {result.due_night} should have been published by now.")
+        lines.append(f"The table is stale: {result.due_night} should have been published by now.")
     for night in result.withdrawn_nights:
-        output.print_line(f"The night {night} was withdrawn. {advise_on_withdrawn_night(night)}")
+        lines.append(f"The night {night} was withdrawn. {advise_on_withdrawn_night(night, result, config)}")
     if result.missing_models:
-        output.print_line(f"The table is degraded: it was fused without {', '.join(result.missing_models)}.")
+        lines.append(f"The table is degraded: it was fused without {', '.join(result.missing_models)}.")
     if result.forced:
-        output.print_line(f"The release was forced past the audit: {result.forced_reason}")
+        lines.append(f"The release was forced past the audit: {result.forced_reason}")
     for finding in result.failed_checks:
-        output.print_line(f"  - {finding}")
+        lines.append(f"  - {finding}")
     for decay in result.decays:
-        output.print_line(f"{decay.title}. {decay.finding}")
+        lines.append(f"{decay.title}. {decay.finding}")
     for problem in result.problems:
-        output.print_line(problem)
+        lines.append(problem)
     for incident in result.troubles:
-        output.print_line(
-            f"{incident.at:%Y-%m-%d %H:%M} UTC, night {incident.night}, {incident.kind}: {incident.cause}"
-        )
+        lines.append(f"{incident.at:%Y-%m-%d %H:%M} UTC, night {incident.night}, {incident.kind}: {incident.cause}")
+    return lines
 
 
 def releases(

@@ -75,7 +75,11 @@ def describe_bias(first: JudgedTop, second: JudgedTop, judgement_count: int) -> 
     if favoured.ndcg >= _NEARLY_PERFECT_NDCG:
         return None
     has_skipped_hits = favoured.irrelevant_hits >= _MIN_IRRELEVANT_SHARE * favoured.hits
-    if has_skipped_hits and favoured.judged_share >= _FULLY_JUDGED and favoured.judged_share - other.judged_share >= _MIN_GAP:
+    if (
+        has_skipped_hits
+        and favoured.judged_share >= _FULLY_JUDGED
+        and favoured.judged_share - other.judged_share >= _MIN_GAP
+    ):
         return (
             f"they cover {favoured.judged_share:.0%} of {favoured.in_words}, but only "
             f"{other.judged_share:.0%} of {other.in_words}"

@@ -66,7 +66,9 @@ def run_model_checks(run: Run, input_lists: Mapping[str, CompactedLists], eviden
     reasons = {}
     for name in failed_optional_models:
         reasons[name] = " ".join(result.finding for result in failures if result.model == name)
-    return replace(with_remaining_models, left_out=reasons)
+    # The profile of a model that is left out is kept, so that its page can show the figures on which it failed.
+    all_profiles = with_all_models.profiles | with_remaining_models.profiles
+    return replace(with_remaining_models, profiles=all_profiles, left_out=reasons)
 
 
 def _check_models(run: Run, input_lists: Mapping[str, CompactedLists], evidence: Evidence) -> ModelCheckOutcome:

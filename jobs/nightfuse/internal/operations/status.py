@@ -47,6 +47,7 @@ class Status:
         sink_problems: A message for each sink (a copy in a system such as PostgreSQL) that is out of date.
         nights_with_restored_blocks: The nights into which another writer has put a blocked document back.
         withdrawn_nights: The nights after the live one that a rollback has taken out of the table, oldest first.
+        forced_withdrawn_nights: Those of them that had been forced past the audit, and would be held if republished.
         decays: The models whose figures have been falling night after night. These are warnings, which do not set
             `needs_attention`.
     """
@@ -67,6 +68,7 @@ class Status:
     sink_problems: list[str]
     nights_with_restored_blocks: list[date]
     withdrawn_nights: list[date]
+    forced_withdrawn_nights: list[date]
     decays: list[Decay]
 
     @property
@@ -97,6 +99,7 @@ def read_status(snapshot: Snapshot, config: Config, nights: list[date] | None = 
     published_at = snapshot.published_at(live) if live else None
     sink_problems = list(sinks.describe_sinks_behind(snapshot, config))
     nights_with_restored_blocks = find_nights_with_restored_blocks(snapshot, nights)
+    withdrawn = _find_withdrawn_releases(snapshot)
     problems = list(sink_problems)
     for night in nights_with_restored_blocks:
         problems.append(
@@ -118,26 +121,31 @@ def read_status(snapshot: Snapshot, config: Config, nights: list[date] | None = 
         problems=problems,
         sink_problems=sink_problems,
         nights_with_restored_blocks=nights_with_restored_blocks,
-        withdrawn_nights=_find_withdrawn_nights(snapshot),
+        withdrawn_nights=sorted({release.night for release in withdrawn}),
+        forced_withdrawn_nights=sorted({info.night for info in withdrawn if info.manifest and info.manifest.is_forced}),
         decays=live.decays if live else [],
     )
 
 
-def advise_on_withdrawn_night(night: date) -> str:
+def advise_on_withdrawn_night(night: date, status: Status, config: Config) -> str:
     """Say how a withdrawn night gets back into the table. A plain run would refuse the same dumps."""
-    return (
-        f"Correct the dumps and run `nightfuse run --night {night}`, or wait for the next night. To publish the same "
-        f"dumps again, run `nightfuse run --night {night} --republish`."
-    )
+    command = f"nightfuse run --night {night}"
+    switches = "--republish --skip-audit" if night in status.forced_withdrawn_nights else "--republish"
+    advice = f"Correct the dumps and run `{command}`. To publish the same dumps again, run `{command} {switches}`."
+    incremental = [name for name, model in config.models.items() if model.incremental]
+    if not incremental:
+        return f"{advice} You can also wait for the next night."
+    if night != status.withdrawn_nights[0]:
+        advice = f"Publish the earlier withdrawn nights first. {advice}"
+    return f"{advice} Until this night is back, later nights need a full dump of {' and '.join(incremental)}."
 
 
-def _find_withdrawn_nights(snapshot: Snapshot) -> list[date]:
+def _find_withdrawn_releases(snapshot: Snapshot) -> list[catalog.ReleaseInfo]:
     later_nights = [night for night in snapshot.store.nights() if night > (snapshot.live_night or date.min)]
     releases = catalog.list_releases_of_nights(snapshot, later_nights)
-    rolled_back = {release.night for release in releases if release.state == ReleaseState.ROLLED_BACK}
     # An expired release was still current after the rollback, so its night has left the table in another way.
     expired = {release.night for release in releases if release.state == ReleaseState.EXPIRED}
-    return sorted(rolled_back - expired)
+    return [info for info in releases if info.state == ReleaseState.ROLLED_BACK and info.night not in expired]
 
 
 def describe_change(snapshot: Snapshot, night: date | None, action: str) -> dict[str, Any]:

@@ -156,9 +156,10 @@ def build_model_charts(model: str, releases: list[Manifest], config: Config) -> 
             "Coverage",
             "The share of the night's queries for which the model has hits.",
             releases,
-            lambda release: release.compute_coverage(model) if model in release.models else None,
+            partial(_get_coverage, model),
             _format_share,
             partial(compute_lowest_coverage, limits),
+            model,
         ),
         _build_chart(
             "Agreement",
@@ -167,6 +168,7 @@ def build_model_charts(model: str, releases: list[Manifest], config: Config) -> 
             partial(get_agreement, model),
             _format_share,
             lambda usual: usual * limits.min_agreement_ratio,
+            model,
         ),
         _build_chart(
             "List length",
@@ -193,6 +195,14 @@ def format_count(count: float) -> str:
             # From 999.5 on, three significant digits would be written as 1e+03.
             return f"{scaled:.3g}{unit}" if scaled < 999.5 else f"{scaled:.0f}{unit}"
     return f"{count:.0f}"
+
+
+def _get_coverage(model: str, release: Manifest) -> float | None:
+    """Return a model's coverage. For one that was left out, it is what the audit measured, or None if it did not."""
+    if release.find_lists(model):
+        return release.compute_coverage(model)
+    profile = release.models[model].profile if model in release.models else None
+    return profile.coverage if profile else None
 
 
 def _format_share(share: float) -> str:
@@ -232,6 +242,7 @@ def _build_chart(
     get_value: Callable[[Manifest], float | None],
     format_value: Callable[[float], str],
     compute_limit: Callable[[float], float] | None = None,
+    model: str | None = None,
 ) -> Chart | None:
     """Lay out one measure, or return None if no release has a value for it.
 
@@ -243,6 +254,7 @@ def _build_chart(
         format_value: Turns a value into a label.
         compute_limit: Returns the lowest value that the audit would accept. It is given the usual value in the
             earlier published releases.
+        model: The model that the limit is for. The nights that left it out do not count toward the usual value.
     """
     measurements = []
     baseline: list[float] = []
@@ -255,7 +267,7 @@ def _build_chart(
         measurements.append((release, value, limit))
         if release.is_forced:
             baseline.clear()
-        if value and not release.held:
+        if value and not release.held and model not in release.missing_models:
             baseline.append(value)
     if not measurements:
         return None
@@ -264,6 +276,9 @@ def _build_chart(
     drawn_values += [limit for _, _, limit in measurements if limit is not None]
     high = max(drawn_values) or 1
     low = min(*drawn_values, (1 - _MIN_AXIS_SPAN) * high)
+    if format_value(low) == format_value(high):
+        # The values are too small for their labels to differ, as 0.09 s and 0.1 s are.
+        low, high = 0, max(high, 1)
     first_night = releases[0].night
     last_night = releases[-1].night
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nightfuse.internal.operations.status import advise_on_withdrawn_night
+from nightfuse.internal.pages.pinned_project import PinnedProject
 from nightfuse.internal.store.store import Store
 from nightfuse.results import Decay, Incident, IncidentKind, Manifest, ReleaseInfo, ReleaseState, Status
 
@@ -44,14 +45,16 @@ class Concern:
     model: str | None = None
 
 
-def list_concerns(status: Status, live: Manifest | None, releases: list[ReleaseInfo], store: Store) -> list[Concern]:
+def list_concerns(
+    status: Status, live: Manifest | None, releases: list[ReleaseInfo], project: PinnedProject
+) -> list[Concern]:
     """List what needs attention, starting with the latest incident. The list is empty if all is well.
 
     Args:
         status: The table's status.
         live: The live release, or None if the table is empty.
         releases: The releases on the page, newest first.
-        store: The table's store, in which the live release's files are looked for.
+        project: The table.
     """
     concerns = []
     for incident in reversed(status.troubles):
@@ -64,7 +67,7 @@ def list_concerns(status: Status, live: Manifest | None, releases: list[ReleaseI
         reason = "A rollback took it out of the table."
         if status.live_night:
             reason += f" Services read {status.live_night} instead."
-        next_step = advise_on_withdrawn_night(night)
+        next_step = advise_on_withdrawn_night(night, status, project.config)
         concerns.append(Concern(f"The night {night} was withdrawn", reason, next_step, is_serious=status.stale))
 
     explained_nights = [incident.night for incident in status.troubles] + status.withdrawn_nights
@@ -78,7 +81,7 @@ def list_concerns(status: Status, live: Manifest | None, releases: list[ReleaseI
         )
 
     if live:
-        concerns.extend(_check_live_release(live, store))
+        concerns.extend(_check_live_release(live, project.snapshot.store))
     concerns.extend(map(describe_decay, status.decays))
     for problem in status.sink_problems:
         next_step = "When the sink is reachable again, clear the task `sync` or run `nightfuse sync`."

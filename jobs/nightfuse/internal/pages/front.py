@@ -43,7 +43,7 @@ def build_front_context(project: PinnedProject, before: date | None) -> dict[str
     try:
         status = project.status(nights=sorted({release.night for release in releases}))
         live = project.manifest() if status.live_night else None
-        concerns = list_concerns(status, live, releases, project.snapshot.store)
+        concerns = list_concerns(status, live, releases, project)
     except NightfuseError as error:
         # The rest of the page is still shown, because the list of releases helps to find the damage.
         concerns = [Concern("The live night cannot be read", str(error), "Run `nightfuse verify`.")]

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+import pyarrow.compute as pc
+
 from nightfuse.errors import AmbiguousQuestionError, DamagedError, NightfuseError, UnknownQueryError
 from nightfuse.internal.fusion.chunks import extract_document_id
 from nightfuse.internal.pages.pinned_project import PinnedProject
@@ -143,7 +145,6 @@ class QuerySearcher:
             UnknownQueryError: No dump had the query, and either there are no questions to search or the search is the
                 id of one of them.
         """
-        search = self._form.search
         source = chosen
         explanation = self._explain_search(chosen)
         if explanation is None:
@@ -161,11 +162,21 @@ class QuerySearcher:
                 sides=self._compare_rankings(query_id, chosen, other) if other else None,
             )
 
-        questions = self._load_questions(chosen)
-        if questions is None or search in questions.by_id:
-            raise UnknownQueryError(f"The query {search!r} is not in the night {chosen.night}.")
-        matches = questions.search_by_words(search)
-        return SearchResult(matches=matches[:_MAX_MATCHES].to_pylist(), match_count=len(matches))
+        return self._search_by_words([chosen, other] if other else [chosen])
+
+    def _search_by_words(self, infos: list[ReleaseInfo]) -> SearchResult:
+        """List the questions of these releases that have the search's words. Each query is listed once."""
+        search = self._form.search
+        indexes = [questions for questions in map(self._load_questions, infos) if questions is not None]
+        if not indexes or any(search in questions.by_id for questions in indexes):
+            nights = " or ".join(dict.fromkeys(str(info.night) for info in infos))
+            raise UnknownQueryError(f"The query {search!r} is not in the night {nights}.")
+        found = [questions.search_by_words(search) for questions in indexes]
+        if len(found) == 2:
+            is_listed = pc.is_in(found[1]["query_id"], found[0]["query_id"])
+            found[1] = found[1].filter(pc.invert(is_listed))
+        matches = [match for rows in found for match in rows[:_MAX_MATCHES].to_pylist()]
+        return SearchResult(matches=matches[:_MAX_MATCHES], match_count=sum(map(len, found)))
 
     def _explain_search(self, info: ReleaseInfo) -> QueryExplanation | None:
         """Explain the query whose id or whole question the user has entered, or return None if there is none."""

@@ -13,14 +13,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
-from jinja2 import BytecodeCache, ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import BytecodeCache, ChoiceLoader, Environment, PackageLoader, StrictUndefined, pass_context
 from jinja2.bccache import Bucket
+from jinja2.runtime import Context
 from markupsafe import Markup
 
 from nightfuse.internal.cache_folder import get_cache_folder
 from nightfuse.internal.store.checksums import append_checksum, strip_checksum
 from nightfuse.internal.store.history import ReleaseState
-from nightfuse.version import __version__
+from nightfuse.internal.suggested_commands import add_config_option
 
 # This is the only script on the pages in Airflow's UI, and they work without it. It follows the theme that Airflow
 # keeps in `localStorage`, and it tells the style sheet whether the page is inside Airflow's frame.
@@ -35,6 +36,8 @@ document.documentElement.classList.toggle('in-frame', top !== self);
 """
 # The Content Security Policy allows the script with this hash, and no other.
 _THEME_SCRIPT_HASH = b64encode(sha256(_THEME_SCRIPT.encode()).digest()).decode()
+# In a table, the style sheet wraps a longer name, which would otherwise push the figures out of sight.
+_MAX_UNWRAPPED_NAME_LENGTH = 24
 
 
 class _StateLabel(NamedTuple):
@@ -75,8 +78,9 @@ class _TemplateCache(BytecodeCache):
             path.write_bytes(append_checksum(bucket.bytecode_to_string()))
 
     def _locate(self, bucket: Bucket) -> Path:
-        # The compiled code also depends on Jinja's version, and on the options that this version of nightfuse gives it.
-        return get_cache_folder() / f"templates-{__version__}-{jinja2.__version__}" / bucket.key
+        # The compiled code also depends on Jinja's version, and on the options and filters that this module gives it.
+        module_digest = sha256(Path(__file__).read_bytes()).hexdigest()[:16]
+        return get_cache_folder() / f"templates-{module_digest}-{jinja2.__version__}" / bucket.key
 
 
 def create_environment(*other_packages: str) -> Environment:
@@ -95,7 +99,7 @@ def create_environment(*other_packages: str) -> Environment:
         lstrip_blocks=True,
     )
     environment.filters["as"] = format_or_dash
-    environment.filters["mark_code"] = mark_code
+    environment.filters["mark_code"] = _mark_code_for_table
     environment.filters["name"] = format_name
     environment.globals["STATE_LABELS"] = _STATE_LABELS
     environment.globals["THEME_SCRIPT"] = _THEME_SCRIPT
@@ -115,7 +119,15 @@ def format_name(name: str) -> Markup:
         >>> print(format_name("e5_large"))
         e5_<wbr>large
     """
-    return Markup("_<wbr>").join(name.split("_"))
+    html = Markup("_<wbr>").join(name.split("_"))
+    return Markup('<span class="long">{}</span>').format(html) if len(name) > _MAX_UNWRAPPED_NAME_LENGTH else html
+
+
+@pass_context
+def _mark_code_for_table(context: Context, message: str) -> Markup:
+    """Like `mark_code`, but the commands on a named table's page get `-c`. The pages do not know the config's path."""
+    site = context.get("site")
+    return mark_code(add_config_option(message, "CONFIG_FILE" if site and site.table_name else None))
 
 
 def mark_code(message: str) -> Markup:

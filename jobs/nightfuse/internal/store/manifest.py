@@ -13,7 +13,7 @@ from uuid import uuid4
 
 from nightfuse.internal.config.ranking import Fusion, Weighting
 from nightfuse.internal.config.texts import Texts
-from nightfuse.internal.store.lists import CompactedLists
+from nightfuse.internal.store.lists import CompactedLists, DumpSummary
 from nightfuse.internal.store.records import Record, StoredFile, StoredSettings, stored_as
 
 # A working reranker may tie all candidates of a few queries, but not of more than this share.
@@ -445,6 +445,17 @@ class Draft(Record):
     def find_lists(self, model: str) -> CompactedLists | None:
         """Return the record of a model's lists, even if its weight is 0, or None if the release has no such lists."""
         return self.models[model].lists if model in self.models else None
+
+    def summarize_dump(self, model: str) -> DumpSummary | None:
+        """Return the counts of a model's dump alone, without any carried lists, or None if the model was left out."""
+        lists_record = self.find_lists(model)
+        if lists_record is None:
+            return None
+        carried = lists_record.carried
+        if carried is None:
+            return lists_record.summary
+        fresh_counts = {"rows_kept": carried.fresh_hits, "queries": carried.lists_by_night.get(self.night, 0)}
+        return lists_record.summary.model_copy(update=fresh_counts)
 
     def compute_coverage(self, model: str) -> float:
         """Return the share of the release's queries for which a model has hits. It is 0 if the model was left out."""
