@@ -197,7 +197,7 @@ def _wait_for_night_before(context: Context) -> None:
     )
     if not has_ended:
         log.info("Waiting for the task of the night before, whose lists this night carries over.")
-        raise AirflowRescheduleException(datetime.now(UTC) + _WAIT_FOR_TURN)
+        raise AirflowRescheduleException(datetime.now(UTC) + _WAIT_FOR_TURN)  # type: ignore[no-untyped-call]
 
 
 def _push_result(context: Context, result: RunResult) -> None:
