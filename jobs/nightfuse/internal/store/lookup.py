@@ -14,12 +14,14 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache, partial
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from nightfuse.internal.files import map_overlapping
 from nightfuse.internal.lists import packed
 from nightfuse.internal.lists.buckets import compute_bucket
 from nightfuse.internal.store import bucket_files, table_files
@@ -101,10 +103,12 @@ class FileRankings:
         if not group_count:
             return []
         chosen_groups = sorted({number * group_count // groups for number in range(groups)})
-        query_ids = []
-        for rows in file.read_row_groups(chosen_groups, ["query_id"]):
-            query_ids.extend(rows["query_id"].dictionary.to_pylist())
-        return query_ids
+
+        def read_query_ids(group: int) -> list[str]:
+            batches = file.read_row_groups([group], ["query_id"])
+            return [query_id for rows in batches for query_id in rows["query_id"].dictionary.to_pylist()]
+
+        return list(chain.from_iterable(map_overlapping(read_query_ids, chosen_groups, self._store.root)))
 
 
 class KnownQueries:

@@ -8,7 +8,7 @@ A manifest takes only settings that are listed here by name. Spark's `conf` is l
 """
 
 from datetime import date, datetime
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 from uuid import uuid4
 
 from nightfuse.internal.config.ranking import Fusion, Weighting
@@ -309,6 +309,7 @@ class JobUsage(Record):
     """
 
     run_record_stem = "usage"
+    may_be_rewritten: ClassVar[bool] = False  # It holds no text and names no file.
 
     seconds: float
     buckets: int

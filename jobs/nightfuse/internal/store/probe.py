@@ -28,15 +28,17 @@ def require_committable(run: Run) -> None:
     store = run.store
 
     def probe_and_create_table() -> None:
+        if files.is_folder(store.locate(store.delta_log())):
+            return
         try_commit(store)
         if not run.dry_run:
             with suppress(DeltaError, OSError):  # Another run may have been faster, and `publish` tries again.
                 delta.create_table(store)
 
-    if not files.is_remote(store.root):
-        try_commit(store)
-    elif not files.is_folder(store.locate(store.delta_log())):
+    if files.is_remote(store.root):
         run.prepare_table(probe_and_create_table)
+    else:
+        try_commit(store)
 
 
 def try_commit(store: Store) -> None:

@@ -9,6 +9,7 @@ whose files are named after their class.
 import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -202,12 +203,27 @@ class Run(Record):
         return self._memory is not None
 
     def prepare_table(self, prepare: Callable[[], None]) -> None:
-        """Call a function that readies the store. A run in one process goes on until it needs `open_snapshot`."""
-        if self._memory is None:
+        """Call a function that readies the store.
+
+        A run in one process calls it in the background, and then opens the table there too. The run only waits for
+        both, and learns of the function's error, when it first calls `open_snapshot`.
+        """
+        memory = self._memory
+        if memory is None:
             prepare()
             return
+
+        def prepare_and_open() -> None:
+            from nightfuse.internal.store.table import Snapshot
+
+            prepare()
+            with suppress(NightfuseError, OSError):  # `open_snapshot` tries again.
+                snapshot = Snapshot(self.store)
+                snapshot.last_commit_id(self.night)  # This reads the log's transactions, which every run needs.
+                memory.snapshot = snapshot
+
         pool = ThreadPoolExecutor(1)
-        self._memory.preparation = pool.submit(prepare)
+        memory.preparation = pool.submit(prepare_and_open)
         pool.shutdown(wait=False)
 
     def open_snapshot(self) -> "Snapshot":
