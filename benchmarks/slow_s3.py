@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from email.utils import formatdate
+from hashlib import md5
 from html import escape, unescape
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -98,11 +99,13 @@ class _Response(NamedTuple):
     body: bytes = b""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Object:
     content: bytes
     modified_at: float = field(default_factory=time.time)
-    etag: str = field(default_factory=lambda: f'"{uuid4().hex}"')
+
+    def __post_init__(self) -> None:
+        self.etag = f'"{md5(self.content).hexdigest()}"'
 
 
 def _build_xml(root: str, content: str, status: int = 200) -> _Response:

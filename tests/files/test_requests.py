@@ -103,9 +103,14 @@ def test_a_file_that_has_changed_its_size_or_is_gone_is_not_fetched(s3):
     assert [content is None for content in fetching.fetch_small_files(dump)] == [True, True, True, False]
 
 
-def test_a_file_that_was_read_before_is_fetched_again_only_if_it_has_changed(s3):
+def test_a_file_that_was_written_or_read_is_fetched_only_if_it_has_changed(s3):
+    files.write("s3://bench/record", b"ours")
+    s3.take_requests()
+    assert files.read("s3://bench/record") == b"ours"
+    assert [request.method for request in s3.take_requests()] == ["HEAD"]
+
     for content in (b"old", b"new"):
-        files.write("s3://bench/record", content)
+        clouds.client_of(s3.environment).put_object(Bucket="bench", Key="record", Body=content)
         s3.take_requests()
         assert [files.read("s3://bench/record") for _ in range(2)] == [content, content]
         assert [request.method for request in s3.take_requests()] == ["HEAD", "GET", "HEAD"]

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import md5
 from pathlib import Path, PurePosixPath
 from tempfile import NamedTemporaryFile
 from typing import Any, TypeVar
@@ -39,7 +40,7 @@ _S3 = "s3"
 _GZIP_MAGIC = b"\x1f\x8b"
 _UPLOAD_CHUNK_BYTES = 8 << 20
 _OVERLAPPING_CALLS = 8
-_MAX_REMEMBERED_FILE_BYTES = 1 << 20
+_MAX_REMEMBERED_FILE_BYTES = 256 << 10
 
 # Arrow raises a plain OSError for all of these, so only the message tells them apart.
 _DENIED = re.compile(r"AWS Error (ACCESS_DENIED|.*HTTP status 403)|Azure Error: \[\w*\] 40[13]|PERMISSION_DENIED")
@@ -172,15 +173,16 @@ def read(location: str) -> bytes:
         metadata = file.metadata()
         if not metadata.get("ETag"):
             return file.read()
-        remembered = _get_remembered_content(location, metadata["ETag"], metadata.get("Last-Modified"))
+        written = _get_remembered_content(location, metadata["ETag"], None)
+        remembered = written or _get_remembered_content(location, metadata["ETag"], metadata.get("Last-Modified"))
         if not remembered:
             remembered.append(file.read())
         return remembered[0]
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=64)
 def _get_remembered_content(location: str, etag: bytes, modified_at: bytes | None) -> list[bytes]:
-    """Return the list that holds the content of one version of a file. It is empty until `read` has filled it."""
+    """Return the list that holds the content of one version of a file. It is empty until the caller fills it."""
     return []
 
 
@@ -241,6 +243,10 @@ def write(location: str, content: bytes | pa.Buffer, flush: bool = False) -> Non
     """Write a whole file, with the guarantees of `create`."""
     with create(location, flush) as file:
         file.write(content)
+    if location.startswith("s3://") and len(content) <= _MAX_REMEMBERED_FILE_BYTES:
+        # Unless it is encrypted with KMS, a small object has its MD5 as its ETag, so `read` can recognise it.
+        etag = f'"{md5(content, usedforsecurity=False).hexdigest()}"'.encode()
+        _get_remembered_content(location, etag, None)[:] = [bytes(content)]
 
 
 def flush_to_disk(location: str) -> None:
