@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from nightfuse.errors import DumpError, errors_about
-from nightfuse.internal.arrays import compute_offsets, factorize_strings, get_string_buffers
+from nightfuse.internal.arrays import compute_offsets, factorize_strings, get_string_buffers, mark_run_starts
 from nightfuse.internal.dumps import limits
 from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.dumps.formats import fetching, file_reader, tiny_parquet
@@ -41,6 +41,7 @@ _SMALL_FILE_BYTES = 2 << 20
 _MAX_GROUP_BYTES = 6 << 20
 _MAX_GROUP_FILES = 256
 _RANK_AND_SCORE_BYTES = 16
+_MIN_ROWS_PER_DICTIONARY_VALUE = 4
 # Fetched files are collected up to this size before they are decoded.
 _MAX_SERIES_BYTES = 4 << 20
 # Only a file that is checked by itself has its interleaved queries regrouped, which may be needed to see which way its
@@ -258,11 +259,20 @@ def _try_checking_together(group: list[_SmallFile], evidence: DumpEvidence) -> p
     if any(rows.layout != first_rows.layout or _has_more_than_hits(rows) for rows in batches):
         return None
     try:
-        arrays = {name: pa.concat_arrays([getattr(rows, name) for rows in batches]) for name in first_rows.hit_arrays}
+        arrays = {name: _join_arrays([getattr(rows, name) for rows in batches]) for name in first_rows.hit_arrays}
     except pa.ArrowInvalid:
         return None
     joined = JoinedFiles(replace(first_rows, **arrays, locate_row=str), [len(rows.doc_ids) for rows in batches])
     return _try_checking_joined([file_slice for file_slice, _ in group], joined, evidence)
+
+
+def _join_arrays(arrays: list[pa.Array]) -> pa.Array:
+    """Concatenate arrays. Dictionaries whose values hardly repeat are decoded first, since merging them is slow."""
+    if all(pa.types.is_dictionary(array.type) for array in arrays):
+        value_count = sum(len(array.dictionary) for array in arrays)
+        if _MIN_ROWS_PER_DICTIONARY_VALUE * value_count > sum(map(len, arrays)):
+            arrays = [array.dictionary_decode() for array in arrays]
+    return pa.concat_arrays(arrays)
 
 
 def _try_checking_joined(slices: list[FileSlice], joined: JoinedFiles, evidence: DumpEvidence) -> pa.RecordBatch | None:
@@ -302,7 +312,7 @@ def _try_checking_joined(slices: list[FileSlice], joined: JoinedFiles, evidence:
 def _has_interleaved_queries(lists: pa.RecordBatch, file_of_list: np.ndarray) -> bool:
     """Tell whether some file has the hits of one query in several places."""
     query_of_list = factorize_strings(lists["query_id"])
-    return len(np.unique(file_of_list * len(lists) + query_of_list)) < len(lists)
+    return not mark_run_starts(np.sort(file_of_list * len(lists) + query_of_list)).all()
 
 
 def _has_more_than_hits(rows: RawRows) -> bool:
