@@ -27,6 +27,8 @@ from urllib.parse import parse_qsl, unquote
 from uuid import uuid4
 
 BUCKET = "bench"
+# Under this prefix the server ignores conditional writes, as some imitations of S3 do.
+UNCONDITIONAL_PREFIX = "unconditional/"
 # This is a typical time to the first byte, for a request to Amazon's S3 from within its region.
 TYPICAL_DELAY_SECONDS = 0.025
 _KEYS_PER_PAGE = 1000
@@ -137,7 +139,8 @@ class _Bucket:
         if "uploads" in query or "uploadId" in query:
             return self._upload_in_parts(method, key, query, body)
         if method == "PUT":
-            if headers.get("if-none-match") == "*" and key in self._objects:
+            is_conditional = headers.get("if-none-match") == "*" and not key.startswith(UNCONDITIONAL_PREFIX)
+            if is_conditional and key in self._objects:
                 return _build_error(412, "PreconditionFailed")
             self._objects[key] = _Object(body)
             return _Response(headers={"ETag": self._objects[key].etag})

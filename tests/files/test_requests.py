@@ -5,7 +5,7 @@ import time
 import pytest
 
 from benchmarks.night import NIGHT, Shape, generate
-from benchmarks.slow_s3 import count_round_trips, running_s3
+from benchmarks.slow_s3 import UNCONDITIONAL_PREFIX, count_round_trips, running_s3
 from nightfuse import Project
 from nightfuse.errors import DumpError, NightfuseError, TransientError
 from nightfuse.internal import files
@@ -158,3 +158,10 @@ def test_a_store_that_cannot_commit_stops_the_run_before_it_fuses(project, monke
     with pytest.raises(NightfuseError, match="cannot commit"):
         project.run(NIGHT)
     assert not files.exists("s3://bench/store/fused")
+
+
+# The delay is long, so that the probe's two writers overlap even on a busy machine.
+@pytest.mark.parametrize("s3", [0.1], indirect=True)
+def test_a_store_that_ignores_conditional_writes_is_refused(s3):
+    with pytest.raises(NightfuseError, match="ignores conditional writes"):
+        probe.try_commit(Store(f"s3://bench/{UNCONDITIONAL_PREFIX}store"))

@@ -6,6 +6,7 @@ but cannot do this, so a *probe* tries it out in a temporary folder of the store
 """
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from errno import EDQUOT, ENOSPC
 
@@ -75,16 +76,17 @@ def _require_hard_links(probe: Store, store_root: str) -> None:
 
 
 def _require_conditional_writes(probe: Store) -> None:
-    """Have two writers commit on top of the same version, and raise an error unless only the first succeeds."""
+    """Have two writers commit on top of the same version, and raise an error if both succeed.
+
+    They have to race, because a writer that can see the other's commit gives up before it writes. If one happens to be
+    much faster, the probe proves nothing and passes.
+    """
     try:
         delta.create_table(probe)
-        first_writer = delta.open_at(probe.table)
-        second_writer = delta.open_at(probe.table)
-        _commit_without_rows(first_writer, commit_id=0)
-        try:
-            _commit_without_rows(second_writer, commit_id=1)
-        except CommitFailedError:
-            return
+        writers = [delta.open_at(probe.table), delta.open_at(probe.table)]
+        with ThreadPoolExecutor(len(writers)) as threads:
+            if not all(threads.map(_try_to_commit, writers)):
+                return
     except (DeltaError, OSError) as error:
         raise TransientError(
             f"Files can be written to the store, but a Delta commit fails there: {delta.describe_error(error)}"
@@ -95,6 +97,11 @@ def _require_conditional_writes(probe: Store) -> None:
     )
 
 
-def _commit_without_rows(table: DeltaTable, commit_id: int) -> None:
-    properties = CommitProperties(max_commit_retries=0, app_transactions=[Transaction("probe", commit_id)])
-    table.create_write_transaction([], "append", table.schema(), ["night"], commit_properties=properties)
+def _try_to_commit(table: DeltaTable) -> bool:
+    """Make a commit without rows, and return whether it has won against any other writer."""
+    properties = CommitProperties(max_commit_retries=0, app_transactions=[Transaction("probe", 0)])
+    try:
+        table.create_write_transaction([], "append", table.schema(), ["night"], commit_properties=properties)
+    except CommitFailedError:
+        return False
+    return True
