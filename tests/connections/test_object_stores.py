@@ -99,7 +99,7 @@ def test_a_missing_connection_is_not_replaced_by_the_environment(s3, bucket, mon
         ("s3://team", {"password": "s3cret"}, "needs both"),
         ("s3://team", {"host": "127.0.0.1", "login": "a", "password": "s3cret"}, "into `endpoint_url`"),
         ("s3://team", {"conn_type": "postgres", "login": "a", "password": "s3cret"}, "has the type 'postgres'"),
-        ("s3://team", {"extra": "s3cret"}, "is malformed"),
+        ("s3://team", {"extra": "s3cret"}, "is malformed|found no connection"),  # Airflow 3.1 cannot load it.
         ("gs://team", {"extra": {"impersonation_chain": "s3cret"}}, "sets impersonation_chain"),
         ("gs://team", {"extra": {"keyfile_dict": "s3cret"}}, "needs a JSON object in `keyfile_dict`"),
         ("gs://team", {"extra": {"key_path": "/no/s3cret"}}, "cannot be read"),

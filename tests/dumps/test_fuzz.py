@@ -8,6 +8,8 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pyarrow as pa
+
 from nightfuse import NightfuseError
 from nightfuse.internal.analysis import qrels
 from nightfuse.internal.config.texts import QuestionFiles
@@ -31,6 +33,8 @@ def seeds():
     for case in (cases.ACCEPTED | cases.REFUSED | export_cases.ACCEPTED | export_cases.REFUSED).values():
         found += [(Path(name).name, content) for name, content in case.files.items() if 0 < len(content) < 9000]
     found += [(saved.name, saved.content) for saved in map(random_shape, range(100))]
+    if pa.cpp_version_info.major < 21:  # The manual warns that a damaged ORC file can abort these versions.
+        found = [(name, content) for name, content in found if not name.endswith(".orc")]
     return [(name, content.encode() if isinstance(content, str) else content) for name, content in found]
 
 

@@ -2,6 +2,7 @@
 
 import time
 
+import pyarrow as pa
 import pytest
 
 from benchmarks.night import NIGHT, Shape, generate
@@ -46,6 +47,7 @@ def project(s3, tmp_path, monkeypatch):
     return Project(tmp_path / "nightfuse.yaml")
 
 
+@pytest.mark.skipif(pa.cpp_version_info.major < 21, reason="Older versions take three requests to write a file.")
 def test_runs_and_an_idle_reader_make_few_requests(s3, project, monkeypatch):
     assert project.run(NIGHT).state == "published"
     requests = s3.take_requests()

@@ -198,11 +198,13 @@ def format_count(count: float) -> str:
 
 
 def _get_coverage(model: str, release: Manifest) -> float | None:
-    """Return a model's coverage. For one that was left out, it is what the audit measured, or None if it did not."""
+    """Return a model's coverage. For one that was left out, it is what the audit measured, or 0 if it had no dump."""
     if release.find_lists(model):
         return release.compute_coverage(model)
-    profile = release.models[model].profile if model in release.models else None
-    return profile.coverage if profile else None
+    if model not in release.missing_models:
+        return None
+    profile = release.models[model].profile
+    return profile.coverage if profile else 0.0
 
 
 def _format_share(share: float) -> str:

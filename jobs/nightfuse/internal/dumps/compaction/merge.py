@@ -225,7 +225,8 @@ def _sort_with_tie_breaks(
 ) -> np.ndarray:
     """Return the order by query, rank, doc id and best score, which does not depend on the order of the rows."""
     keys = pa.record_batch({"query": query_of_hit, "rank": ranks, "doc_id": doc_ids, "distance": -similarities})
-    return pc.sort_indices(keys, [(name, "ascending") for name in keys.schema.names]).to_numpy()
+    # Arrow's indices are unsigned, which `take` refuses in NumPy 1.
+    return pc.sort_indices(keys, [(name, "ascending") for name in keys.schema.names]).to_numpy().view(np.int64)
 
 
 def _drop_duplicates(order: np.ndarray | None, candidate_of_hit: np.ndarray) -> np.ndarray:
