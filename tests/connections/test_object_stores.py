@@ -142,7 +142,8 @@ def test_both_libraries_sign_in_to_google_as_the_connections_account(define, tmp
     tokens = []
 
     def refuse(environ, start_response):
-        tokens.append(environ["HTTP_AUTHORIZATION"].removeprefix("Bearer "))
+        # PyArrow 18 sends the header twice.
+        tokens.append(environ["HTTP_AUTHORIZATION"].split(",")[0].removeprefix("Bearer "))
         start_response("403 Forbidden", [])
         return []
 

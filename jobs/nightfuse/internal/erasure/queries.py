@@ -247,7 +247,10 @@ def _may_hold_query(read_ids: Callable[[], list[pa.Array]], erased: QueryFilter)
 
 def _read_ranking_ids(store: Store, name: str) -> list[pa.Array]:
     with store.open(StoredFile(name, None)) as file:
-        return pq.ParquetFile(file, page_checksum_verification=True).read(["query_id"])["query_id"].chunks
+        parquet_file = pq.ParquetFile(file, page_checksum_verification=True)
+        if not parquet_file.num_row_groups:  # PyArrow 18 cannot read such a file.
+            return []
+        return parquet_file.read(["query_id"])["query_id"].chunks
 
 
 def _read_list_ids(store: Store, name: str) -> list[pa.Array]:
