@@ -253,7 +253,7 @@ class SortedStringIndex:
         # Indexing a memoryview gives plain ints, which is faster than indexing the NumPy array.
         self._offsets = offsets.data
         self._positions = range(len(texts))
-        # A search among these samples runs in C, and leaves only a few steps that have to call back into Python.
+        # A search among these samples runs in C, and leaves only a few strings to look at.
         self._samples = list(map(self._get_bytes, self._positions[::_STRINGS_PER_SAMPLE]))
 
     def find_position(self, text: str) -> int | None:
@@ -262,9 +262,15 @@ class SortedStringIndex:
         wanted = text.encode(errors="surrogatepass")
         end = bisect_left(self._samples, wanted) * _STRINGS_PER_SAMPLE
         start = max(end - _STRINGS_PER_SAMPLE + 1, 0)
-        position = bisect_left(self._positions, wanted, start, min(end, len(self._positions)), key=self._get_bytes)
-        if position < len(self._positions) and self._get_bytes(position) == wanted:
-            return position
+        stop = min(end + 1, len(self._positions))
+        # The few strings from `start` to `stop` are searched as one, so a match may also be a part of another string.
+        offsets = self._offsets
+        match = self._data.find(wanted, offsets[start], offsets[stop])
+        if match < 0:
+            return None
+        for position in range(bisect_left(offsets, match, start, stop), stop):
+            if self._data[offsets[position] : offsets[position + 1]] == wanted:
+                return position
         return None
 
     def has_at(self, position: int, text: str) -> bool:

@@ -32,7 +32,7 @@ from nightfuse.internal.texts.questions import QuestionIndex, ScopedQuestion, li
 log = logging.getLogger("nightfuse.audit")
 
 BEST_HITS = 5
-_MAX_QUERIES = 500
+_MAX_QUERIES = 400
 _TOP_HITS = 10
 _COMPARED_HITS = 30
 # A list with a lower similarity than this has changed completely. It keeps at most two of ten hits.
@@ -183,8 +183,10 @@ class Comparison:
 
 def are_enough(pairs: Collection[ListPair]) -> bool:
     """Return whether these lists are enough to judge a model by."""
+    if len(pairs) >= _MIN_QUERIES:
+        return True
     long_count = sum(len(pair.earlier) == len(pair.tonight) == _COMPARED_HITS for pair in pairs)
-    return len(pairs) >= _MIN_QUERIES or long_count >= _MIN_QUERIES_WITH_LONG_LISTS
+    return long_count >= _MIN_QUERIES_WITH_LONG_LISTS
 
 
 def compare_with_release(

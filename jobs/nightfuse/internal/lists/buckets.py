@@ -8,6 +8,9 @@ Its low bits are the bucket. The number of buckets is a power of two, so a query
 of 4. That lets files that were written with different numbers of buckets be read together.
 """
 
+from functools import lru_cache
+from operator import mul
+
 import numpy as np
 import pyarrow as pa
 from numpy import uint64
@@ -59,12 +62,19 @@ def compute_bucket(query_id: str, bucket_count: int) -> int:
 
     This version avoids NumPy and the compiled loop, which would take longer than all the rest of looking up a query.
     """
-    hashed = 0
-    for byte in reversed(query_id.encode()):
-        hashed = ((hashed + byte) * _BASE) & _LOW_64_BITS
-    hashed = (hashed * _BASE) & _LOW_64_BITS
+    id_bytes = query_id.encode()
+    hashed = sum(map(mul, id_bytes, _compute_byte_factors(len(id_bytes)))) & _LOW_64_BITS
     for multiplier in _MIX_MULTIPLIERS:
         hashed ^= hashed >> _MIX_SHIFT
         hashed = (hashed * multiplier) & _LOW_64_BITS
     hashed ^= hashed >> _MIX_SHIFT
     return hashed & (bucket_count - 1)
+
+
+@lru_cache(maxsize=256)
+def _compute_byte_factors(length: int) -> list[int]:
+    """Return what the hash multiplies each byte of an id by, which is `_BASE` to the power of 2, 3, 4 and so on."""
+    factors = [_BASE]
+    for _ in range(length):
+        factors.append(factors[-1] * _BASE & _LOW_64_BITS)
+    return factors[1:]

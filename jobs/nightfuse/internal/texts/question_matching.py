@@ -23,7 +23,7 @@ _FULL_OR_HALF_WIDTH = re.compile("[\uff00-\uffef]+")
 # Chinese and Japanese are written without spaces, so a space beside one of their characters means nothing. Neither
 # does a space before punctuation.
 _UNSPACED_SCRIPT = "[\u3001-\u30ff\u3400-\u9fff]"
-_MEANINGLESS_SPACE = re.compile(f" (?={_UNSPACED_SCRIPT}|[,;:?!])|(?<={_UNSPACED_SCRIPT}) ")
+_MEANINGLESS_SPACE = re.compile(f" (?:(?={_UNSPACED_SCRIPT}|[,;:?!])|(?<={_UNSPACED_SCRIPT} ))")
 # The escapes are the ellipsis, the Chinese comma and full stop, the Arabic question mark and full stop, and the danda.
 _CLOSING_PUNCTUATION = " .?!,;:\u2026\u3001\u3002\u061f\u06d4\u0964"
 # The escapes are the inverted question mark and exclamation mark of Spanish.
