@@ -60,6 +60,7 @@ def test_the_headline_judges_what_a_reranker_has_left(project, nightfuse):
     assert findings[0].startswith("The final ranking is worse than the fused order")
     assert "The rankings end at 5 hits, which lowers their nDCG@10." in findings
     assert read_verdict(release_page(project, project.release())) == ("bad", " ".join(findings))
+    assert "The reranked live release scores lower" in front_page(project)
 
 
 def test_a_reranker_that_keeps_the_wrong_hits_is_worse_on_complete_judgements(project):

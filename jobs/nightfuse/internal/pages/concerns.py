@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from nightfuse.internal.operations.status import advise_on_withdrawn_night
 from nightfuse.internal.pages.pinned_project import PinnedProject
 from nightfuse.internal.store.store import Store
-from nightfuse.results import Decay, Incident, IncidentKind, Manifest, ReleaseInfo, ReleaseState, Status
+from nightfuse.results import Decay, Evaluation, Incident, IncidentKind, Manifest, ReleaseInfo, ReleaseState, Status
 
 _NEXT_STEPS = {
     IncidentKind.HELD: (
@@ -126,7 +126,7 @@ def _describe_incident(incident: Incident, releases: list[ReleaseInfo]) -> Conce
 
 
 def _check_live_release(live: Manifest, store: Store) -> Iterator[Concern]:
-    """Yield a concern if the live release is degraded, if it failed a check, and if one of its files is missing."""
+    """Yield a concern if the live release is degraded, failed a check, was harmed by reranking or lacks a file."""
     if live.degraded:
         reasons = [f"{model} is left out: {live.models[model].absent}" for model in live.missing_models]
         next_step = _NEXT_STEPS[IncidentKind.DEGRADED]
@@ -137,6 +137,13 @@ def _check_live_release(live: Manifest, store: Store) -> Iterator[Concern]:
         findings = [f"Reason: {live.why_forced}", *(check.finding for check in live.failed_checks)]
         next_step = f"If that was a mistake, run `nightfuse rollback --night {live.night}`."
         yield Concern(title, "\n".join(findings), next_step, live, is_serious=False)
+
+    if live.rerank and live.evaluation:
+        evaluation = Evaluation.model_validate(live.evaluation)
+        if evaluation.headline.verdict == "worse":
+            reason = f"Its audit found this on {live.created_at:%Y-%m-%d}: {evaluation.findings[0]}"
+            next_step = "Compare the rankings on the release's page, and then change the config's section `rerank`."
+            yield Concern("The reranked live release scores lower", reason, next_step, live, is_serious=False)
 
     # Only names and sizes are compared. `Project.verify` would read every file, which is too slow for a page.
     missing_files = store.find_missing_or_wrong_size(store.data_file(file) for file in live.files)
