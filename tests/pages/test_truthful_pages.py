@@ -197,7 +197,7 @@ def test_a_model_that_was_left_out_is_charted_with_its_measured_coverage(project
     releases = [project.release(NIGHT), project.release(NEXT)]
     assert [manifest.missing_models for manifest in releases] == [["c"], ["c"]]
     coverage = charts.build_model_charts("c", releases, library.Project(project.file).config)[0]
-    assert [point.label for point in coverage.points] == ["40.0%"]
+    assert [point.label for point in coverage.points] == ["40.0%", "0.0%"]
 
 
 def test_the_ends_of_an_axis_have_different_labels(project, monkeypatch):
