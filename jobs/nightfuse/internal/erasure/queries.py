@@ -230,12 +230,9 @@ class _RankingEraser:
             new_file = table_files.write(
                 self._store, self._night, release.release_id, bucket, len(files), schema, after
             )
-            self._new_files[file.path] = (new_file, _count_queries(before) - _count_queries(after))
+            lost_rankings = table_files.count_rankings(before) - table_files.count_rankings(after)
+            self._new_files[file.path] = (new_file, lost_rankings)
         return self._new_files[file.path]
-
-
-def _count_queries(batches: list[pa.RecordBatch]) -> int:
-    return sum(len(rows["query_id"].unique()) for rows in batches)
 
 
 def _may_hold_query(read_ids: Callable[[], list[pa.Array]], erased: QueryFilter) -> bool:

@@ -7,9 +7,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from nightfuse.internal.dumps.schema.conversion import WHOLE_FLOAT_ID
 from nightfuse.internal.serving import live
 
-_WHOLE_FLOAT = re.compile(r"(-?\d+)\.0+")
+_WHOLE_FLOAT = re.compile(WHOLE_FLOAT_ID)
 
 
 def make_id_whole(doc_id: Any) -> str:

@@ -98,6 +98,11 @@ def add_rerank_columns(schema: pa.Schema, has_fused_scores: bool) -> pa.Schema:
     return schema.append(SCHEMA.field("fused_score")) if has_fused_scores else schema
 
 
+def count_rankings(batches: Iterable[pa.RecordBatch]) -> int:
+    """Return the number of queries in some of a release's rows. Each has exactly one hit with the rank 1."""
+    return sum(int((rows["rank"].to_numpy() == 1).sum()) for rows in batches)
+
+
 def write(
     store: Store,
     night: date,

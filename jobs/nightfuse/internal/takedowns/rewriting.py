@@ -10,8 +10,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import pyarrow as pa
-
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.engine.jobs import fusion
 from nightfuse.internal.release import rebuild, texts
@@ -142,8 +140,5 @@ def _filter_bucket(
     before_writing()
     after = list(map(blocked.remove_blocked, before))
     file = table_files.write(store, release.night, release.release_id, bucket, len(release.files), schema, after)
-    return _FilteredBucket(file, blocked_ids, has_emptied=_count_rankings(after) < _count_rankings(before))
-
-
-def _count_rankings(batches: list[pa.RecordBatch]) -> int:
-    return sum(int((rows["rank"].to_numpy() == 1).sum()) for rows in batches)
+    has_emptied = table_files.count_rankings(after) < table_files.count_rankings(before)
+    return _FilteredBucket(file, blocked_ids, has_emptied)

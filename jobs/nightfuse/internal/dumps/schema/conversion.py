@@ -26,6 +26,8 @@ NUMBER_PATTERN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary(), pa.null())
 _LAST_ASCII_BYTE = 0x7F
+# This matches an id such as "70.0", and its group is the whole number.
+WHOLE_FLOAT_ID = r"^(-?\d+)\.0+$"
 DATABASE_NULL = "\\N"
 
 
@@ -136,7 +138,7 @@ def _remove_decimal_zeros(ids: pa.Array, column: str) -> pa.Array:
     """Turn "70.0" into "70". A double is sure to hold only 15 digits, so a longer id is refused."""
     if pc.match_substring_regex(ids, r"^-?\d{16,}\.0+$").true_count:
         raise DumpError(f"the column {column!r} holds floating-point ids too long to be exact. Save ids as text.")
-    return pc.replace_substring_regex(ids, r"^(-?\d+)\.0+$", r"\1")
+    return pc.replace_substring_regex(ids, WHOLE_FLOAT_ID, r"\1")
 
 
 def build_float_ids_error(column: str, example: object = None) -> DumpError:
