@@ -13,6 +13,31 @@ from nightfuse.internal.serving.hit import Hit
 _LIST_TYPES = (list, tuple, set, frozenset)
 
 
+class _WantedValues:
+    """The values that a filter accepts in one field. They are kept in sets, because a caller may list thousands.
+
+    Either side may be text from a CSV file, so 9.5 equals "9.50" and True equals "TRUE". Two texts must be identical.
+    """
+
+    def __init__(self, values: list[Any]) -> None:
+        self._texts = {value for value in values if isinstance(value, str)}
+        self._booleans = {str(value).lower() for value in values if isinstance(value, bool)}
+        self._numbers = {_parse_number(value) for value in values if not isinstance(value, str)} - {None}
+        self._texts_in_lower_case = {text.lower() for text in self._texts}
+        self._texts_as_numbers = {_parse_number(text) for text in self._texts} - {None}
+
+    def __contains__(self, value: Any) -> bool:
+        if value is None:
+            return False
+        if str(value).lower() in self._booleans or _parse_number(value) in self._numbers:
+            return True
+        if isinstance(value, bool):
+            return str(value).lower() in self._texts_in_lower_case
+        if isinstance(value, Real):
+            return _parse_number(value) in self._texts_as_numbers
+        return str(value) in self._texts
+
+
 @dataclass(frozen=True)
 class MetadataFilter:
     """The values that a hit may have in each of some fields. A number or a boolean also matches its text.
@@ -23,7 +48,7 @@ class MetadataFilter:
         (True, False)
     """
 
-    values_by_field: dict[str, list[Any]]
+    values_by_field: dict[str, _WantedValues]
 
     @classmethod
     def parse(cls, where: Mapping[str, Any] | None) -> "MetadataFilter | None":
@@ -40,7 +65,7 @@ class MetadataFilter:
                     f"where: {field!r} needs a string, a number, a boolean or a list of those. "
                     "Operators and None are not supported."
                 )
-            values_by_field[str(field)] = values
+            values_by_field[str(field)] = _WantedValues(values)
         return cls(values_by_field) if values_by_field else None
 
     def require_fields_among(self, kept_fields: Collection[str]) -> None:
@@ -56,8 +81,7 @@ class MetadataFilter:
     def matches(self, metadata: Mapping[str, Any]) -> bool:
         """Return whether every field has a wanted value. A field that holds a list needs only one."""
         for field, wanted in self.values_by_field.items():
-            values = _to_list(metadata.get(field))
-            if not any(_is_same_value(value, wanted_value) for value in values for wanted_value in wanted):
+            if not any(value in wanted for value in _to_list(metadata.get(field))):
                 return False
         return True
 
@@ -76,16 +100,10 @@ def _to_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, _LIST_TYPES) else [value]
 
 
-def _is_same_value(value: Any, wanted: Any) -> bool:
-    """Compare two values of which one may be text from a CSV file, so that 9.5 equals "9.50" and True equals "TRUE"."""
-    if value is None:
-        return False
-    if isinstance(value, bool) or isinstance(wanted, bool):
-        return str(value).lower() == str(wanted).lower()
-    if isinstance(value, Real) or isinstance(wanted, Real):
-        try:
-            # Unlike a float, a Decimal keeps all the digits of a long id.
-            return Decimal(str(value)) == Decimal(str(wanted))
-        except InvalidOperation:
-            return False
-    return str(value) == str(wanted)
+def _parse_number(value: Any) -> Decimal | None:
+    """Return a value as a number, or None if it is not one. Unlike a float, a Decimal keeps every digit of an id."""
+    try:
+        number = Decimal(str(value))
+    except InvalidOperation:
+        return None
+    return None if number.is_nan() else number
