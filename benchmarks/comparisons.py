@@ -32,15 +32,17 @@ def compare_whole_night(root: Path, shape: Shape) -> Table:
     rounds = [_measure_each_program(project) for _ in range(ROUNDS)]
     medians = {label: pick_median([results[label] for results in rounds]) for label in rounds[0]}
     textbook_seconds = medians["textbook PySpark"].seconds
+    tuned_seconds = medians["tuned PySpark"].seconds
     fastest_library_seconds = min(medians["DuckDB"].seconds, medians["Polars"].seconds)
 
-    speed_headings = ["Times the textbook's speed", "Times that of Polars or DuckDB"]
+    speed_headings = ["Times the textbook's speed", "Times the tuned job's", "Times that of Polars or DuckDB"]
     yield [f"{shape.rows:,} rows", *_TIME_AND_MEMORY_HEADINGS, *speed_headings]
     for label, median in medians.items():
         yield [
             label,
             *_format_time_and_memory(median),
             f"{textbook_seconds / median.seconds:.2f}",
+            f"{tuned_seconds / median.seconds:.2f}",
             f"{fastest_library_seconds / median.seconds:.2f}",
         ]
 
@@ -69,7 +71,8 @@ def _measure_each_program(project: BenchProject) -> dict[str, Measurement]:
     results["`nightfuse fuse`, without Spark"] = _measure_fuse_command(fused_file, project.dump_folders.values())
     require_same_scores("nightfuse fuse", expected_files, [str(fused_file)])
 
-    for peer in ("nightfuse.spark.fuse", "textbook PySpark", "tuned PySpark", "DuckDB", "Polars"):
+    spark_functions = ("nightfuse.spark.fuse, given paths", "nightfuse.spark.fuse, given DataFrames")
+    for peer in (*spark_functions, "textbook PySpark", "tuned PySpark", "DuckDB", "Polars"):
         results[peer] = measure_and_check_peer(peer, project, expected_files)
     return results
 

@@ -22,8 +22,10 @@ RRF_K = 60
 TOP_K = 100
 
 
-def fuse_with_spark(output_folder: str, dumps: list[str], job: Callable[[list[Any]], Any]) -> None:
-    """Start a local Spark session, and write the DataFrame that `job` makes from one DataFrame for each dump."""
+def fuse_with_spark(
+    output_folder: str, dumps: list[str], job: Callable[[list[Any]], Any], pass_paths: bool = False
+) -> None:
+    """Start a local Spark session, and write the DataFrame that `job` makes from each dump's DataFrame or path."""
     from nightfuse.internal.engine.spark import launch
 
     started_at = time.monotonic()
@@ -35,8 +37,8 @@ def fuse_with_spark(output_folder: str, dumps: list[str], job: Callable[[list[An
     # `benchmarks.measure` reads Spark's start time from this line.
     print(f"started in {time.monotonic() - started_at:.1f} s", file=sys.stderr)
 
-    frames = [spark.read.parquet(dump) for dump in dumps]
-    job(frames).write.mode("overwrite").parquet(output_folder)
+    inputs = dumps if pass_paths else [spark.read.parquet(dump) for dump in dumps]
+    job(inputs).write.mode("overwrite").parquet(output_folder)
     spark.stop()
 
 
@@ -57,10 +59,10 @@ def _fuse_frames_with_window(frames: list[Any], repartition: bool) -> Any:
     return scored.withColumn("rank", f.row_number().over(best_first)).where(f.col("rank") <= TOP_K)
 
 
-def _fuse_frames_with_nightfuse(frames: list[Any]) -> Any:
+def _fuse_with_nightfuse(inputs: list[Any]) -> Any:
     from nightfuse.spark import fuse
 
-    return fuse({f"m{number}": frame for number, frame in enumerate(frames)}, k=RRF_K, top_k=TOP_K)
+    return fuse({f"m{number}": hits for number, hits in enumerate(inputs)}, k=RRF_K, top_k=TOP_K)
 
 
 def _list_json_files(dumps: list[str]) -> list[str]:
@@ -134,7 +136,8 @@ def fuse_with_ranx(output_folder: str, dumps: list[str]) -> None:
 PEERS: dict[str, Callable[[str, list[str]], None]] = {
     "textbook PySpark": partial(fuse_with_spark, job=partial(_fuse_frames_with_window, repartition=False)),
     "tuned PySpark": partial(fuse_with_spark, job=partial(_fuse_frames_with_window, repartition=True)),
-    "nightfuse.spark.fuse": partial(fuse_with_spark, job=_fuse_frames_with_nightfuse),
+    "nightfuse.spark.fuse, given paths": partial(fuse_with_spark, job=_fuse_with_nightfuse, pass_paths=True),
+    "nightfuse.spark.fuse, given DataFrames": partial(fuse_with_spark, job=_fuse_with_nightfuse),
     "DuckDB": fuse_with_duckdb,
     "Polars": fuse_with_polars,
     "ranx": fuse_with_ranx,

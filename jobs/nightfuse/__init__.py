@@ -16,7 +16,7 @@ The modules directly in this folder are the public API:
 | `results` | The types that all of these return |
 | `errors` | The errors that they raise |
 | `extensions` | The protocols for your own audit check, reranker or sink |
-| `spark`, `langchain` | `fuse` for Spark DataFrames, and a LangChain retriever |
+| `spark`, `langchain` | `fuse` for Spark jobs, and a LangChain retriever |
 
 The package `cli` is the command line. Everything under `internal` may change in any release.
 """

@@ -163,16 +163,20 @@ def test_a_ui_that_is_asked_for_in_local_mode_listens_on_loopback(tmp_path):
 
 
 @pytest.mark.slow
-def test_frames_are_fused_on_connect(server):
+def test_frames_and_paths_are_fused_on_connect(server, tmp_path):
+    write_files(tmp_path, {"b.csv": "qid,id,rank\nq,y,1\n"})
     code = f"""
 import json, nightfuse
 from pyspark.sql import SparkSession
 spark = SparkSession.builder.remote({server[0]!r}).getOrCreate()
 frame = spark.createDataFrame([("q", "x", 1), ("q", "y", 2)], "qid string, id string, rank int")
-print(json.dumps(nightfuse.spark.fuse({{"a": frame}}).collect()))
+paths = {{"b": {str(tmp_path)!r}}}
+print(json.dumps([nightfuse.spark.fuse(hits).collect() for hits in (paths, paths | {{"a": frame}})]))
 """
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True)
-    assert json.loads(done.stdout) == [["q", "x", 1, 1 / 61], ["q", "y", 2, 1 / 62]]
+    from_paths, mixed = json.loads(done.stdout)
+    assert from_paths == [["q", "y", 1, 1 / 61]]
+    assert mixed == [["q", "y", 1, pytest.approx(1 / 61 + 1 / 62)], ["q", "x", 2, 1 / 61]]
 
 
 @pytest.mark.slow

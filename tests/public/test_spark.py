@@ -1,4 +1,5 @@
 import inspect
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +11,7 @@ from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.engine.spark import launch
 from tests.dumps.test_stale_ranks import STALE, rows_of
 from tests.support import formats, oracle
+from tests.support.project import write_files
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +116,56 @@ def nightfuse_on_files(request, tmp_path):
     return fuse
 
 
+def test_paths_of_every_kind_mix_with_a_frame_and_give_the_bits_of_the_command(spark, nightfuse, tmp_path):
+    from nightfuse.spark import fuse
+
+    names = ["flat.parquet", "parallel.jsonl.gz", "faiss.npz"]
+    write_files(tmp_path, {name: formats.ALL[name](oracle.random_run(name)) for name in names})
+    rows = formats.flat(oracle.random_run("shards"))
+    write_files(tmp_path, {f"shards/{shard}.jsonl": formats.jsonl(rows[shard::3]) for shard in range(3)})
+    paths = {"a": "flat.parquet", "b": tmp_path / "parallel.jsonl.gz", "c": "*.npz", "d": "shards"}
+    arguments = [f"{name}={path}" for name, path in paths.items()]
+    assert nightfuse("fuse", *arguments, "--method", "sum", "--score-details", "-o", "out.parquet").code == 0
+    expected = pq.read_table(tmp_path / "out.parquet").to_pylist()
+
+    hits = paths | {"a": spark.read.parquet(str(tmp_path / "flat.parquet")), "unused": "nowhere"}
+    fused = fuse(hits, weights={"unused": 0}, method="sum", score_details=True, buckets=2).collect()
+    fused.sort(key=lambda row: (row.query_id, row.rank))
+    assert [row.asDict(recursive=True) for row in fused] == expected
+
+
+def test_every_dump_that_cannot_be_listed_is_named_at_once(spark, tmp_path):
+    write_files(tmp_path, {"b/0.csv.tmp": "", "c.csv": "qid,id,rank\nq,x,1\n"})
+    with pytest.raises(NightfuseError, match=r"a: There is no dump at .*\nb: .* is still being written"):
+        nightfuse.spark.fuse({"a": tmp_path / "a", "b": tmp_path / "b", "c": tmp_path / "c.csv"})
+    with pytest.raises(NightfuseError, match="a: the hits must be one path or a Spark DataFrame, not a list"):
+        nightfuse.spark.fuse({"a": [tmp_path / "c.csv"]})
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"0.csv": "qid,id,rank\nq,x,1\n", "1.csv": "qid,id,rank\nq,y,1\n"}, r"0\.csv and .*1\.csv: for query 'q'"),
+        ({"0.csv": "qid,id,rank\nq,-1,1\n"}, "The dump holds no hits"),
+    ],
+)
+def test_a_dump_is_refused_in_the_words_of_the_command(files, message, spark, nightfuse, tmp_path):
+    from nightfuse.spark import fuse
+
+    write_files(tmp_path / "a", files)
+    assert re.search(f"a: .*{message}", nightfuse("fuse", "a").err)
+    with pytest.raises(Exception, match=f"a: .*{message}"):
+        fuse({"a": "a"}).collect()
+
+
+def test_a_dump_that_has_changed_since_the_call_fails_the_action(spark, tmp_path):
+    write_files(tmp_path, {"0.csv": "qid,id,rank\nq,x,1\n"})
+    fused = nightfuse.spark.fuse({"a": tmp_path})
+    write_files(tmp_path, {"1.csv": "qid,id,rank\nq,y,2\n"})
+    with pytest.raises(Exception, match="changed while it was read"):
+        fused.collect()
+
+
 def test_buckets_follow_the_size_where_spark_knows_it(spark):
     from nightfuse.internal.engine.spark import dataframes
 
@@ -123,7 +175,7 @@ def test_buckets_follow_the_size_where_spark_knows_it(spark):
     unknown = spark.createDataFrame([(1, 1, 1)], "qid long, id long, rank int")
     counts = [nightfuse.spark.fuse({"a": frame}).rdd.getNumPartitions() for frame in (hits(10), unknown)]
     assert counts == [1, 16]
-    assert dataframes.choose_bucket_count([hits(10**9)]) == 512
+    assert dataframes.choose_bucket_count(spark, [hits(10**9)], []) == 512
 
 
 def test_a_cached_frame_stays_cached(spark):

@@ -10,6 +10,6 @@ Before a job starts, `resources` finds out which cores and memory are available,
 and the memory to ask for, and `provider` starts an engine of that size. `usage` measures what the job really took.
 
 Two modules do the same work outside a nightly run: `scratch_store` for dumps that are named on the command line or in
-a call, and `in_memory_fusion` for lists that are never stored. `warm_up` fills the caches that make a process start
-faster, and `process_tree` ends child processes such as Spark's JVM.
+a call, and `in_memory_fusion` for lists that are never stored. `dump_paths` lists such named dumps. `warm_up` fills the
+caches that make a process start faster, and `process_tree` ends child processes such as Spark's JVM.
 """

@@ -14,10 +14,8 @@ import pyarrow as pa
 
 from nightfuse.errors import DumpError, TransientError
 from nightfuse.internal.config.ranking import Fusion, ReadOptions, Weighting
-from nightfuse.internal.dumps.compaction.size_estimate import estimate_dump_size
-from nightfuse.internal.dumps.discovery.listing import DumpFile, DumpListing, list_dump
-from nightfuse.internal.dumps.validation.evidence import DumpEvidence
-from nightfuse.internal.engine import resources, sizing
+from nightfuse.internal.dumps.discovery.listing import DumpListing, list_dump
+from nightfuse.internal.engine import dump_paths, resources, sizing
 from nightfuse.internal.engine.jobs import compaction, fusion
 from nightfuse.internal.engine.local import LocalEngine
 from nightfuse.internal.engine.protocol import ProgressCallback, ignore_progress
@@ -25,11 +23,6 @@ from nightfuse.internal.fusion.kernel import FusionCounts
 from nightfuse.internal.store.lists import CompactionResult
 from nightfuse.internal.store.store import Store
 
-# A plain text dump below this size is not worth sampling, so its size on disk serves as its size in memory.
-_SMALL_DUMP_BYTES = 4 << 20
-_PLAIN_TEXT_SUFFIXES = (".trec", ".res", ".run", ".txt", ".tsv", ".csv", ".jsonl")
-# A file up to this size is too small to matter for the estimate, even if it is compressed.
-_TINY_FILE_BYTES = 4096
 # The caller fuses one bucket at a time, so buckets of about this size keep its memory low.
 _BUCKET_BYTES = 32 << 20
 
@@ -55,7 +48,7 @@ class ScratchDumps:
         errors = dict(self.errors)
         for name, lists_record in self.lists.items():
             if not lists_record.summary.rows_kept:
-                errors[name] = DumpError("The dump holds no hits. Leave it out, or have it written again.")
+                errors[name] = DumpError(dump_paths.NO_HITS_MESSAGE)
             elif weightings[name].weight:
                 try:
                     lists_record.summary.require_usable_for(settings)
@@ -96,9 +89,9 @@ def compact_to_scratch(
         decoded_bytes = 0
         for number, (name, (path, read_options)) in enumerate(dumps.items()):
             try:
-                listing = _list_complete_dump(path, read_options, needs_files=name not in may_have_no_files)
+                listing = dump_paths.list_complete_dump(path, read_options, needs_files=name not in may_have_no_files)
                 scratch.listings[name] = listing
-                decoded_bytes += _estimate_decoded_bytes(listing.files, read_options)
+                decoded_bytes += dump_paths.estimate_decoded_bytes(listing.files, read_options)
                 readable_dumps[name] = compaction.DumpToCompact(listing.files, read_options, folder=str(number))
             except DumpError as error:
                 scratch.errors[name] = error
@@ -111,31 +104,9 @@ def compact_to_scratch(
         for name, outcome in result.dumps.items():
             path, read_options = dumps[name]
             if list_dump(path, read_options.where).files != scratch.listings[name].files:
-                raise TransientError(f"{path} changed while it was read. Try again when its producer has finished.")
+                raise TransientError(dump_paths.CHANGED_MESSAGE.format(path=path))
             if isinstance(outcome, DumpError):
                 scratch.errors[name] = outcome
             else:
                 scratch.lists[name] = outcome
         yield scratch
-
-
-def _list_complete_dump(path: str, read_options: ReadOptions, needs_files: bool) -> DumpListing:
-    """List a dump's files, or raise a `DumpError` if the dump is missing or unfinished."""
-    listing = list_dump(path, read_options.where)
-    if listing.unfinished_files:
-        raise DumpError(f"{path} is still being written: it holds {listing.unfinished_files[0]}.")
-    if needs_files and not listing.files:
-        raise DumpError(f"There is no dump at {path}.")
-    return listing
-
-
-def _estimate_decoded_bytes(files: list[DumpFile], read_options: ReadOptions) -> int:
-    """Return about how large a dump's lists are in memory."""
-    stored_bytes = sum(file.size for file in files)
-    if stored_bytes < _SMALL_DUMP_BYTES and not any(_may_be_compressed(file) for file in files):
-        return stored_bytes
-    return estimate_dump_size(files, DumpEvidence(read_options)).decoded_bytes
-
-
-def _may_be_compressed(file: DumpFile) -> bool:
-    return file.size > _TINY_FILE_BYTES and not file.name.lower().endswith(_PLAIN_TEXT_SUFFIXES)

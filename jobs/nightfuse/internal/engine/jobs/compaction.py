@@ -11,7 +11,7 @@ An invalid dump does not fail the job. Its error is returned in place of its lis
 compacted and the caller can decide whether the night can do without that model.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -46,17 +46,26 @@ _BUCKETS_PER_READING_TASK = 4
 
 
 @dataclass(frozen=True)
-class DumpToCompact:
-    """One model's input to the job.
+class DumpToRead:
+    """One model's input to the reading tasks.
 
     Attributes:
         files: The dump's files.
         read_options: How the files are read.
-        folder: The folder for the compacted lists, relative to the store.
     """
 
     files: list[DumpFile]
     read_options: ReadOptions
+
+
+@dataclass(frozen=True)
+class DumpToCompact(DumpToRead):
+    """One model's input to the job.
+
+    Attributes:
+        folder: The folder for the compacted lists, relative to the store.
+    """
+
     folder: str
 
 
@@ -117,8 +126,8 @@ def compact_dumps(
     Returns:
         Each dump's lists or error, and the job's measurements.
     """
-    reading_tasks = _plan_reading_tasks(list(dumps.values()), engine.count_task_slots(), buckets)
-    empty_evidence = [_create_empty_evidence(dump) for dump in dumps.values()]
+    reading_tasks = plan_reading_tasks(list(dumps.values()), engine.count_task_slots(), buckets)
+    empty_evidence = [create_empty_evidence(dump) for dump in dumps.values()]
     folders = [dump.folder for dump in dumps.values()]
     write_bucket = partial(_write_bucket, store, empty_evidence, folders, erased)
     bucket_results = engine.shuffle(reading_tasks, buckets, write_bucket)
@@ -135,13 +144,13 @@ def compact_dumps(
     )
 
 
-def _create_empty_evidence(dump: DumpToCompact) -> DumpEvidence:
+def create_empty_evidence(dump: DumpToRead) -> DumpEvidence:
     """Return a dump's evidence before any row has been read. It knows the read options and the number of files."""
     file_count = sum(not file.is_companion_array for file in dump.files)
     return DumpEvidence(dump.read_options, file_count)
 
 
-def _plan_reading_tasks(dumps: list[DumpToCompact], slots: int, buckets: int) -> Tasks[Iterable[Packet]]:
+def plan_reading_tasks(dumps: Sequence[DumpToRead], slots: int, buckets: int) -> Tasks[Iterable[Packet]]:
     """Divide the dumps' files among tasks of about equal size. Each task reads from one dump only."""
     # The tasks stream their input, so their number follows the cores and the buckets, and not the number of files.
     target_task_count = max(_READING_TASKS_PER_SLOT * slots, buckets // _BUCKETS_PER_READING_TASK)
@@ -204,6 +213,13 @@ def _write_bucket(
     return _BucketResult(outcomes, max(usage.read_peak_memory_mib(), received.senders_peak_mib))
 
 
+def add_file_names(error: DumpError, dump_files: list[DumpFile]) -> DumpError:
+    """Return a bucket's error with the names of any files that it concerns. A bucket knows files only by number."""
+    if isinstance(error, MixedListsError):
+        return error.with_context(" and ".join(dump_files[number].location for number in error.file_numbers))
+    return error
+
+
 def _finish_dump(
     store: Store, dump: DumpToCompact, outcomes: list[_WrittenLists | DumpError]
 ) -> CompactionResult | DumpError:
@@ -214,12 +230,8 @@ def _finish_dump(
     """
     written_buckets = []
     for outcome in outcomes:
-        if isinstance(outcome, MixedListsError):
-            # A bucket's task knows the files only by number, so their names are added here.
-            locations = [dump.files[number].location for number in outcome.file_numbers]
-            return outcome.with_context(" and ".join(locations))
         if isinstance(outcome, DumpError):
-            return outcome
+            return add_file_names(outcome, dump.files)
         written_buckets.append(outcome)
 
     list_files = [bucket.bucket_file.file for bucket in written_buckets]

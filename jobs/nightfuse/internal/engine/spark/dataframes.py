@@ -1,11 +1,13 @@
-"""Fusion of Spark DataFrames, which is the implementation of `nightfuse.spark.fuse`.
+"""Fusion into a Spark DataFrame, which is the implementation of `nightfuse.spark.fuse`.
 
-The DataFrames get the same checks and the same shuffle as a nightly run's files (see `jobs.compaction_shuffle`), but
-nothing is stored. A bucket is a group of queries, and a packet is a serialized batch that is addressed to a bucket. The
-result is a lazy DataFrame with these steps:
+A model's hits are a DataFrame, or a dump (files of hits) that `spark.paths` has listed. Both get the same checks and
+the same shuffle as in a nightly run (see `jobs.compaction_shuffle`), but nothing is stored. A bucket is a group of
+queries, and a packet is a serialized batch that is addressed to a bucket. The result is a lazy DataFrame with these
+steps:
 
-1. Each partition of each model's DataFrame checks its rows, groups them by query, and sends them to the buckets as
-   packets. Spark therefore shuffles a few large rows instead of one row for each hit.
+1. Each task checks some rows, groups them by query, and sends them to the buckets as packets. Spark therefore shuffles
+   a few large rows instead of one row for each hit. A task gets its rows from a partition of a DataFrame, or reads them
+   from a dump's files. The latter is much faster, because the JVM does not have to convert each row to Arrow.
 2. If the method fuses by score, each bucket counts how its scores run along the ranks, and a second shuffle gives those
    counts to all buckets. Whether a model's scores are similarities or distances must be decided on all of its rows.
 3. Each bucket merges its packets into lists and fuses them.
@@ -17,7 +19,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import redirect_stdout
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from io import StringIO
 
 import pyarrow as pa
@@ -31,8 +33,9 @@ from nightfuse.internal.dumps.schema.raw_rows import RawRows
 from nightfuse.internal.dumps.schema.row_extraction import ColumnMapping
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.engine import in_memory_fusion, sizing
-from nightfuse.internal.engine.jobs import compaction_shuffle
+from nightfuse.internal.engine.jobs import compaction, compaction_shuffle
 from nightfuse.internal.engine.protocol import Batches, Packet, pickle_aligned
+from nightfuse.internal.engine.spark import tasks
 from nightfuse.internal.engine.spark.packets import (
     PACKET_SCHEMA,
     add_checksum,
@@ -40,13 +43,14 @@ from nightfuse.internal.engine.spark.packets import (
     packets_to_batches,
     verify_checksum,
 )
+from nightfuse.internal.engine.spark.paths import DumpMerger, ListedDump, ListingDigest
 from nightfuse.internal.engine.spark.workers import map_in_arrow, prepare_worker_for_task
 from nightfuse.internal.fusion import kernel
 from nightfuse.internal.lists import packed
 
 with needs_extra("spark"):
     from pyspark import TaskContext
-    from pyspark.sql import DataFrame
+    from pyspark.sql import DataFrame, SparkSession
     from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 # Spark's batches are too small to make up for the fixed cost of the checks, so they are joined up to this size.
@@ -62,13 +66,44 @@ _SHUFFLE_PARTITIONS_PER_SLOT = 8
 _BYTES_PER_UNIT = {"B": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}
 
 
+def fuse(
+    spark: SparkSession,
+    dumps: Mapping[str, ListedDump],
+    frames: Mapping[str, DataFrame],
+    read_options: Mapping[str, ReadOptions],
+    weightings: Mapping[str, Weighting],
+    fusion: Fusion,
+    buckets: int,
+    format_remedy: Callable[[str, Remedy], str],
+) -> DataFrame:
+    """Return the lazy DataFrame of fused rankings. Each model to fuse is in either `dumps` or `frames`.
+
+    `read_options` has each model's read options, and `_FusionJob` describes the remaining arguments.
+
+    Raises:
+        DumpError: A DataFrame's columns cannot be recognised, or have unsuitable types.
+    """
+    # The dumps come first, because their reading tasks number them from 0.
+    empty_evidence = {model: compaction.create_empty_evidence(dump) for model, dump in dumps.items()}
+    empty_evidence |= {model: DumpEvidence(read_options[model]) for model in frames}
+    listings = {model: dump.listing for model, dump in dumps.items()}
+    job = _FusionJob(empty_evidence, listings, weightings, fusion, buckets, format_remedy)
+
+    packets = [job.convert_to_packets(model, frame) for model, frame in frames.items()]
+    if dumps:
+        reading_tasks = compaction.plan_reading_tasks(list(dumps.values()), tasks.count_task_slots(spark), buckets)
+        packets.append(map_in_arrow(tasks.distribute_tasks(spark, reading_tasks), _read_and_send, PACKET_SCHEMA))
+    return job.fuse_packets(reduce(lambda left, right: left.union(right), packets))
+
+
 @dataclass(frozen=True)
-class DataFrameFusion:
-    """The settings of one fusion of DataFrames. The object is sent to the executors, where its methods run as tasks.
+class _FusionJob:
+    """The settings of one fusion. The object is sent to the executors, where its methods run as tasks.
 
     Attributes:
-        read_options: How each model's DataFrame is read. Only these models are fused, and a model's position here is
-            its number in the packets.
+        empty_evidence: For each model to fuse, its read options and number of files. A model's position here is its
+            number in the packets.
+        listings: The files of each model that has a dump, and not a DataFrame.
         weightings: How much each model counts.
         fusion: The fusion settings.
         buckets: The number of buckets, a power of two.
@@ -76,47 +111,42 @@ class DataFrameFusion:
             model's name and the remedy.
     """
 
-    read_options: Mapping[str, ReadOptions]
+    empty_evidence: Mapping[str, DumpEvidence]
+    listings: Mapping[str, ListingDigest]
     weightings: Mapping[str, Weighting]
     fusion: Fusion
     buckets: int
     format_remedy: Callable[[str, Remedy], str]
 
-    def fuse(self, frames: Mapping[str, DataFrame]) -> DataFrame:
-        """Return the lazy DataFrame of fused rankings, given each model's DataFrame of hits.
-
-        Raises:
-            DumpError: A DataFrame's columns cannot be recognised, or have unsuitable types.
-        """
-        packets, *other_packets = [self._convert_to_packets(model, frames[model]) for model in self.read_options]
-        for other in other_packets:
-            packets = packets.union(other)
+    def fuse_packets(self, packets: DataFrame) -> DataFrame:
+        """Return the lazy DataFrame of fused rankings, given all models' packets from step 1."""
         by_bucket = packets.repartition(self.buckets, "route")
         if self.fusion.method_info.needs_scores:
             by_bucket = map_in_arrow(by_bucket, self._share_counts, PACKET_SCHEMA).repartition(self.buckets, "route")
         schema = from_arrow_schema(kernel.build_ranking_schema(self.fusion))
         return map_in_arrow(by_bucket, self._fuse_bucket, schema)
 
-    def _convert_to_packets(self, model: str, frame: DataFrame) -> DataFrame:
+    def convert_to_packets(self, model: str, frame: DataFrame) -> DataFrame:
         """Check a model's columns now, and return a lazy DataFrame of the packets that its rows become."""
         schema = to_arrow_schema(frame.schema)
+        read_options = self.empty_evidence[model].read_options
         with errors_about(model, self.format_remedy):
-            mapping = row_extraction.infer_column_mapping(schema, "dataframe", self.read_options[model])
-            _require_valid_id_types(schema, mapping, self.read_options[model])
+            mapping = row_extraction.infer_column_mapping(schema, "dataframe", read_options)
+            _require_valid_id_types(schema, mapping, read_options)
         needed_columns = frame.select([_quote_column_name(name) for name in mapping.columns_to_read])
         return map_in_arrow(needed_columns, partial(self._send_partition, model, mapping), PACKET_SCHEMA)
 
     def _send_partition(self, model: str, mapping: ColumnMapping, batches: Batches) -> Iterator[pa.RecordBatch]:
         """Run step 1 for one partition of a model's DataFrame."""
         prepare_worker_for_task()
-        evidence = DumpEvidence(self.read_options[model])
+        evidence = DumpEvidence(self.empty_evidence[model].read_options)
         # A DataFrame's partitions are arbitrary, unlike the shards that a producer writes. All rows count as file 0.
         partial_lists = build_partial_lists(
             _extract_rows(batches, mapping), file="its DataFrame", file_number=0, evidence=evidence
         )
         task_context = TaskContext.get()
         task_number = task_context.partitionId() if task_context else 0
-        model_index = list(self.read_options).index(model)
+        model_index = list(self.empty_evidence).index(model)
         packets = compaction_shuffle.send_partial_lists(task_number, model_index, partial_lists, evidence, self.buckets)
         return packets_to_batches(map(add_checksum, packets))
 
@@ -125,7 +155,7 @@ class DataFrameFusion:
         prepare_worker_for_task()
         packets = list(batches_to_packets(packet_rows))
         counts_by_model = {}
-        for model, merger in self._create_mergers(map(verify_checksum, packets)):
+        for model, merger in self._create_mergers([verify_checksum(packet) for packet in packets]):
             # Merging fills the counts. The lists themselves are not needed yet.
             with errors_about(model, self.format_remedy):
                 for _ in merger.merge_lists():
@@ -149,29 +179,39 @@ class DataFrameFusion:
         mergers = dict(self._create_mergers(compaction_packets))
         return in_memory_fusion.merge_and_fuse(mergers, self.weightings, self.fusion, self.format_remedy, total_counts)
 
-    def _create_mergers(self, packets: Iterable[Packet]) -> Iterator[tuple[str, ListMerger]]:
+    def _create_mergers(self, packets: list[Packet]) -> Iterator[tuple[str, ListMerger]]:
         """Yield each model's name and a merger of its hits, given a bucket's packets from step 1."""
-        empty_evidence = [DumpEvidence(read_options) for read_options in self.read_options.values()]
-        received = compaction_shuffle.ReceivedPackets(empty_evidence, packets)
-        for model_index, model in enumerate(self.read_options):
-            yield model, received.pop_merger(model_index)
+        received = compaction_shuffle.ReceivedPackets(list(self.empty_evidence.values()), packets)
+        for model_index, model in enumerate(self.empty_evidence):
+            merger = received.pop_merger(model_index)
+            if model in self.listings:
+                # Every reading task sends a packet to every bucket, so there is a first one.
+                bucket = packets[0].bucket
+                merger = DumpMerger(merger.evidence, merger.partial_lists, listing=self.listings[model], bucket=bucket)
+            yield model, merger
 
 
-def choose_bucket_count(frames: list[DataFrame]) -> int:
-    """Return a number of buckets for fusing some DataFrames, from Spark's estimates of their sizes.
+def _read_and_send(task_rows: Batches) -> Iterator[pa.RecordBatch]:
+    """Run step 1 for one of the tasks that read a dump's files."""
+    return packets_to_batches(map(add_checksum, tasks.run_producing_tasks(task_rows)))
+
+
+def choose_bucket_count(spark: SparkSession, frames: Iterable[DataFrame], dumps: Iterable[ListedDump]) -> int:
+    """Return a number of buckets, from Spark's estimates of the DataFrames' sizes and from the dumps' samples.
 
     If the size of any DataFrame is unknown, there is at least one bucket for each core that the cluster seems to have.
     """
-    slots = _estimate_task_slots(frames[0])
+    slots = _estimate_task_slots(spark)
     sizes = [_estimate_stored_bytes(frame) for frame in frames]
-    known_bytes = sum(size for size in sizes if size is not None)
+    decoded_bytes = _DECODED_BYTES_PER_STORED_BYTE * sum(size for size in sizes if size is not None)
+    decoded_bytes += sum(dump.decoded_bytes for dump in dumps)
     min_buckets = slots if None in sizes else 1
-    return sizing.choose_bucket_count(_DECODED_BYTES_PER_STORED_BYTE * known_bytes, slots, min_buckets)
+    return sizing.choose_bucket_count(decoded_bytes, slots, min_buckets)
 
 
-def _estimate_task_slots(frame: DataFrame) -> int:
-    """Return about how many tasks a DataFrame's session can run concurrently, rounded down to a power of two."""
-    setting = frame.sparkSession.conf.get("spark.sql.shuffle.partitions") or ""
+def _estimate_task_slots(spark: SparkSession) -> int:
+    """Return about how many tasks a session can run concurrently, rounded down to a power of two."""
+    setting = spark.conf.get("spark.sql.shuffle.partitions") or ""
     partitions = int(setting) if setting.isdigit() else _DEFAULT_SHUFFLE_PARTITIONS
     slots = max(partitions // _SHUFFLE_PARTITIONS_PER_SLOT, 1)
     return 1 << (slots.bit_length() - 1)

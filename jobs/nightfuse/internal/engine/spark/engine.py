@@ -25,7 +25,6 @@ import pyarrow as pa
 from nightfuse.errors import NightfuseError
 from nightfuse.internal import connections
 from nightfuse.internal.engine.protocol import Batches, Packet, T, Tasks, classify_job_failure
-from nightfuse.internal.engine.resources import ASSUMED_CONNECT_SLOTS
 from nightfuse.internal.engine.spark.packets import (
     PACKET_SCHEMA,
     add_checksum,
@@ -33,6 +32,13 @@ from nightfuse.internal.engine.spark.packets import (
     compute_routes,
     packets_to_batches,
     verify_checksum,
+)
+from nightfuse.internal.engine.spark.tasks import (
+    count_task_slots,
+    distribute_tasks,
+    is_connect_session,
+    is_spark_3,
+    run_producing_tasks,
 )
 from nightfuse.internal.engine.spark.workers import map_in_arrow, prepare_worker_for_task
 
@@ -61,14 +67,12 @@ class SparkEngine:
         spark.conf.set("spark.job.description", f"nightfuse {job}")
 
     def count_task_slots(self) -> int:
-        """Return Spark's default parallelism, or an assumed number if a Connect server does not reveal it."""
-        if self._is_connect():
-            return int(self._spark.conf.get("spark.default.parallelism", None) or ASSUMED_CONNECT_SLOTS)
-        return self._spark.sparkContext.defaultParallelism
+        """Return how many tasks the session can run concurrently."""
+        return count_task_slots(self._spark)
 
     def map(self, tasks: Tasks[T]) -> list[T]:
         """Run each task as one Spark task, and return the results in the order of `tasks`."""
-        return self._process_partitions(self._distribute_tasks(tasks), len(tasks), _run_single_task)
+        return self._process_partitions(distribute_tasks(self._spark, tasks), len(tasks), _run_single_task)
 
     def shuffle(
         self, senders: Tasks[Iterable[Packet]], buckets: int, receive: Callable[[int, Iterable[Packet]], T]
@@ -80,7 +84,9 @@ class SparkEngine:
         """
         self._limit_batches_on_spark_3(rows=1)  # Each row is a whole packet.
         with self._open_scratch_folder() as scratch_folder:
-            packets = self._map_in_arrow(self._distribute_tasks(senders), partial(_send, scratch_folder), PACKET_SCHEMA)
+            packets = self._map_in_arrow(
+                distribute_tasks(self._spark, senders), partial(_send, scratch_folder), PACKET_SCHEMA
+            )
             by_bucket = packets.repartition(buckets, "route")
             return self._process_partitions(by_bucket, buckets, partial(_receive, scratch_folder, receive))
 
@@ -89,9 +95,11 @@ class SparkEngine:
         self._limit_batches_on_spark_3(rows=_TEXTS_PER_BATCH)
         partitions = max(len(wanted), len(texts))
         key_rows = self._map_in_arrow(
-            self._distribute_tasks(wanted), _produce_routed_keys, "key string, bucket int, route int"
+            distribute_tasks(self._spark, wanted), _produce_routed_keys, "key string, bucket int, route int"
         )
-        text_rows = self._map_in_arrow(self._distribute_tasks(texts), _run_producing_tasks, "key string, text string")
+        text_rows = self._map_in_arrow(
+            distribute_tasks(self._spark, texts), run_producing_tasks, "key string, text string"
+        )
         key_rows = key_rows.repartition(partitions, "key")
         # Spark estimates a side's size from its short list of tasks. Without the hint it would broadcast the corpus.
         text_rows = text_rows.repartition(partitions, "key").hint("merge")
@@ -105,42 +113,22 @@ class SparkEngine:
         """
         return map_in_arrow(frame, partial(_call_with_connections, self._handover, function), schema)
 
-    def _is_connect(self) -> bool:
-        from pyspark.sql import SparkSession
-
-        # A Connect session has the same methods, but is of a separate class.
-        return not isinstance(self._spark, SparkSession)
-
-    def _is_spark_3(self) -> bool:
-        # `spark-submit` brings the PySpark of SPARK_HOME, whose version may differ from that of the installed package.
-        import pyspark
-
-        return pyspark.__version__.startswith("3.")
-
     def _limit_batches_on_spark_3(self, rows: int) -> None:
         """Keep a whole bucket from filling the JVM's memory. Spark 3.5 ignores the limit in bytes from `tuning`."""
-        if self._is_spark_3():
+        if is_spark_3():
             self._spark.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", rows)
 
     def _open_scratch_folder(self) -> AbstractContextManager[str | None]:
         """Return a context that gives a temporary folder in local mode, and None otherwise."""
-        is_local_mode = not self._is_connect() and re.match(r"local(\[|$)", str(self._spark.sparkContext.master))
+        is_local_mode = not is_connect_session(self._spark) and re.match(
+            r"local(\[|$)", str(self._spark.sparkContext.master)
+        )
         if not is_local_mode:
             return nullcontext()
         from pyspark import SparkFiles
 
         # The folder is among Spark's own scratch files, which the JVM removes even if this process is killed.
         return TemporaryDirectory(dir=SparkFiles.getRootDirectory(), ignore_cleanup_errors=True)
-
-    def _distribute_tasks(self, tasks: Tasks[Any]) -> "DataFrame":
-        """Return a DataFrame whose partition n has one row, with the pickled task n and with n as its `bucket`."""
-        numbers = pa.array(range(len(tasks)), pa.int32())
-        pickled_tasks = pa.array(map(pickle.dumps, tasks), pa.binary())
-        table = pa.table({"bucket": numbers, "task": pickled_tasks, "route": compute_routes(numbers)})
-        # Spark 3.5 takes no Arrow table. Rows are slower, because a Python worker has to convert them.
-        rows = [tuple(row.values()) for row in table.to_pylist()] if self._is_spark_3() else table
-        frame = self._spark.createDataFrame(rows, "bucket int, task binary, route int")
-        return frame.repartition(len(tasks), "route")
 
     def _process_partitions(self, frame: "DataFrame", count: int, process: Callable[[int, Batches], T]) -> list[T]:
         """Run the Spark job that calls `process` on every partition, and return the results by partition number.
@@ -211,30 +199,21 @@ def _process_partition(process: Callable[[int, Batches], Any], batches: Batches)
 
 
 def _run_single_task(_partition: int, task_rows: Batches) -> Any:
-    """Run the only task in a partition of `_distribute_tasks`, and return its result."""
+    """Run the only task in a partition of `distribute_tasks`, and return its result."""
     (batch,) = task_rows
     task = pickle.loads(batch["task"][0].as_py())
     return task()
 
 
-def _run_producing_tasks(task_rows: Batches) -> Iterator[Any]:
-    """Run the tasks in a partition of `_distribute_tasks`, and yield the packets or batches that they produce."""
-    prepare_worker_for_task()
-    for batch in task_rows:
-        for pickled_task in batch["task"].to_pylist():
-            task = pickle.loads(pickled_task)
-            yield from task()
-
-
 def _produce_routed_keys(task_rows: Batches) -> Iterator[pa.RecordBatch]:
     """Yield a join's wanted keys, with the route that leads each joined row back to its bucket."""
-    for batch in _run_producing_tasks(task_rows):
+    for batch in run_producing_tasks(task_rows):
         yield batch.append_column("route", compute_routes(batch["bucket"]))
 
 
 def _send(scratch_folder: str | None, task_rows: Batches) -> Iterator[pa.RecordBatch]:
     """Run a shuffle's sender, and return its packets as rows for Spark to shuffle."""
-    packets: Iterable[Packet] = map(add_checksum, _run_producing_tasks(task_rows))
+    packets: Iterable[Packet] = map(add_checksum, run_producing_tasks(task_rows))
     if scratch_folder:
         packets = _write_to_scratch_file(scratch_folder, packets)
     return packets_to_batches(packets)
