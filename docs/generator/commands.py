@@ -16,6 +16,7 @@ This page lists every command and option. Add `--help` to a command to see the s
 `nightfuse --version` to see the version. The [glossary](../glossary.md) explains the terms.
 
 A command exits with 0 if it succeeds, with 1 if it fails or finds a problem, and with 2 if it cannot parse its options.
+In the output of `--json`, a time is in UTC and in ISO 8601, such as `2026-12-30T02:15:04.603648Z`.
 """
 
 

@@ -224,6 +224,8 @@ class Project:
         from nightfuse.internal.stages import resolve_night
         from nightfuse.night_run import NightRun
 
+        if not isinstance(scheduled_for, datetime | None):
+            raise NightfuseError("`scheduled_for` must be a datetime. To name a night, put `night` into the options.")
         request = runs.parse_request("The run's conf", **options)
         record = resolve_night.plan(self.config, request, scheduled_for, may_wait)
         run = NightRun(self.config, record.model_copy(update={"config_folder": str(self._folder)}))

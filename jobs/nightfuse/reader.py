@@ -142,6 +142,8 @@ class Reader:
             1 d2 0.0325
             2 d1 0.0323
         """
+        if isinstance(query_id, list):
+            raise NightfuseError("`query_id` must be one id. For several queries, call `top_k_many`.")
         return self._tracker.look_up(lambda release: release.top_k(query_id, k, texts, scope))
 
     def top_k_many(

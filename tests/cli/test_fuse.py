@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from nightfuse.cli.dump_arguments import parse_paths
 from tests.support import formats, oracle
 from tests.support.project import write_files
 
@@ -30,6 +31,19 @@ def test_takes_weights_k_top_k_and_depths(nightfuse):
     said = nightfuse("fuse", "x=a.trec", "b.v2.csv", *flags)
     assert ranking(said) == oracle.rrf(RUNS, {"a": 0.3}, 1, 5, {"a": 9, "b": 4})
     assert "b: 240 rows read = 240 kept + 0 dropped" in said.err
+
+
+@pytest.mark.parametrize(
+    ("paths", "names"),
+    [
+        ("dumps/e5/2026-01-31 dumps/bm25/2026-01-31/", "e5 bm25"),
+        ("a/20260131.csv.gz b/night=2026-01-31/*.csv s3://bucket/c/2026/01/31 d/year=2026/month=01/day=31", "a b c d"),
+        ("e5/2026-01-30 e5/2026-01-31", "e5/2026-01-30 e5/2026-01-31"),
+        ("2026-01-31.trec runs/12345678.trec 2026-01-31/e5.csv", "2026-01-31 12345678 e5"),
+    ],
+)
+def test_a_model_is_not_named_after_its_night(paths, names):
+    assert list(parse_paths(paths.split())) == names.split()
 
 
 def test_files_of_one_name_are_two_models(nightfuse, tmp_path):

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from datetime import timedelta
@@ -107,6 +108,16 @@ def test_a_remedy_is_spelled_as_an_argument(nightfuse, project):
     project.fill()
     project.dump("b", {"q0": {"stranger": 1}})
     assert 'run again with --skip-audit "your reason".' in nightfuse("run", "--night", NIGHT).err
+
+
+def test_all_times_in_json_have_one_format(nightfuse, project):
+    project.fill()
+    project.run()
+    nightfuse("block", "d1")
+    nightfuse("run", "--night", NIGHT + timedelta(days=1))
+    for command in (["status"], ["releases"], ["block", "--list"]):
+        times = re.findall(r'"(\d{4}-\d\d-\d\d.\d\d:[^"]*)"', nightfuse(*command, "--json").out)
+        assert times and all(re.fullmatch(r"[\d-]+T[\d:.]+Z", time) for time in times)
 
 
 def test_version(nightfuse):

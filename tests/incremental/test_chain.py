@@ -212,7 +212,7 @@ def test_a_full_dump_resets_the_chain_and_the_ages(chain):
 
 
 def test_a_dump_without_a_folder_is_marked_as_full_by_another_file(chain):
-    settings = {"path": "{night}.csv", "incremental": True, "full_marker": "{night}.full"}
+    settings = {"path": "{night}.csv", "incremental": True, "full_marker": "{night}.full", "marker": None}
     chain.project.configure({"a": settings})
     for number in range(3):
         (chain.project.root / f"{night(number)}.csv").write_text(f"query_id,doc_id,rank\nq{number},d1,1\n")

@@ -1,5 +1,7 @@
 """A mistake in an incremental dump stops the night, instead of leaving stale lists or losing good ones."""
 
+import os
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -104,3 +106,40 @@ def test_a_missing_partition_does_not_mean_that_nothing_changed(chain):
     chain.run(0)
     with pytest.raises(LateError, match="has no rows with"):
         chain.run(1)
+
+
+@pytest.mark.parametrize("ending", ["", "/hits.csv", "/*.csv"])
+def test_changes_count_as_complete_only_with_a_marker_that_was_written_after_them(chain, ending):
+    chain.project.configure({"a": {"path": f"dumps/a/{{night}}{ending}", "incremental": True}})
+    chain.project.put("a", {"hits.csv": "qid,doc_id,rank\nq1,d1,1\n"}, night(0))
+    chain.run(0)
+    chain.project.put("a", {"hits.csv": ""}, night(1), marker=False)
+    with pytest.raises(LateError, match="has no _SUCCESS"):
+        chain.run(1)
+
+    marker = chain.project.folder("a", night(1)) / "_SUCCESS"
+    marker.touch()
+    os.utime(marker, (1, 1))
+    with pytest.raises(LateError, match="newer than its _SUCCESS"):
+        chain.run(1)
+    marker.touch()
+    assert chain.run(1).published
+
+    chain.project.put("a", {"hits.csv": "qid,doc_id,rank\nq2,d1,1\n", "_FULL": ""}, night(2))
+    chain.run(2)
+    assert chain.published(2).keys() == {"q2"}
+
+
+def test_a_file_without_a_folder_needs_consent_and_must_not_be_empty(chain):
+    settings = {"path": "{night}.csv", "incremental": True}
+    chain.project.configure({"a": settings})
+    write_files(chain.project.root, {f"{night(0)}.csv": "qid,doc_id,rank\nq1,d1,1\n", f"{night(1)}.csv": ""})
+    with pytest.raises(DumpError, match="Nothing shows that"):
+        chain.run(0)
+
+    chain.project.configure({"a": settings | {"marker": None}})
+    chain.run(0)
+    with pytest.raises(LateError, match="has no bytes"):
+        chain.run(1)
+    write_files(chain.project.root, {f"{night(1)}.csv": "\n"})
+    assert chain.run(1).published and chain.published(1) == chain.published(0)

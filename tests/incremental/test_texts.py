@@ -2,7 +2,7 @@
 
 import pytest
 
-from nightfuse.errors import DumpError, NightfuseError
+from nightfuse.errors import DumpError, HeldError, NightfuseError
 from tests.support import oracle
 from tests.support.chain import night, ranked
 from tests.support.damage import flip
@@ -44,6 +44,30 @@ def test_a_list_stays_with_its_question(started, questions, expected):
     started.publish(1, {})
     assert docs_by_query(started, 1) == {query: list(LISTS[earlier]) for query, earlier in expected.items()}
     assert started.release(1).input_lists["a"].carried.dropped_lists == len(LISTS) - len(expected)
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+def test_a_list_whose_question_has_just_left_is_published_as_in_a_full_dump_but_not_carried_on(started, is_full):
+    started.write_questions({"1": "Tides", "3": "Sun"})
+    started.publish(1, both(LISTS if is_full else {"2": LISTS["2"]}), full=is_full)
+    assert started.published(1) == oracle.rrf(both(LISTS))
+
+    started.deliver(2, both({"2": LISTS["2"]}))
+    with pytest.raises(HeldError, match="match no question"):
+        started.run(2)
+    started.publish(2, {})
+    assert started.published(2).keys() == {"1", "3"}
+
+    flip(started.project.store / started.release(2).input_lists["a"].buckets[0], 100)
+    result = started.api.verify(repair=True)
+    assert result.repaired and not result.findings
+
+
+def test_a_fresh_list_under_the_old_id_of_a_renumbered_question_holds_the_night(started):
+    started.write_questions({"1": "Tides", "2": "Moon", "4": "Sun"})
+    started.deliver(1, both({"3": ranked("d3", "d2")}))
+    with pytest.raises(HeldError, match=r"match no question .*see the query '3'"):
+        started.run(1)
 
 
 def test_a_fresh_list_wins_over_one_that_moves_to_its_id(started):

@@ -10,6 +10,7 @@ from datetime import timedelta
 import pytest
 
 import nightfuse as library
+from nightfuse.errors import HeldError
 from nightfuse.internal.analysis import diff
 from nightfuse.internal.pages import charts, query, release
 from nightfuse.internal.pages.pinned_project import PinnedProject
@@ -117,8 +118,21 @@ def test_the_churn_is_that_of_diff_and_the_chart_is_told_apart(project, nightfus
     since_yesterday = json.loads(nightfuse("diff", NIGHT, NEXT, "--json").out)["mean_churn"]
     page = text_of(release_page(project, project.release(NEXT)))
     assert since_replaced < since_yesterday and f"{since_replaced:.1%} of a query's top 10 is new." in page
-    assert f"with the night before instead, which gave {since_yesterday:.1%}" in page
+    assert f"with the previous published night instead, which gave {since_yesterday:.1%}" in page
     assert f"Churn {since_yesterday:.1%}" in text_of(front_page(project))
+
+
+def test_the_churn_after_a_held_night_is_not_said_to_be_since_that_night(project):
+    publish(project, NIGHT)
+    project.fill(NEXT, models="a")
+    project.put("b", {}, NEXT)
+    with pytest.raises(HeldError):
+        project.run(NEXT)
+    third = NEXT + timedelta(days=1)
+    publish(project, third)
+    since_first = library.Project(project.file).diff(NIGHT, third).mean_churn
+    page = text_of(front_page(project))
+    assert f"Churn {since_first:.1%}" in page and "new since the previous published night" in page
 
 
 def test_a_sampled_churn_states_a_margin_that_holds_when_similar_ids_change_together(project, monkeypatch):

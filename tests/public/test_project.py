@@ -2,8 +2,10 @@
 
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import UTC, datetime, time, timedelta
 
+import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -177,3 +179,20 @@ def test_a_run_is_resumed_with_the_texts_and_judgements_beside_another_copy_of_t
     run.publish()
     assert nightfuse.open(project.store).top_k("q1", texts=True)[0].text.startswith("text of d")
     assert run.release().evaluation is not None
+
+
+def test_a_night_may_come_from_pandas_or_numpy_and_other_types_get_advice(project):
+    project.fill()
+    api = nightfuse.Project(project.file)
+    for night in (pd.Timestamp(NIGHT), np.datetime64(NIGHT)):
+        assert api.run(night, no_wait=True).night == api.manifest(night).night == api.reader(night).night == NIGHT
+
+    mistakes = {
+        "without a time of day": lambda: api.run(datetime.combine(NIGHT, time(23), UTC)),
+        "must be a datetime": lambda: api.start_run({}, scheduled_for=NIGHT),
+        "must be a string or a Path": lambda: nightfuse.open(None),
+        "call `top_k_many`": lambda: api.reader().top_k(["q1", "q2"]),
+    }
+    for advice, call in mistakes.items():
+        with pytest.raises(errors.NightfuseError, match=advice):
+            call()

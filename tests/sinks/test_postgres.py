@@ -67,6 +67,29 @@ def test_the_sink_follows_runs_rollbacks_and_blocks_and_keeps_its_grants(project
     assert nightfuse("rollback", "--night", NIGHT).code == 0 and database.execute("TABLE mine").fetchall() == []
 
 
+def test_verify_compares_the_texts_the_metadata_and_the_questions(project, nightfuse, database):
+    corpus = {"path": "corpus.jsonl", "metadata": ["url", "n"]}
+    project.configure(texts=TEXTS | {"corpus": corpus}, sinks=SINKS)
+    project.write_texts()
+    numbers = [1.25e25, -0.0, 1e-7, 2.0, None]
+    documents = [{"_id": f"d{n}", "text": f"é\0{n}", "url": f"\\{n}\0", "n": numbers[n % 5]} for n in range(25)]
+    write_files(project.root, {"corpus.jsonl": formats.jsonl(documents)})
+    project.fill()
+    assert nightfuse(*RUN).code == 0 and nightfuse("verify").code == 0
+
+    changes = [
+        ("texts", "INSERT INTO {} VALUES ('erased', 'secret')"),
+        ("texts", "UPDATE {} SET text = 'other' WHERE id = 'd1'"),
+        ("texts", "UPDATE {} SET metadata = NULL WHERE id = 'd1'"),
+        ("questions", "UPDATE {} SET scope = 'acme' WHERE id = 'q1'"),
+    ]
+    for kind, statement in changes:
+        [(table,)] = database.execute("SELECT tablename FROM pg_tables WHERE tablename ~ %s", [f"fused_{kind}_"])
+        database.execute(statement.format(table))
+        said = nightfuse("verify", "--repair")
+        assert said.code == 0 and f"repaired: The sink postgres has other {kind}" in said.out
+
+
 def test_an_erasure_reaches_every_table_and_says_if_it_cannot(project, nightfuse, database, monkeypatch):
     def read_tables():
         names = [name for (name,) in database.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'")]

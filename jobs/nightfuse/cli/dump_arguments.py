@@ -24,7 +24,10 @@ if TYPE_CHECKING:
     from nightfuse.internal.engine.scratch_store import ScratchDumps
 
 PATHS_METAVAR = "[NAME=]PATH..."
-PATHS_HELP = "A file, folder or glob for each model. A model is named after its file, unless you write `NAME=PATH`."
+PATHS_HELP = (
+    "A file, folder or glob for each model. A model is named after the last part of its path that is not a date, "
+    "unless you write `NAME=PATH`."
+)
 
 Scores = Annotated[
     list[str] | None,
@@ -49,13 +52,15 @@ Set = Annotated[
 # This matches `order`, `columns.doc_id` and `where.model`, each with or without a model's name and a dot in front.
 # A model's name may have dots in it too, so the shortest name that leaves a valid setting is taken.
 _SETTING_KEY = re.compile(r"(?:(?P<model>.+?)\.)??(?:(?P<section>columns|where)\.(?P<entry>.+)|(?P<setting>\w+))")
+# This matches a date at the end of a path, such as /2026-01-31, /20260131.csv, /night=2026-01-31 or /2026/01/31.
+_DATE_AT_END = re.compile(r"/(\w+=)?20\d\d[-_/]?(\w+=)?[01]\d[-_/]?(\w+=)?[0-3]\d(\.[^/]*)?$")
 
 
 def parse_paths(arguments: list[str]) -> dict[str, str]:
     """Return the absolute location of each model's dump, by the model's name.
 
-    A model without an explicit name is named after its file, up to the first dot. If two would get the same name,
-    they are named by their paths instead.
+    A model without an explicit name is named after its file or folder. If two would get the same name, they are named
+    by their paths instead.
 
     Raises:
         NightfuseError: A name or a dump is given twice.
@@ -91,9 +96,10 @@ def _split_name_and_path(argument: str) -> tuple[str | None, str]:
 
 
 def _derive_name(path: str) -> str:
-    """Return the last part of the path that has no wildcard, up to its first dot."""
+    """Return the last part of the path that has no wildcard and is not a date, up to its first dot."""
     plain_parts = [part for part in PurePosixPath(path).parts if not re.search(r"[*?]", part)]
-    return plain_parts[-1].partition(".")[0] if plain_parts else ""
+    without_date = _DATE_AT_END.sub("", "/".join(plain_parts))
+    return PurePosixPath(without_date).name.partition(".")[0]
 
 
 def parse_dumps(

@@ -13,6 +13,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from functools import partial
 from threading import Event, Thread
 from typing import TYPE_CHECKING, Any
@@ -54,11 +55,14 @@ def print_json(value: object) -> None:
 def _to_json_value(value: Any) -> Any:
     """Convert a value that `json` does not know. A date, for example, becomes its text."""
     from pydantic import BaseModel
+    from pydantic_core import to_jsonable_python
 
     from nightfuse.internal.stages.outcomes import RunResult
 
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
+    if isinstance(value, datetime):
+        return to_jsonable_python(value)  # This is the format that times have inside a pydantic model.
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if isinstance(value, RunResult):

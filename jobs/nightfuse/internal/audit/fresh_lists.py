@@ -86,8 +86,8 @@ def _check_query_ids(model: ModelCheckInput) -> Iterator[CheckResult]:
     yield model.build_result(
         "query_ids",
         passed=False,
-        finding=f"{model.name} has query ids that match no question and no query of {carried.base_night}. "
-        f"Its dump has {carried.unknown_queries:,} of them.",
+        finding=f"{model.name} has query ids that match no question and no list that is carried over from "
+        f"{carried.base_night}. Its dump has {carried.unknown_queries:,} of them.",
         example=examples[0].as_py() if len(examples) else None,
         advice="Check that its producer writes the ids as it did before, and that the questions have every new query.",
     )

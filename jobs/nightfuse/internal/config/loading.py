@@ -167,6 +167,8 @@ def absolute_location(location: str | os.PathLike[str], base: Path = Path()) -> 
     Raises:
         NightfuseError: The location is an address that nightfuse does not support.
     """
+    if not isinstance(location, str | os.PathLike):
+        raise NightfuseError(f"A path must be a string or a Path, not {type(location).__name__}.")
     text = os.fspath(location)
     try:
         text = validate_location(text) or text  # Nothing is left of "/" without its trailing slash.
@@ -183,10 +185,14 @@ def parse_night(night: str | date) -> date:
     Raises:
         NightfuseError: The value is not such a date.
     """
+    # pandas stands for a date by its midnight. With any other time, the night would depend on the time zone.
+    text = str(night).strip().removesuffix(" 00:00:00")
     try:
-        return date.fromisoformat(str(night).strip())
+        return date.fromisoformat(text)
     except ValueError:
-        raise NightfuseError(f"{night!r} is not a night. Write it as YYYY-MM-DD, such as 2026-12-30.") from None
+        raise NightfuseError(
+            f"{text!r} is not a night. Write it as YYYY-MM-DD, such as 2026-12-30, without a time of day."
+        ) from None
 
 
 def create_work_folder(project_folder: Path) -> Path:

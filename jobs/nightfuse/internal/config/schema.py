@@ -64,7 +64,8 @@ class Model(ReadOptions, Weighting):
     left out, and the release is marked as degraded."""
     marker: str | None = "_SUCCESS"
     """The file that the producer writes last, to show that a folder is complete. With `null`, a dump is complete once
-    its files have not changed for `schedule.quiet_seconds`."""
+    its files have not changed for `schedule.quiet_seconds`. An incremental dump needs its marker even if it is a
+    file or a glob."""
     incremental: bool = False
     """Whether a dump holds only the queries that were searched again. All others keep the model's list from the night
     before."""

@@ -26,7 +26,7 @@ from nightfuse.internal.release.rebuild import create_local_engine, fuse_again
 from nightfuse.internal.release.texts import StoredT, TextSource, TextSources
 from nightfuse.internal.sources.full_dump import FullDump
 from nightfuse.internal.sources.incremental import Base, IncrementalDump
-from nightfuse.internal.sources.night_texts import TextVersion, find_known_documents
+from nightfuse.internal.sources.night_texts import TextVersion, find_known_documents, find_questions_before
 from nightfuse.internal.sources.protocol import ListSource
 from nightfuse.internal.store import table_files
 from nightfuse.internal.store.lists import CompactedLists, CompactionResult
@@ -155,7 +155,10 @@ def _apply_source(
         questions = None
         if release.questions and carried.questions_digest:
             questions = TextVersion(content_digest=release.questions.content_digest, stored=release.questions.file)
-        source = IncrementalDump(night=night, base=base, questions=questions, corpus=corpus)
+        before_base = find_questions_before(Snapshot(store), base.night)
+        source = IncrementalDump(
+            night=night, base=base, questions=questions, corpus=corpus, questions_before_base=before_base
+        )
     else:
         known = corpus.stored if corpus else None
         source = FullDump(corpus=corpus, known=known or find_known_documents(Snapshot(store), night, model))

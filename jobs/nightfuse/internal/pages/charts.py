@@ -118,7 +118,7 @@ def build_table_charts(releases: list[Manifest]) -> list[Chart]:
         _build_quality_chart(releases, "the published rankings", _get_published_system),
         _build_chart(
             "Churn",
-            "The share of a query's top 10 that is new since the night before. A large night is sampled.",
+            "The share of a query's top 10 that is new since the previous published night. A large night is sampled.",
             releases,
             lambda release: release.churn,
             _format_share,

@@ -118,7 +118,7 @@ def find_release(snapshot: Snapshot, name: date | str | ReleaseInfo | None) -> M
         return other_writers.find_release_in_table(snapshot)
     if isinstance(name, ReleaseInfo):
         matches = [name]
-    elif isinstance(name, date) or looks_like_night(name):
+    elif not isinstance(name, str) or looks_like_night(name):
         return other_writers.find_release_in_table(snapshot, parse_night(name))
     else:
         matches = [info for info in list_releases(snapshot) if info.release_id.startswith(name)]

@@ -42,6 +42,10 @@ class Sink(Protocol):
         To save transferring every hit, a sink may yield each distinct pair once, with its count in a column `rows`.
         """
 
+    def find_changed_texts(self, release: FilteredRelease, store_id: str) -> str | None:
+        """Return "texts" or "questions" if the copy's differ from the release's. By default, they are not compared."""
+        return None
+
     def probe(self) -> None:
         """Check for `nightfuse doctor` that the sink is writable, without changing it. The default does nothing."""
         return

@@ -195,4 +195,5 @@ def _find_problem(configured: ConfiguredSink, sink: Sink, snapshot: Snapshot, co
     if row_count != expected_rows:
         noun = "row" if row_count == 1 else "rows"
         return f"has {row_count:,} {noun}, not {expected_rows:,}."
-    return None
+    changed = sink.find_changed_texts(live, store_id)
+    return f"has other {changed} than the live release." if changed else None

@@ -5,7 +5,7 @@ before. All of them are written to tonight's own files, so tonight's release doe
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from datetime import date
 from functools import partial
 from typing import Literal
@@ -19,7 +19,13 @@ from nightfuse.internal.engine.jobs.carrying import CarriedBucket, CarryJob
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.format_1.upgrading import upgrade_lists
 from nightfuse.internal.sources.full_dump import FullDump
-from nightfuse.internal.sources.night_texts import TextVersion, find_new_ids, read_corpus_keys, read_questions
+from nightfuse.internal.sources.night_texts import (
+    TextVersion,
+    find_departed_ids,
+    find_new_ids,
+    read_corpus_keys,
+    read_questions,
+)
 from nightfuse.internal.sources.unknown_queries import find_unknown_queries
 from nightfuse.internal.store import bucket_files
 from nightfuse.internal.store.list_keys import NO_KEYS, KnownDocuments, Origins, compute_keys, is_among
@@ -84,6 +90,8 @@ class IncrementalDump(Record):
         base: The night before.
         questions: The night's questions, if it has any. The base then has questions too.
         corpus: The night's corpus, if it has one.
+        questions_before_base: The questions of the night before the base, if the store still has them. They show
+            which of the base's lists have outlived their questions.
         published: What the night's current release was made from, if it has lists of this model.
     """
 
@@ -92,6 +100,7 @@ class IncrementalDump(Record):
     base: Base
     questions: TextVersion | None
     corpus: TextVersion | None
+    questions_before_base: StoredQuestions | None = None
     published: PublishedDump | None = None
 
     @property
@@ -100,7 +109,10 @@ class IncrementalDump(Record):
         return self.base.lists.decoded_bytes
 
     def compute_lists_id(self, dump_id: str) -> str:
-        """Return the id under which the lists are stored. It changes with the base and with the texts."""
+        """Return the id under which the lists are stored. It changes with the base and with the texts.
+
+        It leaves out `questions_before_base`, which vacuum may remove.
+        """
         versions = (self.base.questions, self.questions, self.corpus)
         text_digests = [version.content_digest if version else None for version in versions]
         base = [self.base.night, self.base.lists.id, self.base.lists.content_digest]
@@ -117,8 +129,9 @@ class IncrementalDump(Record):
             self._require_same_questions(store, dump, self.published.questions, texts)
         dump.summary.require_no_null_list()
         score_direction = self._choose_score_direction(dump.summary)
-        new_ids = self._find_new_ids(store, texts)
-        unknown_ids = self._find_unknown_queries(store, dump, texts)
+        departed_ids = find_departed_ids(store, self.questions_before_base, self.base.questions)
+        new_ids = dict.fromkeys(departed_ids) | self._find_new_ids(store, texts)
+        unknown_ids = self._find_unknown_queries(store, dump, texts, departed_ids, new_ids)
         documents, newly_gone = self._follow_corpus(engine, store, texts)
         job = CarryJob(store, folder, self.base.lists, dump, documents.gone if documents else NO_KEYS, newly_gone)
         buckets = job.run(engine, new_ids)
@@ -178,18 +191,27 @@ class IncrementalDump(Record):
                 f"questions. Restore the questions of {self.night}, or produce the dump again."
             )
 
-    def _find_unknown_queries(self, store: Store, dump: CompactionResult, texts: Texts) -> list[str]:
+    def _find_unknown_queries(
+        self,
+        store: Store,
+        dump: CompactionResult,
+        texts: Texts,
+        departed_ids: Set[str],
+        new_ids: Mapping[str, str | None],
+    ) -> list[str]:
         """Return the ids of the fresh lists that seem to be a mistake, in the order in which the audit samples them."""
         fresh = _read_query_ids(store, dump)
         questions = set(read_questions(store, self.questions, texts).by_id) if self.questions and fresh else set()
         if questions.issuperset(fresh):
             return []
-        earlier = set(_read_query_ids(store, self.base.lists))
+        earlier = set(_read_query_ids(store, self.base.lists)) - departed_ids
         earlier_questions = QuestionIndex.load(store, self.base.questions.file).by_id if self.base.questions else {}
         unknown = find_unknown_queries(set(fresh), earlier, questions, earlier_questions.keys())
+        # A list under a renumbered question's old id would leave the stale list under its new id.
+        unknown |= {query_id for query_id in fresh if query_id not in questions and new_ids.get(query_id)}
         return [query_id for query_id in fresh if query_id in unknown]
 
-    def _find_new_ids(self, store: Store, texts: Texts) -> Mapping[str, str | None]:
+    def _find_new_ids(self, store: Store, texts: Texts) -> dict[str, str | None]:
         earlier = self.base.questions
         if not (self.questions and earlier) or earlier.content_digest == self.questions.content_digest:
             return {}

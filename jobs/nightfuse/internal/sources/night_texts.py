@@ -103,6 +103,27 @@ def find_known_documents(snapshot: Snapshot, night: date, model: str) -> StoredF
     return None
 
 
+def find_questions_before(snapshot: Snapshot, night: date) -> StoredQuestions | None:
+    """Return the questions of the last published night before this one, or None if it has none."""
+    release = catalog.find_previous_night_release(snapshot, night)
+    return release.questions if release else None
+
+
+def find_departed_ids(store: Store, earlier: StoredQuestions | None, later: StoredQuestions | None) -> set[str]:
+    """Return the query ids that have a question on the earlier of two nights, but not on the later one.
+
+    A producer that started with the earlier questions still delivers lists for them. The later night publishes those,
+    as it does every list of a dump, but they must not be carried on for ever.
+    """
+    if not (earlier and later) or earlier.content_digest == later.content_digest:
+        return set()
+    later_ids = QuestionIndex.load(store, later.file).by_id.keys()
+    # Damage to a night that is not even the base must not stop the chain.
+    with suppress(DamagedError):
+        return QuestionIndex.load(store, earlier.file).by_id.keys() - later_ids
+    return set()
+
+
 def find_new_ids(earlier_questions: QuestionIndex, tonights_questions: QuestionIndex) -> dict[str, str | None]:
     """Return what becomes of the lists of those query ids that no longer stand for the same question.
 

@@ -10,6 +10,7 @@ from datetime import date, timedelta
 
 from nightfuse.errors import DumpError
 from nightfuse.internal import files
+from nightfuse.internal.dumps.discovery.listing import list_dump
 from nightfuse.internal.release import catalog
 from nightfuse.internal.release.rollback import find_expired_entry
 from nightfuse.internal.sources.incremental import Base
@@ -33,7 +34,7 @@ class NoBaseError(DumpError):
 def is_full_dump(run: Run, name: str, snapshot: Snapshot) -> bool:
     """Return whether the named incremental model's dump is marked as full, or is the model's first."""
     model = run.models[name]
-    marker = model.full_marker_for(run.night)
+    marker = _locate_full_marker(run, name)
     if marker and files.exists(marker):
         return True
     first_night = model.first_night or date.min
@@ -57,7 +58,7 @@ def find_base(run: Run, name: str, snapshot: Snapshot) -> Base:
     release = _find_release(snapshot, night)
     base = Base.from_release(run.store, release, name) if release else None
     if base is None:
-        marker = run.models[name].full_marker_for(run.night) or "a file that `full_marker` names"
+        marker = _locate_full_marker(run, name) or "a file that `full_marker` names"
         problem = f"has no lists of {name}" if release else _describe_missing_release(snapshot, night)
         raise NoBaseError(
             f"The dump holds only the changes since {night}, but that night {problem}. Publish {night} with {name} "
@@ -107,6 +108,16 @@ def warn_of_outdated_nights(snapshot: Snapshot, night: date) -> None:
                 "from %s to %s once %s is published, or deliver a full dump.",
                 *(name, following.night, following.night, later_nights[-1], night),
             )
+
+
+def _locate_full_marker(run: Run, name: str) -> str | None:
+    """Return where the file would be that marks the named model's dump as full, or None if it can have none."""
+    model = run.models[name]
+    path = model.path_for(run.night)
+    if model.full_marker or files.is_folder(path):
+        return model.full_marker_for(run.night)
+    folder = dump_status.find_enclosing_folder(model, run.night, list_dump(path))
+    return f"{folder}/_FULL" if folder else None
 
 
 def _find_night_before(run: Run, name: str) -> date:

@@ -9,6 +9,9 @@ A dump is complete when none of its files is still being written, and one of the
 - Its files have not changed for `quiet_seconds`, which is called the quiet period. This applies to a single file, a
   glob, a model with `marker: null`, and a folder whose files are newer than its marker.
 
+An incremental dump that was cut short looks like one with fewer changes, which no audit can notice. The quiet period is
+therefore enough for it only with `marker: null`.
+
 Files that several nights or models share must also hold a row that the model's `where` selects.
 
 The `wait` stage saves `ListingFirstSeen` and `Searched` as run records (JSON files in the run's folder), so that one
@@ -18,10 +21,11 @@ look at a dump can build on the previous one.
 import os
 import time
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime, timedelta
 
 from nightfuse.errors import DumpError, errors_about
 from nightfuse.internal import files
+from nightfuse.internal.config.schema import Model
 from nightfuse.internal.dumps.discovery.listing import DumpFile, DumpListing, list_dump
 from nightfuse.internal.dumps.formats import file_reader
 from nightfuse.internal.release.identity import compute_fingerprint
@@ -86,7 +90,7 @@ def inspect_dump(run: Run, name: str) -> DumpStatus:
 
     Raises:
         DumpError: The dump cannot be listed, a file that had to be searched for the night's rows is invalid, or an
-            incremental dump has only files that are not read.
+            incremental dump has only files that are not read, or has no place for its marker.
     """
     status = _inspect_files(run, name)
     if status.problem or not _has_no_selected_rows(run, name, status.files, status.is_committed):
@@ -143,6 +147,17 @@ def compute_path_from_store(run: Run, name: str) -> str:
     return os.path.relpath(path, run.store.root)
 
 
+def find_enclosing_folder(model: Model, night: date, listing: DumpListing) -> str | None:
+    """Return the folder that holds a dump's one file or starts its glob, or None if other nights share that folder."""
+    if not listing.files:
+        return None
+    file = listing.files[0]
+    folder = file.location.removesuffix(f"/{file.name}")
+    neighbours = (night - timedelta(days=1), night + timedelta(days=1))
+    is_shared = any(f"{model.path_for(other)}/".startswith(f"{folder}/") for other in neighbours)
+    return None if is_shared else folder
+
+
 def _inspect_files(run: Run, name: str) -> DumpStatus:
     """Tell whether the producer has finished writing, from the names and times of the files alone."""
     model = run.models[name]
@@ -153,15 +168,17 @@ def _inspect_files(run: Run, name: str) -> DumpStatus:
         return DumpStatus([], f"{path} is still being written: it holds {listing.unfinished_files[0]}.")
 
     data_files = [file for file in listing.files if file.name != model.marker]
-    needs_marker = bool(listing.folder and model.marker)
-    marked_ns = _find_marker_time(listing, str(model.marker)) if needs_marker else None
+    marker_folder = _find_marker_folder(model, run.night, listing)
+    marked_ns = _find_marker_time(listing, marker_folder, str(model.marker)) if marker_folder else None
     if not data_files and marked_ns is None:
         place = f"{path} with {where}" if where else path
-        problem = f"There is no dump at {place}. Check the model's `path`, or run its producer."
-        return DumpStatus([], problem, is_missing=True)
-    if needs_marker and marked_ns is None:
+        advice = "Check the model's `path`, or run its producer."
+        return DumpStatus([], f"There is no dump at {place}. {advice}", is_missing=True)
+    if marker_folder and marked_ns is None:
         advice = "Wait for its producer to finish, or set `marker: null` if it writes none."
-        return DumpStatus(data_files, f"{path} has no {model.marker} file, so it may be incomplete. {advice}")
+        if model.incremental:
+            advice = "Have its producer write that file when it has finished."
+        return DumpStatus(data_files, f"{marker_folder} has no {model.marker} file, so it may be incomplete. {advice}")
 
     if model.incremental and not any(file.size for file in data_files):
         _refuse_doubtful_files(path, [file for file in listing.doubtful_files if file != model.marker])
@@ -170,6 +187,8 @@ def _inspect_files(run: Run, name: str) -> DumpStatus:
     # A marker that is older than the files is left from an earlier attempt, and proves nothing.
     if marked_ns is not None and all(file.modified_ns <= marked_ns for file in data_files):
         return DumpStatus(data_files)
+    if model.incremental and (problem := _describe_doubt_about_changes(model, path, data_files)):
+        return DumpStatus(data_files, problem)
     if run.quiet_seconds:
         seconds_left = _find_quiet_period_start(run, name, data_files) + run.quiet_seconds - time.time()
         if seconds_left > 0:
@@ -188,9 +207,44 @@ def _refuse_doubtful_files(path: str, names: list[str]) -> None:
         )
 
 
-def _find_marker_time(listing: DumpListing, name: str) -> int | None:
+def _find_marker_folder(model: Model, night: date, listing: DumpListing) -> str | None:
+    """Return the folder in which a dump must have its marker, or None if it needs none.
+
+    Raises:
+        DumpError: The dump is incremental, and has no folder of its own.
+    """
+    if not model.marker or listing.is_committed:
+        return None
+    if listing.folder or not (model.incremental and listing.files):
+        return listing.folder
+    folder = find_enclosing_folder(model, night, listing)
+    if folder is None:
+        raise DumpError(
+            f"Nothing shows that {model.path_for(night)} holds all of the night's changes. Give each night a folder "
+            f"with a {model.marker} file. Or set `marker: null`, if the dump appears only once it is complete."
+        )
+    return folder
+
+
+def _describe_doubt_about_changes(model: Model, path: str, data_files: list[DumpFile]) -> str | None:
+    """Return why an incremental dump without a valid marker cannot be trusted, or None if it can."""
+    if model.marker:
+        return (
+            f"{path} has files that are newer than its {model.marker}, so it may hold only some of the changes. Write "
+            f"{model.marker} again when the dump is complete."
+        )
+    for file in data_files:
+        if not file.size:
+            return (
+                f"{file.location} has no bytes, as after a crash of its producer. If nothing has changed, write a "
+                "header or a blank line into it."
+            )
+    return None
+
+
+def _find_marker_time(listing: DumpListing, folder: str, name: str) -> int | None:
     """Return when a marker was written, in nanoseconds since the epoch, or None if there is no such file."""
-    marker = listing.entries.get(name) or files.info(f"{listing.folder}/{name}")
+    marker = listing.entries.get(name) or files.info(f"{folder}/{name}")
     return marker.mtime_ns if marker.is_file else None
 
 

@@ -14,7 +14,7 @@ from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.release import catalog, identity, texts
 from nightfuse.internal.sources.full_dump import FullDump
 from nightfuse.internal.sources.incremental import IncrementalDump, PublishedDump
-from nightfuse.internal.sources.night_texts import TextVersion, find_known_documents
+from nightfuse.internal.sources.night_texts import TextVersion, find_known_documents, find_questions_before
 from nightfuse.internal.stages import chain
 from nightfuse.internal.store.lists import CompactedLists
 from nightfuse.internal.store.manifest import Manifest
@@ -63,6 +63,7 @@ def choose_source(run: Run, name: str, dump: list[DumpFile]) -> FullDump | Incre
         base=base,
         questions=night.choose_questions(),
         corpus=night.choose_corpus(is_needed=True),
+        questions_before_base=find_questions_before(snapshot, base.night),
         published=night.describe_published_dump(),
     )
 

@@ -124,14 +124,29 @@ class PostgresSink(Sink):
         hits = self._find_target(store_id).tables.get("hits")
         if hits is None:
             return
-        if access.is_row_security_active(self._connection, hits):
-            raise NightfuseError(f"row-level security may hide rows of {hits}. Give the sink's user BYPASSRLS.")
+        self._require_all_rows_visible(hits)
         query = sql.SQL("SELECT doc_id, chunk_id, count(*) FROM {} GROUP BY 1, 2").format(hits.identifier)
         with self._connection.cursor("ids") as cursor:
             cursor.execute(query)
             while rows := cursor.fetchmany(_IDS_PER_BATCH):
                 columns = [list(column) for column in zip(*rows, strict=True)]
                 yield pa.record_batch(columns, schema=_ID_COUNTS)
+
+    def find_changed_texts(self, release: FilteredRelease, store_id: str) -> str | None:
+        """Return "texts" or "questions" if that table does not hold exactly what a sync would load into it.
+
+        Raises:
+            NightfuseError: Row-level security applies to the sink's user.
+        """
+        target = self._find_target(store_id)
+        for kind in ("texts", "questions"):
+            table = target.tables.get(kind)
+            if table is None:
+                raise NightfuseError(self._describe_renamed_table(target, kind))
+            self._require_all_rows_visible(table)
+            if not tables.has_rows(self._connection, table, kind, _read_rows(release, kind)):
+                return kind
+        return None
 
     def replace(self, release: FilteredRelease, state: str) -> None:
         """Load a release into new tables, and swap them in.
@@ -151,27 +166,25 @@ class PostgresSink(Sink):
             raise NightfuseError(self.describe_stray_copies(store_id))
         for kind in KINDS:
             if target.state and kind not in target.tables:
-                raise NightfuseError(
-                    f"the table of {kind} behind {target.view} was renamed. "
-                    f"Rename it to {self._view_name}_{kind}_00000000."
-                )
+                raise NightfuseError(self._describe_renamed_table(target, kind))
 
-        def read_questions() -> Iterator[pa.RecordBatch]:
-            yield from release.read_questions()
-            for rows in release.read_scoped_questions():
-                yield rows.rename_columns(["id", "scope", "scoped_question"])
-
-        read_rows = {"hits": release.read_hits, "texts": release.read_texts, "questions": read_questions}
         new_tables = {}
         for kind in KINDS:
             old_table = target.tables.get(kind)
             schema = old_table.schema if old_table else target.view.schema
             new_tables[kind] = Relation(schema, new_table_name(self._view_name, kind))
-            tables.load_table(self._connection, new_tables[kind], kind, read_rows[kind]())
+            tables.load_table(self._connection, new_tables[kind], kind, _read_rows(release, kind))
         self._swap_when_free(target, new_tables, release, state)
 
     def _find_target(self, store_id: str) -> Target:
         return catalog.find_target(self._connection, self._view_name, store_id)
+
+    def _describe_renamed_table(self, target: Target, kind: str) -> str:
+        return f"the table of {kind} behind {target.view} was renamed. Rename it to {self._view_name}_{kind}_00000000."
+
+    def _require_all_rows_visible(self, table: Relation) -> None:
+        if access.is_row_security_active(self._connection, table):
+            raise NightfuseError(f"row-level security may hide rows of {table}. Give the sink's user BYPASSRLS.")
 
     def _swap_when_free(
         self, target: Target, new_tables: dict[str, Relation], release: FilteredRelease, state: str
@@ -236,3 +249,15 @@ class PostgresSink(Sink):
     def _rename_table(self, table: Relation, name: str) -> Relation:
         self._connection.execute(sql.SQL("ALTER TABLE {} RENAME TO {}").format(table.identifier, sql.Identifier(name)))
         return Relation(table.schema, name)
+
+
+def _read_rows(release: FilteredRelease, kind: str) -> Iterator[pa.RecordBatch]:
+    """Yield the rows that belong in the table of "hits", "texts" or "questions"."""
+    if kind == "hits":
+        yield from release.read_hits()
+    elif kind == "texts":
+        yield from release.read_texts()
+    else:
+        yield from release.read_questions()
+        for rows in release.read_scoped_questions():
+            yield rows.rename_columns(["id", "scope", "scoped_question"])

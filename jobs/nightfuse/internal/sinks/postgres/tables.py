@@ -1,15 +1,19 @@
-"""Create, fill and index the tables behind the PostgreSQL view.
+"""Create, fill, index and verify the tables behind the PostgreSQL view.
 
 Each sync of the PostgreSQL sink loads the fused hits, the documents' texts and the queries' questions into new tables.
 """
 
+import json
 from collections.abc import Iterable
+from typing import Any
 
 import psycopg
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 from psycopg import sql
+from psycopg.rows import dict_row
+from psycopg.types.string import TextLoader
 
 from nightfuse.internal.sinks.postgres.catalog import Relation
 
@@ -38,6 +42,7 @@ _DISTINCT_SHARES: dict[str, dict[str, float]] = {
 # A B-tree entry holds at most 2,704 bytes, including its header and the rank.
 _MAX_BTREE_ID_BYTES = 2600
 _NO_HEADER = pyarrow.csv.WriteOptions(include_header=False)
+_ROWS_PER_FETCH = 10_000
 
 
 def load_table(connection: psycopg.Connection, table: Relation, kind: str, batches: Iterable[pa.RecordBatch]) -> None:
@@ -56,6 +61,35 @@ def load_table(connection: psycopg.Connection, table: Relation, kind: str, batch
     _copy_rows(connection, table, list(columns), batches)
     _create_indexes(connection, table, kind)
     connection.execute(sql.SQL("ANALYZE {}").format(table.identifier))
+
+
+def has_rows(connection: psycopg.Connection, table: Relation, kind: str, batches: Iterable[pa.RecordBatch]) -> bool:
+    """Return whether a table holds exactly the rows that `load_table` would make of these batches.
+
+    It compares the sums of the rows' hashes, so that neither side has to be sorted or held in memory.
+    """
+    expected_sum = 0
+    for batch in batches:
+        rows = pa.record_batch({name: _prepare_column(batch, name) for name in _COLUMNS[kind]})
+        expected_sum += sum(map(_hash_row, rows.to_pylist()))
+    with connection.cursor("rows", row_factory=dict_row) as cursor:
+        cursor.itersize = _ROWS_PER_FETCH
+        cursor.adapters.register_loader("jsonb", TextLoader)  # The batches have the metadata as text too.
+        cursor.execute(sql.SQL("SELECT * FROM {}").format(table.identifier))
+        return sum(map(_hash_row, cursor)) == expected_sum
+
+
+def _hash_row(row: dict[str, Any]) -> int:
+    """Hash a row without its nulls, because a table that an earlier version loaded has fewer columns."""
+    values = {name: value for name, value in row.items() if value is not None}
+    if "metadata" in values:
+        # jsonb reorders the keys, and writes a float such as 1e25 as an integer.
+        values["metadata"] = json.loads(values["metadata"], parse_int=_parse_number, parse_float=_parse_number)
+    return hash(json.dumps(values, sort_keys=True))
+
+
+def _parse_number(text: str) -> float:
+    return float(text) + 0  # This turns -0.0 into 0.0, as jsonb does.
 
 
 def _keep_texts_out_of_statistics(connection: psycopg.Connection, table: Relation, kind: str) -> None:
