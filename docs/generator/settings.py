@@ -32,8 +32,7 @@ refused before any work starts.
 
 _NOTE_BY_SECTION = {
     "models.NAME.audit": "A limit that the model does not set comes from [`audit`](#audit).",
-    "audit": """In these descriptions, "before" means the model's last published night, and also the release that the
-        new one would replace. [Audit](audit.md) explains the checks.""",
+    "audit": "[Audit](audit.md) explains the checks, and what a figure's usual value is.",
 }
 
 

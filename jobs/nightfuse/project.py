@@ -102,7 +102,7 @@ class Project:
             dry_run: Fuse and audit the night, but publish nothing.
             skip_audit: Publish the release even if it fails a check, and mark it as forced. Pass the reason, such as
                 "new version of e5", or True to give none.
-            republish: Publish the release even if it was rolled back before.
+            republish: Publish the release even if it was rolled back, or was changed by another writer.
             skip_rerank: Publish the fused order, without the configured reranker.
             no_wait: Do not wait to see whether a dump without a `_SUCCESS` marker is still changing.
             engine: `"spark"` or `"local"`, in place of the config's engine.

@@ -29,9 +29,10 @@ def test_an_empty_dump_changes_nothing_but_a_missing_one_is_late(chain):
     assert chain.api.verify().findings == []
 
 
-def test_check_accepts_an_empty_incremental_dump(chain, nightfuse):
+@pytest.mark.parametrize("command", ["check", "doctor"])
+def test_an_empty_incremental_dump_is_no_problem(chain, nightfuse, command):
     chain.deliver(1, FIRST)
-    said = nightfuse("check", "--night", night(1))
+    said = nightfuse(command, "--night", night(1))
     assert said.code == 0, said
 
 

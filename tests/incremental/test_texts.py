@@ -108,6 +108,7 @@ def test_a_full_dump_from_an_index_that_lags_does_not_bring_a_document_back(star
     expected = oracle.rrf(both({"1": ranked("d1", "d3"), "2": ranked("d3"), "3": LISTS["3"]}))
     started.publish(full_night, both(LISTS), full=True)
     assert started.published(full_night) == expected
+    assert started.release(full_night).input_lists["a"].summary.dropped_in_words == ["2 hits of deleted documents"]
     assert started.run(full_night).state == "up to date"
     started.publish(full_night + 1, both({"2": LISTS["2"]}))
     assert started.published(full_night + 1) == expected

@@ -155,7 +155,7 @@ def _probe_dump(model: Model, fusion: Fusion, nights: list[date], input_files: l
         path = model.path_for(night)
         read_options = model.read_options_for(night)
         listing = list_dump(path, read_options.where)
-        if listing.files:
+        if listing.files or (model.incremental and model.marker in listing.entries):
             break
     else:
         newest_path = model.path_for(nights[0])
@@ -168,6 +168,8 @@ def _probe_dump(model: Model, fusion: Fusion, nights: list[date], input_files: l
 
     dump_files = [file for file in listing.files if file.size]
     if not dump_files:
+        if model.incremental and model.marker in listing.entries:
+            return f"{path} can be read. It says that nothing has changed."
         raise NightfuseError(f"The files at {path} are empty.")
     input_files.append(dump_files[0].location)
 

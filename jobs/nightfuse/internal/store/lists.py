@@ -19,6 +19,7 @@ _DROPPED_ROW_NAMES = {
     "duplicate": ("duplicate", "duplicates"),
     "bad_row": ("bad row", "bad rows"),
     "where": ("row that `where` leaves out", "rows that `where` leaves out"),
+    "deleted": ("hit of a deleted document", "hits of deleted documents"),
 }
 
 

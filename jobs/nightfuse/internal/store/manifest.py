@@ -557,7 +557,7 @@ class Manifest(Draft):
         model_labelled: Whether a model wrote the judgements behind `quality`.
         evaluation: The whole evaluation as plain values, including its significance tests, or None if there is none.
         no_evaluation: Why the release was not evaluated, or None if it was.
-        churn: The mean share of a query's top 10 that is new since the previous night's release, or None if there was
+        churn: The mean share of a query's top 10 that is new since the previous published night, or None if there was
             nothing to compare with.
         held: Whether the audit kept the release from being published.
         forced_reason: The reason that was given with `skip_audit`, if the release's lists were forced past a check.
