@@ -143,3 +143,10 @@ def test_a_file_without_a_folder_needs_consent_and_must_not_be_empty(chain):
         chain.run(1)
     write_files(chain.project.root, {f"{night(1)}.csv": "\n"})
     assert chain.run(1).published and chain.published(1) == chain.published(0)
+
+
+def test_a_marker_that_two_models_share_proves_nothing(chain):
+    chain.configure({"path": "{night}/a.csv"}, {"path": "{night}/b.csv"})
+    write_files(chain.project.root / str(night(0)), {"a.csv": "", "b.csv": "", "_SUCCESS": ""})
+    with pytest.raises(DumpError, match="Nothing shows that"):
+        chain.run(0)

@@ -116,7 +116,7 @@ def _locate_full_marker(run: Run, name: str) -> str | None:
     path = model.path_for(run.night)
     if model.full_marker or files.is_folder(path):
         return model.full_marker_for(run.night)
-    folder = dump_status.find_enclosing_folder(model, run.night, list_dump(path))
+    folder = dump_status.find_enclosing_folder(run, name, list_dump(path))
     return f"{folder}/_FULL" if folder else None
 
 

@@ -21,7 +21,7 @@ look at a dump can build on the previous one.
 import os
 import time
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
 
 from nightfuse.errors import DumpError, errors_about
 from nightfuse.internal import files
@@ -147,14 +147,15 @@ def compute_path_from_store(run: Run, name: str) -> str:
     return os.path.relpath(path, run.store.root)
 
 
-def find_enclosing_folder(model: Model, night: date, listing: DumpListing) -> str | None:
-    """Return the folder that holds a dump's one file or starts its glob, or None if other nights share that folder."""
+def find_enclosing_folder(run: Run, name: str, listing: DumpListing) -> str | None:
+    """Return the folder that holds a dump's one file or starts its glob, or None if other dumps share that folder."""
     if not listing.files:
         return None
     file = listing.files[0]
     folder = file.location.removesuffix(f"/{file.name}")
-    neighbours = (night - timedelta(days=1), night + timedelta(days=1))
-    is_shared = any(f"{model.path_for(other)}/".startswith(f"{folder}/") for other in neighbours)
+    other_paths = [run.models[name].path_for(run.night + timedelta(days)) for days in (-1, 1)]
+    other_paths += [model.path_for(run.night) for other, model in run.models.items() if other != name]
+    is_shared = any(f"{path}/".startswith(f"{folder}/") for path in other_paths)
     return None if is_shared else folder
 
 
@@ -168,12 +169,12 @@ def _inspect_files(run: Run, name: str) -> DumpStatus:
         return DumpStatus([], f"{path} is still being written: it holds {listing.unfinished_files[0]}.")
 
     data_files = [file for file in listing.files if file.name != model.marker]
-    marker_folder = _find_marker_folder(model, run.night, listing)
+    marker_folder = _find_marker_folder(run, name, listing)
     marked_ns = _find_marker_time(listing, marker_folder, str(model.marker)) if marker_folder else None
     if not data_files and marked_ns is None:
         place = f"{path} with {where}" if where else path
-        advice = "Check the model's `path`, or run its producer."
-        return DumpStatus([], f"There is no dump at {place}. {advice}", is_missing=True)
+        problem = f"There is no dump at {place}. Check the model's `path`, or run its producer."
+        return DumpStatus([], problem, is_missing=True)
     if marker_folder and marked_ns is None:
         advice = "Wait for its producer to finish, or set `marker: null` if it writes none."
         if model.incremental:
@@ -187,8 +188,9 @@ def _inspect_files(run: Run, name: str) -> DumpStatus:
     # A marker that is older than the files is left from an earlier attempt, and proves nothing.
     if marked_ns is not None and all(file.modified_ns <= marked_ns for file in data_files):
         return DumpStatus(data_files)
-    if model.incremental and (problem := _describe_doubt_about_changes(model, path, data_files)):
-        return DumpStatus(data_files, problem)
+    doubt = _describe_doubt_about_changes(model, path, data_files) if model.incremental else None
+    if doubt:
+        return DumpStatus(data_files, doubt)
     if run.quiet_seconds:
         seconds_left = _find_quiet_period_start(run, name, data_files) + run.quiet_seconds - time.time()
         if seconds_left > 0:
@@ -207,20 +209,21 @@ def _refuse_doubtful_files(path: str, names: list[str]) -> None:
         )
 
 
-def _find_marker_folder(model: Model, night: date, listing: DumpListing) -> str | None:
+def _find_marker_folder(run: Run, name: str, listing: DumpListing) -> str | None:
     """Return the folder in which a dump must have its marker, or None if it needs none.
 
     Raises:
         DumpError: The dump is incremental, and has no folder of its own.
     """
+    model = run.models[name]
     if not model.marker or listing.is_committed:
         return None
     if listing.folder or not (model.incremental and listing.files):
         return listing.folder
-    folder = find_enclosing_folder(model, night, listing)
+    folder = find_enclosing_folder(run, name, listing)
     if folder is None:
         raise DumpError(
-            f"Nothing shows that {model.path_for(night)} holds all of the night's changes. Give each night a folder "
+            f"Nothing shows that {model.path_for(run.night)} holds all of the night's changes. Give each dump a folder "
             f"with a {model.marker} file. Or set `marker: null`, if the dump appears only once it is complete."
         )
     return folder
