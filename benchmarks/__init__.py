@@ -5,7 +5,7 @@ and yields the rows of one table. `__main__` lists the suites and prints their t
 comparable only within a table, because the machine's load varies between suites.
 
 The suites are in `comparisons` (nightfuse against other programs), `small_files` (the same on S3 and on tiny files),
-`nightly_run` (where a run's time goes), `memory`, `serving` and `pages`. They share these modules:
+`nightly_run` (where a run's time goes), `commands`, `memory`, `serving` and `pages`. They share these modules:
 
 - `night` generates the dumps of a synthetic night.
 - `project` puts a config and a store around those dumps, and runs nightfuse on them.

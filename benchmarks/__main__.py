@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import (
     Table,
+    commands,
     comparisons,
     incremental,
     memory,
@@ -35,6 +36,7 @@ SUITES: dict[str, Callable[[Path, Shape], Table]] = {
     "live": small_jobs.time_live_query,
     "export": small_jobs.time_export,
     "retrieve": small_jobs.time_retrieve,
+    "commands": commands.time_commands,
     "serving": serving.time_serving,
     "search": search.time_search,
     "texts": serving.time_texts,

@@ -14,6 +14,7 @@ SAME = [
     ("Résumé.pdf", "Re\u0301sume\u0301.pdf"),
     ("R%C3%A9sum%c3%a9.pdf", "Re\u0301sume\u0301.pdf"),
     ("한글", "\u1112\u1161\u11ab\u1100\u1173\u11af"),
+    ("why;now`", "why\u037enow\u1fef"),
     ("hr/pay%20slips.pdf", "hr/pay slips.pdf"),
     ("hr%2Fpay%2520slips.pdf", "hr/pay slips.pdf"),
     (f"users/{UUID.upper()}", f"users/{UUID}"),
@@ -71,6 +72,13 @@ def test_matching_an_array_agrees_with_testing_each_id(seed):
         frozenset(chance.choice([[], ["^[^#]+"]])),
     )
     assert blocked.match_ids(pa.array(ids)).tolist() == [doc_id in blocked for doc_id in ids]
+
+
+@pytest.mark.parametrize("patterns", [[], ["^[^#]+"]])
+def test_urls_that_only_start_like_a_blocked_one_need_no_test_in_python(patterns):
+    urls = [f"https://example.org/documentation/{number}.txt#28f271b6" for number in range(100)]
+    blocked = BlockFilter(frozenset(["https://example.org/documentation/7.txt"]), patterns=frozenset(patterns))
+    assert blocked._mark_suspects(pa.array(urls)).nonzero()[0].tolist() == [7]
 
 
 def test_any_spelling_blocks_and_unblocks_a_file_on_every_night(project, nightfuse):

@@ -182,8 +182,10 @@ def warm(
     Run it once after installing or upgrading, for example while you build a container image.
     """
     from nightfuse.internal.engine import warm_up
+    from nightfuse.internal.operations import writers
 
     warm_up.compile_loops()
+    writers.compile_loops()
     output.print_line("The inner loops are compiled.")
     if spark and find_spec("pyspark"):
         output.print_line(f"Wrote the archive of Spark's classes to {warm_up.archive_jvm_classes()}")

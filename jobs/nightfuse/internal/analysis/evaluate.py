@@ -18,6 +18,7 @@ from nightfuse.errors import NightfuseError
 from nightfuse.internal.analysis.measures import Evaluator, MeasuredSystem, Rankings
 from nightfuse.internal.analysis.query_lists import QueryLists
 from nightfuse.internal.analysis.significance import PairedComparison
+from nightfuse.internal.arrays import map_in_threads
 from nightfuse.internal.store.lookup import FileRankings
 from nightfuse.internal.store.manifest import Draft
 from nightfuse.internal.store.records import Record
@@ -156,7 +157,7 @@ def evaluate_lists(
     unmatched_models = check_ids_match(query_lists, evaluator)
     top_k = query_lists.fusion.top_k
 
-    rankings = {model: query_lists.get_model_rankings(model) for model in query_lists.lists}
+    rankings = dict(query_lists.model_rankings)
     rankings[FUSED_SYSTEM] = query_lists.fuse_rankings(query_lists.weightings, query_lists.fusion)
     if reranking:
         rankings[RERANKED_SYSTEM] = reranking.rankings
@@ -214,7 +215,7 @@ def check_ids_match(query_lists: QueryLists, evaluator: Evaluator) -> list[str]:
         NightfuseError: No model returned a judged document.
     """
     unmatched_models = [
-        model for model in query_lists.lists if not _has_judged_hit(query_lists.get_model_rankings(model), evaluator)
+        model for model, rankings in query_lists.model_rankings.items() if not _has_judged_hit(rankings, evaluator)
     ]
     if len(unmatched_models) < len(query_lists.lists):
         return unmatched_models
@@ -279,11 +280,12 @@ def _assess_fused_models(
     fused_models = _list_fused_models(query_lists)
     if len(fused_models) < 2:
         return {}
-    comparisons = {}
-    for model in fused_models:
+
+    def assess(model: str) -> PairedComparison:
         without_model = _measure_with_weight(query_lists, evaluator, model, weight=0)
-        comparisons[model] = evaluator.compare_systems(fused, without_model, f"without {model}")
-    return comparisons
+        return evaluator.compare_systems(fused, without_model, f"without {model}")
+
+    return dict(zip(fused_models, map_in_threads(assess, fused_models), strict=True))
 
 
 def _assess_unweighted_models(

@@ -128,7 +128,7 @@ def _pool_hits(
     hits: dict[str, set[str]] = {query_id: set() for query_id in query_ids}
     query_lists = QueryLists.from_release(snapshot.store, release, query_ids, zero_weight_models)
     for model in query_lists.lists:
-        for query_id, doc_ids in query_lists.get_model_rankings(model).items():
+        for query_id, doc_ids in query_lists.model_rankings[model].items():
             hits[query_id].update(doc_ids[:pool_depth])
 
     # This release and the one that it replaced are pooled too, so that `evaluate` and `diff` find their hits judged.

@@ -7,6 +7,7 @@ so a query without a ranking scores 0. A hit without a judgement is not relevant
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -198,7 +199,8 @@ class Evaluator:
 
     def measure_ndcg(self, rankings: Rankings, depth: int | None = None) -> np.ndarray:
         """Return the main measure for every judged query. `depth` is as for `measure`, and defaults to the cutoff."""
-        return self.measure(rankings, depth or self.cutoff)[self.main_measure]
+        # The hits below the cutoff do not count, so their grades are not looked up.
+        return self.measure(rankings, min(depth or self.cutoff, self.cutoff))[self.main_measure]
 
     def measure_system(self, name: str, rankings: Rankings, depth: int | None = None) -> MeasuredSystem:
         """Measure a system for a comparison. `name` is the system in words, and `depth` is as for `measure_ndcg`."""
@@ -237,12 +239,11 @@ class Evaluator:
 
     def _list_judged_hits(self, rankings: list[Sequence[str]]) -> list[tuple[int, int]]:
         """Return the rank and the grade of every hit that has a judgement, given a ranking for each judged query."""
-        return [
-            (rank, self.qrels[query_id][doc_id])
-            for query_id, ranking in zip(self.queries, rankings, strict=True)
-            for rank, doc_id in enumerate(ranking, 1)
-            if doc_id in self.qrels[query_id]
-        ]
+        judged_hits = []
+        for query_id, ranking in zip(self.queries, rankings, strict=True):
+            grades = self.qrels[query_id]
+            judged_hits += [(rank, grades[doc_id]) for rank, doc_id in enumerate(ranking, 1) if doc_id in grades]
+        return judged_hits
 
     def _measure_best_case(self, system: MeasuredSystem, shown: MeasuredSystem) -> np.ndarray:
         """Return a system's nDCG if each of its unjudged hits that users may not have seen had the query's best grade.
@@ -263,12 +264,12 @@ class Evaluator:
     def _look_up_grades(self, rankings: Rankings, depth: int) -> tuple[np.ndarray, np.ndarray]:
         """Return how many hits count for each judged query, and the grades of all those hits in one array."""
         lengths = []
-        hit_grades = []
+        hit_grades: list[int] = []
         for query_id in self.queries:
             doc_ids = self.prepare_ranking(query_id, rankings.get(query_id, ()))[:depth]
             grades = self.qrels[query_id]
             lengths.append(len(doc_ids))
-            hit_grades += [grades.get(doc_id, 0) for doc_id in doc_ids]
+            hit_grades += map(grades.get, doc_ids, repeat(0))
         return np.array(lengths), np.array(hit_grades, int)
 
 

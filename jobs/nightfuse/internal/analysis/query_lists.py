@@ -6,16 +6,18 @@ copy of each model's hits for one night that a run keeps in the store.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import pairwise, starmap
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nightfuse.errors import NightfuseError, errors_about
 from nightfuse.internal.analysis.measures import Evaluator, Rankings
+from nightfuse.internal.arrays import map_in_threads
 from nightfuse.internal.config.ranking import Fusion, Weighting, require_known_models
-from nightfuse.internal.files import map_overlapping
 from nightfuse.internal.fusion import kernel
 from nightfuse.internal.lists.packed import count_hits_per_list
 from nightfuse.internal.store import lookup
@@ -52,9 +54,7 @@ class QueryLists:
     ) -> "QueryLists":
         """Read these queries from each model's compacted lists, whose files `lists_by_model` names."""
         read_lists = partial(lookup.read_lists_for, store, query_ids=query_ids)
-        batches = dict(
-            zip(lists_by_model, map_overlapping(read_lists, lists_by_model.values(), store.root), strict=True)
-        )
+        batches = dict(zip(lists_by_model, map_in_threads(read_lists, lists_by_model.values()), strict=True))
         summaries = {model: record.summary for model, record in lists_by_model.items()}
         return cls(batches, summaries, weightings, fusion)
 
@@ -137,10 +137,13 @@ class QueryLists:
         lists = {model: batch.filter(pc.is_in(batch["query_id"], wanted_ids)) for model, batch in self.lists.items()}
         return replace(self, lists=lists)
 
-    def get_model_rankings(self, model: str) -> Rankings:
-        """Return one model's own lists as rankings, without applying its `depth`."""
-        batch = self.lists[model]
-        return dict(zip(batch["query_id"].to_pylist(), batch["doc_ids"].to_pylist(), strict=True))
+    @cached_property
+    def model_rankings(self) -> dict[str, Rankings]:
+        """Each model's own lists as rankings, without applying its `depth`."""
+        return {
+            model: dict(zip(batch["query_id"].to_pylist(), batch["doc_ids"].to_pylist(), strict=True))
+            for model, batch in self.lists.items()
+        }
 
     def fuse_rows(
         self, weightings: Mapping[str, Weighting], fusion: Fusion, exclude: kernel.IdFilter | None = None
@@ -156,10 +159,8 @@ class QueryLists:
     def fuse_rankings(self, weightings: Mapping[str, Weighting], fusion: Fusion) -> Rankings:
         """Fuse the lists with these settings, and return only each query's document ids."""
         rows = self.fuse_rows(weightings, fusion.model_copy(update={"score_details": False}))
-        rankings: dict[str, list[str]] = {}
-        for query_id, doc_id in zip(rows["query_id"].to_pylist(), rows["doc_id"].to_pylist(), strict=True):
-            rankings.setdefault(query_id, []).append(doc_id)
-        return rankings
+        doc_ids = rows["doc_id"].to_pylist()
+        return {query_id: doc_ids[ranking] for query_id, ranking in locate_rankings(rows).items()}
 
     def adapt_evaluator(self, evaluator: Evaluator) -> Evaluator:
         """Return an evaluator that suits these lists, whose hits may be chunks. See `Evaluator.adapt_to_chunks`."""
@@ -169,3 +170,11 @@ class QueryLists:
         for batch in self.lists.values():
             hit_ids.update(batch["doc_ids"].flatten().unique().to_pylist())
         return evaluator.adapt_to_chunks(hit_ids, self.fusion)
+
+
+def locate_rankings(rows: pa.Table) -> dict[str, slice]:
+    """Return where each query's ranking is among the rows of `QueryLists.fuse_rows`."""
+    starts = np.flatnonzero(rows["rank"].to_numpy() == 1)
+    query_ids = rows["query_id"].take(starts).to_pylist()
+    rankings = starmap(slice, pairwise([*starts.tolist(), len(rows)]))
+    return dict(zip(query_ids, rankings, strict=True))

@@ -8,7 +8,7 @@ and `analysis.weight_fitting` does the fitting itself.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,11 @@ from nightfuse.errors import NightfuseError
 from nightfuse.internal.analysis import folds, significance, weight_fitting
 from nightfuse.internal.analysis.evaluate import check_ids_match
 from nightfuse.internal.analysis.measures import Evaluator
-from nightfuse.internal.analysis.query_lists import QueryLists
+from nightfuse.internal.analysis.query_lists import QueryLists, locate_rankings
 from nightfuse.internal.analysis.significance import PairedComparison
 from nightfuse.internal.analysis.tune_reranking import RerankTuning
 from nightfuse.internal.analysis.weight_fitting import Example
+from nightfuse.internal.arrays import map_in_threads
 from nightfuse.internal.config.base import MAX_RANK
 from nightfuse.internal.config.ranking import Fusion
 from nightfuse.internal.lists.packed import count_hits_per_list
@@ -172,7 +173,7 @@ def tune_weights(
     chosen_lists = learned_lists if advises_change else query_lists
     plain_rrf_lists = equally_weighted.with_settings(fusion_changes=_PLAIN_RRF, weights={}, depths={})
 
-    singles = {model: evaluator.measure_system(model, query_lists.get_model_rankings(model)) for model in models}
+    singles = {model: evaluator.measure_system(model, query_lists.model_rankings[model]) for model in models}
     best_model = max(models, key=lambda model: singles[model].ndcg.mean())
     best_ndcg = singles[best_model].ndcg
     against_best_single = evaluator.compare(validation.ndcg, best_ndcg, f"the best single model, {best_model}")
@@ -240,14 +241,13 @@ def _learn(trials: list[_Trial], evaluator: Evaluator, query_ids: list[str]) -> 
     fits = [(trial, weight_fitting.fit(trial.select_examples(query_ids), trial.first_guess)) for trial in trials]
     if len(fits) == 1:
         return fits[0]
-    totals = [_measure_weights(trial, weights, evaluator, query_ids).sum() for trial, weights in fits]
+    # Fusing all the queries costs no more than copying the lists of most of them, and needs less memory.
+    wanted_ids = set(query_ids)
+    is_wanted = np.array([query_id in wanted_ids for query_id in evaluator.queries])
+    ndcgs = [_measure_fusion(_apply_weights(trial.lists, weights), evaluator) for trial, weights in fits]
+    totals = [(ndcg * is_wanted).sum() for ndcg in ndcgs]
     # In a tie the first trial wins, which has the current depths.
     return fits[np.argmax(totals)]
-
-
-def _measure_weights(trial: _Trial, weights: np.ndarray, evaluator: Evaluator, query_ids: list[str]) -> np.ndarray:
-    """Return each judged query's nDCG with these weights. Only the given queries are fused, and the others get 0."""
-    return _measure_fusion(_apply_weights(trial.lists.select_queries(query_ids), weights), evaluator)
 
 
 def _build_examples(equally_weighted: QueryLists, evaluator: Evaluator) -> dict[str, Example]:
@@ -267,13 +267,14 @@ def _build_examples(equally_weighted: QueryLists, evaluator: Evaluator) -> dict[
         doc_ids = list(map(evaluator.to_document_id, doc_ids))
 
     examples = {}
-    query_starts = np.flatnonzero(rows["rank"].to_numpy() == 1).tolist()
-    for start, stop in pairwise([*query_starts, len(rows)]):
-        query_id = rows["query_id"][start].as_py()
-        candidates = doc_ids[start:stop]
-        is_counted = np.array([not (evaluator.ignore_own_id and doc_id == query_id) for doc_id in candidates])
-        grades = np.array([evaluator.qrels[query_id].get(doc_id, 0) for doc_id in candidates])
-        example = weight_fitting.build_example(terms[start:stop][is_counted], grades[is_counted])
+    for query_id, ranking in locate_rankings(rows).items():
+        candidates = doc_ids[ranking]
+        query_terms = terms[ranking]
+        grades = np.fromiter(map(evaluator.qrels[query_id].get, candidates, repeat(0)), int)
+        if evaluator.ignore_own_id:
+            is_counted = np.array([doc_id != query_id for doc_id in candidates])
+            query_terms, grades = query_terms[is_counted], grades[is_counted]
+        example = weight_fitting.build_example(query_terms, grades)
         if example is not None:
             examples[query_id] = example
     return examples
@@ -302,15 +303,22 @@ def _cross_validate(
     splits = folds.split_into_folds(len(query_ids))
     ndcg = np.zeros(len(query_ids))
     lifts = []
-    for repeat, split in enumerate(splits):
-        for fold in split:
-            trial, weights = _learn(trials, evaluator, np.delete(query_ids, fold).tolist())
-            held_out_ids = query_ids[fold].tolist()
-            ndcg[fold] += _measure_weights(trial, weights, evaluator, held_out_ids)[fold] / len(splits)
+
+    def validate(fold: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Learn without a fold's queries, and return their nDCG and their lifts."""
+        trial, weights = _learn(trials, evaluator, np.delete(query_ids, fold).tolist())
+        held_out_ids = query_ids[fold].tolist()
+        held_out = _apply_weights(trial.lists.select_queries(held_out_ids), weights)
+        fold_lifts = weight_fitting.measure_lift(trial.select_examples(held_out_ids), weights)
+        return _measure_fusion(held_out, evaluator)[fold], fold_lifts
+
+    for number, split in enumerate(splits):
+        for fold, (fold_ndcg, fold_lifts) in zip(split, map_in_threads(validate, split), strict=True):
+            ndcg[fold] += fold_ndcg / len(splits)
             # The lifts go into a t test, in which a query must count only once.
-            if repeat == 0:
-                lifts.append(weight_fitting.measure_lift(trial.select_examples(held_out_ids), weights))
-        progress(repeat + 1, len(splits))
+            if number == 0:
+                lifts.append(fold_lifts)
+        progress(number + 1, len(splits))
     return _CrossValidation(len(splits), ndcg, np.concatenate(lifts))
 
 

@@ -16,8 +16,8 @@ A loop follows the rules of a C function:
 
 `compiled.machine_code` compiles, caches and loads the loops, and `compiled.fingerprint` describes a loop for the cache
 key. `compiled.id_operations` has the helpers that hash, compare and copy ids, and `compiled.strings` gathers them
-into new arrays. Other loops are defined where they are used. `nightfuse.internal.engine.warm_up` must run each of them,
-so that the command `nightfuse warm` compiles them all.
+into new arrays. Other loops are defined where they are used. The command `nightfuse warm` must run each of them, which
+it does mostly through `nightfuse.internal.engine.warm_up`.
 
 Example:
     >>> @compiled_loop

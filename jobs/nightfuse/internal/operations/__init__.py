@@ -7,5 +7,6 @@ for the public API or the command line.
 - `runs`, `sync`, `status`, `diff`, `quality`, `rollback`, `blocks`, `verify` and `adopt` serve `Project`.
 - `check`, `judge`, `export`, `serve` and `demo` serve the commands of the same names.
 - `evaluation_inputs` reads the arguments of `nightfuse.evaluate` and `nightfuse.tune`.
-- `writers` turns rows into a file format, and `destinations` puts the result into a file or a pipe.
+- `writers` turns rows into a file format with the help of `lines`, and `destinations` puts the result into a file or a
+  pipe.
 """

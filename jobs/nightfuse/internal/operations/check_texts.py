@@ -2,16 +2,19 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import pyarrow.compute as pc
+import pyarrow as pa
 
 from nightfuse.errors import NightfuseError
+from nightfuse.internal.arrays import map_in_threads
 from nightfuse.internal.config.texts import CorpusFiles, TextFiles, TextKind
 from nightfuse.internal.engine.scratch_store import ScratchDumps
 from nightfuse.internal.release.texts import list_files_if_present
 from nightfuse.internal.store import bucket_files
+from nightfuse.internal.store.records import StoredFile
 from nightfuse.internal.texts import text_files
 from nightfuse.internal.texts.scopes import add_unique_scope
 
@@ -92,10 +95,18 @@ def check_texts(source: TextFiles, scratch: ScratchDumps) -> TextReport:
 
 
 def _collect_dump_ids(scratch: ScratchDumps, kind: TextKind) -> set[str]:
+    """Return the dumps' query ids or document ids. Arrow drops most repeats, which is far quicker than a set."""
+
+    def read_distinct_ids(files: Sequence[StoredFile]) -> pa.Array:
+        if kind == "queries":
+            columns = [ids for file in files for ids in bucket_files.read_query_ids(scratch.store, file)]
+        else:
+            columns = [bucket_files.read(scratch.store, file)["doc_ids"].flatten() for file in files]
+        return pa.chunked_array(columns, pa.string()).unique()
+
+    # The models' lists for the same queries share most of their documents, so they are read together.
+    files_by_bucket = zip(*(lists_record.bucket_files for lists_record in scratch.lists.values()), strict=True)
     ids: set[str] = set()
-    for lists_record in scratch.lists.values():
-        for file in lists_record.bucket_files:
-            lists = bucket_files.read(scratch.store, file)
-            column = lists["query_id"] if kind == "queries" else pc.list_flatten(lists["doc_ids"])
-            ids.update(column.unique().to_pylist())
+    for bucket_ids in map_in_threads(read_distinct_ids, files_by_bucket):
+        ids.update(bucket_ids.to_pylist())
     return ids

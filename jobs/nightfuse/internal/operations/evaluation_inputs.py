@@ -170,7 +170,7 @@ def _locate_or_save(path_or_frame: Any, temporary_path: str) -> str:
     if not frames.is_frame(path_or_frame):
         raise DumpError(f"give a path, a DataFrame or a dict by query id, not a {type(path_or_frame).__name__}.")
     # Arrow cannot write a Polars Categorical as Parquet, but its own file format holds every type.
-    feather.write_feather(frames.frame_to_table(path_or_frame), temporary_path)
+    feather.write_feather(frames.frame_to_table(path_or_frame), temporary_path, compression="uncompressed")
     return temporary_path
 
 

@@ -14,6 +14,9 @@ from nightfuse.internal.store.store import Store
 from nightfuse.internal.store.table import Snapshot
 from nightfuse.internal.takedowns.reading import open_rankings
 
+# Texts make a row far larger, so such rows come in smaller batches.
+_ROWS_WITH_TEXTS = 8000
+
 
 def read_release_rows(
     store: Store, night: str | None, top_k: int | None, with_texts: bool
@@ -27,7 +30,7 @@ def read_release_rows(
         with_texts: Whether to add the columns `question` and `text`.
 
     Returns:
-        The schema, and batches of whole rankings that are read only as they are consumed.
+        The schema, and batches that are read only as they are consumed. Without texts, they hold whole rankings.
 
     Raises:
         NightfuseError: The release cannot be found.
@@ -41,5 +44,8 @@ def read_release_rows(
     if not with_texts:
         return schema, batches
     texts = ReleaseTexts(store, release)
+    batches = (
+        batch.slice(start, _ROWS_WITH_TEXTS) for batch in batches for start in range(0, len(batch), _ROWS_WITH_TEXTS)
+    )
     empty_batch = pa.RecordBatch.from_pylist([], schema)
     return texts.add_text_columns(empty_batch).schema, map(texts.add_text_columns, batches)

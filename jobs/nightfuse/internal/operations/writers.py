@@ -2,7 +2,7 @@
 
 No format ever changes an id. If a format cannot hold one, the writer raises an error that names a format that can.
 
-For speed, the lines of a whole batch are built at once with Arrow's string functions. Each line ends with a newline,
+For speed, the lines of a whole batch are built at once, with `lines.concatenate`. Each line ends with a newline,
 so the data buffer of the resulting array is exactly the text to write. Other threads do this work while the calling
 thread reads the next batches.
 """
@@ -20,6 +20,8 @@ import pyarrow.compute as pc
 
 from nightfuse.errors import NightfuseError
 from nightfuse.internal.arrays import get_string_buffers, to_numpy_mask
+from nightfuse.internal.compiled import Float64Array, UInt8Array, compiled_loop
+from nightfuse.internal.operations.lines import concatenate, to_strings
 
 OutputFormat = Literal["trec", "jsonl", "csv", "parquet"]
 
@@ -35,19 +37,17 @@ _FORMAT_BY_ENDING: dict[str, OutputFormat] = {
 }
 _ID_COLUMNS = ("query_id", "doc_id")
 _STRING_COLUMNS = (*_ID_COLUMNS, "chunk_id", "question", "text", "metadata", "scope", "system")
-_BASIC_COLUMNS = (*_ID_COLUMNS, "rank", "score")
 # These columns have so many distinct values that a Parquet dictionary would cost much time and save little space.
 _MOSTLY_DISTINCT_COLUMNS = ("doc_id", "chunk_id", "score")
 # Building lines takes about three times as long as reading their rows, so more threads would only wait.
 _LINE_THREADS = 3
-_BATCHES_AHEAD = 8
+_BATCHES_AHEAD = 4
+# Parquet encodes this many values at a time. Its default of 1,024 is slower.
+_PARQUET_STEP = 16_384
 
 _SPACE = 0x20
 _FIRST_NON_ASCII = 0x80
 _FLOAT32_SIGN_BIT = 0x80000000
-_FLOAT32_MAGNITUDE_BITS = 0x7FFFFFFF
-# This is more than the 2**32 values of a float32 plus the rows of any batch.
-_STEPS_BETWEEN_QUERIES = 1 << 34
 
 
 def infer_format(path: Path) -> OutputFormat:
@@ -86,8 +86,10 @@ def write_rows(stream: IO[bytes], format: OutputFormat, schema: pa.Schema, batch
         import pyarrow.parquet as pq
 
         repetitive = [name for name in schema.names if name not in _MOSTLY_DISTINCT_COLUMNS]
+        # Statistics take time, and let a reader skip rows only by the column that they are sorted by.
+        options = {"use_dictionary": repetitive, "write_statistics": ["query_id"], "write_batch_size": _PARQUET_STEP}
         # A single thread keeps the batches in order.
-        with pq.ParquetWriter(stream, schema, use_dictionary=repetitive) as writer, ThreadPoolExecutor(1) as pool:
+        with pq.ParquetWriter(stream, schema, **options) as writer, ThreadPoolExecutor(1) as pool:
             for _ in _map_ahead(pool, writer.write_batch, batches):
                 pass
         return
@@ -98,6 +100,11 @@ def write_rows(stream: IO[bytes], format: OutputFormat, schema: pa.Schema, batch
         for lines in _map_ahead(pool, build_lines, batches):
             text, _ = get_string_buffers(lines)
             stream.write(text.data)
+
+
+def compile_loops() -> None:
+    """Compile and cache the loops that write text, for `nightfuse warm`."""
+    _build_trec_lines(pa.record_batch({"query_id": ["q"], "doc_id": ["d"], "rank": [1], "score": [1.0]}))
 
 
 def _map_ahead(
@@ -113,17 +120,10 @@ def _map_ahead(
         yield future.result()
 
 
-def _concatenate(*parts: pa.Array | str, separator: str = "") -> pa.Array:
-    """Join columns and constant strings row by row. A null becomes an empty string."""
-    strings = [pa.scalar(part, pa.string()) if isinstance(part, str) else part for part in (*parts, separator)]
-    strings = [part if part.type == pa.string() else part.cast(pa.string()) for part in strings]
-    return pc.binary_join_element_wise(*strings, null_handling="replace")
-
-
-def _has_any_byte(column: pa.Array, wanted: bytes) -> bool:
-    """Tell whether any of these bytes is in a string column. This is far quicker than a regular expression."""
-    data = get_string_buffers(column)[0].tobytes()
-    return len(data.translate(None, delete=wanted)) < len(data)
+def _has_any_byte(data: np.ndarray, wanted: bytes) -> bool:
+    """Tell whether any of a few bytes is in the data. This is far quicker than a regular expression."""
+    content = data.tobytes()
+    return any(byte in content for byte in wanted)
 
 
 def _match(column: pa.Array, pattern: str) -> np.ndarray:
@@ -146,37 +146,32 @@ def _build_trec_lines(batch: pa.RecordBatch) -> pa.Array:
             has_space = _match(batch[column], r"[\x00-\x20\x{85}\p{Z}]")
             _refuse_ids(batch, column, has_space, "has a space in it, which TREC's format cannot hold")
     query_ids = batch["query_id"]
-    starts_query = np.ones(len(batch), bool)
-    starts_query[1:] = to_numpy_mask(pc.not_equal(query_ids[1:], query_ids[:-1]))
-    scores = pa.array(_make_strictly_falling(batch["score"].to_numpy(), starts_query))
-    return _concatenate(query_ids, "Q0", batch["doc_id"], batch["rank"], scores, "nightfuse\n", separator=" ")
+    has_next_hit = to_numpy_mask(pc.equal(query_ids[1:], query_ids[:-1])).view(np.uint8)
+    scores = np.array(batch["score"], np.float64)
+    _make_strictly_falling(scores, len(scores), has_next_hit)
+    return concatenate(query_ids, " Q0 ", batch["doc_id"], " ", batch["rank"], " ", pa.array(scores), " nightfuse\n")
 
 
-def _make_strictly_falling(scores: np.ndarray, starts_query: np.ndarray) -> np.ndarray:
+@compiled_loop
+def _make_strictly_falling(scores: Float64Array, count: int, has_next_hit: UInt8Array) -> int:
     """Lower each score that is not below the one before it, by the smallest amount that a float32 can show.
 
     trec_eval ignores the ranks, reads the scores in single precision and breaks ties in its own way. It would
     therefore measure another order than ours if two of a query's scores were equal as float32.
 
     Args:
-        scores: The scores of several rankings, one after the other.
-        starts_query: For each row, whether it is the first of its ranking.
-
-    Returns:
-        The scores. Those that did not have to be lowered keep their full precision.
+        scores: The scores of several rankings, one after the other. Those that are not lowered keep all their digits.
+        count: The number of scores.
+        has_next_hit: For each row but the last, whether the next row belongs to the same ranking.
     """
-    # Number all float32 values in order, so that subtracting 1 gives the next lower value.
-    bits = scores.astype(np.float32).view(np.int32).astype(np.int64)
-    steps = np.where(bits < 0, -(bits & _FLOAT32_MAGNITUDE_BITS), bits)
-
-    # steps[i] falls strictly exactly if steps[i] + i never rises, which a running minimum of that sum enforces.
-    # Each query is also shifted far below the one before it, so that the minimum starts afresh.
-    offsets = np.arange(len(scores)) - np.cumsum(starts_query) * _STEPS_BETWEEN_QUERIES
-    lowered_steps = np.minimum.accumulate(steps + offsets) - offsets
-
-    lowered_bits = np.where(lowered_steps < 0, -lowered_steps | _FLOAT32_SIGN_BIT, lowered_steps)
-    lowered_scores = lowered_bits.astype(np.uint32).view(np.float32)
-    return np.where(lowered_steps == steps, scores, lowered_scores)
+    for row in range(1, count):
+        above = np.float32(scores[row - 1])
+        if has_next_hit[row - 1] and np.float32(scores[row]) >= above:
+            # Apart from the sign, a float's bits count up with its magnitude.
+            bits = np.float32(above).view(np.uint32)
+            next_lower_bits = bits - 1 if above > 0 else (bits | _FLOAT32_SIGN_BIT) + 1
+            scores[row] = np.uint32(next_lower_bits).view(np.float32)
+    return count
 
 
 def _list_csv_columns(schema: pa.Schema) -> list[str]:
@@ -189,43 +184,64 @@ def _build_csv_lines(batch: pa.RecordBatch) -> pa.Array:
         if parts:
             parts.append(",")
         parts.append(_escape_csv_cells(batch, name) if name in _STRING_COLUMNS else batch[name])
-    return _concatenate(*parts, "\n")
+    return concatenate(*parts, "\n")
 
 
 def _escape_csv_cells(batch: pa.RecordBatch, name: str) -> pa.Array:
     """Quote a string column where CSV needs it, and make sure that a spreadsheet runs no cell as a formula."""
-    cells = batch[name]
-    if cells.type == pa.string() and not _has_any_byte(cells, b'=+-@",;\t\r\n'):
+    cells = to_strings(batch[name])
+    data, offsets = get_string_buffers(cells)
+    # The bytes at the offsets include the first one of every cell.
+    if len(data) and _has_any_byte(data.take(offsets, mode="clip"), b"=+-@\t\r"):
+        is_formula = _match(cells, r"^[=+\-@\t\r]")
+        is_formula &= ~_match(cells, r"^-\d+$")  # A negative number is harmless.
+        if name.endswith("_id"):
+            _refuse_ids(batch, name, is_formula, "would run as a formula when a spreadsheet opens the CSV")
+        else:
+            cells = pc.if_else(is_formula, concatenate("'", cells), cells)
+    if not _has_any_byte(data, b'",;\t\r\n'):
         return cells
-    is_formula = _match(cells, r"^[=+\-@\t\r]")
-    is_formula &= ~_match(cells, r"^-\d+$")  # A negative number is harmless.
-    if name.endswith("_id"):
-        _refuse_ids(batch, name, is_formula, "would run as a formula when a spreadsheet opens the CSV")
-    else:
-        cells = pc.if_else(is_formula, _concatenate("'", cells), cells)
-    quoted = _concatenate('"', pc.replace_substring(cells, '"', '""'), '"')
+    quoted = concatenate('"', pc.replace_substring(cells, '"', '""'), '"')
     return pc.if_else(pc.match_substring_regex(cells, r'[",;\t\r\n]'), quoted, cells)
 
 
-def _build_json_line(row: dict) -> str:
-    if row.get("metadata"):
-        row["metadata"] = json.loads(row["metadata"])
-    return json.dumps(row) + "\n"
+def _build_json_lines(batch: pa.RecordBatch) -> pa.Array:
+    return concatenate(*_list_json_object_parts(batch.schema.names, batch.columns, end="}\n"))
+
+
+def _list_json_object_parts(names: list[str], columns: list[pa.Array], end: str) -> list[pa.Array | str]:
+    """Return the parts that `concatenate` joins into a JSON object for each row."""
+    parts: list[pa.Array | str] = []
+    text = "{"
+    for name, column in zip(names, columns, strict=True):
+        # An id that needs no escapes is written as it is, between constant quotes.
+        quote = '"' if name in _ID_COLUMNS and not _needs_json_escapes(column) else ""
+        parts += [f"{text}{json.dumps(name)}: {quote}", column if quote else _encode_json_values(name, column)]
+        text = f"{quote}, "
+    return [*parts, quote + end]
 
 
 def _needs_json_escapes(ids: pa.Array) -> bool:
+    data, _ = get_string_buffers(ids)
     # In UTF-8, the line breaks outside ASCII start with the byte C2 or E2.
-    if not _has_any_byte(ids, b'"\\\xc2\xe2' + bytes(range(_SPACE))):
+    if data.min(initial=_SPACE) >= _SPACE and not _has_any_byte(data, b'"\\\xc2\xe2'):
         return False
     return bool(_match(ids, r'["\\\x00-\x1f\x{85}\p{Zl}\p{Zp}]').any())
 
 
-def _build_json_lines(batch: pa.RecordBatch) -> pa.Array:
-    """Fill in a template where that is safe, and otherwise use the much slower `json.dumps`."""
-    has_extra_columns = batch.num_columns > len(_BASIC_COLUMNS)
-    if has_extra_columns or any(_needs_json_escapes(batch[name]) for name in _ID_COLUMNS):
-        return pa.array(map(_build_json_line, batch.to_pylist()), pa.string())
-    query_id, doc_id, rank, score = batch.columns
-    return _concatenate(
-        '{"query_id": "', query_id, '", "doc_id": "', doc_id, '", "rank": ', rank, ', "score": ', score, "}\n"
-    )
+def _encode_json_values(name: str, column: pa.Array) -> pa.Array:
+    """Return each value of a column as JSON. The column holds numbers, booleans, strings or lists of structs."""
+    if pa.types.is_list(column.type):
+        items = column.values
+        objects = concatenate(*_list_json_object_parts([field.name for field in items.type], items.flatten(), end="}"))
+        arrays = concatenate("[", pc.binary_join(pa.ListArray.from_arrays(column.offsets, objects), ", "), "]")
+        values = pc.if_else(column.is_valid(), arrays, None)
+    elif column.type == pa.string():
+        encoded = column.dictionary_encode()
+        distinct = encoded.dictionary.to_pylist()
+        if name == "metadata":
+            distinct = map(json.loads, distinct)
+        values = pa.array(map(json.dumps, distinct), pa.string()).take(encoded.indices)
+    else:
+        values = to_strings(column)
+    return values.fill_null("null") if values.null_count else values

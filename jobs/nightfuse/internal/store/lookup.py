@@ -36,6 +36,8 @@ _BUCKETS_TO_SAMPLE_FROM = 8
 # This bounds the memory that a long-lived reader spends on query ids.
 _MAX_CACHED_FILES = 256
 _READING_THREADS = 4
+# A whole release is read in large batches, because threads that work on small ones mostly wait for the GIL.
+_GROUPS_PER_BATCH = 8
 
 
 def read_lists_for(store: Store, lists_record: CompactionResult, query_ids: Iterable[str]) -> pa.RecordBatch:
@@ -85,8 +87,8 @@ class FileRankings:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Yield all rows, bucket by bucket, in batches of whole rankings."""
-        for bucket in range(len(self._files)):
-            yield from self.read_bucket(bucket)
+        for file in self.release.files:
+            yield from table_files.read(self._store, file, self._columns, _GROUPS_PER_BATCH)
 
     def read_bucket(self, bucket: int) -> Iterator[pa.RecordBatch]:
         """Return one bucket's rows, sorted by query id and rank, in batches of whole rankings."""

@@ -153,19 +153,21 @@ def write(
     )
 
 
-def read(store: Store, file: DataFile, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    """Yield these columns of a file, one row group at a time. Each batch holds whole rankings.
+def read(store: Store, file: DataFile, columns: list[str], groups_per_batch: int = 1) -> Iterator[pa.RecordBatch]:
+    """Yield these columns of a file, by default one row group at a time. Each batch holds whole rankings.
 
     Raises:
         DamagedError: The file is missing or damaged. A file of format 1 has no checksum and is validated as it is read,
             so its error may come after some batches.
     """
-    with open_file(store, file) as read_columns:
+    with open_file(store, file, groups_per_batch) as read_columns:
         yield from read_columns(columns)
 
 
 @contextmanager
-def open_file(store: Store, file: DataFile) -> Iterator[Callable[[list[str]], Iterator[pa.RecordBatch]]]:
+def open_file(
+    store: Store, file: DataFile, groups_per_batch: int = 1
+) -> Iterator[Callable[[list[str]], Iterator[pa.RecordBatch]]]:
     """Fetch a file once, and yield a function that decodes any of its columns as `read` does."""
     needs_validation = not file.checksum
     with store.open(store.data_file(file), whole=True) as opened:
@@ -173,8 +175,9 @@ def open_file(store: Store, file: DataFile) -> Iterator[Callable[[list[str]], It
 
         def read_columns(columns: list[str]) -> Iterator[pa.RecordBatch]:
             row_count = 0
-            for group in range(parquet.num_row_groups):
-                rows = parquet.read_row_group(group, columns, use_threads=False)
+            groups = range(parquet.num_row_groups)
+            for start in groups[::groups_per_batch]:
+                rows = parquet.read_row_groups(groups[start : start + groups_per_batch], columns, use_threads=False)
                 if needs_validation:
                     decoding.validate_rows(rows, pa.schema([SCHEMA.field(name) for name in columns]))
                 row_count += len(rows)

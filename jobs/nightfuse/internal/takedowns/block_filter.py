@@ -19,15 +19,18 @@ from nightfuse.internal.arrays import compute_positions, factorize_strings, mark
 from nightfuse.internal.fusion.chunks import extract_document_id
 from nightfuse.internal.takedowns.spelling import MAY_BE_RESPELLED, list_prefix_spellings, normalize_id
 
-# Up to this many blocked names, one regular expression can search ids for a word of each.
+# Up to this many blocked names, one regular expression can search ids for a piece of each.
 _MAX_NAMES_IN_REGEX = 200
-_ASCII_WORD = re.compile("[0-9A-Za-z]{1,64}")
+# These characters are the same in every Unicode form of an id. Among those of ASCII, ";" and "`" are not.
+_PLAIN_PIECE = re.compile(r"[0-9A-Za-z _./:#=?&-]+")
+_MAX_PIECE_LENGTH = 64
 # Arrow hashes all blocked ids in every call. That takes about as long as testing one id in Python for this many.
 _BLOCKED_IDS_PER_PYTHON_TEST = 20
 # This is how `rag.chunking` names a file's chunks, such as `notes.txt#28f271b6` and `manual.pdf#p1-9ac43788`.
 RETRIEVED_CHUNK_ID = re.compile(
     r"(?P<file>.+\.(?:pdf|txt|md|markdown))#(?P<page>p\d+-)?(?P<hash>[0-9a-f]{8})", re.IGNORECASE | re.DOTALL
 )
+_ENDS_LIKE_RETRIEVED_CHUNK = r"#(?i:(p\d+-)?[0-9a-f]{8})$"
 ID_COLUMNS = ("doc_id", "chunk_id")
 
 
@@ -130,16 +133,17 @@ class BlockFilter:
         return pa.array(self._prefix_spellings, pa.string())
 
     @cached_property
-    def _blocked_word_regex(self) -> str | None:
+    def _blocked_piece_regex(self) -> str | None:
         """A regular expression that every blocked id matches, or None if there are too many blocks for one.
 
-        An ASCII word of a blocked name is in every spelling of the name, unless that is percent-encoded.
+        A plain piece of a blocked name is in every spelling of the name, unless that is percent-encoded. The end of
+        the longest piece is used, because ids such as URLs often start alike.
         """
         if len(self.ids) + len(self.prefixes) > _MAX_NAMES_IN_REGEX:
             return None
         names = map(normalize_id, self.ids | self.prefixes)
-        words = {max(_ASCII_WORD.findall(name), key=len, default="") for name in names}
-        return "(?i)" + "|".join(["%", *words])
+        pieces = {max(_PLAIN_PIECE.findall(name), key=len, default="")[-_MAX_PIECE_LENGTH:] for name in names}
+        return "(?i)" + "|".join(["%", *(rf"\Q{piece}\E" for piece in pieces)])
 
     def _list_names(self, doc_id: str) -> list[str]:
         """Return the normalized ids under which a hit can be blocked: its own, its file's and its document's."""
@@ -175,9 +179,10 @@ class BlockFilter:
         """Mark the ids that could be blocked as chunks or in another spelling, so that few need a test in Python."""
         is_suspect = np.ones(len(doc_ids), dtype=bool)
         if not self.patterns:
-            is_suspect &= to_numpy_mask(pc.match_substring_regex(doc_ids, f"#|{MAY_BE_RESPELLED}"))
-        if self._blocked_word_regex and is_suspect.any():
-            is_suspect &= to_numpy_mask(pc.match_substring_regex(doc_ids, self._blocked_word_regex))
+            may_have_other_name = f"{_ENDS_LIKE_RETRIEVED_CHUNK}|{MAY_BE_RESPELLED}"
+            is_suspect &= to_numpy_mask(pc.match_substring_regex(doc_ids, may_have_other_name))
+        if self._blocked_piece_regex and is_suspect.any():
+            is_suspect &= to_numpy_mask(pc.match_substring_regex(doc_ids, self._blocked_piece_regex))
         return is_suspect
 
 
