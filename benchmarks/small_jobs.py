@@ -59,10 +59,9 @@ def time_export(root: Path, shape: Shape) -> Table:
     for ending in ("trec", "jsonl", "csv", "parquet"):
         output = root / f"export.{ending}"
         ours, theirs = _take_turns(
-            partial(_time_command, *NIGHTFUSE_COMMAND, "export", "-c", project.config_path, "-o", output),
-            partial(_time_command, *_PEER_COMMAND, "export", output, *project.list_published_files()),
+            partial(_time_writing, output, *NIGHTFUSE_COMMAND, "export", "-c", project.config_path, "-o", output),
+            partial(_time_writing, output, *_PEER_COMMAND, "export", output, *project.list_published_files()),
         )
-        output.unlink()
         yield _format_row(f"`{ending}`", ours, theirs)
 
 
@@ -103,6 +102,13 @@ def write_retrieval_project(folder: Path) -> None:
 
 def _time_command(*command: object) -> float:
     return measure(*command).seconds
+
+
+def _time_writing(output: Path, *command: object) -> float:
+    """Time a command, and delete the file that it wrote, so that no run pays for replacing another's."""
+    seconds = _time_command(*command)
+    output.unlink()
+    return seconds
 
 
 def _take_turns(ours: Callable[[], float], theirs: Callable[[], float], turns: int = ROUNDS) -> tuple[float, float]:

@@ -98,7 +98,8 @@ def test_json_lines_read_back_as_the_same_rows(values):
     schema = pa.schema(zip(["doc_id", "score", "details", "text", "metadata"], types, strict=True))
     stored = [row | {"metadata": row["metadata"] and json.dumps(row["metadata"])} for row in rows]
     content = write_batch("jsonl", pa.RecordBatch.from_pylist(stored, schema)[1:])
-    assert [json.loads(line, parse_int=float) for line in content.splitlines()] == rows[1:]
+    read_back = [json.loads(line) for line in content.splitlines()]
+    assert json.dumps(read_back, sort_keys=True) == json.dumps(rows[1:], sort_keys=True)
 
 
 @given(st.lists(st.text('ab=-,;"\n', max_size=4)))

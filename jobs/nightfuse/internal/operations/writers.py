@@ -244,4 +244,8 @@ def _encode_json_values(name: str, column: pa.Array) -> pa.Array:
         values = pa.array(map(json.dumps, distinct), pa.string()).take(encoded.indices)
     else:
         values = to_strings(column)
+        if column.type == pa.float64() and pc.equal(pc.floor(column), column).true_count:
+            # Without a decimal point, a reader that infers types could take the column for one of integers.
+            has_only_digits = pc.ascii_is_decimal(pc.ascii_ltrim(values, "-"))
+            values = pc.if_else(has_only_digits, concatenate(values, ".0"), values)
     return values.fill_null("null") if values.null_count else values
