@@ -42,9 +42,17 @@ def time_search(root: Path, shape: Shape) -> Table:
         database.execute("VACUUM ANALYZE")
 
         reader = nightfuse.open(project.store_path)
-        lookups = {
-            BASELINE_LOOKUP: make_sql_lookup(database, _TOP_10_SQL.format("plain")),
-            "`search`": lambda question: reader.search(question).hits,
+        baseline = {BASELINE_LOOKUP: make_sql_lookup(database, _TOP_10_SQL.format("plain"))}
+
+        def search(question: str) -> list:
+            return reader.search(question).hits
+
+        # A reader remembers where it found a text, so the first search for each question is timed on its own.
+        first_median_seconds = time_lookups(
+            baseline | {"The first `search` for a question": search}, list(questions.values())
+        )
+        lookups = baseline | {
+            "`search`": search,
             "The same from the view `nightfuse_fused`": make_sql_lookup(
                 database, _TOP_10_SQL.format("nightfuse_fused")
             ),
@@ -53,3 +61,4 @@ def time_search(root: Path, shape: Shape) -> Table:
 
     yield [f"The top 10 with texts, among {text_count:,} texts", "Measured", "Against", "Ratio"]
     yield from compare_with_baseline(median_seconds)
+    yield from compare_with_baseline(first_median_seconds)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import wraps
+from itertools import chain
 from numbers import Integral
 from typing import Any, ParamSpec, Protocol, TypeVar
 
@@ -263,11 +264,11 @@ class ServedRelease:
 
     def _add_texts(self, hits_by_query: dict[Any, list[Hit]]) -> dict[Any, list[Hit]]:
         """Fill in the hits' texts and metadata, which are read in one go for all queries."""
-        passage_ids = {hit.passage_id for hits in hits_by_query.values() for hit in hits}
+        hits = list(chain.from_iterable(hits_by_query.values()))
+        passage_ids = [hit.passage_id for hit in hits]
         entry_by_id = self._texts.passages.read_entries(passage_ids)
-        for hits in hits_by_query.values():
-            for hit in hits:
-                _fill_in_entry(hit, entry_by_id.get(hit.passage_id))
+        for hit, passage_id in zip(hits, passage_ids, strict=True):
+            _fill_in_entry(hit, entry_by_id.get(passage_id))
         return hits_by_query
 
 

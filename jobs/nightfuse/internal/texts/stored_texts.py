@@ -18,7 +18,7 @@ text alone, by which the audit recognises a document whose metadata has changed.
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +29,7 @@ from nightfuse.errors import DamagedError
 from nightfuse.internal.arrays import SortedStringIndex, compute_offsets, deserialize_batch, serialize_batch
 from nightfuse.internal.lists.buckets import compute_bucket
 from nightfuse.internal.store.checksums import size_from_checksum
+from nightfuse.internal.store.folder import FilePart
 from nightfuse.internal.store.manifest import StoredCorpus, TextShard
 from nightfuse.internal.store.records import StoredFile
 from nightfuse.internal.store.store import Store
@@ -43,6 +44,11 @@ _SEPARATOR = b"\xff"
 _METADATA_MARKER = b"\xfe"
 # Each night can add a pack to a shard. Beyond this many, the small ones are merged.
 _MAX_REUSED_PACKS = 16
+# This many places take about 25 MB.
+_REMEMBERED_PLACES = 1 << 16
+
+_Place = tuple[FilePart, int, int]
+"""The part of a pack that holds an entry, the entry's checksum, and the checksum of its text alone."""
 
 compute_checksum = xxh32_intdigest
 """Returns the checksum of a text in UTF-8."""
@@ -182,12 +188,20 @@ class StoredTextReader:
     """Looks up a release's stored texts by id.
 
     A shard's index is read the first time that it is needed. After that, a lookup reads only the text's own bytes.
+    Searching an index takes as long as that read, so the places of recently used texts are remembered. The texts
+    themselves are not, because they may be erased.
     """
 
     def __init__(self, store: Store, corpus: StoredCorpus) -> None:
         self._store = store
         self._shards = corpus.shards
-        self._load_index = cache(lambda number: _ShardIndex(store, corpus.shards[number]))
+        load_index = cache(lambda number: _ShardIndex(store, corpus.shards[number]))
+
+        @lru_cache(_REMEMBERED_PLACES)
+        def find_place(text_id: str) -> _Place | None:
+            return load_index(compute_bucket(text_id, len(corpus.shards))).find_place(text_id)
+
+        self._find_place = find_place
 
     def get(self, ids: Iterable[str]) -> dict[str, str]:
         """Return the texts by id, without their metadata. The errors are those of `read_entries`."""
@@ -199,21 +213,12 @@ class StoredTextReader:
         Raises:
             DamagedError: An index or a text is damaged.
         """
-        expected = []
-        parts = []
-        for text_id in ids:
-            index, row = self._locate(text_id)
-            if row is not None:
-                expected.append((text_id, index.checksums[row]))
-                parts.append((index.pack_names[index.pack_numbers[row]], index.starts[row], index.sizes[row]))
-
-        entries = {}
-        contents = self._store.read_parts(parts)
-        for (text_id, checksum), (pack_name, _, _), content in zip(expected, parts, contents, strict=True):
-            if compute_checksum(content) != checksum:
-                raise DamagedError.for_file(self._store.locate(pack_name))
-            entries[text_id] = content
-        return entries
+        places = self._find_places(ids)
+        contents = self._store.read_parts([part for part, _, _ in places.values()])
+        for (part, entry_checksum, _), content in zip(places.values(), contents, strict=True):
+            if compute_checksum(content) != entry_checksum:
+                raise DamagedError.for_file(self._store.locate(part[0]))
+        return dict(zip(places, contents, strict=True))
 
     def get_checksums(self, ids: Iterable[str]) -> dict[str, int]:
         """Return the result of `compute_checksum` for each id that has a text, without reading the texts.
@@ -221,22 +226,20 @@ class StoredTextReader:
         Raises:
             DamagedError: An index is damaged.
         """
-        checksums = {}
-        for text_id in ids:
-            index, row = self._locate(text_id)
-            if row is not None:
-                checksums[text_id] = index.text_checksums[row]
-        return checksums
+        return {text_id: text_checksum for text_id, (_, _, text_checksum) in self._find_places(ids).items()}
 
     def iter_batches(self) -> Iterator[dict[str, bytes]]:
         """Yield all the entries by id, one shard at a time."""
         for shard in self._shards:
             yield read_shard(self._store, shard)
 
-    def _locate(self, text_id: str) -> tuple["_ShardIndex", int | None]:
-        """Return the index of an id's shard, and the id's row in it, which is None if the id has no text."""
-        index = self._load_index(compute_bucket(text_id, len(self._shards)))
-        return index, index.ids.find_position(text_id)
+    def _find_places(self, ids: Iterable[str]) -> dict[str, _Place]:
+        places = {}
+        for text_id in ids:
+            place = self._find_place(text_id)
+            if place is not None:
+                places[text_id] = place
+        return places
 
 
 class _ShardIndex:
@@ -244,13 +247,21 @@ class _ShardIndex:
 
     def __init__(self, store: Store, shard: TextShard) -> None:
         index = read_index(store, shard.index)
-        self.pack_names = [pack.name for pack in shard.packs]
-        self.ids = SortedStringIndex(index["id"])
-        self.pack_numbers = index["pack"].to_numpy().data
-        self.starts = index["start"].to_numpy().data
-        self.sizes = index["size"].to_numpy().data
-        self.checksums = index["sum"].to_numpy().data
-        self.text_checksums = describe_texts(index)["sum"].to_numpy().data
+        self._pack_names = [pack.name for pack in shard.packs]
+        self._ids = SortedStringIndex(index["id"])
+        self._pack_numbers = index["pack"].to_numpy().data
+        self._starts = index["start"].to_numpy().data
+        self._sizes = index["size"].to_numpy().data
+        self._checksums = index["sum"].to_numpy().data
+        self._text_checksums = describe_texts(index)["sum"].to_numpy().data
+
+    def find_place(self, text_id: str) -> _Place | None:
+        """Return where an id's entry is, or None if the id has none."""
+        row = self._ids.find_position(text_id)
+        if row is None:
+            return None
+        part = (self._pack_names[self._pack_numbers[row]], self._starts[row], self._sizes[row])
+        return part, self._checksums[row], self._text_checksums[row]
 
 
 def _choose_packs_to_reuse(known_packs: Iterable[StoredFile]) -> list[StoredFile]:
