@@ -30,7 +30,7 @@ R = TypeVar("R")
 # Each thread may hold a decoded file, so there are only a few.
 _DECODING_THREADS = 4
 # At this size, the fixed cost of a NumPy call and of releasing the GIL is small compared with the call's work.
-BATCH_HITS = 1 << 18
+BATCH_HITS = 1 << 19
 # This limit keeps a batch small in memory when its ids are long.
 _BATCH_BYTES = 8 << 20
 # For fewer keys than this, preparing the faster sort in `stable_argsort` does not pay.

@@ -3,7 +3,7 @@
 Ids are passed as Arrow stores strings: `data` holds the UTF-8 bytes of all of them, and id n is
 `data[offsets[n] : offsets[n + 1]]`. For example, "d1" and "d23" are `data = b"d1d23"` and `offsets = [0, 2, 5]`.
 
-For speed, the functions handle four or eight bytes at a time, but they never read past the end of an id. When the
+For speed, the functions handle four or eight bytes at a time, but only `append_bytes` reads past an id. When the
 length is not a multiple of that step, the last read overlaps the one before. An id of 11 bytes is read as bytes 0 to 7
 and then bytes 3 to 10.
 
@@ -20,6 +20,8 @@ from nightfuse.internal.compiled import Int32Array, UInt8Array, UInt64Array, com
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15
 _FIRST_MIX_MULTIPLIER = 0xBF58476D1CE4E5B9
 _SECOND_MIX_MULTIPLIER = 0x94D049BB133111EB
+
+_SHORT_BYTES = 16
 
 
 @compiled_loop
@@ -105,6 +107,24 @@ def copy_bytes(source: UInt8Array, source_start: int, size: int, target: UInt8Ar
 
 
 @compiled_helper
+def append_bytes(
+    source: UInt8Array, source_start: int, size: int, target: UInt8Array, target_start: int, room: int
+) -> None:
+    """Do what `copy_bytes` does, for a target that is filled from its start to its end.
+
+    A short id is copied as 16 bytes, which takes no branches, and whatever is appended next overwrites the surplus.
+    `room` is the number of bytes that both arrays have from their positions on.
+    """
+    if size <= _SHORT_BYTES <= room:
+        first_word = _read_8_bytes(source, source_start)
+        second_word = _read_8_bytes(source, source_start + 8)
+        _write_8_bytes(first_word, target, target_start)
+        _write_8_bytes(second_word, target, target_start + 8)
+    else:
+        copy_bytes(source, source_start, size, target, target_start)
+
+
+@compiled_helper
 def _read_4_bytes(data: UInt8Array, start: int) -> uint64:
     """Read four bytes as a little-endian integer. LLVM turns this into a single load."""
     low = uint64(data[start]) | uint64(data[start + 1]) << uint64(8)
@@ -136,3 +156,9 @@ def _write_4_bytes(word: uint64, target: UInt8Array, start: int) -> None:
     target[start + 1] = np.uint8(word >> uint64(8))
     target[start + 2] = np.uint8(word >> uint64(16))
     target[start + 3] = np.uint8(word >> uint64(24))
+
+
+@compiled_helper
+def _write_8_bytes(word: uint64, target: UInt8Array, start: int) -> None:
+    _write_4_bytes(word, target, start)
+    _write_4_bytes(word >> uint64(32), target, start + 4)

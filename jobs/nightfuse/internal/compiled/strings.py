@@ -6,11 +6,10 @@ import pyarrow as pa
 from nightfuse.internal.arrays import get_string_buffers
 from nightfuse.internal.compiled import Int32Array, Int64Array, UInt8Array, compiled_loop
 from nightfuse.internal.compiled.checks import InvalidArraysError
-from nightfuse.internal.compiled.id_operations import copy_bytes
+from nightfuse.internal.compiled.id_operations import append_bytes
 
 # An Arrow string array has int32 offsets.
 _MAX_STRING_ARRAY_BYTES = (1 << 31) - 1
-_SHORT_BYTES = 16
 
 
 def allocate_string_bytes(size: int) -> np.ndarray:
@@ -79,10 +78,6 @@ def _copy_strings(
         start = starts[position]
         new_start = new_offsets[position]
         size = new_offsets[position + 1] - new_start
-        has_room = start <= data_size - _SHORT_BYTES and new_start <= new_offsets[count] - _SHORT_BYTES
-        if size <= _SHORT_BYTES and has_room:
-            # A fixed size is copied without branches. The following strings overwrite the surplus.
-            copy_bytes(data, start, _SHORT_BYTES, new_data, new_start)
-        else:
-            copy_bytes(data, start, size, new_data, new_start)
+        room = min(data_size - start, new_offsets[count] - new_start)
+        append_bytes(data, start, size, new_data, new_start, room)
     return count

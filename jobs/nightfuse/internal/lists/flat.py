@@ -33,7 +33,7 @@ from nightfuse.internal.compiled import (
     compiled_loop,
 )
 from nightfuse.internal.compiled.checks import InvalidArraysError, compute_checked_offsets, get_checked_string_buffers
-from nightfuse.internal.compiled.id_operations import copy_bytes, measure_common_prefix
+from nightfuse.internal.compiled.id_operations import append_bytes, copy_bytes, measure_common_prefix
 from nightfuse.internal.compiled.strings import allocate_string_bytes, take_strings
 from nightfuse.internal.lists import packed
 
@@ -230,6 +230,7 @@ def _flatten(
     Returns:
         The number of lists that were converted, which is less than `list_count` if an id is too long.
     """
+    id_bytes = id_offsets[list_offsets[list_count]]
     for list_index in range(list_count):
         start = list_offsets[list_index]
         stop = list_offsets[list_index + 1]
@@ -244,7 +245,9 @@ def _flatten(
             if rest_size > _MAX_REST_BYTES:
                 return list_index
             sizes[hit] = rest_size
-            copy_bytes(id_data, id_offsets[hit] + prefix_size, rest_size, rests, rest_position)
+            # `rests` is as large as `id_data` and fills up more slowly, so it has at least as much room.
+            rest_start = id_offsets[hit] + prefix_size
+            append_bytes(id_data, rest_start, rest_size, rests, rest_position, id_bytes - rest_start)
             rest_position += rest_size
         part_offsets[next_row + _PREFIX] = part_offsets[row + _PREFIX] + prefix_size
         part_offsets[next_row + _RESTS] = rest_position
@@ -311,6 +314,8 @@ def _unflatten(
     """
     id_offsets[0] = 0
     id_position = 0
+    last_row = list_count * _PART_COUNT
+    rest_bytes = part_offsets[last_row + _RESTS]
     for list_index in range(list_count):
         row = list_index * _PART_COUNT
         next_row = (list_index + 1) * _PART_COUNT
@@ -319,14 +324,17 @@ def _unflatten(
         rest_position = part_offsets[row + _RESTS]
         prefix_start = part_offsets[row + _PREFIX]
         prefix_size = part_offsets[next_row + _PREFIX] - prefix_start
+        prefix_room = part_offsets[last_row + _PREFIX] - prefix_start
         rests_end = part_offsets[next_row + _RESTS]
 
         for hit in range(start, stop):
             rest_size = sizes[hit]
             if rest_position + rest_size > rests_end:
                 return list_index
-            copy_bytes(prefix, prefix_start, prefix_size, id_data, id_position)
-            copy_bytes(rests, rest_position, rest_size, id_data, id_position + prefix_size)
+            # All the remaining rests are still to go into `id_data`, so it has at least as much room as `rests`.
+            room = rest_bytes - rest_position
+            append_bytes(prefix, prefix_start, prefix_size, id_data, id_position, min(room, prefix_room))
+            append_bytes(rests, rest_position, rest_size, id_data, id_position + prefix_size, room)
             rest_position += rest_size
             id_position = id_position + prefix_size + rest_size
             id_offsets[hit + 1] = id_position

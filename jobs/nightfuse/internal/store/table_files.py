@@ -73,17 +73,20 @@ QUERY_ID_COLUMN_INDEX = 1
 _ROWS_PER_GROUP = 8_000
 _MIN_ROWS_PER_GROUP = _ROWS_PER_GROUP // 2
 
-# Only these columns repeat their values often enough for dictionary encoding to pay.
+# Dictionary encoding pays only for these columns. `rank` repeats in a pattern that compresses as well without it.
 _DICTIONARY_COLUMNS = [
     "release_id",
     "query_id",
-    "rank",
     "fused_rank",
     "details.list.element.model",
     "details.list.element.rank",
     "details.list.element.weight",
     "details.list.element.contribution",
 ]
+
+# Zstandard would take four times as long as Snappy on `score`, and save only a tenth of its bytes.
+_DETAIL_COLUMNS = [f"details.list.element.{field.name}" for field in kernel.SCORE_DETAIL_TYPE]
+_CODEC_BY_COLUMN = dict.fromkeys([*SCHEMA.names, *_DETAIL_COLUMNS], "zstd") | {"score": "snappy"}
 
 
 def release_schema(release: Draft) -> pa.Schema:
@@ -130,15 +133,19 @@ def write(
     row_count = 0
     first_query = None
     last_query = None
+
+    def add_release_id(batch: pa.RecordBatch) -> pa.RecordBatch:
+        release_ids = pa.DictionaryArray.from_arrays(np.zeros(len(batch), np.int8), [release_id], safe=False)
+        return pa.record_batch([release_ids, *batch.columns], schema=file_schema)
+
     output = pa.BufferOutputStream()
     with _open_writer(output, file_schema) as writer:
-        for group in _form_row_groups(batches):
+        for group in _form_row_groups(map(add_release_id, batches)):
             row_count += len(group)
             if first_query is None:
                 first_query = group["query_id"][0].as_py()
             last_query = group["query_id"][-1].as_py()
-            release_ids = pa.DictionaryArray.from_arrays(np.zeros(len(group), np.int8), [release_id], safe=False)
-            writer.write_table(pa.table([release_ids, *group.columns], schema=file_schema), row_group_size=len(group))
+            writer.write_table(group, row_group_size=len(group))
 
     content = output.getvalue()
     path = store.new_table_path(night, release_id, bucket, buckets)
@@ -202,7 +209,7 @@ def _open_writer(output: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
     return pq.ParquetWriter(
         output,
         schema,
-        compression="zstd",
+        compression=_CODEC_BY_COLUMN,
         # This is large enough to encode a typical row group's column in one step.
         write_batch_size=2 * _ROWS_PER_GROUP,
         use_dictionary=_DICTIONARY_COLUMNS,

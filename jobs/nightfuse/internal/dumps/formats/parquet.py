@@ -108,9 +108,19 @@ def validate_batch(batch: pa.RecordBatch, mapping: ColumnMapping) -> None:
     """Raise `pyarrow.ArrowInvalid` if a decoded batch is malformed, or lacks a column that is needed."""
     # Indices and offsets from a damaged page could otherwise point anywhere in memory.
     for column in batch.columns:
-        column.validate(full=pa.types.is_nested(column.type) or pa.types.is_dictionary(column.type))
+        column.validate(full=pa.types.is_nested(column.type))
+        if pa.types.is_dictionary(column.type):
+            _validate_dictionary(column)
     if set(mapping.columns_to_read) - set(batch.schema.names):
         raise pa.ArrowInvalid("a column that its footer names is missing")
+
+
+def _validate_dictionary(column: pa.DictionaryArray) -> None:
+    """Check what `validate(full=True)` would, which takes several times as long."""
+    column.dictionary.validate(full=True)
+    indices = (column.indices.drop_null() if column.null_count else column.indices).to_numpy()
+    if len(indices) and (indices.min() < 0 or indices.max() >= len(column.dictionary)):
+        raise pa.ArrowInvalid("a dictionary index is out of range")
 
 
 def _choose_batch_rows(total_rows: int, total_bytes: int, max_rows: int) -> int:
