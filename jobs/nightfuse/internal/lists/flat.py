@@ -21,7 +21,7 @@ The conversions and the counting functions accept either layout, and the convers
 import numpy as np
 import pyarrow as pa
 
-from nightfuse.internal.arrays import compute_positions, get_string_buffers
+from nightfuse.internal.arrays import get_string_buffers
 from nightfuse.internal.compiled import (
     Float32Array,
     Float64Array,
@@ -87,13 +87,10 @@ def take_lists(lists: pa.RecordBatch, indices: np.ndarray) -> pa.RecordBatch:
     if not _is_packed(lists):
         return lists.take(indices)
     offsets = lists["doc_ids"].offsets.to_numpy()
-    all_lengths = np.diff(offsets)
-    if (all_lengths == 1).all():
-        lengths = np.ones(len(indices), np.int64)
-        hits = indices + offsets[0]
-    else:
-        lengths = all_lengths.take(indices)
-        hits = np.repeat(offsets.take(indices) - 1, lengths) + compute_positions(lengths)
+    starts = offsets.take(indices)
+    lengths = offsets[1:].take(indices) - starts
+    hits = np.empty(lengths.sum(dtype=np.int64), np.int64)
+    _expand_ranges(starts, lengths, len(lengths), hits, len(hits))
     doc_ids = take_strings(lists["doc_ids"].values, hits)
     ranks = lists["ranks"].values.to_numpy().take(hits)
     scores = lists["scores"].values.to_numpy().take(hits)
@@ -207,6 +204,17 @@ def _replace_layout(
     extra_columns = lists.columns[len(old_schema) :]
     extra_names = lists.schema.names[len(old_schema) :]
     return pa.RecordBatch.from_arrays([*new_columns, *extra_columns], [*new_schema.names, *extra_names])
+
+
+@compiled_loop
+def _expand_ranges(starts: Int32Array, lengths: Int32Array, count: int, items: Int64Array, item_count: int) -> int:
+    """Write the numbers in each range to `items`. The starts 7, 2 with the lengths 2, 3 give 7, 8, 2, 3, 4."""
+    position = 0
+    for index in range(count):
+        for step in range(min(lengths[index], item_count - position)):
+            items[position] = starts[index] + step
+            position += 1
+    return position
 
 
 @compiled_loop

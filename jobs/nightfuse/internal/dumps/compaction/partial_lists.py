@@ -38,6 +38,7 @@ _LONG_LIST_HITS = 256
 
 # Files of up to 2 MiB are collected until the group has 256 files or more than 12 MiB of decoded hits.
 _SMALL_FILE_BYTES = 2 << 20
+_MAX_BATCHES_OF_SMALL_FILE = 3
 _MAX_GROUP_BYTES = 12 << 20
 _MAX_GROUP_FILES = 256
 _RANK_AND_SCORE_BYTES = 16
@@ -66,8 +67,8 @@ class FileSlice:
     slice_count: int = 1
 
 
-# A small file is held together with its only batch.
-_SmallFile = tuple[FileSlice, RawRows]
+# A small file is held together with all its batches.
+_SmallFile = tuple[FileSlice, list[RawRows]]
 # A file comes with its bytes if it was small enough to be fetched whole.
 _FetchedFile = tuple[FileSlice, bytes | None]
 
@@ -134,12 +135,12 @@ def _read_one_by_one(series: list[_FetchedFile], evidence: DumpEvidence) -> Iter
             yield from _check_file(file_slice, batches, evidence)
             continue
 
-        # A small file can join the group only if it has exactly one batch, which asking for two will show.
+        # A small file can still hold many rows. It joins the group only if it ends within a few batches.
         with errors_about(file_slice.file.location):
-            first_batches = list(islice(batches, 2))
-        if len(first_batches) == 1:
-            group.append((file_slice, first_batches[0]))
-            group_bytes += _estimate_bytes(first_batches[0])
+            first_batches = list(islice(batches, _MAX_BATCHES_OF_SMALL_FILE + 1))
+        if 0 < len(first_batches) <= _MAX_BATCHES_OF_SMALL_FILE:
+            group.append((file_slice, first_batches))
+            group_bytes += sum(map(_estimate_bytes, first_batches))
         else:
             yield from _check_file(file_slice, chain(first_batches, batches), evidence)
         if group_bytes > _MAX_GROUP_BYTES:
@@ -243,8 +244,8 @@ def _check_small_files(group: list[_SmallFile], evidence: DumpEvidence) -> Itera
     if lists is not None:
         yield lists
         return
-    for file_slice, rows in group:
-        yield from _check_file(file_slice, [rows], evidence)
+    for file_slice, batches in group:
+        yield from _check_file(file_slice, batches, evidence)
 
 
 def _try_checking_together(group: list[_SmallFile], evidence: DumpEvidence) -> pa.RecordBatch | None:
@@ -254,7 +255,8 @@ def _try_checking_together(group: list[_SmallFile], evidence: DumpEvidence) -> p
     """
     if len(group) < 2:
         return None
-    batches = [rows for _, rows in group]
+    batches = [rows for _, batches_of_file in group for rows in batches_of_file]
+    slice_by_batch = [file_slice for file_slice, batches_of_file in group for _ in batches_of_file]
     first_rows = batches[0]
     if any(rows.layout != first_rows.layout or _has_more_than_hits(rows) for rows in batches):
         return None
@@ -263,7 +265,7 @@ def _try_checking_together(group: list[_SmallFile], evidence: DumpEvidence) -> p
     except pa.ArrowInvalid:
         return None
     joined = JoinedFiles(replace(first_rows, **arrays, locate_row=str), [len(rows.doc_ids) for rows in batches])
-    return _try_checking_joined([file_slice for file_slice, _ in group], joined, evidence)
+    return _try_checking_joined(slice_by_batch, joined, evidence)
 
 
 def _join_arrays(arrays: list[pa.Array]) -> pa.Array:

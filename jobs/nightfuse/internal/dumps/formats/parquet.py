@@ -47,6 +47,8 @@ class _CachedMapping:
 # A dump can have thousands of small files with one schema, and matching their column names would take longer than
 # decoding them. So the latest mapping is kept for the next file.
 _latest_mapping: _CachedMapping | None = None
+# The latest file also shows whether the next one's rows are likely to be grouped by query. This only affects speed.
+_were_rows_grouped = True
 
 
 def read_parquet(source: SourceFile, read_options: ReadOptions) -> Iterator[RawRows]:
@@ -56,6 +58,7 @@ def read_parquet(source: SourceFile, read_options: ReadOptions) -> Iterator[RawR
         DumpError: The columns are missing or ambiguous.
         pyarrow.ArrowException: The file is damaged. `open_source` turns this into a `DumpError`.
     """
+    global _were_rows_grouped
     open_file = partial(
         pq.ParquetFile, source.raw, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
     )
@@ -65,11 +68,14 @@ def read_parquet(source: SourceFile, read_options: ReadOptions) -> Iterator[RawR
         return
     mapping, _ = find_column_mapping(source, file, read_options)
 
-    # A query id repeats for each of its hits, so a dictionary saves decoding it again and again. Arrow would take a
-    # dot in the column's name for a path into a nested column.
+    # If a query's hits follow each other, a dictionary saves decoding its id again and again. Otherwise a dictionary
+    # is much slower. Arrow would take a dot in the column's name for a path into a nested column.
     query_column = mapping.column_by_role["query_id"]
     is_top_level = len(query_column.steps) == 1 and "." not in query_column.name
-    if is_top_level and read_options.content_kind == "hits" and metadata.num_rows > _MIN_ROWS_FOR_DICTIONARY:
+    may_use_dictionary = (
+        is_top_level and read_options.content_kind == "hits" and metadata.num_rows > _MIN_ROWS_FOR_DICTIONARY
+    )
+    if may_use_dictionary and _were_rows_grouped:
         file = open_file(metadata=metadata, read_dictionary=[query_column.name])
 
     rows_before_group = 0
@@ -82,10 +88,17 @@ def read_parquet(source: SourceFile, read_options: ReadOptions) -> Iterator[RawR
                 locate_row = partial(describe_row_location, rows_before_batch + 1)
                 rows_before_batch += len(batch)
                 source.fraction_read = rows_before_batch / metadata.num_rows
-                yield row_extraction.extract_rows(batch, mapping, locate_row, partitions=source.partitions)
+                rows = row_extraction.extract_rows(batch, mapping, locate_row, partitions=source.partitions)
+                if may_use_dictionary:
+                    _were_rows_grouped = _starts_with_repeats(rows.query_ids)
+                yield rows
         rows_before_group += group.num_rows
     if rows_before_group != metadata.num_rows:
         raise pa.ArrowInvalid("its row groups do not add up to the number of rows in its footer")
+
+
+def _starts_with_repeats(query_ids: pa.Array) -> bool:
+    return len(query_ids) > 1 and query_ids[:1].equals(query_ids[1:2])
 
 
 def _read_row_group(
