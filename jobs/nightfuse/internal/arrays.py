@@ -336,6 +336,6 @@ def keep_freed_memory() -> None:
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        # The heap keeps 32 MiB in reserve, and serves every array below 8 MiB, which covers those of a batch.
+        # The heap keeps 32 MiB in reserve, and serves every array below 16 MiB, which covers those of a batch.
         libc.mallopt(_M_TOP_PAD, 32 << 20)
-        libc.mallopt(_M_MMAP_THRESHOLD, 8 << 20)
+        libc.mallopt(_M_MMAP_THRESHOLD, 16 << 20)

@@ -36,11 +36,11 @@ _PARTIAL_LIST_SCHEMA = pa.schema([*packed.SCHEMA, *ORIGIN_COLUMNS.items()])
 # Only a query with more hits than this in one batch gets a running total, since a total for every query would be slow.
 _LONG_LIST_HITS = 256
 
-# Files of up to 2 MiB are collected until the group has 256 files or more than 12 MiB of decoded hits.
+# Files of up to 2 MiB are collected until the group has 512 files or more than 12 MiB of decoded hits.
 _SMALL_FILE_BYTES = 2 << 20
 _MAX_BATCHES_OF_SMALL_FILE = 3
 _MAX_GROUP_BYTES = 12 << 20
-_MAX_GROUP_FILES = 256
+_MAX_GROUP_FILES = 512
 _RANK_AND_SCORE_BYTES = 16
 _MIN_ROWS_PER_DICTIONARY_VALUE = 4
 # Fetched files are collected up to this size before they are decoded.

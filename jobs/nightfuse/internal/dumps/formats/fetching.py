@@ -7,6 +7,7 @@ Fetching ahead only saves time. If anything goes wrong, the file is handed on wi
 opens it in the usual way, and reports a missing file or a refusal as it always does.
 """
 
+import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -33,7 +34,16 @@ def fetch_small_files(dump: Sequence[DumpFile]) -> Iterator[bytes | None]:
 def _read_local_file(file: DumpFile) -> bytes | None:
     if file.size > _MAX_LOCAL_FILE_BYTES:
         return None
-    return _read_if_unchanged(file)
+    # This takes fewer system calls than Arrow, and another thread may take the GIL at each of them.
+    with suppress(OSError):
+        descriptor = os.open(file.location, os.O_RDONLY)
+        try:
+            # Asking for one byte more than was listed shows whether the file has grown.
+            content = os.read(descriptor, file.size + 1)
+        finally:
+            os.close(descriptor)
+        return content if len(content) == file.size else None
+    return None
 
 
 def _read_if_unchanged(file: DumpFile) -> bytes | None:

@@ -26,7 +26,7 @@ from nightfuse.internal.dumps.schema.row_extraction import ColumnMapping
 
 _MAX_ROWS_PER_FILE = 8192
 # The series ends with the file that takes it beyond this size in memory.
-_MAX_DECODED_BYTES = 4 << 20
+_MAX_DECODED_BYTES = 8 << 20
 _DECODING_ERRORS = (DumpError, OSError, EOFError, ValueError, pa.ArrowException)
 
 
@@ -84,8 +84,7 @@ class _Series:
     first_file: DumpFile
     schema: pq.ParquetSchema
     mapping: ColumnMapping
-    # This is None if all columns are needed, which saves looking up their names in each file.
-    columns: list[str] | None
+    column_indices: list[int]
 
     @classmethod
     def start(cls, file: DumpFile, content: bytes, read_options: ReadOptions) -> "_Series | None":
@@ -95,16 +94,19 @@ class _Series:
         source = SourceFile(pa.BufferReader(content), file, slice_index=0, slice_count=1)
         if (read_options.format or detect_binary_format(source)) != "parquet":
             return None
-        opened = _open(content)
+        opened = pq.ParquetFile(pa.BufferReader(content), pre_buffer=False, page_checksum_verification=True)
         if not 0 < opened.metadata.num_rows <= _MAX_ROWS_PER_FILE:
             return None
+        if _open(content).schema_arrow != opened.schema_arrow:
+            return None  # The two classes read some types differently, such as a UUID.
         mapping, depends_on_values = parquet.find_column_mapping(source, opened, read_options)
         is_nested = any(leaf.depth or len(leaf.path) > 1 for leaf in mapping.leaves)
         leaves_rows_out = any(not leaf.is_partition for leaf, _ in mapping.where)
         if depends_on_values or is_nested or leaves_rows_out:
             return None
-        needs_all_columns = set(opened.schema_arrow.names) == set(mapping.columns_to_read)
-        return cls(file, opened.metadata.schema, mapping, None if needs_all_columns else mapping.columns_to_read)
+        schema = opened.metadata.schema
+        column_indices = [index for index in range(len(schema)) if schema.column(index).path in mapping.columns_to_read]
+        return cls(file, schema, mapping, column_indices)
 
     def decode(self, file: DumpFile, content: bytes) -> pa.Table | None:
         """Return the needed columns of a file, or None if it does not belong to the series."""
@@ -117,9 +119,12 @@ class _Series:
         group = metadata.row_group(0)
         if not 0 < group.num_rows <= _MAX_ROWS_PER_FILE or group.total_byte_size > _MAX_DECODED_BYTES:
             return None
-        table = opened.read_row_group(0, self.columns, use_threads=False)
+        table = opened.read_row_group(0, self.column_indices, use_threads=False)
         return table if len(table) == group.num_rows == metadata.num_rows else None
 
 
-def _open(content: bytes) -> pq.ParquetFile:
-    return pq.ParquetFile(pa.BufferReader(content), pre_buffer=False, page_checksum_verification=True)
+def _open(content: bytes) -> pq.ParquetReader:
+    """Open a file without `ParquetFile`, which would spend a tenth of the file's time on indexing its column names."""
+    reader = pq.ParquetReader()
+    reader.open(pa.BufferReader(content), pre_buffer=False, page_checksum_verification=True)
+    return reader

@@ -186,7 +186,7 @@ def _looks_like_float(text: str) -> bool:
 
 
 def _looks_like_list(text: str) -> bool:
-    return re.fullmatch(r"\[.+[, ].+\]", text) is not None
+    return text.startswith("[") and re.fullmatch(r"\[.+[, ].+\]", text) is not None
 
 
 def _refuse_floats_as_text(ids: pa.Array, column: str) -> None:
