@@ -87,6 +87,11 @@ def detect_spark_resources(master: str, conf: Mapping[str, str]) -> Resources:
     return _detect_cluster_resources(master, conf)
 
 
+def is_local_mode(master: str) -> bool:
+    """Return whether a master URL runs the tasks in the driver's own JVM, as `local[*]` does."""
+    return _LOCAL_MASTER.fullmatch(master) is not None
+
+
 def _detect_local_spark_resources(cores: int, conf: Mapping[str, str]) -> Resources:
     """Return the resources of Spark's local mode, where the Python workers share this machine with one JVM."""
     heap = _parse_number(conf, "spark.driver.memory")

@@ -19,7 +19,7 @@ from nightfuse.internal import connections
 from nightfuse.internal.engine.protocol import Engine
 from nightfuse.internal.engine.sizing import Sizing
 from nightfuse.internal.engine.spark import launch
-from nightfuse.internal.engine.spark.engine import SparkEngine
+from nightfuse.internal.engine.spark.local_mode import create_engine
 from nightfuse.internal.stages.engine_stages import STAGES
 from nightfuse.internal.stages.outcomes import Skip
 from nightfuse.internal.store.records import Record
@@ -77,7 +77,7 @@ def main(stage: str, location: str, master: str, handover_file: str) -> int:
     Returns:
         The exit code, which is 1 if a `Failure` was saved and otherwise 0.
     """
-    from pyspark.sql import SparkSession  # The Airflow task imports this module too, and has no use for PySpark.
+    from pyspark import SparkContext  # The Airflow task imports this module too, and has no use for PySpark.
 
     logging.basicConfig(format="%(name)s: %(message)s")
     logging.getLogger("nightfuse").setLevel(logging.INFO)
@@ -90,10 +90,10 @@ def main(stage: str, location: str, master: str, handover_file: str) -> int:
     failure_file = run.record_file(Failure)
     start_error = TransientError(f"{launch.describe_start_failure(master)} See the task's log.")
     failure_file.save(Failure.from_error(start_error))
-    with SparkSession.builder.appName(f"nightfuse {job_name}").getOrCreate() as spark:
+    with SparkContext(appName=f"nightfuse {job_name}") as context:
         failure_file.delete()
         try:
-            _plan_and_work(stage, run, SparkEngine(spark, job_name, handover))
+            _plan_and_work(stage, run, create_engine(context, job_name, handover))
         except NightfuseError as error:
             failure_file.save(Failure.from_error(error))
             return 1

@@ -5,10 +5,11 @@ read and write their own files with Arrow, and a row of the shuffle is a whole p
 serialized batch of many hits.
 
 - `engine` implements `protocol.Engine` on a Spark session. It uses `tasks` and `packets` to turn tasks and packets
-  into rows, and `workers` to run Python functions on the executors.
+  into rows, and `workers` to run Python functions on the executors. `results` brings their outcomes back.
+- `local_mode` implements the same interface for a master such as `local[*]`, where it starts much faster.
 - `launch` checks the installation and prepares Spark's environment and settings, with the defaults in `tuning`.
 - `driver` starts Spark in a child process, whose code is `driver_process`, and forwards the engine's calls to it. An
-  Airflow task that uses `spark-submit` does not need these two, because it runs `engine` directly.
+  Airflow task that uses `spark-submit` does not need these two, because it runs an engine directly.
 - `dataframes` is the implementation of `nightfuse.spark.fuse`, which runs in the user's own Spark session. `paths`
   lists and checks the dumps that it is given by path.
 """

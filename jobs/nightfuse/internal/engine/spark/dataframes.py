@@ -92,7 +92,8 @@ def fuse(
     packets = [job.convert_to_packets(model, frame) for model, frame in frames.items()]
     if dumps:
         reading_tasks = compaction.plan_reading_tasks(list(dumps.values()), tasks.count_task_slots(spark), buckets)
-        packets.append(map_in_arrow(tasks.distribute_tasks(spark, reading_tasks), _read_and_send, PACKET_SCHEMA))
+        task_rows = tasks.distribute_tasks(spark, reading_tasks)
+        packets.append(map_in_arrow(task_rows, tasks.run_sending_tasks, PACKET_SCHEMA))
     return job.fuse_packets(reduce(lambda left, right: left.union(right), packets))
 
 
@@ -189,11 +190,6 @@ class _FusionJob:
                 bucket = packets[0].bucket
                 merger = DumpMerger(merger.evidence, merger.partial_lists, listing=self.listings[model], bucket=bucket)
             yield model, merger
-
-
-def _read_and_send(task_rows: Batches) -> Iterator[pa.RecordBatch]:
-    """Run step 1 for one of the tasks that read a dump's files."""
-    return packets_to_batches(map(add_checksum, tasks.run_producing_tasks(task_rows)))
 
 
 def choose_bucket_count(spark: SparkSession, frames: Iterable[DataFrame], dumps: Iterable[ListedDump]) -> int:

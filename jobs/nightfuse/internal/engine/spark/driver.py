@@ -116,7 +116,7 @@ class Driver:
 
 @dataclass(frozen=True)
 class _RemoteEngine:
-    """An implementation of `protocol.Engine` that forwards every call to the `SparkEngine` in the child process."""
+    """An implementation of `protocol.Engine` that forwards every call to the engine in the child process."""
 
     driver: Driver
     job: str

@@ -1,4 +1,4 @@
-"""The child process that holds the Spark session of a `driver.Driver`.
+"""The child process that holds the Spark application of a `driver.Driver`.
 
 Its only argument is the file descriptor of a pipe to its parent. The parent sends one `StartRequest`, and then any
 number of `EngineCall`s. The child answers each with some `Progress` messages, followed by the result or by a
@@ -25,14 +25,14 @@ _CONNECT_STOP_SECONDS = 3
 
 
 class StartRequest(NamedTuple):
-    """A request to start the Spark session, with the config's `spark.master` and `spark.conf`."""
+    """A request to start Spark, with the config's `spark.master` and `spark.conf`."""
 
     master: str
     conf: dict[str, str]
 
 
 class EngineCall(NamedTuple):
-    """A request to call a method of `SparkEngine`, on behalf of the named job."""
+    """A request to call a method of the engine, on behalf of the named job."""
 
     job: str
     method: str
@@ -57,22 +57,24 @@ def serve_requests(pipe: Connection) -> None:
         EOFError: The parent has closed the pipe, which is the normal way to end.
         ConnectionError: The parent has closed the pipe during a request.
     """
-    from pyspark.sql import SparkSession
+    # This import must be complete before the second thread begins, because PySpark's modules import each other.
+    import pyspark.sql  # noqa: F401
 
     pool = ThreadPoolExecutor(1)
     start_request = pipe.recv()
-    starting = pool.submit(_start_session, SparkSession.builder.appName("nightfuse"), start_request)
+    starting = pool.submit(_start_spark, start_request)
 
-    # These imports run while the JVM starts. PySpark would otherwise import pandas just afterwards.
-    import pandas  # noqa: F401
-
+    # These imports run while the JVM starts. The jobs would otherwise be imported with the first call's arguments.
+    from nightfuse.internal.engine.jobs import compaction, fusion  # noqa: F401
     from nightfuse.internal.engine.spark.engine import SparkEngine
+    from nightfuse.internal.engine.spark.local_mode import create_engine
 
     spark = _wait_for_result(pipe, starting, job="start", spark=None)
     has_started = not isinstance(spark, NightfuseError)
 
     def call_engine(call: EngineCall) -> Any:
-        return getattr(SparkEngine(spark, call.job, call.handover), call.method)(*call.arguments)
+        create = SparkEngine if launch.is_connect(start_request.master) else create_engine
+        return getattr(create(spark, call.job, call.handover), call.method)(*call.arguments)
 
     try:
         # After a failed start this process also waits, so that the parent can still find and kill its JVM.
@@ -87,11 +89,15 @@ def serve_requests(pipe: Connection) -> None:
             wait([stopping], _CONNECT_STOP_SECONDS)
 
 
-def _start_session(builder: Any, request: StartRequest) -> Any:
-    """Return a new Spark session. Except with Spark Connect, its master and settings are in PYSPARK_SUBMIT_ARGS."""
+def _start_spark(request: StartRequest) -> Any:
+    """Return a Spark Connect session, or else a Spark context, whose master and settings are in PYSPARK_SUBMIT_ARGS."""
     if not launch.is_connect(request.master):
-        return builder.getOrCreate()
-    spark = builder.remote(request.master).getOrCreate()
+        from pyspark import SparkContext  # A client for Spark Connect alone does not have this class.
+
+        return SparkContext(appName="nightfuse")
+    from pyspark.sql import SparkSession
+
+    spark = SparkSession.builder.appName("nightfuse").remote(request.master).getOrCreate()
     for key, value in request.conf.items():
         try:
             spark.conf.set(key, value)
@@ -122,10 +128,10 @@ def _wait_for_result(pipe: Connection, future: Future, job: str, spark: Any) -> 
 def _read_progress(spark: Any) -> Progress:
     """Return the progress of the running stages, or two zeros if it is unknown."""
     try:
-        tracker = spark.sparkContext.statusTracker()
+        tracker = spark.statusTracker()
         stage_infos = [tracker.getStageInfo(stage_id) for stage_id in tracker.getActiveStageIds()]
     except Exception:
-        # There is no session yet, or it is a Connect session, which has no tracker, or the JVM is exiting.
+        # There is no context yet, or it is a Connect session, which has no tracker, or the JVM is exiting.
         return Progress(0, 0)
     stages = [stage for stage in stage_infos if stage]
     return Progress(sum(stage.numCompletedTasks for stage in stages), sum(stage.numTasks for stage in stages))

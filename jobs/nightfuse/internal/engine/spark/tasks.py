@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from nightfuse.internal.engine.protocol import Batches, Tasks
 from nightfuse.internal.engine.resources import ASSUMED_CONNECT_SLOTS
-from nightfuse.internal.engine.spark.packets import compute_routes
+from nightfuse.internal.engine.spark.packets import add_checksum, compute_routes, packets_to_batches
 from nightfuse.internal.engine.spark.workers import prepare_worker_for_task
 
 if TYPE_CHECKING:
@@ -39,14 +39,19 @@ def run_producing_tasks(task_rows: Batches) -> Iterator[Any]:
             yield from task()
 
 
+def run_sending_tasks(task_rows: Batches) -> Iterator[pa.RecordBatch]:
+    """Run tasks that produce packets, and return the packets as rows for Spark to shuffle."""
+    return packets_to_batches(map(add_checksum, run_producing_tasks(task_rows)))
+
+
 def count_task_slots(spark: "SparkSession") -> int:
     """Return Spark's default parallelism, or an assumed number if a Connect server does not reveal it."""
-    if is_connect_session(spark):
+    if _is_connect_session(spark):
         return int(spark.conf.get("spark.default.parallelism", None) or ASSUMED_CONNECT_SLOTS)
     return spark.sparkContext.defaultParallelism
 
 
-def is_connect_session(spark: "SparkSession") -> bool:
+def _is_connect_session(spark: "SparkSession") -> bool:
     """Return whether a session is a Spark Connect session. It has the same methods, but is of a separate class."""
     from pyspark.sql import SparkSession
 

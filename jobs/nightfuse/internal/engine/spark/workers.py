@@ -1,6 +1,7 @@
 """Running nightfuse's functions in the Python workers of Spark's executors.
 
-`spark.engine` and `spark.dataframes` start all their tasks through `map_in_arrow`.
+`spark.engine` and `spark.dataframes` start all their tasks through `map_in_arrow`, and `spark.local_mode` through
+`add_version_check`.
 """
 
 import gc
@@ -12,6 +13,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 from zipimport import zipimporter
 
+from nightfuse.internal import connections
 from nightfuse.internal.arrays import keep_freed_memory, prevent_pandas_import
 from nightfuse.internal.engine import usage
 from nightfuse.internal.engine.protocol import VERSION_MISMATCH_PREFIX, Batches
@@ -25,12 +27,18 @@ if TYPE_CHECKING:
 def map_in_arrow(frame: "DataFrame", function: Callable[[Batches], Batches], schema: Any) -> "DataFrame":
     """Apply `DataFrame.mapInArrow`, with a check that each executor has the driver's version of nightfuse.
 
-    Without the check, another version could fail obscurely or, worse, compute something else.
-
     Args:
         frame: The input.
         function: Turns the batches of one partition into the output's batches. It must work with plain `pickle`.
         schema: The output's schema, as a DDL string or a Spark `StructType`.
+    """
+    return frame.mapInArrow(add_version_check(function), schema)
+
+
+def add_version_check(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Wrap a function for Spark, so that it fails on an executor that does not have the driver's version of nightfuse.
+
+    Without the check, another version could fail obscurely or, worse, compute something else.
     """
     # Spark sends the code of a nested function along with it, so the check also runs where nightfuse is not installed.
     # For that it must not refer to anything in nightfuse. It gets plain strings, and `function` only as bytes.
@@ -38,7 +46,7 @@ def map_in_arrow(frame: "DataFrame", function: Callable[[Batches], Batches], sch
     driver_version = __version__
     error_prefix = VERSION_MISMATCH_PREFIX
 
-    def check_version_and_run(batches: Batches) -> Any:
+    def check_version_and_run(argument: Any) -> Any:
         from importlib import import_module, util
 
         executor_version = None
@@ -51,9 +59,15 @@ def map_in_arrow(frame: "DataFrame", function: Callable[[Batches], Batches], sch
                 f"{error_prefix}the driver has nightfuse {driver_version}, "
                 f"but an executor's {sys.executable} has {installed}"
             )
-        return pickle.loads(pickled_function)(batches)
+        return pickle.loads(pickled_function)(argument)
 
-    return frame.mapInArrow(check_version_and_run, schema)
+    return check_version_and_run
+
+
+def call_with_connections(handover: connections.Handover | None, function: Callable[[Any], Any], argument: Any) -> Any:
+    """Call a function in a Python worker, which first forgets the connections of any job that it ran before."""
+    connections.accept(handover)
+    return function(argument)
 
 
 def prepare_worker_for_task() -> None:
