@@ -14,7 +14,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from http.client import HTTPConnection
 from importlib.util import find_spec
@@ -51,6 +51,8 @@ _POLL_SECONDS = 0.5
 _DATABASE_LOCK_TIMEOUT_SECONDS = 60
 # All tasks share this machine and one SQLite file, so only a few may run concurrently.
 _MAX_CONCURRENT_TASKS = 4
+# By default the scheduler looks for tasks that can start once a second, and a night has a dozen steps to wait for.
+_SCHEDULER_SLEEP_SECONDS = 0.25
 
 # These match nightfuse's lines in the output of `airflow dags test`: first a line that a task logged, and then a line
 # that the Spark provider relayed from a `spark-submit` job.
@@ -172,6 +174,8 @@ class LocalAirflow:
             for service in _SERVICES:
                 supervisor.start(service.command, partial(self._start_service, service))
                 self._wait_until_healthy(service, supervisor)
+                if service.command == "api-server":
+                    self._wake_task_api()
             yield supervisor
             log.info("stopping")
 
@@ -198,6 +202,7 @@ class LocalAirflow:
             "AIRFLOW__CORE__PARALLELISM": str(_MAX_CONCURRENT_TASKS),
             "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.password_file),
+            "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": str(_SCHEDULER_SLEEP_SECONDS),
             "AIRFLOW__API__HOST": "127.0.0.1",
             "AIRFLOW__API__PORT": str(self.port),
             "AIRFLOW__API__BASE_URL": self.url,
@@ -258,6 +263,14 @@ class LocalAirflow:
         raise NightfuseError(
             f"Airflow did not start within {_START_TIMEOUT_SECONDS} seconds. See the logs in {self.logs}."
         )
+
+    def _wake_task_api(self) -> None:
+        """Have the API server build its routes for tasks while the other services start, and do not wait for it.
+
+        That takes seconds, and happens on the first request, so the first task would otherwise wait for it.
+        """
+        with suppress(OSError), closing(HTTPConnection("127.0.0.1", self.port, timeout=5)) as api_server:
+            api_server.request("GET", "/execution/health")
 
     def _is_healthy(self, service: _Service) -> bool:
         try:

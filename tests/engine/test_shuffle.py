@@ -15,6 +15,7 @@ from nightfuse.internal.engine import local
 from nightfuse.internal.engine.jobs import compaction_shuffle
 from nightfuse.internal.engine.local import LocalEngine
 from nightfuse.internal.engine.protocol import Packet
+from nightfuse.internal.engine.spark import local_mode
 from nightfuse.internal.engine.spark.packets import add_checksum, verify_checksum
 from nightfuse.internal.lists import flat
 
@@ -62,6 +63,15 @@ def test_a_damaged_scratch_file_is_reported(monkeypatch, damage):
 
         with pytest.raises(TransientError, match=r"scratch file in .* is damaged"):
             LocalEngine(1, "test").shuffle([send_and_damage], 1, receive_bytes)
+
+
+def test_a_damaged_scratch_file_of_local_mode_is_reported(tmp_path):
+    stored_packets = local_mode._send(str(tmp_path), send_greeting)
+    assert local_mode._receive(receive_bytes, (0, stored_packets)) == [b"greeting"]
+    (scratch_file,) = tmp_path.iterdir()
+    scratch_file.write_bytes(scratch_file.read_bytes().upper())
+    with pytest.raises(TransientError, match="packet of bucket 0 is damaged"):
+        local_mode._receive(receive_bytes, (0, stored_packets))
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ Only an exit code comes back from `spark-submit`. The script therefore saves its
 the Airflow task that submitted it raises that error again.
 """
 
+import atexit
+import gc
 import logging
 import pickle
 import sys
@@ -17,8 +19,10 @@ from tempfile import TemporaryDirectory
 from nightfuse.errors import DumpError, NightfuseError, OutOfMemoryError, Remedy, TransientError
 from nightfuse.internal import connections
 from nightfuse.internal.engine.protocol import Engine
+from nightfuse.internal.engine.resources import is_local_mode
 from nightfuse.internal.engine.sizing import Sizing
 from nightfuse.internal.engine.spark import launch
+from nightfuse.internal.engine.spark.installed_pyspark import prefer_installed_pyspark
 from nightfuse.internal.engine.spark.local_mode import create_engine
 from nightfuse.internal.stages.engine_stages import STAGES
 from nightfuse.internal.stages.outcomes import Skip
@@ -71,12 +75,13 @@ def main(stage: str, location: str, master: str, handover_file: str) -> int:
     Args:
         stage: The stage's name.
         location: The location of the run's record. The task recognizes its job's process by it.
-        master: The Spark master that the job was submitted to. It is used only in an error message.
+        master: The Spark master that the job was submitted to.
         handover_file: The path from `temporary_handover_file`.
 
     Returns:
         The exit code, which is 1 if a `Failure` was saved and otherwise 0.
     """
+    prefer_installed_pyspark()
     from pyspark import SparkContext  # The Airflow task imports this module too, and has no use for PySpark.
 
     logging.basicConfig(format="%(name)s: %(message)s")
@@ -90,13 +95,17 @@ def main(stage: str, location: str, master: str, handover_file: str) -> int:
     failure_file = run.record_file(Failure)
     start_error = TransientError(f"{launch.describe_start_failure(master)} See the task's log.")
     failure_file.save(Failure.from_error(start_error))
-    with SparkContext(appName=f"nightfuse {job_name}") as context:
+    context = SparkContext(appName=f"nightfuse {job_name}")
+    try:
         failure_file.delete()
-        try:
-            _plan_and_work(stage, run, create_engine(context, job_name, handover))
-        except NightfuseError as error:
-            failure_file.save(Failure.from_error(error))
-            return 1
+        _plan_and_work(stage, run, create_engine(context, job_name, handover))
+    except NightfuseError as error:
+        failure_file.save(Failure.from_error(error))
+        return 1
+    finally:
+        # PySpark takes a second to stop. Local mode has no cluster to tell, and the JVM stops Spark as it exits.
+        if not is_local_mode(master):
+            context.stop()
     return 0
 
 
@@ -110,4 +119,6 @@ def _plan_and_work(stage: str, run: Run, engine: Engine) -> None:
 
 
 if __name__ == "__main__":
+    # Python would search all imported objects for garbage several times as it exits.
+    atexit.register(gc.freeze)
     sys.exit(main(*sys.argv[1:]))

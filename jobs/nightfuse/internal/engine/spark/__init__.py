@@ -8,6 +8,7 @@ serialized batch of many hits.
   into rows, and `workers` to run Python functions on the executors. `results` brings their outcomes back.
 - `local_mode` implements the same interface for a master such as `local[*]`, where it starts much faster.
 - `launch` checks the installation and prepares Spark's environment and settings, with the defaults in `tuning`.
+  `installed_pyspark` shortens the start of the Python processes that Spark starts.
 - `driver` starts Spark in a child process, whose code is `driver_process`, and forwards the engine's calls to it. An
   Airflow task that uses `spark-submit` does not need these two, because it runs an engine directly.
 - `dataframes` is the implementation of `nightfuse.spark.fuse`, which runs in the user's own Spark session. `paths`

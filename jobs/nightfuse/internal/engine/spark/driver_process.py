@@ -64,7 +64,10 @@ def serve_requests(pipe: Connection) -> None:
     start_request = pipe.recv()
     starting = pool.submit(_start_spark, start_request)
 
-    # These imports run while the JVM starts. The jobs would otherwise be imported with the first call's arguments.
+    # These imports run while the JVM starts. Otherwise PySpark would import pandas just afterwards, and the first call
+    # would import the jobs.
+    import pandas  # noqa: F401
+
     from nightfuse.internal.engine.jobs import compaction, fusion  # noqa: F401
     from nightfuse.internal.engine.spark.engine import SparkEngine
     from nightfuse.internal.engine.spark.local_mode import create_engine

@@ -258,6 +258,8 @@ def temporary_properties_file(master: str, conf: Mapping[str, str]) -> Iterator[
     default_conf = dict(tuning.COMMON_CONF)
     if is_on_this_machine(master):
         default_conf |= tuning.build_local_conf(locate_class_archive())
+        if tuning.OTHER_PYTHON_KEYS.isdisjoint(read_spark_defaults() | dict(conf)):
+            default_conf |= tuning.OWN_PYTHON_CONF
     require_client_mode(conf.get(_DEPLOY_MODE_KEY), "`spark.conf`")
     forced_conf = {_DEPLOY_MODE_KEY: "client", _REDACTION_KEY: _build_redaction_pattern(conf)}
     with NamedTemporaryFile("w", encoding="utf-8", prefix="nightfuse-", suffix=".conf") as file:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 def create_engine(context: "SparkContext", job: str, handover: Handover | None) -> Engine:
     """Return the engine that suits a Spark context's master. `LocalModeEngine` describes the arguments."""
-    if is_local_mode(context.master):
+    if is_local_mode(str(context.master)):
         return LocalModeEngine(context, job, handover)
     return _create_sql_engine(job, handover)
 

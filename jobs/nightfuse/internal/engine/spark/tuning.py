@@ -36,7 +36,14 @@ _LOCAL_CONF = {
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
     # Spark would set up a class loader to keep this session's artifacts apart, although there is no other session.
     "spark.sql.artifact.isolation.enabled": "false",
+    # A join's workers would differ from those of `local_mode` in this one setting, so Spark would start a second set.
+    "spark.sql.execution.pyspark.udf.simplifiedTraceback.enabled": "false",
 }
+
+# Each Python worker's start would include compiling PySpark, as this module explains. It is used only on this machine,
+# and only if none of `OTHER_PYTHON_KEYS` is set, because the workers might otherwise not have it.
+OWN_PYTHON_CONF = {"spark.python.daemon.module": "nightfuse.internal.engine.spark.installed_pyspark"}
+OTHER_PYTHON_KEYS = {"spark.pyspark.python", "spark.executorEnv.PYTHONPATH"}
 
 # Spark puts these options in front of `spark.driver.extraJavaOptions`, which therefore stays free for the user.
 JAVA_OPTIONS_KEY = "spark.driver.defaultJavaOptions"
