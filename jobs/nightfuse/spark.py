@@ -138,13 +138,15 @@ def _separate_paths_from_frames(hits_by_model: Mapping[str, Any]) -> tuple[dict[
     frame_by_model = {}
     for model, hits in hits_by_model.items():
         if isinstance(hits, str | PathLike):
+            if hits == "":  # It would stand for the working directory.
+                raise NightfuseError(f"{model}: the path is empty. Give the path of the model's dump.")
             with errors_about(model):
                 path_by_model[model] = absolute_location(hits)
         elif hasattr(hits, "sparkSession"):  # On Spark 3.5, Connect's DataFrame is not a subclass of `DataFrame`.
             frame_by_model[model] = hits
         else:
             raise NightfuseError(
-                f"{model}: the hits must be one path or a Spark DataFrame, not a {type(hits).__name__}. "
+                f"{model}: the hits must be one path or a Spark DataFrame, not {type(hits)}. "
                 "For several files, give their folder or a glob."
             )
     return path_by_model, frame_by_model

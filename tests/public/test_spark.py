@@ -138,8 +138,10 @@ def test_every_dump_that_cannot_be_listed_is_named_at_once(spark, tmp_path):
     write_files(tmp_path, {"b/0.csv.tmp": "", "c.csv": "qid,id,rank\nq,x,1\n"})
     with pytest.raises(NightfuseError, match=r"a: There is no dump at .*\nb: .* is still being written"):
         nightfuse.spark.fuse({"a": tmp_path / "a", "b": tmp_path / "b", "c": tmp_path / "c.csv"})
-    with pytest.raises(NightfuseError, match="a: the hits must be one path or a Spark DataFrame, not a list"):
+    with pytest.raises(NightfuseError, match=r"a: the hits must be one path or a Spark DataFrame, not .*list"):
         nightfuse.spark.fuse({"a": [tmp_path / "c.csv"]})
+    with pytest.raises(NightfuseError, match="a: the path is empty"):
+        nightfuse.spark.fuse({"a": ""})
 
 
 @pytest.mark.parametrize(
