@@ -1,4 +1,6 @@
-"""Tiny Parquet files that are decoded together give the lists and the errors that they give one by one."""
+"""Small Parquet files that are decoded together give the lists and the errors that they give one by one."""
+
+import uuid
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -8,7 +10,7 @@ from nightfuse.errors import DumpError
 from nightfuse.internal.config.ranking import ReadOptions
 from nightfuse.internal.dumps.compaction.partial_lists import FileSlice, read_slices
 from nightfuse.internal.dumps.discovery.listing import list_dump
-from nightfuse.internal.dumps.formats import file_reader, tiny_parquet
+from nightfuse.internal.dumps.formats import file_reader, parquet, small_parquet
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 
 FILES = 6
@@ -38,11 +40,12 @@ def read(folder):
         lists = [row for batch in read_slices(slices, evidence) for row in batch.to_pylist()]
     except DumpError as error:
         return str(error)
-    return sorted(map(str, lists)), evidence.rows_read, evidence.steps_in_file, evidence.steps_by_rank
+    examples = evidence.bad_rows + evidence.scoreless_rows
+    return sorted(map(str, lists)), examples, evidence.rows_read, evidence.steps_in_file, evidence.steps_by_rank
 
 
 def read_each_file_alone(folder, monkeypatch):
-    monkeypatch.setattr(tiny_parquet, "read_leading_files", lambda *_: None)
+    monkeypatch.setattr(small_parquet, "read_leading_files", lambda *_: None)
     monkeypatch.setattr("nightfuse.internal.dumps.compaction.partial_lists._try_checking_together", lambda *_: None)
     return read(folder)
 
@@ -94,3 +97,47 @@ def test_a_page_that_fails_its_checksum_is_named(tmp_path):
     damaged.write_bytes(damaged.read_bytes().replace(b"d3-2", b"d3-9"))
     message = read(tmp_path)
     assert "3.parquet" in message and "damaged" in message
+
+
+@pytest.mark.parametrize("is_grouped", [True, False])
+@pytest.mark.parametrize("odd_id", ["d", "-1", None])
+def test_files_whose_query_ids_may_be_read_as_a_dictionary(tmp_path, monkeypatch, is_grouped, odd_id):
+    for number in range(3):
+        rows = [
+            {"query_id": f"q{number}-{row // 100}", "doc_id": f"d{row}", "rank": row % 100 + 1} for row in range(2500)
+        ]
+        if number == 1:
+            rows[1234]["doc_id"] = odd_id
+        if not is_grouped:
+            rows.sort(key=lambda row: row["rank"])
+        pq.write_table(pa.Table.from_pylist(rows), tmp_path / f"{number}.parquet")
+    with monkeypatch.context() as patch:
+        patch.delattr(file_reader, "read_file_rows")
+        together = read(tmp_path)
+    assert together == read_each_file_alone(tmp_path, monkeypatch)
+
+
+def test_uuids_give_the_same_ids_in_any_number_of_files(tmp_path, monkeypatch):
+    ids = pa.array([uuid.UUID(int=number).bytes for number in range(1, 5)], pa.uuid())
+    for number in range(FILES):
+        pq.write_table(build_hits(number, doc_id=ids), tmp_path / f"{number}.parquet")
+    together = read(tmp_path)
+    assert str(uuid.UUID(int=1)) in str(together)
+    assert together == read_each_file_alone(tmp_path, monkeypatch)
+
+
+def test_small_files_with_several_batches_are_checked_together(tmp_path, monkeypatch):
+    for number in range(3):
+        pq.write_table(build_hits(number), tmp_path / f"{number}.parquet", row_group_size=3)
+    with monkeypatch.context() as patch:
+        patch.delattr("nightfuse.internal.dumps.compaction.partial_lists._check_file")
+        together = read(tmp_path)
+    assert together[:3] == read_each_file_alone(tmp_path, monkeypatch)[:3]
+
+
+@pytest.mark.parametrize("index", [-1, 2])
+def test_a_dictionary_index_out_of_range_is_damage(index):
+    column = pa.DictionaryArray.from_arrays(pa.array([0, None, index], pa.int32()), ["a", "b"], safe=False)
+    parquet.validate_dictionary(column[:2])
+    with pytest.raises(pa.ArrowInvalid):
+        parquet.validate_dictionary(column)

@@ -6,7 +6,7 @@ have more hits elsewhere, so `merge` joins its partial lists after the shuffle. 
 from, which lets the merge tell the parts of one list from two lists that were saved as one.
 
 Checking a batch has a fixed cost, which for a small file is as high as the cost of reading it. So small files are
-checked together whenever that cannot change the result, and tiny Parquet files are even decoded together.
+checked together whenever that cannot change the result, and small Parquet files are even decoded together.
 """
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
@@ -20,8 +20,8 @@ from nightfuse.errors import DumpError, errors_about
 from nightfuse.internal.arrays import compute_offsets, factorize_strings, get_string_buffers, mark_run_starts
 from nightfuse.internal.dumps import limits
 from nightfuse.internal.dumps.discovery.listing import DumpFile
-from nightfuse.internal.dumps.formats import fetching, file_reader, tiny_parquet
-from nightfuse.internal.dumps.formats.tiny_parquet import JoinedFiles
+from nightfuse.internal.dumps.formats import fetching, file_reader, small_parquet
+from nightfuse.internal.dumps.formats.small_parquet import JoinedFiles
 from nightfuse.internal.dumps.schema import conversion
 from nightfuse.internal.dumps.schema.raw_rows import FileLayout, RawRows
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
@@ -106,12 +106,16 @@ def _split_into_series(fetched: Iterable[_FetchedFile]) -> Iterator[list[_Fetche
 
 
 def _read_series(series: list[_FetchedFile], evidence: DumpEvidence) -> Iterator[pa.RecordBatch]:
-    """Decode tiny Parquet files together for as long as that works, and the remaining files one by one."""
-    while joined := tiny_parquet.read_leading_files(_take_whole_files(series), evidence.read_options):
-        joined_files = series[: len(joined.row_counts)]
-        series = series[len(joined_files) :]
-        lists = _try_checking_joined([file_slice for file_slice, _ in joined_files], joined, evidence)
-        yield from _read_one_by_one(joined_files, evidence) if lists is None else [lists]
+    """Decode small Parquet files together for as long as that works, and the remaining files one by one."""
+    while joined := small_parquet.read_leading_files(_take_whole_files(series), evidence.read_options):
+        slices = [file_slice for file_slice, _ in series[: len(joined.row_counts)]]
+        series = series[len(slices) :]
+        lists = _try_checking_joined(slices, joined, evidence)
+        if lists is not None:
+            yield lists
+            continue
+        for file_slice, rows in zip(slices, joined.split(), strict=True):
+            yield from _check_file(file_slice, [rows], evidence)
     yield from _read_one_by_one(series, evidence)
 
 
@@ -283,7 +287,7 @@ def _try_checking_joined(slices: list[FileSlice], joined: JoinedFiles, evidence:
     The result is None if the files have a row to drop or to report, or need a check that looks at a file's start.
     """
     rows = joined.rows
-    if rows.unselected_count or not len(rows.doc_ids):
+    if not len(rows.doc_ids):
         return None
     file_starts = compute_offsets(np.array(joined.row_counts))[:-1]
     first_hits = file_starts[file_starts < len(rows.doc_ids)]

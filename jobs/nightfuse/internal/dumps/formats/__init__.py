@@ -7,8 +7,8 @@ one row for each hit, and with the values as the file stored them. Deciding whic
 through these readers too, with one row for each grade or text.
 
 Several tasks can read one large file, each taking one slice (share) of it. `slice_boundaries` finds where the slices of
-a text file start. A task with many small files gets their bytes from `fetching`, and decodes tiny Parquet files
-together with `tiny_parquet`.
+a text file start. A task with many small files gets their bytes from `fetching`, and decodes small Parquet files
+together with `small_parquet`.
 
 To add a format, write its reader, add a line to `FORMATS`, and teach `detect` to recognise its files.
 """

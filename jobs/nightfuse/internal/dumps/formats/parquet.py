@@ -27,7 +27,7 @@ _READ_BUFFER_BYTES = 1 << 20
 # A batch aims at this size. The footer only gives the encoded size, which can be far below the size in memory, so the
 # rows are limited too. A row is either one hit or one whole list.
 _BATCH_BYTES = 8 << 20
-_MAX_HITS_PER_BATCH = 40_960
+MAX_HITS_PER_BATCH = 1 << 16
 _MAX_LISTS_PER_BATCH = 1024
 # Reading the query ids as a dictionary means opening the file a second time, which does not pay for fewer rows.
 _MIN_ROWS_FOR_DICTIONARY = 2000
@@ -47,8 +47,6 @@ class _CachedMapping:
 # A dump can have thousands of small files with one schema, and matching their column names would take longer than
 # decoding them. So the latest mapping is kept for the next file.
 _latest_mapping: _CachedMapping | None = None
-# The latest file also shows whether the next one's rows are likely to be grouped by query. This only affects speed.
-_were_rows_grouped = True
 
 
 def read_parquet(source: SourceFile, read_options: ReadOptions) -> Iterator[RawRows]:
@@ -58,7 +56,6 @@ def read_parquet(source: SourceFile, read_options: ReadOptions) -> Iterator[RawR
         DumpError: The columns are missing or ambiguous.
         pyarrow.ArrowException: The file is damaged. `open_source` turns this into a `DumpError`.
     """
-    global _were_rows_grouped
     open_file = partial(
         pq.ParquetFile, source.raw, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
     )
@@ -68,15 +65,8 @@ def read_parquet(source: SourceFile, read_options: ReadOptions) -> Iterator[RawR
         return
     mapping, _ = find_column_mapping(source, file, read_options)
 
-    # If a query's hits follow each other, a dictionary saves decoding its id again and again. Otherwise a dictionary
-    # is much slower. Arrow would take a dot in the column's name for a path into a nested column.
-    query_column = mapping.column_by_role["query_id"]
-    is_top_level = len(query_column.steps) == 1 and "." not in query_column.name
-    may_use_dictionary = (
-        is_top_level and read_options.content_kind == "hits" and metadata.num_rows > _MIN_ROWS_FOR_DICTIONARY
-    )
-    if may_use_dictionary and _were_rows_grouped:
-        file = open_file(metadata=metadata, read_dictionary=[query_column.name])
+    if dictionary_columns := choose_dictionary_columns(file, mapping, read_options):
+        file = open_file(metadata=metadata, read_dictionary=dictionary_columns)
 
     rows_before_group = 0
     for group_index in range(metadata.num_row_groups):
@@ -88,17 +78,28 @@ def read_parquet(source: SourceFile, read_options: ReadOptions) -> Iterator[RawR
                 locate_row = partial(describe_row_location, rows_before_batch + 1)
                 rows_before_batch += len(batch)
                 source.fraction_read = rows_before_batch / metadata.num_rows
-                rows = row_extraction.extract_rows(batch, mapping, locate_row, partitions=source.partitions)
-                if may_use_dictionary:
-                    _were_rows_grouped = _starts_with_repeats(rows.query_ids)
-                yield rows
+                yield row_extraction.extract_rows(batch, mapping, locate_row, partitions=source.partitions)
         rows_before_group += group.num_rows
     if rows_before_group != metadata.num_rows:
         raise pa.ArrowInvalid("its row groups do not add up to the number of rows in its footer")
 
 
-def _starts_with_repeats(query_ids: pa.Array) -> bool:
-    return len(query_ids) > 1 and query_ids[:1].equals(query_ids[1:2])
+def choose_dictionary_columns(file: pq.ParquetFile, mapping: ColumnMapping, read_options: ReadOptions) -> list[str]:
+    """Return the columns that are quicker to read as dictionaries. The choice changes no result.
+
+    If a query's hits follow each other, a dictionary saves decoding its id again and again. For rows in random order,
+    it would be much slower.
+    """
+    column = mapping.column_by_role["query_id"]
+    # Arrow would take a dot in the column's name for a path into a nested column.
+    is_top_level = len(column.steps) == 1 and "." not in column.name and not column.is_partition
+    if not is_top_level or read_options.content_kind != "hits" or file.metadata.num_rows <= _MIN_ROWS_FOR_DICTIONARY:
+        return []
+    first_rows = next(file.iter_batches(2, columns=[column.name], use_threads=False), None)
+    if first_rows is None:
+        raise pa.ArrowInvalid(_MISSING_ROWS)
+    first_rows.validate(full=True)
+    return [column.name] if first_rows[:1].equals(first_rows[1:]) else []
 
 
 def _read_row_group(
@@ -106,7 +107,7 @@ def _read_row_group(
 ) -> Iterator[pa.RecordBatch]:
     """Yield the needed columns of one row group in batches, and check that they are intact and complete."""
     has_list_per_row = mapping.column_by_role["doc_id"].depth > 0
-    max_rows = _MAX_LISTS_PER_BATCH if has_list_per_row else _MAX_HITS_PER_BATCH
+    max_rows = _MAX_LISTS_PER_BATCH if has_list_per_row else MAX_HITS_PER_BATCH
     batch_rows = _choose_batch_rows(group.num_rows, group.total_byte_size, max_rows)
     rows_read = 0
     for batch in file.iter_batches(batch_rows, [group_index], mapping.columns_to_read, use_threads=False):
@@ -121,15 +122,17 @@ def validate_batch(batch: pa.RecordBatch, mapping: ColumnMapping) -> None:
     """Raise `pyarrow.ArrowInvalid` if a decoded batch is malformed, or lacks a column that is needed."""
     # Indices and offsets from a damaged page could otherwise point anywhere in memory.
     for column in batch.columns:
-        column.validate(full=pa.types.is_nested(column.type))
         if pa.types.is_dictionary(column.type):
-            _validate_dictionary(column)
+            validate_dictionary(column)
+        else:
+            column.validate(full=pa.types.is_nested(column.type))
     if set(mapping.columns_to_read) - set(batch.schema.names):
         raise pa.ArrowInvalid("a column that its footer names is missing")
 
 
-def _validate_dictionary(column: pa.DictionaryArray) -> None:
+def validate_dictionary(column: pa.DictionaryArray) -> None:
     """Check what `validate(full=True)` would, which takes several times as long."""
+    column.validate()
     column.dictionary.validate(full=True)
     indices = (column.indices.drop_null() if column.null_count else column.indices).to_numpy()
     if len(indices) and (indices.min() < 0 or indices.max() >= len(column.dictionary)):
