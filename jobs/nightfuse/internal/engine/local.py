@@ -1,29 +1,28 @@
 """The local engine, which runs tasks on the threads of this process and needs neither Spark nor Java.
 
-Threads are enough, because Arrow and the compiled loops release the GIL. A shuffle writes its packets (the messages
-from a task to a numbered bucket, see `protocol.Packet`) to a scratch file, so memory does not grow with the size of the
-input.
+Threads are enough for most work, because Arrow and the compiled loops release the GIL. Only the reading of thousands of
+tiny files is shared with helper processes (`sender_process`). A shuffle writes its packets (the messages from a task to
+a numbered bucket, see `protocol.Packet`) to scratch files, so memory does not grow with the size of the input.
 """
 
-import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
-from tempfile import TemporaryFile, gettempdir
-from threading import Event, Lock
-from typing import IO, NamedTuple
+from queue import SimpleQueue
+from tempfile import TemporaryFile
+from threading import Event
 
 import numpy as np
 import pyarrow as pa
-from xxhash import xxh3_64_intdigest
 
-from nightfuse.errors import TransientError
 from nightfuse.internal.engine import usage
+from nightfuse.internal.engine.packet_file import PacketFile, StoredPacket, group_by_bucket, read_packets
 from nightfuse.internal.engine.protocol import (
     TEXTS_SCHEMA,
     WANTED_SCHEMA,
     Batches,
+    GilBoundTask,
     Packet,
     ProgressCallback,
     T,
@@ -31,11 +30,14 @@ from nightfuse.internal.engine.protocol import (
     classify_job_failure,
     ignore_progress,
 )
+from nightfuse.internal.engine.sender_process import Sender, SenderRunner, start_sender_process
 from nightfuse.internal.lists.buckets import compute_buckets
 
 # The packets of a join are tagged with the kind of rows that they hold.
 _WANTED_TAG = 0
 _TEXTS_TAG = 1
+# A helper process takes about 0.3 s to start, so it pays only if each process has more work than that.
+_MIN_SECONDS_PER_PROCESS = 0.75
 
 
 class LocalEngine:
@@ -68,12 +70,21 @@ class LocalEngine:
     def shuffle(
         self, senders: Tasks[Iterable[Packet]], buckets: int, receive: Callable[[int, Iterable[Packet]], T]
     ) -> list[T]:
-        """Write all the senders' packets to a scratch file, and then call `receive` with each bucket's packets."""
-        with TemporaryFile() as scratch:
-            packet_file = _PacketFile(scratch)
+        """Write all the senders' packets to scratch files, and then call `receive` with each bucket's packets."""
+        with TemporaryFile() as scratch, ExitStack() as helpers:
+            # Each thread has a runner, which is either a helper process or the thread itself.
+            helper_count = min(_count_helpers_worth_starting(senders), self._threads - 1)
+            run_here = partial(_run_sender_here, PacketFile(scratch))
+            runners = SimpleQueue[SenderRunner]()
+            for number in range(self._threads):
+                runners.put(
+                    helpers.enter_context(start_sender_process(self._job)) if number < helper_count else run_here
+                )
+
             stopping = Event()
-            self._run_tasks([partial(_run_sender, sender, packet_file, stopping) for sender in senders], stopping)
-            return self.map([partial(receive, bucket, packet_file.read(bucket)) for bucket in range(buckets)])
+            tasks = [partial(_run_on_free_runner, runners, sender, stopping) for sender in senders]
+            stored = group_by_bucket(self._run_tasks(tasks, stopping))
+            return self.map([partial(receive, bucket, read_packets(stored[bucket])) for bucket in range(buckets)])
 
     def join(self, wanted: Tasks[Batches], texts: Tasks[Batches], receive: Callable[[int, Batches], T]) -> list[T]:
         """Call `receive` with the texts that each bucket wants.
@@ -86,9 +97,8 @@ class LocalEngine:
         senders = [partial(_send_by_key, task, _WANTED_TAG, partitions) for task in wanted]
         senders += [partial(_send_by_key, task, _TEXTS_TAG, partitions) for task in texts]
         with TemporaryFile() as scratch:
-            joined = _PacketFile(scratch)
-            self.shuffle(senders, partitions, partial(_join_partition, joined))
-            return self.map([partial(receive, bucket, _read_texts(joined, bucket)) for bucket in range(len(wanted))])
+            joined = group_by_bucket(self.shuffle(senders, partitions, partial(_join_partition, PacketFile(scratch))))
+            return self.map([partial(receive, bucket, _read_texts(joined[bucket])) for bucket in range(len(wanted))])
 
     def _run_tasks(self, tasks: Tasks[T], stopping: Event) -> list[T]:
         """Run tasks on the threads, and return their results in the order of `tasks`.
@@ -112,55 +122,27 @@ class LocalEngine:
         return results
 
 
-class _PacketEntry(NamedTuple):
-    """Where a packet's data is in a scratch file, and what is needed to check and rebuild the packet."""
-
-    tag: int
-    offset: int
-    size: int
-    checksum: int
+def _count_helpers_worth_starting(senders: Tasks[Iterable[Packet]]) -> int:
+    seconds = sum(sender.seconds for sender in senders if isinstance(sender, GilBoundTask))
+    return int(seconds / _MIN_SECONDS_PER_PROCESS) - 1
 
 
-class _PacketFile:
-    """A scratch file of packets, with an index by bucket in memory. Several threads may use it concurrently."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-        self._lock = Lock()
-        self._entries_by_bucket: dict[int, list[_PacketEntry]] = defaultdict(list)
-
-    def write(self, packet: Packet) -> None:
-        """Append a packet to the file."""
-        checksum = xxh3_64_intdigest(packet.data)
-        with self._lock:
-            entry = _PacketEntry(packet.tag, self._file.tell(), packet.data.size, checksum)
-            self._entries_by_bucket[packet.bucket].append(entry)
-            self._file.write(packet.data)
-            # `read` uses the file descriptor, so it would not see data that is still in Python's buffer.
-            self._file.flush()
-
-    def read(self, bucket: int) -> Iterator[Packet]:
-        """Yield a bucket's packets, reading each one only when it is asked for.
-
-        Raises:
-            TransientError: A packet changed on the disk. Decoding it could crash the process or give wrong rows.
-        """
-        for entry in self._entries_by_bucket[bucket]:
-            data = os.pread(self._file.fileno(), entry.size, entry.offset)
-            if xxh3_64_intdigest(data) != entry.checksum:
-                raise TransientError(
-                    f"A scratch file in {gettempdir()} is damaged. Run the job again. "
-                    "If this happens again, check that disk or set TMPDIR to a folder on another one."
-                )
-            yield Packet(bucket, entry.tag, pa.py_buffer(data))
-
-
-def _run_sender(sender: Callable[[], Iterable[Packet]], packet_file: _PacketFile, stopping: Event) -> None:
+def _run_sender_here(packet_file: PacketFile, sender: Sender, stopping: Event) -> list[StoredPacket]:
     """Write a sender's packets to the file, and give up early once `stopping` is set."""
+    stored_packets = []
     for packet in sender():
         if stopping.is_set():
-            return
-        packet_file.write(packet)
+            break
+        stored_packets.append(packet_file.write(packet))
+    return stored_packets
+
+
+def _run_on_free_runner(free_runners: SimpleQueue[SenderRunner], sender: Sender, stopping: Event) -> list[StoredPacket]:
+    run = free_runners.get()
+    try:
+        return run(sender, stopping)
+    finally:
+        free_runners.put(run)
 
 
 def _send_by_key(task: Callable[[], Batches], tag: int, partitions: int) -> Iterator[Packet]:
@@ -169,7 +151,7 @@ def _send_by_key(task: Callable[[], Batches], tag: int, partitions: int) -> Iter
         yield from _split_into_packets(batch, pa.array(compute_buckets(batch["key"], partitions)), tag)
 
 
-def _join_partition(output: _PacketFile, _partition: int, packets: Iterable[Packet]) -> None:
+def _join_partition(output: PacketFile, _partition: int, packets: Iterable[Packet]) -> list[StoredPacket]:
     """Join one partition's keys with its texts, and write the rows to `output` for the buckets that want them."""
     wanted_batches = []
     text_batches = []
@@ -180,9 +162,11 @@ def _join_partition(output: _PacketFile, _partition: int, packets: Iterable[Pack
             text_batches.append(pa.ipc.read_record_batch(packet.data, TEXTS_SCHEMA))
     wanted = pa.Table.from_batches(wanted_batches, WANTED_SCHEMA)
     texts = pa.Table.from_batches(text_batches, TEXTS_SCHEMA)
+    stored_packets = []
     for batch in wanted.join(texts, "key", join_type="left outer", use_threads=False).to_batches():
         for packet in _split_into_packets(batch.select(TEXTS_SCHEMA.names), batch["bucket"], _TEXTS_TAG):
-            output.write(packet)
+            stored_packets.append(output.write(packet))
+    return stored_packets
 
 
 def _split_into_packets(batch: pa.RecordBatch, bucket_of_row: pa.Array, tag: int) -> Iterator[Packet]:
@@ -193,7 +177,7 @@ def _split_into_packets(batch: pa.RecordBatch, bucket_of_row: pa.Array, tag: int
         yield Packet(bucket.as_py(), tag, batch.take(row_numbers.values).serialize())
 
 
-def _read_texts(joined: _PacketFile, bucket: int) -> Iterator[pa.RecordBatch]:
+def _read_texts(stored_packets: list[StoredPacket]) -> Iterator[pa.RecordBatch]:
     """Yield the rows that `_join_partition` wrote for a bucket."""
-    for packet in joined.read(bucket):
+    for packet in read_packets(stored_packets):
         yield pa.ipc.read_record_batch(packet.data, TEXTS_SCHEMA)

@@ -9,6 +9,7 @@ a task must be safe to run twice.
 import pickle
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
@@ -52,6 +53,23 @@ class Packet(NamedTuple):
     bucket: int
     tag: int
     data: pa.Buffer
+
+
+@dataclass(frozen=True)
+class GilBoundTask:
+    """A sending task that holds the GIL for much of its time, so that the local engine may give it to another process.
+
+    Attributes:
+        send: The task itself. It must not need the cloud credentials of this process.
+        seconds: A rough estimate of its duration.
+    """
+
+    send: Callable[[], Iterable[Packet]]
+    seconds: float
+
+    def __call__(self) -> Iterable[Packet]:
+        """Run the task."""
+        return self.send()
 
 
 class Engine(Protocol):

@@ -17,6 +17,11 @@ def estimate_read_cost(dump: list[DumpFile]) -> int:
     return sum(file.size + _OPENING_COST_BYTES for file in dump)
 
 
+def are_mostly_tiny(dump: list[DumpFile]) -> bool:
+    """Return whether opening the files is more work than reading their bytes."""
+    return sum(file.size for file in dump) < _OPENING_COST_BYTES * len(dump)
+
+
 def assign_files_to_tasks(dump: list[DumpFile], task_bytes: int) -> list[list[FileSlice]]:
     """Return the files, or the slice (share) of a file, that each task should read. The files keep their order.
 

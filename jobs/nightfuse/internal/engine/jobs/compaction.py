@@ -11,7 +11,7 @@ An invalid dump does not fail the job. Its error is returned in place of its lis
 compacted and the caller can decide whether the night can do without that model.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -28,7 +28,7 @@ from nightfuse.internal.dumps.discovery.listing import DumpFile
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.engine import usage
 from nightfuse.internal.engine.jobs import compaction_shuffle
-from nightfuse.internal.engine.protocol import Engine, Packet, Tasks
+from nightfuse.internal.engine.protocol import Engine, GilBoundTask, Packet, Tasks
 from nightfuse.internal.erasure.erasure_list import NO_QUERIES, QueryFilter, load_erasures
 from nightfuse.internal.erasure.redaction import redact_bad_rows
 from nightfuse.internal.lists.content_digest import format_content_digest
@@ -43,6 +43,8 @@ _MIN_TASK_BYTES = 4 << 20
 _READING_TASKS_PER_SLOT = 4
 # A large night gets at least `buckets // _BUCKETS_PER_READING_TASK` reading tasks.
 _BUCKETS_PER_READING_TASK = 4
+# A tiny Parquet file takes about this long to read. Other formats take longer.
+_SECONDS_PER_TINY_FILE = 0.0002
 
 
 @dataclass(frozen=True)
@@ -157,14 +159,20 @@ def plan_reading_tasks(dumps: Sequence[DumpToRead], slots: int, buckets: int) ->
     total_bytes = sum(task_planning.estimate_read_cost(dump.files) for dump in dumps)
     task_bytes = max(_MIN_TASK_BYTES, total_bytes // target_task_count + 1)
 
-    tasks: list[partial[Iterator[Packet]]] = []
+    all_files = [file for dump in dumps for file in dump.files]
+    are_tiny_and_local = task_planning.are_mostly_tiny(all_files) and not any(
+        files.is_remote(dump.files[0].location) for dump in dumps if dump.files
+    )
+
+    tasks: list[Callable[[], Iterable[Packet]]] = []
     for dump_number, dump in enumerate(dumps):
         # A dump with nothing to read still gets a task, because every bucket must be sent a packet.
         slices_by_task = task_planning.assign_files_to_tasks(dump.files, task_bytes) or [[]]
         # A slice is a whole file, or one task's share of a large file.
         for slices in slices_by_task:
             task_number = len(tasks)
-            tasks.append(partial(_read_and_send, task_number, dump_number, dump.read_options, slices, buckets))
+            task = partial(_read_and_send, task_number, dump_number, dump.read_options, slices, buckets)
+            tasks.append(GilBoundTask(task, _SECONDS_PER_TINY_FILE * len(slices)) if are_tiny_and_local else task)
     return tasks
 
 
