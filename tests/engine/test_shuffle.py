@@ -1,12 +1,17 @@
 """A shuffle delivers exactly what was sent, or fails with a clear error."""
 
 import os
+import signal
+import time
+from functools import partial
 from tempfile import TemporaryFile
+from threading import Event
 
+import psutil
 import pyarrow as pa
 import pytest
 
-from nightfuse.errors import TransientError
+from nightfuse.errors import OutOfMemoryError, TransientError
 from nightfuse.internal.config.ranking import ReadOptions
 from nightfuse.internal.dumps.compaction.partial_lists import FileSlice, read_slices
 from nightfuse.internal.dumps.discovery.listing import list_dump
@@ -14,7 +19,8 @@ from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 from nightfuse.internal.engine import local
 from nightfuse.internal.engine.jobs import compaction_shuffle
 from nightfuse.internal.engine.local import LocalEngine
-from nightfuse.internal.engine.protocol import Packet
+from nightfuse.internal.engine.protocol import GilBoundTask, Packet
+from nightfuse.internal.engine.sender_process import start_sender_process
 from nightfuse.internal.engine.spark import local_mode
 from nightfuse.internal.engine.spark.packets import add_checksum, verify_checksum
 from nightfuse.internal.lists import flat
@@ -65,12 +71,45 @@ def test_a_damaged_scratch_file_is_reported(monkeypatch, damage):
             LocalEngine(1, "test").shuffle([send_and_damage], 1, receive_bytes)
 
 
+def send_process_id():
+    yield Packet(0, 0, pa.py_buffer(b"%8d" % os.getpid()))
+
+
+def test_a_helper_process_shares_long_gil_bound_work_and_then_ends():
+    (received,) = LocalEngine(2, "test").shuffle([GilBoundTask(send_process_id, seconds=1)] * 4, 1, receive_bytes)
+    (helper_id,) = set(map(int, received)) - {os.getpid()}
+    assert len(received) == 4 and not psutil.pid_exists(helper_id)
+
+
+def test_short_work_starts_no_helper_process():
+    (received,) = LocalEngine(2, "test").shuffle([GilBoundTask(send_process_id, seconds=0.1)] * 4, 1, receive_bytes)
+    assert list(map(int, received)) == [os.getpid()] * 4
+
+
+@pytest.mark.parametrize(
+    ("send", "error"),
+    [(partial(divmod, 1, 0), ZeroDivisionError), (partial(signal.raise_signal, signal.SIGKILL), OutOfMemoryError)],
+    ids=["raises", "is killed"],
+)
+def test_the_failure_of_a_helper_process_is_reported(send, error):
+    # The first task goes to the helper.
+    with pytest.raises(error):
+        LocalEngine(2, "test").shuffle([GilBoundTask(send, seconds=9)], 1, receive_bytes)
+
+
+def test_a_helper_process_gives_up_its_task_once_the_job_is_stopping():
+    stopping = Event()
+    stopping.set()
+    with start_sender_process("test") as run_sender:
+        assert run_sender(partial(time.sleep, 3600), stopping) == []
+
+
 def test_a_damaged_scratch_file_of_local_mode_is_reported(tmp_path):
     stored_packets = local_mode._send(str(tmp_path), send_greeting)
     assert local_mode._receive(receive_bytes, (0, stored_packets)) == [b"greeting"]
     (scratch_file,) = tmp_path.iterdir()
     scratch_file.write_bytes(scratch_file.read_bytes().upper())
-    with pytest.raises(TransientError, match="packet of bucket 0 is damaged"):
+    with pytest.raises(TransientError, match=f"scratch file in {tmp_path} is damaged"):
         local_mode._receive(receive_bytes, (0, stored_packets))
 
 

@@ -1,20 +1,52 @@
 import json
 import os
 import shutil
+from threading import Lock
 
 import pytest
 
 from nightfuse.errors import DumpError, TransientError
+from nightfuse.internal.config.ranking import ReadOptions
 from nightfuse.internal.dumps.compaction import task_planning
-from nightfuse.internal.engine import sizing
+from nightfuse.internal.dumps.discovery.listing import DumpFile
+from nightfuse.internal.engine import local, sizing
 from nightfuse.internal.engine.jobs import compaction
+from nightfuse.internal.engine.protocol import GilBoundTask
+from nightfuse.internal.engine.sender_process import start_sender_process
 from tests.support import formats, oracle
 from tests.support.cases import ACCEPTED, REFUSED
 from tests.support.project import NIGHT
 
 
 def test_every_case_gets_the_same_verdict_in_the_pipeline(on_each_engine):
-    project = on_each_engine
+    check_every_case(on_each_engine)
+
+
+def test_every_case_gets_the_same_verdict_in_a_helper_process(project, monkeypatch):
+    tasks_in_helper = []
+    one_at_a_time = Lock()
+    with start_sender_process("test") as run_in_helper:
+
+        def run_sender(_packet_file, sender, stopping):
+            with one_at_a_time:
+                tasks_in_helper.append(sender)
+                return run_in_helper(sender, stopping)
+
+        monkeypatch.setattr(local, "_run_sender_here", run_sender)
+        check_every_case(project)
+    assert len(tasks_in_helper) >= len(ACCEPTED)
+
+
+@pytest.mark.parametrize(
+    ("folder", "size", "is_gil_bound"), [("/dumps", 5000, True), ("/dumps", 500_000, False), ("s3://b", 5000, False)]
+)
+def test_only_tiny_local_files_may_go_to_a_helper_process(folder, size, is_gil_bound):
+    dump_files = [DumpFile(f"{folder}/{number}", str(number), size, 0, 0) for number in range(100)]
+    tasks = compaction.plan_reading_tasks([compaction.DumpToRead(dump_files, ReadOptions())], slots=2, buckets=1)
+    assert {isinstance(task, GilBoundTask) for task in tasks} == {is_gil_bound}
+
+
+def check_every_case(project):
     cases = ACCEPTED | REFUSED
     project.configure(
         {name: {"required": False, **case.settings} for name, case in cases.items()}, fusion={"score_details": True}

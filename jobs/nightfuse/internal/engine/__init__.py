@@ -11,6 +11,6 @@ and the memory to ask for, and `provider` starts an engine of that size. `usage`
 
 Two modules do the same work outside a nightly run: `scratch_store` for dumps that are named on the command line or in
 a call, and `in_memory_fusion` for lists that are never stored. `dump_paths` lists such named dumps. `warm_up` fills the
-caches that make a process start faster, and `process_tree` ends child processes such as Spark's JVM. `packet_file` and
-`sender_process` are parts of the local engine.
+caches that make a process start faster, and `process_tree` ends child processes such as Spark's JVM. `packet_file`
+holds a shuffle's data on one machine, and `sender_process` is the local engine's helper process.
 """

@@ -15,11 +15,14 @@ from nightfuse.internal.engine.protocol import Packet
 
 
 class StoredPacket(NamedTuple):
-    """Where a packet's data is, and what is needed to check and rebuild the packet."""
+    """Where a packet's data is, and what is needed to check and rebuild the packet.
+
+    `file` is a path, or the descriptor of an open file that has no name.
+    """
 
     bucket: int
     tag: int
-    file_descriptor: int
+    file: str | int
     offset: int
     size: int
     checksum: int
@@ -38,9 +41,9 @@ class PacketFile:
         with self._lock:
             offset = self._file.tell()
             self._file.write(packet.data)
-            # `read_packets` uses the file descriptor, so it would not see data that is still in Python's buffer.
+            # `read_packets` would not see data that is still in Python's buffer.
             self._file.flush()
-        return StoredPacket(packet.bucket, packet.tag, self._file.fileno(), offset, packet.data.size, checksum)
+        return StoredPacket(packet.bucket, packet.tag, self._file.name, offset, packet.data.size, checksum)
 
 
 def group_by_bucket(results: Iterable[list[StoredPacket]]) -> dict[int, list[StoredPacket]]:
@@ -53,16 +56,19 @@ def group_by_bucket(results: Iterable[list[StoredPacket]]) -> dict[int, list[Sto
 
 
 def read_packets(stored_packets: Iterable[StoredPacket]) -> Iterator[Packet]:
-    """Yield packets whose files are still open, reading each one only when it is asked for.
+    """Yield the packets, reading each one only when it is asked for.
 
     Raises:
         TransientError: A packet changed on the disk. Decoding it could crash the process or give wrong rows.
     """
     for stored in stored_packets:
-        data = os.pread(stored.file_descriptor, stored.size, stored.offset)
+        has_path = isinstance(stored.file, str)
+        with open(stored.file, "rb", buffering=0, closefd=has_path) as file:
+            data = os.pread(file.fileno(), stored.size, stored.offset)
         if xxh3_64_intdigest(data) != stored.checksum:
+            folder = os.path.dirname(str(stored.file)) if has_path else gettempdir()
             raise TransientError(
-                f"A scratch file in {gettempdir()} is damaged. Run the job again. "
-                "If this happens again, check that disk or set TMPDIR to a folder on another one."
+                f"A scratch file in {folder} is damaged. Run the job again. If this happens again, check that disk, or "
+                "name a folder on another one in TMPDIR, or for Spark in `spark.local.dir`."
             )
         yield Packet(stored.bucket, stored.tag, pa.py_buffer(data))

@@ -11,6 +11,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Literal
 
 from pyarrow import fs
 
@@ -161,10 +163,10 @@ def _list_path(path: str, where: Mapping[str, str]) -> DumpListing:
         is_file = entry.is_file
         if not is_file and entry.type == fs.FileType.Directory:
             continue
-        # A hidden temporary file, such as an editor leaves behind, must not keep the dump waiting.
-        if _UNFINISHED.search(name) and not entry.base_name.startswith("."):
+        kind = _classify_name(name)
+        if kind == "unfinished":
             listing.unfinished_files.append(name)
-        elif _NOT_DATA.search(name):
+        elif kind == "other":
             listing.skipped_files.append(name)
             if entry.size and not _BOOKKEEPING.search(name):
                 listing.doubtful_files.append(name)
@@ -173,6 +175,16 @@ def _list_path(path: str, where: Mapping[str, str]) -> DumpListing:
         else:
             listing.files.append(_describe_file(f"{root}/{name}", name, entry))
     return listing
+
+
+# A run lists each dump three times, and the models' files often have the same names.
+@lru_cache(maxsize=1 << 16)
+def _classify_name(name: str) -> Literal["data", "unfinished", "other"]:
+    # A hidden temporary file, such as an editor leaves behind, must not keep the dump waiting.
+    is_hidden = name.rpartition("/")[2].startswith(".")
+    if _UNFINISHED.search(name) and not is_hidden:
+        return "unfinished"
+    return "other" if _NOT_DATA.search(name) else "data"
 
 
 def _list_delta_table(table: str, folder: str, where: Mapping[str, str]) -> DumpListing:

@@ -154,15 +154,15 @@ def create_empty_evidence(dump: DumpToRead) -> DumpEvidence:
 
 def plan_reading_tasks(dumps: Sequence[DumpToRead], slots: int, buckets: int) -> Tasks[Iterable[Packet]]:
     """Divide the dumps' files among tasks of about equal size. Each task reads from one dump only."""
+    is_local = not any(files.is_remote(dump.files[0].location) for dump in dumps if dump.files)
+    is_gil_bound = is_local and task_planning.are_mostly_tiny([file for dump in dumps for file in dump.files])
     # The tasks stream their input, so their number follows the cores and the buckets, and not the number of files.
     target_task_count = max(_READING_TASKS_PER_SLOT * slots, buckets // _BUCKETS_PER_READING_TASK)
+    if is_gil_bound:
+        # A helper process starts late, and shorter tasks let it finish together with the others.
+        target_task_count *= 2
     total_bytes = sum(task_planning.estimate_read_cost(dump.files) for dump in dumps)
     task_bytes = max(_MIN_TASK_BYTES, total_bytes // target_task_count + 1)
-
-    all_files = [file for dump in dumps for file in dump.files]
-    are_tiny_and_local = task_planning.are_mostly_tiny(all_files) and not any(
-        files.is_remote(dump.files[0].location) for dump in dumps if dump.files
-    )
 
     tasks: list[Callable[[], Iterable[Packet]]] = []
     for dump_number, dump in enumerate(dumps):
@@ -172,7 +172,7 @@ def plan_reading_tasks(dumps: Sequence[DumpToRead], slots: int, buckets: int) ->
         for slices in slices_by_task:
             task_number = len(tasks)
             task = partial(_read_and_send, task_number, dump_number, dump.read_options, slices, buckets)
-            tasks.append(GilBoundTask(task, _SECONDS_PER_TINY_FILE * len(slices)) if are_tiny_and_local else task)
+            tasks.append(GilBoundTask(task, _SECONDS_PER_TINY_FILE * len(slices)) if is_gil_bound else task)
     return tasks
 
 

@@ -12,15 +12,13 @@ import pickle
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from tempfile import NamedTemporaryFile, TemporaryDirectory
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Any
 
 from nightfuse.internal.connections import Handover
+from nightfuse.internal.engine.packet_file import PacketFile, StoredPacket, group_by_bucket, read_packets
 from nightfuse.internal.engine.protocol import Batches, Engine, Packet, T, Tasks
 from nightfuse.internal.engine.resources import is_local_mode
 from nightfuse.internal.engine.spark.engine import SparkEngine
-from nightfuse.internal.engine.spark.packets import add_checksum, verify_checksum
 from nightfuse.internal.engine.spark.results import load_results, pickle_result, report_job_failure
 from nightfuse.internal.engine.spark.workers import add_version_check, call_with_connections, prepare_worker_for_task
 
@@ -40,16 +38,6 @@ def _create_sql_engine(job: str, handover: Handover | None) -> SparkEngine:
     from pyspark.sql import SparkSession
 
     return SparkEngine(SparkSession.builder.getOrCreate(), job, handover)
-
-
-class _StoredPacket(NamedTuple):
-    """A packet whose data is in a scratch file."""
-
-    bucket: int
-    tag: int
-    path: str
-    offset: int
-    size: int
 
 
 class LocalModeEngine:
@@ -85,11 +73,8 @@ class LocalModeEngine:
 
         # The folder is among Spark's own scratch files, which the JVM removes even if this process is killed.
         with TemporaryDirectory(dir=SparkFiles.getRootDirectory(), ignore_cleanup_errors=True) as folder:
-            packets_by_bucket: list[list[_StoredPacket]] = [[] for _ in range(buckets)]
-            for stored_packets in self._apply(partial(_send, folder), senders):
-                for packet in stored_packets:
-                    packets_by_bucket[packet.bucket].append(packet)
-            return self._apply(partial(_receive, receive), list(enumerate(packets_by_bucket)))
+            stored = group_by_bucket(self._apply(partial(_send, folder), senders))
+            return self._apply(partial(_receive, receive), [(bucket, stored[bucket]) for bucket in range(buckets)])
 
     def join(self, wanted: Tasks[Batches], texts: Tasks[Batches], receive: Callable[[int, Batches], T]) -> list[T]:
         """Join the wanted keys with the texts in Spark SQL, and call `receive` with each bucket's rows."""
@@ -115,22 +100,12 @@ def _run_task(function: Callable[[Any], Any], pickled_item: bytes) -> bytes:
     return pickle_result(partial(function, pickle.loads(pickled_item)))
 
 
-def _send(folder: str, sender: Callable[[], Iterable[Packet]]) -> list[_StoredPacket]:
+def _send(folder: str, sender: Callable[[], Iterable[Packet]]) -> list[StoredPacket]:
     """Write a sender's packets to a new scratch file, and return where each of them is."""
-    stored_packets = []
     with NamedTemporaryFile(dir=folder, delete=False) as file:
-        for packet in map(add_checksum, sender()):
-            stored_packets.append(_StoredPacket(packet.bucket, packet.tag, file.name, file.tell(), packet.data.size))
-            file.write(packet.data)
-    return stored_packets
+        return list(map(PacketFile(file).write, sender()))
 
 
-def _receive(receive: Callable[[int, Iterable[Packet]], T], bucket_and_packets: tuple[int, list[_StoredPacket]]) -> T:
+def _receive(receive: Callable[[int, Iterable[Packet]], T], bucket_and_packets: tuple[int, list[StoredPacket]]) -> T:
     bucket, stored_packets = bucket_and_packets
-    return receive(bucket, map(_read_packet, stored_packets))
-
-
-def _read_packet(stored: _StoredPacket) -> Packet:
-    with pa.OSFile(stored.path) as file:
-        file.seek(stored.offset)
-        return verify_checksum(Packet(stored.bucket, stored.tag, file.read_buffer(stored.size)))
+    return receive(bucket, read_packets(stored_packets))
