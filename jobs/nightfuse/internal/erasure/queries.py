@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date
-from functools import partial
+from functools import cache, partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -41,7 +41,7 @@ def erase_rankings(sweep: Sweep) -> Iterator[Change]:
     for night in sorted({*store.nights(), *store.nights_with_data()}, reverse=True):
         erased = sweep.find_erased_queries(night)
         names = [name for name in store.list_files(store.night_folder(night)) if name.endswith(".parquet")]
-        affected = {name for name in names if _may_hold_query(partial(_read_ranking_ids, store, name), erased)}
+        affected = _find_affected_files(names, partial(_read_ranking_ids, store), erased)
         if affected:
             yield Change(affected, _RankingEraser(store, night, erased, affected).apply)
 
@@ -54,7 +54,7 @@ def erase_lists(sweep: Sweep) -> Iterator[Change]:
     for night in store.nights():
         erased = sweep.find_erased_queries(night)
         names = [name for name in store.night_files(night) if name.endswith(".arrow")]
-        affected = {name for name in names if _may_hold_query(partial(_read_list_ids, store, name), erased)}
+        affected = _find_affected_files(names, partial(_read_list_ids, store), erased)
         if affected:
             eraser = _ListsEraser(store, erased, affected)
             yield Change(affected, partial(replace_list_files, store, night, affected, eraser.rewrite))
@@ -68,7 +68,7 @@ def erase_change_feed(sweep: Sweep) -> Iterator[Change]:
     for name in store.list_files(store.table_file("_change_data")):
         night = re.search(r"/night=(\d{4}-\d\d-\d\d)/", name)
         erased = sweep.find_erased_queries(date.fromisoformat(night[1])) if night else sweep.queries_of_any_night
-        if name.endswith(".parquet") and _may_hold_query(partial(_read_ranking_ids, store, name), erased):
+        if name.endswith(".parquet") and _find_affected_files([name], partial(_read_ranking_ids, store), erased):
             yield from sweep.delete([name])
 
 
@@ -235,19 +235,28 @@ class _RankingEraser:
         return self._new_files[file.path]
 
 
-def _may_hold_query(read_ids: Callable[[], list[pa.Array]], erased: QueryFilter) -> bool:
-    """Return whether a file has an erased query, or is too damaged to tell."""
-    with suppress(DamagedError):
-        return any(erased.match(ids.unique()).any() for ids in read_ids())
-    return True
+def _find_affected_files(names: list[str], read_ids: Callable[[str], list[pa.Array]], erased: QueryFilter) -> set[str]:
+    """Return the files that have an erased query, or are too damaged to tell."""
+    # A night's files repeat the same ids, and each test of one computes two digests.
+    is_erased = cache(erased.__contains__)
+    affected = set()
+    for name in names:
+        try:
+            query_ids = pa.chunked_array(read_ids(name), pa.string()).unique().drop_null().to_pylist()
+            if any(map(is_erased, query_ids)):
+                affected.add(name)
+        except DamagedError:
+            affected.add(name)
+    return affected
 
 
 def _read_ranking_ids(store: Store, name: str) -> list[pa.Array]:
+    """Return the distinct query ids in each part of a Parquet file."""
     with store.open(StoredFile(name, None)) as file:
-        parquet_file = pq.ParquetFile(file, page_checksum_verification=True)
+        parquet_file = pq.ParquetFile(file, page_checksum_verification=True, read_dictionary=["query_id"])
         if not parquet_file.num_row_groups:  # PyArrow 18 cannot read such a file.
             return []
-        return parquet_file.read(["query_id"])["query_id"].chunks
+        return [ids.unique().cast(pa.string()) for ids in parquet_file.read(["query_id"])["query_id"].chunks]
 
 
 def _read_list_ids(store: Store, name: str) -> list[pa.Array]:
@@ -255,4 +264,4 @@ def _read_list_ids(store: Store, name: str) -> list[pa.Array]:
         reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=[0]))
         ids = reader.read_all().column(0)
         ids.validate(full=True)
-        return ids.chunks
+        return ids.cast(pa.string()).chunks
