@@ -9,11 +9,11 @@ import pyarrow as pa
 from nightfuse.internal.arrays import compute_offsets
 from nightfuse.internal.compiled import Int32Array, Int64Array, UInt8Array, compiled_loop
 from nightfuse.internal.compiled.checks import InvalidArraysError, get_checked_string_buffers
-from nightfuse.internal.compiled.id_operations import copy_bytes
+from nightfuse.internal.compiled.id_operations import append_bytes
 from nightfuse.internal.compiled.strings import allocate_string_bytes, take_strings
 
-# Strings are copied in whole blocks, which needs few branches. The next string overwrites the surplus.
-_BLOCK_BYTES = 16
+# `append_bytes` is quickest if both arrays have this much room after every string.
+_SPARE_BYTES = 16
 
 
 def to_strings(column: pa.Array) -> pa.Array:
@@ -45,13 +45,13 @@ def concatenate(*parts: pa.Array | str) -> pa.Array:
 
     # All parts go into one array. A column moves on by one string for each row, and a constant stays where it is.
     columns = [_prepare_part(part) for part in parts]
-    data, offsets = get_checked_string_buffers(pa.concat_arrays([*columns, _prepare_part(" " * _BLOCK_BYTES)]))
+    data, offsets = get_checked_string_buffers(pa.concat_arrays([*columns, _prepare_part(" " * _SPARE_BYTES)]))
     first_indices = compute_offsets(np.array([len(column) for column in columns]))
     steps = np.array([0 if isinstance(part, str) else 1 for part in parts], np.int64)
 
     part_sizes = np.diff(offsets[first_indices]).astype(np.int64)
     size = np.where(steps, part_sizes, part_sizes * row_count).sum()
-    new_data = allocate_string_bytes(size + _BLOCK_BYTES)
+    new_data = allocate_string_bytes(size + _SPARE_BYTES)
     new_offsets = np.zeros(row_count + 1, np.int32)
     _join_rows(data, offsets, first_indices, steps, len(parts), row_count, new_data, new_offsets)
     return pa.StringArray.from_buffers(row_count, pa.py_buffer(new_offsets), pa.py_buffer(new_data))
@@ -75,17 +75,14 @@ def _join_rows(
     new_data: UInt8Array,
     new_offsets: Int32Array,
 ) -> int:
-    """Fill the last two arrays. Both `data` and `new_data` must have a block to spare at their end."""
+    """Fill the last two arrays. Both `data` and `new_data` must have `_SPARE_BYTES` at their end."""
     position = 0
     for row in range(row_count):
         for part in range(part_count):
             index = first_indices[part] + row * steps[part]
             start = offsets[index]
             size = offsets[index + 1] - start
-            copied = 0
-            while copied < size:
-                copy_bytes(data, start + copied, _BLOCK_BYTES, new_data, position + copied)
-                copied += _BLOCK_BYTES
+            append_bytes(data, start, size, new_data, position, _SPARE_BYTES)
             position += size
         new_offsets[row + 1] = position
     return position
