@@ -1,4 +1,6 @@
+import os
 from datetime import timedelta
+from functools import partial
 
 import pytest
 import yaml
@@ -44,15 +46,17 @@ def test_a_changed_reading_is_held_until_the_config_pins_it(change, words, proje
 @pytest.mark.parametrize("fault", ["footer", "denied"])
 def test_an_optional_model_that_cannot_be_read_leaves_a_degraded_night(fault, project, monkeypatch):
     project.configure({"a": {}, "b": {"required": False}})
-    runs, file, open_file = project.fill(), project.folder("b") / "part-0.parquet", files.open_file
+    runs = project.fill()
+    file = project.folder("b") / "part-0.parquet"
 
-    def denied(location):
+    def open_unless_denied(open_file, location, *arguments, **keywords):
         if location == str(file):
             raise PermissionError(13, "Permission denied")
-        return open_file(location)
+        return open_file(location, *arguments, **keywords)
 
-    if fault == "denied":
-        monkeypatch.setattr(files, "open_file", denied)
+    if fault == "denied":  # Taking the permission away would not stop the root user.
+        monkeypatch.setattr(files, "open_file", partial(open_unless_denied, files.open_file))
+        monkeypatch.setattr(os, "open", partial(open_unless_denied, os.open))
     else:
         file.write_bytes(file.read_bytes()[:-300] + b"\xff" * 100 + file.read_bytes()[-200:])
     project.run()

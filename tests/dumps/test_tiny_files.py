@@ -1,5 +1,7 @@
 """Small Parquet files that are decoded together give the lists and the errors that they give one by one."""
 
+import json
+import random
 import uuid
 
 import pyarrow as pa
@@ -11,6 +13,7 @@ from nightfuse.internal.config.ranking import ReadOptions
 from nightfuse.internal.dumps.compaction.partial_lists import FileSlice, read_slices
 from nightfuse.internal.dumps.discovery.listing import list_dump
 from nightfuse.internal.dumps.formats import file_reader, parquet, small_parquet
+from nightfuse.internal.dumps.schema import row_extraction
 from nightfuse.internal.dumps.validation.evidence import DumpEvidence
 
 FILES = 6
@@ -141,3 +144,41 @@ def test_a_dictionary_index_out_of_range_is_damage(index):
     parquet.validate_dictionary(column[:2])
     with pytest.raises(pa.ArrowInvalid):
         parquet.validate_dictionary(column)
+
+
+def write_as_text(path, rows):
+    hits = rows.to_pylist()
+    if path.suffix == ".trec":
+        lines = ["{query_id} Q0 {doc_id} {rank} {score} {tag}".format(**hit) for hit in hits]
+    elif path.suffix == ".jsonl":
+        lines = map(json.dumps, hits)
+    else:
+        lines = [",".join(rows.column_names), *(",".join(map(str, hit.values())) for hit in hits)]
+    path.write_text("\n".join(lines) + "\n")
+
+
+@pytest.mark.parametrize("ending", ["parquet", "trec", "jsonl", "csv"])
+@pytest.mark.parametrize("seed", range(5))
+def test_padding_and_labels_keep_their_files_when_checked_together(tmp_path, monkeypatch, ending, seed):
+    rng = random.Random(seed)
+    for number in range(FILES):
+        doc_ids = [rng.choice([f"d{number}-{hit}", "-1"]) for hit in range(4)]
+        rows = build_hits(number, doc_id=doc_ids, tag=[rng.choice("ab")] * 4)
+        path = tmp_path / f"{number}.{ending}"
+        if ending == "parquet":
+            pq.write_table(rows, path)
+        else:
+            write_as_text(path, rows)
+    with monkeypatch.context() as patch:
+        patch.delattr("nightfuse.internal.dumps.compaction.partial_lists._check_file")
+        together = read(tmp_path)
+    assert together == read_each_file_alone(tmp_path, monkeypatch)
+
+
+def test_a_mapping_that_depends_on_values_is_not_used_for_the_next_file():
+    def find_labels(values):
+        (batch,) = build_hits(0, query_id=["q"] * 4, note=values).to_batches()
+        mapping = row_extraction.infer_column_mapping(batch.schema, "csv", ReadOptions(), sample=lambda: batch)
+        return [leaf.name for leaf in mapping.label_columns]
+
+    assert (find_labels(list("aaaa")), find_labels(list("abcd"))) == (["note"], [])

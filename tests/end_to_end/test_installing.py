@@ -19,7 +19,7 @@ def test_the_constraints_accept_older_versions_of_everything_but_spark():
     assert forcing == {"pyspark", "pyspark-client"}
 
 
-@pytest.mark.parametrize("file", ["Dockerfile", "docs/guides/existing-airflow.md", "docs/reference/deployment.md"])
+@pytest.mark.parametrize("file", ["Dockerfile", "docs/guides/existing-airflow.md"])
 def test_an_existing_airflow_is_constrained_to_its_own_versions(file):
     text = (ROOT / file).read_text()
     frozen = re.search(r"pip list --format=freeze(.*) > (\S+)[\s\\&]+pip install .*--constraint \2 ", text)

@@ -72,14 +72,14 @@ class LocalEngine:
     ) -> list[T]:
         """Write all the senders' packets to scratch files, and then call `receive` with each bucket's packets."""
         with TemporaryFile() as scratch, ExitStack() as helpers:
-            # Each thread has a runner, which is either a helper process or the thread itself.
-            helper_count = min(_count_helpers_worth_starting(senders), self._threads - 1)
-            run_here = partial(_run_sender_here, PacketFile(scratch))
+            # A task waits for a free runner, which is either a helper process or its own thread.
+            helper_count, thread_count = _divide_cores(senders, self._threads)
             runners = SimpleQueue[SenderRunner]()
-            for number in range(self._threads):
-                runners.put(
-                    helpers.enter_context(start_sender_process(self._job)) if number < helper_count else run_here
-                )
+            for _ in range(helper_count):
+                runners.put(helpers.enter_context(start_sender_process(self._job)))
+            run_here = partial(_run_sender_here, PacketFile(scratch))
+            for _ in range(thread_count):
+                runners.put(run_here)
 
             stopping = Event()
             tasks = [partial(_run_on_free_runner, runners, sender, stopping) for sender in senders]
@@ -122,9 +122,14 @@ class LocalEngine:
         return results
 
 
-def _count_helpers_worth_starting(senders: Tasks[Iterable[Packet]]) -> int:
+def _divide_cores(senders: Tasks[Iterable[Packet]], cores: int) -> tuple[int, int]:
+    """Return how many helper processes and how many threads of this process should run the senders."""
     seconds = sum(sender.seconds for sender in senders if isinstance(sender, GilBoundTask))
-    return int(seconds / _MIN_SECONDS_PER_PROCESS) - 1
+    if not seconds:
+        return 0, cores
+    process_count = min(int(seconds / _MIN_SECONDS_PER_PROCESS), cores)
+    # A second thread would lose about as much by waiting for the GIL as it gains.
+    return max(process_count - 1, 0), 1
 
 
 def _run_sender_here(packet_file: PacketFile, sender: Sender, stopping: Event) -> list[StoredPacket]:
@@ -140,7 +145,7 @@ def _run_sender_here(packet_file: PacketFile, sender: Sender, stopping: Event) -
 def _run_on_free_runner(free_runners: SimpleQueue[SenderRunner], sender: Sender, stopping: Event) -> list[StoredPacket]:
     run = free_runners.get()
     try:
-        return run(sender, stopping)
+        return [] if stopping.is_set() else run(sender, stopping)
     finally:
         free_runners.put(run)
 

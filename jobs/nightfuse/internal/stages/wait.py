@@ -81,7 +81,10 @@ def wait_for_quiet_period(run: Run, names: Collection[str]) -> dict[str, DumpSta
         if not seconds_left:
             return statuses
         pause = max(seconds_left.values())
-        log.info("waiting %.0f s to see that %s stays unchanged", pause, ", ".join(seconds_left))
+        log.info(
+            "waiting %.0f s to see that %s stays unchanged, because it has no marker that is as new as its files",
+            *(pause, ", ".join(seconds_left)),
+        )
         time.sleep(pause)
     return {}
 

@@ -262,13 +262,17 @@ def _try_checking_together(group: list[_SmallFile], evidence: DumpEvidence) -> p
     batches = [rows for _, batches_of_file in group for rows in batches_of_file]
     slice_by_batch = [file_slice for file_slice, batches_of_file in group for _ in batches_of_file]
     first_rows = batches[0]
-    if any(rows.layout != first_rows.layout or _has_more_than_hits(rows) for rows in batches):
-        return None
+    label_names = list(first_rows.extra_columns)
+    for rows in batches:
+        if rows.layout != first_rows.layout or list(rows.extra_columns) != label_names or _has_more_than_hits(rows):
+            return None
     try:
         arrays = {name: _join_arrays([getattr(rows, name) for rows in batches]) for name in first_rows.hit_arrays}
+        labels = {name: _join_arrays([rows.extra_columns[name] for rows in batches]) for name in label_names}
     except pa.ArrowInvalid:
         return None
-    joined = JoinedFiles(replace(first_rows, **arrays, locate_row=str), [len(rows.doc_ids) for rows in batches])
+    all_rows = replace(first_rows, **arrays, extra_columns=labels, locate_row=str)
+    joined = JoinedFiles(all_rows, [len(rows.doc_ids) for rows in batches])
     return _try_checking_joined(slice_by_batch, joined, evidence)
 
 
@@ -284,7 +288,7 @@ def _join_arrays(arrays: list[pa.Array]) -> pa.Array:
 def _try_checking_joined(slices: list[FileSlice], joined: JoinedFiles, evidence: DumpEvidence) -> pa.RecordBatch | None:
     """Check several files as one batch, or return None and leave `evidence` unchanged.
 
-    The result is None if the files have a row to drop or to report, or need a check that looks at a file's start.
+    The result is None if the files have a row to report, or need a check that looks at a file's start.
     """
     rows = joined.rows
     if not len(rows.doc_ids):
@@ -299,13 +303,12 @@ def _try_checking_joined(slices: list[FileSlice], joined: JoinedFiles, evidence:
     except (DumpError, UnicodeError, pa.ArrowException):
         return None
 
-    # Dropped rows would shift the lists against `file_starts`, and an example row has to name its own file.
-    has_dropped_rows = group_evidence.bad_row_count or group_evidence.filler_count
+    # A bad row or an example has to name its own file.
     needs_example_row = group_evidence.scoreless_rows and evidence.room_for_scoreless_rows
-    if has_dropped_rows or needs_example_row:
+    if group_evidence.bad_row_count or needs_example_row:
         return None
-    list_starts = lists["doc_ids"].offsets.to_numpy()[:-1]
-    file_of_list = np.searchsorted(file_starts, list_starts, "right") - 1
+    file_of_list = lists["file"].to_numpy()
+    lists = lists.drop_columns(["file"])
     needs_more_steps = rows.scores is not None and evidence.steps_in_file.total < _MIN_SCORE_STEPS_BEFORE_GROUPING
     if needs_more_steps and (group_evidence.scoreless_rows or _has_interleaved_queries(lists, file_of_list)):
         return None
@@ -322,5 +325,5 @@ def _has_interleaved_queries(lists: pa.RecordBatch, file_of_list: np.ndarray) ->
 
 
 def _has_more_than_hits(rows: RawRows) -> bool:
-    """Tell whether a file has something that would be lost if its ids, ranks and scores were appended to another's."""
-    return bool(rows.malformed_rows or rows.queries_without_hits or rows.extra_columns or rows.unselected_count)
+    """Tell whether a file has something that would be lost if its columns were appended to another's."""
+    return bool(rows.malformed_rows or rows.queries_without_hits or rows.unselected_count)

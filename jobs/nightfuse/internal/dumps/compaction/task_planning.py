@@ -10,6 +10,10 @@ from nightfuse.internal.files import CODECS
 
 # Opening a file costs about as much as reading this many bytes.
 _OPENING_COST_BYTES = 64 << 10
+# A file takes about this long however small it is. In a text file, the format and the header have to be worked out.
+_SECONDS_PER_PARQUET_FILE = 0.0002
+_SECONDS_PER_OTHER_FILE = 0.001
+_BYTES_PER_SECOND = 100e6
 
 
 def estimate_read_cost(dump: list[DumpFile]) -> int:
@@ -20,6 +24,16 @@ def estimate_read_cost(dump: list[DumpFile]) -> int:
 def are_mostly_tiny(dump: list[DumpFile]) -> bool:
     """Return whether opening the files is more work than reading their bytes."""
     return sum(file.size for file in dump) < _OPENING_COST_BYTES * len(dump)
+
+
+def estimate_seconds(slices: list[FileSlice]) -> float:
+    """Return roughly how long a task will take to read these files."""
+    seconds = 0.0
+    for file_slice in slices:
+        file = file_slice.file
+        seconds += _SECONDS_PER_PARQUET_FILE if file.name.endswith(".parquet") else _SECONDS_PER_OTHER_FILE
+        seconds += file.size / file_slice.slice_count / _BYTES_PER_SECOND
+    return seconds
 
 
 def assign_files_to_tasks(dump: list[DumpFile], task_bytes: int) -> list[list[FileSlice]]:

@@ -9,7 +9,6 @@ the whole process.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import pyarrow as pa
@@ -34,21 +33,6 @@ _MIN_ROWS_FOR_DICTIONARY = 2000
 _MISSING_ROWS = "it holds fewer rows than its footer says"
 
 
-@dataclass(frozen=True)
-class _CachedMapping:
-    """A `ColumnMapping`, which says what each column holds, with everything that it was worked out from."""
-
-    schema: pq.ParquetSchema
-    partition_names: list[str]
-    read_options: ReadOptions
-    mapping: ColumnMapping
-
-
-# A dump can have thousands of small files with one schema, and matching their column names would take longer than
-# decoding them. So the latest mapping is kept for the next file.
-_latest_mapping: _CachedMapping | None = None
-
-
 def read_parquet(source: SourceFile, read_options: ReadOptions) -> Iterator[RawRows]:
     """Yield the hits in this task's row groups of a Parquet file.
 
@@ -63,7 +47,7 @@ def read_parquet(source: SourceFile, read_options: ReadOptions) -> Iterator[RawR
     metadata = file.metadata
     if not metadata.num_rows:
         return
-    mapping, _ = find_column_mapping(source, file, read_options)
+    mapping = find_column_mapping(source, file, read_options)
 
     if dictionary_columns := choose_dictionary_columns(file, mapping, read_options):
         file = open_file(metadata=metadata, read_dictionary=dictionary_columns)
@@ -145,31 +129,11 @@ def _choose_batch_rows(total_rows: int, total_bytes: int, max_rows: int) -> int:
     return max(1, min(max_rows, rows_that_fit))
 
 
-def find_column_mapping(
-    source: SourceFile, file: pq.ParquetFile, read_options: ReadOptions
-) -> tuple[ColumnMapping, bool]:
-    """Work out which column holds what, or reuse the previous file's answer if it must be the same.
-
-    Returns:
-        The mapping, and whether it depends on this file's values and not only on its schema.
-    """
-    global _latest_mapping
+def find_column_mapping(source: SourceFile, file: pq.ParquetFile, read_options: ReadOptions) -> ColumnMapping:
+    """Work out which column holds what."""
     metadata = file.metadata
-    partition_names = list(source.partitions)
-    cached = _latest_mapping
-    if (
-        cached is not None
-        and cached.partition_names == partition_names
-        and cached.read_options == read_options
-        and cached.schema.equals(metadata.schema)
-    ):
-        return cached.mapping, False
-
-    was_sampled = False
 
     def read_sample() -> pa.RecordBatch:
-        nonlocal was_sampled
-        was_sampled = True
         sample_rows = _choose_batch_rows(metadata.num_rows, source.size, SAMPLE_ROWS)
         sample = next(file.iter_batches(sample_rows, use_threads=False), None)
         if sample is None:
@@ -177,10 +141,5 @@ def find_column_mapping(
         sample.validate(full=True)
         return sample
 
-    mapping = row_extraction.infer_column_mapping(
-        metadata.schema.to_arrow_schema(), "parquet", read_options, source.partitions, read_sample
-    )
-    # A mapping that depends on this file's values may be wrong for the next file.
-    if not was_sampled:
-        _latest_mapping = _CachedMapping(metadata.schema, partition_names, read_options, mapping)
-    return mapping, was_sampled
+    schema = metadata.schema.to_arrow_schema()
+    return row_extraction.infer_column_mapping(schema, "parquet", read_options, source.partitions, read_sample)

@@ -119,10 +119,10 @@ class _Series:
             return None
         if _open(content, []).schema_arrow != opened.schema_arrow:
             return None  # The two classes read some types differently, such as a UUID.
-        mapping, depends_on_values = parquet.find_column_mapping(source, opened, read_options)
+        mapping = parquet.find_column_mapping(source, opened, read_options)
         is_nested = any(leaf.depth or len(leaf.path) > 1 for leaf in mapping.leaves)
         leaves_rows_out = any(not leaf.is_partition for leaf, _ in mapping.where)
-        if depends_on_values or is_nested or leaves_rows_out:
+        if mapping.depends_on_values or is_nested or leaves_rows_out:
             return None
         schema = opened.metadata.schema
         column_indices = [index for index in range(len(schema)) if schema.column(index).path in mapping.columns_to_read]

@@ -67,7 +67,8 @@ def parse_ids(values: pa.Array, column: str, float_ids: str = "refuse") -> tuple
         id_bytes = get_string_buffers(ids)[0]
         if len(id_bytes) and id_bytes.min() < ord(" "):
             has_line_break = to_numpy_mask(pc.match_substring_regex(ids, r"[\x00\r\n]"))
-            problems[f"{column} holds a line break or a zero byte; is a quote left open?"] = has_line_break
+            problem = f"{column} holds a line break or a zero byte (in CSV, a quote may be left open)"
+            problems[problem] = has_line_break
 
     if float_ids != "keep":
         # A rounded id such as 1.2E+17 contains "+", so the regex is skipped if every byte is above "+".

@@ -14,9 +14,10 @@ Example:
     'line 1, hit 2'
 """
 
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import get_args
 
@@ -70,6 +71,7 @@ class ColumnMapping:
             texts, they are the other columns that could be the id.
         where: The `where` setting, as pairs of a column and the text that it has to equal.
         metadata_columns: The top-level columns that hold the metadata of texts, or None if no metadata is read.
+        depends_on_values: Whether the file's first rows helped to decide, so that the mapping may not suit other files.
     """
 
     layout: FileLayout
@@ -77,6 +79,7 @@ class ColumnMapping:
     label_columns: tuple[LeafColumn, ...] = ()
     where: tuple[tuple[LeafColumn, str], ...] = ()
     metadata_columns: tuple[str, ...] | None = None
+    depends_on_values: bool = False
 
     @cached_property
     def leaves(self) -> list[LeafColumn]:
@@ -92,6 +95,10 @@ class ColumnMapping:
 
 
 # Inferring the mapping
+
+# A dump can have thousands of small files with one schema, and matching their column names would take longer than
+# decoding them. So the latest mappings are kept, each after the arguments that it was inferred from.
+_recent_mappings = deque[tuple[tuple, ColumnMapping]](maxlen=8)
 
 
 def infer_column_mapping(
@@ -114,9 +121,24 @@ def infer_column_mapping(
     Raises:
         DumpError: A column that is needed is missing or ambiguous.
     """
+    arguments = (format, sample is None, list(partitions), read_options, schema)
+    for earlier_arguments, mapping in list(_recent_mappings):
+        if earlier_arguments == arguments:
+            return mapping
+
+    first_rows = _Sample(sample, partitions) if sample else None
+    mapping = _build_mapping(schema, format, read_options, partitions, first_rows)
+    if first_rows and first_rows.was_needed:
+        return replace(mapping, depends_on_values=True)
+    _recent_mappings.appendleft((arguments, mapping))
+    return mapping
+
+
+def _build_mapping(
+    schema: pa.Schema, format: str, read_options: ReadOptions, partitions: PartitionValues, first_rows: "_Sample | None"
+) -> ColumnMapping:
     leaves = list_leaf_columns(schema)
     leaves += [LeafColumn((name,), pa.string()) for name in partitions if name not in schema.names]
-    first_rows = _Sample(cache(sample), partitions) if sample else None
 
     if isinstance(read_options, text_columns.TextReadOptions):
         column_by_role = text_columns.choose_text_columns(leaves, read_options)
@@ -156,19 +178,26 @@ def infer_column_mapping(
     return ColumnMapping(layout, column_by_role, label_columns, where)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Sample:
     """A file's first rows, which are read only when they are needed."""
 
     read_batch: Callable[[], pa.RecordBatch]
     partitions: PartitionValues
+    was_needed: bool = False
+
+    @cached_property
+    def batch(self) -> pa.RecordBatch:
+        """The rows."""
+        self.was_needed = True
+        return self.read_batch()
 
     def extract_hits(
         self, query_id: LeafColumn, doc_id: LeafColumn, other: LeafColumn
     ) -> tuple[np.ndarray, pa.Array, pa.Array]:
         """Return three parallel arrays for the first hits: a code for the query, the doc id, and the column `other`."""
         mapping = ColumnMapping(FileLayout("sample", {}), {"query_id": query_id, "doc_id": doc_id}, (other,))
-        rows = extract_rows(self.read_batch(), mapping, locate_record=str, partitions=self.partitions)
+        rows = extract_rows(self.batch, mapping, locate_record=str, partitions=self.partitions)
         head = slice(value_heuristics.SAMPLE_ROWS)
         query_codes = factorize_strings(cast_to_strings(rows.query_ids[head]))
         return query_codes, rows.doc_ids[head], rows.extra_columns[other.name][head]

@@ -63,6 +63,7 @@ class _PartialLists:
     Attributes:
         query_ids: The query of each list.
         labels: The label of each list, as `list_labels` encodes it.
+        first_rows: The index of each list's first row in the batch.
         lengths: The number of hits in each list.
         doc_ids: The doc ids of all lists, laid end to end.
         ranks: The hits' ranks, which are all 0 if the ranks are not used.
@@ -71,6 +72,7 @@ class _PartialLists:
 
     query_ids: pa.Array
     labels: pa.Array
+    first_rows: np.ndarray
     lengths: np.ndarray
     doc_ids: pa.Array
     ranks: np.ndarray
@@ -97,7 +99,7 @@ def check_rows(
 
     Returns:
         Packed lists with a further column, `label`. The hits are still in the order of the file. A query without hits
-        has an empty list.
+        has an empty list. With `file_starts`, a last column `file` has the index of each list's file among them.
 
     Raises:
         DumpError: A whole column is unusable, for example because its ids are floats.
@@ -142,7 +144,10 @@ def check_rows(
         evidence.file_with_null_list = evidence.file_with_null_list or file
     lists = _append_empty_lists(lists, rows, read_options)
     packed_lists = pack_lists(lists.query_ids, lists.lengths, lists.doc_ids, lists.ranks, lists.scores)
-    return packed_lists.append_column("label", lists.labels)
+    packed_lists = packed_lists.append_column("label", lists.labels)
+    if file_starts is None:
+        return packed_lists
+    return packed_lists.append_column("file", pa.array(np.searchsorted(file_starts, lists.first_rows, "right") - 1))
 
 
 # Parsing
@@ -174,7 +179,7 @@ def _parse_rows(
     else:
         ranks = np.zeros(len(doc_ids), np.int32)
 
-    lists = _PartialLists(query_ids, labels, lengths, doc_ids, ranks, scores)
+    lists = _PartialLists(query_ids, labels, starts, lengths, doc_ids, ranks, scores)
     if rows.scores is not None and (read_options.require_scores or not uses_ranks):
         problems[_describe_missing_score(rows)] = np.isnan(scores)
     if max(-lists.score_range.lowest, lists.score_range.highest) > LARGEST_ORDINARY_SCORE:
@@ -301,6 +306,7 @@ def _drop_rows(
     return _PartialLists(
         query_ids=lists.query_ids.filter(is_list_kept),
         labels=lists.labels.filter(is_list_kept),
+        first_rows=lists.first_rows[is_list_kept],
         lengths=np.bincount(list_of_row[is_kept], minlength=list_count)[is_list_kept],
         doc_ids=lists.doc_ids.filter(is_kept),
         ranks=lists.ranks[is_kept],
@@ -319,6 +325,7 @@ def _append_empty_lists(lists: _PartialLists, rows: RawRows, read_options: ReadO
         lists,
         query_ids=pa.concat_arrays([lists.query_ids, query_ids]),
         labels=pa.concat_arrays([lists.labels, pa.nulls(len(query_ids), pa.string())]),
+        first_rows=np.append(lists.first_rows, np.full(len(query_ids), len(rows.doc_ids))),
         lengths=np.append(lists.lengths, np.zeros(len(query_ids), int)),
     )
 

@@ -43,8 +43,6 @@ _MIN_TASK_BYTES = 4 << 20
 _READING_TASKS_PER_SLOT = 4
 # A large night gets at least `buckets // _BUCKETS_PER_READING_TASK` reading tasks.
 _BUCKETS_PER_READING_TASK = 4
-# A tiny Parquet file takes about this long to read. Other formats take longer.
-_SECONDS_PER_TINY_FILE = 0.0002
 
 
 @dataclass(frozen=True)
@@ -172,7 +170,7 @@ def plan_reading_tasks(dumps: Sequence[DumpToRead], slots: int, buckets: int) ->
         for slices in slices_by_task:
             task_number = len(tasks)
             task = partial(_read_and_send, task_number, dump_number, dump.read_options, slices, buckets)
-            tasks.append(GilBoundTask(task, _SECONDS_PER_TINY_FILE * len(slices)) if is_gil_bound else task)
+            tasks.append(GilBoundTask(task, task_planning.estimate_seconds(slices)) if is_gil_bound else task)
     return tasks
 
 
