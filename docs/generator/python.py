@@ -142,7 +142,12 @@ def _render_docstring(definition: griffe.Object) -> Iterator[str]:
         yield _format_attributes(definition)
     for example in examples:
         for paragraph in example.split("\n\n"):
-            yield format_code_block("pycon", paragraph) if paragraph.startswith(">>>") else wrap(paragraph)
+            if paragraph.startswith(">>>"):
+                yield format_code_block("pycon", paragraph)
+            elif paragraph.startswith("    "):
+                yield format_code_block("python", textwrap.dedent(paragraph))
+            else:
+                yield wrap(paragraph)
 
 
 def _format_attributes(definition: griffe.Class) -> str:

@@ -90,7 +90,7 @@ def fuse(
             DataFrame's columns are missing or have unsuitable types.
 
     Example:
-        Fuse a dump on S3 with a table whose scores are distances::
+        Fuse a dump on S3 with a table whose scores are distances:
 
             hits = {"bm25": "s3://search/bm25/2026-12-30", "faiss": spark.table("faiss_hits")}
             fused = nightfuse.spark.fuse(hits, top_k=10, reading={"faiss": {"scores": "distance"}})
