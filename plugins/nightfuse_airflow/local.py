@@ -51,8 +51,6 @@ _POLL_SECONDS = 0.5
 _DATABASE_LOCK_TIMEOUT_SECONDS = 60
 # All tasks share this machine and one SQLite file, so only a few may run concurrently.
 _MAX_CONCURRENT_TASKS = 4
-# By default the scheduler looks for tasks that can start once a second, and a night has a dozen steps to wait for.
-_SCHEDULER_SLEEP_SECONDS = 0.25
 
 # These match nightfuse's lines in the output of `airflow dags test`: first a line that a task logged, and then a line
 # that the Spark provider relayed from a `spark-submit` job.
@@ -202,7 +200,6 @@ class LocalAirflow:
             "AIRFLOW__CORE__PARALLELISM": str(_MAX_CONCURRENT_TASKS),
             "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
             "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(self.password_file),
-            "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": str(_SCHEDULER_SLEEP_SECONDS),
             "AIRFLOW__API__HOST": "127.0.0.1",
             "AIRFLOW__API__PORT": str(self.port),
             "AIRFLOW__API__BASE_URL": self.url,
