@@ -117,22 +117,17 @@ def compare_disk_sizes(root: Path, shape: Shape) -> Table:
 def compare_large_night(root: Path, shape: Shape) -> Table:
     """Time a night with ten times the rows, which needs tens of GB of disk at the default size."""
     project = BenchProject(root / "large", replace(shape, queries=10 * shape.queries, files=10 * shape.files))
-    measurements: dict[str, list[Measurement]] = defaultdict(list)
-    for round_number in range(ROUNDS):
-        project.reset()
-        measurements["`nightfuse run`"].append(project.measure_run())
-        for peer in ("DuckDB", "Polars"):
-            # Only the first round compares the scores. A peer that exceeded the memory limit is not tried again.
-            if round_number == 0:
-                measurements[peer].append(measure_and_check_peer(peer, project, project.list_published_files()))
-            elif not measurements[peer][0].was_stopped:
-                measurements[peer].append(measure_and_check_peer(peer, project, expected_files=None))
+    # One round takes many minutes, so there is no second one.
+    measurements = {"`nightfuse run --engine local`": project.measure_run("--engine", "local")}
+    project.reset()
+    measurements["`nightfuse run`"] = project.measure_run()
+    for peer in ("DuckDB", "Polars"):
+        measurements[peer] = measure_and_check_peer(peer, project, project.list_published_files())
 
-    medians = {label: pick_median(rounds) for label, rounds in measurements.items()}
     yield [f"{project.shape.rows:,} rows", *_TIME_AND_MEMORY_HEADINGS, "Times DuckDB's speed"]
-    for label, median in medians.items():
-        speed = "" if median.was_stopped else f"{medians['DuckDB'].seconds / median.seconds:.2f}"
-        yield [label, *_format_time_and_memory(median), speed]
+    for label, measurement in measurements.items():
+        speed = "" if measurement.was_stopped else f"{measurements['DuckDB'].seconds / measurement.seconds:.2f}"
+        yield [label, *_format_time_and_memory(measurement), speed]
 
 
 def compare_with_ranx(root: Path, shape: Shape) -> Table:
