@@ -1,6 +1,8 @@
 """Backfills in Chromium under `nightfuse airflow up`. The tests share the browser and the Airflow, and run in order."""
 
+import time
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -53,9 +55,14 @@ def submit_airflows_form(live, reprocess, is_ticked, weight_b=None):
         form.get_by_text(OVERRIDE, exact=True).click()
     if weight_b is not None:
         form.locator("[name=element_weight_b]").fill(str(weight_b))
-    with live.page.expect_response("**/api/v2/backfills") as response:
+    with live.page.expect_response(is_final_answer, timeout=120_000) as response:
         form.get_by_role("button", name="Run Backfill").click()
     return response.value.status
+
+
+def is_final_answer(response):
+    """Airflow answers 503 if the scheduler writes to SQLite at the same moment, and the form then asks again."""
+    return response.url.endswith("/api/v2/backfills") and response.status != 503
 
 
 def wait_for_airflows_backfill(live):
@@ -92,7 +99,10 @@ def test_airflows_form_is_refused_if_existing_runs_could_keep_another_weight(liv
 def test_a_reprocessed_run_refuses_the_weight_in_its_old_conf(live):
     # Like `airflow backfill create`, this request has no conf at all.
     request = {"from_date": f"{NIGHT}T00:00Z", "to_date": f"{NIGHT}T23:59Z", "reprocess_behavior": "completed"}
-    live.api.post("/api/v2/backfills", json={"dag_id": "nightfuse_nightly", **request}).raise_for_status()
+    post = partial(live.api.post, "/api/v2/backfills", json={"dag_id": "nightfuse_nightly", **request})
+    while (response := post()).status_code == 503:
+        time.sleep(1)
+    response.raise_for_status()
     run = wait_for_airflows_backfill(live)[0]
     log = live.log(live.tasks(run["dag_run_id"])["resolve_night"])
     assert run["state"] == "failed" and "sets weight_b" in log and "nightfuse_backfill" in log
