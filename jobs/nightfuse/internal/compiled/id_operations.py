@@ -110,7 +110,7 @@ def copy_bytes(source: UInt8Array, source_start: int, size: int, target: UInt8Ar
 def append_bytes(
     source: UInt8Array, source_start: int, size: int, target: UInt8Array, target_start: int, room: int
 ) -> None:
-    """Do what `copy_bytes` does, for a target that is filled from its start to its end.
+    """Copy `size` bytes into a target that is being filled in order. Bytes after the copy may be overwritten.
 
     A short id is copied as 16 bytes, which takes no branches, and whatever is appended next overwrites the surplus.
     `room` is the number of bytes that both arrays have from their positions on.

@@ -72,7 +72,7 @@ class LocalEngine:
     ) -> list[T]:
         """Write all the senders' packets to scratch files, and then call `receive` with each bucket's packets."""
         with TemporaryFile() as scratch, ExitStack() as helpers:
-            # A task waits for a free runner, which is either a helper process or its own thread.
+            # Each task takes a free runner from the queue. A runner sends the task to a helper, or runs it here.
             helper_count, thread_count = _divide_cores(senders, self._threads)
             runners = SimpleQueue[SenderRunner]()
             for _ in range(helper_count):

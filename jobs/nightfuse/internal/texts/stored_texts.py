@@ -44,7 +44,7 @@ _SEPARATOR = b"\xff"
 _METADATA_MARKER = b"\xfe"
 # Each night can add a pack to a shard. Beyond this many, the small ones are merged.
 _MAX_REUSED_PACKS = 16
-# This many places take about 25 MB.
+# This limit bounds the memory that a long-lived reader spends on the texts' places.
 _REMEMBERED_PLACES = 1 << 16
 
 _Place = tuple[FilePart, int, int]

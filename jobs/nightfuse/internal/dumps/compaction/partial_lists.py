@@ -303,7 +303,7 @@ def _try_checking_joined(slices: list[FileSlice], joined: JoinedFiles, evidence:
     except (DumpError, UnicodeError, pa.ArrowException):
         return None
 
-    # A bad row or an example has to name its own file.
+    # A row that is quoted in a message has to name its own file, which the joined rows do not record.
     needs_example_row = group_evidence.scoreless_rows and evidence.room_for_scoreless_rows
     if group_evidence.bad_row_count or needs_example_row:
         return None

@@ -34,7 +34,7 @@ def fetch_small_files(dump: Sequence[DumpFile]) -> Iterator[bytes | None]:
 def _read_local_file(file: DumpFile) -> bytes | None:
     if file.size > _MAX_LOCAL_FILE_BYTES:
         return None
-    # This takes fewer system calls than Arrow, and another thread may take the GIL at each of them.
+    # Arrow would release the GIL more often, and this thread may have to wait for it after each release.
     with suppress(OSError):
         descriptor = os.open(file.location, os.O_RDONLY)
         try:

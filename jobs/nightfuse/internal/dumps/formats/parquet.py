@@ -115,7 +115,7 @@ def validate_batch(batch: pa.RecordBatch, mapping: ColumnMapping) -> None:
 
 
 def validate_dictionary(column: pa.DictionaryArray) -> None:
-    """Check what `validate(full=True)` would, which takes several times as long."""
+    """Raise `pyarrow.ArrowInvalid` if a dictionary column is malformed. This is quicker than `validate(full=True)`."""
     column.validate()
     column.dictionary.validate(full=True)
     indices = (column.indices.drop_null() if column.null_count else column.indices).to_numpy()
